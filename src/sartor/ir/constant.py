@@ -1,0 +1,69 @@
+"""Tensors that are known before a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sartor.ir.types import Array
+
+SMALL = 64  # elements
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An array, or a recipe for one. Constants that compare equal hold the same array.
+
+    Folding and packing make recipes. A back end stores the final arrays under their recipes, so a
+    second specialisation finds them without touching a weight, and the steps between are not kept.
+    """
+
+    key: Hashable
+    _make: Callable[..., Array] = field(compare=False, repr=False)
+    _arguments: tuple[Hashable, ...] = field(default=(), compare=False, repr=False)
+
+    @staticmethod
+    def of(array: Array) -> Constant:
+        """A small array is known by its contents, a large one by this very object."""
+        small = array.size <= SMALL
+        key = (array.dtype, array.shape, array.tobytes()) if small else object()
+        return Constant(key, lambda: array)
+
+    @staticmethod
+    def derived(function: Callable[..., Array], *arguments: Hashable) -> Constant:
+        """`function(*arguments)`, with each Constant among them replaced by its array.
+
+        `function` must be pure and the same object every time: no lambda and no closure.
+        """
+        keys = tuple(each.key if isinstance(each, Constant) else each for each in arguments)
+        return Constant(_Recipe(function, keys), function, arguments)
+
+    def array(self) -> Array:
+        """The contents, which a recipe works out anew at each call. Do not write to them."""
+        return self._evaluate({})
+
+    def _evaluate(self, done: dict[Constant, Array]) -> Array:
+        if self not in done:
+            arguments = [
+                each._evaluate(done) if isinstance(each, Constant) else each
+                for each in self._arguments
+            ]
+            with np.errstate(all="ignore"):
+                done[self] = np.asarray(self._make(*arguments))
+        return done[self]
+
+
+class _Recipe:
+    """A key that hashes once, however deep its ingredients go."""
+
+    def __init__(self, function: Callable[..., Array], keys: tuple[Hashable, ...]) -> None:
+        self._parts = (function, keys)
+        self._hash = hash(self._parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Recipe) and self._parts == other._parts

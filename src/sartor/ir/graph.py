@@ -1,0 +1,274 @@
+"""Values, layers and graphs. A value is typed as it is made, so no graph is ever half typed."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sartor.ir.constant import SMALL, Constant
+from sartor.ir.extents import Shape, extent, probe
+from sartor.ir.types import Array, Quantization, TensorType
+from sartor.support.errors import ModelError, SartorError
+
+
+class Op(ABC):
+    """An operator. Each is a frozen dataclass of its attributes.
+
+    `infer` and `reference` take one argument for each input, under names of the operator's own.
+    """
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def infer(self, *inputs: Any, **named: Any) -> TensorType | tuple[TensorType, ...]:
+        """The output types for these input types. Raises ModelError if they do not fit."""
+
+    @abstractmethod
+    def reference(self, *inputs: Any, **named: Any) -> Array | tuple[Array, ...]:
+        """The outputs for these input arrays, in plain NumPy. It may be wider than inferred."""
+
+    def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        least, most = _arity(type(self).infer)
+        if not least <= len(inputs) <= most:
+            wanted = least if least == most else f"{least} or more"
+            wanted = f"{least} to {most}" if least < most < np.inf else wanted
+            raise ModelError(f"it takes {wanted} inputs, not {len(inputs)}")
+        types = self.infer(*inputs)
+        return types if isinstance(types, tuple) else (types,)
+
+    def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
+        """The reference's outputs, in the inferred types."""
+        with np.errstate(all="ignore"):
+            results = self.reference(*inputs)
+            results = results if isinstance(results, tuple) else (results,)
+            return [np.asarray(a, t.dtype) for a, t in zip(results, types, strict=True)]
+
+
+@functools.cache
+def _arity(method: Callable[..., object]) -> tuple[int, float]:
+    _, *parameters = inspect.signature(method).parameters.values()
+    named = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    open_ended = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    return sum(each.default is each.empty for each in named), np.inf if open_ended else len(named)
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor: an input of the graph, a constant, or an output of a layer."""
+
+    type: TensorType
+    name: str = ""
+    constant: Constant | None = None
+    producer: Layer | None = None
+    # The layers of its graph that read it, once for each time that they do.
+    uses: list[Layer] = field(default_factory=list)
+    # For a constant computed from open dimensions: its contents at their probes.
+    probe: Array | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def extents(self) -> tuple[int, ...]:
+        """The elements of an integer constant. Those that follow an open dimension are `Open`."""
+        assert self.constant is not None
+        values = self.constant.array().ravel().tolist()
+        probes = values if self.probe is None else self.probe.ravel().tolist()
+        return tuple(extent(int(a), int(b)) for a, b in zip(values, probes, strict=True))
+
+    def __repr__(self) -> str:
+        return f"{self.name!r}: {self.type}"
+
+
+_positions = itertools.count()
+
+
+class Layer:
+    """An operator applied to values."""
+
+    def __init__(self, op: Op, inputs: Sequence[Value], name: str = "") -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        self.name = name
+        # Layers run in the order of their positions, as far as their inputs allow.
+        self.position = next(_positions)
+        try:
+            types = op.output_types([each.type for each in inputs])
+        except SartorError as error:
+            given = ", ".join(str(each.type) for each in inputs)
+            raise type(error)(f"{self} on {given or 'nothing'}: {error}") from None
+        self.outputs = [Value(each, name, producer=self) for each in types]
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    def __repr__(self) -> str:
+        return f"{self.op.name} {self.name!r}" if self.name else self.op.name
+
+
+def constant(array: Array, name: str = "", quantization: Quantization | None = None) -> Value:
+    return Value(TensorType(array.shape, array.dtype, quantization), name, Constant.of(array))
+
+
+def shape_of(value: Value) -> Value:
+    """The shape of `value`, as an int64 constant that remembers which sizes are open."""
+    result = constant(np.array(value.shape, np.int64))
+    probes = tuple(probe(size) for size in value.shape)
+    if probes != value.shape:
+        result.probe = np.array([min(each, 2**62) for each in probes], np.int64)
+    return result
+
+
+def apply_all(op: Op, *inputs: Value, name: str = "") -> list[Value]:
+    """The outputs of `op` on `inputs`. They are constants if all the inputs are."""
+    layer = Layer(op, inputs, name)
+    if any(each.constant is None for each in inputs):
+        return layer.outputs
+    types = tuple(each.type for each in layer.outputs)
+    return [_fold(layer, types, index) for index in range(len(types))]
+
+
+def apply(op: Op, *inputs: Value, name: str = "") -> Value:
+    (output,) = apply_all(op, *inputs, name=name)
+    return output
+
+
+def _evaluate(op: Op, types: Sequence[TensorType], index: int, *inputs: Array) -> Array:
+    return op.evaluate(inputs, types)[index]
+
+
+def _fold(layer: Layer, types: tuple[TensorType, ...], index: int) -> Value:
+    constants = [each.constant for each in layer.inputs if each.constant is not None]
+    recipe = Constant.derived(_evaluate, layer.op, types, index, *constants)
+    if max(each.type.size for each in (*layer.inputs, *layer.outputs)) > SMALL:
+        return Value(types[index], layer.name, recipe)
+    value = Value(types[index], layer.name, Constant.of(recipe.array()))
+    if any(each.probe is not None for each in layer.inputs):
+        pairs = zip(layer.inputs, constants, strict=True)
+        probes = [known.array() if each.probe is None else each.probe for each, known in pairs]
+        try:
+            value.probe = _evaluate(layer.op, types, index, *probes)
+        except SartorError:  # a probe used as an index is out of range
+            value.probe = None
+    return value
+
+
+class Graph:
+    """The layers that lead from `inputs` to `outputs`. Others are not part of it."""
+
+    def __init__(self, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
+        self.inputs = list(inputs)
+        self.outputs = dict(outputs)
+        self._layers: dict[Layer, None] = {}
+        for value in self.outputs.values():
+            self._attach(value)
+
+    def __contains__(self, layer: Layer) -> bool:
+        return layer in self._layers
+
+    def is_output(self, value: Value) -> bool:
+        return value in self.outputs.values()
+
+    def sole_use(self, value: Value) -> Layer | None:
+        """The one layer that needs `value`, if nothing else does."""
+        users = set(value.uses)
+        return users.pop() if len(users) == 1 and not self.is_output(value) else None
+
+    def layers(self) -> list[Layer]:
+        """In the order in which they run."""
+        waiting = {
+            layer: sum(each.producer is not None for each in layer.inputs) for layer in self._layers
+        }
+        rank = {layer: (layer.position, index) for index, layer in enumerate(self._layers)}
+        ready = sorted((rank[layer], layer) for layer, count in waiting.items() if count == 0)
+        order = []
+        while ready:
+            _, layer = heapq.heappop(ready)
+            order.append(layer)
+            for user in (user for value in layer.outputs for user in value.uses):
+                waiting[user] -= 1
+                if waiting[user] == 0:
+                    heapq.heappush(ready, (rank[user], user))
+        return order
+
+    def replace(self, old: Value, new: Value) -> list[Layer]:
+        """Make every reader of `old` read `new`. Returns the layers that this adds to the graph."""
+        users, old.uses = old.uses, []
+        for name in [name for name, value in self.outputs.items() if value is old]:
+            self.outputs[name] = new
+        for user in users:
+            user.inputs[user.inputs.index(old)] = new
+            new.uses.append(user)
+        added = self._attach(new) if new.uses or self.is_output(new) else []
+        if old.producer is not None:
+            for layer in added:
+                layer.position = old.producer.position
+                layer.name = layer.name or old.producer.name
+        self._release(old)
+        return added
+
+    def set_input(self, layer: Layer, slot: int, new: Value) -> None:
+        """Make one input of one layer read `new`."""
+        old, layer.inputs[slot] = layer.inputs[slot], new
+        new.uses.append(layer)
+        for added in self._attach(new):
+            added.position = layer.position
+        old.uses.remove(layer)
+        self._release(old)
+
+    def set_output(self, name: str, new: Value) -> None:
+        old, self.outputs[name] = self.outputs[name], new
+        self._attach(new)
+        self._release(old)
+
+    def _attach(self, value: Value) -> list[Layer]:
+        added = []
+        pending = [value]
+        while pending:
+            layer = pending.pop().producer
+            if layer is not None and layer not in self._layers:
+                self._layers[layer] = None
+                added.append(layer)
+                for each in layer.inputs:
+                    each.uses.append(layer)
+                pending += layer.inputs
+        return added
+
+    def _release(self, value: Value) -> None:
+        pending = [value]
+        while pending:
+            layer = pending.pop().producer
+            if layer is None or layer not in self._layers:
+                continue
+            if not any(each.uses or self.is_output(each) for each in layer.outputs):
+                del self._layers[layer]
+                for each in layer.inputs:
+                    each.uses.remove(layer)
+                pending += layer.inputs
+
+    def __str__(self) -> str:
+        numbers: dict[Value, int] = {}
+
+        def show(value: Value) -> str:
+            if value.constant is not None:
+                return str(value.type)
+            return f"%{numbers.setdefault(value, len(numbers))}"
+
+        lines = [f"{show(value)} = input {value!r}" for value in self.inputs]
+        for layer in self.layers():
+            results = ", ".join(f"{show(each)}: {each.type}" for each in layer.outputs)
+            lines.append(f"{results} = {layer.op}({', '.join(map(show, layer.inputs))})")
+        lines += [f"output {name!r} = {show(value)}" for name, value in self.outputs.items()]
+        return "\n".join(lines)

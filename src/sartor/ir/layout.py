@@ -1,0 +1,79 @@
+"""Where a tensor's elements lie in a buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sartor.ir.extents import Shape, is_one
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Element `index` lies at `offset + sum(index * strides)`. Both count elements, not bytes."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @staticmethod
+    def dense(shape: Shape, offset: int = 0) -> Layout:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Layout(shape, strides, offset)
+
+    @property
+    def is_dense(self) -> bool:
+        wanted = Layout.dense(self.shape).strides
+        steps = zip(self.shape, self.strides, wanted, strict=True)
+        return all(size == 1 or stride == dense for size, stride, dense in steps)
+
+    @property
+    def inner_stride(self) -> int:
+        """The step between neighbours on the last axis that has any."""
+        steps = [stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1]
+        return steps[-1] if steps else 1
+
+    def transposed(self, permutation: Sequence[int]) -> Layout:
+        shape = tuple(self.shape[axis] for axis in permutation)
+        return Layout(shape, tuple(self.strides[axis] for axis in permutation), self.offset)
+
+    def region(self, origin: Sequence[int], shape: Shape, steps: Sequence[int] = ()) -> Layout:
+        steps = steps or (1,) * len(shape)
+        offset = self.offset + sum(a * b for a, b in zip(origin, self.strides, strict=True))
+        return Layout(shape, tuple(a * b for a, b in zip(steps, self.strides, strict=True)), offset)
+
+    def broadcast(self, shape: Shape) -> Layout:
+        """Stretched to `shape` by NumPy's rules."""
+        added = len(shape) - len(self.shape)
+        strides = tuple(
+            stride if size == wanted and not is_one(size) else 0
+            for size, stride, wanted in zip(self.shape, self.strides, shape[added:], strict=True)
+        )
+        return Layout(shape, (0,) * added + strides, self.offset)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """The same elements in the same order, or None if no strides describe that."""
+        if 0 in shape:
+            return Layout.dense(shape, self.offset)
+        runs = self._runs()
+        left, stride = 1, 1
+        strides = []
+        for size in reversed(shape):
+            while runs and (is_one(left) or (left == 1 and size != 1)):
+                left, stride = runs.pop()
+            if left % size != 0:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def _runs(self) -> list[tuple[int, int]]:
+        """The size and stride of each group of axes that one stride can walk, outermost first."""
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif not is_one(size):
+                runs.append((size, stride))
+        return runs

@@ -1,0 +1,1 @@
+"""What every other package leans on: errors and facts about the machine."""

@@ -1,0 +1,21 @@
+"""The errors that Sartor raises for bad input or a failing device."""
+
+
+class SartorError(Exception):
+    """The base of every error that Sartor raises on purpose."""
+
+
+class ModelError(SartorError):
+    """The model cannot be read, or contradicts itself."""
+
+
+class UnsupportedError(SartorError):
+    """The model is sound, but needs something that Sartor or the chosen back ends lack."""
+
+
+class InputError(SartorError):
+    """An input or an option has the wrong name, type, shape or value."""
+
+
+class BackendError(SartorError):
+    """A back end cannot start, or failed while it ran."""
