@@ -1,0 +1,173 @@
+"""Statements, and a builder that lets a schedule read like the loop nest that it writes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from sartor.kernels.expr import Expr, Size, Term, broadcast, index, known, literal, symbol
+from sartor.kernels.rewrite import invariants
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Store
+
+
+@dataclass
+class Evaluate:
+    """Computes `value` here. Later statements in this block reuse it, unless it is mutable."""
+
+    value: Expr
+
+
+@dataclass
+class Declare:
+    name: Expr
+    value: Expr
+
+
+@dataclass
+class Assign:
+    name: Expr
+    value: Expr
+
+
+@dataclass
+class Loop:
+    """`for counter in range(start, stop, step)`, with a positive step."""
+
+    counter: Expr
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class While:
+    condition: Expr
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class If:
+    condition: Expr
+    body: list[Statement] = field(default_factory=list)
+    otherwise: list[Statement] = field(default_factory=list)
+
+
+Statement = Evaluate | Declare | Assign | Store | Loop | While | If
+
+
+class Builder:
+    """Collects the statements of one function in `body`."""
+
+    def __init__(self) -> None:
+        self.body: list[Statement] = []
+        self._blocks = [self.body]
+        self._numbers = itertools.count()
+
+    def variable(self, value: Term, lanes: int = 1) -> Expr:
+        """A name that `assign` can change. An expression of it has the value at its statement."""
+        value = literal(value, Scalar.INDEX)
+        return self._declare(broadcast(value, max(lanes, value.lanes)), mutable=True)
+
+    def assign(self, variable: Expr, value: Term) -> None:
+        value = broadcast(literal(value, variable.type), variable.lanes)
+        self._blocks[-1].append(Assign(variable, value))
+
+    def let(self, value: Term) -> Expr:
+        """A name for what `value` is at this point. Index arithmetic does not look inside it."""
+        value = literal(value, Scalar.INDEX)
+        return value if known(value) is not None else self._declare(value, mutable=False)
+
+    def evaluate(self, value: Expr) -> None:
+        self._blocks[-1].append(Evaluate(value))
+
+    def hoist(self, value: Expr, *inner: Expr) -> None:
+        """Computes here the parts of `value` that depend on none of the symbols `inner`."""
+        for part in invariants(value, *inner):
+            self.evaluate(part)
+
+    def store(self, store: Store) -> None:
+        value = broadcast(store.value, store.at.lanes)
+        self._blocks[-1].append(Store(store.pointer, store.element, store.at, value))
+
+    def range(self, start: Size, stop: Size, step: Size = 1) -> Iterator[Expr]:
+        """A loop. The body of the Python `for` runs once, to write the body of the kernel's."""
+        start, stop, step = index(start), index(stop), index(step)
+        length = known(stop - start)
+        if length is not None and length <= 0:
+            return
+        if length is not None and length <= (known(step) or 1):
+            yield start
+            return
+        loop = Loop(self._name(Scalar.INDEX, depth=len(self._blocks)), start, stop, step)
+        with self._inside(loop, loop.body):
+            yield loop.counter
+
+    def grid(self, shape: Sequence[Size]) -> Iterator[tuple[Expr, ...]]:
+        """Nested loops over `shape`."""
+        if not shape:
+            yield ()
+            return
+        for first in self.range(0, shape[0]):
+            for rest in self.grid(shape[1:]):
+                yield (first, *rest)
+
+    @contextmanager
+    def repeat_while(self, condition: Expr) -> Iterator[None]:
+        loop = While(condition)
+        with self._inside(loop, loop.body):
+            yield
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        branch = If(condition)
+        with self._inside(branch, branch.body):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """Follows a `when` at once."""
+        branch = self._blocks[-1].pop()
+        assert isinstance(branch, If)
+        with self._inside(branch, branch.otherwise):
+            yield
+
+    @contextmanager
+    def _inside(self, statement: Statement, block: list[Statement]) -> Iterator[None]:
+        self._blocks[-1].append(statement)
+        self._blocks.append(block)
+        yield
+        self._blocks.pop()
+
+    def _name(self, scalar: Scalar, lanes: int = 1, mutable: bool = False, depth: int = 0) -> Expr:
+        return symbol(f"v{next(self._numbers)}", scalar, lanes, mutable, depth)
+
+    def _declare(self, value: Expr, mutable: bool) -> Expr:
+        name = self._name(value.type, value.lanes, mutable, len(self._blocks) - 1)
+        self._blocks[-1].append(Declare(name, value))
+        return name
+
+
+def assigned(body: Sequence[Statement]) -> dict[Expr, None]:
+    """The variables that `body` may change, in order."""
+    names: dict[Expr, None] = {}
+    for statement in body:
+        if isinstance(statement, Assign):
+            names[statement.name] = None
+        elif isinstance(statement, Loop | While | If):
+            names |= assigned(statement.body)
+            if isinstance(statement, If):
+                names |= assigned(statement.otherwise)
+    return names
+
+
+def unravel(flat: Expr, shape: Sequence[Size]) -> list[Expr]:
+    """The index in `shape` of its `flat`-th element."""
+    at = []
+    for size in reversed(shape[1:]):
+        at.append(flat % size)
+        flat = flat // size
+    return [flat, *reversed(at)] if shape else []

@@ -1,0 +1,432 @@
+"""Expressions: pure, typed, and interned, so that equal expressions are the same object.
+
+Index arithmetic is kept as a sum of terms with integer coefficients. That lets a schedule read
+strides off an address, and a printer fold constants into it. There is no vectoriser: a schedule
+substitutes `start + lane(8)` for an axis, and all that depends on the axis becomes a vector.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+import weakref
+import zlib
+from collections.abc import Hashable, Iterable
+from enum import IntEnum, auto
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sartor.ir.extents import Open, probe
+from sartor.kernels.scalar import Scalar
+
+
+class Kind(IntEnum):
+    CONSTANT = auto()  # payload: the value
+    SYMBOL = auto()  # payload: the name
+    ORIGIN = auto()  # a pointer that no kernel has bound yet; payload: where it points
+    LANE = auto()  # 0, 1, 2...; payload: how many; args: how many may touch memory
+    SUM = auto()  # of indices; payload: a coefficient for each arg, then a constant
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # integers round toward zero, and the divisor is never 0
+    REM = auto()
+    MIN = auto()  # b < a ? b : a, so a NaN in the first passes and one in the second does not
+    MAX = auto()  # b > a ? b : a, likewise
+    FMA = auto()  # a * b + c, rounded once or twice
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()
+    SHR = auto()  # arithmetic for signed types
+    LT = auto()
+    LE = auto()
+    EQ = auto()
+    NE = auto()  # true for NaN
+    SELECT = auto()  # both sides are evaluated
+    SQRT = auto()
+    FLOOR = auto()
+    ROUND = auto()  # ties to even
+    CAST = auto()  # floats round toward zero and must be in range; integers wrap
+    BITCAST = auto()
+    BROADCAST = auto()  # payload: the lanes
+    SHUFFLE = auto()  # payload: for each lane of the result, a lane of the args laid end to end
+    ADVANCE = auto()  # a pointer and a count of bytes
+    LOAD = auto()  # args: pointer, index, guard; payload: the type in memory. 0 where not guarded
+    CHECK = auto()  # args: condition, value. The value; a false condition fails the run
+    NATIVE = auto()  # an instruction of one target; payload: what its printer needs
+
+
+class Expr:
+    """A node. `==` is identity; the comparison that makes an expression is `equal`."""
+
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "depth",
+        "digest",
+        "kind",
+        "lane",
+        "lanes",
+        "mutable",
+        "payload",
+        "type",
+    )
+
+    kind: Kind
+    type: Scalar
+    args: tuple[Expr, ...]
+    payload: Any
+    lanes: int
+    lane: Expr | None  # the LANE node that it depends on
+    mutable: bool  # it reads a variable or writable memory, so its value depends on when
+    depth: int  # of the innermost loop that it depends on
+    digest: int  # the same in every process; it orders the terms of a sum
+
+    __array_ufunc__ = None  # NumPy scalars defer to the operators below
+
+    def __add__(self, other: Term) -> Expr:
+        return binary(Kind.ADD, self, other)
+
+    def __radd__(self, other: Term) -> Expr:
+        return binary(Kind.ADD, other, self)
+
+    def __sub__(self, other: Term) -> Expr:
+        return binary(Kind.SUB, self, other)
+
+    def __rsub__(self, other: Term) -> Expr:
+        return binary(Kind.SUB, other, self)
+
+    def __mul__(self, other: Term) -> Expr:
+        return binary(Kind.MUL, self, other)
+
+    def __rmul__(self, other: Term) -> Expr:
+        return binary(Kind.MUL, other, self)
+
+    def __truediv__(self, other: Term) -> Expr:
+        return binary(Kind.DIV, self, other)
+
+    def __rtruediv__(self, other: Term) -> Expr:
+        return binary(Kind.DIV, other, self)
+
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
+
+    def __mod__(self, other: Term) -> Expr:
+        return binary(Kind.REM, self, other)
+
+    def __rmod__(self, other: Term) -> Expr:
+        return binary(Kind.REM, other, self)
+
+    def __neg__(self) -> Expr:
+        return self * -1
+
+    def __and__(self, other: Term) -> Expr:
+        return binary(Kind.AND, self, other)
+
+    def __or__(self, other: Term) -> Expr:
+        return binary(Kind.OR, self, other)
+
+    def __xor__(self, other: Term) -> Expr:
+        return binary(Kind.XOR, self, other)
+
+    def __invert__(self) -> Expr:
+        return self ^ (True if self.type is Scalar.BOOL else -1)
+
+    def __lshift__(self, other: Term) -> Expr:
+        return binary(Kind.SHL, self, other)
+
+    def __rshift__(self, other: Term) -> Expr:
+        return binary(Kind.SHR, self, other)
+
+    def __lt__(self, other: Term) -> Expr:
+        return binary(Kind.LT, self, other)
+
+    def __le__(self, other: Term) -> Expr:
+        return binary(Kind.LE, self, other)
+
+    def __gt__(self, other: Term) -> Expr:
+        return binary(Kind.LT, other, self)
+
+    def __ge__(self, other: Term) -> Expr:
+        return binary(Kind.LE, other, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value until its kernel runs")
+
+    def __repr__(self) -> str:
+        if self.kind is Kind.SUM:
+            terms, constant = linear(self)
+            return f"({' + '.join([*(f'{c}*{t}' for t, c in terms.items()), str(constant)])})"
+        if not self.args:
+            return str(self.payload)
+        return f"{self.kind.name.lower()}({', '.join(map(repr, self.args))})"
+
+
+Term: TypeAlias = "Expr | float"
+Size: TypeAlias = "Expr | int"
+
+_interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_interning = threading.Lock()
+
+
+def node(
+    kind: Kind,
+    scalar: Scalar,
+    args: tuple[Expr, ...] = (),
+    payload: Hashable = None,
+    *,
+    lanes: int = 0,
+    mutable: bool = False,
+    depth: int = 0,
+) -> Expr:
+    """The one node with these parts, as they are. The functions below also simplify."""
+    key = (kind, scalar, args, _distinct(kind, payload), lanes, mutable, depth)
+    if (found := _interned.get(key)) is not None:
+        return found
+    self = Expr()
+    self.kind, self.type, self.args, self.payload = kind, scalar, args, payload
+    self.lanes, self.lane = 1, None
+    self.mutable, self.depth = mutable, depth
+    named = zlib.crc32(payload.encode()) if isinstance(payload, str) else 0
+    self.digest = hash((kind, payload if kind is Kind.SUM else named, *(a.digest for a in args)))
+    for arg in args:
+        self.mutable |= arg.mutable
+        self.depth = max(self.depth, arg.depth)
+        if arg.lanes > 1:
+            self.lanes = arg.lanes
+            if arg.lane is not None or arg.kind is Kind.LANE:
+                self.lane = arg if arg.kind is Kind.LANE else arg.lane
+    self.lanes = lanes or self.lanes
+    with _interning:
+        return _interned.setdefault(key, self)
+
+
+def _distinct(kind: Kind, payload: Any) -> Hashable:
+    """Tells apart what Python finds equal: 0.0 and -0.0, or an open size and a plain one."""
+    if kind is Kind.SUM:
+        return payload, tuple(map(probe, payload))
+    return struct.pack("d", payload) if isinstance(payload, float) else payload
+
+
+def symbol(
+    name: str, scalar: Scalar = Scalar.INDEX, lanes: int = 1, mutable: bool = False, depth: int = 0
+) -> Expr:
+    return node(Kind.SYMBOL, scalar, (), name, lanes=lanes, mutable=mutable, depth=depth)
+
+
+def lane(lanes: int, active: Size | None = None) -> Expr:
+    """The vector 0, 1, 2... Loads and stores that depend on it touch only the `active` first."""
+    if lanes == 1:
+        return index(0)
+    count = index(lanes if active is None else active)
+    return node(Kind.LANE, Scalar.INDEX, (count,), lanes, lanes=lanes)
+
+
+def literal(value: Term, scalar: Scalar) -> Expr:
+    """`value` as an expression of this type, unless it is an expression already."""
+    if isinstance(value, Expr):
+        return value
+    if scalar is Scalar.INDEX:
+        return total({}, value if isinstance(value, Open) else int(value))
+    if isinstance(value, Open):
+        return cast(index(value), scalar)
+    if scalar.is_float:
+        with np.errstate(over="ignore"):
+            return node(Kind.CONSTANT, scalar, (), float(np.float32(value)))
+    if scalar is Scalar.BOOL:
+        return node(Kind.CONSTANT, scalar, (), bool(value))
+    lowest = int(scalar.lowest)
+    return node(Kind.CONSTANT, scalar, (), (int(value) - lowest) % (1 << scalar.bits) + lowest)
+
+
+def index(value: Size) -> Expr:
+    return literal(value, Scalar.INDEX)
+
+
+def linear(value: Expr) -> tuple[dict[Expr, int], int]:
+    """An index as terms with their coefficients, and a constant."""
+    if value.kind is Kind.SUM:
+        return dict(zip(value.args, value.payload, strict=False)), value.payload[-1]
+    return {value: 1}, 0
+
+
+def total(terms: dict[Expr, int], constant: int) -> Expr:
+    """The inverse of `linear`. The terms of outer loops come first, so their sum can be hoisted."""
+    kept = [term for term, factor in terms.items() if factor != 0 or isinstance(factor, Open)]
+    if len(kept) == 1 and (probe(constant), constant) == (0, 0):
+        factor = terms[kept[0]]
+        if (probe(factor), factor) == (1, 1):
+            return kept[0]
+    kept.sort(key=lambda term: (term.lanes, term.depth, term.digest))
+    return node(Kind.SUM, Scalar.INDEX, tuple(kept), (*(terms[term] for term in kept), constant))
+
+
+def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
+    """The sum of the products of these pairs of indices."""
+    terms: dict[Expr, int] = {}
+    for value, factor in pairs:
+        if isinstance(factor, Expr):
+            value, factor = _product(index(value), factor), 1
+        parts, offset = linear(value) if isinstance(value, Expr) else ({}, value)
+        constant += offset * factor
+        for term, coefficient in parts.items():
+            terms[term] = terms.get(term, 0) + coefficient * factor
+    return total(terms, constant)
+
+
+def _product(a: Expr, b: Expr) -> Expr:
+    (a_terms, a_constant), (b_terms, b_constant) = linear(a), linear(b)
+    pairs: list[tuple[Size, Size]] = [(a, b_constant), (total(b_terms, 0), a_constant)]
+    for left, left_factor in a_terms.items():
+        for right, right_factor in b_terms.items():
+            lanes = max(left.lanes, right.lanes)
+            args = sorted((broadcast(left, lanes), broadcast(right, lanes)), key=lambda e: e.digest)
+            pairs.append((node(Kind.MUL, Scalar.INDEX, tuple(args)), left_factor * right_factor))
+    return weighted_sum(pairs)
+
+
+def known(value: Term) -> Any:
+    """The Python value of what is the same in every run, else None."""
+    if not isinstance(value, Expr):
+        return None if isinstance(value, Open) else value
+    if value.kind is Kind.BROADCAST:
+        return known(value.args[0])
+    if value.kind is Kind.SUM and not value.args:
+        return known(value.payload[0])
+    return value.payload if value.kind is Kind.CONSTANT else None
+
+
+def broadcast(value: Expr, lanes: int) -> Expr:
+    if value.lanes == lanes:
+        return value
+    assert value.lanes == 1, f"{value.lanes} lanes meet {lanes}"
+    return node(Kind.BROADCAST, value.type, (value,), lanes, lanes=lanes)
+
+
+def unify(*terms: Term) -> tuple[Expr, ...]:
+    """The terms in one type and one width. With no expression among them they are indices."""
+    exprs = [term for term in terms if isinstance(term, Expr)]
+    scalar = exprs[0].type if exprs else Scalar.INDEX
+    assert all(each.type is scalar for each in exprs), f"mixed types: {[e.type for e in exprs]}"
+    lanes = max((each.lanes for each in exprs), default=1)
+    return tuple(broadcast(literal(term, scalar), lanes) for term in terms)
+
+
+_COMPARISONS = {Kind.LT: int.__lt__, Kind.LE: int.__le__, Kind.EQ: int.__eq__, Kind.NE: int.__ne__}
+
+
+def binary(kind: Kind, left: Term, right: Term) -> Expr:
+    first = left if isinstance(left, Expr) else right
+    if not isinstance(first, Expr) or first.type is Scalar.INDEX:
+        folded = _fold_indices(kind, literal(left, Scalar.INDEX), literal(right, Scalar.INDEX))
+        if folded is not None:
+            return folded
+    a, b = unify(left, right)
+    if a.type is Scalar.BOOL and kind in (Kind.AND, Kind.OR):
+        for one, other in ((a, b), (b, a)):
+            if known(one) is not None:
+                return other if known(one) == (kind is Kind.AND) else one
+    return node(kind, Scalar.BOOL if kind in _COMPARISONS else a.type, (a, b))
+
+
+def _fold_indices(kind: Kind, a: Expr, b: Expr) -> Expr | None:
+    assert a.type is b.type, f"mixed types: {a.type}, {b.type}"
+    if kind in (Kind.ADD, Kind.SUB):
+        return weighted_sum([(a, 1), (b, 1 if kind is Kind.ADD else -1)])
+    if kind is Kind.MUL:
+        return _product(a, b)
+    if kind in (Kind.DIV, Kind.REM):
+        numerator, divisor = known(a), known(b)
+        if divisor == 1 or numerator == 0:
+            return a if kind is Kind.DIV else index(0)
+        if numerator is not None and numerator > 0 and divisor:
+            return index(numerator // divisor if kind is Kind.DIV else numerator % divisor)
+    elif kind in _COMPARISONS or kind in (Kind.MIN, Kind.MAX):
+        if (difference := known(a - b)) is None:
+            return None
+        if kind in _COMPARISONS:
+            return literal(_COMPARISONS[kind](difference, 0), Scalar.BOOL)
+        return a if (difference < 0) == (kind is Kind.MIN) else b
+    return None
+
+
+def equal(a: Term, b: Term) -> Expr:
+    return binary(Kind.EQ, a, b)
+
+
+def unequal(a: Term, b: Term) -> Expr:
+    return binary(Kind.NE, a, b)
+
+
+def minimum(a: Term, b: Term) -> Expr:
+    return binary(Kind.MIN, a, b)
+
+
+def maximum(a: Term, b: Term) -> Expr:
+    return binary(Kind.MAX, a, b)
+
+
+def clamp(value: Term, low: Term, high: Term) -> Expr:
+    return minimum(maximum(value, low), high)
+
+
+def fma(a: Term, b: Term, c: Term) -> Expr:
+    x, y, z = unify(a, b, c)
+    return node(Kind.FMA, x.type, (x, y, z)) if x.type.is_float else x * y + z
+
+
+def select(condition: Expr, then: Term, otherwise: Term) -> Expr:
+    a, b = unify(then, otherwise)
+    if (decided := known(condition)) is not None:
+        return a if decided else b
+    lanes = max(a.lanes, condition.lanes)
+    return node(Kind.SELECT, a.type, tuple(broadcast(each, lanes) for each in (condition, a, b)))
+
+
+def unary(kind: Kind, value: Expr) -> Expr:
+    return node(kind, value.type, (value,))
+
+
+def cast(value: Expr, scalar: Scalar) -> Expr:
+    if value.type is scalar:
+        return value
+    if scalar is Scalar.BOOL:
+        return unequal(value, 0)
+    if (number := known(value)) is not None and not value.type.is_float:
+        return literal(number, scalar)
+    return node(Kind.CAST, scalar, (value,))
+
+
+def bitcast(value: Expr, scalar: Scalar) -> Expr:
+    """The same bits as another type. The lanes change in number if the types differ in size."""
+    lanes = value.lanes * value.type.bits // scalar.bits
+    return value if value.type is scalar else node(Kind.BITCAST, scalar, (value,), lanes=lanes)
+
+
+def shuffle(picks: Iterable[int], *vectors: Expr) -> Expr:
+    """Chosen lanes of one vector, or of two equally wide. A single pick gives a scalar."""
+    picks = tuple(picks)
+    return node(Kind.SHUFFLE, vectors[0].type, vectors, picks, lanes=len(picks))
+
+
+def advance(pointer: Expr, nbytes: Size) -> Expr:
+    if known(nbytes) == 0:
+        return pointer
+    return node(Kind.ADVANCE, Scalar.POINTER, (pointer, index(nbytes)))
+
+
+TRUE = literal(True, Scalar.BOOL)
+
+
+def load(pointer: Expr, element: Scalar, at: Size, guard: Expr = TRUE) -> Expr:
+    if known(guard) is False:
+        return literal(0, element.computed)
+    at = index(at)
+    at = broadcast(at, max(at.lanes, guard.lanes))
+    return node(Kind.LOAD, element.computed, (pointer, at, guard), element)
+
+
+def check(condition: Expr, value: Expr) -> Expr:
+    """`value`. If `condition` is false the run goes on, and then fails with an InputError."""
+    return node(Kind.CHECK, value.type, (condition, broadcast(value, condition.lanes)))

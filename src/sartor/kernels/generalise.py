@@ -1,0 +1,64 @@
+"""Separates a kernel's form from the addresses and open sizes of one use of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from sartor.ir import Open
+from sartor.kernels.expr import Expr, Kind, Size, symbol, weighted_sum
+from sartor.kernels.rewrite import Rewriter
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Origin
+
+Form = TypeVar("Form")
+
+
+def pointer_parameter(number: int) -> Expr:
+    return symbol(f"pointer{number}", Scalar.POINTER)
+
+
+def size_parameter(number: int) -> Expr:
+    return symbol(f"size{number}")
+
+
+@dataclass(frozen=True)
+class Call(Generic[Form]):
+    """Calls with equal forms can share one kernel."""
+
+    form: Form
+    pointers: tuple[Origin, ...]  # the argument for each `pointer_parameter`
+    sizes: tuple[int, ...]  # and for each `size_parameter`
+
+
+def generalise(concrete: Form) -> Call[Form]:
+    """Makes a parameter of each pointer and open size in nested dataclasses and tuples."""
+    pointers: dict[Origin, int] = {}
+    sizes: dict[tuple[int, int], int] = {}
+
+    def size(value: int) -> Size:
+        if not isinstance(value, Open):
+            return value
+        return size_parameter(sizes.setdefault((int(value), value.probe), len(sizes)))
+
+    def parameters(each: Expr) -> Expr:
+        if each.kind is Kind.ORIGIN:
+            return pointer_parameter(pointers.setdefault(each.payload, len(pointers)))
+        if each.kind is Kind.SUM and any(isinstance(part, Open) for part in each.payload):
+            return weighted_sum(zip((*each.args, 1), map(size, each.payload), strict=True))
+        return each
+
+    rewrite = Rewriter(after=parameters)
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, Expr):
+            return rewrite(part)
+        if isinstance(part, tuple):
+            return tuple(map(visit, part))
+        if dataclasses.is_dataclass(part) and not isinstance(part, type):
+            return type(part)(*(visit(getattr(part, f.name)) for f in dataclasses.fields(part)))
+        return size(part)
+
+    form = visit(concrete)
+    return Call(form, tuple(pointers), tuple(value for value, _ in sizes))

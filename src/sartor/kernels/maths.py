@@ -1,0 +1,202 @@
+"""Float32 functions, written in the expression language so that every device vectorises them.
+
+Each is within a few units in the last place, and passes NaN and infinity as C does.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from sartor.kernels.expr import (
+    Expr,
+    Kind,
+    Term,
+    bitcast,
+    cast,
+    clamp,
+    equal,
+    fma,
+    literal,
+    maximum,
+    minimum,
+    select,
+    unary,
+    unequal,
+)
+from sartor.kernels.scalar import Scalar
+
+F32, I32 = Scalar.FLOAT32, Scalar.INT32
+_SIGN = -(1 << 31)
+# ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+@functools.cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The coefficients, lowest first, of the Chebyshev interpolant of `function`."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(each) for each in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _polynomial(x: Expr, coefficients: list[float]) -> Expr:
+    result = literal(coefficients[-1], F32)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def absolute(x: Expr) -> Expr:
+    return bitcast(bitcast(x, I32) & ~_SIGN, F32) if x.type.is_float else select(x < 0, -x, x)
+
+
+def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+    return bitcast(bitcast(magnitude, I32) | (bitcast(x, I32) & _SIGN), F32)
+
+
+def sqrt(x: Expr) -> Expr:
+    return unary(Kind.SQRT, x)
+
+
+def floor(x: Expr) -> Expr:
+    return unary(Kind.FLOOR, x)
+
+
+def ceil(x: Expr) -> Expr:
+    return -floor(-x)
+
+
+def round_even(x: Expr) -> Expr:
+    return unary(Kind.ROUND, x)
+
+
+def maximum_or_nan(a: Expr, b: Term) -> Expr:
+    """The greater, or NaN if either is."""
+    return select(unequal(b, b), b, maximum(a, b)) if _may_be_nan(b) else maximum(a, b)
+
+
+def minimum_or_nan(a: Expr, b: Term) -> Expr:
+    return select(unequal(b, b), b, minimum(a, b)) if _may_be_nan(b) else minimum(a, b)
+
+
+def _may_be_nan(x: Term) -> bool:
+    if not isinstance(x, Expr):
+        return math.isnan(x)
+    return math.isnan(x.payload) if x.kind is Kind.CONSTANT else x.type.is_float
+
+
+def _exp_tail(r: float) -> float:
+    return (math.expm1(r) - r) / r**2
+
+
+def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
+    """n and p such that exp(x) = 2**n * (1 + p). n is in the low bits of an int32."""
+    magic = 1.5 * 2**23  # adding it rounds to a whole number, and leaves that in the low bits
+    shifted = fma(x, 1 / math.log(2), magic)
+    n = shifted - magic
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    tail = _polynomial(r, _fit(_exp_tail, -0.347, 0.348, 4))
+    return bitcast(shifted, I32) - 0x4B400000, fma(tail, r * r, r)
+
+
+def _power_of_two(n: Expr) -> Expr:
+    return bitcast((n + 127) << 23, F32)
+
+
+def exp(x: Expr) -> Expr:
+    n, p = _exp_parts(clamp(x, -104.0, 89.0))
+    half = n >> 1  # two factors reach both infinity and the subnormals
+    return (p + 1.0) * _power_of_two(half) * _power_of_two(n - half)
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """exp(x) for x <= 0, more cheaply. It gives 0 in place of subnormal results."""
+    n, p = _exp_parts(maximum(x, -88.0))
+    scale = _power_of_two(n)
+    return fma(p, scale, scale)
+
+
+def expm1_of_negative(x: Expr) -> Expr:
+    n, p = _exp_parts(maximum(x, -88.0))
+    scale = _power_of_two(n)
+    return fma(p, scale, scale - 1.0)
+
+
+def _log_tail(square: float) -> float:
+    s = math.sqrt(square)
+    return 2 * (math.atanh(s) / s - 1) / square
+
+
+def log(x: Expr) -> Expr:
+    tiny = x < 2.0**-126
+    bits = bitcast(select(tiny, x * 2.0**24, x), I32)
+    n = (bits - 0x3F3504F3) >> 23  # leaves the mantissa between sqrt(1/2) and sqrt(2)
+    mantissa = bitcast(bits - (n << 23), F32)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    near = fma(_polynomial(s * s, _fit(_log_tail, 0.0, 0.0295, 3)) * (s * s), s, s + s)
+    exponent = cast(select(tiny, n - 24, n), F32)
+    result = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, near))
+    special = select(equal(x, 0.0), -math.inf, select(x < 0.0, math.nan, x))
+    return select((x > 0.0) & (x < math.inf), result, special)
+
+
+def softplus(x: Expr) -> Expr:
+    small = exp_of_negative(-absolute(x))
+    rounded = small + 1.0  # the last term makes up for what this rounds away
+    return maximum(x, 0.0) + (log(rounded) + (small - (rounded - 1.0)) / rounded)
+
+
+def sigmoid(x: Expr) -> Expr:
+    small = exp_of_negative(-absolute(x))
+    return select(x < 0.0, small, 1.0) / (small + 1.0)
+
+
+def tanh(x: Expr) -> Expr:
+    less_one = expm1_of_negative(absolute(x) * -2.0)
+    return _with_sign_of(x, absolute(less_one / (less_one + 2.0)))
+
+
+def _erf_near(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _erf_far(shifted: float) -> float:
+    return math.log(math.erfc(shifted + 2.5))
+
+
+def erf(x: Expr) -> Expr:
+    size = minimum(absolute(x), 4.0)
+    near = size * _polynomial(size * size, _fit(_erf_near, 0.0, 1.0, 6))
+    far = 1.0 - exp_of_negative(_polynomial(size - 2.5, _fit(_erf_far, -1.5, 1.5, 8)))
+    return _with_sign_of(x, select(size < 1.0, near, absolute(far)))
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """x**y. Its error grows with |y * log(x)|, to about 1e-5 at the ends of the range."""
+    size = absolute(x)
+    magnitude = select(equal(y, 0.0) | equal(size, 1.0), 1.0, exp(y * log(size)))
+    whole = equal(floor(y), y)
+    odd = whole & unequal(floor(y * 0.5) * 2.0, y)
+    result = select(odd, _with_sign_of(x, magnitude), magnitude)
+    return select((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
+
+
+def half_to_float(bits: Expr) -> Expr:
+    """A float16, given as its uint16 bits, for devices that cannot convert."""
+    wide = cast(bits, I32)
+    size = (wide & 0x7FFF) << 13
+    normal = bitcast(size + select(size >= (31 << 23), literal(224 << 23, I32), 112 << 23), F32)
+    subnormal = cast(wide & 0x3FF, F32) * 2.0**-24
+    return _with_sign_of(bitcast(wide << 16, F32), select(size < (1 << 23), subnormal, normal))
+
+
+def float_to_half(x: Expr) -> Expr:
+    """The uint16 bits of the nearest float16, ties to even."""
+    size = bitcast(absolute(x), I32)
+    normal = (size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+    subnormal = bitcast(absolute(x) + 0.5, I32) - (126 << 23)  # at 0.5 a float's step is 2**-24
+    bits = select(size < (113 << 23), subnormal, minimum(normal, 0x7C00))
+    bits = select(unequal(x, x), 0x7E00, bits)
+    return cast(bits | ((bitcast(x, I32) >> 16) & 0x8000), Scalar.UINT16)

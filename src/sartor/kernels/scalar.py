@@ -1,0 +1,59 @@
+"""The types of the expression language."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from sartor.ir import DType
+from sartor.support.errors import UnsupportedError
+
+
+class Scalar(Enum):
+    """The type of one lane. The values of those that tensors can have are NumPy's names."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    UINT16 = "uint16"
+    INT32 = "int32"
+    UINT32 = "uint32"
+    INT64 = "int64"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"  # only in memory: it is loaded as, and stored from, FLOAT32
+    FLOAT32 = "float32"
+    INDEX = "index"  # a signed count of elements, of 32 bits or more as the device likes
+    POINTER = "pointer"
+
+    def __init__(self, name: str) -> None:
+        digits = "".join(filter(str.isdigit, name))
+        self.bits = int(digits) if digits else 8 if name == "bool" else 64
+        self.size = self.bits // 8
+        self.is_float = name.startswith("float")
+        self.is_signed = name.startswith("in")
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and slow
+
+    @staticmethod
+    def of(dtype: DType) -> Scalar:
+        try:
+            return Scalar(dtype.name)
+        except ValueError:
+            raise UnsupportedError(f"kernels do not compute in {dtype}") from None
+
+    @property
+    def computed(self) -> Scalar:
+        """The type that a load of this type yields."""
+        return Scalar.FLOAT32 if self is Scalar.FLOAT16 else self
+
+    @property
+    def lowest(self) -> float:
+        if self.is_float:
+            return float("-inf")
+        return -(1 << (self.bits - 1)) if self.is_signed else 0
+
+    @property
+    def highest(self) -> float:
+        if self.is_float:
+            return float("inf")
+        return 1 if self is Scalar.BOOL else (1 << (self.bits - self.is_signed)) - 1

@@ -1,0 +1,91 @@
+"""Gives a primitive as few axes as its addresses allow, so loops are long and kernels alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sartor.ir import is_one
+from sartor.kernels.expr import Expr, Size, known, linear
+from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Slide, axis
+from sartor.kernels.rewrite import Rewriter
+from sartor.kernels.tensor import Tensor
+
+
+def simplify(primitive: Primitive) -> Primitive:
+    match primitive:
+        case Map(shape, store):
+            order = _by_stride(store.at, len(shape))
+            shape, _, rewrite = _coalesce(shape, order, [False] * len(shape), store.at, store.value)
+            return Map(shape, store.rewritten(rewrite))
+        case Reduce(shape, reduced, folds, store):
+            exprs = (store.at, store.value, *(fold.term for fold in folds))
+            shape, reduced, rewrite = _coalesce(shape, range(len(shape)), reduced, *exprs)
+            folds = tuple(Fold(fold.combine, rewrite(fold.term)) for fold in folds)
+            return Reduce(shape, reduced, folds, store.rewritten(rewrite))
+        case Contract():
+            return _merge_pixels(primitive)
+    return primitive
+
+
+def _by_stride(at: Expr, rank: int) -> list[int]:
+    """The axes in the order in which the output lies in memory."""
+    terms, _ = linear(at)
+    return sorted(range(rank), key=lambda number: -abs(terms.get(axis(number), 0)))
+
+
+def continues(outer: int, inner: int, size: int, *exprs: Expr) -> bool:
+    """Whether, to each expression, one step on axis `outer` is the same as `size` on `inner`."""
+    stepped = Rewriter({axis(outer): axis(outer) + 1})
+    walked = Rewriter({axis(inner): axis(inner) + size})
+    return all(stepped(each) is walked(each) for each in exprs)
+
+
+def _coalesce(
+    shape: Sequence[int], order: Sequence[int], labels: Sequence[bool], *exprs: Expr
+) -> tuple[tuple[Any, ...], tuple[bool, ...], Rewriter]:
+    """Merges neighbours in `order` that have the same label, and drops the axes of size 1."""
+    renamed: dict[Expr, Size] = {axis(number): 0 for number in order}
+    groups: list[tuple[int, int]] = []  # the innermost axis of each, and its whole size
+    for number in (number for number in order if not is_one(shape[number])):
+        size = shape[number]
+        if groups:
+            outer, outer_size = groups[-1]
+            if labels[outer] == labels[number] and continues(outer, number, size, *exprs):
+                groups.pop()
+                size *= outer_size
+        groups.append((number, size))
+    renamed.update((axis(number), axis(new)) for new, (number, _) in enumerate(groups))
+    sizes = tuple(size for _, size in groups)
+    return sizes, tuple(labels[number] for number, _ in groups), Rewriter(renamed)
+
+
+def _merge_pixels(contract: Contract) -> Contract:
+    """Makes the rows of a pointwise convolution, and then its images, one long row."""
+    if contract.rows != Slide() or contract.columns != Slide():
+        return contract
+    if contract.source.shape[:3] != contract.shape[:3]:
+        return contract
+    for outer in (1, 0):
+        shape, source, store = list(contract.shape), contract.source, contract.store
+        if is_one(shape[outer]):
+            continue
+        if outer == 0 and not (is_one(contract.weights.shape[0]) and is_one(shape[1])):
+            break
+        strides = list(source.strides)
+        if is_one(shape[2]):
+            strides[2] = strides[outer]
+            rewrite = Rewriter({axis(outer): axis(2)})
+        elif known(strides[outer] - strides[2] * shape[2]) == 0 and continues(
+            outer, 2, shape[2], store.at, store.value
+        ):
+            rewrite = Rewriter({axis(outer): 0})
+        else:
+            break
+        shape[outer], shape[2], strides[outer] = 1, shape[outer] * shape[2], 0
+        merged = Tensor(
+            source.pointer, source.element, (*shape[:3], *source.shape[3:]), (*strides,)
+        )
+        contract = replace(contract, shape=(*shape,), source=merged, store=store.rewritten(rewrite))
+    return contract

@@ -1,0 +1,134 @@
+"""Tensors as a lowering sees them: things to index."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sartor.ir import Constant, DType, Layout, Shape, TensorType, is_one
+from sartor.kernels.expr import Expr, Kind, Size, index, load, node, weighted_sum
+from sartor.kernels.scalar import Scalar
+
+Index = Sequence[Size]
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output of a layer."""
+
+    slot: int
+    is_output: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a pointer points: `offset` bytes past the first element of `source`."""
+
+    source: Port | Constant
+    offset: int = 0
+
+    @property
+    def pointer(self) -> Expr:
+        return node(Kind.ORIGIN, Scalar.POINTER, (), self)
+
+
+@dataclass(frozen=True)
+class Store:
+    """`value`, to be written to element `at` after `pointer`."""
+
+    pointer: Expr
+    element: Scalar
+    at: Expr
+    value: Expr
+
+    def rewritten(self, rewrite: Callable[[Expr], Expr]) -> Store:
+        return Store(rewrite(self.pointer), self.element, rewrite(self.at), rewrite(self.value))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Elements in memory. Sizes are ints in a lowering, and may be expressions in a schedule."""
+
+    pointer: Expr
+    element: Scalar
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+
+    @staticmethod
+    def at(source: Port | Constant, dtype: DType, layout: Layout) -> Tensor:
+        return Tensor(Origin(source).pointer, Scalar.of(dtype), layout.shape, layout.strides)
+
+    @staticmethod
+    def table(contents: Constant, type: TensorType) -> Tensor:
+        return Tensor.at(contents, type.dtype, Layout.dense(type.shape))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides)
+
+    @property
+    def constant(self) -> Constant | None:
+        """The constant that it is a view of."""
+        source = self.pointer.payload.source
+        return source if isinstance(source, Constant) else None
+
+    def view(self, layout: Layout | None) -> Tensor:
+        """The elements of `layout`, which was derived from `self.layout`."""
+        assert layout is not None
+        origin = self.pointer.payload
+        moved = Origin(origin.source, origin.offset + int(layout.offset) * self.element.size)
+        return Tensor(moved.pointer, self.element, layout.shape, layout.strides)
+
+    def reshaped(self, shape: Shape) -> Tensor:
+        """Only for adding unit axes and splitting axes, which any strides allow."""
+        return self.view(self.layout.reshaped(shape))
+
+    def offset(self, at: Index) -> Expr:
+        steps = zip(at, self.shape, self.strides, strict=True)
+        return weighted_sum((i, stride) for i, size, stride in steps if not is_one(size))
+
+    def __getitem__(self, at: Index) -> Expr:
+        return load(self.pointer, self.element, self.offset(at))
+
+    def store(self, at: Index, value: Expr) -> Store:
+        assert value.type is self.element.computed, f"{value.type} stored as {self.element}"
+        return Store(self.pointer, self.element, self.offset(at), value)
+
+
+class Computed:
+    """A tensor that is never in memory: indexing it gives the expression for that element."""
+
+    def __init__(self, shape: Shape, element: Scalar, compute: Callable[[Index], Expr]) -> None:
+        self.shape = shape
+        self.element = element
+        self._compute = compute
+        self._elements: dict[tuple[Expr, ...], Expr] = {}
+
+    def __getitem__(self, at: Index) -> Expr:
+        key = tuple(index(each) for each in at)
+        if key not in self._elements:
+            self._elements[key] = self._compute(key)
+        return self._elements[key]
+
+
+Operand = Tensor | Computed
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """An output that takes each element through more arithmetic on its way to memory."""
+
+    shape: Shape
+    element: Scalar
+    store: Callable[[Index, Expr], Store]
+
+
+Target = Tensor | Epilogue
+
+
+def stretched(operand: Operand, at: Index, shape: Shape) -> Expr:
+    """The element at `at` of `operand` broadcast to `shape`."""
+    added = len(shape) - len(operand.shape)
+    axes = zip(at[added:], operand.shape, shape[added:], strict=True)
+    return operand[[i if size == wanted else 0 for i, size, wanted in axes]]
