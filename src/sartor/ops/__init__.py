@@ -1,0 +1,48 @@
+"""The graph's operators. Each is its descriptor, shape rule, NumPy reference and lowering."""
+
+from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
+from sartor.ops.elementwise import Binary, BinaryFunction, Cast, Select, Unary, UnaryFunction
+from sartor.ops.indexing import Gather, Pad, PadMode
+from sartor.ops.linear import Conv, MatMul
+from sartor.ops.normalization import BatchNorm, Softmax
+from sartor.ops.pooling import Pool, Pooling
+from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
+from sartor.ops.resize import Coordinates, Interpolation, Resize
+from sartor.ops.sliding import Sliding
+from sartor.ops.views import Broadcast, Concat, Region, Reshape, Split, Transpose
+
+__all__ = [
+    "ArgExtreme",
+    "BatchNorm",
+    "Binary",
+    "BinaryFunction",
+    "Broadcast",
+    "Cast",
+    "Clamp",
+    "Concat",
+    "Conv",
+    "Coordinates",
+    "Elu",
+    "Gather",
+    "HardSigmoid",
+    "Interpolation",
+    "LeakyRelu",
+    "MatMul",
+    "PRelu",
+    "Pad",
+    "PadMode",
+    "Pool",
+    "Pooling",
+    "Reduce",
+    "Reduction",
+    "Region",
+    "Reshape",
+    "Resize",
+    "Select",
+    "Sliding",
+    "Softmax",
+    "Split",
+    "Transpose",
+    "Unary",
+    "UnaryFunction",
+]

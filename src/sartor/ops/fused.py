@@ -1,0 +1,89 @@
+"""Several layers as one kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sartor.ir import Array, Layout, TensorType
+from sartor.kernels.expr import Expr
+from sartor.kernels.primitives import Primitive
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Computed, Epilogue, Index, Operand, Store, Target
+from sartor.ops.base import Lowerable, Mapped
+
+
+@dataclass(frozen=True)
+class Step:
+    op: Lowerable
+    operands: tuple[int, ...]  # each counts through the layer's inputs, then the steps' results
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Fused(Lowerable):
+    """Steps, of which the last gives the output and all but one, the anchor, are `Mapped`.
+
+    The anchor's lowering supplies the primitive. The steps that read its result become the
+    epilogue, and the others are inlined where they are read.
+    """
+
+    steps: tuple[Step, ...]
+
+    @property
+    def anchor(self) -> int:
+        loops = [n for n, step in enumerate(self.steps) if not isinstance(step.op, Mapped)]
+        return loops[0] if loops else len(self.steps) - 1
+
+    @property
+    def name(self) -> str:
+        anchor = self.steps[self.anchor].op
+        return self.steps[0].op.name if isinstance(anchor, Mapped) else anchor.name
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.steps[-1].type
+
+    def reference(self, *inputs: Array) -> Array:
+        values = list(inputs)
+        for step in self.steps:
+            values += step.op.evaluate([values[each] for each in step.operands], [step.type])
+        return values[-1]
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        return all(
+            step.op.reads_well(position, layout)
+            for step in self.steps
+            for position, operand in enumerate(step.operands)
+            if operand == slot
+        )
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,) = outputs
+        anchor = self.steps[self.anchor]
+
+        def operands(result: Expr | None) -> list[Operand]:
+            values = list(inputs)
+            for step in self.steps:
+                shape, element = step.type.shape, Scalar.of(step.type.dtype)
+                given = [values[each] for each in step.operands]
+                compute = functools.partial(_element, step, given, step is anchor, result)
+                values.append(Computed(shape, element, compute))
+            return values
+
+        def store(at: Index, result: Expr) -> Store:
+            return output.store(at, operands(result)[-1][at])
+
+        epilogue = Epilogue(anchor.type.shape, Scalar.of(anchor.type.dtype), store)
+        before = operands(None)
+        return anchor.op.lower([epilogue], [before[each] for each in anchor.operands])
+
+
+def _element(
+    step: Step, operands: list[Operand], is_anchor: bool, result: Expr | None, at: Index
+) -> Expr:
+    if is_anchor:
+        assert result is not None
+        return result
+    assert isinstance(step.op, Mapped)
+    return step.op.element(at, step.type.shape, *operands)

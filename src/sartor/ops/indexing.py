@@ -1,0 +1,106 @@
+"""Operators whose outputs are input elements at computed indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from sartor.ir import Array, Op, Shape, TensorType
+from sartor.kernels.expr import TRUE, Expr, cast, check, clamp, index, literal, minimum, select
+from sartor.kernels.rewrite import guarded
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Index, Operand
+from sartor.ops.base import Mapped, Permutable, moved, require, require_axis, require_kind
+from sartor.support.errors import InputError
+
+
+class PadMode(Enum):
+    """Named as NumPy names them."""
+
+    CONSTANT = "constant"
+    EDGE = "edge"
+    REFLECT = "reflect"  # about the edge element, which is not repeated
+    SYMMETRIC = "symmetric"  # about the edge itself
+    WRAP = "wrap"
+
+
+@dataclass(frozen=True)
+class Pad(Mapped, Permutable):
+    padding: tuple[tuple[int, int], ...]  # before and after, for each axis
+    mode: PadMode = PadMode.CONSTANT
+    value: float = 0  # as it is stored
+
+    inlines_inputs = True
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.padding) == x.rank, f"the padding is for rank {len(self.padding)}")
+        for size, pair in zip(x.shape, self.padding, strict=True):
+            require(min(pair) >= 0, "padding must not be negative")
+            possible = size > 0 or pair == (0, 0) or self.mode is PadMode.CONSTANT
+            require(possible, "an empty axis can only be padded with a constant")
+        return x.with_shape(tuple(n + sum(p) for n, p in zip(x.shape, self.padding, strict=True)))
+
+    def reference(self, x: Array) -> Array:
+        if x.ndim == 0:
+            return x
+        if self.mode is PadMode.CONSTANT:
+            return np.pad(x, self.padding, constant_values=self.value)
+        return np.pad(x, self.padding, self.mode.value)
+
+    def element(self, at: Index, shape: Shape, x: Operand) -> Expr:
+        inside, source = TRUE, []
+        for position, size, (before, after) in zip(at, x.shape, self.padding, strict=True):
+            shifted = index(position) - before
+            if self.mode is PadMode.CONSTANT:
+                inside &= shifted >= 0 if before else TRUE
+                inside &= shifted < size if after else TRUE
+            elif before or after:
+                shifted = self._folded_back(shifted, size, before)
+            source.append(shifted)
+        value = guarded(inside, x[source])
+        return select(inside, value, literal(self.value, value.type))
+
+    def _folded_back(self, position: Expr, size: int, before: int) -> Expr:
+        if self.mode is PadMode.EDGE or size == 1:
+            return clamp(position, 0, size - 1)
+        if self.mode is PadMode.WRAP:
+            return (position + size * before) % size
+        repeats_edge = int(self.mode is PadMode.SYMMETRIC)
+        period = 2 * (size - 1 + repeats_edge)
+        phase = (position + period * before) % period
+        return minimum(phase, period - repeats_edge - phase)
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        return replace(self, padding=moved(self.padding, permutation))
+
+
+@dataclass(frozen=True)
+class Gather(Mapped):
+    """Picks along `axis`. Negative indices count from the end; others outside fail the run."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_axis(self.axis, x.rank)
+        require_kind("iu", indices)
+        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+        return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        size = x.shape[self.axis]
+        if (outside := indices[(indices < -size) | (indices >= size)]).size:
+            raise InputError(f"index {outside[0]} is out of range for an axis of {size}")
+        return np.asarray(np.take(x, indices.astype(np.int64), self.axis))
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        end = self.axis + len(indices.shape)
+        size = x.shape[self.axis]
+        pick = cast(indices[at[self.axis : end]], Scalar.INT64)
+        if indices.element.is_signed:
+            pick = select(pick < 0, pick + size, pick)
+        inside = (pick >= 0) & (pick < size)
+        safe = check(inside, cast(select(inside, pick, 0), Scalar.INDEX))
+        return x[(*at[: self.axis], safe, *at[end:])]

@@ -1,0 +1,200 @@
+"""Convolution and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sartor.ir import Array, Layout, TensorType, is_one
+from sartor.kernels.expr import Expr, Size, literal
+from sartor.kernels.primitives import (
+    Combine,
+    Contract,
+    Primitive,
+    Slide,
+    Window,
+    axes,
+    folded,
+    tapped,
+)
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Operand, Target
+from sartor.ops.base import (
+    Lowerable,
+    broadcast_shape,
+    in_memory,
+    require,
+    require_kind,
+    require_same_dtype,
+    widened,
+)
+from sartor.ops.sliding import Sliding, planar_shape, planar_tensor, unplanar_index
+from sartor.support.errors import UnsupportedError
+
+
+def _check_bias(bias: TensorType | None, channels: int) -> None:
+    if bias is not None:
+        require(bias.shape == (channels,), f"the bias must have shape [{channels}]")
+
+
+def _initial(bias: Sequence[Operand], channel: Size, scalar: Scalar) -> Expr:
+    return bias[0][[channel]] if bias else literal(0, scalar)
+
+
+def _reads_by_element(layout: Layout) -> bool:
+    """A contraction loads its source one element at a time, so a pixel may be spread a little."""
+    return 0 < layout.inner_stride <= 4 or layout.shape[-1] <= 4
+
+
+@dataclass(frozen=True)
+class Conv(Lowerable):
+    """Channels come last. Weights are window axes, channels of one input group, output channels.
+
+    With as many groups as input channels it is a depthwise convolution.
+    """
+
+    sliding: Sliding = field(default_factory=Sliding)
+    groups: int = 1
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        given = [x, weights, *([bias] if bias else [])]
+        require_kind("f", *given)
+        require_same_dtype(*given)
+        require(x.rank == weights.rank >= 3, "input and weights must share a rank of 3 or more")
+        *taps, depth, channels = weights.shape
+        require(self.groups > 0, "there must be at least one group")
+        require(channels % self.groups == 0, f"{channels} outputs do not make {self.groups} groups")
+        require(
+            x.shape[-1] == depth * self.groups,
+            f"the weights are for {depth * self.groups} input channels, not {x.shape[-1]}",
+        )
+        _check_bias(bias, channels)
+        sizes = self.sliding.output_sizes(x.shape[1:-1], tuple(taps))
+        return x.with_shape((x.shape[0], *sizes, channels))
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        *taps, depth, channels = weights.shape
+        grouped = widened(weights).reshape(*taps, depth, self.groups, channels // self.groups)
+        total = sum(
+            np.einsum(
+                "...gd,dgc->...gc",
+                seen.reshape(*seen.shape[:-1], self.groups, depth),
+                grouped[tap],
+                optimize=depth > 1,
+            ).reshape(*seen.shape[:-1], channels)
+            for tap, seen in self.sliding.taps_of(widened(x), tuple(taps), fill=0)
+        )
+        return np.asarray(total if bias is None else total + bias)
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        if slot == 0 and self.groups == 1:
+            return _reads_by_element(layout)
+        return slot > 0 or layout.inner_stride == 1
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (x, weights, *bias) = outputs, inputs
+        source, filters = planar_tensor(in_memory(x)), in_memory(weights)
+        *taps, depth, channels = filters.shape
+        rows, columns = self.sliding.planar(tuple(taps))
+        *pixels, _ = planar_shape(output.shape)
+        scalar = output.element.computed
+
+        if self.groups == channels > 1 and depth == 1:
+            shape = (*pixels, channels)
+            at = axes(shape)
+            filters = filters.reshaped((rows.taps, columns.taps, channels))
+            initial = _initial(bias, at[3], scalar)
+            store = output.store(unplanar_index(output.shape, *at), folded(scalar))
+            term = tapped(scalar)
+            return [
+                Window(shape, source, rows, columns, Combine.SUM, term, filters, initial, store)
+            ]
+
+        share = channels // self.groups
+        shape = (*pixels, self.groups, share)
+        image, row, column, group, member = axes(shape)
+        channel = group * share + member
+        source = source.reshaped((*source.shape[:3], self.groups, depth))
+        filters = filters.reshaped((1, rows.taps, columns.taps, depth, self.groups, share))
+        filters = filters.view(filters.layout.transposed((0, 4, 1, 2, 3, 5)))
+        store = output.store(
+            unplanar_index(output.shape, image, row, column, channel), folded(scalar)
+        )
+        initial = _initial(bias, channel, scalar)
+        return [Contract(shape, source, rows, columns, filters, initial, store)]
+
+
+@dataclass(frozen=True)
+class MatMul(Lowerable):
+    """Products of matrices on the last two axes; the others broadcast. A bias is one row."""
+
+    def infer(self, a: TensorType, b: TensorType, bias: TensorType | None = None) -> TensorType:
+        given = [a, b, *([bias] if bias else [])]
+        require_kind("fiu", *given)
+        require_same_dtype(*given)
+        require(a.rank >= 2 and b.rank >= 2, "both inputs need a rank of 2 or more")
+        require(a.shape[-1] == b.shape[-2], f"{a.shape[-1]} columns meet {b.shape[-2]} rows")
+        _check_bias(bias, b.shape[-1])
+        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+        return a.with_shape((*batch, a.shape[-2], b.shape[-1]))
+
+    def reference(self, a: Array, b: Array, bias: Array | None = None) -> Array:
+        product = widened(a) @ widened(b)
+        return np.asarray(product if bias is None else product + bias)
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        return slot > 0 or _reads_by_element(layout)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (a, b, *bias) = outputs, inputs
+        scalar = output.element.computed
+        if not scalar.is_float:
+            raise UnsupportedError("there is no kernel for products of plain integers")
+        *batch, count, channels = output.shape
+        depth = a.shape[-1]
+        missing = max(0, 2 - len(batch))
+        *outer, first, second = (1,) * missing + tuple(batch)
+        left, right = in_memory(a), in_memory(b)
+        lefts = left.layout.broadcast((*outer, first, second, count, depth))
+        rights = right.layout.broadcast((*outer, first, second, depth, channels))
+
+        # The last two batch axes are a contraction's batch and its groups, or its rows if they
+        # share one matrix of weights. Each index of any further axes is a contraction of its own.
+        shared = all(is_one(size) for size in b.shape[:-2])
+        height, groups = (second, 1) if shared else (1, second)
+        shape = (first, height, count, groups, channels)
+        image, row, column, group, channel = axes(shape)
+        contractions: list[Primitive] = []
+        for before in np.ndindex(*outer):
+            source, weights = _matrices(lefts, before), _matrices(rights, before)
+            if shared:
+                source = _spread(source, (0, 1, 2, None, 3))
+                weights = _spread(weights, (None, None, None, None, 2, 3))
+            else:
+                source = _spread(source, (0, None, 2, 1, 3))
+                weights = _spread(weights, (0, 1, None, None, 2, 3))
+            at = (*before, image, row + group, column, channel)[missing:]
+            initial, store = _initial(bias, channel, scalar), output.store(at, folded(scalar))
+            contractions.append(
+                Contract(
+                    shape, left.view(source), Slide(), Slide(), right.view(weights), initial, store
+                )
+            )
+        return contractions
+
+
+def _matrices(layout: Layout, before: Sequence[int]) -> Layout:
+    """The last four axes, at this index of the others."""
+    origin = layout.region((*before, 0, 0, 0, 0), layout.shape).offset
+    return Layout(layout.shape[-4:], layout.strides[-4:], origin)
+
+
+def _spread(layout: Layout, order: Sequence[int | None]) -> Layout:
+    """These axes of `layout`, with a unit axis for each None."""
+    shape = tuple(1 if axis is None else layout.shape[axis] for axis in order)
+    strides = tuple(0 if axis is None else layout.strides[axis] for axis in order)
+    return Layout(shape, strides, layout.offset)

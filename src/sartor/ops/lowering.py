@@ -1,0 +1,57 @@
+"""From a layer to the primitives that a back end schedules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sartor.ir import Layer, Layout, Value
+from sartor.kernels.expr import literal
+from sartor.kernels.primitives import Primitive
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.simplify import simplify
+from sartor.kernels.tensor import Computed, Operand, Port, Tensor
+from sartor.ops.base import Lowerable, Pointwise
+from sartor.ops.fused import Fused
+from sartor.support.errors import UnsupportedError
+
+MOST_ELEMENTS = 2**31 - 1  # vector lanes and OpenCL index with 32 bits
+
+
+def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Primitive]:
+    """The layer's primitives for these strides. Offsets are left to whoever binds the ports.
+
+    Raises UnsupportedError, with the reason, if there is no kernel for it.
+    """
+    if not isinstance(layer.op, Lowerable):
+        raise UnsupportedError("the operator has no kernel")
+    if any(value.type.size > MOST_ELEMENTS for value in (*layer.inputs, *layer.outputs)):
+        raise UnsupportedError(f"a tensor has more than {MOST_ELEMENTS} elements")
+    sources = [_operand(layer, slot, layout) for slot, layout in enumerate(inputs)]
+    targets = [
+        Tensor.at(Port(slot, is_output=True), value.type.dtype, layout)
+        for slot, (value, layout) in enumerate(zip(layer.outputs, outputs, strict=True))
+    ]
+    if all(value.type.size == 0 for value in layer.outputs):
+        return []
+    return [simplify(each) for each in layer.op.lower(targets, sources)]
+
+
+def _operand(layer: Layer, slot: int, layout: Layout) -> Operand:
+    value = layer.inputs[slot]
+    if value.constant is None:
+        return Tensor.at(Port(slot), value.type.dtype, layout)
+    if _is_literal(value) and _only_arithmetic_reads(layer, slot):
+        element = Scalar.of(value.type.dtype)
+        number = literal(value.constant.array().item(), element.computed)
+        return Computed(value.shape, element, lambda _: number)
+    return Tensor.table(value.constant, value.type)
+
+
+def _is_literal(value: Value) -> bool:
+    return value.type.size == 1 and value.probe is None
+
+
+def _only_arithmetic_reads(layer: Layer, slot: int) -> bool:
+    if isinstance(layer.op, Fused):
+        return all(isinstance(s.op, Pointwise) for s in layer.op.steps if slot in s.operands)
+    return isinstance(layer.op, Pointwise)

@@ -1,0 +1,122 @@
+"""Batch normalization and softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sartor.ir import Array, Constant, Op, Shape, TensorType
+from sartor.kernels import maths
+from sartor.kernels.expr import Expr, fma
+from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, axes, folded
+from sartor.kernels.tensor import Index, Operand, Target, Tensor
+from sartor.ops.base import (
+    Aligned,
+    Lowerable,
+    Permutable,
+    require,
+    require_axis,
+    require_kind,
+    widened,
+)
+
+
+def _multiplier(epsilon: float, variance: Array, gamma: Array) -> Array:
+    return np.asarray(widened(gamma) / np.sqrt(widened(variance) + epsilon), np.float32)
+
+
+def _offset(multiplier: Array, mean: Array, beta: Array) -> Array:
+    return np.asarray(widened(beta) - widened(mean) * multiplier, np.float32)
+
+
+@dataclass(frozen=True)
+class BatchNorm(Aligned, Permutable):
+    """gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each index of `axis`."""
+
+    axis: int
+    epsilon: float = 1e-5
+
+    def infer(
+        self,
+        x: TensorType,
+        mean: TensorType,
+        variance: TensorType,
+        beta: TensorType,
+        gamma: TensorType,
+    ) -> TensorType:
+        require_kind("f", x, mean, variance, beta, gamma)
+        require_axis(self.axis, x.rank)
+        channels = x.shape[self.axis]
+        fits = all(each.shape == (channels,) for each in (mean, variance, beta, gamma))
+        require(fits, f"mean, variance, beta and gamma must each have shape [{channels}]")
+        return x
+
+    def reference(self, x: Array, *statistics: Array) -> Array:
+        trailing = (1,) * (x.ndim - 1 - self.axis)
+        mean, variance, beta, gamma = (widened(each).reshape(-1, *trailing) for each in statistics)
+        return np.asarray(gamma * (x - mean) / np.sqrt(variance + self.epsilon) + beta)
+
+    def combined(self, statistics: Sequence[Constant]) -> tuple[Constant, Constant]:
+        """The float32 multiplier and offset that the four constant inputs come to."""
+        mean, variance, beta, gamma = statistics
+        multiplier = Constant.derived(_multiplier, self.epsilon, variance, gamma)
+        return multiplier, Constant.derived(_offset, multiplier, mean, beta)
+
+    def element(self, at: Index, shape: Shape, x: Operand, *statistics: Operand) -> Expr:
+        channel = [at[self.axis]]
+        constants = [s.constant for s in statistics if isinstance(s, Tensor) and s.constant]
+        if len(constants) == len(statistics):
+            vector = TensorType((shape[self.axis],), np.dtype(np.float32))
+            multiplier, offset = (Tensor.table(each, vector) for each in self.combined(constants))
+            return fma(x[at], multiplier[channel], offset[channel])
+        mean, variance, beta, gamma = (each[channel] for each in statistics)
+        return fma(x[at] - mean, gamma / maths.sqrt(variance + self.epsilon), beta)
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        return replace(self, axis=permutation[self.axis])
+
+
+@dataclass(frozen=True)
+class Softmax(Lowerable, Permutable):
+    """exp(beta * x) over its sum along `axis`, or the logarithm of that."""
+
+    axis: int
+    beta: float = 1.0
+    log: bool = False
+
+    inlines_inputs = True
+
+    @property
+    def name(self) -> str:
+        return "LogSoftmax" if self.log else "Softmax"
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_kind("f", x)
+        require_axis(self.axis, x.rank)
+        return x
+
+    def reference(self, x: Array) -> Array:
+        scaled = self.beta * widened(x)
+        shifted = scaled - scaled.max(self.axis, keepdims=True, initial=-np.inf)
+        total = np.exp(shifted).sum(self.axis, keepdims=True)
+        return np.asarray(shifted - np.log(total) if self.log else np.exp(shifted) / total)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (x,) = outputs, inputs
+        at = axes(x.shape)
+        scalar = x.element.computed
+        peak, total = folded(scalar, 0), folded(scalar, 1)
+        shifted = x[at] - peak if self.beta == 1 else (x[at] - peak) * self.beta
+        power = maths.exp_of_negative(shifted)
+        folds = (
+            Fold(Combine.MAX if self.beta >= 0 else Combine.MIN, x[at]),
+            Fold(Combine.SUM, power),
+        )
+        result = shifted - maths.log(total) if self.log else power * (1 / total)
+        reduced = tuple(axis == self.axis for axis in range(len(at)))
+        return [Reduce(x.shape, reduced, folds, output.store(at, result))]
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        return replace(self, axis=permutation[self.axis])

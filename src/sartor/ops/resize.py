@@ -1,0 +1,152 @@
+"""Resampling to another size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from sartor.ir import Array, Constant, Op, Shape, TensorType, is_one
+from sartor.kernels.expr import Expr, cast, fma, minimum
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Index, Operand, Tensor
+from sartor.ops.base import Mapped, Permutable, moved, require, require_kind, widened
+
+F32 = np.float32
+
+
+class Interpolation(Enum):
+    LINEAR = "linear"
+    # The rest take the nearest element, by these roundings.
+    FLOOR = "floor"
+    CEIL = "ceil"
+    HALF_DOWN = "round_prefer_floor"
+    HALF_UP = "round_prefer_ceil"
+
+
+class Coordinates(Enum):
+    """Where in the input an output element lies. Named as ONNX names them."""
+
+    ASYMMETRIC = "asymmetric"
+    ALIGN_CORNERS = "align_corners"
+    HALF_PIXEL = "half_pixel"
+    HALF_PIXEL_SYMMETRIC = "half_pixel_symmetric"
+    PYTORCH_HALF_PIXEL = "pytorch_half_pixel"
+    TF_HALF_PIXEL_FOR_NN = "tf_half_pixel_for_nn"
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    """One axis of a resize."""
+
+    size: int
+    count: int
+    scale: float | None
+    interpolation: Interpolation
+    coordinates: Coordinates
+
+    def positions(self) -> Array:
+        """In float32 as the formats have it, since that decides which way a tie goes."""
+        outputs = np.arange(self.count, dtype=F32)
+
+        def shrink(x: Array) -> Array:
+            return x * (F32(self.size) / F32(self.count)) if self.scale is None else x / self.scale
+
+        match self.coordinates:
+            case Coordinates.ASYMMETRIC:
+                return shrink(outputs)
+            case Coordinates.ALIGN_CORNERS | Coordinates.PYTORCH_HALF_PIXEL if self.count == 1:
+                return outputs
+            case Coordinates.ALIGN_CORNERS if self.scale is None:
+                return outputs * (F32(self.size - 1) / F32(self.count - 1))
+            case Coordinates.ALIGN_CORNERS:
+                return outputs * (self.size - 1) / (self.count - 1)
+            case Coordinates.TF_HALF_PIXEL_FOR_NN:
+                return shrink(outputs + 0.5)
+            case Coordinates.HALF_PIXEL_SYMMETRIC if self.scale is not None:
+                return shrink(outputs + 0.5) - 0.5 + (self.size - self.count / self.scale) / 2
+        return shrink(outputs + 0.5) - 0.5
+
+    def indices(self) -> Array:
+        """The nearest element, or the first of the two to interpolate between."""
+        positions = np.clip(widened(self.positions()), 0, self.size - 1)
+        match self.interpolation:
+            case Interpolation.CEIL:
+                positions = np.ceil(positions)
+            case Interpolation.HALF_DOWN:
+                positions = np.ceil(positions - 0.5)
+            case Interpolation.HALF_UP:
+                positions = positions + 0.5
+        return np.asarray(np.floor(positions), np.int32)
+
+    def fractions(self) -> Array:
+        return np.asarray(np.clip(self.positions(), 0, self.size - 1) - self.indices(), F32)
+
+
+@dataclass(frozen=True)
+class Resize(Mapped, Permutable):
+    shape: Shape
+    interpolation: Interpolation = Interpolation.LINEAR
+    coordinates: Coordinates = Coordinates.HALF_PIXEL
+    # Outputs for each input, by axis: positions are divided by these, as in ONNX. Without them
+    # positions are multiplied by the input's size over the output's, as in TFLite.
+    scales: tuple[float, ...] | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.interpolation is Interpolation.LINEAR:
+            require_kind("f", x)
+        require(len(self.shape) == len(self.scales or x.shape) == x.rank, "the ranks differ")
+        require(min(self.scales or (1,)) > 0, "scales must be positive")
+        sizes = zip(x.shape, self.shape, strict=True)
+        possible = all(count == 0 or (count > 0 and size > 0) for size, count in sizes)
+        require(possible, f"it cannot be resized to {list(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def _samplings(self, sizes: Shape) -> dict[int, _Sampling]:
+        """For each axis that changes."""
+        scales = self.scales or (None,) * len(sizes)
+        return {
+            axis: _Sampling(size, count, scale, self.interpolation, self.coordinates)
+            for axis, (size, count, scale) in enumerate(zip(sizes, self.shape, scales, strict=True))
+            if size != count or scale not in (None, 1)
+        }
+
+    def reference(self, x: Array) -> Array:
+        x = widened(x)
+        for axis, sampling in self._samplings(x.shape).items():
+            first = np.take(x, sampling.indices(), axis)
+            if self.interpolation is Interpolation.LINEAR:
+                second = np.take(x, sampling.indices() + 1, axis, mode="clip")
+                fraction = sampling.fractions().reshape(-1, *[1] * (x.ndim - 1 - axis))
+                first = first * (1 - widened(fraction)) + second * fraction
+            x = first
+        return x
+
+    def element(self, at: Index, shape: Shape, x: Operand) -> Expr:
+        def sample(at: Index, samplings: list[tuple[int, _Sampling]]) -> Expr:
+            if not samplings:
+                return x[at]
+            (axis, sampling), *rest = samplings
+            before, position, after = at[:axis], [at[axis]], at[axis + 1 :]
+            if is_one(sampling.size):
+                return sample((*before, 0, *after), rest)
+            indices = _table(Constant.derived(_Sampling.indices, sampling), shape[axis], np.int32)
+            low = cast(indices[position], Scalar.INDEX)
+            first = sample((*before, low, *after), rest)
+            if self.interpolation is not Interpolation.LINEAR:
+                return first
+            second = sample((*before, minimum(low + 1, sampling.size - 1), *after), rest)
+            fractions = _table(Constant.derived(_Sampling.fractions, sampling), shape[axis], F32)
+            return fma(second, fractions[position], first * (1 - fractions[position]))
+
+        return sample(at, list(self._samplings(x.shape).items()))
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        scales = moved(self.scales, permutation) if self.scales else None
+        return replace(self, shape=moved(self.shape, permutation), scales=scales)
+
+
+def _table(contents: Constant, count: int, dtype: type[np.generic]) -> Tensor:
+    return Tensor.table(contents, TensorType((count,), np.dtype(dtype)))
