@@ -1,0 +1,30 @@
+"""Sartor runs TFLite and ONNX models on kernels that it writes for them at load time.
+
+The names here are the public interface. The modules below are not, and may change in any release.
+"""
+
+from sartor.ir import Quantization, TensorInfo
+from sartor.runtime.arena import Arena
+from sartor.runtime.model import Model, load
+from sartor.runtime.specialisation import Placement
+from sartor.support.errors import (
+    BackendError,
+    InputError,
+    ModelError,
+    SartorError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "Arena",
+    "BackendError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Placement",
+    "Quantization",
+    "SartorError",
+    "TensorInfo",
+    "UnsupportedError",
+    "load",
+]

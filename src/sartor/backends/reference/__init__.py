@@ -1,0 +1,62 @@
+"""The back end that runs each operator's plain NumPy reference. The others are held against it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sartor.backends.contract import Backend, Workload
+from sartor.backends.handles import HOST, Context, TensorHandle
+from sartor.ir import Layer, Layout
+from sartor.support.errors import InputError
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+    takes_strides = True
+
+    @property
+    def description(self) -> str:
+        return f"NumPy {np.__version__}"
+
+    def objection(self, layer: Layer) -> str | None:
+        return None
+
+    def workload(
+        self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
+    ) -> Workload:
+        return ReferenceWorkload(self, layer, inputs, outputs)
+
+
+class ReferenceWorkload(Workload):
+    def __init__(
+        self,
+        backend: Backend,
+        layer: Layer,
+        inputs: Sequence[TensorHandle | None],
+        outputs: Sequence[TensorHandle],
+    ) -> None:
+        super().__init__(layer, inputs, outputs)
+        self._types = [value.type for value in layer.outputs]
+        self._constants = {
+            slot: (backend.resident(value.constant), value.type)
+            for slot, value in enumerate(layer.inputs)
+            if value.constant is not None
+        }
+
+    def run(self, context: Context) -> None:
+        if all(each.size == 0 for each in self._types):
+            return
+        handles = [handle or self._constant(slot) for slot, handle in enumerate(self.inputs)]
+        try:
+            results = self.op.evaluate([HOST.array(context, each) for each in handles], self._types)
+        except InputError as error:
+            raise InputError(f"{self}: {error}") from None
+        for handle, result in zip(self.outputs, results, strict=True):
+            assert result.shape == handle.shape, f"the reference of {self} has the wrong shape"
+            HOST.write(context, handle, result)
+
+    def _constant(self, slot: int) -> TensorHandle:
+        resident, type = self._constants[slot]
+        return TensorHandle(resident.buffer, type.dtype, Layout.dense(type.shape))

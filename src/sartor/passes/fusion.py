@@ -1,0 +1,92 @@
+"""Gathers layers that one kernel can compute: an anchor, its epilogue, and what they inline."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from sartor.ir import Graph, Layer, Value
+from sartor.ops.base import Aligned, Lowerable, Mapped
+from sartor.ops.fused import Fused, Step
+from sartor.ops.views import Movement
+
+MOST_STEPS = 24  # keeps expressions shallow, and an unrolled epilogue in the instruction cache
+
+
+def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Layer]]:
+    """Fuses among layers that have the same owner. Returns each new layer and what it replaces."""
+    order = {layer: number for number, layer in enumerate(graph.layers())}
+    replaced = {}
+    for root in reversed(order):
+        if root not in graph or root not in owners or not _is_fusable(root):
+            continue
+        members = sorted(_gather(graph, root, owners, order), key=order.__getitem__)
+        if len(members) > 1:
+            fused = _merged(members)
+            graph.replace(root.output, fused.output)
+            replaced[fused] = members
+    return replaced
+
+
+def _is_fusable(layer: Layer) -> bool:
+    computes = isinstance(layer.op, Lowerable) and not isinstance(layer.op, Movement | Fused)
+    return computes and len(layer.outputs) == 1
+
+
+def _gather(
+    graph: Graph, root: Layer, owners: Mapping[Layer, Hashable], order: Mapping[Layer, int]
+) -> set[Layer]:
+    """Grows a group upward from `root`, latest layers first."""
+    group = {root}
+    # The members that pass each element straight on to the same element of the root's output.
+    aligned = {root} if isinstance(root.op, Aligned) else set()
+    anchored = not isinstance(root.op, Mapped)
+    candidates = {value.producer for value in root.inputs if value.producer in order}
+    while candidates and len(group) < MOST_STEPS:
+        layer = max((each for each in candidates if each), key=order.__getitem__)
+        candidates.remove(layer)
+        if owners.get(layer) != owners[root] or not _is_fusable(layer):
+            continue
+        value = layer.output
+        if graph.is_output(value) or not all(_inlines(user, group) for user in value.uses):
+            continue
+        in_line = aligned.issuperset(value.uses) and value.shape == root.output.shape
+        if isinstance(layer.op, Mapped):
+            if _is_stretched(layer):
+                continue
+            if in_line and isinstance(layer.op, Aligned):
+                aligned.add(layer)
+        elif in_line and not anchored:
+            anchored = True
+        else:
+            continue
+        group.add(layer)
+        candidates |= {each.producer for each in layer.inputs if each.producer in order}
+    return group
+
+
+def _inlines(user: Layer, group: set[Layer]) -> bool:
+    return user in group and isinstance(user.op, Lowerable) and user.op.inlines_inputs
+
+
+def _is_stretched(layer: Layer) -> bool:
+    """Whether a reader broadcasts it, and so would compute each element many times."""
+    size = layer.output.type.size
+    return any(
+        isinstance(user.op, Aligned) and user.output.type.size > size for user in layer.output.uses
+    )
+
+
+def _merged(members: list[Layer]) -> Layer:
+    results = [member.output for member in members]
+    inputs: list[Value] = list(
+        dict.fromkeys(each for member in members for each in member.inputs if each not in results)
+    )
+    numbers = {value: number for number, value in enumerate(inputs + results)}
+    steps = []
+    for member in members:
+        assert isinstance(member.op, Lowerable)
+        operands = tuple(numbers[each] for each in member.inputs)
+        steps.append(Step(member.op, operands, member.output.type))
+    op = Fused(tuple(steps))
+    anchor = members[op.anchor]
+    return Layer(op, inputs, (members[0] if isinstance(anchor.op, Mapped) else anchor).name)

@@ -1,0 +1,1 @@
+"""From a parsed model to programs, and the `Model` that runs them."""

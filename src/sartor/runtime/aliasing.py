@@ -1,0 +1,75 @@
+"""Which tensors lie inside which others, so that rearranging them costs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sartor.ir import Graph, Layer, Layout, Value
+from sartor.ops.base import Lowerable
+from sartor.ops.views import Movement
+from sartor.runtime.assignment import Choice
+
+
+@dataclass(frozen=True)
+class Place:
+    """A layout within the storage of `owner`, which is itself dense."""
+
+    owner: Value
+    layout: Layout
+    parent: Value | None = None
+
+
+def place_tensors(graph: Graph, choices: Mapping[Layer, Choice]) -> dict[Value, Place]:
+    """A place for each tensor that is not a constant.
+
+    Going backward, the inputs of a concatenation, or of a reshape or transpose whose output has its
+    place, are written straight into it. Going forward, outputs become views of their input.
+    """
+    layers = graph.layers()
+    places = {value: _own(value) for value in (*graph.inputs, *graph.outputs.values())}
+
+    def strided(layer: Layer) -> bool:
+        return layer in choices and choices[layer].backend.takes_strides
+
+    def readable(value: Value, layout: Layout) -> bool:
+        return layout.is_dense or all(
+            strided(user) and isinstance(user.op, Lowerable) and user.op.reads_well(slot, layout)
+            for user in value.uses
+            for slot, each in enumerate(user.inputs)
+            if each is value
+        )
+
+    def writable(value: Value, layout: Layout) -> bool:
+        assert value.producer is not None
+        well = layout.inner_stride == 1 or isinstance(value.producer.op, Movement)
+        return layout.is_dense or (strided(value.producer) and well)
+
+    def settle_inputs(layer: Layer, op: Movement) -> None:
+        output = places.setdefault(layer.output, _own(layer.output))
+        wanted = op.places(output.layout, [value.shape for value in layer.inputs])
+        for value, layout in zip(layer.inputs, wanted, strict=True):
+            free = layout and value.producer and value not in places
+            if layout and free and writable(value, layout) and readable(value, layout):
+                places[value] = Place(output.owner, layout, layer.output)
+
+    movements = [(each, each.op) for each in layers if isinstance(each.op, Movement)]
+    for layer, op in reversed(movements):
+        gathers = len(layer.inputs) > 1
+        if strided(layer) and len(layer.outputs) == 1 and (gathers or layer.output in places):
+            settle_inputs(layer, op)
+
+    for layer in layers:
+        views: Sequence[Layout] = ()
+        if isinstance(layer.op, Movement) and strided(layer) and layer.inputs[0] in places:
+            views = layer.op.views(places[layer.inputs[0]].layout) or ()
+        for value, view in zip(layer.outputs, views, strict=False):
+            if value not in places and readable(value, view):
+                places[value] = Place(places[layer.inputs[0]].owner, view, layer.inputs[0])
+        for value in layer.outputs:
+            places.setdefault(value, _own(value))
+    return places
+
+
+def _own(value: Value) -> Place:
+    return Place(value, Layout.dense(value.shape))

@@ -1,0 +1,73 @@
+"""Packs blocks into one arena, reusing the space of those whose lives are over."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sartor.backends.handles import ALIGNMENT
+from sartor.ir import ceil_div
+
+
+@dataclass(frozen=True)
+class Block:
+    """Bytes that are needed from step `first` to step `last`, both included."""
+
+    nbytes: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Arena:
+    """The working memory of one inference, in one kind of memory."""
+
+    memory: str
+    nbytes: int
+    peak_nbytes: int  # the most that is alive at once, which no plan can beat
+
+
+_ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
+    lambda block: (-block.nbytes, block.first),
+    lambda block: (block.first, -block.nbytes),
+    lambda block: (-block.nbytes * (block.last - block.first + 1), block.first),
+    lambda block: (-block.last, -block.nbytes),
+)
+
+
+def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
+    """The arena, and each block's offset in it. Tries a few greedy orders and keeps the best."""
+    steps = max((block.last for block in blocks), default=0) + 2
+    changes = [0] * steps
+    for block in blocks:
+        changes[block.first] += block.nbytes
+        changes[block.last + 1] -= block.nbytes
+    peak = max(itertools.accumulate(changes))
+
+    attempts = []
+    for order in _ORDERS:
+        attempts.append(_lowest_fit(blocks, order, steps))
+        if attempts[-1][0] <= 1.02 * peak:
+            break
+    nbytes, offsets = min(attempts)
+    return Arena(memory, nbytes, peak), offsets
+
+
+def _lowest_fit(
+    blocks: Sequence[Block], order: Callable[[Block], tuple[int, int]], steps: int
+) -> tuple[int, list[int]]:
+    taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
+    offsets, size = [0] * len(blocks), 0
+    for number, block in sorted(enumerate(blocks), key=lambda pair: order(pair[1])):
+        nbytes = ceil_div(block.nbytes, ALIGNMENT) * ALIGNMENT
+        life = taken[block.first : block.last + 1]
+        offset = 0
+        for start, stop in sorted(set(itertools.chain.from_iterable(life))):
+            if offset + nbytes <= start:
+                break
+            offset = max(offset, stop)
+        for spans in life:
+            spans.append((offset, offset + nbytes))
+        offsets[number], size = offset, max(size, offset + nbytes)
+    return size, offsets

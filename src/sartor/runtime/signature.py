@@ -1,0 +1,184 @@
+"""A model's inputs and outputs as callers see them, and the checks on what callers pass."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sartor.frontends.parsed import ParsedModel
+from sartor.ir import Array, Open, Shape, TensorInfo
+from sartor.ir.extents import open_dimension
+from sartor.support.errors import InputError, ModelError
+
+Inputs = Mapping[str, Any] | Sequence[Any] | Array
+Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
+
+# Sizes at which to build a model with open dimensions, to learn the shapes of its outputs.
+_TRIAL_SIZES = (64, 224, 1)
+
+
+def _show(shape: Sequence[object]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _names(infos: Sequence[TensorInfo]) -> str:
+    return ", ".join(repr(info.name) for info in infos) or "none"
+
+
+def in_order(infos: Sequence[TensorInfo], given: Any, what: str) -> list[Any]:
+    """One item for each input, from a dict by name or a list in order."""
+    if not isinstance(given, Mapping):
+        if len(given) != len(infos):
+            raise InputError(
+                f"the model has {len(infos)} input(s) ({_names(infos)}), "
+                f"but {len(given)} {what}(s) were given"
+            )
+        return list(given)
+    _check_names(infos, given)
+    if missing := [info for info in infos if info.name not in given]:
+        raise InputError(f"no {what} was given for input {_names(missing)}")
+    return [given[info.name] for info in infos]
+
+
+def _check_names(infos: Sequence[TensorInfo], given: Mapping[str, Any]) -> None:
+    for name in given:
+        if all(name != info.name for info in infos):
+            raise InputError(f"the model has no input {name!r}; its inputs are {_names(infos)}")
+
+
+def checked_arrays(infos: Sequence[TensorInfo], given: Inputs) -> list[Array]:
+    """C-contiguous, aligned arrays of the right types. Their shapes are not checked."""
+    if not isinstance(given, list | tuple | Mapping):
+        given = [given]
+    arrays = []
+    for info, item in zip(infos, in_order(infos, given, "array"), strict=True):
+        array = item if type(item) is np.ndarray else _converted(info, item)
+        if array.dtype != info.dtype:
+            if array.dtype.newbyteorder() != info.dtype:
+                raise InputError(f"input {info.name!r} must be {info.dtype}, not {array.dtype}")
+            array = array.astype(info.dtype)
+        flags = array.flags
+        arrays.append(array if flags.c_contiguous and flags.aligned else array.copy())
+    return arrays
+
+
+def _converted(info: TensorInfo, item: Any) -> Array:
+    """Python numbers and lists have no type of their own, so they take the input's if they fit."""
+    try:
+        array = np.asarray(item)
+        if isinstance(item, np.generic) or not isinstance(item, int | float | list | tuple):
+            return array
+        whole = array.dtype.kind in "iu" and info.dtype.kind in "iu"
+        fits = whole or np.can_cast(array.dtype, info.dtype, "same_kind")
+        return np.asarray(item, info.dtype) if fits else array
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"input {info.name!r} is no array of {info.dtype}: {error}") from None
+
+
+def shapes_by_name(infos: Sequence[TensorInfo], given: Shapes) -> dict[str, tuple[Any, ...]]:
+    """From a dict by name, a list in order, or the one input's shape."""
+    if isinstance(given, Mapping):
+        _check_names(infos, given)
+    elif not isinstance(given, list | tuple):
+        raise InputError(f"shapes must be a dict by input name or a list, not {given!r}")
+    else:
+        nested = all(isinstance(each, list | tuple) for each in given) and len(given) > 0
+        listed = in_order(infos, given if nested else [given], "shape")
+        given = {info.name: shape for info, shape in zip(infos, listed, strict=True)}
+    for name, shape in given.items():
+        kinds = int | np.integer | str | None
+        if not isinstance(shape, list | tuple) or not all(isinstance(s, kinds) for s in shape):
+            raise InputError(f"{shape!r} is not a shape, for input {name!r}")
+    return {name: tuple(map(_dimension, shape)) for name, shape in given.items()}
+
+
+def _dimension(size: Any) -> int | str | None:
+    if size is None or isinstance(size, str):
+        return size
+    return int(size) if size >= 0 else None
+
+
+def is_open(info: TensorInfo) -> bool:
+    return not all(isinstance(size, int) for size in info.shape)
+
+
+def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list[Shape]:
+    """The shapes, checked against the inputs, with an `Open` for each open dimension."""
+    ordinals: dict[object, int] = {}
+    result = []
+    for info, shape in zip(infos, shapes, strict=True):
+        pairs = list(zip(info.shape, shape, strict=False))
+        if len(shape) != len(info.shape) or not all(
+            isinstance(size, int) and (size == declared or not isinstance(declared, int))
+            for declared, size in pairs
+        ):
+            raise InputError(
+                f"input {info.name!r} must have shape {_show(info.shape)}, not {_show(shape)}"
+            )
+        result.append(
+            tuple(
+                size
+                if isinstance(declared, int)
+                else open_dimension(size, ordinals.setdefault(declared or object(), len(ordinals)))
+                for declared, size in pairs
+            )
+        )
+    return result
+
+
+def infer_outputs(
+    parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
+) -> tuple[TensorInfo, ...]:
+    """The outputs of a model with open dimensions, from building it at trial sizes.
+
+    If it accepts none of them, the file's own word stands.
+    """
+    declared = {info.name: info for info in parsed.outputs}
+    trials = [
+        [tuple(s if isinstance(s, int) else size for s in info.shape) for info in inputs]
+        for size in _TRIAL_SIZES
+    ]
+    if (suggested := parsed.default_shapes()) and tuple(inputs) == parsed.inputs:
+        trials.insert(0, list(suggested))
+    failure = None
+    for trial in trials:
+        shapes = opened(inputs, trial)
+        try:
+            graph = parsed.build(shapes, names)
+        except ModelError as error:
+            failure = failure or error
+            continue
+        named = {
+            size.probe: dimension
+            for info, shape in zip(inputs, shapes, strict=True)
+            for dimension, size in zip(info.shape, shape, strict=True)
+            if isinstance(size, Open)
+        }
+        return tuple(
+            _described(
+                TensorInfo(name, v.shape, v.type.dtype, v.type.quantization), named, declared
+            )
+            for name, v in graph.outputs.items()
+        )
+    if failure is not None and not declared.keys() >= set(names):
+        raise failure
+    return tuple(declared[name] for name in names)
+
+
+def _described(
+    info: TensorInfo, named: Mapping[int, int | str | None], declared: Mapping[str, TensorInfo]
+) -> TensorInfo:
+    """Names an output's open sizes after the input dimensions that they equal, or as declared."""
+    hints = declared[info.name].shape if info.name in declared else ()
+    if len(hints) != len(info.shape):
+        hints = (None,) * len(info.shape)
+    shape = tuple(
+        named.get(size.probe) or (hint if isinstance(hint, str) else None)
+        if isinstance(size, Open)
+        else size
+        for size, hint in zip(info.shape, hints, strict=True)
+    )
+    return replace(info, shape=shape)
