@@ -1,0 +1,24 @@
+"""Settings and fixtures that all tests share."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+# ONNX Runtime and OpenVINO report usage over the network unless they are stopped before import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None
+
+pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests.passes.checks")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of published models: `index.json`, `models/` and `photos/`."""
+    folder = os.environ.get("SARTOR_CORPUS")
+    if not folder:
+        pytest.skip("SARTOR_CORPUS does not name a folder of models")
+    if not (Path(folder) / "index.json").is_file():
+        pytest.fail(f"SARTOR_CORPUS names {folder}, which has no index.json")
+    return Path(folder)

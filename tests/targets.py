@@ -1,0 +1,28 @@
+"""The back ends that tests run on, with each instruction set as one of its own."""
+
+import platform
+import sys
+
+import pytest
+
+from sartor import BackendError
+from sartor.backends import start
+from sartor.backends.contract import Options
+
+TARGETS = ("reference", "cpu-avx512", "cpu-avx2", "cpu-portable", "opencl")
+
+
+def start_or_skip(target, threads=1):
+    """Skips only for what this machine may lack. On x86 Linux, PoCL's wheel is an OpenCL device."""
+    name, _, instructions = target.partition("-")
+    has_pocl = (sys.platform, platform.machine()) == ("linux", "x86_64")
+    optional = instructions in ("avx512", "avx2") or (name == "opencl" and not has_pocl)
+    with pytest.MonkeyPatch.context() as patch:
+        if instructions:
+            patch.setenv("SARTOR_ISA", instructions)
+        try:
+            return start(name, Options(threads))
+        except BackendError as error:
+            if not optional:
+                raise
+            pytest.skip(str(error))
