@@ -1,0 +1,118 @@
+"""Reads and writes files of arrays. Nothing here unpickles."""
+
+import io
+import os
+import secrets
+import shutil
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from sartor import InputError
+from sartor.ir import Array
+
+# What NumPy's reader and zipfile raise for a damaged file. A header can claim any size.
+_DAMAGE = (
+    EOFError,
+    MemoryError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not data:
+        raise InputError(f"{path} is empty")
+    return data
+
+
+def numpy_arrays(path: Path, data: bytes) -> dict[str, Array] | None:
+    """The arrays of a .npz by name, or of a .npy under "". None for any other format."""
+    if not data.startswith((np.lib.format.MAGIC_PREFIX, b"PK\x03\x04")):
+        return None
+    try:
+        loaded = np.load(io.BytesIO(data), allow_pickle=False)
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except _DAMAGE as error:
+        raise InputError(f"cannot read {path} as NumPy arrays: {error}") from None
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise InputError(f"{path} is a zip archive, but not one of NumPy arrays")
+    return arrays
+
+
+def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
+    """The array of an ONNX TensorProto under its name. None for any other format."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor_from_string(data)
+    except DecodeError:
+        return None
+    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+        return None  # protobuf has no signature, and reads many foreign files as empty messages
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise InputError(f"{path} keeps its values in another file; save them inside it")
+    try:
+        return {tensor.name: onnx.numpy_helper.to_array(tensor)}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path} as an ONNX tensor: {error}") from None
+
+
+def check_destination(path: Path, count: int) -> None:
+    """Whether the name suits `count` arrays, so that a mistake shows before the model runs."""
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise InputError(f"cannot write {path}: its name must end in .npz or .npy")
+    if path.suffix.lower() == ".npy" and count != 1:
+        raise InputError(f"a .npy file holds one array and the model has {count} outputs; use .npz")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """To a destination that has been checked."""
+    with replacing(path) as file:
+        if path.suffix.lower() == ".npy":
+            [array] = arrays.values()
+            np.save(file, array, allow_pickle=False)
+            return
+        # np.savez takes names as keywords, so it cannot store an output that is named "file".
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is whole. Links are followed."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".sartor-{secrets.token_hex(8)}")
+    try:
+        file = partial.open("xb")
+        try:
+            with file:
+                if target.is_file():
+                    shutil.copymode(target, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None

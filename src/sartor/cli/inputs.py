@@ -1,0 +1,156 @@
+"""Matches the files on a command line to a model's inputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sartor import InputError, Model, TensorInfo
+from sartor.cli import files, terminal
+from sartor.cli.scaling import Scaling
+from sartor.ir import Array
+
+if TYPE_CHECKING:
+    from sartor.cli.pictures import Picture
+
+# Networks that halve a picture five times and join the levels again take only multiples of this.
+_PYRAMID_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class Source:
+    """The content for one input, and where it came from."""
+
+    origin: str
+    content: Array | Picture
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The array for one input, and how it was made."""
+
+    array: Array
+    account: str
+
+
+def read(
+    infos: Sequence[TensorInfo],
+    arguments: Sequence[str],
+    make_up: Callable[[TensorInfo], Source] | None = None,
+) -> dict[str, Source]:
+    """A source for each input. Files without a name fill the inputs that the others leave."""
+    names = [info.name for info in infos]
+    sources: dict[str, Source] = {}
+    unnamed: list[Source] = []
+    for argument in arguments:
+        for name, source in _sources(infos, argument):
+            if name is None:
+                unnamed.append(source)
+            elif sources.setdefault(name, source) is not source:
+                raise InputError(f"input {name!r} is given twice")
+
+    free = [name for name in names if name not in sources]
+    if len(unnamed) > len(free):
+        raise InputError(f"no input is left for {unnamed[len(free)].origin}; {_listing(infos)}")
+    sources |= zip(free, unnamed, strict=False)
+    for info in infos:
+        if info.name not in sources:
+            if make_up is None:
+                raise InputError(f"no file was given for input {info.name!r}; {_listing(infos)}")
+            sources[info.name] = make_up(info)
+    return sources
+
+
+def prepare(
+    model: Model, sources: Mapping[str, Source], scaling: Scaling | None = None
+) -> dict[str, Feed]:
+    """Fits the pictures to their inputs, and compiles the model for the resulting shapes."""
+
+    def attempt(multiple: int) -> dict[str, Feed]:
+        feeds = {i.name: _feed(i, sources[i.name], scaling, multiple) for i in model.inputs}
+        model.prepare({name: feed.array.shape for name, feed in feeds.items()})
+        return feeds
+
+    if all(isinstance(source.content, np.ndarray) for source in sources.values()):
+        if scaling is not None:
+            raise InputError("--mean and --std apply to pictures, and no input is a picture")
+        return attempt(1)
+    try:
+        return attempt(1)
+    except InputError:
+        return attempt(_PYRAMID_STRIDE)
+
+
+def show(feeds: Mapping[str, Feed]) -> None:
+    for name, feed in feeds.items():
+        terminal.say(f"Input {name}: {feed.account}")
+
+
+def _feed(info: TensorInfo, source: Source, scaling: Scaling | None, multiple: int) -> Feed:
+    content = source.content
+    if isinstance(content, np.ndarray):
+        return Feed(content, f"{source.origin}, {content.dtype}{list(content.shape)}")
+    array, steps = content.fitted(info, scaling, multiple)
+    return Feed(array, f"{source.origin}, {steps}")
+
+
+def _sources(infos: Sequence[TensorInfo], argument: str) -> list[tuple[str | None, Source]]:
+    """What one argument holds, each with the input that it is for if that is known."""
+    names = [info.name for info in infos]
+    name, path = _split(infos, argument)
+    contents = _contents(path)
+    if name is not None and name in contents:
+        contents = {name: contents[name]}
+    if len(contents) == 1:
+        [(key, content)] = contents.items()
+        return [(name or (key if key in names else None), Source(str(path), content))]
+    if name is not None:
+        raise InputError(f"{path} holds several arrays, and none is named {name!r}")
+    # np.savez gives these names to arrays that were passed by position.
+    known = {*names, *(f"arr_{number}" for number in range(len(contents)))}
+    if strangers := [key for key in contents if key not in known]:
+        raise InputError(f"{path} holds {strangers[0]!r}, which is no input; {_listing(infos)}")
+    return [
+        (key if key in names else None, Source(f"{key} in {path}", content))
+        for key, content in contents.items()
+    ]
+
+
+def _split(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path]:
+    """Both names and paths may hold an equals sign, so the model and the disk decide."""
+    # Unlike Path.exists, os.path.exists raises nothing for a name that is too long.
+    if "=" not in argument or os.path.exists(argument):  # noqa: PTH110
+        return None, Path(argument)
+    matches = [info.name for info in infos if argument.startswith(f"{info.name}=")]
+    if not matches:
+        name = argument.partition("=")[0]
+        raise InputError(f"there is no file {argument} and no input {name!r}; {_listing(infos)}")
+    name = max(matches, key=len)
+    # A shell leaves a tilde alone unless the name before it could be a variable's.
+    return name, Path(os.path.expanduser(argument[len(name) + 1 :]))  # noqa: PTH111
+
+
+def _contents(path: Path) -> Mapping[str, Array | Picture]:
+    data = files.read_bytes(path)
+    if arrays := files.numpy_arrays(path, data):
+        return arrays
+    from sartor.cli import pictures
+
+    if picture := pictures.decode(path, data):
+        return {"": picture}
+    if arrays := files.tensor_proto(path, data):
+        return arrays
+    raise InputError(
+        f"{path} is not a picture (JPEG, PNG, BMP, GIF, TIFF, WebP, PNM), "
+        "NumPy arrays (.npy, .npz) or an ONNX tensor (.pb)"
+    )
+
+
+def _listing(infos: Sequence[TensorInfo]) -> str:
+    listed = ", ".join(f"{info.name!r} {terminal.tensor_type(info)}" for info in infos)
+    return f"the model takes {listed or 'no input'}"

@@ -1,0 +1,96 @@
+"""Reads a file of class names, and lines it up with a model's classes."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sartor import InputError
+from sartor.cli import files
+
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]\d])')  # a plain label may be "[PAD]"
+_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:.,;)=]\s*|\s+)(\S.*)")
+_BACKGROUND = re.compile(r"[\W_]*(background|dummy|unlabell?ed|\?\?\?)[\W_]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: Sequence[str]  # one for each class
+    remark: str = ""  # what was assumed to make them fit
+
+
+def read(path: Path, classes: int) -> Labels:
+    data = files.read_bytes(path)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not text in UTF-8 or UTF-16: {error}") from None
+    found = _from_json(path, text) if _JSON.match(text) else _from_lines(text, classes)
+    if isinstance(found, Mapping):
+        if not _is_a_run(list(found)):
+            return _with_gaps(path, found, classes)
+        found = [found[number] for number in sorted(found)]
+    return _fitted(path, found, classes)
+
+
+def _from_lines(text: str, classes: int) -> list[str] | dict[int, str]:
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+    filled = [line for line in lines if line]
+    matches = filter(None, map(_NUMBERED.fullmatch, filled))
+    numbered = {int(match[1]): match[2] for match in matches}
+    # In a full list, numbers that do not count the classes are part of the names, as in "20 mph".
+    if len(numbered) == len(filled) > 0 and (_is_a_run(list(numbered)) or len(filled) < classes):
+        return numbered
+    # An empty line is a class without a name only where the count needs it to be.
+    return lines if len(lines) == classes else filled
+
+
+def _from_json(path: Path, text: str) -> list[str] | dict[int, str]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if isinstance(value, list):
+        return [_name(path, item) for item in value]
+    value = value.get("id2label", value)
+    if isinstance(value, dict) and value:
+        if all(re.fullmatch(r"\d{1,9}", key) for key in value):
+            return {int(key): _name(path, item) for key, item in value.items()}
+        if all(type(number) is int and number >= 0 for number in value.values()):
+            return {number: name.strip() for name, number in value.items()}
+    raise InputError(f'{path} must hold a list of names, names by class number, or "id2label"')
+
+
+def _name(path: Path, item: object) -> str:
+    match item:
+        case str(name) | [str(), str(name)]:  # Keras pairs a WordNet id with each name
+            return name.strip()
+        case int():
+            return str(item)
+    raise InputError(f"{path} has {json.dumps(item)[:40]} where the name of a class should be")
+
+
+def _is_a_run(numbers: Sequence[int]) -> bool:
+    """Whether they count from 0 or from 1, with none left out."""
+    first = min(numbers)
+    return first in (0, 1) and max(numbers) - first + 1 == len(numbers)
+
+
+def _with_gaps(path: Path, names: Mapping[int, str], classes: int) -> Labels:
+    if max(names) >= classes:
+        raise InputError(f"{path} names class {max(names)}, but the model has {classes} classes")
+    return Labels([names.get(number, "") for number in range(classes)])
+
+
+def _fitted(path: Path, names: Sequence[str], classes: int) -> Labels:
+    """Models and label files each come with or without a first class for the background."""
+    if len(names) == classes:
+        return Labels(names)
+    has_background = bool(names and _BACKGROUND.fullmatch(names[0]))
+    counts = f"{path} has {len(names)} labels, and the model has {classes} classes"
+    if len(names) == classes + 1 and has_background:
+        return Labels(names[1:], f"{counts}: {names[0]!r} is left out")
+    if len(names) == classes - 1 and not has_background:
+        return Labels(["background", *names], f"{counts}: class 0 is taken for the background")
+    raise InputError(counts + (f"; the first label is {names[0][:40]!r}" if names else ""))

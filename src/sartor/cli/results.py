@@ -1,0 +1,68 @@
+"""Shows a model's outputs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sartor import InputError, TensorInfo
+from sartor.cli import labels, terminal
+from sartor.ir import Array
+
+DEFAULT_TOP = 5
+_MOST_VALUES = 10  # a larger output is shown by its range and mean
+
+
+def show_outputs(outputs: Mapping[str, Array]) -> None:
+    for name, array in outputs.items():
+        terminal.say(f"Output {name}: {array.dtype}{list(array.shape)}, {_summary(array)}")
+
+
+def _summary(array: Array) -> str:
+    if array.size <= _MOST_VALUES or array.dtype.kind not in "biuf":
+        values = array.ravel()[:_MOST_VALUES].tolist()
+        return "values " + " ".join(f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)
+    with np.errstate(invalid="ignore"):
+        mean = array.mean(dtype=np.float64)
+    return f"from {float(array.min()):.6g} to {float(array.max()):.6g}, mean {mean:.6g}"
+
+
+def show_classes(
+    infos: Sequence[TensorInfo], outputs: Mapping[str, Array], file: Path | None, top: int
+) -> None:
+    """The best classes of the first output that is a row of scores, for each item of a batch."""
+    found = [(i, rows) for i in infos if (rows := _rows(outputs[i.name])) is not None]
+    if not found:
+        raise InputError("--labels and --top need an output that is a row of class scores")
+    info, rows = found[0]
+    if (quantization := info.quantization) is not None:
+        rows = (rows - np.array(quantization.zero_point)) * np.array(quantization.scale)
+    names = None if file is None else labels.read(file, rows.shape[1])
+    if names is not None and names.remark:
+        terminal.say(names.remark, "dim")
+    for number, scores in enumerate(rows):
+        terminal.say()
+        if len(rows) > 1 or len(infos) > 1:
+            terminal.say(f"{info.name}, item {number}")
+        _show_best(scores, names, top)
+
+
+def _rows(array: Array) -> Array | None:
+    """As [batch, classes], whatever axes of size 1 lie around the classes."""
+    item = array.shape[1:] if array.ndim > 1 else array.shape
+    sizes = [size for size in item if size != 1]
+    if len(sizes) != 1 or array.size == 0 or array.dtype.kind not in "iuf":
+        return None
+    return array.reshape(-1, sizes[0]).astype(np.float64)
+
+
+def _show_best(scores: Array, names: labels.Labels | None, top: int) -> None:
+    best = np.argsort(-scores, kind="stable")[:top]
+    columns = {"class": list(map(str, best)), "score": [f"{s:.4f}" for s in scores[best]]}
+    if np.isfinite(scores).all() and (scores.min() < 0 or scores.max() > 1):
+        powers = np.exp(scores - scores.max())
+        columns["softmax"] = [f"{share:.1%}" for share in powers[best] / powers.sum()]
+    numeric = list(columns)
+    if names is not None:
+        columns["label"] = [names.names[index] for index in best]
+    terminal.table(list(columns), zip(*columns.values(), strict=True), numeric)

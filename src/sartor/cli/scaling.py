@@ -1,0 +1,87 @@
+"""Turns pixels from 0 to 255 into the numbers that an input takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor import InputError, TensorInfo
+from sartor.ir import Array
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """(pixel - mean) / std, with one number for all channels or one for each."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def from_flags(cls, mean: str | None, std: str | None) -> Scaling | None:
+        if mean is None and std is None:
+            return None
+        scaling = cls(_numbers("--mean", mean, 0), _numbers("--std", std, 1))
+        if min(scaling.std) <= 0:
+            raise InputError(f"--std must be above zero, not {std}")
+        return scaling
+
+    @property
+    def is_fractional(self) -> bool:
+        """Whether it is written for pixels from 0 to 1, as PyTorch's models are."""
+        return max(self.std) < 1 and max(map(abs, self.mean)) <= 1
+
+    def apply(self, pixels: Array) -> Array:
+        """`pixels` have their channels last."""
+        channels = pixels.shape[-1]
+        if not {len(self.mean), len(self.std)} <= {1, channels}:
+            raise InputError(
+                f"the input has {channels} channel(s), "
+                "and --mean and --std take one number or one for each channel"
+            )
+        values = pixels / 255 if self.is_fractional else pixels
+        return np.asarray((values - np.array(self.mean)) / np.array(self.std))
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{each:g}" for each in values) for values in (self.mean, self.std))
+        return f"({'pixel / 255' if self.is_fractional else 'pixel'} - {mean}) / {std}"
+
+
+DEFAULT = Scaling((127.5,), (127.5,))
+
+
+def _numbers(flag: str, text: str | None, neutral: float) -> tuple[float, ...]:
+    if text is None:
+        return (neutral,)
+    try:
+        numbers = tuple(float(word) for word in text.split(","))
+    except ValueError:
+        numbers = ()
+    if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)):
+        raise InputError(f"{flag} takes one number, or three with commas between, not {text!r}")
+    return numbers
+
+
+def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Array, str]:
+    """The values for the input, and what was done to get them."""
+    dtype, quantization = info.dtype, info.quantization
+    if dtype.kind not in "iuf":
+        raise InputError(f"input {info.name!r} is {dtype}, so it cannot take a picture")
+    hint = "" if scaling else " (the default; --mean and --std change it)"
+    if scaling is None and dtype == np.int8:
+        return (pixels.astype(np.int16) - 128).astype(dtype), f"pixel - 128{hint}"
+    if scaling is None and dtype.kind != "f" and (dtype == np.uint8 or quantization is None):
+        return pixels.astype(dtype), f"pixels as they are, 0 to 255{hint}"
+
+    scaling = scaling or DEFAULT
+    values = scaling.apply(pixels)
+    if dtype.kind == "f":
+        return values.astype(dtype), f"{scaling}{hint}"
+    if quantization is not None:
+        if len(quantization.scale) != 1:
+            raise InputError(f"input {info.name!r} is quantized by channel; give it an array")
+        values = values / quantization.scale[0] + quantization.zero_point[0]
+    limits = np.iinfo(dtype)
+    rounded = np.clip(np.rint(values), limits.min, limits.max).astype(dtype)
+    return rounded, f"{scaling}, {'quantized' if quantization else 'rounded'} to {dtype}{hint}"

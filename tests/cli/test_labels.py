@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from sartor import InputError
+from sartor.cli import labels
+
+NAMES = ["tench, Tinca tinca", "café [b]", "3 wheeler", "hen"]
+LINES = "\n".join(NAMES) + "\n"
+BY_NUMBER = dict(reversed(list(enumerate(NAMES))))
+
+
+def numbered(pattern, start=0):
+    return "\n".join(pattern.format(*each) for each in enumerate(NAMES, start))
+
+
+def read(content, classes):
+    Path("labels").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return labels.read(Path("labels"), classes)
+
+
+FORMS = {
+    "plain": LINES,
+    "crlf": LINES.replace("\n", "\r\n"),
+    "cr": LINES.replace("\n", "\r"),
+    "bom": LINES.encode("utf-8-sig"),
+    "utf-16": LINES.replace("\n", "\r\n").encode("utf-16"),
+    "blank lines": "\n" + LINES.replace("\n", " \n\n"),
+    "number and space": numbered("{}  {}"),
+    "number and colon": numbered("{}:{}"),
+    "numbered from 1": numbered("{}. {}", 1),
+    "background": "background\n" + LINES,
+    "numbered background": "0\t__background__\n" + numbered("{}\t{}", 1),
+    "json list": json.dumps(NAMES),
+    "json dict": json.dumps(BY_NUMBER),
+    "json in utf-16": json.dumps(NAMES, ensure_ascii=False).encode("utf-16"),
+    "json by name": json.dumps({name: number for number, name in BY_NUMBER.items()}),
+    "config.json": json.dumps({"depths": [2], "id2label": BY_NUMBER}, indent=2),
+    "keras": json.dumps({number: ["n01", name] for number, name in BY_NUMBER.items()}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_names(form):
+    assert read(FORMS[form], 4).names == NAMES
+    assert read(FORMS[form], 5).names[1:] == NAMES
+
+
+def test_an_assumed_background_class_is_reported():
+    assert read(LINES, 4).remark == ""
+    assert "class 0 is taken for the background" in read(LINES, 5).remark
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("0\n1\n2\n", ["0", "1", "2"]),
+        ("20 mph\n30 mph\n", ["20 mph", "30 mph"]),
+        ("[PAD]\n[UNK]\n", ["[PAD]", "[UNK]"]),
+        ("0 person\n3 car\n", ["person", "", "", "car"]),
+        ("person\n\n\ncar\n", ["person", "", "", "car"]),
+        ("person\n\ncar\n", ["person", "", "car"]),
+    ],
+)
+def test_names_keep_their_class(content, names):
+    assert read(content, len(names)).names == names
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a\nb\n", "2 labels, and the model has 4 classes"),
+        ("name\n" + LINES, "the first label is 'name'"),
+        ("0 a\n9 b\n", "names class 9"),
+        ('["a", "b"', "not valid JSON"),
+        ('{"depths": [2]}', "id2label"),
+        ('["a", null]', "has null"),
+        (LINES.encode("cp1252"), "not text in UTF-8"),
+        ("", "is empty"),
+        ("\n", "0 labels"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused(content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content, 4)

@@ -1,0 +1,139 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from sartor import InputError, Quantization, TensorInfo
+from sartor.cli import pictures
+from sartor.cli.scaling import Scaling
+
+COLOURS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+GREYS = COLOURS[..., 0]
+CLEAN = Image.fromarray(COLOURS)
+GREY_AS_RGB = np.stack([GREYS] * 3, axis=-1)
+
+
+def encoded(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def fitted(data, shape, dtype=np.uint8, scaling=None, quantization=None, multiple=1):
+    info = TensorInfo("x", shape, np.dtype(dtype), quantization)
+    return pictures.decode(Path("p"), data).fitted(info, scaling, multiple)
+
+
+def on_its_side(format):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    return encoded(CLEAN.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
+
+
+def with_palette():
+    image = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(4, 6))
+    image.putpalette(COLOURS.tobytes())
+    return image
+
+
+DEEP_GREY = Image.fromarray(GREYS.astype(np.uint16) * 257)
+FORMS = {
+    "png": (encoded(CLEAN), COLOURS),
+    "bmp": (encoded(CLEAN, "BMP"), COLOURS),
+    "rotated png": (on_its_side("PNG"), COLOURS),
+    "rotated tiff": (on_its_side("TIFF"), COLOURS),
+    "rotated webp": (on_its_side("WEBP"), COLOURS),
+    "palette": (encoded(with_palette()), COLOURS),
+    "gif": (encoded(with_palette(), "GIF"), COLOURS),
+    "alpha": (encoded(CLEAN.convert("RGBA")), COLOURS),
+    "cmyk": (encoded(CLEAN.convert("CMYK"), "TIFF"), COLOURS),
+    "grey": (encoded(Image.fromarray(GREYS)), GREY_AS_RGB),
+    "grey with alpha": (encoded(Image.fromarray(GREYS).convert("LA")), GREY_AS_RGB),
+    "16-bit png": (encoded(DEEP_GREY), GREY_AS_RGB),
+    "16-bit tiff": (encoded(DEEP_GREY, "TIFF"), GREY_AS_RGB),
+    "16-bit pgm": (b"P5 6 4 65535\n" + GREYS.repeat(2).tobytes(), GREY_AS_RGB),
+    "transparent": (encoded(Image.new("RGBA", (6, 4))), np.full((4, 6, 3), 255)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_picture_gives_its_pixels(form):
+    data, expected = FORMS[form]
+    array, _ = fitted(data, (1, None, None, 3))
+    np.testing.assert_array_equal(array[0], expected)
+
+
+def test_a_cmyk_jpeg_is_not_inverted():
+    data = encoded(Image.new("RGB", (8, 8), (200, 100, 30)).convert("CMYK"), "JPEG", quality=100)
+    np.testing.assert_allclose(fitted(data, (8, 8, 3))[0][0, 0], (200, 100, 30), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((1, 4, 6, 3), GREY_AS_RGB[None]),
+        (("N", 3, "H", "W"), GREY_AS_RGB.transpose(2, 0, 1)[None]),
+        ((2, 1, 4, 6), np.stack([GREYS[None]] * 2)),
+        ((1, 4, 6, 1), GREYS[None, ..., None]),
+        ((3, 4, 6), GREY_AS_RGB.transpose(2, 0, 1)),
+        ((None, 4, 6), GREYS[None]),
+        ((4, 6), GREYS),
+    ],
+)
+def test_layout_follows_the_input(shape, expected):
+    np.testing.assert_array_equal(fitted(FORMS["grey"][0], shape)[0], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "multiple", "expected"),
+    [
+        ((1, 3, 10, 10), 1, (1, 3, 10, 10)),
+        ((1, 3, 48, None), 1, (1, 3, 48, 72)),
+        ((1, None, 12, 3), 1, (1, 8, 12, 3)),
+        ((1, 3, 48, None), 32, (1, 3, 48, 64)),
+        ((1, 3, None, None), 32, (1, 3, 32, 32)),
+    ],
+)
+def test_open_sizes_keep_the_proportions(shape, multiple, expected):
+    assert fitted(encoded(CLEAN), shape, multiple=multiple)[0].shape == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 640), (1, 8, 8, 8), ("N", "T", 80), (5,), (1, 0, 4, 3)])
+def test_other_shapes_take_no_picture(shape):
+    with pytest.raises(InputError, match="not the shape of a picture"):
+        fitted(encoded(CLEAN), shape)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "quantization", "mean", "std", "expected", "account"),
+    [
+        (np.float32, None, None, None, (-1, -0.6, 1), "(pixel - 127.5) / 127.5 (the default;"),
+        (np.float32, None, None, "255", (0, 0.2, 1), "(pixel - 0) / 255"),
+        (np.float32, None, "0", "1", (0, 51, 255), "(pixel - 0) / 1"),
+        (np.float32, None, "1,2,3", None, (-1, 49, 252), "(pixel - 1,2,3) / 1"),
+        (np.float32, None, "0.5", "0.25", (-2, -1.2, 2), "(pixel / 255 - 0.5) / 0.25"),
+        (np.uint8, Quantization((1 / 128,), (128,)), None, None, (0, 51, 255), "as they are"),
+        (np.int32, None, None, None, (0, 51, 255), "as they are"),
+        (np.int8, Quantization((1.0,), (-128,)), None, None, (-128, -77, 127), "pixel - 128"),
+        (np.int8, Quantization((0.005,), (-10,)), None, "255", (-10, 30, 127), "quantized to int8"),
+    ],
+)
+def test_scaling_is_applied_and_reported(dtype, quantization, mean, std, expected, account):
+    data = encoded(Image.new("RGB", (2, 2), (0, 51, 255)))
+    array, text = fitted(data, (1, 2, 2, 3), dtype, Scaling.from_flags(mean, std), quantization)
+    assert array.dtype == dtype
+    np.testing.assert_allclose(array[0, 0, 0], expected, rtol=1e-6)
+    assert account in text
+
+
+@pytest.mark.parametrize(("mean", "std"), [("a", None), ("1,2", None), ("nan", None), (None, "0")])
+def test_bad_scaling_is_refused(mean, std):
+    with pytest.raises(InputError, match="--mean" if mean else "--std"):
+        Scaling.from_flags(mean, std)
+
+
+def test_three_means_do_not_fit_a_grey_input():
+    with pytest.raises(InputError, match="1 channel"):
+        fitted(encoded(CLEAN), (1, 4, 6, 1), np.float32, Scaling.from_flags("1,2,3", None))
