@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from sartor.kernels.expr import Expr, Size, Term, broadcast, index, known, literal, symbol
+from sartor.kernels.expr import Expr, Size, Term, broadcast, index, known, literal, shuffle, symbol
 from sartor.kernels.rewrite import invariants
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
@@ -90,7 +90,9 @@ class Builder:
             self.evaluate(part)
 
     def store(self, store: Store) -> None:
-        value = broadcast(store.value, store.at.lanes)
+        """A vector stored at one address is from an axis of size 1: its first lane counts."""
+        lanes, value = store.at.lanes, store.value
+        value = shuffle([0], value) if lanes < value.lanes else broadcast(value, lanes)
         self._blocks[-1].append(Store(store.pointer, store.element, store.at, value))
 
     def range(self, start: Size, stop: Size, step: Size = 1) -> Iterator[Expr]:

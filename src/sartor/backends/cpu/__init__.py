@@ -1,0 +1,76 @@
+"""The back end that generates vectorised, threaded machine code."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from sartor.backends.contract import Options, Program, Workload
+from sartor.backends.cpu import isa
+from sartor.backends.cpu.kernels import kernel_for
+from sartor.backends.cpu.pool import MOST_THREADS
+from sartor.backends.cpu.program import CpuProgram, Step
+from sartor.backends.cpu.schedules import plan
+from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
+from sartor.backends.handles import Context, TensorHandle
+from sartor.ir import Layer
+from sartor.kernels.generalise import generalise
+from sartor.kernels.primitives import Primitive
+from sartor.support.errors import BackendError
+
+CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
+
+
+class CpuBackend(GeneratingBackend):
+    name = "cpu"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if os.name != "posix":
+            raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
+        self.isa = isa.chosen()
+        self.threads = min(options.threads, MOST_THREADS)
+
+    @property
+    def description(self) -> str:
+        return f"{self.isa.architecture} {self.isa.name}, {self.threads} thread(s)"
+
+    def workload(
+        self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
+    ) -> Workload:
+        return CpuWorkload(self, layer, inputs, outputs)
+
+    def link(self, workloads: Sequence[Workload]) -> Program:
+        steps = [step for each in workloads if isinstance(each, CpuWorkload) for step in each.steps]
+        return CpuProgram(workloads, steps)
+
+
+class CpuWorkload(GeneratedWorkload):
+    def __init__(
+        self,
+        backend: CpuBackend,
+        layer: Layer,
+        inputs: Sequence[TensorHandle | None],
+        outputs: Sequence[TensorHandle],
+    ) -> None:
+        super().__init__(backend, layer, inputs, outputs)
+        self.steps = [self._step(backend, each) for each in self.primitives(layer)]
+
+    def _step(self, backend: CpuBackend, primitive: Primitive) -> Step:
+        planned = plan(primitive, backend.isa, backend.threads)
+        call = generalise(planned.schedule)
+        units = int(planned.units)
+        threads = min(backend.threads, units, int(planned.cycles // CYCLES_WORTH_A_THREAD))
+        pointers = tuple(map(self.locate, call.pointers))
+        scratch = int(planned.scratch_bytes)
+        return Step(
+            repr(self), kernel_for(call), pointers, call.sizes, units, max(threads, 1), scratch
+        )
+
+    @functools.cached_property
+    def _alone(self) -> Program:
+        return CpuProgram((), self.steps)
+
+    def run(self, context: Context) -> None:
+        self._alone.run(context)

@@ -1,0 +1,60 @@
+"""How the runner, the kernels and Python talk: the tables of 64-bit words that they share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from sartor.kernels.builder import Statement
+from sartor.kernels.expr import Expr, Size, index, load, symbol
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Store
+
+WORD = 8  # bytes
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[Expr, ...]
+    body: list[Statement]
+    result: Expr | None = None
+
+
+# A kernel computes the units from BEGIN up to END of one step. ARGUMENTS holds, for each pointer,
+# a word of the context and an offset from the address there, and then the open sizes.
+ARGUMENTS = symbol("arguments", Scalar.POINTER)
+CONTEXT = symbol("context", Scalar.POINTER, mutable=True)
+SCRATCH = symbol("scratch", Scalar.POINTER, mutable=True)
+BEGIN, END = symbol("begin"), symbol("end")
+KERNEL_PARAMETERS = (ARGUMENTS, CONTEXT, SCRATCH, BEGIN, END)
+
+
+class InStep(IntEnum):
+    """A row of a program's step table."""
+
+    KERNEL = 0
+    ARGUMENTS = 1
+    UNITS = 2
+    THREADS = 3
+
+
+class InContext(IntEnum):
+    """What belongs to one run."""
+
+    FAILED = 0  # set by a kernel whose check fails
+    CANCELLED = 1  # set by anyone, to stop after the current step
+    SCRATCH = 2
+    SCRATCH_STRIDE = 3  # bytes from one thread's scratch to the next
+    TIMESTAMPS = 4  # null, or room for a word for each step: the nanosecond at which it ended
+    NULL = 5  # the base of absolute addresses
+    SLOTS = 6  # from here on, the address of each slot's buffer
+
+
+def word(table: Expr, at: Size, scalar: Scalar = Scalar.INDEX) -> Expr:
+    return load(table, scalar, at if isinstance(at, Expr) else int(at))
+
+
+def set_word(table: Expr, at: Size, value: Size) -> Store:
+    value = index(value)
+    return Store(table, value.type, index(at if isinstance(at, Expr) else int(at)), value)

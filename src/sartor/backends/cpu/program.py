@@ -1,0 +1,106 @@
+"""Workloads linked into a step table, which one native call runs."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.contract import Program, Workload
+from sartor.backends.cpu.abi import WORD, InContext
+from sartor.backends.cpu.kernels import Kernel, compile_all
+from sartor.backends.cpu.pool import shared_pool
+from sartor.backends.handles import ALIGNMENT, HOST, Context, Slot
+from sartor.ir import Array, ceil_div
+from sartor.support.errors import InputError
+
+_FAILED, _TIMESTAMPS = int(InContext.FAILED), int(InContext.TIMESTAMPS)  # enums are slow to read
+_DATA_FIELD = object.__basicsize__  # in NumPy's C interface, right after the object's head
+_pointer_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: Array) -> int:
+    """As `array.ctypes.data`, which alone would take longer than a small model's kernels."""
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel, and all that it is called with."""
+
+    layer: str
+    kernel: Kernel
+    pointers: tuple[tuple[Any, int], ...]  # each a slot or a buffer, and an offset in bytes
+    sizes: tuple[int, ...]
+    units: int
+    threads: int
+    scratch_bytes: int
+
+    def arguments(self) -> list[int]:
+        words = []
+        for buffer, offset in self.pointers:
+            if isinstance(buffer, Slot):
+                words += [InContext.SLOTS + buffer.number, offset]
+            else:
+                words += [InContext.NULL, address_of(buffer) + offset]
+        return [*words, *self.sizes]
+
+
+class _NativeContext:
+    """A context's words, and its threads' scratch. Both grow to fit the programs that use them."""
+
+    def __init__(self) -> None:
+        self.slots = self.threads = self.stride = -1
+
+    def fit(self, slots: int, threads: int, stride: int) -> None:
+        self.slots, self.threads = max(slots, self.slots), max(threads, self.threads)
+        self.stride = max(stride, self.stride)
+        self._scratch = HOST.allocate(self.threads * self.stride)
+        self.words = (ctypes.c_int64 * (InContext.SLOTS + self.slots))()
+        self.words[InContext.SCRATCH] = address_of(self._scratch)
+        self.words[InContext.SCRATCH_STRIDE] = self.stride
+        self.address = ctypes.addressof(self.words)
+
+
+class CpuProgram(Program):
+    def __init__(self, workloads: Sequence[Workload], steps: Sequence[Step]) -> None:
+        super().__init__(workloads)
+        self.steps = tuple(steps)
+        compile_all(step.kernel for step in steps)
+        self._pool = shared_pool()
+        self._threads = max((step.threads for step in steps), default=1)
+        self._pool.grow(self._threads)
+        scratch = max((step.scratch_bytes for step in steps), default=0)
+        self._scratch_stride = ceil_div(scratch, 2 * ALIGNMENT) * 2 * ALIGNMENT
+        slots = {at.number for step in steps for at, _ in step.pointers if isinstance(at, Slot)}
+        self._slots = [(InContext.SLOTS + number, number) for number in slots]
+        self._slot_count = max(slots, default=-1) + 1
+
+        arguments = [step.arguments() for step in steps]
+        self._arguments = np.array([word for each in arguments for word in each], np.int64)
+        starts = address_of(self._arguments) + WORD * np.cumsum([0, *map(len, arguments)])
+        rows = zip(steps, starts, strict=False)
+        self._table = np.array([(s.kernel.address, at, s.units, s.threads) for s, at in rows], "i8")
+        self._table_address = address_of(self._table)
+
+    def run(self, context: Context, timestamps: Array | None = None) -> None:
+        """`timestamps`, an int64 for each step, get the monotonic clock at the end of each."""
+        native = context.local(CpuProgram, _NativeContext)
+        pool, threads, stride = self._pool, self._threads, self._scratch_stride
+        if native.slots < self._slot_count or native.threads < threads or native.stride < stride:
+            native.fit(self._slot_count, threads, stride)
+        if pool.threads < threads:  # after a fork
+            pool.grow(threads)
+        words, buffers = native.words, context.buffers
+        for at, slot in self._slots:
+            words[at] = address_of(buffers[slot])
+        words[_TIMESTAMPS] = 0 if timestamps is None else address_of(timestamps)
+        done, count = 0, len(self.steps)
+        while done < count:
+            done = pool.run(pool.address, self._table_address, native.address, done, count)
+            if words[_FAILED]:
+                words[_FAILED] = 0
+                raise InputError(f"{self.steps[done - 1].layer}: an index is out of range")

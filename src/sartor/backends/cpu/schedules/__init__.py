@@ -1,0 +1,21 @@
+"""How each primitive becomes loops over register tiles."""
+
+from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.schedules.base import Plan
+from sartor.backends.cpu.schedules.contract_plan import plan_contract
+from sartor.backends.cpu.schedules.map import plan_map
+from sartor.backends.cpu.schedules.reduce import plan_reduce
+from sartor.backends.cpu.schedules.window import plan_window
+from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
+
+
+def plan(primitive: Primitive, isa: Isa, threads: int) -> Plan:
+    match primitive:
+        case Map():
+            return plan_map(primitive, isa)
+        case Reduce():
+            return plan_reduce(primitive, isa)
+        case Window():
+            return plan_window(primitive, isa, threads)
+        case Contract():
+            return plan_contract(primitive, isa, threads)

@@ -1,0 +1,59 @@
+"""Map: nested loops, with vectors along the axis on which the output is closest together."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.schedules.base import (
+    Plan,
+    Region,
+    Schedule,
+    operations,
+    partition_evenly,
+    vector_blocks,
+)
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Kind
+from sartor.kernels.primitives import Map, axis
+from sartor.kernels.rewrite import Rewriter
+from sartor.kernels.tensor import Store
+
+UNIT_ELEMENTS = 2048
+
+
+@dataclass(frozen=True)
+class MapSchedule(Schedule):
+    store: Store
+    lanes: int
+    unroll: int
+
+    @property
+    def name(self) -> str:
+        return f"map_{self.store.element.value}_{self.unroll}x{self.lanes}"
+
+    def emit_region(self, k: Builder, region: Region) -> None:
+        self._loops(k, region, 0, self.store)
+
+    def _loops(self, k: Builder, region: Region, number: int, store: Store) -> None:
+        span = region[number]
+        k.hoist(store.value, *map(axis, range(number, len(region))))
+        if number < len(region) - 1:
+            for at in k.range(span.start, span.stop):
+                self._loops(k, region, number + 1, store.rewritten(Rewriter({axis(number): at})))
+            return
+        for block in vector_blocks(k, span, self.lanes, self.unroll):
+            for at in block:
+                k.store(store.rewritten(Rewriter({axis(number): at})))
+
+
+def plan_map(primitive: Map, isa: Isa) -> Plan:
+    shape, store = primitive.shape or (1,), primitive.store
+    cost = operations(store.value) + 1
+    is_copy = store.value.kind is Kind.LOAD and store.element is store.value.type
+    lanes = isa.vector_bytes // store.element.size if is_copy else isa.lanes
+    lanes, unroll = (lanes, 4 if cost < 8 else 2 if cost < 24 else 1) if primitive.shape else (1, 1)
+    partition = partition_evenly(shape, UNIT_ELEMENTS, lanes * unroll)
+    cycles = math.prod(shape) / min(lanes, shape[-1]) * (1 + cost / 2)
+    return Plan(MapSchedule(isa, partition, store, lanes, unroll), cycles)

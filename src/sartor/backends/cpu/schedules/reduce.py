@@ -1,0 +1,169 @@
+"""Reduce: vectors run along a reduced axis where that is innermost, else across the outputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sartor.backends.cpu.abi import SCRATCH
+from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.schedules.base import (
+    Plan,
+    Region,
+    Schedule,
+    Span,
+    operations,
+    partition_evenly,
+    vector_blocks,
+)
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, Size, known, lane, load, select, shuffle
+from sartor.kernels.primitives import Combine, Fold, Reduce, axis, folded
+from sartor.kernels.rewrite import Rewriter, active_lanes, depends
+from sartor.kernels.tensor import Store
+
+UNIT_ELEMENTS = 2048
+UNROLL = 4  # independent sums, to hide the latency of an addition
+MOST_KEPT_BYTES = 256 * 1024
+
+Bindings = dict[Expr, Size]
+
+
+@dataclass(frozen=True)
+class _ReduceSchedule(Schedule):
+    """The partition is of the kept axes."""
+
+    reduce: Reduce
+
+    def _axes(self, reduced: bool) -> list[int]:
+        return [number for number, flag in enumerate(self.reduce.reduced) if flag == reduced]
+
+    @property
+    def _stores_every_index(self) -> bool:
+        return depends(self.reduce.store.at, *map(axis, self._axes(reduced=True)))
+
+    def _outputs(self, k: Builder, region: Region) -> Iterator[Bindings]:
+        """Loops over the first kept axes, as many as the region has spans."""
+        for at in k.grid([span.stop - span.start for span in region]):
+            steps = zip(self._axes(reduced=False), region, at, strict=False)
+            yield {axis(number): span.start + offset for number, span, offset in steps}
+
+    def _terms(self, k: Builder, numbers: list[int]) -> Iterator[Bindings]:
+        for at in k.grid([self.reduce.shape[number] for number in numbers]):
+            yield dict(zip(map(axis, numbers), at, strict=True))
+
+
+@dataclass(frozen=True)
+class AcrossSchedule(_ReduceSchedule):
+    """Each lane has an output of its own."""
+
+    @property
+    def name(self) -> str:
+        return f"reduce_across_{self.reduce.store.element.value}"
+
+    def emit_region(self, k: Builder, region: Region) -> None:
+        last, reduced = axis(self._axes(reduced=False)[-1]), self._axes(reduced=True)
+        for outer in self._outputs(k, region[:-1]):
+            for block in vector_blocks(k, region[-1], self.isa.lanes, UNROLL):
+                columns = [outer | {last: at} for at in block]
+                for number, fold in enumerate(self.reduce.folds):
+                    totals = self._fold(k, fold, columns)
+                    for column, total in zip(columns, totals, strict=True):
+                        column[folded(total.type, number)] = k.let(total)
+                stores = [self.reduce.store.rewritten(Rewriter(column)) for column in columns]
+                for store in stores:
+                    k.hoist(store.value, *map(axis, reduced))
+                for inner in self._terms(k, reduced if self._stores_every_index else []):
+                    for store in stores:
+                        k.store(store.rewritten(Rewriter(inner)))
+
+    def _fold(self, k: Builder, fold: Fold, columns: list[Bindings]) -> list[Expr]:
+        identity = fold.combine.identity(fold.term.type)
+        totals = [k.variable(identity, self.isa.lanes) for _ in columns]
+        for inner in self._terms(k, self._axes(reduced=True)):
+            for total, column in zip(totals, columns, strict=True):
+                k.assign(total, fold.combine(total, Rewriter(column | inner)(fold.term)))
+        return totals
+
+
+@dataclass(frozen=True)
+class AlongSchedule(_ReduceSchedule):
+    """The lanes share one output, and are folded together at the end."""
+
+    # Whether the last fold leaves its terms in scratch, for a store that needs them again.
+    keeps_terms: bool
+
+    @property
+    def name(self) -> str:
+        return f"reduce_along_{self.reduce.store.element.value}"
+
+    def emit_region(self, k: Builder, region: Region) -> None:
+        folds, store = self.reduce.folds, self.reduce.store
+        if self.keeps_terms:
+            kept = load(SCRATCH, folds[-1].term.type, axis(len(self.reduce.shape) - 1))
+            store = store.rewritten(Rewriter({folds[-1].term: kept}))
+        for bound in self._outputs(k, region):
+            for number, fold in enumerate(folds):
+                keep = self.keeps_terms and number == len(folds) - 1
+                bound[folded(fold.term.type, number)] = self._fold(k, fold, bound, keep)
+            row = store.rewritten(Rewriter(bound))
+            if not self._stores_every_index:
+                k.store(row)
+                continue
+            k.hoist(row.value, *map(axis, self._axes(reduced=True)))
+            for block in self._vectors(k):
+                for inner in block:
+                    k.store(row.rewritten(Rewriter(inner)))
+
+    def _vectors(self, k: Builder) -> Iterator[list[Bindings]]:
+        *outer, last = self._axes(reduced=True)
+        for bound in self._terms(k, outer):
+            span = Span.whole(self.reduce.shape[last])
+            for block in vector_blocks(k, span, self.isa.lanes, UNROLL):
+                yield [bound | {axis(last): at} for at in block]
+
+    def _fold(self, k: Builder, fold: Fold, bound: Bindings, keep: bool) -> Expr:
+        lanes, last = self.isa.lanes, axis(len(self.reduce.shape) - 1)
+        identity = fold.combine.identity(fold.term.type)
+        totals = [k.variable(identity, lanes) for _ in range(UNROLL)]
+        for block in self._vectors(k):
+            for total, inner in zip(totals, block, strict=False):
+                rewrite = Rewriter(bound | inner)
+                term, at = rewrite(fold.term), rewrite(last)
+                if keep:
+                    k.store(Store(SCRATCH, term.type, at, term))
+                if known(active_lanes(at)) != lanes:
+                    term = select(lane(lanes) < active_lanes(at), term, identity)
+                k.assign(total, fold.combine(total, term))
+        return k.let(_fold_lanes(fold.combine, functools.reduce(fold.combine, totals)))
+
+
+def _fold_lanes(combine: Combine, vector: Expr) -> Expr:
+    while (half := vector.lanes // 2) > 0:
+        vector = combine(shuffle(range(half), vector), shuffle(range(half, 2 * half), vector))
+    return vector
+
+
+def plan_reduce(primitive: Reduce, isa: Isa) -> Plan:
+    if not primitive.shape:  # a single element: fold over an axis of one
+        primitive = Reduce((1,), (True,), primitive.folds, primitive.store)
+    sizes = list(zip(primitive.shape, primitive.reduced, strict=True))
+    kept = tuple(size for size, reduced in sizes if not reduced)
+    terms = math.prod(size for size, reduced in sizes if reduced)
+    cost = operations(primitive.store.value, *(fold.term for fold in primitive.folds))
+    cycles = math.prod(primitive.shape) / isa.lanes * (len(primitive.folds) + cost / 2)
+    outputs = UNIT_ELEMENTS // max(known(terms), 1) if known(terms) is not None else 1
+
+    row = primitive.shape[-1]
+    is_short = known(row) is not None and row <= isa.lanes // 2
+    if kept and (is_short or not primitive.reduced[-1]):
+        partition = partition_evenly(kept, outputs, isa.lanes * UNROLL)
+        return Plan(AcrossSchedule(isa, partition, primitive), cycles)
+    term = primitive.folds[-1].term
+    kept_bytes = (row + isa.lanes) * term.type.size
+    keeps = sum(primitive.reduced) == 1 and kept_bytes <= MOST_KEPT_BYTES
+    keeps = keeps and operations(term) > 4 and depends(primitive.store.value, term)
+    schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, keeps)
+    return Plan(schedule, cycles, kept_bytes if keeps else 0)
