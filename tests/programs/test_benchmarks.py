@@ -1,0 +1,68 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks import corpus, engines, measure, models
+
+NETWORK = """
+<ir_version: 8, opset_import: ["" : 17]>
+tiny (float[1, 8] x) => (float[1, 8] y) { t = Tanh(x) s = Softmax(t) y = Mul(s, x) }
+"""
+
+
+@pytest.fixture
+def tiny_corpus(tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    onnx.save(onnx.parser.parse_model(NETWORK), tmp_path / "models/tiny.onnx")
+    inputs = [{"dtype": "float32", "shapes": [[1, 8]], "range": [-1, 1]}]
+    record = {"name": "tiny", "group": "g", "file": "tiny.onnx", "tolerance": 1e-4}
+    (tmp_path / "index.json").write_text(json.dumps([{**record, "inputs": inputs}]))
+    monkeypatch.setenv("SARTOR_CORPUS", str(tmp_path))
+
+
+def test_a_model_gets_a_row_in_each_table(tiny_corpus, capsys):
+    assert models.main(["g", "--rounds", "1"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    rows = [line.split("|")[2:-1] for line in lines if line.startswith("| tiny")]
+    filled = [[bool(cell.strip()) for cell in row] for row in rows]
+    all_but_litert = [True, False, True, True]
+    assert filled == [[*all_but_litert, True], all_but_litert, all_but_litert, [True] * 3]
+
+
+def test_a_wrong_result_is_not_timed(tiny_corpus, capsys, monkeypatch):
+    monkeypatch.setattr(engines.Sartor, "__call__", lambda self: [np.ones((1, 8), np.float32)])
+    assert models.main([]) == 1
+    out = capsys.readouterr().out
+    assert "tiny: not measured: a relative error" in out
+    assert "| tiny" not in out
+
+
+def test_without_a_corpus_the_resnets_remain(monkeypatch):
+    monkeypatch.delenv("SARTOR_CORPUS", raising=False)
+    assert [entry.name for entry in corpus.select([])] == ["resnet18", "resnet50"]
+    with pytest.raises(ValueError, match="no model or group vgg"):
+        corpus.select(["vgg"])
+
+
+def test_engines_take_turns(monkeypatch):
+    monkeypatch.setattr(measure, "TURN_SECONDS", 0)
+    monkeypatch.setattr(measure, "REST_SECONDS", 0)
+    calls = []
+    measure.latencies({"a": lambda: calls.append("a"), "b": lambda: calls.append("b")}, rounds=2)
+    assert "".join(calls) == "aaaabbbbaaaabbbb"
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "error"),
+    [
+        ([3.0, 4.5], [3.0, 4.0], 0.1),
+        ([3.0, np.nan], [3.0, 4.0], np.inf),
+        ([[3.0, 4.0]], [3.0, 4.0], np.inf),
+        ([1000, 1001], [1000, 1000], np.inf),
+        ([1, 2], [1, 2], 0),
+    ],
+)
+def test_relative_error(output, expected, error):
+    assert engines.relative_error([np.array(output)], [np.array(expected)]) == pytest.approx(error)
