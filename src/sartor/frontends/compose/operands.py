@@ -1,0 +1,89 @@
+"""Between Python numbers and the constant operands that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from sartor.ir import Array, Constant, DType, TensorType, Value, constant
+from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
+
+_MOST_INTEGERS = 2**20  # a folded constant may claim any size, and would be worked out to be read
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
+    return int(axis % rank)
+
+
+def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    resolved = tuple(resolve_axis(axis, rank) for axis in axes)
+    require(len(set(resolved)) == len(resolved), "an axis is given twice")
+    return resolved
+
+
+def _known(value: Value, what: str) -> Constant:
+    if value.constant is None:
+        raise UnsupportedError(f"{what} must be constant")
+    require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
+    return value.constant
+
+
+def integers(value: Value, what: str) -> tuple[int, ...]:
+    """The elements of an operand that decides a shape. `what` names it in errors: "the axes"."""
+    require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
+    _known(value, what)
+    return value.extents()
+
+
+def integer(value: Value, what: str) -> int:
+    require(value.type.size == 1, f"{what} must be one number, not {value.type}")
+    return integers(value, what)[0]
+
+
+def pairs(value: Value, what: str) -> list[tuple[int, int]]:
+    """The rows of an integer operand with two columns."""
+    require(value.shape[1:] == (2,), f"{what} must have two columns, not be {value.type}")
+    flat = integers(value, what)
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def numbers(value: Value, what: str) -> tuple[float, ...]:
+    return tuple(_known(value, what).array().ravel().tolist())
+
+
+def number(value: Value, what: str) -> float:
+    require(value.type.size == 1, f"{what} must be one number, not {value.type}")
+    return numbers(value, what)[0]
+
+
+def scalar(number: float, dtype: DType) -> Value:
+    if dtype.kind != "f" and number != int(number):
+        raise UnsupportedError(f"{number} cannot be applied to {dtype}")
+    with np.errstate(over="ignore"):
+        return constant(np.array(number, dtype))
+
+
+def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
+    return np.asarray(start + step * np.arange(count), dtype)
+
+
+def arange(start: Value, limit: Value, step: Value) -> Value:
+    """From `start` up to but without `limit`."""
+    dtype = start.type.dtype
+    require(dtype == limit.type.dtype == step.type.dtype, "the inputs differ in type")
+    read = number if dtype.kind == "f" else integer
+    first, stop, delta = read(start, "the start"), read(limit, "the limit"), read(step, "the step")
+    require(delta != 0, "the step is 0")
+    if dtype.kind == "f":
+        real = np.promote_types(dtype, np.float32).type  # its rounding decides the count
+        with np.errstate(all="ignore"):
+            steps = np.ceil((real(stop) - real(first)) / real(delta))
+        require(np.isfinite(steps), "the range is not finite")
+        count = max(int(steps), 0)
+    else:
+        count = max(-((first - stop) // delta), 0)  # type: ignore[assignment]
+    contents = Constant.derived(_progression, first, delta, count, dtype)
+    return Value(TensorType((count,), dtype), constant=contents)

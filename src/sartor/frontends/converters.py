@@ -1,0 +1,129 @@
+"""The table from a format's operators to the functions that build them from graph operators.
+
+A function's signature says all that it supports, so a node can be refused without any shapes:
+
+    @operator("Gelu", since=20)
+    def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value: ...
+
+Positional parameters are the node's inputs; one with a default may be left out, and is then None.
+Keyword-only parameters are its attributes. An attribute that the function does not name, or a value
+outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. The function
+returns one value or a list, and need not name its layers.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from sartor.frontends.nodes import Node, Unreadable
+from sartor.ir import Value
+from sartor.ops.base import require
+
+Function = Callable[..., Value | Sequence[Value]]
+F = TypeVar("F", bound=Function)
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Function
+    since: int
+    ignores: Collection[str]
+
+    @functools.cached_property
+    def _parameters(self) -> Sequence[inspect.Parameter]:
+        return list(inspect.signature(self.function, eval_str=True).parameters.values())
+
+    @functools.cached_property
+    def _keywords(self) -> dict[str, inspect.Parameter]:
+        return {each.name: each for each in self._parameters if each.kind is each.KEYWORD_ONLY}
+
+    def objections(self, node: Node) -> Iterator[str]:
+        """The node's unsupported attributes, in words that follow "with"."""
+        for name, value in node.attributes.items():
+            if name in self.ignores:
+                continue
+            if name not in self._keywords or name == "node":
+                yield f"attribute {name!r}"
+            elif isinstance(value, Unreadable):
+                yield value.what
+            elif _is_beyond(value, self._keywords[name].annotation):
+                yield f"{name}={value!r}"
+
+    def convert(self, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        """For a node without objections."""
+        keywords: dict[str, Any] = {}
+        for name, parameter in self._keywords.items():
+            if name == "node":
+                keywords[name] = node
+            elif name in node.attributes:
+                keywords[name] = node.attributes[name]
+                fits = _is_of_kind(keywords[name], parameter.annotation)
+                require(fits, f"attribute {name!r} has the wrong type")
+            else:
+                require(parameter.default is not parameter.empty, f"attribute {name!r} is missing")
+        results = self.function(*self._checked(list(inputs)), **keywords)
+        return [results] if isinstance(results, Value) else results
+
+    def _checked(self, inputs: list[Value | None]) -> list[Value | None]:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        named = [each for each in self._parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        for parameter, value in zip(named, inputs + [None] * len(named), strict=False):
+            optional = parameter.default is not parameter.empty
+            require(value is not None or optional, f"input {parameter.name!r} is missing")
+        if further := inputs[len(named) :]:
+            open_ended = any(each.kind is each.VAR_POSITIONAL for each in self._parameters)
+            require(open_ended, f"it takes at most {len(named)} input(s), not {len(inputs)}")
+            require(None not in further, "an input is missing")
+        return inputs
+
+
+def _is_beyond(value: object, kind: Any) -> bool:
+    return typing.get_origin(kind) is Literal and value not in typing.get_args(kind)
+
+
+def _is_of_kind(value: object, kind: Any) -> bool:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Literal:
+        return any(type(value) is type(each) for each in arguments)
+    if origin in (typing.Union, types.UnionType):
+        return any(_is_of_kind(value, each) for each in arguments)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_is_of_kind(each, arguments[0]) for each in value)
+    return isinstance(value, kind)
+
+
+class Converters:
+    """All the operators of one format."""
+
+    def __init__(self) -> None:
+        self._by_operator: dict[str, list[Converter]] = {}
+
+    def __call__(
+        self, name: str, since: int = 0, ignores: Collection[str] = ()
+    ) -> Callable[[F], F]:
+        """Registers a function, from version `since` of the operator set until the next one's.
+
+        `ignores` are attributes that have no bearing on the result.
+        """
+
+        def register(function: F) -> F:
+            versions = self._by_operator.setdefault(name, [])
+            versions.append(Converter(function, since, ignores))
+            versions.sort(key=lambda each: -each.since)
+            return function
+
+        return register
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_operator)
+
+    def find(self, node: Node) -> Converter | None:
+        versions = self._by_operator.get(node.operator, ())
+        return next((each for each in versions if each.since <= node.version), None)

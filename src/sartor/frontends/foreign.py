@@ -1,0 +1,30 @@
+"""Recognises the files that people mistake for models, so that the error can say what they have."""
+
+import re
+
+# An ONNX file has no signature of its own. It starts with the byte 8, as none of these do.
+_SIGNATURES = {
+    rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
+    rb"\xff\xd8\xff": "a JPEG picture",
+    rb"\x89PNG": "a PNG picture",
+    rb"GIF8[79]a": "a GIF picture",
+    rb"RIFF....WEBP": "a WebP picture",
+    rb"PK\x03\x04": "a zip archive; unpack it, or export it first if it is a PyTorch or Keras file",
+    rb"\x1f\x8b": "a gzip archive; unpack it first",
+    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint; export it first",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model; convert it first",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"GGUF": "a GGUF file",
+    rb"%PDF": "a PDF document",
+    rb"....ORTM": "a file in ONNX Runtime's own format; use the .onnx file that it was made from",
+    rb'....\0\0\0\0\{"': "a safetensors file, which holds weights without a graph",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "a web page; the download may have failed",
+    rb"[\t\n\r\x20-\x7e]+\Z": "text",
+}
+
+
+def foreign_kind(data: bytes) -> str | None:
+    """What the file is, in words, if it is of a known kind."""
+    head = data[:512]
+    kinds = (kind for pattern, kind in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
+    return next(kinds, None)

@@ -1,0 +1,113 @@
+"""What a reader makes of a file, in the same form for every format. Tensors go by their names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value
+from sartor.ir.constant import SMALL
+from sartor.ops.base import require
+from sartor.support.errors import ModelError
+
+# The element types that a graph can hold. Readers name every type as NumPy would.
+TypeName = Literal[
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
+Integers = tuple[int, ...]
+
+_DTYPES = {name: np.dtype(name) for name in get_args(TypeName)}
+OPAQUE = np.dtype(object)
+_MOST_AXES = 64  # NumPy's limit
+
+
+def dtype_named(name: str) -> DType:
+    """`OPAQUE` for a type that a graph cannot hold."""
+    return _DTYPES.get(name, OPAQUE)
+
+
+def require_possible(type: TensorType, what: str) -> None:
+    """Refuses a shape that no array can have, whatever the memory."""
+    nbytes = type.dtype.itemsize
+    for size in type.shape[:_MOST_AXES]:
+        nbytes *= int(size) or 1
+    possible = type.rank <= _MOST_AXES and min(type.shape, default=0) >= 0 and nbytes < 2**63
+    if not possible:
+        raise ModelError(f"{what} has the impossible shape {list(type.shape[: _MOST_AXES + 1])}")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A tensor stored in the file. Every graph gets a value of its own, with the one constant."""
+
+    type: TensorType
+    constant: Constant
+
+    @staticmethod
+    def of(array: Array, quantization: Quantization | None = None) -> Weights:
+        """A small array is copied, so that it does not keep the whole file in memory."""
+        if array.size <= SMALL or not array.flags.aligned:
+            array = array.copy()
+        return Weights(TensorType(array.shape, array.dtype, quantization), Constant.of(array))
+
+    @staticmethod
+    def from_bytes(data: bytes | Array, type: TensorType, what: str) -> Weights:
+        """A view of `data`, which holds the elements in little-endian order."""
+        require_possible(type, what)
+        require(
+            len(data) == type.nbytes,
+            f"{what} is {type} and needs {type.nbytes} bytes, but has {len(data)}",
+        )
+        stored = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
+        array = np.frombuffer(data, stored).astype(type.dtype, copy=False)
+        return Weights.of(array.reshape(type.shape), type.quantization)
+
+    def value(self, name: str = "") -> Value:
+        return Value(self.type, name, self.constant)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a tensor or an attribute that Sartor cannot represent."""
+
+    what: str  # in words that follow "with", such as "string tensors"
+
+
+@dataclass(frozen=True)
+class Node:
+    """One of the file's operators. An input or output that is left out has the empty name."""
+
+    operator: str
+    name: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: Mapping[str, Any]
+    version: int = 0  # of the operator set
+    # The outputs' types, where the format states them. Their shapes are hints.
+    declared: Sequence[TensorType] = ()
+
+    def __str__(self) -> str:
+        return f"{self.operator} {self.name!r}"
+
+
+@dataclass(frozen=True)
+class Body:
+    """The nodes of one graph of the file, and the tensors that it stores."""
+
+    nodes: Sequence[Node]
+    weights: Mapping[str, Weights]
+    unreadable: Mapping[str, Unreadable]

@@ -1,0 +1,6 @@
+"""The ONNX importer. Importing a family's file puts its operators in the table."""
+
+from sartor.frontends.onnx import constants, elementwise, layers, reductions, resize, shapes
+from sartor.frontends.onnx.reader import parse_onnx
+
+__all__ = ["constants", "elementwise", "layers", "parse_onnx", "reductions", "resize", "shapes"]

@@ -1,0 +1,124 @@
+"""Reads an ONNX file once. Nothing refers to its protobuf afterwards, so that memory is freed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+
+from sartor.frontends.nodes import OPAQUE, Body, Node, Unreadable, Weights, dtype_named
+from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.tensors import read_tensor, text, type_name
+from sartor.frontends.wiring import FileModel
+from sartor.ir import TensorInfo
+from sartor.ops.base import require
+from sartor.support.errors import ModelError, UnsupportedError
+
+OLDEST_OPSET = 7
+_TYPE_ATTRIBUTES = {"to"}
+_DAMAGED = "the ONNX file is truncated or damaged"
+
+
+def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
+    """`folder` is where external data may lie."""
+    model = _decode(data)
+    versions = {_domain(each.domain): each.version for each in model.opset_import}
+    require(versions, f"{_DAMAGED}: it names no operator set")
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= versions.get("", newest) <= newest:
+        raise UnsupportedError(
+            f"the model has ONNX opset {versions['']}; Sartor reads {OLDEST_OPSET} to {newest}"
+        )
+
+    graph = model.graph
+    stored = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
+    stored |= {text(s.values.name): Unreadable("sparse tensors") for s in graph.sparse_initializer}
+    weights = {name: each for name, each in stored.items() if isinstance(each, Weights)}
+    unreadable = {name: each for name, each in stored.items() if isinstance(each, Unreadable)}
+    inputs = [each for each in graph.input if text(each.name) not in stored]
+    for each in inputs:
+        if dtype_named(kind := _kind(each.type)) == OPAQUE:
+            unreadable[text(each.name)] = Unreadable(f"{kind} tensors")
+    return FileModel(
+        tuple(map(_info, inputs)),
+        tuple(map(_info, graph.output)),
+        Body([_node(each, versions, folder) for each in graph.node], weights, unreadable),
+        operator,
+        shapeless={
+            text(each.name)
+            for each in inputs
+            if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
+        },
+    )
+
+
+def _decode(data: bytes) -> onnx.ModelProto:
+    # Writers put the version of the format first, and that is all there is to know the file by.
+    refusal = _DAMAGED if data[0] == 8 else "it is not a TFLite or ONNX model"
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        raise ModelError(refusal) from None
+    require(model.HasField("graph"), f"{refusal}: it holds no graph")
+    return model
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _kind(type: onnx.TypeProto) -> str:
+    """The name of a tensor's element type, or of what it is in place of a tensor."""
+    if type.HasField("tensor_type"):
+        return type_name(type.tensor_type.elem_type)
+    return (type.WhichOneof("value") or "undefined").removesuffix("_type")
+
+
+def _info(value: onnx.ValueInfoProto) -> TensorInfo:
+    require(value.name, f"{_DAMAGED}: an input or output has no name")
+    shape = tuple(
+        each.dim_value
+        if each.HasField("dim_value") and each.dim_value >= 0
+        else text(each.dim_param) or None
+        for each in value.type.tensor_type.shape.dim
+    )
+    return TensorInfo(text(value.name), shape, dtype_named(_kind(value.type)))
+
+
+def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None) -> Node:
+    domain, kind = _domain(node.domain), text(node.op_type)
+    require(kind, f"{_DAMAGED}: a node has no operator")
+    require(domain or "" in versions, f"{_DAMAGED}: it does not name ONNX's own operator set")
+    outputs = tuple(map(text, node.output))
+    return Node(
+        f"{domain}.{kind}" if domain else kind,
+        text(node.name) or next(filter(None, outputs), kind),
+        tuple(map(text, node.input)),
+        outputs,
+        {text(each.name): _attribute(each, folder) for each in node.attribute},
+        versions.get(domain, 0),
+    )
+
+
+def _attribute(attribute: onnx.AttributeProto, folder: Path | None) -> Any:
+    match attribute.type:
+        case onnx.AttributeProto.INT:
+            return type_name(attribute.i) if attribute.name in _TYPE_ATTRIBUTES else attribute.i
+        case onnx.AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case onnx.AttributeProto.FLOAT:
+            return attribute.f
+        case onnx.AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case onnx.AttributeProto.STRING:
+            return text(attribute.s)
+        case onnx.AttributeProto.STRINGS:
+            return tuple(map(text, attribute.strings))
+        case onnx.AttributeProto.TENSOR:
+            return read_tensor(attribute.t, folder)
+    kind = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()
+    return Unreadable(f"an attribute of type {kind}")

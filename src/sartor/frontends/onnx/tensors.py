@@ -1,0 +1,69 @@
+"""Reads the tensors that an ONNX file stores, in itself or in files beside it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import onnx
+from onnx import numpy_helper
+
+from sartor.frontends.nodes import OPAQUE, Unreadable, Weights, dtype_named, require_possible
+from sartor.ir import TensorType
+from sartor.ops.base import require
+from sartor.support.errors import ModelError
+
+_TYPE_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()} | {
+    onnx.TensorProto.FLOAT: "float32",
+    onnx.TensorProto.DOUBLE: "float64",
+}
+
+
+def type_name(code: int) -> str:
+    return _TYPE_NAMES.get(code, f"type {code}")
+
+
+def text(string: str | bytes) -> str:
+    """Protobuf hands over bytes for a string that is not UTF-8."""
+    return string if isinstance(string, str) else string.decode(errors="replace")
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unreadable:
+    """`folder` is the model's, or None if it came as bytes."""
+    kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
+    type = TensorType(tuple(tensor.dims), dtype_named(kind))
+    if type.dtype == OPAQUE:
+        return Unreadable(f"{kind} tensors")
+    require_possible(type, what)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        return Weights.from_bytes(_external_data(tensor, type.nbytes, folder, what), type, what)
+    if tensor.HasField("raw_data"):
+        return Weights.from_bytes(tensor.raw_data, type, what)
+    try:
+        return Weights.of(numpy_helper.to_array(tensor))
+    except (TypeError, ValueError):
+        raise ModelError(f"the data of {what} does not make {type}") from None
+
+
+def _external_data(tensor: onnx.TensorProto, nbytes: int, folder: Path | None, what: str) -> bytes:
+    entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+    location = entries.get("location", "")
+    where = f"{what} is stored in {location!r}"
+    if folder is None:
+        raise ModelError(f"{where}, so the model must be loaded by its path")
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
+    except ValueError:
+        raise ModelError(f"{where}, at an offset or with a length that is no number") from None
+    require(length == nbytes, f"{where} with {length} bytes, but needs {nbytes}")
+    try:
+        path = Path(os.path.realpath(folder / location))
+        inside = path.is_relative_to(os.path.realpath(folder))
+        require(inside, f"{where}, which lies outside the model's folder")
+        require(path.is_file(), f"{where}, but there is no such file beside the model")
+        require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{where}, which cannot be read: {error}") from None

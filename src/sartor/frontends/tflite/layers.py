@@ -1,0 +1,152 @@
+"""Convolutions, matrix products, pooling and resizing."""
+
+from functools import partial
+from typing import Literal
+
+from sartor import ops
+from sartor.frontends.compose.arithmetic import dense
+from sartor.frontends.compose.operands import integers
+from sartor.frontends.compose.shapes import reshape, transpose, transpose_matrices
+from sartor.frontends.tflite.elementwise import Activation, activate
+from sartor.frontends.tflite.table import operator
+from sartor.ir import Shape, Value, apply
+from sartor.ops import Coordinates, Interpolation
+from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
+
+Padding = Literal["SAME", "VALID"]
+
+
+def sliding(x: Value, taps: Shape, padding: Padding, strides: Shape, gaps: Shape) -> ops.Sliding:
+    require(x.type.rank == len(strides) + 2, f"{x.type} must have rank {len(strides) + 2}")
+    require(len(taps) == len(strides), f"the weights must have rank {len(strides) + 2}")
+    if padding == "SAME":
+        return ops.Sliding.same(x.shape[1:-1], taps, strides, gaps)
+    return ops.Sliding(strides, gaps, ((0, 0),) * len(strides))
+
+
+def _convolve(
+    x: Value, weights: Value, bias: Value | None, padding: Padding, strides: Shape, gaps: Shape
+) -> Value:
+    """`weights` are in the graph's order. As in LiteRT, their shape decides the groups."""
+    movement = sliding(x, weights.shape[:-2], padding, strides, gaps)
+    groups = int(x.shape[-1]) // max(weights.shape[-2], 1) or 1
+    return apply(ops.Conv(movement, groups), x, weights, *([bias] if bias else []))
+
+
+def _conv_2d(
+    order: Shape,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: Activation,
+) -> Value:
+    require(weights.type.rank == 4, "the weights must have rank 4")
+    strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    result = _convolve(x, transpose(weights, order), bias, padding, strides, dilations)
+    return activate(result, fused_activation_function)
+
+
+# Weights are stored as outputs, rows, columns, inputs; depthwise ones as 1, rows, columns, outputs.
+operator("CONV_2D", ignores=["quantized_bias_type"])(partial(_conv_2d, (1, 2, 3, 0)))
+operator("DEPTHWISE_CONV_2D", ignores=["depth_multiplier"])(partial(_conv_2d, (1, 2, 0, 3)))
+
+
+@operator("CONV_3D")
+def conv_3d(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    padding: Padding,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: Activation,
+) -> Value:
+    strides = (stride_d, stride_h, stride_w)
+    dilations = (dilation_d_factor, dilation_h_factor, dilation_w_factor)
+    result = _convolve(x, weights, bias, padding, strides, dilations)
+    return activate(result, fused_activation_function)
+
+
+@operator("FULLY_CONNECTED", ignores=["asymmetric_quantize_inputs", "quantized_bias_type"])
+def fully_connected(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    keep_num_dims: bool = False,
+    weights_format: Literal["DEFAULT"] = "DEFAULT",
+    fused_activation_function: Activation = "NONE",
+) -> Value:
+    require(weights.type.rank == 2, "the weights must have rank 2")
+    channels, depth = weights.shape
+    if bias is not None and bias.shape != (channels,):
+        bias = reshape(bias, (channels,))
+    is_vector = keep_num_dims and x.shape == (depth,)
+    if is_vector or not (keep_num_dims or x.shape[1:] == (depth,)):
+        x = reshape(x, (-1, depth))
+    result = activate(dense(x, transpose_matrices(weights), bias), fused_activation_function)
+    return reshape(result, (channels,)) if is_vector else result
+
+
+@operator("BATCH_MATMUL", ignores=["asymmetric_quantize_inputs"])
+def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value:
+    left, right = transpose_matrices(a) if adj_x else a, transpose_matrices(b) if adj_y else b
+    return apply(ops.MatMul(), left, right)
+
+
+def _pool(
+    pooling: ops.Pooling,
+    x: Value,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    filter_height: int,
+    filter_width: int,
+    fused_activation_function: Activation,
+) -> Value:
+    window = (filter_height, filter_width)
+    movement = sliding(x, window, padding, (stride_h, stride_w), (1, 1))
+    return activate(apply(ops.Pool(pooling, window, movement), x), fused_activation_function)
+
+
+operator("AVERAGE_POOL_2D")(partial(_pool, ops.Pooling.AVERAGE))
+operator("L2_POOL_2D")(partial(_pool, ops.Pooling.L2))
+operator("MAX_POOL_2D")(partial(_pool, ops.Pooling.MAX))
+
+
+def _resize(
+    linear: bool,
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Value:
+    if align_corners and half_pixel_centers:
+        raise UnsupportedError("align_corners and half_pixel_centers are both set")
+    sizes = integers(size, "the size")
+    require(x.type.rank == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
+    nearest, coordinates = Interpolation.FLOOR, Coordinates.ASYMMETRIC
+    if align_corners:
+        nearest, coordinates = Interpolation.HALF_UP, Coordinates.ALIGN_CORNERS
+    elif half_pixel_centers:
+        coordinates = Coordinates.HALF_PIXEL if linear else Coordinates.TF_HALF_PIXEL_FOR_NN
+    shape = (x.shape[0], *sizes, x.shape[3])
+    return apply(ops.Resize(shape, Interpolation.LINEAR if linear else nearest, coordinates), x)
+
+
+operator("RESIZE_BILINEAR")(partial(_resize, True))
+operator("RESIZE_NEAREST_NEIGHBOR")(partial(_resize, False))

@@ -1,0 +1,84 @@
+"""Reads any of the schema's options tables into attributes."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+
+
+OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+TYPE_NAMES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
+
+_TABLES, _FURTHER_TABLES = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
+# The generated classes do not say which fields are enumerations.
+_ENUMERATIONS = {
+    "fused_activation_function": _names(tflite.ActivationFunctionType),
+    "mode": _names(tflite.MirrorPadMode),
+    "out_type": TYPE_NAMES,
+    "padding": _names(tflite.Padding),
+    "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
+}
+
+
+@dataclass(frozen=True)
+class _Schema:
+    readers: dict[str, Callable[[Any], Any]]
+    slots: int  # with those of retired fields
+
+
+@functools.cache
+def _schema(table: str) -> _Schema:
+    kind = getattr(tflite, table)
+    readers = {}
+    for name in vars(kind):
+        if hasattr(tflite, f"{table}Add{name}"):
+            field = re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
+            readers[field] = getattr(kind, f"{name}AsNumpy", getattr(kind, name))
+            if hasattr(kind, f"{name}IsNone"):
+                readers[field] = functools.partial(_vector, readers[field])
+    builder = flatbuffers.Builder(0)
+    getattr(tflite, f"{table}Start")(builder)
+    return _Schema(readers, len(builder.current_vtable))
+
+
+def _vector(read: Callable[[Any], Any], options: Any) -> tuple[Any, ...]:
+    return listed(read(options))
+
+
+def listed(vector: Any) -> tuple[Any, ...]:
+    """From an accessor that ends in AsNumpy, which gives 0 for a vector that is absent."""
+    return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
+
+
+def read_options(operator: Any) -> dict[str, Any]:
+    """What is newer than the schema gets a name that no function takes, and so is unsupported."""
+    if code := operator.BuiltinOptionsType():
+        name, table = _TABLES.get(code), operator.BuiltinOptions()
+    elif code := operator.BuiltinOptions2Type():
+        name, table = _FURTHER_TABLES.get(code), operator.BuiltinOptions2()
+    if not code or table is None:
+        return {}
+    if name is None:
+        return {f"options table {code}": True}
+
+    schema, options = _schema(name), getattr(tflite, name)()
+    options.Init(table.Bytes, table.Pos)
+    attributes = {field: read(options) for field, read in schema.readers.items()}
+    for field in attributes.keys() & _ENUMERATIONS.keys():
+        attributes[field] = _ENUMERATIONS[field].get(attributes[field], attributes[field])
+    vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
+    slots = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable) // 2 - 2
+    if slots > schema.slots:
+        attributes[f"field {slots - 1}"] = True
+    return attributes
