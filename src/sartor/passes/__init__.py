@@ -1,0 +1,26 @@
+"""Rewrites that make a graph cheaper without changing what it computes."""
+
+from __future__ import annotations
+
+from sartor.ir import Graph
+from sartor.passes import folding, layout, rearranging, simplification
+from sartor.passes.driver import Driver, Rewrite
+
+RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES)
+MOST_ROUNDS = 8  # each is linear in the layers; the graph is sound wherever they stop
+
+
+def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
+    """Rewrites `graph` in place, and returns what was done, in order.
+
+    It stops after `limit` rewrites, so a search over that number finds the one that does harm.
+    """
+    driver = Driver(graph, limit)
+    driver.settle(RULES)
+    for _ in range(MOST_ROUNDS):
+        done = len(driver.rewrites)
+        layout.choose_layouts(driver)
+        driver.settle(RULES)
+        if len(driver.rewrites) == done:
+            break
+    return driver.rewrites

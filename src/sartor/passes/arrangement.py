@@ -1,0 +1,127 @@
+"""What a chain of reshapes and transposes comes to, and the shortest chain that does the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from sartor.ir import Shape, is_one
+from sartor.ir.extents import probe
+from sartor.ops import Reshape, Transpose
+from sartor.passes.matching import always_equal
+
+Step = Reshape | Transpose
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Elements of the source at equal distances."""
+
+    size: int
+    stride: int
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """Sorts runs as they nest in the source, even while an open size is 1."""
+        return -int(self.stride), -probe(self.stride)
+
+
+def _divides(divisor: int, size: int) -> bool:
+    return always_equal((size % divisor,), (0,))
+
+
+def _joined(runs: Iterable[_Run]) -> tuple[_Run, ...]:
+    joined: list[_Run] = []
+    for run in runs:
+        if joined and always_equal((joined[-1].stride,), (run.size * run.stride,)):
+            run = _Run(joined.pop().size * run.size, run.stride)
+        if not is_one(run.size):
+            joined.append(run)
+    return tuple(joined)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """The elements of a tensor of shape `source`, in the order of nested `runs`, as `shape`."""
+
+    source: Shape
+    runs: tuple[_Run, ...]
+    shape: Shape
+
+    @staticmethod
+    def of(source: Shape, steps: Iterable[Step] = ()) -> Arrangement | None:
+        """None if the tensor is empty, or a transpose cuts across what an earlier one moved."""
+        if 0 in source:
+            return None
+        result = Arrangement(source, _joined([_Run(prod(source), 1)]), source)
+        for step in steps:
+            if isinstance(step, Reshape):
+                result = replace(result, shape=step.shape)
+            elif (transposed := result.transposed(step.permutation)) is None:
+                return None
+            else:
+                result = transposed
+        return result
+
+    @property
+    def moves(self) -> bool:
+        """Whether it is more than a reshape."""
+        return len(self.runs) > 1
+
+    def _runs_by_axis(self) -> list[list[_Run]] | None:
+        runs = list(self.runs)
+        by_axis: list[list[_Run]] = []
+        for left in reversed(self.shape):
+            by_axis.insert(0, [])
+            while not is_one(left):
+                if not runs:
+                    return None
+                run = runs.pop()
+                if not _divides(run.size, left):
+                    if not _divides(left, run.size):
+                        return None
+                    runs.append(_Run(run.size // left, run.stride * left))
+                    run = _Run(left, run.stride)
+                by_axis[0].insert(0, run)
+                left //= run.size
+        return None if runs else by_axis
+
+    def transposed(self, permutation: Sequence[int]) -> Arrangement | None:
+        if (by_axis := self._runs_by_axis()) is None:
+            return None
+        runs = _joined(run for axis in permutation for run in by_axis[axis])
+        return Arrangement(self.source, runs, tuple(self.shape[axis] for axis in permutation))
+
+    def source_order(self) -> tuple[int, ...] | None:
+        """The permutation that puts the axes in the order in which they lie in the source.
+
+        Unit axes lie nowhere. They go where the source has its own, if it has as many.
+        """
+        if (by_axis := self._runs_by_axis()) is None:
+            return None
+        units = [axis for axis, runs in enumerate(by_axis) if not runs]
+        others = [axis for axis, runs in enumerate(by_axis) if runs]
+        others.sort(key=lambda axis: by_axis[axis][0].order)
+        alike = len(self.source) == len(by_axis) and sum(map(is_one, self.source)) == len(units)
+        pattern = self.source if alike else self.shape
+        return tuple((units if is_one(size) else others).pop(0) for size in pattern)
+
+    def steps(self) -> list[Step]:
+        """At most one transpose, with a reshape on either side where it needs one."""
+        if not self.moves:
+            return _reshape(self.source, self.shape)
+        if (order := self.source_order()) is not None:
+            back = self.transposed(order)
+            if back and not back.moves and always_equal(back.shape, self.source):
+                return [Transpose(order).inverse]
+        numbers = sorted(range(len(self.runs)), key=lambda number: self.runs[number].order)
+        return [
+            *_reshape(self.source, tuple(self.runs[number].size for number in numbers)),
+            Transpose(tuple(numbers)).inverse,
+            *_reshape(tuple(run.size for run in self.runs), self.shape),
+        ]
+
+
+def _reshape(before: Shape, after: Shape) -> list[Step]:
+    return [] if always_equal(before, after) else [Reshape(after)]
