@@ -174,7 +174,7 @@ def node(
     kind: Kind,
     scalar: Scalar,
     args: tuple[Expr, ...] = (),
-    payload: Hashable = None,
+    payload: Any = None,
     *,
     lanes: int = 0,
     mutable: bool = False,
@@ -189,7 +189,9 @@ def node(
     self.lanes, self.lane = 1, None
     self.mutable, self.depth = mutable, depth
     named = zlib.crc32(payload.encode()) if isinstance(payload, str) else 0
-    self.digest = hash((kind, payload if kind is Kind.SUM else named, *(a.digest for a in args)))
+    # Open sizes count by their probes, or each new size could reorder a sum and so make a new form.
+    own = tuple(map(probe, payload)) if kind is Kind.SUM else named
+    self.digest = hash((kind, own, *(a.digest for a in args)))
     for arg in args:
         self.mutable |= arg.mutable
         self.depth = max(self.depth, arg.depth)
