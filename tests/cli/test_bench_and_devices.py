@@ -34,3 +34,4 @@ def test_devices_says_why_a_back_end_cannot_start(sartor, monkeypatch):
     done = sartor("devices")
     assert done.status == 0
     assert re.search("opencl +cannot start: install a driver", done.out)
+    assert " \n" not in done.out

@@ -45,7 +45,11 @@ def table(
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
     for row in rows:
         grid.add_row(*(Text(printable(str(cell))) for cell in row))
-    _console().print(grid)
+    console = _console()
+    with console.capture() as padded:
+        console.print(grid)
+    for line in padded.get().splitlines():
+        print(line.rstrip())
 
 
 def tensor_type(info: TensorInfo) -> str:
