@@ -40,6 +40,7 @@ class Kind(IntEnum):
     XOR = auto()
     SHL = auto()
     SHR = auto()  # arithmetic for signed types
+    HIGH_PRODUCT = auto()  # of int32s, of which b is not negative: (a * b + 2**30) >> 31
     LT = auto()
     LE = auto()
     EQ = auto()
@@ -376,6 +377,10 @@ def clamp(value: Term, low: Term, high: Term) -> Expr:
 def fma(a: Term, b: Term, c: Term) -> Expr:
     x, y, z = unify(a, b, c)
     return node(Kind.FMA, x.type, (x, y, z)) if x.type.is_float else x * y + z
+
+
+def high_product(a: Expr, b: Term) -> Expr:
+    return binary(Kind.HIGH_PRODUCT, a, b)
 
 
 def select(condition: Expr, then: Term, otherwise: Term) -> Expr:

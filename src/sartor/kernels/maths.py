@@ -72,6 +72,11 @@ def round_even(x: Expr) -> Expr:
     return unary(Kind.ROUND, x)
 
 
+def round_away(x: Expr) -> Expr:
+    """Ties away from zero. Adding a full half would carry the float just below it up to 1."""
+    return _with_sign_of(x, floor(absolute(x) + (0.5 - 2.0**-25)))
+
+
 def maximum_or_nan(a: Expr, b: Term) -> Expr:
     """The greater, or NaN if either is."""
     return select(unequal(b, b), b, maximum(a, b)) if _may_be_nan(b) else maximum(a, b)

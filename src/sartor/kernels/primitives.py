@@ -126,6 +126,7 @@ class Window:
     """A fold over a sliding window, channel by channel. Taps outside the source are left out.
 
     Each tap contributes `term`, an expression of `tapped(type)`, times its weight if there are any.
+    Integer weights are int8 or int16, and their term is an int32 that fits 16 bits.
     """
 
     shape: Sizes  # batch, height, width, channels
@@ -150,6 +151,9 @@ class Contract:
 
     A matrix product is a row of pixels with one tap. Batch and group each pick their own source
     and weights; weights that all of the batch shares have size 1 on that axis.
+
+    Integers are summed in int32. The source is int8, uint8 or int16, and less its zero point it
+    fits 16 bits. The weights are int8 or int16.
     """
 
     shape: Sizes  # batch, height, width, groups, channels of a group
@@ -159,6 +163,7 @@ class Contract:
     weights: Tensor  # batch, groups, rows, columns, depth, channels of a group
     initial: Expr  # may depend on the group and the channel
     store: Store  # of `folded(initial.type)`
+    zero_point: int = 0  # taken from each element of the source
 
 
 Primitive = Map | Reduce | Window | Contract

@@ -6,6 +6,7 @@ from sartor.ops.indexing import Gather, Pad, PadMode
 from sartor.ops.linear import Conv, MatMul
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
+from sartor.ops.quantization import Dequantize, Quantize, Ties
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.resize import Coordinates, Interpolation, Resize
 from sartor.ops.sliding import Sliding
@@ -22,6 +23,7 @@ __all__ = [
     "Concat",
     "Conv",
     "Coordinates",
+    "Dequantize",
     "Elu",
     "Gather",
     "HardSigmoid",
@@ -33,6 +35,7 @@ __all__ = [
     "PadMode",
     "Pool",
     "Pooling",
+    "Quantize",
     "Reduce",
     "Reduction",
     "Region",
@@ -42,6 +45,7 @@ __all__ = [
     "Sliding",
     "Softmax",
     "Split",
+    "Ties",
     "Transpose",
     "Unary",
     "UnaryFunction",

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sartor.ir import Array, Layout, TensorType, is_one
-from sartor.kernels.expr import Expr, Size, literal
+from sartor.ir import Array, DType, Layout, TensorType, is_one
+from sartor.kernels.expr import Expr, Size, cast, literal
 from sartor.kernels.primitives import (
     Combine,
     Contract,
@@ -30,8 +30,38 @@ from sartor.ops.base import (
     require_same_dtype,
     widened,
 )
+from sartor.ops.reductions import value_range
 from sartor.ops.sliding import Sliding, planar_shape, planar_tensor, unplanar_index
 from sartor.support.errors import UnsupportedError
+
+_NARROW_SOURCES = (np.int8, np.uint8, np.int16)
+
+
+def _sum_type(
+    x: TensorType, weights: TensorType, bias: TensorType | None, zero_point: int, kinds: str
+) -> DType:
+    """Narrow integers are summed in int32. Anything else, of these kinds, keeps its type."""
+    given = [x, weights, *([bias] if bias else [])]
+    if x.dtype not in _NARROW_SOURCES:
+        require_kind(kinds, *given)
+        require_same_dtype(*given)
+        require(zero_point == 0, "only narrow integers have a zero point")
+        return x.dtype
+    require(weights.dtype in (np.int8, np.int16), "integer weights must be int8 or int16")
+    require(bias is None or bias.dtype == np.int32, "an integer bias must be int32")
+    lowest, highest = (0, 0) if x.dtype == np.int16 else value_range(x.dtype)
+    require(lowest <= zero_point <= highest, f"a zero point of {zero_point} does not fit {x.dtype}")
+    return np.dtype(np.int32)
+
+
+def _real(x: Array, zero_point: int = 0) -> Array:
+    """Sums of narrow integers are exact in float64, where NumPy is quick."""
+    return x.astype(np.float64) - zero_point if x.dtype in _NARROW_SOURCES else widened(x)
+
+
+def _biased(total: Array, x: Array, bias: Array | None) -> Array:
+    total = total.astype(np.int64) if x.dtype in _NARROW_SOURCES else total
+    return np.asarray(total if bias is None else total + bias)
 
 
 def _check_bias(bias: TensorType | None, channels: int) -> None:
@@ -52,18 +82,18 @@ def _reads_by_element(layout: Layout) -> bool:
 class Conv(Lowerable):
     """Channels come last. Weights are window axes, channels of one input group, output channels.
 
-    With as many groups as input channels it is a depthwise convolution.
+    With as many groups as input channels it is a depthwise convolution. On 8- or 16-bit integers
+    it gives the int32 sums of (x - zero_point) * weight, which a later layer rescales.
     """
 
     sliding: Sliding = field(default_factory=Sliding)
     groups: int = 1
+    zero_point: int = 0
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
     ) -> TensorType:
-        given = [x, weights, *([bias] if bias else [])]
-        require_kind("f", *given)
-        require_same_dtype(*given)
+        dtype = _sum_type(x, weights, bias, self.zero_point, "f")
         require(x.rank == weights.rank >= 3, "input and weights must share a rank of 3 or more")
         *taps, depth, channels = weights.shape
         require(self.groups > 0, "there must be at least one group")
@@ -74,11 +104,11 @@ class Conv(Lowerable):
         )
         _check_bias(bias, channels)
         sizes = self.sliding.output_sizes(x.shape[1:-1], tuple(taps))
-        return x.with_shape((x.shape[0], *sizes, channels))
+        return TensorType((x.shape[0], *sizes, channels), dtype)
 
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         *taps, depth, channels = weights.shape
-        grouped = widened(weights).reshape(*taps, depth, self.groups, channels // self.groups)
+        grouped = _real(weights).reshape(*taps, depth, self.groups, channels // self.groups)
         total = sum(
             np.einsum(
                 "...gd,dgc->...gc",
@@ -86,9 +116,9 @@ class Conv(Lowerable):
                 grouped[tap],
                 optimize=depth > 1,
             ).reshape(*seen.shape[:-1], channels)
-            for tap, seen in self.sliding.taps_of(widened(x), tuple(taps), fill=0)
+            for tap, seen in self.sliding.taps_of(_real(x, self.zero_point), tuple(taps), fill=0)
         )
-        return np.asarray(total if bias is None else total + bias)
+        return _biased(np.asarray(total), x, bias)
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         if slot == 0 and self.groups == 1:
@@ -109,7 +139,8 @@ class Conv(Lowerable):
             filters = filters.reshaped((rows.taps, columns.taps, channels))
             initial = _initial(bias, at[3], scalar)
             store = output.store(unplanar_index(output.shape, *at), folded(scalar))
-            term = tapped(scalar)
+            term = cast(tapped(source.element.computed), scalar)
+            term = term - self.zero_point if self.zero_point else term
             return [
                 Window(shape, source, rows, columns, Combine.SUM, term, filters, initial, store)
             ]
@@ -125,26 +156,28 @@ class Conv(Lowerable):
             unplanar_index(output.shape, image, row, column, channel), folded(scalar)
         )
         initial = _initial(bias, channel, scalar)
-        return [Contract(shape, source, rows, columns, filters, initial, store)]
+        return [Contract(shape, source, rows, columns, filters, initial, store, self.zero_point)]
 
 
 @dataclass(frozen=True)
 class MatMul(Lowerable):
-    """Products of matrices on the last two axes; the others broadcast. A bias is one row."""
+    """Products of matrices on the last two axes; the others broadcast. A bias is one row.
+
+    Narrow integers give int32 sums, as in `Conv`.
+    """
+
+    zero_point: int = 0  # of the first input
 
     def infer(self, a: TensorType, b: TensorType, bias: TensorType | None = None) -> TensorType:
-        given = [a, b, *([bias] if bias else [])]
-        require_kind("fiu", *given)
-        require_same_dtype(*given)
+        dtype = _sum_type(a, b, bias, self.zero_point, "fiu")
         require(a.rank >= 2 and b.rank >= 2, "both inputs need a rank of 2 or more")
         require(a.shape[-1] == b.shape[-2], f"{a.shape[-1]} columns meet {b.shape[-2]} rows")
         _check_bias(bias, b.shape[-1])
         batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-        return a.with_shape((*batch, a.shape[-2], b.shape[-1]))
+        return TensorType((*batch, a.shape[-2], b.shape[-1]), dtype)
 
     def reference(self, a: Array, b: Array, bias: Array | None = None) -> Array:
-        product = widened(a) @ widened(b)
-        return np.asarray(product if bias is None else product + bias)
+        return _biased(_real(a, self.zero_point) @ _real(b), a, bias)
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         return slot > 0 or _reads_by_element(layout)
@@ -152,8 +185,8 @@ class MatMul(Lowerable):
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (a, b, *bias) = outputs, inputs
         scalar = output.element.computed
-        if not scalar.is_float:
-            raise UnsupportedError("there is no kernel for products of plain integers")
+        if not scalar.is_float and a.element.bits > 16:
+            raise UnsupportedError("there is no kernel for products of wide integers")
         *batch, count, channels = output.shape
         depth = a.shape[-1]
         missing = max(0, 2 - len(batch))
@@ -179,11 +212,8 @@ class MatMul(Lowerable):
                 weights = _spread(weights, (0, 1, None, None, 2, 3))
             at = (*before, image, row + group, column, channel)[missing:]
             initial, store = _initial(bias, channel, scalar), output.store(at, folded(scalar))
-            contractions.append(
-                Contract(
-                    shape, left.view(source), Slide(), Slide(), right.view(weights), initial, store
-                )
-            )
+            operands = (left.view(source), Slide(), Slide(), right.view(weights))
+            contractions.append(Contract(shape, *operands, initial, store, self.zero_point))
         return contractions
 
 

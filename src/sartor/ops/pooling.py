@@ -11,10 +11,11 @@ import numpy as np
 
 from sartor.ir import Array, Shape, TensorType
 from sartor.kernels import maths
-from sartor.kernels.expr import Expr, Size, cast, index, maximum, select
+from sartor.kernels.expr import Expr, Size, cast, index, maximum, minimum, select
 from sartor.kernels.primitives import Combine, Primitive, Slide, Window, axes, folded, tapped
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Operand, Target
-from sartor.ops.base import Lowerable, in_memory, require, require_kind, widened
+from sartor.ops.base import Lowerable, in_memory, require, require_kind
 from sartor.ops.reductions import value_range
 from sartor.ops.sliding import Sliding, planar_shape, planar_tensor, unplanar_index
 
@@ -27,20 +28,26 @@ class Pooling(Enum):
 
 @dataclass(frozen=True)
 class Pool(Lowerable):
-    """Channels come last. Padding supplies no values, and a window of nothing else gives 0."""
+    """Channels come last. Padding supplies no values, and a window of nothing else gives 0.
+
+    Means of integers are rounded to the nearest stored value, with ties away from 0.
+    """
 
     pooling: Pooling
     window: Shape
     sliding: Sliding = field(default_factory=Sliding)
     # Whether a mean divides by padded cells too. The overhang of `Sliding.ceiling` never counts.
     count_padding: bool = False
+    zero_point: int = 0  # how integers store 0
 
     @property
     def name(self) -> str:
         return self.pooling.value
 
     def infer(self, x: TensorType) -> TensorType:
-        require_kind("fiu" if self.pooling is Pooling.MAX else "f", x)
+        narrow = x.dtype.itemsize <= 2 or self.pooling is Pooling.MAX
+        require_kind("fiu" if narrow else "f", replace(x, quantization=None))
+        require(x.dtype.kind != "f" or self.zero_point == 0, "floats have no zero point")
         require(x.rank >= 3, "the input needs a rank of 3 or more")
         sizes = self.sliding.output_sizes(x.shape[1:-1], self.window)
         return x.with_shape((x.shape[0], *sizes, x.shape[-1]))
@@ -49,19 +56,24 @@ class Pool(Lowerable):
         def taps(array: Array, fill: float, sliding: Sliding = self.sliding) -> list[Array]:
             return [seen for _, seen in sliding.taps_of(array, self.window, fill)]
 
-        x = widened(x)
+        lowest, highest = value_range(x.dtype)
         ones = np.ones((1, *x.shape[1:-1], 1))
         count = np.asarray(sum(taps(ones, 0)))
         if self.pooling is Pooling.MAX:
-            lowest, _ = value_range(x.dtype)
-            return np.where(count > 0, np.fmax.reduce(taps(x, lowest), initial=lowest), 0)
+            greatest = np.fmax.reduce(taps(x, lowest), initial=lowest)
+            return np.where(count > 0, greatest, self.zero_point)
         if self.count_padding:
             padded = np.pad(ones, [(0, 0), *self.sliding.padding, (0, 0)], constant_values=1)
             bare = replace(self.sliding, padding=((0, 0),) * len(self.window))
             count = np.asarray(sum(taps(padded, 0, bare)))[tuple(map(slice, count.shape))]
+        real, count = x.astype(np.float64) - self.zero_point, np.maximum(count, 1)
         if self.pooling is Pooling.AVERAGE:
-            return np.asarray(sum(taps(x, 0)) / np.maximum(count, 1))
-        return np.asarray(np.sqrt(sum(taps(x * x, 0)) / np.maximum(count, 1)))
+            result = (sum(taps(real, 0)) + self.zero_point * count) / count
+            rounded = np.trunc(result + np.copysign(0.5, result))
+        else:
+            result = np.sqrt(sum(taps(real * real, 0)) / count)
+            rounded = np.minimum(np.floor(result + 0.5) + self.zero_point, highest)
+        return np.asarray(result if x.dtype.kind == "f" else rounded)
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
@@ -69,25 +81,45 @@ class Pool(Lowerable):
         rows, columns = self.sliding.planar(self.window)
         shape = planar_shape(output.shape)
         at = axes(shape)
-        scalar = source.element.computed
-        term, result = tapped(scalar), folded(scalar)
+        term = tapped(source.element.computed)
         paddings = [(0, 0), *self.sliding.padding][-2:]
         spatial = list(zip((rows, columns), paddings, source.shape[1:3], at[1:3], strict=True))
 
         if self.pooling is Pooling.MAX:
-            combine = Combine.MAX
+            combine, result = Combine.MAX, folded(term.type)
             for slide, padding, size, position in spatial:
                 if max(padding) >= slide.span or slide.dilation > size:
-                    result = select(_taps_inside(slide, size, position) > 0, result, 0)
+                    inside = _taps_inside(slide, size, position)
+                    result = select(inside > 0, result, self.zero_point)
         else:
-            combine = Combine.SUM
-            count = math.prod((self._divisor(*each) for each in spatial), start=index(1))
-            result /= cast(maximum(count, 1), scalar)
-            if self.pooling is Pooling.L2:
-                term, result = term * term, maths.sqrt(result)
+            count = maximum(
+                math.prod((self._divisor(*each) for each in spatial), start=index(1)), 1
+            )
+            mean = self._float_mean if term.type.is_float else self._integer_mean
+            combine, (term, result) = Combine.SUM, mean(term, count)
         store = output.store(unplanar_index(output.shape, *at), result)
-        initial = combine.identity(scalar)
+        initial = combine.identity(term.type)
         return [Window(shape, source, rows, columns, combine, term, None, initial, store)]
+
+    def _float_mean(self, x: Expr, count: Expr) -> tuple[Expr, Expr]:
+        """What to sum for the element `x`, and the result."""
+        mean = folded(x.type) / cast(count, x.type)
+        return (x, mean) if self.pooling is Pooling.AVERAGE else (x * x, maths.sqrt(mean))
+
+    def _integer_mean(self, x: Expr, count: Expr) -> tuple[Expr, Expr]:
+        power = 1 if self.pooling is Pooling.AVERAGE else 2
+        largest = math.prod(self.window) << (power * x.type.bits)
+        wide = Scalar.INT32 if largest < 2**30 else Scalar.INT64
+        term, count = cast(x, wide) - self.zero_point, cast(count, wide)
+        if self.pooling is Pooling.AVERAGE:
+            total = folded(wide) + count * self.zero_point
+            nudged = select(total > 0, total + count // 2, total - count // 2)
+            return term, cast(nudged // count, x.type)
+        # The float root may round to either side of a tie, which the integers then settle.
+        total = folded(wide)
+        root = cast(maths.sqrt(cast(total, Scalar.FLOAT32) / cast(count, Scalar.FLOAT32)), wide)
+        root = select(total - root * (root + 1) * count >= (count + 3) // 4, root + 1, root)
+        return term * term, cast(minimum(root + self.zero_point, x.type.highest), x.type)
 
     def _divisor(self, slide: Slide, padding: tuple[int, int], size: int, position: Expr) -> Size:
         if not self.sliding.ceiling and (self.count_padding or padding == (0, 0)):

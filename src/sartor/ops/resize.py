@@ -41,6 +41,7 @@ class Coordinates(Enum):
 class _Sampling:
     """One axis of a resize."""
 
+    axis: int  # keeps a square image's tables apart, so that its kernel serves other images too
     size: int
     count: int
     scale: float | None
@@ -108,7 +109,7 @@ class Resize(Mapped, Permutable):
         """For each axis that changes."""
         scales = self.scales or (None,) * len(sizes)
         return {
-            axis: _Sampling(size, count, scale, self.interpolation, self.coordinates)
+            axis: _Sampling(axis, size, count, scale, self.interpolation, self.coordinates)
             for axis, (size, count, scale) in enumerate(zip(sizes, self.shape, scales, strict=True))
             if size != count or scale not in (None, 1)
         }
