@@ -100,8 +100,12 @@ class Softmax(Lowerable, Permutable):
     def reference(self, x: Array) -> Array:
         scaled = self.beta * widened(x)
         shifted = scaled - scaled.max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        return np.asarray(shifted - np.log(total) if self.log else np.exp(shifted) / total)
+        if not self.log:
+            return np.asarray(np.exp(shifted) / np.exp(shifted).sum(self.axis, keepdims=True))
+        # The peak's own 1 stays out of the sum, or it would swallow the smallest terms.
+        peaks = (shifted == 0).sum(self.axis, keepdims=True)
+        others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return np.asarray(shifted - np.log1p(others + (peaks - 1)))
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
