@@ -48,6 +48,8 @@ def _network(x):
     for _ in range(3):
         x = relu(apply(ops.Conv(sliding(pad=1)), x, copy(DENSE), name="evil */ name"))
     x = apply(ops.Conv(sliding(stride=2, pad=1), groups=6), x, copy(DEPTHWISE))
+    batch, height, width, channels = x.shape
+    x = apply(ops.Resize((batch, height * 2, width * 2, channels)), x)
     x = apply(ops.Pad(((0, 0), (1, 0), (0, 2), (0, 0)), ops.PadMode.EDGE), x)
     x = apply(ops.Pool(ops.Pooling.AVERAGE, (2, 2), sliding(pad=1)), x)
     return apply(ops.Reduce(ops.Reduction.MEAN, (1, 2)), x)
