@@ -67,7 +67,7 @@ class _Sampling:
             case Coordinates.TF_HALF_PIXEL_FOR_NN:
                 return shrink(outputs + 0.5)
             case Coordinates.HALF_PIXEL_SYMMETRIC if self.scale is not None:
-                return shrink(outputs + 0.5) - 0.5 + (self.size - self.count / self.scale) / 2
+                return shrink(outputs - (self.count - 1) / 2) + (self.size - 1) / 2
         return shrink(outputs + 0.5) - 0.5
 
     def indices(self) -> Array:
