@@ -1,0 +1,140 @@
+"""Applies one operator to values that may be quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.network.quantization import checked, dequantized, operands, quantized
+from sartor.ir import DType, Op, Quantization, Value, apply, apply_all, constant
+from sartor.ops.base import require
+from sartor.ops.views import Movement
+from sartor.support.errors import SartorError
+
+_BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+
+
+def wire(
+    op: Op, inputs: Sequence[Value], quantization: Quantization | None = None, name: str = ""
+) -> list[Value]:
+    """The outputs of `op`, as if it worked on the real numbers that the inputs stand for.
+
+    `quantization` is that of the outputs, which have the type of the first quantized input. It may
+    be left out where the results lie among the inputs' values, and is then that input's.
+    """
+    label = f"{op.name} {name!r}" if name else op.name
+    try:
+        return _wire(op, inputs, quantization, name)
+    except SartorError as error:
+        if str(error).startswith(label):
+            raise
+        raise type(error)(f"{label}: {error}") from None
+
+
+def _wire(op: Op, inputs: Sequence[Value], wanted: Quantization | None, name: str) -> list[Value]:
+    given = [
+        checked(each.type.quantization, each.type.dtype, each.shape)
+        for each in inputs
+        if each.type.quantization is not None
+    ]
+    if not given or isinstance(op, ops.Cast | ops.Quantize | ops.Dequantize):
+        require(wanted is None, "its output is not quantized, so it takes no quantization")
+        return apply_all(op, *inputs, name=name)
+
+    own, dtype = given[0], next(each.type.dtype for each in inputs if each.type.quantization)
+    if isinstance(op, ops.Softmax) and not op.log and dtype in _BYTES:
+        _check_probabilities(wanted, dtype)
+    if wanted is None and _keeps_range(op):
+        require(own.axis is None, "the input has a scale for each channel, so give a quantization")
+        wanted = own
+    if wanted is not None:
+        require(getattr(wanted, "axis", None) is None, "the output takes one scale, not several")
+        wanted = checked(wanted, dtype, ())
+
+    if isinstance(op, ops.Concat | ops.Select) and wanted is not None:
+        stored = [quantized(x, wanted, dtype, name) if x.type.quantization else x for x in inputs]
+        return apply_all(op, *stored, name=name)
+    if _only_picks(op) and own.axis is None:
+        results = apply_all(op, *inputs, name=name)
+    elif isinstance(op, ops.Pool) and wanted == own and dtype.itemsize <= 2:
+        results = apply_all(replace(op, zero_point=own.zero_point[0]), *inputs, name=name)
+    elif isinstance(op, ops.Conv | ops.MatMul) and _sums_in_integers(inputs):
+        results = [_products(op, name, *inputs)]
+    else:
+        results = apply_all(op, *(dequantized(x, name) for x in inputs), name=name)
+
+    if not all(each.type.dtype.kind == "f" or each.type.quantization for each in results):
+        require(wanted is None, f"its output is {results[0].type.dtype}, which is not quantized")
+        return results
+    require(wanted is not None, "its inputs are quantized, so its output needs a quantization")
+    assert wanted is not None
+    return [quantized(each, wanted, dtype, name) for each in results]
+
+
+def _check_probabilities(wanted: Quantization | None, dtype: DType) -> None:
+    lowest = int(np.iinfo(dtype).min)
+    rule = f"its {dtype} output must have scale 1/256 and zero point {lowest}"
+    require(wanted is not None, f"{rule}, but has no quantization")
+    assert wanted is not None
+    given = checked(wanted, dtype, ())
+    require(
+        given == Quantization((1 / 256,), (lowest,)),
+        f"{rule}, not {given.scale[0]} and {given.zero_point[0]}",
+    )
+
+
+def _only_picks(op: Op) -> bool:
+    """Whether each output element is a copy, of an input element or of a value as it is stored."""
+    nearest = isinstance(op, ops.Resize) and op.interpolation is not ops.Interpolation.LINEAR
+    return nearest or isinstance(op, Movement | ops.Gather | ops.Pad)
+
+
+def _keeps_range(op: Op) -> bool:
+    if isinstance(op, ops.Reduce):
+        return op.reduction not in (ops.Reduction.SUM, ops.Reduction.PRODUCT)
+    return _only_picks(op) or isinstance(op, ops.Pool | ops.Resize | ops.Clamp | ops.Select)
+
+
+def _sums_in_integers(inputs: Sequence[Value]) -> bool:
+    """Whether one scale for each output channel turns the sums of stored values into real ones."""
+    if len(inputs) not in (2, 3):
+        return False
+    x, weights = inputs[0].type, inputs[1].type
+    if x.quantization is None or weights.quantization is None:
+        return False
+    by_channel = weights.quantization.axis in (None, weights.rank - 1)
+    return x.quantization.axis is None and by_channel and {x.dtype, weights.dtype} <= {*_BYTES}
+
+
+def _products(
+    op: ops.Conv | ops.MatMul, name: str, x: Value, weights: Value, bias: Value | None = None
+) -> Value:
+    """In float32. An int32 bias that has no scale of its own has that of the sums."""
+    source, filters = x.type.quantization, weights.type.quantization
+    assert source is not None and filters is not None
+    if weights.type.dtype != np.int8 or np.any(filters.zero_point):
+        wide = np.dtype(np.int16)
+        _, zero_points = operands(filters, wide, weights.type.rank)
+        weights = apply(ops.Cast(wide), weights, name=name)
+        weights = apply(ops.Binary(ops.BinaryFunction.SUB), weights, zero_points, name=name)
+    scales = (np.ravel(source.scale) * np.ravel(filters.scale)).astype(np.float32)
+
+    summed, added = [], []
+    if bias is not None:
+        fits = bias.shape == weights.shape[-1:]
+        require(fits, f"the bias must have shape {list(weights.shape[-1:])}")
+        own = bias.type.quantization
+        alike = own is None or (
+            not np.any(own.zero_point) and np.allclose(own.scale, scales, rtol=1e-6, atol=0)
+        )
+        if bias.type.dtype == np.int32 and alike:
+            summed.append(bias)
+        else:
+            added.append(dequantized(bias, name))
+    op = replace(op, zero_point=int(np.ravel(source.zero_point)[0]))
+    sums = apply(op, x, weights, *summed, name=name)
+    real = apply(ops.Dequantize(), sums, constant(scales), constant(np.zeros((), "i4")), name=name)
+    return apply(ops.Binary(ops.BinaryFunction.ADD), real, *added, name=name) if added else real
