@@ -30,7 +30,7 @@ TypeName = Literal[
 ]
 Integers = tuple[int, ...]
 
-_DTYPES = {name: np.dtype(name) for name in get_args(TypeName)}
+_DTYPES: dict[str, DType] = {name: np.dtype(name) for name in get_args(TypeName)}
 OPAQUE = np.dtype(object)
 _MOST_AXES = 64  # NumPy's limit
 

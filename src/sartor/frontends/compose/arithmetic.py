@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from sartor import ops
 from sartor.frontends.compose.operands import resolve_axis, scalar
@@ -43,6 +45,13 @@ def cast(x: Value, dtype: DType) -> Value:
     return x if x.type.dtype == dtype else apply(ops.Cast(dtype), x)
 
 
+def without_overflow(function: Callable[[Value], Value], x: Value) -> Value:
+    """For a function of several steps, whose inner results might not fit float16."""
+    if x.type.dtype != np.float16:
+        return function(x)
+    return cast(function(cast(x, np.dtype(np.float32))), x.type.dtype)
+
+
 def softmax(x: Value, axis: int, beta: float = 1.0, log: bool = False) -> Value:
     return apply(ops.Softmax(resolve_axis(axis, x.type.rank), beta, log), x)
 
@@ -72,6 +81,8 @@ def matmul(a: Value, b: Value) -> Value:
 
 def dense(x: Value, weights: Value, bias: Value | None) -> Value:
     """`x @ weights`, plus a bias that broadcasts to the product."""
+    if x.type.rank == 1:
+        return squeeze(dense(unsqueeze(x, [0]), weights, bias), [-2])
     if bias is None:
         return apply(ops.MatMul(), x, weights)
     if bias.shape[-1:] == weights.shape[-1:] == (bias.type.size,) and bias.type.rank <= x.type.rank:

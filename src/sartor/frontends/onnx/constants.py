@@ -5,7 +5,7 @@ import numpy as np
 from sartor.frontends.compose import shapes
 from sartor.frontends.compose.arithmetic import reduce
 from sartor.frontends.compose.operands import arange, integers, scalar
-from sartor.frontends.nodes import Integers, Weights
+from sartor.frontends.nodes import Integers, TypeName, Weights
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Constant, TensorType, Value, shape_of
 from sartor.ops import Reduction
@@ -14,13 +14,12 @@ from sartor.ops.base import require
 operator("Range", ignores=["stash_type"])(arange)
 
 
-def _literal(contents: float | tuple[float, ...], dtype: type[np.generic]) -> Value:
+def _literal(contents: float | tuple[float, ...], kind: TypeName) -> Value:
     """A recipe, so that every build finds the same constant however long the list is."""
     shape = (len(contents),) if isinstance(contents, tuple) else ()
-    packed = np.array(contents, dtype).tobytes()
-    flat = Constant.derived(np.frombuffer, packed, dtype)
+    flat = Constant.derived(np.frombuffer, np.array(contents, kind).tobytes(), kind)
     array = Constant.derived(np.reshape, flat, shape)
-    return Value(TensorType(shape, np.dtype(dtype)), constant=array)
+    return Value(TensorType(shape, np.dtype(kind)), constant=array)
 
 
 @operator("Constant")
@@ -33,8 +32,8 @@ def constant(
     value_ints: Integers | None = None,
 ) -> Value:
     given = [] if value is None else [value.value()]
-    given += [_literal(x, np.float32) for x in (value_float, value_floats) if x is not None]
-    given += [_literal(x, np.int64) for x in (value_int, value_ints) if x is not None]
+    given += [_literal(x, "float32") for x in (value_float, value_floats) if x is not None]
+    given += [_literal(x, "int64") for x in (value_int, value_ints) if x is not None]
     require(len(given) == 1, "it must have exactly one value")
     return given[0]
 

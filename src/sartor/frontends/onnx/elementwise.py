@@ -113,10 +113,11 @@ def mean(first: Value, *rest: Value) -> Value:
 def power(base: Value, exponent: Value) -> Value:
     """The exponent may be of another type. The result has the base's."""
     dtype, other = base.type.dtype, exponent.type.dtype
+    common = dtype
     if dtype == np.float16 and other != dtype:
         common = np.dtype(np.float32)
-    else:
-        common = dtype if dtype.kind == "f" or other.kind != "f" else np.dtype(np.float64)
+    elif dtype.kind != "f" and other.kind == "f":
+        common = np.dtype(np.float64)
     return cast(binary(BinaryFunction.POW, cast(base, common), cast(exponent, common)), dtype)
 
 

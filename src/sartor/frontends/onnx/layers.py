@@ -83,11 +83,12 @@ def gemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
-    require(a.type.rank == b.type.rank == 2, f"{a.type} and {b.type} must both be matrices")
-    a, b = transpose_matrices(a) if transA else a, transpose_matrices(b) if transB else b
+    require(a.type.rank >= 1 and b.type.rank == 2, f"{a.type} and {b.type} have the wrong ranks")
+    a = transpose_matrices(a) if transA and a.type.rank > 1 else a
+    b = transpose_matrices(b) if transB else b
     a, b = (scaled(a, alpha), b) if b.constant is None else (a, scaled(b, alpha))
     result = dense(a, b, scaled(c, beta) if c and beta else None)
-    require(result.shape == (a.shape[0], b.shape[1]), "C does not broadcast to the product")
+    require(result.shape == (*a.shape[:-1], b.shape[1]), "C does not broadcast to the product")
     return result
 
 
@@ -104,6 +105,13 @@ def _pool(
     strides: Integers = (),
 ) -> Value:
     movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    if count_include_pad and max(movement.dilations) > 1:
+        # ONNX's tests count an overhang and runtimes do not. PyTorch settles the undilated case.
+        counts = movement.output_sizes(x.shape[2:], kernel_shape)
+        if counts != replace(movement, ceiling=False).output_sizes(x.shape[2:], kernel_shape):
+            raise UnsupportedError(
+                "count_include_pad is ambiguous for a dilated, overhanging window"
+            )
     op = ops.Pool(pooling, kernel_shape, movement, bool(count_include_pad))
     return channels_first(apply(op, channels_last(x)))
 

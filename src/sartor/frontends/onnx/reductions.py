@@ -14,6 +14,7 @@ from sartor.frontends.compose.arithmetic import (
     softmax,
     unary,
     with_number,
+    without_overflow,
 )
 from sartor.frontends.compose.operands import integers, resolve_axis, scalar
 from sartor.frontends.compose.shapes import flatten, reshape, squeeze
@@ -32,12 +33,20 @@ _sum = partial(reduce, Reduction.SUM)
 def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
     """The `p`-th root of `total` of the `p`-th powers of the magnitudes."""
     require(p > 0, "p must be positive")
-    if p == 1:
-        return total(unary(UnaryFunction.ABS, x))
-    if p == 2:
-        return unary(UnaryFunction.SQRT, total(unary(UnaryFunction.SQUARE, x)))
-    powers = with_number(BinaryFunction.POW, unary(UnaryFunction.ABS, x), p)
-    return with_number(BinaryFunction.POW, total(powers), 1 / p)
+
+    def norm(x: Value) -> Value:
+        if p == 1:
+            return total(unary(UnaryFunction.ABS, x))
+        if p == 2:
+            return unary(UnaryFunction.SQRT, total(unary(UnaryFunction.SQUARE, x)))
+        powers = with_number(BinaryFunction.POW, unary(UnaryFunction.ABS, x), p)
+        return with_number(BinaryFunction.POW, total(powers), 1 / p)
+
+    return without_overflow(norm, x)
+
+
+def _log_sum(x: Value, axes: Integers) -> Value:
+    return unary(UnaryFunction.LOG, _sum(x, axes))
 
 
 def _log_sum_exp(x: Value, axes: Integers) -> Value:
@@ -45,15 +54,15 @@ def _log_sum_exp(x: Value, axes: Integers) -> Value:
     peak = reduce(Reduction.MAX, x, axes)
     finite = with_number(BinaryFunction.LESS, unary(UnaryFunction.ABS, peak), math.inf)
     shift = select(finite, peak, scalar(0, x.type.dtype))
-    total = _sum(unary(UnaryFunction.EXP, binary(BinaryFunction.SUB, x, shift)), axes)
-    return binary(BinaryFunction.ADD, unary(UnaryFunction.LOG, total), shift)
+    powers = unary(UnaryFunction.EXP, binary(BinaryFunction.SUB, x, shift))
+    return binary(BinaryFunction.ADD, _log_sum(powers, axes), shift)
 
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes: lp_norm(x, 1, partial(_sum, axes=axes)),
     "ReduceL2": lambda x, axes: lp_norm(x, 2, partial(_sum, axes=axes)),
-    "ReduceLogSum": lambda x, axes: unary(UnaryFunction.LOG, _sum(x, axes)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSum": lambda x, axes: without_overflow(partial(_log_sum, axes=axes), x),
+    "ReduceLogSumExp": lambda x, axes: without_overflow(partial(_log_sum_exp, axes=axes), x),
     "ReduceMax": partial(reduce, Reduction.MAX),
     "ReduceMean": partial(reduce, Reduction.MEAN),
     "ReduceMin": partial(reduce, Reduction.MIN),

@@ -132,9 +132,11 @@ def _pad(x: Value, pads: Integers, axes: Integers, mode: Border, value: float) -
     require(len(pads) == 2 * len(axes), f"{len(pads)} pads do not fit {len(axes)} axes")
     given = {axis: (pads[place], pads[place + len(axes)]) for place, axis in enumerate(axes)}
     margins = [given.get(axis, (0, 0)) for axis in range(x.type.rank)]
-    cropped = shapes.crop(x, [(max(-before, 0), max(-after, 0)) for before, after in margins])
+    cuts = [(max(-before, 0), max(-after, 0)) for before, after in margins]
     padding = [(max(before, 0), max(after, 0)) for before, after in margins]
-    return shapes.pad(cropped, padding, PadMode(mode), value if mode == "constant" else 0)
+    if mode == "constant":  # here a cut may reach into the other side's padding
+        return shapes.crop(shapes.pad(x, padding, value=value), cuts)
+    return shapes.pad(shapes.crop(x, cuts), padding, PadMode(mode))
 
 
 @operator("Pad")

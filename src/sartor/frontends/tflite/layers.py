@@ -93,11 +93,9 @@ def fully_connected(
     channels, depth = weights.shape
     if bias is not None and bias.shape != (channels,):
         bias = reshape(bias, (channels,))
-    is_vector = keep_num_dims and x.shape == (depth,)
-    if is_vector or not (keep_num_dims or x.shape[1:] == (depth,)):
+    if not keep_num_dims and x.shape[1:] != (depth,):
         x = reshape(x, (-1, depth))
-    result = activate(dense(x, transpose_matrices(weights), bias), fused_activation_function)
-    return reshape(result, (channels,)) if is_vector else result
+    return activate(dense(x, transpose_matrices(weights), bias), fused_activation_function)
 
 
 @operator("BATCH_MATMUL", ignores=["asymmetric_quantize_inputs"])

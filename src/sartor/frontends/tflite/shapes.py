@@ -134,11 +134,8 @@ def strided_slice(
             axis += 1
         else:
             first = None if bit & begin_mask else start
-            if offset:
-                lowest, size = (0 if step > 0 else -1), x.shape[axis]
-                origin = start + size if start < 0 else start
-                origin = min(max(origin, lowest), size + lowest)
-                stop += origin if first is not None else (0 if step > 0 else size - 1)
+            if offset:  # the end counts from where the walk starts
+                stop += slice(first, None, step).indices(x.shape[axis])[0]
             slices[axis] = slice(first, None if bit & end_mask else stop, step)
             kept.append(axis)
             axis += 1

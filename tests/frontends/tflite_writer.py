@@ -1,0 +1,194 @@
+"""Writes small TFLite files.
+
+writer = Writer()
+x = writer.input("x", (1, 4), np.float32)
+(y,) = writer.operator("SOFTMAX", [x], [np.float32], Options("Softmax", beta=1.0))
+data = writer.finish([y])
+"""
+
+from dataclasses import dataclass
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from sartor import Quantization
+
+_ENUMERATIONS = (tflite.ActivationFunctionType, tflite.MirrorPadMode, tflite.Padding)
+
+
+class Options:
+    """Any options table, by its name without "Options". Enumerations may be given by name."""
+
+    def __init__(self, table, **fields):
+        self.table, self.fields = f"{table}Options", fields
+
+    def __repr__(self):
+        return ",".join(f"{name}={value}" for name, value in self.fields.items())
+
+
+@dataclass
+class Tensor:
+    name: str
+    shape: tuple
+    type: int
+    buffer: int = 0
+    quantization: Quantization | None = None
+    signature: tuple | None = None
+    is_variable: bool = False
+
+
+@dataclass
+class Operator:
+    code: int
+    inputs: list
+    outputs: list
+    options: Options | None
+
+
+def type_code(dtype):
+    """Takes a NumPy type, or the schema's name for any other."""
+    return getattr(
+        tflite.TensorType, dtype if isinstance(dtype, str) else np.dtype(dtype).name.upper()
+    )
+
+
+class Writer:
+    """Tensors are known by their indices. The lists may be edited, to make a damaged file."""
+
+    def __init__(self):
+        self.tensors, self.operators, self.inputs = [], [], []
+        self.buffers, self.codes = [b""], []
+
+    def tensor(self, dtype, shape=(), name=None, **details):
+        name = f"t{len(self.tensors)}" if name is None else name
+        self.tensors.append(Tensor(name, tuple(shape), type_code(dtype), **details))
+        return len(self.tensors) - 1
+
+    def input(self, name, shape, dtype=np.float32, **details):
+        self.inputs.append(self.tensor(dtype, shape, name, **details))
+        return self.inputs[-1]
+
+    def constant(self, array, **details):
+        self.buffers.append(array.tobytes())
+        return self.tensor(array.dtype, array.shape, buffer=len(self.buffers) - 1, **details)
+
+    def operator(self, name, inputs, outputs, options=None, version=1):
+        """An output is a tensor's index, or the type of a new one. Other names are custom ones."""
+        if (name, version) not in self.codes:
+            self.codes.append((name, version))
+        outputs = [each if isinstance(each, int) else self.tensor(each) for each in outputs]
+        self.operators.append(
+            Operator(self.codes.index((name, version)), list(inputs), outputs, options)
+        )
+        return outputs
+
+    def finish(self, outputs):
+        builder = flatbuffers.Builder(1024)
+        graph = _table(
+            builder,
+            "SubGraph",
+            tensors=_tables(builder, [_tensor(builder, each) for each in self.tensors]),
+            inputs=self.inputs,
+            outputs=list(outputs),
+            operators=_tables(builder, [_operator(builder, each) for each in self.operators]),
+        )
+        model = _table(
+            builder,
+            "Model",
+            version=3,
+            operator_codes=_tables(builder, [_code(builder, *each) for each in self.codes]),
+            subgraphs=_tables(builder, [graph]),
+            buffers=_tables(builder, [_buffer(builder, each) for each in self.buffers]),
+        )
+        builder.Finish(model, b"TFL3")
+        return bytes(builder.Output())
+
+
+def _table(builder, table, **fields):
+    """A list is a vector of int32, and None is left out."""
+    values = {}
+    for name, value in fields.items():
+        if isinstance(value, list | tuple):
+            value = np.array(value, np.int32)
+        if isinstance(value, np.ndarray):
+            value = builder.CreateNumpyVector(value)
+        elif isinstance(value, str):
+            value = builder.CreateString(value)
+        if value is not None:
+            values[name.title().replace("_", "")] = value
+    getattr(tflite, f"{table}Start")(builder)
+    for name, value in values.items():
+        getattr(tflite, f"{table}Add{name}")(builder, value)
+    return builder.EndObject()
+
+
+def _tables(builder, offsets):
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
+
+
+def _buffer(builder, data):
+    builder.Prep(16, len(data))
+    return _table(builder, "Buffer", data=np.frombuffer(data, np.uint8) if data else None)
+
+
+def _code(builder, name, version):
+    custom = not hasattr(tflite.BuiltinOperator, name)
+    code = getattr(tflite.BuiltinOperator, "CUSTOM" if custom else name)
+    return _table(
+        builder,
+        "OperatorCode",
+        deprecated_builtin_code=min(code, 127),
+        builtin_code=code,
+        version=version,
+        custom_code=name if custom else None,
+    )
+
+
+def _tensor(builder, tensor):
+    quantization = tensor.quantization and _table(
+        builder,
+        "QuantizationParameters",
+        scale=np.array(tensor.quantization.scale, np.float32),
+        zero_point=np.array(tensor.quantization.zero_point, np.int64),
+        quantized_dimension=tensor.quantization.axis,
+    )
+    return _table(
+        builder,
+        "Tensor",
+        name=tensor.name,
+        shape=tensor.shape,
+        type=tensor.type,
+        buffer=tensor.buffer,
+        quantization=quantization,
+        shape_signature=tensor.signature,
+        is_variable=tensor.is_variable,
+    )
+
+
+def _enumerated(value):
+    if isinstance(value, str):
+        return next((getattr(each, value) for each in _ENUMERATIONS if hasattr(each, value)), value)
+    return value
+
+
+def _operator(builder, operator):
+    union = {}
+    if options := operator.options:
+        fields = {name: _enumerated(value) for name, value in options.fields.items()}
+        first = hasattr(tflite.BuiltinOptions, options.table)
+        kinds = tflite.BuiltinOptions if first else tflite.BuiltinOptions2
+        field = "builtin_options" if first else "builtin_options_2"
+        union[field] = _table(builder, options.table, **fields)
+        union[f"{field}_type"] = getattr(kinds, options.table)
+    return _table(
+        builder,
+        "Operator",
+        opcode_index=operator.code,
+        inputs=operator.inputs,
+        outputs=operator.outputs,
+        **union,
+    )
