@@ -77,5 +77,13 @@ def is_one(size: object) -> bool:
     return type(size) is int and size == 1
 
 
+def always_equal(a: Shape, b: Shape) -> bool:
+    """Whether these sizes are equal for every size of the open dimensions, and not by chance.
+
+    A choice that holds for some sizes only makes a model compile again when it meets the others.
+    """
+    return a == b and tuple(map(probe, a)) == tuple(map(probe, b))
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return (numerator + denominator - 1) // denominator

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.ir.extents import Shape, is_one
+from sartor.ir.extents import Shape, always_equal, is_one, probe
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class Layout:
     def is_dense(self) -> bool:
         wanted = Layout.dense(self.shape).strides
         steps = zip(self.shape, self.strides, wanted, strict=True)
-        return all(size == 1 or stride == dense for size, stride, dense in steps)
+        return all(is_one(n) or always_equal((stride,), (dense,)) for n, stride, dense in steps)
 
     @property
     def inner_stride(self) -> int:
-        """The step between neighbours on the last axis that has any."""
-        steps = [stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1]
-        return steps[-1] if steps else 1
+        """The step between neighbours on the last axis that has any. If open, its probe."""
+        steps = [step for n, step in zip(self.shape, self.strides, strict=True) if not is_one(n)]
+        return probe(steps[-1]) if steps else 1
 
     def transposed(self, permutation: Sequence[int]) -> Layout:
         shape = tuple(self.shape[axis] for axis in permutation)
@@ -72,7 +72,7 @@ class Layout:
         """The size and stride of each group of axes that one stride can walk, outermost first."""
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if runs and runs[-1][1] == size * stride:
+            if runs and always_equal((runs[-1][1],), (size * stride,)):
                 runs[-1] = (runs[-1][0] * size, stride)
             elif not is_one(size):
                 runs.append((size, stride))

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sartor.ir import Shape, is_one
-from sartor.ir.extents import probe
+from sartor.ir.extents import always_equal, probe
 from sartor.ops import Reshape, Transpose
-from sartor.passes.matching import always_equal
 
 Step = Reshape | Transpose
 

@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from sartor.ir import Layer, Shape, Value
-from sartor.ir.extents import probe
-
-
-def always_equal(a: Shape, b: Shape) -> bool:
-    """Whether these sizes are equal for every size of the open dimensions, and not by chance.
-
-    A rule that fires for some sizes only makes a model compile again when it meets the others.
-    """
-    return a == b and tuple(map(probe, a)) == tuple(map(probe, b))
+from sartor.ir import Layer, Value
 
 
 def is_fixed(value: Value) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
+from sartor.ir.extents import always_equal
 from sartor.ops import Reshape, Transpose
 from sartor.ops.base import Aligned, Lowerable, Permutable, Pointwise
 from sartor.ops.views import Movement
 from sartor.passes.arrangement import Arrangement, Step
-from sartor.passes.matching import always_equal, sole_variable
+from sartor.passes.matching import sole_variable
 
 LONGEST_CHAIN = 6  # two chains that are each as short as can be
 
@@ -44,16 +46,17 @@ def shorten_chain(graph: Graph, layer: Layer) -> Value | None:
     sources, steps = chain_above(layer.output)
     # Steps before a value that something else reads are there to stay, so they are no saving.
     shared = max(n for n, value in enumerate(sources) if n == 0 or not graph.sole_use(value))
+    options = []
     for first, value in enumerate(sources):
         if (arrangement := Arrangement.of(value.shape, steps[first:])) is None:
             continue
         shorter = arrangement.steps()
-        saved = steps[max(first, shared) :]
-        if _length(shorter) < _length(steps[first:]) and _length(shorter) <= _length(saved):
-            for step in shorter:
-                value = apply(step, value)
-            return value
-    return None
+        if _length(shorter) < _length(steps[first:]):
+            options.append((_length([*steps[shared:first], *shorter]), first, shorter))
+    if not options or min(options)[0] > _length(steps[shared:]):
+        return None
+    _, first, shorter = min(options)
+    return functools.reduce(lambda value, step: apply(step, value), shorter, sources[first])
 
 
 def follows_axes(layer: Layer, value: Value) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 
 from sartor.ir import Graph, Layer, Value, apply
+from sartor.ir.extents import always_equal
 from sartor.ops import (
     Binary,
     BinaryFunction,
@@ -24,7 +25,7 @@ from sartor.ops import (
     Resize,
     Split,
 )
-from sartor.passes.matching import always_equal, is_fixed, sole_variable
+from sartor.passes.matching import is_fixed, sole_variable
 
 
 def drop_identity(graph: Graph, layer: Layer) -> Value | None:
