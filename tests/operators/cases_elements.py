@@ -6,7 +6,19 @@ import math
 import numpy as np
 
 from sartor.ir import apply
-from sartor.ops import BatchNorm, Cast, Clamp, Elu, HardSigmoid, LeakyRelu, PRelu, Select
+from sartor.ops import (
+    BatchNorm,
+    Cast,
+    Clamp,
+    Dequantize,
+    Elu,
+    HardSigmoid,
+    LeakyRelu,
+    PRelu,
+    Quantize,
+    Select,
+)
+from sartor.ops.quantization import Ties
 from tests.graphs import F16, F32, exactly, fixed, given, opened, operator
 from tests.operators.harness import Storage, case
 
@@ -127,4 +139,13 @@ def casts():
         yield cast(source, target, extremes(source) * 3)
 
 
-CASES = [*functions(), *arithmetic(), *shapes(), *casts()]
+def quantizations():
+    halves = exactly([*np.arange(-70, 70, 0.25), *SPECIAL, 3e38])
+    for ties, dtype in ((Ties.EVEN, np.uint8), (Ties.AWAY, np.int8)):
+        parameters = exactly(0.5, F32, True), exactly(3, dtype, True)
+        yield case(f"Quantize-{ties.value}", Quantize(ties), halves, *parameters)
+    by_channel = fixed((19,), F32, 0.1, 2), fixed((19,), np.int8)
+    yield case("Dequantize", Dequantize(), given((3, 19), np.int8, -128, 127), *by_channel, ulps=0)
+
+
+CASES = [*functions(), *quantizations(), *arithmetic(), *shapes(), *casts()]

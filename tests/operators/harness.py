@@ -133,7 +133,8 @@ def assert_within_ulps(actual, expected, ulps):
     """Devices may flush subnormals, so any number below the least normal one counts as 0."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     limits = np.finfo(expected.dtype)
-    wide, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        wide, wanted = actual.astype(np.float64), expected.astype(np.float64)
     floor = float(np.finfo(np.float32).tiny)
     np.testing.assert_allclose(wide, wanted, rtol=ulps * float(limits.eps), atol=floor)
 
