@@ -1,16 +1,22 @@
 """One table of cases, on every back end and instruction set."""
 
+import importlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from sartor import InputError, ops
 from sartor.ir import Op
 from tests.graphs import build, exactly, given
-from tests.operators import cases_axes, cases_chains, cases_elements, cases_windows
 from tests.operators.harness import Prepared, case, check
 from tests.targets import TARGETS, start_or_skip
 
-CASES = [*cases_windows.CASES, *cases_elements.CASES, *cases_axes.CASES, *cases_chains.CASES]
+CASES = [
+    each
+    for file in sorted(Path(__file__).parent.glob("cases_*.py"))
+    for each in importlib.import_module(f"{__package__}.{file.stem}").CASES
+]
 
 
 @pytest.fixture(scope="module", params=TARGETS)

@@ -22,7 +22,8 @@ def _machine(isa: Isa) -> Any:
     llvm.initialize_all_asmprinters()
     _, system = llvm.get_process_triple().split("-", 1)
     target = llvm.Target.from_triple(f"{isa.architecture}-{system}")
-    return target.create_target_machine(cpu=isa.processor, opt=2, reloc="pic", codemodel="small")
+    features = ",".join(f"+{each}" for each in isa.needs)
+    return target.create_target_machine(isa.processor, features, 2, reloc="pic", codemodel="small")
 
 
 def _translate(functions: Sequence[Function], isa: Isa, emit: str) -> Any:

@@ -15,6 +15,7 @@ from sartor.backends.cpu.llvm_text import (
     number,
     type_of,
 )
+from sartor.backends.cpu.products import high_product
 from sartor.kernels.expr import Expr, Kind, advance, broadcast, known, lane, linear, total
 from sartor.kernels.rewrite import active_lanes
 from sartor.kernels.scalar import Scalar
@@ -80,6 +81,8 @@ class ExpressionText(FunctionText):
                 a, b = e.args
                 replaces = self.typed(b < a if e.kind is Kind.MIN else b > a)
                 return self.emit(f"select {replaces}, {self.typed(b)}, {self.typed(a)}")
+            case Kind.HIGH_PRODUCT:
+                return self.value(high_product(*e.args))
             case Kind.SELECT:
                 return self.emit(f"select {', '.join(map(self.typed, e.args))}")
             case Kind.ADVANCE:

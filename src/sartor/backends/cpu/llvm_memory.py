@@ -9,6 +9,7 @@ from sartor.kernels.expr import (
     TRUE,
     Expr,
     Kind,
+    advance,
     bitcast,
     broadcast,
     cast,
@@ -16,9 +17,9 @@ from sartor.kernels.expr import (
     lane,
     linear,
     load,
-    node,
     total,
     unequal,
+    weighted_sum,
 )
 from sartor.kernels.rewrite import active_lanes, split_lanes
 from sartor.kernels.scalar import Scalar
@@ -103,12 +104,13 @@ def print_store(text: FunctionText, store: Store) -> None:
 
 def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
     """A base that neighbouring accesses share, and a displacement."""
-    terms, constant = linear(at)
-    scaled = total({term: factor * element.size for term, factor in terms.items()}, 0)
-    base = text.value(node(Kind.ADVANCE, Scalar.POINTER, (pointer, scaled)) if terms else pointer)
-    if constant == 0:
-        return base
-    return text.emit(f"getelementptr i8, ptr {base}, i64 {constant * element.size}")
+    offsets = [(at, element.size)]
+    while pointer.kind is Kind.ADVANCE:
+        pointer, nbytes = pointer.args
+        offsets.append((nbytes, 1))
+    terms, constant = linear(weighted_sum(offsets))
+    base = text.value(advance(pointer, total(terms, 0)))
+    return text.emit(f"getelementptr i8, ptr {base}, i64 {constant}") if constant else base
 
 
 def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sartor.backends.cpu.isa import Isa
 from sartor.kernels.expr import Expr, Kind, Size, index, node
 from sartor.kernels.scalar import Scalar
 
@@ -68,10 +67,17 @@ def stack_words(count: int) -> Expr:
     return _effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64]",))
 
 
-def relax(isa: Isa) -> Expr:
+def relax(architecture: str) -> Expr:
     """Tells the core that this is a spin loop."""
-    hint = "x86.sse2.pause()" if isa.architecture == "x86_64" else "aarch64.isb(i32 15)"
+    hint = "x86.sse2.pause()" if architecture == "x86_64" else "aarch64.isb(i32 15)"
     return _effect(Scalar.INDEX, (f"call void @llvm.{hint}",))
+
+
+def opaque(pointer: Expr) -> Expr:
+    """The same pointer, though LLVM can no longer tell."""
+    return _effect(
+        Scalar.POINTER, ('{r} = call ptr asm "", "=r,0"({0}) nounwind memory(none)',), pointer
+    )
 
 
 def prefetch(address: Expr) -> Expr:

@@ -92,7 +92,7 @@ def _spinning(k: Builder, isa: Isa, condition: Expr) -> Iterator[None]:
     """Spins while `condition` holds. Now and then it offers the core up, and runs the body."""
     spins = k.variable(0)
     with k.repeat_while(condition):
-        k.evaluate(natives.relax(isa))
+        k.evaluate(natives.relax(isa.architecture))
         k.assign(spins, spins + 1)
         with k.when(equal(spins % _SPINS_BETWEEN_YIELDS, 0)):
             k.evaluate(natives.call(word(POOL, InPool.YIELD, POINTER)))

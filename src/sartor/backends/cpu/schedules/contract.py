@@ -1,16 +1,19 @@
 """Contract: a tile of pixels by vectors of channels stays in registers while its sums run.
 
-Each step loads a row of packed weights, and broadcasts one source element for each pixel.
+Each step loads a row of packed weights, and broadcasts one 32-bit word of the source for each
+pixel. A word of integers holds several. Where they run past the depth, the weights are 0.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
+from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.staging import Stage
 from sartor.ir import ceil_div
@@ -21,22 +24,25 @@ from sartor.kernels.expr import (
     Size,
     advance,
     broadcast,
+    cast,
     equal,
-    fma,
     index,
     known,
     lane,
     load,
     minimum,
+    shuffle,
     weighted_sum,
 )
-from sartor.kernels.primitives import Contract, axis, folded
-from sartor.kernels.rewrite import Rewriter, substitute
+from sartor.kernels.primitives import Contract, Sizes, axis, folded
+from sartor.kernels.rewrite import Rewriter, guarded, substitute
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
 UNROLL = 4
 MOST_UNROLLED_STEPS = 9
 CACHE_LINE = 64
+WORD_BYTES = 4
 
 Pixel = tuple[Expr, Expr]  # row and column
 
@@ -45,6 +51,13 @@ Pixel = tuple[Expr, Expr]  # row and column
 class Tile:
     pixels: int
     vectors: int
+
+
+def reduction_shape(contract: Contract, product: Product, merges_taps: bool) -> Sizes:
+    """The steps of one sum: rows of taps, runs in a row, and words in a run."""
+    taps, depth = contract.columns.taps, contract.source.shape[4]
+    runs, run = (1, taps * depth) if merges_taps else (taps, depth)
+    return contract.rows.taps, runs, ceil_div(run, product.depth)
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,8 @@ class _Band:
 class _Block:
     """A tile's width of channels, and their weights."""
 
+    first: Expr
+    count: Size
     channels: list[Expr]  # a vector index for each vector
     pointer: Expr
     start: Expr
@@ -76,6 +91,9 @@ class ContractSchedule(Schedule):
     """
 
     contract: Contract
+    product: Product
+    # Whether a row of taps lies in one run, and so counts as one longer depth.
+    merges_taps: bool
     tile: Tile
     flat: bool
     stage: Stage | None
@@ -87,7 +105,7 @@ class ContractSchedule(Schedule):
 
     @property
     def name(self) -> str:
-        return f"contract_{self.contract.source.element.value}_{self.tile.pixels}x{self._width}"
+        return f"contract_{self.product.name}_{self.tile.pixels}x{self._width}"
 
     @property
     def _width(self) -> int:
@@ -95,8 +113,7 @@ class ContractSchedule(Schedule):
 
     @property
     def _steps(self) -> Any:
-        """How many products make one sum."""
-        return self.contract.rows.taps * self.contract.columns.taps * self.contract.source.shape[4]
+        return math.prod(reduction_shape(self.contract, self.product, self.merges_taps))
 
     def emit(self, k: Builder) -> None:
         for unit in k.range(BEGIN, END):
@@ -114,7 +131,7 @@ class ContractSchedule(Schedule):
                     self._tile(k, band, pixels, block)
             return
         for block in self._blocks(k, band, channels):
-            following = (block.start + self._steps * self._width) * self.contract.initial.type.size
+            following = (block.start + self._steps * self._width) * WORD_BYTES
             ahead = k.variable(following) if self.prefetches else None
             for pixels in self._tiles(k, band):
                 self._tile(k, band, pixels, block, ahead)
@@ -129,8 +146,8 @@ class ContractSchedule(Schedule):
         top, left = k.let(contract.rows.start(top)), k.let(contract.columns.start(left))
         rows = Span(top, contract.rows.start(bottom) + contract.rows.span, source.shape[1])
         with k.when(is_new):
-            self.stage.fill(k, self.isa, contract, (image, group), rows, left)
-        staged = self.stage.tensor(contract)
+            self.stage.fill(k, self.isa, source, (image, group), rows, left)
+        staged = self.stage.tensor(source.shape[4])
         return _Band(image, group, span, staged, -staged.offset((top, left, 0)))
 
     def _corners(self, span: Span) -> tuple[Pixel, Pixel]:
@@ -171,81 +188,113 @@ class ContractSchedule(Schedule):
             pointer, start = advance(SCRATCH, self.panel_offset), -span.start * self._steps
         for first, count in blocks(k, span, self._width):
             channels = vectors(first, count, self.isa.lanes, self.tile.vectors)
-            yield _Block(channels, pointer, start + first * self._steps)
+            yield _Block(first, count, channels, pointer, start + first * self._steps)
 
     def _pack_weights(self, k: Builder, band: _Band, span: Span) -> None:
-        weights, lanes = self.contract.weights, self.isa.lanes
-        _, _, rows, columns, depth, _ = weights.shape
+        weights, product, lanes = self.contract.weights, self.product, self.isa.lanes
+        _, runs, words = shape = reduction_shape(self.contract, product, self.merges_taps)
+
+        def word(row: Expr, column: Expr, first: Expr, channel: Expr) -> Expr:
+            def weight(level: Expr) -> Expr:
+                return weights[band.image, band.group, row, column, level, channel]
+
+            if product.depth == 1:
+                return weight(first)
+            second = guarded(first + 1 < weights.shape[4], weight(first + 1))
+            return (cast(weight(first), Scalar.INT32) & 0xFFFF) | (cast(second, Scalar.INT32) << 16)
+
         for block in self._blocks(k, band, span):
-            for row, column, level in k.grid((rows, columns, depth)):
-                step = (row * columns + column) * depth + level
-                for number, channel in enumerate(block.channels):
-                    weight = weights[band.image, band.group, row, column, level, channel]
-                    at = block.start + (step * len(block.channels) + number) * lanes + lane(lanes)
-                    k.store(Store(block.pointer, weight.type, at, weight))
+            for row, column, number in k.grid(shape):
+                step = (row * runs + column) * words + number
+                for vector, channel in enumerate(block.channels):
+                    at = block.start + (step * len(block.channels) + vector) * lanes + lane(lanes)
+                    packed = word(row, column, number * product.depth, channel)
+                    k.store(Store(block.pointer, product.word, at, packed))
 
     def _tile(
         self, k: Builder, band: _Band, pixels: list[Pixel], block: _Block, ahead: Expr | None = None
     ) -> None:
-        contract, lanes, source = self.contract, self.isa.lanes, band.source
-        scalar = contract.initial.type
+        contract, product, lanes, source = self.contract, self.product, self.isa.lanes, band.source
         initials = [
-            substitute(contract.initial, {axis(3): band.group, axis(4): channel})
+            substitute(
+                contract.initial, {axis(0): band.image, axis(3): band.group, axis(4): channel}
+            )
             for channel in block.channels
         ]
         totals = [[k.variable(initial, lanes) for initial in initials] for _ in pixels]
         corners = [
-            band.origin + source.offset((contract.rows.start(y), contract.columns.start(x), 0))
-            for y, x in pixels
+            source.offset((contract.rows.start(y), contract.columns.start(x), 0)) for y, x in pixels
         ]
+        first = (band.origin + corners[0]) * source.element.size
+        distances = [(corner - corners[0]) * source.element.size for corner in corners]
+        if any(known(each) is None for each in distances):  # each pixel has its own address
+            first, distances = index(0), [k.let(first + each) for each in distances]
+
         for steps in self._reduction(k, source):
             if ahead is not None:
                 k.evaluate(natives.prefetch(advance(block.pointer, ahead)))
                 k.assign(ahead, ahead + CACHE_LINE)
-            for step, offset in steps:
+            offsets = [offset * source.element.size for _, offset in steps]
+            overlaps = len({a + b for a in offsets for b in distances}) < len(offsets) * len(pixels)
+            for (step, _), offset in zip(steps, offsets, strict=True):
                 row = block.start + step * (len(initials) * lanes) + lane(lanes)
                 weights = [
-                    k.let(load(block.pointer, scalar, row + number * lanes))
+                    k.let(load(block.pointer, product.word, row + number * lanes))
                     for number in range(len(initials))
                 ]
-                for corner, sums in zip(corners, totals, strict=True):
-                    element = load(source.pointer, source.element, corner + offset)
-                    element = k.let(broadcast(element, lanes))
+                pointer = advance(source.pointer, first + offset)
+                if overlaps:  # LLVM would keep what two steps both read, and spill it
+                    pointer = k.variable(natives.opaque(pointer))
+                for distance, sums in zip(distances, totals, strict=True):
+                    word = k.let(
+                        broadcast(load(advance(pointer, distance), product.word, 0), lanes)
+                    )
                     for weight, total in zip(weights, sums, strict=True):
-                        k.assign(total, fma(element, weight, total))
-        for (y, x), sums in zip(pixels, totals, strict=True):
-            for channel, total in zip(block.channels, sums, strict=True):
-                at = (band.image, y, x, band.group, channel)
-                bound = {axis(number): each for number, each in enumerate(at)}
-                k.store(contract.store.rewritten(Rewriter(bound | {folded(scalar): total})))
+                        k.assign(total, product.accumulate(total, word, weight))
+        self._finish(k, band, pixels, block, totals)
+
+    def _finish(
+        self, k: Builder, band: _Band, pixels: list[Pixel], block: _Block, totals: list[list[Expr]]
+    ) -> None:
+        """The epilogue. Narrow outputs go two vectors at a time, which packs them more cheaply."""
+        store = self.contract.store
+        together = 2 if store.element.size < WORD_BYTES and not self.isa.masks else 1
+        for number in range(0, len(block.channels), together):
+            parts = min(together, len(block.channels) - number)
+            done, lanes = number * self.isa.lanes, parts * self.isa.lanes
+            channel = vectors(block.first + done, block.count - done, lanes)[0]
+            column = store.rewritten(
+                Rewriter({axis(0): band.image, axis(3): band.group, axis(4): channel})
+            )
+            for (y, x), sums in zip(pixels, totals, strict=True):
+                total = (
+                    shuffle(range(lanes), *sums[number : number + 2]) if parts > 1 else sums[number]
+                )
+                k.store(
+                    column.rewritten(Rewriter({axis(1): y, axis(2): x, folded(total.type): total}))
+                )
 
     def _reduction(self, k: Builder, source: Tensor) -> Iterator[list[tuple[Expr, Expr]]]:
         """The loops over taps and depth. Yields unrolled steps: each one's number and offset."""
-        rows, columns, depth = (
-            self.contract.rows,
-            self.contract.columns,
-            self.contract.source.shape[4],
-        )
+        rows, runs, words = reduction_shape(self.contract, self.product, self.merges_taps)
         down, across, deeper = source.strides
-        across, taps = across * columns.dilation, columns.taps
-        if known(index(across) - depth * deeper) == 0:  # a row of taps is one longer depth
-            depth, taps = depth * taps, 1
+        down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
 
-        def step(row: Expr, tap: Size, level: Size) -> tuple[Expr, Expr]:
-            offset = weighted_sum([(row, down * rows.dilation), (tap, across), (level, deeper)])
-            return (row * taps + tap) * depth + level, offset
+        def step(row: Expr, run: Size, word: Size) -> tuple[Expr, Expr]:
+            offset = weighted_sum([(row, down), (run, across), (word, deeper * self.product.depth)])
+            return (row * runs + run) * words + word, offset
 
-        for row in k.range(0, rows.taps):
-            if known(taps * depth) is not None and taps * depth <= MOST_UNROLLED_STEPS:
-                yield [step(row, tap, level) for tap in range(taps) for level in range(depth)]
+        for row in k.range(0, rows):
+            if known(runs * words) is not None and runs * words <= MOST_UNROLLED_STEPS:
+                yield [step(row, run, word) for run in range(runs) for word in range(words)]
                 continue
-            for tap in k.range(0, taps):
-                for first, count in blocks(k, Span.whole(depth), _unrolling(depth)):
+            for run in k.range(0, runs):
+                for first, count in blocks(k, Span.whole(words), _unrolling(words)):
                     if isinstance(count, int):
-                        yield [step(row, tap, first + each) for each in range(count)]
+                        yield [step(row, run, first + each) for each in range(count)]
                     else:
-                        for level in k.range(first, depth):
-                            yield [step(row, tap, level)]
+                        for word in k.range(first, words):
+                            yield [step(row, run, word)]
 
 
 def _unrolling(depth: Size) -> int:

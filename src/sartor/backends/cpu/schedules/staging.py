@@ -1,7 +1,8 @@
-"""Copies a band of a contraction's source into scratch, with its padding written out."""
+"""Copies a band of a contraction's source into scratch, padded and in the product's type."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import Span, vector_blocks
 from sartor.ir import is_one
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, clamp, index, lane, literal
-from sartor.kernels.primitives import Contract
+from sartor.kernels.expr import Expr, Size, cast, clamp, index, lane, literal
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
 
@@ -21,68 +22,65 @@ class Stage:
 
     columns: Any
     planar: bool
+    element: Scalar
+    shift: int = 0  # added to each element
+    padding: int = 0
 
-    def tensor(self, contract: Contract) -> Tensor:
+    def tensor(self, depth: Any) -> Tensor:
         """By row, column and depth."""
-        depth = contract.source.shape[4]
         strides = (self.columns * depth, *((1, self.columns) if self.planar else (depth, 1)))
-        return Tensor(SCRATCH, contract.initial.type, (None,) * 3, strides)
+        return Tensor(SCRATCH, self.element, (None,) * 3, strides)
 
     def fill(
-        self,
-        k: Builder,
-        isa: Isa,
-        contract: Contract,
-        at: tuple[Expr, Expr],
-        rows: Span,
-        left: Expr,
+        self, k: Builder, isa: Isa, source: Tensor, at: tuple[Expr, Expr], rows: Span, left: Expr
     ) -> None:
         """Copies these `rows` of one image and group, from column `left` on.
 
-        Zeros are written in whole vectors, and what runs over is overwritten next.
+        Padding is written in whole vectors, and what runs over is overwritten next.
         """
         image, group = at
-        source, stage = contract.source, self.tensor(contract)
         _, height, width, _, depth = source.shape
+        stage, lanes = self.tensor(depth), isa.vector_bytes // self.element.size
         first = k.let(clamp(-left, 0, self.columns))
         stop = k.let(clamp(width - left, first, self.columns))
         pixel = stage.strides[1]
 
-        def zero(start: Expr, count: Size) -> None:
-            for done in k.range(0, count, isa.lanes):
-                nothing = literal(0, stage.element)
-                k.store(Store(SCRATCH, stage.element, start + done + lane(isa.lanes), nothing))
+        def pad(start: Expr, count: Size) -> None:
+            for done in k.range(0, count, lanes):
+                padding = literal(self.padding, self.element)
+                k.store(Store(SCRATCH, self.element, start + done + lane(lanes), padding))
 
         def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
+            value = cast(source[image, y, left + column, group, channel], self.element)
             k.store(
-                stage.store((row, column, channel), source[image, y, left + column, group, channel])
+                stage.store((row, column, channel), value + self.shift if self.shift else value)
             )
 
-        def along(count: Size) -> Any:
-            return (each for (each,) in vector_blocks(k, Span.whole(count), isa.lanes))
+        def along(count: Size) -> Iterator[Expr]:
+            for block in vector_blocks(k, Span.whole(count), lanes):
+                yield from block
 
         for y in k.range(rows.start, rows.stop):
             row = y - rows.start
             with k.when((y < 0) | (y >= height)):
-                zero(stage.offset((row, 0, 0)), stage.strides[0])
+                pad(stage.offset((row, 0, 0)), stage.strides[0])
             with k.otherwise():
                 for plane in k.range(0, depth if self.planar else 1):
-                    zero(stage.offset((row, 0, plane)), first * pixel)
-                    if self.planar:
+                    pad(stage.offset((row, 0, plane)), first * pixel)
+                    if self.planar or is_one(depth):
                         for column in along(stop - first):
                             copy(row, y, first + column, plane)
-                    elif _is_contiguous(source):
+                    elif is_contiguous(source):
                         for element in along((stop - first) * depth):
                             copy(row, y, first, element)
                     else:
                         for column in k.range(first, stop):
                             for channel in along(depth):
                                 copy(row, y, column, channel)
-                    zero(stage.offset((row, stop, plane)), (self.columns - stop) * pixel)
+                    pad(stage.offset((row, stop, plane)), (self.columns - stop) * pixel)
 
 
-def _is_contiguous(source: Tensor) -> bool:
+def is_contiguous(source: Tensor) -> bool:
     """Whether a row is one run of elements, which the depth's index alone can walk."""
     *_, pixel, _, channel = source.strides
-    depth = source.shape[4]
-    return is_one(channel) and not is_one(depth) and index(pixel) is index(depth)
+    return is_one(channel) and index(pixel) is index(source.shape[4])

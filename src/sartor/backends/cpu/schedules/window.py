@@ -25,9 +25,10 @@ from sartor.backends.cpu.schedules.base import (
 )
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, clamp, fma, index, known, minimum, select
+from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select, unify
 from sartor.kernels.primitives import Window, axis, folded, tapped
 from sartor.kernels.rewrite import Rewriter, substitute
+from sartor.kernels.scalar import Scalar
 
 MOST_UNROLLED_TAPS = 80  # of a tile, in one row of its window
 MOST_EDGE_TILES = 5
@@ -160,8 +161,13 @@ class WindowSchedule(Schedule):
         return None if self.window.weights is None else self.window.weights[tap_row, tap, channel]
 
     def _take(self, k: Builder, total: Expr, term: Expr, weight: Expr | None) -> None:
-        taken = self.window.combine(total, term) if weight is None else fma(term, weight, total)
-        k.assign(total, taken)
+        if weight is None:
+            k.assign(total, self.window.combine(total, term))
+        elif total.type.is_float:
+            k.assign(total, fma(term, weight, total))
+        else:  # a pair whose second weight is 0
+            low = cast(cast(weight, Scalar.UINT16), Scalar.INT32)
+            k.assign(total, self.isa.pairs.accumulate(*unify(total, term, low)))
 
     def _finish(self, k: Builder, at: Sequence[Expr], total: Expr) -> None:
         bound = {axis(number): each for number, each in enumerate(at)}

@@ -1,0 +1,86 @@
+"""Lays out a contraction's constant weights in the order in which its tiles read them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sartor.backends.cpu.products import Product
+from sartor.backends.cpu.schedules.contract import reduction_shape
+from sartor.ir import Array, Constant, Layout, ceil_div
+from sartor.kernels.primitives import Contract, axes
+from sartor.kernels.tensor import Tensor
+
+
+def source_shift(contract: Contract, product: Product) -> int:
+    """What is added to the source on its way into the product's type.
+
+    Sixteen bits have room to lose the zero point. Bytes can only change their signedness.
+    """
+    if product.source.size > 1:
+        return -contract.zero_point
+    return int(product.source.lowest - contract.source.element.lowest)
+
+
+def with_packed_weights(
+    contract: Contract, product: Product, merges_taps: bool, block: int, lanes: int
+) -> Contract:
+    """Only the batch and group of the new weights can be indexed; within those, blocks follow on.
+
+    What is left of the zero point goes into the sums' start.
+    """
+    weights = contract.weights
+    origin = weights.pointer.payload
+    layout = Layout(weights.shape, weights.strides, origin.offset // weights.element.size)
+    images, groups, *_, channels = weights.shape
+    reduction = reduction_shape(contract, product, merges_taps)
+    packed = Constant.derived(pack, origin.source, layout, product, reduction, block, lanes)
+    shape = (images, groups, math.prod(reduction) * ceil_div(channels, lanes) * lanes)
+    table = Tensor.at(packed, np.dtype(product.word.value), Layout.dense(shape))
+    table = replace(table, shape=weights.shape, strides=(*table.strides[:2], 0, 0, 0, 0))
+
+    initial = contract.initial
+    if zero_point := contract.zero_point + source_shift(contract, product):
+        sums = Constant.derived(_scaled_sums, origin.source, layout, zero_point)
+        image, _, _, group, channel = axes(contract.shape)
+        excess = Tensor.at(sums, np.dtype(np.int32), Layout.dense((images, groups, channels)))
+        initial -= excess[image, group, channel]
+    return replace(contract, weights=table, initial=initial, zero_point=0)
+
+
+def _viewed(array: Array, layout: Layout) -> Array:
+    flat = np.ravel(array)
+    strides = [stride * flat.itemsize for stride in layout.strides]
+    return np.lib.stride_tricks.as_strided(flat[layout.offset :], layout.shape, strides)
+
+
+def _scaled_sums(array: Array, layout: Layout, factor: int) -> Array:
+    return np.asarray(_viewed(array, layout).sum((2, 3, 4), np.int32) * factor)
+
+
+def pack(
+    array: Array,
+    layout: Layout,
+    product: Product,
+    reduction: tuple[int, int, int],
+    block: int,
+    lanes: int,
+) -> Array:
+    """For each block of channels and each step, a word for each channel, in whole vectors."""
+    images, groups, *_, depth, channels = layout.shape
+    rows, runs, words = reduction
+    run = layout.shape[3] * depth // runs
+    steps, padded = math.prod(reduction), ceil_div(channels, lanes) * lanes
+    weights = _viewed(array, layout)
+    packed = np.empty((images, groups, steps * padded, product.depth), product.weight.value)
+    for first in range(0, channels, block):
+        width = min(block, padded - first)
+        part = weights[..., first : first + block]
+        panel = np.zeros((images, groups, rows, runs, words * product.depth, width), packed.dtype)
+        panel[..., :run, : part.shape[-1]] = part.reshape(*panel.shape[:4], run, part.shape[-1])
+        in_words = panel.reshape(images, groups, steps, product.depth, width).swapaxes(-1, -2)
+        place = packed[:, :, first * steps : (first + width) * steps]
+        place[...] = in_words.reshape(place.shape)
+    return packed
