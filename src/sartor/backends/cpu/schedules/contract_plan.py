@@ -86,7 +86,7 @@ def _needs_stage(contract: Contract, product: Product) -> bool:
 
 def _is_planar(source: Tensor, product: Product) -> bool:
     """Whether to stage it by planes: so it lies, and single elements are read."""
-    return product.depth == 1 and source.strides[2] == 1 and source.strides[4] != 1
+    return product.depth == 1 and is_one(source.strides[2]) and not is_one(source.strides[4])
 
 
 def _merges_taps(contract: Contract, product: Product, is_staged: bool) -> bool:
