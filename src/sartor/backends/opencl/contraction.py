@@ -20,6 +20,7 @@ from sartor.kernels.expr import (
     known,
     lane,
     minimum,
+    select,
     shuffle,
 )
 from sartor.kernels.primitives import Contract, Slide, folded
@@ -124,6 +125,12 @@ class TileSchedule:
                 b.store(contract.store.rewritten(placed(at, {folded(total.type): total})))
         return Kernel(f"contract_{tile.pixels}x{tile.channels}x{tile.depth}", b.body, items)
 
+    def _centred(self, element: Expr, inside: Expr) -> Expr:
+        """An element of the source less its zero point, or 0 in the padding."""
+        value = cast(guarded(inside, element), self.contract.initial.type)
+        zero_point = self.contract.zero_point
+        return select(inside, value - zero_point, 0) if zero_point else value
+
     def _accumulate(
         self,
         b: Builder,
@@ -147,9 +154,7 @@ class TileSchedule:
                 taps.append(((image, y, x, group), b.let(y_inside & x_inside)))
             for start in b.range(0, source.shape[4], tile.depth):
                 depths = start + lane(tile.depth)
-                seen = [
-                    b.let(cast(guarded(inside, source[*at, depths]), scalar)) for at, inside in taps
-                ]
+                seen = [b.let(self._centred(source[*at, depths], inside)) for at, inside in taps]
                 for step in range(tile.depth):
                     weight = weights[matrix, group, row_tap, column_tap, start + step, channel]
                     weight = b.let(cast(weight, scalar))

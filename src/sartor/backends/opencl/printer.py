@@ -233,6 +233,12 @@ class _Printer:
             wide = _type(Scalar.UINT64 if scalar.bits > 32 else Scalar.UINT32, lanes)
             left, right = (f"convert_{wide}({each})" for each in args)
             return f"convert_{type}({left} {_WRAPPING[kind]} {right})"
+        if kind is Kind.HIGH_PRODUCT:
+            # The product's two words, since 64-bit integers are optional on small devices.
+            word = _type(Scalar.UINT32, lanes)
+            high = f"as_{word}(mul_hi({args[0]}, {args[1]}))"
+            low = f"as_{word}({args[0]}) * as_{word}({args[1]})"
+            return f"as_{type}(({high} << 1) + ((({low} >> 30) + 1) >> 1))"
         if kind is Kind.SELECT and lanes > 1:
             # A vector condition is the sign bits of lanes as wide as those that it picks from.
             mask = Scalar.INT32 if scalar is Scalar.INDEX else Scalar(f"int{scalar.bits}")

@@ -9,7 +9,7 @@ from sartor.backends.opencl.contraction import schedule_contract
 from sartor.backends.opencl.grid import Kernel, Schedule, lanes_for, placed, spread, tiles, vector
 from sartor.backends.opencl.reduction import schedule_reduce
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Kind, fma, known
+from sartor.kernels.expr import Kind, cast, fma, known
 from sartor.kernels.primitives import (
     Combine,
     Contract,
@@ -85,7 +85,7 @@ class WindowSchedule:
                 if window.weights is None:
                     b.assign(total, window.combine(total, term))
                     continue
-                weight = window.weights[row_tap, column_tap, channel]
+                weight = cast(window.weights[row_tap, column_tap, channel], term.type)
                 if window.combine is Combine.SUM:
                     b.assign(total, fma(term, weight, total))
                 else:
