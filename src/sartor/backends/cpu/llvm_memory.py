@@ -92,7 +92,8 @@ def print_store(text: FunctionText, store: Store) -> None:
         text.lines.append(f"call void @llvm.masked.scatter({stored}, {addresses}, {mask})")
         return
     address = _address(text, pointer, element, first)
-    if count != lanes and (text.isa.masks or not count):
+    # LLVM 22 turns a narrowing store under a mask of one lane into a full-width scalar store.
+    if count not in (1, lanes) and (text.isa.masks or not count):
         mask = _mask(text, lanes, active, TRUE)
         text.lines.append(f"call void @llvm.masked.store({stored}, ptr align 1 {address}, {mask})")
         return
