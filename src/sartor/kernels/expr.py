@@ -7,6 +7,7 @@ substitutes `start + lane(8)` for an axis, and all that depends on the axis beco
 
 from __future__ import annotations
 
+import operator
 import struct
 import threading
 import weakref
@@ -182,7 +183,8 @@ def node(
     depth: int = 0,
 ) -> Expr:
     """The one node with these parts, as they are. The functions below also simplify."""
-    key = (kind, scalar, args, _distinct(kind, payload), lanes, mutable, depth)
+    distinct = _distinct(kind, payload)
+    key = (kind, scalar, args, distinct, lanes, mutable, depth)
     if (found := _interned.get(key)) is not None:
         return found
     self = Expr()
@@ -191,8 +193,8 @@ def node(
     self.mutable, self.depth = mutable, depth
     named = zlib.crc32(payload.encode()) if isinstance(payload, str) else 0
     # Open sizes count by their probes, or each new size could reorder a sum and so make a new form.
-    own = tuple(map(probe, payload)) if kind is Kind.SUM else named
-    self.digest = hash((kind, own, *(a.digest for a in args)))
+    own = named if kind is not Kind.SUM else payload if distinct is payload else distinct[1]
+    self.digest = hash((kind, own, *[a.digest for a in args]))
     for arg in args:
         self.mutable |= arg.mutable
         self.depth = max(self.depth, arg.depth)
@@ -205,10 +207,10 @@ def node(
         return _interned.setdefault(key, self)
 
 
-def _distinct(kind: Kind, payload: Any) -> Hashable:
+def _distinct(kind: Kind, payload: Any) -> Any:
     """Tells apart what Python finds equal: 0.0 and -0.0, or an open size and a plain one."""
     if kind is Kind.SUM:
-        return payload, tuple(map(probe, payload))
+        return (payload, tuple(map(probe, payload))) if Open in map(type, payload) else payload
     return struct.pack("d", payload) if isinstance(payload, float) else payload
 
 
@@ -254,6 +256,9 @@ def linear(value: Expr) -> tuple[dict[Expr, int], int]:
     return {value: 1}, 0
 
 
+_outermost_first = operator.attrgetter("lanes", "depth", "digest")
+
+
 def total(terms: dict[Expr, int], constant: int) -> Expr:
     """The inverse of `linear`. The terms of outer loops come first, so their sum can be hoisted."""
     kept = [term for term, factor in terms.items() if factor != 0 or isinstance(factor, Open)]
@@ -261,8 +266,8 @@ def total(terms: dict[Expr, int], constant: int) -> Expr:
         factor = terms[kept[0]]
         if (probe(factor), factor) == (1, 1):
             return kept[0]
-    kept.sort(key=lambda term: (term.lanes, term.depth, term.digest))
-    return node(Kind.SUM, Scalar.INDEX, tuple(kept), (*(terms[term] for term in kept), constant))
+    kept.sort(key=_outermost_first)
+    return node(Kind.SUM, Scalar.INDEX, tuple(kept), (*map(terms.__getitem__, kept), constant))
 
 
 def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
@@ -270,7 +275,9 @@ def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
     terms: dict[Expr, int] = {}
     for value, factor in pairs:
         if isinstance(factor, Expr):
-            value, factor = _product(index(value), factor), 1
+            swaps = not isinstance(value, Expr)
+            value, factor = (factor, value) if swaps else (_product(index(value), factor), 1)
+            assert isinstance(factor, int)
         parts, offset = linear(value) if isinstance(value, Expr) else ({}, value)
         constant += offset * factor
         for term, coefficient in parts.items():
@@ -280,7 +287,8 @@ def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
 
 def _product(a: Expr, b: Expr) -> Expr:
     (a_terms, a_constant), (b_terms, b_constant) = linear(a), linear(b)
-    pairs: list[tuple[Size, Size]] = [(a, b_constant), (total(b_terms, 0), a_constant)]
+    pairs: list[tuple[Size, Size]] = [(a, b_constant)]
+    pairs += [(right, factor * a_constant) for right, factor in b_terms.items()]
     for left, left_factor in a_terms.items():
         for right, right_factor in b_terms.items():
             lanes = max(left.lanes, right.lanes)
@@ -322,6 +330,11 @@ _COMPARISONS = {Kind.LT: int.__lt__, Kind.LE: int.__le__, Kind.EQ: int.__eq__, K
 def binary(kind: Kind, left: Term, right: Term) -> Expr:
     first = left if isinstance(left, Expr) else right
     if not isinstance(first, Expr) or first.type is Scalar.INDEX:
+        if isinstance(left, Expr) and isinstance(right, int):
+            if kind is Kind.MUL:
+                return weighted_sum([(left, right)])
+            if kind in (Kind.ADD, Kind.SUB):
+                return _plus(left, right if kind is Kind.ADD else -right)
         folded = _fold_indices(kind, literal(left, Scalar.INDEX), literal(right, Scalar.INDEX))
         if folded is not None:
             return folded
@@ -331,6 +344,13 @@ def binary(kind: Kind, left: Term, right: Term) -> Expr:
             if known(one) is not None:
                 return other if known(one) == (kind is Kind.AND) else one
     return node(kind, Scalar.BOOL if kind in _COMPARISONS else a.type, (a, b))
+
+
+def _plus(a: Expr, b: int) -> Expr:
+    """Most of a kernel's index arithmetic is this, which need not sort any terms."""
+    if a.kind is Kind.SUM and (len(a.args) != 1 or a.payload[-1] + b != 0):
+        return node(Kind.SUM, Scalar.INDEX, a.args, (*a.payload[:-1], a.payload[-1] + b))
+    return weighted_sum([(a, 1)], b)
 
 
 def _fold_indices(kind: Kind, a: Expr, b: Expr) -> Expr | None:
