@@ -76,16 +76,16 @@ def gather_as_slice(graph: Graph, layer: Layer) -> Value | None:
 
 
 def whole_pool_as_reduce(graph: Graph, layer: Layer) -> Value | None:
-    """A maximum of floats stays a pool, because a pool passes over NaN and a reduction does not."""
+    """Unlike a reduction, a pool passes over NaN in a maximum and rounds a mean of integers."""
     op = layer.op
-    if not isinstance(op, Pool):
+    if not isinstance(op, Pool) or layer.output.type.quantization is not None:
         return None
     (x,) = layer.inputs
     plain = set(op.sliding.dilations) == {1} and set(op.sliding.padding) == {(0, 0)}
     if not plain or not always_equal(op.window, x.shape[1:-1]):
         return None
     spatial = tuple(range(1, x.type.rank - 1))
-    if op.pooling is Pooling.AVERAGE:
+    if op.pooling is Pooling.AVERAGE and x.type.dtype.kind == "f":
         return apply(Reduce(Reduction.MEAN, spatial), x)
     if op.pooling is Pooling.MAX and x.type.dtype.kind != "f":
         return apply(Reduce(Reduction.MAX, spatial), x)
