@@ -12,6 +12,7 @@ from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Computed, Epilogue, Index, Operand, Store, Target
 from sartor.ops.base import Lowerable, Mapped
+from sartor.ops.quantization import Dequantize
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ class Fused(Lowerable):
     @property
     def name(self) -> str:
         anchor = self.steps[self.anchor].op
-        return self.steps[0].op.name if isinstance(anchor, Mapped) else anchor.name
+        if not isinstance(anchor, Mapped):
+            return anchor.name
+        return next((s.op for s in self.steps if not isinstance(s.op, Dequantize)), anchor).name
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.steps[-1].type
