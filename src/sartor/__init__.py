@@ -3,6 +3,7 @@
 The names here are the public interface. The modules below are not, and may change in any release.
 """
 
+from sartor.frontends.network import Network, Tensor
 from sartor.ir import Quantization, TensorInfo
 from sartor.runtime.arena import Arena
 from sartor.runtime.model import Model, load
@@ -21,9 +22,11 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Network",
     "Placement",
     "Quantization",
     "SartorError",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
     "load",

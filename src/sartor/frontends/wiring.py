@@ -156,7 +156,7 @@ class _Wiring:
         except (SartorError, ArithmeticError, LookupError, MemoryError, ValueError) as error:
             self._failure = self._failure or ModelError(f"{node}: {error}")
             return
-        _name_layers(results, node.name)
+        name_layers(results, node.name)
         for number, name in enumerate(node.outputs):
             if number < len(results):
                 if results[number] not in inputs:
@@ -166,7 +166,7 @@ class _Wiring:
                 self.refuse(f"{node.operator} with {number + 1} outputs", node.name)
 
 
-def _name_layers(results: Sequence[Value], name: str) -> None:
+def name_layers(results: Sequence[Value], name: str) -> None:
     pending = list(results)
     while pending:
         layer = pending.pop().producer

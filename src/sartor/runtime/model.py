@@ -12,6 +12,7 @@ from sartor.backends import start
 from sartor.backends.contract import Backend, Options
 from sartor.backends.handles import HOST, Context, Memory
 from sartor.frontends import parse
+from sartor.frontends.network import Network
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, Shape, TensorInfo
 from sartor.runtime import signature
@@ -26,7 +27,7 @@ MOST_SPECIALISATIONS = 256  # beyond these, the one that was made first is dropp
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | ParsedModel,
+    source: str | os.PathLike[str] | bytes | Network | ParsedModel,
     *,
     backends: Sequence[str] | None = None,
     threads: int | None = None,
@@ -34,7 +35,7 @@ def load(
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Model:
-    """Reads a TFLite or ONNX model and, if its input shapes are fixed, compiles it.
+    """Reads a TFLite or ONNX model, or a `Network`, and compiles it if its input shapes are fixed.
 
     `backends` are in order of preference. `threads` defaults to the cores that the process may
     use. `device` picks an OpenCL device by name or index. `shapes` overrides the file's input
@@ -43,6 +44,8 @@ def load(
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
+    if isinstance(source, Network):
+        source = source._recording(needs_outputs=outputs is None)
     parsed = source if isinstance(source, ParsedModel) else parse(source)
     options = Options(threads or usable_cores(), device)
     return Model(
