@@ -2,6 +2,7 @@
 
 from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
 from sartor.ops.elementwise import Binary, BinaryFunction, Cast, Select, Unary, UnaryFunction
+from sartor.ops.fixed_point import CentredProduct, QuantizedAdd, Requantize, Rounding
 from sartor.ops.indexing import Gather, Pad, PadMode
 from sartor.ops.linear import Conv, MatMul
 from sartor.ops.normalization import BatchNorm, Softmax
@@ -10,7 +11,8 @@ from sartor.ops.quantization import Dequantize, Quantize, Ties
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.resize import Coordinates, Interpolation, Resize
 from sartor.ops.sliding import Sliding
-from sartor.ops.views import Broadcast, Concat, Region, Reshape, Split, Transpose
+from sartor.ops.tables import ByteSoftmax, Lookup, WordSoftmax
+from sartor.ops.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
 
 __all__ = [
     "ArgExtreme",
@@ -18,7 +20,9 @@ __all__ = [
     "Binary",
     "BinaryFunction",
     "Broadcast",
+    "ByteSoftmax",
     "Cast",
+    "CentredProduct",
     "Clamp",
     "Concat",
     "Conv",
@@ -29,6 +33,7 @@ __all__ = [
     "HardSigmoid",
     "Interpolation",
     "LeakyRelu",
+    "Lookup",
     "MatMul",
     "PRelu",
     "Pad",
@@ -36,11 +41,15 @@ __all__ = [
     "Pool",
     "Pooling",
     "Quantize",
+    "QuantizedAdd",
     "Reduce",
     "Reduction",
     "Region",
+    "Relabel",
+    "Requantize",
     "Reshape",
     "Resize",
+    "Rounding",
     "Select",
     "Sliding",
     "Softmax",
@@ -49,4 +58,5 @@ __all__ = [
     "Transpose",
     "Unary",
     "UnaryFunction",
+    "WordSoftmax",
 ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.ir import Array, Layout, Op, Shape, TensorType
+from sartor.ir import Array, Layout, Op, Quantization, Shape, TensorType
 from sartor.kernels.builder import unravel
 from sartor.kernels.primitives import Map, Primitive, axes, axis
 from sartor.kernels.tensor import Operand, Target, Tensor
@@ -217,3 +217,27 @@ class Concat(Movement, Permutable):
 
 def _with(sizes: Shape, axis: int, size: int) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Relabel(Movement, Permutable):
+    """The same stored values, under another quantization or none."""
+
+    quantization: Quantization | None
+
+    def infer(self, x: TensorType) -> TensorType:
+        return replace(x, quantization=self.quantization)
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+    def views(self, source: Layout) -> list[Layout] | None:
+        return [source]
+
+    def places(self, output: Layout, inputs: Sequence[Shape]) -> list[Layout | None]:
+        return [output]
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        if self.quantization is None or self.quantization.axis is None:
+            return self
+        return Relabel(replace(self.quantization, axis=permutation[self.quantization.axis]))

@@ -21,6 +21,7 @@ from sartor.ops import (
     Reduce,
     Reduction,
     Region,
+    Relabel,
     Reshape,
     Resize,
     Split,
@@ -30,7 +31,7 @@ from sartor.passes.matching import is_fixed, sole_variable
 
 def drop_identity(graph: Graph, layer: Layer) -> Value | None:
     match layer.op:
-        case Cast() | Broadcast() | Concat() | Pad():
+        case Cast() | Broadcast() | Concat() | Pad() | Relabel():
             pass
         case Resize(scales=scales) if set(scales or ()) <= {1}:
             pass

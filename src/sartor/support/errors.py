@@ -19,3 +19,13 @@ class InputError(SartorError):
 
 class BackendError(SartorError):
     """A back end cannot start, or failed while it ran."""
+
+
+_LONGEST_NAME = 100
+
+
+def quoted(name: str) -> str:
+    """For a message. Converters join the names of fused layers, so a long one loses its middle."""
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME // 2]}...{name[-_LONGEST_NAME // 2 :]}"
+    return repr(name)

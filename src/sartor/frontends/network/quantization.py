@@ -1,37 +1,12 @@
-"""Checks on scales and zero points, and the layers that apply them."""
+"""The layers that apply scales and zero points."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from sartor import ops
-from sartor.ir import DType, Quantization, Shape, Value, apply, constant
-from sartor.ops.base import require, require_axis
-
-
-def checked(quantization: Quantization, dtype: DType, shape: Shape) -> Quantization:
-    """The same in tuples of Python numbers, if it suits a tensor of this type and shape."""
-    require(isinstance(quantization, Quantization), f"{quantization!r} is not a Quantization")
-    require(dtype.kind in "iu" and dtype.itemsize <= 4, f"{dtype} cannot be quantized")
-    scales, zero_points = np.ravel(quantization.scale), np.ravel(quantization.zero_point)
-    require(scales.dtype.kind in "fiu", f"scales must be numbers, not {quantization.scale!r}")
-    whole = zero_points.dtype.kind in "iu"
-    require(whole, f"zero points must be integers, not {quantization.zero_point!r}")
-    count = 1
-    if quantization.axis is not None:
-        require_axis(quantization.axis, len(shape))
-        count = shape[quantization.axis]
-    require(
-        scales.size == zero_points.size == count,
-        f"it needs {count} scale(s) and zero point(s), not {scales.size} and {zero_points.size}",
-    )
-    floats, integers = np.finfo(np.float32), np.iinfo(dtype)
-    for scale, zero_point in zip(scales.tolist(), zero_points.tolist(), strict=True):
-        usable = float(floats.tiny) <= scale <= float(floats.max)
-        require(usable, f"a scale must be positive and finite in float32, not {scale}")
-        fits = integers.min <= zero_point <= integers.max
-        require(fits, f"a zero point of {zero_point} does not fit {dtype}")
-    return Quantization(tuple(map(float, scales)), tuple(zero_points.tolist()), quantization.axis)
+from sartor.frontends.scales import checked
+from sartor.ir import DType, Quantization, Value, apply, constant
 
 
 def operands(quantization: Quantization, dtype: DType, rank: int) -> tuple[Value, Value]:

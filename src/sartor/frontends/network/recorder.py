@@ -12,11 +12,11 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor.frontends.network import arguments
-from sartor.frontends.network.quantization import checked
 from sartor.frontends.network.recording import Action, Recording, Step
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
 from sartor.frontends.nodes import Weights, require_possible
+from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
 from sartor.ir.extents import open_dimension
 from sartor.ops.base import require

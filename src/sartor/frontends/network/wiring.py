@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.network.quantization import checked, dequantized, operands, quantized
+from sartor.frontends.network.quantization import dequantized, operands, quantized
+from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Quantization, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.views import Movement

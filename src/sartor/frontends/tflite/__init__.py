@@ -1,6 +1,6 @@
 """The TFLite importer. Importing a family's file puts its operators in the table."""
 
-from sartor.frontends.tflite import elementwise, layers, reductions, shapes
+from sartor.frontends.tflite import elementwise, layers, quantized, reductions, shapes
 from sartor.frontends.tflite.reader import parse_tflite
 
-__all__ = ["elementwise", "layers", "parse_tflite", "reductions", "shapes"]
+__all__ = ["elementwise", "layers", "parse_tflite", "quantized", "reductions", "shapes"]

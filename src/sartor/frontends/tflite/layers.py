@@ -25,13 +25,19 @@ def sliding(x: Value, taps: Shape, padding: Padding, strides: Shape, gaps: Shape
     return ops.Sliding(strides, gaps, ((0, 0),) * len(strides))
 
 
+def convolution(
+    x: Value, weights: Value, padding: Padding, strides: Shape, gaps: Shape
+) -> ops.Conv:
+    """`weights` are in the graph's order. As in LiteRT, their shape decides the groups."""
+    movement = sliding(x, weights.shape[:-2], padding, strides, gaps)
+    return ops.Conv(movement, int(x.shape[-1]) // max(weights.shape[-2], 1) or 1)
+
+
 def _convolve(
     x: Value, weights: Value, bias: Value | None, padding: Padding, strides: Shape, gaps: Shape
 ) -> Value:
-    """`weights` are in the graph's order. As in LiteRT, their shape decides the groups."""
-    movement = sliding(x, weights.shape[:-2], padding, strides, gaps)
-    groups = int(x.shape[-1]) // max(weights.shape[-2], 1) or 1
-    return apply(ops.Conv(movement, groups), x, weights, *([bias] if bias else []))
+    op = convolution(x, weights, padding, strides, gaps)
+    return apply(op, x, weights, *([bias] if bias else []))
 
 
 def _conv_2d(

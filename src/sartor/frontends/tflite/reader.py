@@ -11,8 +11,9 @@ import numpy as np
 import tflite
 
 from sartor.frontends.nodes import OPAQUE, Body, Node, Unreadable, Weights, dtype_named
+from sartor.frontends.scales import checked
 from sartor.frontends.tflite.options import OPERATOR_NAMES, TYPE_NAMES, listed, read_options
-from sartor.frontends.tflite.table import operator
+from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.frontends.wiring import FileModel
 from sartor.ir import Array, Quantization, TensorInfo, TensorType
 from sartor.ops.base import require
@@ -31,6 +32,13 @@ class _Tensor:
     signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
     data: Array
     unreadable: Unreadable | None
+
+    def is_quantized(self) -> bool:
+        """Also checks the scales. Those of a bias do not count: nothing reads them."""
+        if self.type.quantization is None or self.type.dtype.itemsize > 2:
+            return False
+        checked(self.type.quantization, self.type.dtype, self.type.shape, self.name)
+        return True
 
     def info(self) -> TensorInfo:
         sizes = self.type.shape
@@ -117,8 +125,6 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
     unreadable = None
     if dtype == OPAQUE:
         unreadable = Unreadable(f"{kind} tensors")
-    elif quantization is not None:
-        unreadable = Unreadable("quantized tensors")
     elif tensor.Sparsity() is not None:
         unreadable = Unreadable("sparse tensors")
     elif tensor.IsVariable():
@@ -157,14 +163,16 @@ def _make_names_unique(tensors: list[_Tensor], first: Sequence[int]) -> None:
 def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
     name = _at(names, entry.OpcodeIndex(), "operator code")
     inputs = [
-        "" if index == -1 else _at(tensors, index, "tensor").name
+        None if index == -1 else _at(tensors, index, "tensor")
         for index in listed(entry.InputsAsNumpy())
     ]
     outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
+    if [each for each in (*inputs, *outputs) if each and each.is_quantized()]:  # checks them all
+        name = QUANTIZED + name
     return Node(
         name,
         outputs[0].name if outputs else name,
-        inputs,
+        [each.name if each else "" for each in inputs],
         [each.name for each in outputs],
         read_options(entry),
         declared=[each.type for each in outputs],

@@ -7,3 +7,6 @@ without a table gets none, so a keyword's default is what LiteRT assumes then.
 from sartor.frontends.converters import Converters
 
 operator = Converters()
+
+# Starts the name of a node that has quantized tensors, so that no plain function ever gets them.
+QUANTIZED = "quantized "

@@ -1,0 +1,59 @@
+"""Reductions and softmax."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.compose.arithmetic import cast, reduce
+from sartor.frontends.compose.operands import integers, resolve_axis
+from sartor.frontends.compose.shapes import squeeze
+from sartor.frontends.nodes import Node
+from sartor.frontends.tflite.quantized import curves
+from sartor.frontends.tflite.quantized.scales import (
+    BYTES,
+    INT16,
+    INT32,
+    Grid,
+    grids,
+    quantized,
+    rescaling,
+)
+from sartor.ir import Value, apply
+from sartor.ops import Reduction
+
+
+def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, node: Node) -> Value:
+    source, target = grids(node, x)
+    given = integers(axes, "the axes") if x.type.rank else ()
+    over = {resolve_axis(axis, x.type.rank) for axis in given}
+    count = int(math.prod(x.shape[axis] for axis in over))
+    op = target.rescaling(float(source.scale) / float(target.scale))
+    if averages and count:  # the multiplier takes in the division, and loses less than a bit
+        (multiplier,), (shift,) = op.multipliers, op.shifts
+        places = min(count.bit_length() - 1, 62 - shift)
+        op = replace(op, multipliers=((multiplier << places) // count,), shifts=(shift + places,))
+    sums = reduce(Reduction.SUM, cast(x, INT32), over)
+    result = apply(replace(op, source_zero_point=source.zero_point * count), sums)
+    return result if keep_dims else squeeze(result, over)
+
+
+quantized("MEAN")(partial(_total, True))
+quantized("SUM")(partial(_total, False))
+
+
+@quantized("SOFTMAX")
+def softmax(x: Value, *, beta: float, node: Node) -> Value:
+    source = Grid.of(x)
+    target = Grid.after(node, [source.dtype, INT16])
+    if source.dtype in BYTES:
+        powers = curves.table(curves.byte_powers, 256, INT32, beta * float(source.scale))
+        return apply(ops.ByteSoftmax(target.dtype, target.quantization), x, powers)
+    ratio = float(source.scale * np.float32(beta)) / (10 / 65535)
+    distance = replace(rescaling(ratio), dtype=INT16, bounds=target.bounds(), zero_point=2**15 - 1)
+    tables = (curves.table(each, 513, INT16) for each in (curves.word_powers, curves.word_inverses))
+    return apply(ops.WordSoftmax(distance, target.quantization), x, *tables)

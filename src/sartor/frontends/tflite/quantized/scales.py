@@ -1,0 +1,139 @@
+"""The scales of a node's tensors, and the multipliers that their ratios come to."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import numpy.typing as npt
+
+from sartor import ops
+from sartor.frontends.converters import F
+from sartor.frontends.nodes import Node
+from sartor.frontends.scales import checked
+from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.ir import Array, DType, Quantization, TensorType, Value
+from sartor.ops import Rounding
+from sartor.ops.base import require
+from sartor.ops.fixed_point import rounded_away
+from sartor.support.errors import ModelError, UnsupportedError, quoted
+
+INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "uint8", "int16", "int32", "int64"))
+BYTES = (INT8, UINT8)
+NARROW = (*BYTES, INT16)
+
+_RANGES = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0, math.inf),
+    "RELU6": (0, 6),
+    "RELU_0_TO_1": (0, 1),
+    "RELU_N1_TO_1": (-1, 1),
+}
+
+
+def quantized(name: str, ignores: Collection[str] = ()) -> Callable[[F], F]:
+    """Registers the form of an operator that has a quantized input or output."""
+    return operator(QUANTIZED + name, ignores=ignores)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The real numbers that a tensor with one scale can hold."""
+
+    dtype: DType
+    quantization: Quantization
+
+    @staticmethod
+    def of(value: Value, dtypes: Collection[DType] = NARROW) -> Grid:
+        return Grid._checked(value.type, value.name, dtypes)
+
+    @staticmethod
+    def after(node: Node, dtypes: Collection[DType] = NARROW) -> Grid:
+        """Of the node's output."""
+        return Grid._checked(node.declared[0], node.outputs[0], dtypes)
+
+    @staticmethod
+    def _checked(type: TensorType, name: str, dtypes: Collection[DType]) -> Grid:
+        if type.dtype not in dtypes:
+            raise UnsupportedError(f"it has no form for {type.dtype} here")
+        quantization = quantization_of(type, name)
+        if quantization.axis is not None:
+            raise UnsupportedError("only weights may have a scale for each channel")
+        return Grid(type.dtype, quantization)
+
+    @property
+    def scale(self) -> np.float32:
+        return np.float32(self.quantization.scale[0])
+
+    @property
+    def zero_point(self) -> int:
+        return self.quantization.zero_point[0]
+
+    def bounds(self, activation: str = "NONE") -> tuple[int, int]:
+        """The stored values that the activation leaves."""
+        limits = np.iinfo(self.dtype)
+        with np.errstate(over="ignore"):
+            steps = np.array(_RANGES[activation], np.float32) / self.scale
+        steps = rounded_away(np.clip(steps.astype(np.float64), -(2**33), 2**33))
+        low, high = np.clip(steps + self.zero_point, limits.min, limits.max)
+        return int(low), int(high)
+
+    def rescaling(
+        self,
+        ratios: npt.ArrayLike,
+        activation: str = "NONE",
+        rounding: Rounding = Rounding.TWICE,
+        source: Grid | None = None,
+    ) -> ops.Requantize:
+        """Onto this grid, from integers whose steps are `ratios` of its own."""
+        return replace(
+            rescaling(ratios, rounding),
+            dtype=self.dtype,
+            bounds=self.bounds(activation),
+            zero_point=self.zero_point,
+            source_zero_point=source.zero_point if source else 0,
+            quantization=self.quantization,
+        )
+
+
+def quantization_of(type: TensorType, name: str) -> Quantization:
+    if type.quantization is None:
+        raise ModelError(f"tensor {quoted(name)} needs a scale, but has none or one of 0")
+    return checked(type.quantization, type.dtype, type.shape, name)
+
+
+def grids(node: Node, *inputs: Value, dtypes: Collection[DType] = NARROW) -> list[Grid]:
+    """Of the inputs and then of the output, which must all have one type."""
+    first = Grid.of(inputs[0], dtypes)
+    others = [Grid.of(each, [first.dtype]) for each in inputs[1:]]
+    return [first, *others, Grid.after(node, [first.dtype])]
+
+
+def rescaling(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> ops.Requantize:
+    """Onto plain int32."""
+    multipliers, shifts = fixed_point(ratios, rounding)
+    limits = np.iinfo(INT32)
+    parts = (tuple(multipliers.tolist()), tuple(shifts.tolist()))
+    return ops.Requantize(*parts, INT32, (limits.min, limits.max), rounding=rounding)
+
+
+def fixed_point(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> tuple[Array, Array]:
+    """The multiplier and the shift of each ratio."""
+    exact = np.atleast_1d(np.asarray(ratios, np.float64))
+    require(np.isfinite(exact).all(), "the ratio of its scales is out of range")
+    if rounding is Rounding.DOUBLE:  # beyond these, every result but 0 saturates, or none leaves 0
+        fractions, exponents = np.frexp(np.minimum(exact, 2.0**20))
+        multipliers, shifts = np.ldexp(fractions, 53).astype(INT64), 53 - exponents
+        return np.where(shifts > 94, 0, multipliers), np.minimum(shifts, 94)
+    fractions, exponents = np.frexp(exact)
+    multipliers = rounded_away(np.ldexp(fractions, 31)).astype(INT64)
+    carried = multipliers == 2**31
+    multipliers, shifts = multipliers >> carried, 31 - exponents - carried
+    # A ratio too small to shift by counts as 0, whose shift is free: this one needs no extra steps.
+    vanishes = (shifts > 62) | (multipliers == 0)
+    multipliers, shifts = np.where(vanishes, 0, multipliers), np.where(vanishes, 32, shifts)
+    if rounding is Rounding.ONCE:
+        return np.minimum((multipliers + 2**15) >> 16, 2**15 - 1), shifts - 16
+    return multipliers, shifts
