@@ -434,6 +434,12 @@ def bitcast(value: Expr, scalar: Scalar) -> Expr:
 def shuffle(picks: Iterable[int], *vectors: Expr) -> Expr:
     """Chosen lanes of one vector, or of two equally wide. A single pick gives a scalar."""
     picks = tuple(picks)
+    if len(vectors) == 1:  # look through to where the lanes come from, which LLVM cannot always
+        (vector,) = vectors
+        wide = vector.args[0] if vector.kind is Kind.BITCAST else vector
+        if wide.kind is Kind.SHUFFLE and (parts := wide.type.bits // vector.type.bits):
+            inner = (wide.payload[each // parts] * parts + each % parts for each in picks)
+            return shuffle(inner, *(bitcast(each, vector.type) for each in wide.args))
     return node(Kind.SHUFFLE, vectors[0].type, vectors, picks, lanes=len(picks))
 
 

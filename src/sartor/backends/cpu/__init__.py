@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 
 from sartor.backends.contract import Options, Program, Workload
-from sartor.backends.cpu import isa
+from sartor.backends.cpu import features, isa
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.pool import MOST_THREADS
 from sartor.backends.cpu.program import CpuProgram, Step
@@ -29,7 +29,7 @@ class CpuBackend(GeneratingBackend):
         super().__init__(options)
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
-        self.isa = isa.chosen()
+        self.isa = isa.chosen(features.host())
         self.threads = min(options.threads, MOST_THREADS)
 
     @property

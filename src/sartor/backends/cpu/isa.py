@@ -3,20 +3,12 @@
 from __future__ import annotations
 
 import os
-import platform
 from dataclasses import dataclass, replace
 
-import llvmlite.binding as llvm
-
-from sartor.backends.cpu.products import (
-    FUSED,
-    PAIRS,
-    PMADDWD,
-    UNFUSED,
-    VNNI_BYTES,
-    VNNI_PAIRS,
-    Product,
-)
+from sartor.backends.cpu import features, products
+from sartor.backends.cpu.features import X86_V2, X86_V3, X86_V4
+from sartor.backends.cpu.products import Product
+from sartor.kernels.scalar import Scalar
 from sartor.support.errors import BackendError
 
 
@@ -31,6 +23,7 @@ class Isa:
     floats: Product
     pairs: Product  # of 16-bit integers
     octets: Product | None = None  # of 8-bit ones, if that is quicker
+    halves: Product | None = None  # of float16s, if they were asked for in place of `floats`
     masks: bool = False  # whether a masked load or store costs no more than a whole one
     converts_half: bool = True
 
@@ -38,49 +31,63 @@ class Isa:
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
+    def lanes_of(self, scalar: Scalar) -> int:
+        return self.vector_bytes // scalar.size
 
-_X86_V2 = ("popcnt", "sse4.1", "sse4.2", "ssse3")
-_X86_V3 = (*_X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
-_X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-AVX512 = Isa("avx512", "x86_64", "x86-64-v4", _X86_V4, 16, 32, FUSED, PMADDWD, masks=True)
-AVX2 = Isa("avx2", "x86_64", "x86-64-v3", _X86_V3, 8, 16, FUSED, PMADDWD)
-PORTABLE_X86 = Isa(
-    "portable", "x86_64", "x86-64-v2", _X86_V2, 4, 16, UNFUSED, PMADDWD, converts_half=False
+AVX512 = Isa(
+    "avx512", "x86_64", "x86-64-v4", X86_V4, 16, 32, products.FMA, products.PMADDWD, masks=True
 )
-PORTABLE_ARM = Isa("portable", "aarch64", "generic", (), 4, 32, FUSED, PAIRS)
+AVX2 = Isa("avx2", "x86_64", "x86-64-v3", X86_V3, 8, 16, products.FMA, products.PMADDWD)
+SSE = Isa(
+    "portable",
+    "x86_64",
+    "x86-64-v2",
+    X86_V2,
+    4,
+    16,
+    products.MUL_ADD,
+    products.PMADDWD,
+    converts_half=False,
+)
+NEON = Isa("portable", "aarch64", "generic", (), 4, 32, products.FMLA, products.SMLAL)
 
 
 def _with_vnni(isa: Isa, feature: str) -> Isa:
-    needs = (*isa.needs, feature)
-    return replace(isa, name=f"{isa.name}vnni", needs=needs, pairs=VNNI_PAIRS, octets=VNNI_BYTES)
+    name, needs = f"{isa.name}vnni", (*isa.needs, feature)
+    return replace(isa, name=name, needs=needs, pairs=products.VPDPWSSD, octets=products.VPDPBUSD)
 
 
 AVX512_VNNI, AVX2_VNNI = _with_vnni(AVX512, "avx512vnni"), _with_vnni(AVX2, "avxvnni")
+DOTPROD = replace(NEON, name="dotprod", needs=("dotprod",), octets=products.SDOT)
+I8MM = replace(NEON, name="i8mm", needs=("dotprod", "i8mm"), octets=products.SMMLA)
 
-ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, PORTABLE_X86, PORTABLE_ARM)  # best first
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE, I8MM, DOTPROD, NEON)  # best first
 
 
-def available() -> list[Isa]:
-    """Those that this machine runs, best first."""
-    machine = platform.machine().lower()
-    architecture = _ARCHITECTURES.get(machine, machine)
-    features = llvm.get_host_cpu_features() if architecture == "x86_64" else {}
+def available(processor: features.Processor) -> list[Isa]:
+    """Those that it runs, best first."""
     return [
         isa
         for isa in ALL
-        if isa.architecture == architecture and all(features.get(each) for each in isa.needs)
+        if isa.architecture == processor.architecture and processor.features.issuperset(isa.needs)
     ]
 
 
-def chosen() -> Isa:
-    """The best that this machine runs, unless SARTOR_ISA names another."""
-    runnable = available()
+def with_half(isa: Isa, processor: features.Processor) -> Isa:
+    """`isa` with float16 products, if the processor has them."""
+    if "fullfp16" not in processor.features:
+        return isa
+    return replace(isa, needs=(*isa.needs, "fullfp16"), halves=products.FMLA_HALF)
+
+
+def chosen(processor: features.Processor) -> Isa:
+    """The best that it runs, unless SARTOR_ISA names another."""
+    runnable = available(processor)
     if not runnable:
         raise BackendError(
             "the cpu back end needs 64-bit Arm, or x86-64 with SSE4.2, "
-            f'and this is {platform.machine()}; use backends=["reference"]'
+            f'and this is {processor.architecture}; use backends=["reference"]'
         )
     wanted = os.environ.get("SARTOR_ISA", "").strip().lower()
     for isa in runnable:

@@ -82,7 +82,7 @@ class ExpressionText(FunctionText):
                 replaces = self.typed(b < a if e.kind is Kind.MIN else b > a)
                 return self.emit(f"select {replaces}, {self.typed(b)}, {self.typed(a)}")
             case Kind.HIGH_PRODUCT:
-                return self.value(high_product(*e.args))
+                return self.value(high_product(self.isa.architecture, *e.args))
             case Kind.SELECT:
                 return self.emit(f"select {', '.join(map(self.typed, e.args))}")
             case Kind.ADVANCE:
@@ -123,7 +123,9 @@ class ExpressionText(FunctionText):
     def _cast(self, e: Expr) -> str:
         (source,) = e.args
         before, after = bits(source.type, e.lanes), bits(e.type, e.lanes)
-        if e.type.is_float:
+        if e.type.is_float and source.type.is_float:
+            instruction = "fptrunc" if before > after else "fpext"
+        elif e.type.is_float:
             instruction = "sitofp" if source.type.is_signed else "uitofp"
         elif source.type.is_float:
             instruction = "fptosi" if e.type.is_signed else "fptoui"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from sartor.backends.cpu import natives
 from sartor.backends.cpu.llvm_text import FunctionText, element_type, integers, type_name
 from sartor.kernels import maths
 from sartor.kernels.expr import (
@@ -136,15 +135,10 @@ def _mask(text: FunctionText, lanes: int, active: Expr, guard: Expr) -> str:
 def _from_half(text: FunctionText, bits: Expr) -> Expr:
     if not text.isa.converts_half:
         return maths.half_to_float(bits)
-    return _converted("fpext", bitcast(bits, Scalar.FLOAT16), Scalar.FLOAT32)
+    return cast(bitcast(bits, Scalar.FLOAT16), Scalar.FLOAT32)
 
 
 def _to_half(text: FunctionText, value: Expr) -> Expr:
     if not text.isa.converts_half:
         return maths.float_to_half(value)
-    return bitcast(_converted("fptrunc", value, Scalar.FLOAT16), Scalar.UINT16)
-
-
-def _converted(instruction: str, value: Expr, scalar: Scalar) -> Expr:
-    line = f"{instruction} {{0}} to {type_name(scalar, value.lanes)}"
-    return natives.pure(line, scalar, value.lanes, value)
+    return bitcast(cast(value, Scalar.FLOAT16), Scalar.UINT16)

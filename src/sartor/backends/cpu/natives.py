@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sartor.kernels.expr import Expr, Kind, Size, index, node
+from sartor.kernels.expr import Expr, Kind, Size, index, node, shuffle
 from sartor.kernels.scalar import Scalar
 
 
@@ -20,6 +20,17 @@ class Native:
 
 def pure(line: str, scalar: Scalar, lanes: int, *args: Expr) -> Expr:
     return node(Kind.NATIVE, scalar, args, Native(("{r} = " + line,)), lanes=lanes)
+
+
+def by_register(intrinsic: str, *args: Expr) -> Expr:
+    """A NEON intrinsic on vectors of int32, which LLVM does not split into registers by itself."""
+    lanes = args[0].lanes
+    if lanes > 4:
+        halves = (range(lanes // 2), range(lanes // 2, lanes))
+        parts = (by_register(intrinsic, *(shuffle(half, each) for each in args)) for half in halves)
+        return shuffle(range(lanes), *parts)
+    line = f"call <{lanes} x i32> @llvm.aarch64.neon.{intrinsic}({{0}}, {{1}})"
+    return pure(line, Scalar.INT32, lanes, *args)
 
 
 def _effect(scalar: Scalar, lines: tuple[str, ...], *args: Size) -> Expr:

@@ -8,7 +8,7 @@ import os
 import threading
 from typing import Any
 
-from sartor.backends.cpu import isa
+from sartor.backends.cpu import features, isa
 from sartor.backends.cpu.abi import WORD
 from sartor.backends.cpu.jit import Library
 from sartor.backends.cpu.runner import InPool, InSeat, run_function, seat, work_function
@@ -29,7 +29,7 @@ def _address(function: Any) -> int:
 
 class Pool:
     def __init__(self) -> None:
-        baseline = isa.available()[-1]
+        baseline = isa.available(features.host())[-1]
         self._library = Library([run_function(baseline), work_function(baseline)], baseline)
         # ctypes lets go of the GIL for these calls.
         self.run = ctypes.CFUNCTYPE(*[_WORD] * 6)(self._library.address("run"))

@@ -6,30 +6,38 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sartor.backends.cpu import natives
-from sartor.kernels.expr import Expr, bitcast, cast, fma, shuffle
+from sartor.kernels.expr import Expr, bitcast, cast, fma, shuffle, unify
 from sartor.kernels.scalar import Scalar
 
 I8, U8, I16, I32 = Scalar.INT8, Scalar.UINT8, Scalar.INT16, Scalar.INT32
+F16, F32 = Scalar.FLOAT16, Scalar.FLOAT32
 
 
 @dataclass(frozen=True)
 class Product:
-    """Each 32-bit lane of either factor holds `depth` numbers, whose products go into one sum."""
+    """One step of a contraction: `depth` neighbouring elements, a word, go into each sum."""
 
     name: str
     source: Scalar
     weight: Scalar
-    accumulate: Callable[[Expr, Expr, Expr], Expr] = field(repr=False)  # total, source, weights
+    depth: int
+    # Of a vector of sums, the source's word in every lane, and a vector of weights.
+    accumulate: Callable[[Expr, Expr, Expr], Expr] = field(repr=False)
     temporaries: int = 0  # registers that it needs beside the factors
+    # Whether it takes its word from any lane of a register, so that one load serves several steps.
+    by_lane: bool = False
+    # Whether a vector holds every channel's first weight and then every second, not word by word.
+    planar: bool = False
+    # With 2, a vector holds the words of two pixels or two channels, and the sums are 2 by 2.
+    pixels: int = 1
 
     @property
-    def depth(self) -> int:
-        return 4 // self.source.size
+    def total(self) -> Scalar:
+        return self.source if self.source.is_float else I32
 
     @property
     def word(self) -> Scalar:
-        """The type of a lane."""
-        return self.source if self.source.is_float else I32
+        return self.total if self.pixels == 1 else Scalar.INT64
 
 
 def _multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -57,24 +65,54 @@ def _vpdpbusd(total: Expr, source: Expr, weights: Expr) -> Expr:
     return _x86(name, total, bitcast(source, U8), bitcast(weights, I8))
 
 
-def _halves(total: Expr, source: Expr, weights: Expr) -> Expr:
-    low = ((source << 16) >> 16) * ((weights << 16) >> 16)
-    return total + low + (source >> 16) * (weights >> 16)
+def _smlal(total: Expr, source: Expr, weights: Expr) -> Expr:
+    lanes, source, weights = total.lanes, bitcast(source, I16), bitcast(weights, I16)
+    for half in range(2):
+        column = shuffle(range(half * lanes, (half + 1) * lanes), weights)
+        total += cast(column, I32) * cast(shuffle([half] * lanes, source), I32)
+    return total
 
 
-FUSED = Product("float32", Scalar.FLOAT32, Scalar.FLOAT32, _multiply_add)
-UNFUSED = Product("float32", Scalar.FLOAT32, Scalar.FLOAT32, _multiply_add, temporaries=1)
-PAIRS = Product("int16", I16, I16, _halves, temporaries=4)
-PMADDWD = Product("int16", I16, I16, _pmaddwd, temporaries=1)
-VNNI_PAIRS = Product("int16", I16, I16, _vpdpwssd)
-VNNI_BYTES = Product("int8", U8, I8, _vpdpbusd)
+def _neon(intrinsic: str, total: Expr, a: Expr, b: Expr) -> Expr:
+    line = f"call <4 x i32> @llvm.aarch64.neon.{intrinsic}({{0}}, {{1}}, {{2}})"
+    return natives.pure(line, I32, 4, total, bitcast(a, I8), bitcast(b, I8))
 
 
-def high_product(a: Expr, b: Expr) -> Expr:
-    """`Kind.HIGH_PRODUCT` from 64-bit products, of the even lanes and then of the odd ones."""
+def _sdot(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _neon("sdot", total, weights, source)
+
+
+def _smmla(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _neon("smmla", total, source, weights)
+
+
+FMA = Product("float32", F32, F32, 1, _multiply_add)
+MUL_ADD = Product("float32", F32, F32, 1, _multiply_add, temporaries=1)
+PMADDWD = Product("int16", I16, I16, 2, _pmaddwd, temporaries=1)
+VPDPWSSD = Product("int16", I16, I16, 2, _vpdpwssd)
+VPDPBUSD = Product("int8", U8, I8, 4, _vpdpbusd)
+
+FMLA = Product("float32", F32, F32, 1, _multiply_add, by_lane=True)
+FMLA_HALF = Product("float16", F16, F16, 1, _multiply_add, by_lane=True)
+SMLAL = Product("int16", I16, I16, 2, _smlal, by_lane=True, planar=True)
+SDOT = Product("int8", I8, I8, 4, _sdot, by_lane=True)
+SMMLA = Product("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
+
+
+def multiply_add_16(pairs: Product, total: Expr, a: Expr, b: Expr) -> Expr:
+    """total + a * b, lane by lane, for an `a` and a `b` that fit 16 bits."""
+    if pairs is SMLAL:
+        return total + cast(cast(a, I16), I32) * cast(b, I32)
+    return pairs.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
+
+
+def high_product(architecture: str, a: Expr, b: Expr) -> Expr:
+    """`Kind.HIGH_PRODUCT`. On x86 it takes 64-bit products of the even lanes, then of the odd."""
     lanes = a.lanes
     if lanes == 1:
         return cast((cast(a, Scalar.INT64) * cast(b, Scalar.INT64) + (1 << 30)) >> 31, I32)
+    if architecture == "aarch64":
+        return natives.by_register("sqrdmulh", a, b)
 
     def low_halves(x: Expr) -> Expr:
         return (bitcast(x, Scalar.INT64) << 32) >> 32

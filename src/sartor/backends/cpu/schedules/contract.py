@@ -1,7 +1,7 @@
 """Contract: a tile of pixels by vectors of channels stays in registers while its sums run.
 
-Each step loads a row of packed weights, and broadcasts one 32-bit word of the source for each
-pixel. A word of integers holds several. Where they run past the depth, the weights are 0.
+Each step takes a row of packed weights, and one word of the source for each pixel. A word of
+integers holds several. Where they run past the depth, the weights are 0.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.staging import Stage
+from sartor.backends.cpu.schedules.tile import Step, Sums, Tile
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import (
@@ -23,34 +24,26 @@ from sartor.kernels.expr import (
     Expr,
     Size,
     advance,
+    bitcast,
     broadcast,
     cast,
     equal,
     index,
     known,
     lane,
-    load,
     minimum,
     shuffle,
     weighted_sum,
 )
 from sartor.kernels.primitives import Contract, Sizes, axis, folded
 from sartor.kernels.rewrite import Rewriter, guarded, substitute
-from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
 UNROLL = 4
 MOST_UNROLLED_STEPS = 9
 CACHE_LINE = 64
-WORD_BYTES = 4
 
 Pixel = tuple[Expr, Expr]  # row and column
-
-
-@dataclass(frozen=True)
-class Tile:
-    pixels: int
-    vectors: int
 
 
 def reduction_shape(contract: Contract, product: Product, merges_taps: bool) -> Sizes:
@@ -79,7 +72,7 @@ class _Block:
     count: Size
     channels: list[Expr]  # a vector index for each vector
     pointer: Expr
-    start: Expr
+    start: Expr  # in bytes
 
 
 @dataclass(frozen=True)
@@ -108,12 +101,21 @@ class ContractSchedule(Schedule):
         return f"contract_{self.product.name}_{self.tile.pixels}x{self._width}"
 
     @property
-    def _width(self) -> int:
-        return self.tile.vectors * self.isa.lanes
+    def _lanes(self) -> int:
+        return self.isa.lanes_of(self.product.total)
 
     @property
-    def _steps(self) -> Any:
-        return math.prod(reduction_shape(self.contract, self.product, self.merges_taps))
+    def _width(self) -> int:
+        return self.tile.vectors * self._lanes
+
+    @property
+    def _reduction_shape(self) -> Sizes:
+        return reduction_shape(self.contract, self.product, self.merges_taps)
+
+    @property
+    def _channel_bytes(self) -> Any:
+        """Of one channel's packed weights."""
+        return math.prod(self._reduction_shape) * self.product.word.size
 
     def emit(self, k: Builder) -> None:
         for unit in k.range(BEGIN, END):
@@ -131,7 +133,7 @@ class ContractSchedule(Schedule):
                     self._tile(k, band, pixels, block)
             return
         for block in self._blocks(k, band, channels):
-            following = (block.start + self._steps * self._width) * WORD_BYTES
+            following = block.start + self._channel_bytes * self._width
             ahead = k.variable(following) if self.prefetches else None
             for pixels in self._tiles(k, band):
                 self._tile(k, band, pixels, block, ahead)
@@ -183,100 +185,88 @@ class ContractSchedule(Schedule):
     def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[_Block]:
         weights = self.contract.weights
         if self.panel_offset is None:
-            pointer, start = weights.pointer, weights.offset((band.image, band.group, 0, 0, 0, 0))
+            pointer = weights.pointer
+            start = weights.offset((band.image, band.group, 0, 0, 0, 0)) * weights.element.size
         else:
-            pointer, start = advance(SCRATCH, self.panel_offset), -span.start * self._steps
+            pointer, start = advance(SCRATCH, self.panel_offset), -span.start * self._channel_bytes
         for first, count in blocks(k, span, self._width):
-            channels = vectors(first, count, self.isa.lanes, self.tile.vectors)
-            yield _Block(first, count, channels, pointer, start + first * self._steps)
+            channels = vectors(first, count, self._lanes, self.tile.vectors)
+            yield _Block(first, count, channels, pointer, start + first * self._channel_bytes)
 
     def _pack_weights(self, k: Builder, band: _Band, span: Span) -> None:
-        weights, product, lanes = self.contract.weights, self.product, self.isa.lanes
-        _, runs, words = shape = reduction_shape(self.contract, product, self.merges_taps)
+        """As `packing.pack` does at load time, for single floats and pairs of integers."""
+        weights, product, lanes = self.contract.weights, self.product, self._lanes
+        _, runs, words = self._reduction_shape
 
-        def word(row: Expr, column: Expr, first: Expr, channel: Expr) -> Expr:
-            def weight(level: Expr) -> Expr:
-                return weights[band.image, band.group, row, column, level, channel]
-
+        def vector(row: Expr, column: Expr, level: Expr, channel: Expr) -> Expr:
+            first, second = (
+                cast(weights[band.image, band.group, row, column, each, channel], product.weight)
+                for each in (level, level + 1)
+            )
             if product.depth == 1:
-                return weight(first)
-            second = guarded(first + 1 < weights.shape[4], weight(first + 1))
-            return (cast(weight(first), Scalar.INT32) & 0xFFFF) | (cast(second, Scalar.INT32) << 16)
+                return first
+            second = guarded(level + 1 < weights.shape[4], second)
+            picks = [
+                each if product.planar else each // 2 + each % 2 * lanes
+                for each in range(2 * lanes)
+            ]
+            return bitcast(
+                shuffle(picks, broadcast(first, lanes), broadcast(second, lanes)), product.total
+            )
 
         for block in self._blocks(k, band, span):
-            for row, column, number in k.grid(shape):
-                step = (row * runs + column) * words + number
-                for vector, channel in enumerate(block.channels):
-                    at = block.start + (step * len(block.channels) + vector) * lanes + lane(lanes)
-                    packed = word(row, column, number * product.depth, channel)
-                    k.store(Store(block.pointer, product.word, at, packed))
+            panel = advance(block.pointer, block.start)
+            for row, column, word in k.grid(self._reduction_shape):
+                step = (row * runs + column) * words + word
+                for number, channel in enumerate(block.channels):
+                    at = (step * len(block.channels) + number) * lanes + lane(lanes)
+                    packed = vector(row, column, word * product.depth, channel)
+                    k.store(Store(panel, product.total, at, packed))
 
     def _tile(
         self, k: Builder, band: _Band, pixels: list[Pixel], block: _Block, ahead: Expr | None = None
     ) -> None:
-        contract, product, lanes, source = self.contract, self.product, self.isa.lanes, band.source
-        initials = [
-            substitute(
-                contract.initial, {axis(0): band.image, axis(3): band.group, axis(4): channel}
-            )
-            for channel in block.channels
-        ]
-        totals = [[k.variable(initial, lanes) for initial in initials] for _ in pixels]
+        contract, source, size = self.contract, band.source, band.source.element.size
         corners = [
             source.offset((contract.rows.start(y), contract.columns.start(x), 0)) for y, x in pixels
         ]
-        first = (band.origin + corners[0]) * source.element.size
-        distances = [(corner - corners[0]) * source.element.size for corner in corners]
+        first = (band.origin + corners[0]) * size
+        distances = [(corner - corners[0]) * size for corner in corners]
         if any(known(each) is None for each in distances):  # each pixel has its own address
             first, distances = index(0), [k.let(first + each) for each in distances]
+        fixed = {axis(0): band.image, axis(3): band.group}
+        initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
+        row_bytes = len(initials) * self._lanes * self.product.word.size
 
-        for steps in self._reduction(k, source):
+        sums = Sums(k, self.isa, self.product, initials, distances)
+        for unrolled in self._reduction(k, source):
             if ahead is not None:
                 k.evaluate(natives.prefetch(advance(block.pointer, ahead)))
                 k.assign(ahead, ahead + CACHE_LINE)
-            offsets = [offset * source.element.size for _, offset in steps]
-            overlaps = len({a + b for a in offsets for b in distances}) < len(offsets) * len(pixels)
-            for (step, _), offset in zip(steps, offsets, strict=True):
-                row = block.start + step * (len(initials) * lanes) + lane(lanes)
-                weights = [
-                    k.let(load(block.pointer, product.word, row + number * lanes))
-                    for number in range(len(initials))
-                ]
-                pointer = advance(source.pointer, first + offset)
-                if overlaps:  # LLVM would keep what two steps both read, and spill it
-                    pointer = k.variable(natives.opaque(pointer))
-                for distance, sums in zip(distances, totals, strict=True):
-                    word = k.let(
-                        broadcast(load(advance(pointer, distance), product.word, 0), lanes)
-                    )
-                    for weight, total in zip(weights, sums, strict=True):
-                        k.assign(total, product.accumulate(total, word, weight))
-        self._finish(k, band, pixels, block, totals)
+            steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
+            sums.add(block.pointer, source.pointer, steps)
+        self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
     def _finish(
-        self, k: Builder, band: _Band, pixels: list[Pixel], block: _Block, totals: list[list[Expr]]
+        self, k: Builder, store: Store, pixels: list[Pixel], block: _Block, totals: list[list[Expr]]
     ) -> None:
         """The epilogue. Narrow outputs go two vectors at a time, which packs them more cheaply."""
-        store = self.contract.store
-        together = 2 if store.element.size < WORD_BYTES and not self.isa.masks else 1
+        together = 2 if store.element.size < self.product.total.size and not self.isa.masks else 1
         for number in range(0, len(block.channels), together):
-            parts = min(together, len(block.channels) - number)
-            done, lanes = number * self.isa.lanes, parts * self.isa.lanes
+            done = number * self._lanes
+            lanes = min(together, len(block.channels) - number) * self._lanes
             channel = vectors(block.first + done, block.count - done, lanes)[0]
-            column = store.rewritten(
-                Rewriter({axis(0): band.image, axis(3): band.group, axis(4): channel})
-            )
-            for (y, x), sums in zip(pixels, totals, strict=True):
-                total = (
-                    shuffle(range(lanes), *sums[number : number + 2]) if parts > 1 else sums[number]
-                )
-                k.store(
-                    column.rewritten(Rewriter({axis(1): y, axis(2): x, folded(total.type): total}))
-                )
+            column = store.rewritten(Rewriter({axis(4): channel}))
+            for (y, x), row in zip(pixels, totals, strict=True):
+                total = row[number]
+                if lanes > self._lanes:
+                    total = shuffle(range(lanes), total, row[number + 1])
+                bound = {axis(1): y, axis(2): x, folded(total.type): total}
+                k.store(column.rewritten(Rewriter(bound)))
 
     def _reduction(self, k: Builder, source: Tensor) -> Iterator[list[tuple[Expr, Expr]]]:
         """The loops over taps and depth. Yields unrolled steps: each one's number and offset."""
-        rows, runs, words = reduction_shape(self.contract, self.product, self.merges_taps)
+        rows, runs, words = self._reduction_shape
         down, across, deeper = source.strides
         down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
 
@@ -289,14 +279,15 @@ class ContractSchedule(Schedule):
                 yield [step(row, run, word) for run in range(runs) for word in range(words)]
                 continue
             for run in k.range(0, runs):
-                for first, count in blocks(k, Span.whole(words), _unrolling(words)):
+                for first, count in blocks(k, Span.whole(words), self._unrolling(words)):
                     if isinstance(count, int):
                         yield [step(row, run, first + each) for each in range(count)]
                     else:
                         for word in k.range(first, words):
                             yield [step(row, run, word)]
 
-
-def _unrolling(depth: Size) -> int:
-    """One that leaves no remainder, if there is one."""
-    return next((n for n in (UNROLL, 3, 5, 2) if known(depth) and known(depth) % n == 0), UNROLL)
+    def _unrolling(self, words: Size) -> int:
+        """What one load serves, or else a few steps that leave no remainder."""
+        if self.product.by_lane:
+            return self.isa.lanes_of(self.product.word)
+        return next((n for n in (UNROLL, 3, 5, 2) if known(words % n) == 0), UNROLL)

@@ -8,14 +8,10 @@ import math
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules.base import Partition, Plan, argument, operations
-from sartor.backends.cpu.schedules.contract import (
-    WORD_BYTES,
-    ContractSchedule,
-    Tile,
-    reduction_shape,
-)
+from sartor.backends.cpu.schedules.contract import ContractSchedule, reduction_shape
 from sartor.backends.cpu.schedules.packing import source_shift, with_packed_weights
 from sartor.backends.cpu.schedules.staging import Stage, is_contiguous
+from sartor.backends.cpu.schedules.tile import Tile
 from sartor.backends.handles import ALIGNMENT
 from sartor.ir import ceil_div, is_one
 from sartor.kernels.expr import known
@@ -41,8 +37,9 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     merges = is_constant and _merges_taps(contract, product, is_staged)
     steps = math.prod(reduction_shape(contract, product, merges))
     tile, flat = _choose_tile(isa, product, *map(known, (height, width, channels, steps)))
-    block = tile.vectors * isa.lanes
-    weights_bytes = steps * channels * WORD_BYTES
+    lanes = isa.lanes_of(product.total)
+    block = tile.vectors * lanes
+    weights_bytes = steps * channels * product.word.size
 
     sharing = ceil_div(threads, images * groups)
     lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
@@ -53,22 +50,22 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     stage, scratch = _stage(contract, product, flat, lines) if is_staged else (None, 0)
     panel_offset = None
     if is_constant:
-        contract = with_packed_weights(contract, product, merges, block, isa.lanes)
+        contract = with_packed_weights(contract, product, merges, block, lanes)
     else:
         panel_offset = argument(scratch, 2)
-        scratch += steps * chunk * WORD_BYTES
+        scratch += steps * chunk * product.word.size
 
     is_small = known(weights_bytes) is not None and weights_bytes <= SMALL_WEIGHTS_BYTES
     prefetches = is_constant and weights_bytes > CACHED_WEIGHTS_BYTES
     choices = (product, merges, tile, flat, stage, panel_offset, is_small, prefetches)
-    vectors = math.prod(contract.shape[:4]) * ceil_div(channels, isa.lanes)
+    vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
     return Plan(ContractSchedule(isa, partition, contract, *choices), cycles, scratch)
 
 
 def _choose_product(contract: Contract, isa: Isa, is_constant: bool) -> Product:
     if contract.initial.type.is_float:
-        return isa.floats
+        return isa.halves if isa.halves and is_constant else isa.floats
     narrow = contract.source.element.size == contract.weights.element.size == 1
     return isa.octets if isa.octets and narrow and is_constant else isa.pairs
 
@@ -105,11 +102,17 @@ def _choose_tile(
     steps: int | None,
 ) -> tuple[Tile, bool]:
     """The tile that takes the fewest cycles, and whether it runs across rows. None is open."""
-    columns = ceil_div(channels or 4096, isa.lanes)
+    columns = ceil_div(channels or 4096, isa.lanes_of(product.total))
 
     def tile_cycles(pixels: int, vectors: int) -> float:
-        step = max(pixels * vectors / PIPES, (pixels + vectors) / PIPES, LATENCY)
-        traffic = 0.04 * pixels + 0.02 * isa.lanes * vectors  # weights come from further away
+        pixels = ceil_div(pixels, product.pixels) * product.pixels
+        words = pixels / isa.lanes_of(product.word) if product.by_lane else pixels
+        weights = vectors * product.pixels
+        step = max(pixels * vectors / PIPES, (words + weights) / PIPES, LATENCY)
+        if product.by_lane:  # on small Arm cores a load takes a multiply-add's turn
+            traffic = (words + weights) / PIPES
+        else:
+            traffic = 0.04 * words + 0.02 * isa.lanes * weights  # these come from further away
         return (steps or 64) * (step + traffic) + pixels * vectors + 4
 
     def cycles(tile: Tile, flat: bool) -> float:
@@ -123,7 +126,7 @@ def _choose_tile(
         for flat in ([True] if height == 1 else [False, True] if height and width else [False])
         for vectors in range(1, min(columns, 8) + 1)
         for pixels in range(1, (MOST_POINTERS if flat and height != 1 else 12) + 1)
-        if (pixels + 1) * vectors + 1 + product.temporaries <= isa.registers
+        if Tile(pixels, vectors).registers(product) <= isa.registers
     ]
     return min(candidates, key=lambda each: cycles(*each))
 

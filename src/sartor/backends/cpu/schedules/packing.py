@@ -37,8 +37,12 @@ def with_packed_weights(
     images, groups, *_, channels = weights.shape
     reduction = reduction_shape(contract, product, merges_taps)
     packed = Constant.derived(pack, origin.source, layout, product, reduction, block, lanes)
-    shape = (images, groups, math.prod(reduction) * ceil_div(channels, lanes) * lanes)
-    table = Tensor.at(packed, np.dtype(product.word.value), Layout.dense(shape))
+    shape = (
+        images,
+        groups,
+        math.prod(reduction) * ceil_div(channels, lanes) * lanes * product.depth,
+    )
+    table = Tensor.at(packed, np.dtype(product.weight.value), Layout.dense(shape))
     table = replace(table, shape=weights.shape, strides=(*table.strides[:2], 0, 0, 0, 0))
 
     initial = contract.initial
@@ -80,7 +84,10 @@ def pack(
         part = weights[..., first : first + block]
         panel = np.zeros((images, groups, rows, runs, words * product.depth, width), packed.dtype)
         panel[..., :run, : part.shape[-1]] = part.reshape(*panel.shape[:4], run, part.shape[-1])
-        in_words = panel.reshape(images, groups, steps, product.depth, width).swapaxes(-1, -2)
+        side_by_side = lanes if product.planar else 1
+        in_words = panel.reshape(
+            images * groups * steps, product.depth, width // side_by_side, side_by_side
+        ).swapaxes(1, 2)
         place = packed[:, :, first * steps : (first + width) * steps]
         place[...] = in_words.reshape(place.shape)
     return packed

@@ -40,18 +40,18 @@ class Stage:
         """
         image, group = at
         _, height, width, _, depth = source.shape
-        stage, lanes = self.tensor(depth), isa.vector_bytes // self.element.size
+        stage, lanes = self.tensor(depth), isa.lanes_of(self.element)
         first = k.let(clamp(-left, 0, self.columns))
         stop = k.let(clamp(width - left, first, self.columns))
         pixel = stage.strides[1]
 
         def pad(start: Expr, count: Size) -> None:
             for done in k.range(0, count, lanes):
-                padding = literal(self.padding, self.element)
+                padding = literal(self.padding, self.element.computed)
                 k.store(Store(SCRATCH, self.element, start + done + lane(lanes), padding))
 
         def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
-            value = cast(source[image, y, left + column, group, channel], self.element)
+            value = cast(source[image, y, left + column, group, channel], self.element.computed)
             k.store(
                 stage.store((row, column, channel), value + self.shift if self.shift else value)
             )

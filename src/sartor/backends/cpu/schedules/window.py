@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.products import multiply_add_16
 from sartor.backends.cpu.schedules.base import (
     Partition,
     Plan,
@@ -25,10 +26,9 @@ from sartor.backends.cpu.schedules.base import (
 )
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select, unify
+from sartor.kernels.expr import Expr, Size, clamp, fma, index, known, minimum, select
 from sartor.kernels.primitives import Window, axis, folded, tapped
 from sartor.kernels.rewrite import Rewriter, substitute
-from sartor.kernels.scalar import Scalar
 
 MOST_UNROLLED_TAPS = 80  # of a tile, in one row of its window
 MOST_EDGE_TILES = 5
@@ -50,12 +50,13 @@ class WindowSchedule(Schedule):
     """The partition is of images, rows and channels."""
 
     window: Window
+    lanes: int
     pixels: int  # in a tile; 0 where the window is too wide to unroll
 
     @property
     def name(self) -> str:
-        window = self.window
-        return f"window_{window.combine.value}_{window.source.element.value}_{self.pixels}x1"
+        combine, element = self.window.combine.value, self.window.source.element.value
+        return f"window_{combine}_{element}_{self.pixels}x{self.lanes}"
 
     def emit_region(self, k: Builder, region: Region) -> None:
         images, rows, channels = region
@@ -123,7 +124,7 @@ class WindowSchedule(Schedule):
             at for at in sorted(readers) if not _is_outside(left + at, window.source.shape[2])
         ]
 
-        for (channel,) in vector_blocks(k, row.channels, self.isa.lanes):
+        for (channel,) in vector_blocks(k, row.channels, self.lanes):
             totals = [self._start(k, channel) for _ in range(length)]
             for tap_row in k.range(*row.taps):
                 weights = [self._weight(tap_row, tap, channel) for tap in range(columns.taps)]
@@ -137,7 +138,7 @@ class WindowSchedule(Schedule):
     def _lone_pixel(self, k: Builder, row: _Row, x: Expr) -> None:
         columns = self.window.columns
         taps = [k.let(each) for each in columns.taps_within(x, self.window.source.shape[2])]
-        for channels in vector_blocks(k, row.channels, self.isa.lanes, EDGE_VECTORS):
+        for channels in vector_blocks(k, row.channels, self.lanes, EDGE_VECTORS):
             totals = [self._start(k, channel) for channel in channels]
             for tap_row in k.range(*row.taps):
                 for tap in k.range(*taps):
@@ -149,7 +150,7 @@ class WindowSchedule(Schedule):
                 self._finish(k, (row.image, row.y, x, channel), total)
 
     def _start(self, k: Builder, channel: Expr) -> Expr:
-        return k.variable(substitute(self.window.initial, {axis(3): channel}), self.isa.lanes)
+        return k.variable(substitute(self.window.initial, {axis(3): channel}), self.lanes)
 
     def _term(self, row: _Row, tap_row: Expr, column: Expr, channel: Expr) -> Expr:
         window = self.window
@@ -165,9 +166,8 @@ class WindowSchedule(Schedule):
             k.assign(total, self.window.combine(total, term))
         elif total.type.is_float:
             k.assign(total, fma(term, weight, total))
-        else:  # a pair whose second weight is 0
-            low = cast(cast(weight, Scalar.UINT16), Scalar.INT32)
-            k.assign(total, self.isa.pairs.accumulate(*unify(total, term, low)))
+        else:
+            k.assign(total, multiply_add_16(self.isa.pairs, total, term, weight))
 
     def _finish(self, k: Builder, at: Sequence[Expr], total: Expr) -> None:
         bound = {axis(number): each for number, each in enumerate(at)}
@@ -178,23 +178,33 @@ def _is_outside(column: Expr, size: Size) -> bool:
     return known(column) is not None and bool(known(column < 0) or known(column >= size))
 
 
+def _choose_lanes(window: Window, isa: Isa) -> int:
+    """A register of sums; or two on NEON, whose widening instructions take 8 bytes at a time."""
+    widens = isa.pairs.by_lane and window.source.element.size == 1
+    return max(isa.lanes_of(window.initial.type), 8 if widens else isa.lanes)
+
+
 def plan_window(window: Window, isa: Isa, threads: int) -> Plan:
     images, height, width, channels = window.shape
     taps = window.columns.taps
+    lanes = _choose_lanes(window, isa)
+    registers = isa.registers // ceil_div(lanes * window.initial.type.size, isa.vector_bytes)
     pixels = 0
     if known(taps) is not None:
         held = 0 if window.weights is None else min(taps, 5)
         pixels = min(
-            isa.registers - held - 3, 12 if known(width) else 8, MOST_UNROLLED_TAPS // taps
+            max(registers - held - 3, 1), 12 if known(width) else 8, MOST_UNROLLED_TAPS // taps
         )
     if pixels and known(width):
         pixels = ceil_div(width, ceil_div(width, pixels))
 
     chunk = channels
     if known(height) is not None and height < 4:  # too few rows to share, so channels are shared
-        step = isa.lanes * EDGE_VECTORS
+        step = lanes * EDGE_VECTORS
         chunk = argument(ceil_div(channels, step * threads) * step, 0)
     partition = Partition((images, height, channels), (1, 1, chunk))
-    vectors = math.prod(window.shape[:3]) * ceil_div(channels, isa.lanes)
+    vectors = math.prod(window.shape[:3]) * ceil_div(
+        channels * window.initial.type.size, isa.vector_bytes
+    )
     cycles = vectors * (1 + window.rows.taps * taps + operations(window.store.value)) / 2
-    return Plan(WindowSchedule(isa, partition, window, pixels), cycles)
+    return Plan(WindowSchedule(isa, partition, window, lanes, pixels), cycles)

@@ -1,0 +1,87 @@
+"""What a processor can do: this machine's, or one that is named."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import platform
+import sys
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+from sartor.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Processor:
+    architecture: str
+    features: frozenset[str]  # as LLVM spells them
+
+
+# For each feature of 64-bit Arm: Linux's auxiliary vector entry and bits, and macOS's sysctl.
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_FEATURES = {
+    "fullfp16": (_AT_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"),
+    "dotprod": (_AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
+    "i8mm": (_AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"),
+}
+
+
+@functools.cache
+def host() -> Processor:
+    machine = platform.machine().lower()
+    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    if sys.maxsize < 2**32:  # a 32-bit system on a 64-bit kernel, as on many a Raspberry Pi
+        return Processor(f"32-bit Python on {machine}", frozenset())
+    if architecture == "x86_64":  # LLVM asks CPUID, and whether the system saves the registers
+        found = llvm.get_host_cpu_features()
+        return Processor(architecture, frozenset(name for name in found if found[name]))
+    if architecture == "aarch64":  # LLVM only guesses here, from /proc/cpuinfo
+        return Processor(architecture, arm_features(sys.platform, ctypes.CDLL(None)))
+    return Processor(architecture, frozenset())
+
+
+def arm_features(system: str, libc: ctypes.CDLL) -> frozenset[str]:
+    """Those that the operating system vouches for. One that cannot be asked vouches for none."""
+
+    def has(entry: int, bits: int, sysctl: str) -> bool:
+        if system in ("linux", "android"):
+            libc.getauxval.restype = ctypes.c_ulong
+            return bool(libc.getauxval(ctypes.c_ulong(entry)) & bits == bits)
+        if system == "darwin":
+            value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+            places = ctypes.byref(value), ctypes.byref(size)
+            failed = libc.sysctlbyname(sysctl.encode(), *places, None, ctypes.c_size_t(0))
+            return not failed and value.value != 0
+        return False
+
+    return frozenset(name for name, where in _ARM_FEATURES.items() if has(*where))
+
+
+X86_V2 = ("popcnt", "sse4.1", "sse4.2", "ssse3")
+X86_V3 = (*X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+X86_V4 = (*X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_ARM_V82 = ("dotprod", "fullfp16")
+
+_NAMED = {
+    ("aarch64", ()): "cortex-a53 cortex-a57 cortex-a72 cortex-a73",
+    ("aarch64", _ARM_V82): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 apple-m1",
+    ("aarch64", (*_ARM_V82, "i8mm")): "cortex-a510 cortex-a720 neoverse-n2 neoverse-v1 apple-m2",
+    ("x86_64", X86_V2): "x86-64-v2",
+    ("x86_64", X86_V3): "x86-64-v3",
+    ("x86_64", (*X86_V3, "avxvnni")): "alderlake",
+    ("x86_64", X86_V4): "x86-64-v4",
+    ("x86_64", (*X86_V4, "avx512vnni")): "cascadelake znver4",
+}
+TARGETS = {
+    name: Processor(architecture, frozenset(features))
+    for (architecture, features), names in _NAMED.items()
+    for name in names.split()
+}
+
+
+def named(target: str) -> Processor:
+    if target not in TARGETS:
+        raise InputError(f"there is no target {target!r}; choose from {', '.join(TARGETS)}")
+    return TARGETS[target]
