@@ -1,12 +1,14 @@
 """Sartor runs TFLite and ONNX models on kernels that it writes for them at load time.
 
-The names here are the public interface. The modules below are not, and may change in any release.
+The names here and in `sartor.workloads` are public. Other modules may change in any release.
 """
 
 from sartor.frontends.network import Network, Tensor
 from sartor.ir import Quantization, TensorInfo
 from sartor.runtime.arena import Arena
 from sartor.runtime.model import Model, load
+from sartor.runtime.observation import LayerOutput
+from sartor.runtime.preprocessing import Preprocess
 from sartor.runtime.specialisation import Placement
 from sartor.support.errors import (
     BackendError,
@@ -15,19 +17,26 @@ from sartor.support.errors import (
     SartorError,
     UnsupportedError,
 )
+from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
 
 __all__ = [
     "Arena",
     "BackendError",
+    "Event",
     "InputError",
+    "LayerOutput",
     "Model",
     "ModelError",
     "Network",
+    "Phase",
     "Placement",
+    "Preprocess",
+    "Profiler",
     "Quantization",
     "SartorError",
     "Tensor",
     "TensorInfo",
     "UnsupportedError",
+    "WorkloadInfo",
     "load",
 ]

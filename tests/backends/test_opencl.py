@@ -122,7 +122,7 @@ def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeyp
     for size in range(8, 14):
         model.run(_noise(1, size, size, 6))
         (memory,) = model._idle
-        arenas.append(weakref.ref(memory._arenas[-1]))
+        arenas.append(weakref.ref(memory._arenas[model._device.memory][1]))
     gc.collect()
     assert len(memory.context.local(program._Binding, dict)) == 2
     assert [each() is not None for each in arenas] == [False] * 5 + [True]
@@ -133,7 +133,7 @@ def test_a_write_behind_other_work_neither_waits_nor_needs_its_array_afterwards(
     handle = TensorHandle(memory.allocate(400), F32, Layout.dense((100,)))
     stream, gate = memory.stream(context), pyopencl.UserEvent(memory.native)
     pyopencl.enqueue_barrier(stream.queue, [gate])
-    stream.busy = True
+    stream.launching([])
     array = np.arange(100, dtype=F32)
     memory.write(context, handle, array)
     array[:] = -1

@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
-from sartor.ir import Array, Constant, Layer, Layout
+from sartor.ir import Array, Constant, Layer
+from sartor.support.profiler import new_guid
 
 
 @dataclass(frozen=True)
 class Options:
     threads: int = 1
-    device: str | int | None = None
+    device: Any = None  # an index, part of a name, or PyOpenCL's context or queue
+    precision: str = "single"  # or "half": float16 arithmetic, on a device that has it
 
 
-class Workload(ABC):
-    """A layer bound to its tensors: checked and prepared once, and run often."""
+class BackendWorkload(ABC):
+    """A layer bound to its tensors: checked and prepared once, and run often.
+
+    Its handles name slots, whose buffers each run brings. So it holds no address, several threads
+    may run it at once, and a tensor is replaced without its knowing.
+    """
+
+    scratch_bytes = 0  # the most that it asks of `Context.scratch`
 
     def __init__(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
     ) -> None:
         """An input's handle is None where the layer has a constant."""
+        self.guid = new_guid()
         self.name = layer.name
         self.op = layer.op
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
+
+    def configure(self) -> None:  # noqa: B027
+        """Called once, when memory has been planned and before the first run."""
 
     @abstractmethod
     def run(self, context: Context) -> None:
@@ -40,15 +54,34 @@ class Workload(ABC):
         return f"{self.op.name} {self.name!r}" if self.name else self.op.name
 
 
+@dataclass(frozen=True)
+class Timing:
+    """One run of one workload, on the clock of `time.monotonic_ns`."""
+
+    start_ns: int
+    duration_ns: int
+    device_ns: int | None = None
+
+
 class Program:
     """Workloads of one back end that run one after the other."""
 
-    def __init__(self, workloads: Sequence[Workload]) -> None:
+    def __init__(self, workloads: Sequence[BackendWorkload]) -> None:
         self.workloads = tuple(workloads)
+        self.scratch_bytes = max((each.scratch_bytes for each in workloads), default=0)
 
     def run(self, context: Context) -> None:
         for workload in self.workloads:
             workload.run(context)
+
+    def timed(self, context: Context) -> list[Timing]:
+        """Runs, and gives a timing for each workload."""
+        timings = []
+        for workload in self.workloads:
+            start = time.monotonic_ns()
+            workload.run(context)
+            timings.append(Timing(start, time.monotonic_ns() - start))
+        return timings
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +112,11 @@ class Backend(ABC):
         """The device that it runs on, in a few words."""
         return self.name
 
+    @property
+    def queue(self) -> Any:
+        """A PyOpenCL queue on which callers can make arrays for it, if it takes such."""
+        return None
+
     @abstractmethod
     def objection(self, layer: Layer) -> str | None:
         """Why it cannot run this layer, or None if it can."""
@@ -86,11 +124,22 @@ class Backend(ABC):
     @abstractmethod
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
-    ) -> Workload:
+    ) -> BackendWorkload:
         """For a layer that it has no objection to."""
 
-    def link(self, workloads: Sequence[Workload]) -> Program:
-        """Finishes any compiling, so that the program's first run does not wait."""
+    def link(
+        self,
+        workloads: Sequence[BackendWorkload],
+        around: Callable[[BackendWorkload], AbstractContextManager[object]] = nullcontext,
+    ) -> Program:
+        """Configures each workload, inside `around` it, and makes a program of them."""
+        for workload in workloads:
+            with around(workload):
+                workload.configure()
+        return self.program(workloads)
+
+    def program(self, workloads: Sequence[BackendWorkload]) -> Program:
+        """Of configured workloads. It finishes any compiling, so that no run waits for that."""
         return Program(workloads)
 
     def resident(self, constant: Constant) -> Resident:
@@ -102,7 +151,6 @@ class Backend(ABC):
 
     def upload(self, array: Array) -> Any:
         """A new buffer that holds `array`, ready for any context."""
-        buffer = self.memory.allocate(array.nbytes)
-        handle = TensorHandle(buffer, array.dtype, Layout.dense(array.shape))
+        handle = self.memory.dense(array.shape, array.dtype)
         self.memory.write(Context(), handle, np.asarray(array, order="C"))
-        return buffer
+        return handle.buffer

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sartor.backends.contract import Backend, Resident, Workload
-from sartor.backends.handles import TensorHandle
+from sartor.backends.contract import Backend, BackendWorkload, Program, Resident
+from sartor.backends.handles import Context, TensorHandle
 from sartor.ir import Constant, Layer, Layout
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.primitives import Map, Primitive
@@ -33,7 +33,7 @@ class GeneratingBackend(Backend):
         return None
 
 
-class GeneratedWorkload(Workload):
+class GeneratedWorkload(BackendWorkload):
     """A layer as primitives, whose pointers it can turn into places in buffers."""
 
     def __init__(
@@ -46,6 +46,12 @@ class GeneratedWorkload(Workload):
         super().__init__(layer, inputs, outputs)
         self._backend = backend
         self._residents: list[Resident] = []
+        self._alone: Program | None = None
+
+    def run(self, context: Context) -> None:
+        if self._alone is None:
+            self._alone = self._backend.program([self])
+        self._alone.run(context)
 
     def primitives(self, layer: Layer) -> list[Primitive]:
         """Those that have something to do. They hold the layer's weights, so do not keep them."""

@@ -9,7 +9,7 @@ from sartor.support.cores import usable_cores
 def devices() -> None:
     """List the back ends and the OpenCL devices, or say why they are missing."""
     options = Options(usable_cores())
-    rows = [(name, _status(name, options)) for name in backends.BUILT_IN]
+    rows = [(name, _status(name, options)) for name in backends.names()]
     terminal.table(["back end", "runs on"], rows)
 
     from sartor.backends.opencl.devices import list_devices

@@ -13,21 +13,24 @@ from sartor.runtime.assignment import Choice
 
 @dataclass(frozen=True)
 class Place:
-    """A layout within the storage of `owner`, which is itself dense."""
+    """A layout within the storage of `owner`."""
 
     owner: Value
     layout: Layout
     parent: Value | None = None
 
 
-def place_tensors(graph: Graph, choices: Mapping[Layer, Choice]) -> dict[Value, Place]:
-    """A place for each tensor that is not a constant.
+def place_tensors(
+    graph: Graph, choices: Mapping[Layer, Choice], pinned: Mapping[Value, Layout] | None = None
+) -> dict[Value, Place]:
+    """A place for each tensor that is not a constant. The `pinned` have storage of their own.
 
     Going backward, the inputs of a concatenation, or of a reshape or transpose whose output has its
     place, are written straight into it. Going forward, outputs become views of their input.
     """
     layers = graph.layers()
     places = {value: _own(value) for value in (*graph.inputs, *graph.outputs.values())}
+    places |= {value: Place(value, layout) for value, layout in (pinned or {}).items()}
 
     def strided(layer: Layer) -> bool:
         return layer in choices and choices[layer].backend.takes_strides

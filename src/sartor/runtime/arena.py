@@ -26,6 +26,7 @@ class Arena:
     memory: str
     nbytes: int
     peak_nbytes: int  # the most that is alive at once, which no plan can beat
+    scratch_nbytes: int = 0  # beside `nbytes`: what kernels need while they run
 
 
 _ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.backends.contract import Backend, Workload
+from sartor.backends.contract import Backend, BackendWorkload
 from sartor.backends.handles import HOST, Context, Memory
 from sartor.ir import Array, Graph, Layer, Op, TensorType, Value
 from sartor.support.errors import UnsupportedError
@@ -48,6 +48,10 @@ class Transfer(Op):
     source: Memory
     target: Memory
 
+    @property
+    def device(self) -> Memory:
+        return self.target if self.source is HOST else self.source
+
     def infer(self, x: TensorType) -> TensorType:
         return x
 
@@ -55,23 +59,30 @@ class Transfer(Op):
         return x
 
 
-class TransferWorkload(Workload):
+class TransferWorkload(BackendWorkload):
     op: Transfer
 
     def run(self, context: Context) -> None:
         (source,), (target,) = self.inputs, self.outputs
         assert source is not None
-        if 0 in source.shape:
+        on_host = source if self.op.source is HOST else target
+        # Without a buffer on the host, the tensor on the device is a caller's own.
+        if 0 in source.shape or context.buffer(on_host) is None:
             return
         if self.op.source is HOST:
-            self.op.target.write(context, target, HOST.array(context, source))
+            self.op.target.write(context, target, context.array(source))
         else:
-            self.op.source.read(context, source, HOST.array(context, target))
+            self.op.source.read(context, source, context.array(target))
 
 
-def insert_transfers(graph: Graph, choices: dict[Layer, Choice]) -> dict[Value, Memory]:
-    """Copies each tensor once to each other kind of memory that needs it. Says where all lie."""
-    homes: dict[Value, Memory] = dict.fromkeys(graph.inputs, HOST)
+def insert_transfers(
+    graph: Graph, choices: dict[Layer, Choice], ends: Memory
+) -> dict[Value, Memory]:
+    """Copies each tensor once to each other kind of memory that needs it. Says where all lie.
+
+    The inputs and outputs lie in `ends`.
+    """
+    homes: dict[Value, Memory] = dict.fromkeys(graph.inputs, ends)
     copies: dict[tuple[Value, Memory], Value] = {}
 
     def brought(value: Value, memory: Memory) -> Value:
@@ -90,5 +101,5 @@ def insert_transfers(graph: Graph, choices: dict[Layer, Choice]) -> dict[Value, 
                 graph.set_input(layer, slot, brought(value, memory))
         homes.update(dict.fromkeys(layer.outputs, memory))
     for name, value in graph.outputs.items():
-        graph.set_output(name, brought(value, HOST))
+        graph.set_output(name, brought(value, ends))
     return homes

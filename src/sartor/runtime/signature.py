@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from sartor.ir import Array, Open, Shape, TensorInfo
 from sartor.ir.extents import open_dimension
 from sartor.support.errors import InputError, ModelError
 
-Inputs = Mapping[str, Any] | Sequence[Any] | Array
+Arrays = Mapping[str, Any] | Sequence[Any] | Any  # by name, in order, or the only one
 Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
 
 # Sizes at which to build a model with open dimensions, to learn the shapes of its outputs.
@@ -37,32 +38,54 @@ def in_order(infos: Sequence[TensorInfo], given: Any, what: str) -> list[Any]:
                 f"but {len(given)} {what}(s) were given"
             )
         return list(given)
-    _check_names(infos, given)
+    check_names(infos, given)
     if missing := [info for info in infos if info.name not in given]:
         raise InputError(f"no {what} was given for input {_names(missing)}")
     return [given[info.name] for info in infos]
 
 
-def _check_names(infos: Sequence[TensorInfo], given: Mapping[str, Any]) -> None:
+def check_names(infos: Sequence[TensorInfo], given: Mapping[str, Any]) -> None:
     for name in given:
         if all(name != info.name for info in infos):
             raise InputError(f"the model has no input {name!r}; its inputs are {_names(infos)}")
 
 
-def checked_arrays(infos: Sequence[TensorInfo], given: Inputs) -> list[Array]:
-    """C-contiguous, aligned arrays of the right types. Their shapes are not checked."""
+def is_on_device(item: Any) -> bool:
+    """Whether it is one of PyOpenCL's arrays, of which there are none before that is imported."""
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(item, module.Array)
+
+
+def checked_arrays(infos: Sequence[TensorInfo], given: Arrays) -> list[Any]:
+    """Arrays of the right types, of any shapes. Those on the host are C-contiguous and aligned."""
     if not isinstance(given, list | tuple | Mapping):
         given = [given]
     arrays = []
     for info, item in zip(infos, in_order(infos, given, "array"), strict=True):
-        array = item if type(item) is np.ndarray else _converted(info, item)
+        on_device = type(item) is not np.ndarray and is_on_device(item)
+        array = item if on_device or type(item) is np.ndarray else _converted(info, item)
         if array.dtype != info.dtype:
-            if array.dtype.newbyteorder() != info.dtype:
+            if on_device or array.dtype.newbyteorder() != info.dtype:
                 raise InputError(f"input {info.name!r} must be {info.dtype}, not {array.dtype}")
             array = array.astype(info.dtype)
-        flags = array.flags
-        arrays.append(array if flags.c_contiguous and flags.aligned else array.copy())
+        usable = on_device or (array.flags.c_contiguous and array.flags.aligned)
+        arrays.append(array if usable else array.copy())
     return arrays
+
+
+def listed_outputs(names: Sequence[str], out: Arrays | None) -> list[Any]:
+    """For each output, the array to write it to, or None."""
+    if out is None:
+        return [None] * len(names)
+    if isinstance(out, Mapping):
+        if unknown := [name for name in out if name not in names]:
+            known = ", ".join(map(repr, names))
+            raise InputError(f"the model has no output {unknown[0]!r}; its outputs are {known}")
+        return [out.get(name) for name in names]
+    listed = list(out) if isinstance(out, list | tuple) else [out]
+    if len(listed) != len(names):
+        raise InputError(f"the model has {len(names)} output(s), but `out` has {len(listed)}")
+    return listed
 
 
 def _converted(info: TensorInfo, item: Any) -> Array:
@@ -81,7 +104,7 @@ def _converted(info: TensorInfo, item: Any) -> Array:
 def shapes_by_name(infos: Sequence[TensorInfo], given: Shapes) -> dict[str, tuple[Any, ...]]:
     """From a dict by name, a list in order, or the one input's shape."""
     if isinstance(given, Mapping):
-        _check_names(infos, given)
+        check_names(infos, given)
     elif not isinstance(given, list | tuple):
         raise InputError(f"shapes must be a dict by input name or a list, not {given!r}")
     else:

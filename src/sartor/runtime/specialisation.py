@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from sartor.backends.contract import Backend, Program, Workload
-from sartor.backends.handles import Context, Memory, Slot, TensorHandle
-from sartor.ir import Array, Graph, Layer, Value
+from sartor.backends.contract import Backend, BackendWorkload, Program, Timing
+from sartor.backends.handles import HOST, Context, Memory, TensorHandle
+from sartor.ir import Graph, Layer, Layout, Value
 from sartor.ops import Reshape
 from sartor.passes import optimise
 from sartor.passes.fusion import fuse
-from sartor.runtime.aliasing import Place, place_tensors
-from sartor.runtime.arena import Arena, Block, pack
-from sartor.runtime.assignment import Choice, TransferWorkload, assign, insert_transfers
+from sartor.runtime.aliasing import place_tensors
+from sartor.runtime.assignment import (
+    Choice,
+    Transfer,
+    TransferWorkload,
+    assign,
+    insert_transfers,
+)
+from sartor.runtime.observation import DebugCallback, Tap, describe, record, recording
+from sartor.runtime.planning import plan_memory
+from sartor.support.profiler import Phase, Profiler, WorkloadInfo
 
 
 @dataclass(frozen=True)
@@ -29,41 +36,114 @@ class Placement:
     reason: str | None = None  # why it fell back
 
 
-class Specialisation:
-    """Programs and a memory plan. It owns no working memory, and shares its kernels and weights.
+@dataclass(frozen=True)
+class Boundary:
+    """Where a graph's inputs and outputs lie."""
 
-    A run's slots are the arenas of `memories`, then the inputs, then the outputs.
-    """
+    memory: Memory = HOST
+    # By their number, counting through the inputs and then the outputs. The others are dense.
+    layouts: Mapping[int, Layout] = field(default_factory=dict)
+
+
+class Specialisation:
+    """Programs and a memory plan. It owns no working memory, and shares its kernels and weights."""
 
     def __init__(
-        self, graph: Graph, backends: Sequence[Backend], memories: Sequence[Memory]
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        boundary: Boundary,
+        debug: DebugCallback | None = None,
+        profiler: Profiler | None = None,
     ) -> None:
-        optimise(graph)
+        """With `debug`, the graph's layers run as they are: none is folded away or fused."""
+        if debug is None:
+            optimise(graph)
         _give_outputs_their_own_layers(graph)
         choices = assign(graph, backends)
-        fusing = {layer: each.backend for layer, each in choices.items() if each.backend.fuses}
-        for fused, members in fuse(graph, fusing).items():
-            choices[fused] = choices[members[0]]
+        if debug is None:
+            fusing = {layer: each.backend for layer, each in choices.items() if each.backend.fuses}
+            for fused, members in fuse(graph, fusing).items():
+                choices[fused] = choices[members[0]]
         self.placement = tuple(
             Placement(layer.name, layer.op.name, choices[layer].backend.name, choices[layer].reason)
             for layer in graph.layers()
         )
-        homes = insert_transfers(graph, choices)
-        handles, self.arenas = _plan_memory(graph, place_tensors(graph, choices), homes, memories)
-        self.programs = _link(graph, choices, handles)
-        self.output_types = {name: value.type for name, value in graph.outputs.items()}
-        self._outputs = [(tuple(map(int, t.shape)), t.dtype) for t in self.output_types.values()]
 
-    def run(self, context: Context, arenas: list[object], inputs: list[Array]) -> list[Array]:
-        """`inputs` are C-contiguous and aligned, and `arenas` at least as large as planned."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        context.buffers = [*arenas, *inputs, *outputs]
-        try:
-            for program in self.programs:
-                program.run(context)
-        finally:
-            context.buffers = []
-        return outputs
+        homes = insert_transfers(graph, choices, boundary.memory)
+        ends = [*graph.inputs, *graph.outputs.values()]
+        twins = {n: twin for n, end in enumerate(ends) if (twin := _twin(end)) is not None}
+        pinned = {ends[number]: layout for number, layout in boundary.layouts.items()}
+        pinned |= {twin: Layout.dense(twin.shape) for twin in twins.values()}
+        memories = list(dict.fromkeys([boundary.memory, *(each.memory for each in backends)]))
+        places = place_tensors(graph, choices, pinned)
+        plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()))
+        # By the number of the input or output: its twin's slot and memory.
+        self.twins = {n: (handles[twin].buffer.number, homes[twin]) for n, twin in twins.items()}
+
+        self.programs: list[Program] = []
+        self.infos: dict[BackendWorkload, WorkloadInfo] = {}
+        scratch = dict.fromkeys(memories, 0)
+        for backend, layers in itertools.groupby(graph.layers(), lambda x: _backend(x, choices)):
+            workloads = [self._load(each, backend, handles, profiler) for each in layers]
+            if backend is None:
+                self.programs.append(Program(workloads))
+                continue
+            program = self._link(backend, workloads, profiler)
+            scratch[backend.memory] = max(scratch[backend.memory], program.scratch_bytes)
+            if debug is None:
+                self.programs.append(program)
+            else:
+                for each in workloads:
+                    tap = Tap(backend, each, self.infos[each], debug)
+                    self.programs += [backend.program([each]), tap]
+        arenas = {m: replace(arena, scratch_nbytes=scratch[m]) for m, arena in plan.arenas.items()}
+        self.plan = replace(plan, arenas=arenas)
+        self.output_types = {name: value.type for name, value in graph.outputs.items()}
+        self.outputs = [(tuple(map(int, t.shape)), t.dtype) for t in self.output_types.values()]
+
+    def _load(
+        self,
+        layer: Layer,
+        backend: Backend | None,
+        handles: Mapping[Value, TensorHandle],
+        profiler: Profiler | None,
+    ) -> BackendWorkload:
+        start = time.monotonic_ns()
+        make = TransferWorkload if backend is None else backend.workload
+        inputs, outputs = (
+            [handles.get(v) for v in layer.inputs],
+            [handles[v] for v in layer.outputs],
+        )
+        workload = make(layer, inputs, outputs)
+        self.infos[workload] = describe(workload.guid, layer, backend)
+        record(profiler, Phase.LOAD, self.infos[workload], start)
+        return workload
+
+    def _link(
+        self, backend: Backend, workloads: Sequence[BackendWorkload], profiler: Profiler | None
+    ) -> Program:
+        with recording(profiler, Phase.CONFIGURE, None):
+            return backend.link(
+                workloads, lambda each: recording(profiler, Phase.CONFIGURE, self.infos[each])
+            )
+
+    def run(self, context: Context) -> None:
+        """The context's buffers fill the slots of the plan."""
+        for program in self.programs:
+            program.run(context)
+
+    def timed(self, context: Context) -> list[tuple[WorkloadInfo, Timing]]:
+        """Runs, and gives each workload's timing."""
+        return [
+            (self.infos[workload], timing)
+            for program in self.programs
+            for workload, timing in zip(program.workloads, program.timed(context), strict=True)
+        ]
+
+
+def _backend(layer: Layer, choices: Mapping[Layer, Choice]) -> Backend | None:
+    return choices[layer].backend if layer in choices else None
 
 
 def _give_outputs_their_own_layers(graph: Graph) -> None:
@@ -75,51 +155,10 @@ def _give_outputs_their_own_layers(graph: Graph) -> None:
         seen.add(value)
 
 
-def _plan_memory(
-    graph: Graph,
-    places: Mapping[Value, Place],
-    homes: Mapping[Value, Memory],
-    memories: Sequence[Memory],
-) -> tuple[dict[Value, TensorHandle], tuple[Arena, ...]]:
-    lives: dict[Value, tuple[int, int]] = {}
-    for step, layer in enumerate(graph.layers()):
-        for value in (*layer.inputs, *layer.outputs):
-            if value.constant is None:
-                owner = places[value].owner
-                lives[owner] = (lives.get(owner, (step,))[0], step)
-
-    callers = (*graph.inputs, *graph.outputs.values())
-    starts = {value: (Slot(len(memories) + number), 0) for number, value in enumerate(callers)}
-    arenas = []
-    for number, memory in enumerate(memories):
-        owners = [each for each in lives if each not in starts and homes[each] is memory]
-        blocks = [Block(int(each.type.nbytes), *lives[each]) for each in owners]
-        arena, offsets = pack(memory.name, blocks)
-        arenas.append(arena)
-        starts.update((o, (Slot(number), at)) for o, at in zip(owners, offsets, strict=True))
-
-    handles: dict[Value, TensorHandle] = {}
-    for value, place in places.items():  # a parent comes before its children
-        slot, start = starts[place.owner]
-        dtype = value.type.dtype
-        layout = replace(place.layout, offset=place.layout.offset + start // dtype.itemsize)
-        parent = None if place.parent is None else handles[place.parent]
-        handles[value] = TensorHandle(slot, dtype, layout, parent)
-    return handles, tuple(arenas)
-
-
-def _link(
-    graph: Graph, choices: Mapping[Layer, Choice], handles: Mapping[Value, TensorHandle]
-) -> list[Program]:
-    def backend_of(layer: Layer) -> Backend | None:
-        return choices[layer].backend if layer in choices else None
-
-    programs = []
-    for backend, layers in itertools.groupby(graph.layers(), backend_of):
-        make = TransferWorkload if backend is None else backend.workload
-        workloads: list[Workload] = [
-            make(layer, [handles.get(v) for v in layer.inputs], [handles[v] for v in layer.outputs])
-            for layer in layers
-        ]
-        programs.append(Program(workloads) if backend is None else backend.link(workloads))
-    return programs
+def _twin(end: Value) -> Value | None:
+    """The copy on a device of an input or output that nothing on the host works on."""
+    if end.producer is None:
+        only = end.uses[0] if len(end.uses) == 1 else None
+        return only.output if only and isinstance(only.op, Transfer) else None
+    is_copy = isinstance(end.producer.op, Transfer) and not end.uses
+    return end.producer.inputs[0] if is_copy else None

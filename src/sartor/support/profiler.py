@@ -17,8 +17,8 @@ new_inference = itertools.count(1).__next__
 
 
 class Phase(Enum):
-    LOAD = "load"  # a workload is checked and scheduled, and its weights are packed
-    CONFIGURE = "configure"  # its step after allocation; for a whole model, compiling
+    LOAD = "load"  # a workload is checked and scheduled
+    CONFIGURE = "configure"  # its step after allocation, which packs its weights
     EXECUTE = "execute"
 
 
@@ -33,6 +33,7 @@ class WorkloadInfo:
     descriptor: Any
     inputs: tuple[Any, ...]
     outputs: tuple[Any, ...]
+    fused: tuple[Any, ...] = ()  # if it is several layers, the descriptor of each
 
 
 @dataclass(frozen=True)

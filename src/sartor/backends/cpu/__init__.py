@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Sequence
+from typing import cast
 
-from sartor.backends.contract import Options, Program, Workload
+from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.cpu import features, isa
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.pool import MOST_THREADS
 from sartor.backends.cpu.program import CpuProgram, Step
 from sartor.backends.cpu.schedules import plan
+from sartor.backends.cpu.schedules.base import Plan
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
-from sartor.backends.handles import Context, TensorHandle
+from sartor.backends.handles import TensorHandle
 from sartor.ir import Layer
 from sartor.kernels.generalise import generalise
-from sartor.kernels.primitives import Primitive
 from sartor.support.errors import BackendError
 
 CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
@@ -38,12 +38,11 @@ class CpuBackend(GeneratingBackend):
 
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
-    ) -> Workload:
+    ) -> BackendWorkload:
         return CpuWorkload(self, layer, inputs, outputs)
 
-    def link(self, workloads: Sequence[Workload]) -> Program:
-        steps = [step for each in workloads if isinstance(each, CpuWorkload) for step in each.steps]
-        return CpuProgram(workloads, steps)
+    def program(self, workloads: Sequence[BackendWorkload]) -> Program:
+        return CpuProgram(workloads, [cast(CpuWorkload, each).steps for each in workloads])
 
 
 class CpuWorkload(GeneratedWorkload):
@@ -55,22 +54,20 @@ class CpuWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        self.steps = [self._step(backend, each) for each in self.primitives(layer)]
+        self._threads = backend.threads
+        self._plans = [plan(each, backend.isa, backend.threads) for each in self.primitives(layer)]
 
-    def _step(self, backend: CpuBackend, primitive: Primitive) -> Step:
-        planned = plan(primitive, backend.isa, backend.threads)
+    def configure(self) -> None:
+        """Packs the weights, and lets go of the plans, which hold the unpacked ones."""
+        self.steps = [self._step(each) for each in self._plans]
+        del self._plans
+
+    def _step(self, planned: Plan) -> Step:
         call = generalise(planned.schedule)
         units = int(planned.units)
-        threads = min(backend.threads, units, int(planned.cycles // CYCLES_WORTH_A_THREAD))
+        threads = min(self._threads, units, int(planned.cycles // CYCLES_WORTH_A_THREAD))
         pointers = tuple(map(self.locate, call.pointers))
         scratch = int(planned.scratch_bytes)
         return Step(
             repr(self), kernel_for(call), pointers, call.sizes, units, max(threads, 1), scratch
         )
-
-    @functools.cached_property
-    def _alone(self) -> Program:
-        return CpuProgram((), self.steps)
-
-    def run(self, context: Context) -> None:
-        self._alone.run(context)

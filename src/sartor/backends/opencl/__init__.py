@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
-from sartor.backends.contract import Options, Program, Workload
+from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
-from sartor.backends.handles import Context, TensorHandle
+from sartor.backends.handles import TensorHandle
 from sartor.backends.opencl.compiler import Compiler, Launch, naming
-from sartor.backends.opencl.devices import choose, list_devices
-from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_of
+from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_for
 from sartor.backends.opencl.program import OpenClProgram
 from sartor.backends.opencl.schedules import schedule
 from sartor.ir import Array, Layer
@@ -23,21 +22,26 @@ class OpenClBackend(GeneratingBackend):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self.memory = memory_of(choose(list_devices(), options.device))
+        self.memory = memory_for(options.device)
         self._compiler = Compiler(self.memory)
 
     @property
     def description(self) -> str:
         return f"{self.memory.device.name} ({self.memory.device.platform})"
 
+    @property
+    def queue(self) -> Any:
+        return self.memory.queue
+
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
-    ) -> Workload:
+    ) -> BackendWorkload:
         return OpenClWorkload(self, layer, inputs, outputs)
 
-    def link(self, workloads: Sequence[Workload]) -> Program:
-        launches = [launch for each in workloads for launch in cast(OpenClWorkload, each).launches]
-        return OpenClProgram(workloads, self.memory, launches, self._compiler.functions(launches))
+    def program(self, workloads: Sequence[BackendWorkload]) -> Program:
+        parts = [cast(OpenClWorkload, each).launches for each in workloads]
+        functions = self._compiler.functions([launch for part in parts for launch in part])
+        return OpenClProgram(workloads, self.memory, parts, functions)
 
     def upload(self, array: Array) -> Buffer:
         return self.memory.constant(array)
@@ -52,15 +56,13 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        calls = [generalise(each) for part in self.primitives(layer) for each in schedule(part)]
+        self._calls = [generalise(s) for part in self.primitives(layer) for s in schedule(part)]
+
+    def configure(self) -> None:
+        """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""
         with naming(self):
             self.launches = [
                 Launch(repr(self), call.form, tuple(map(self.locate, call.pointers)), call.sizes)
-                for call in calls
+                for call in self._calls
             ]
-        self._alone: Program | None = None
-
-    def run(self, context: Context) -> None:
-        if self._alone is None:
-            self._alone = self._backend.link([self])
-        self._alone.run(context)
+        del self._calls

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from sartor.backends.handles import ALIGNMENT, Context, Memory, TensorHandle
-from sartor.backends.opencl.devices import Device, pyopencl, reporting
-from sartor.ir import Array
-from sartor.support.errors import InputError
+from sartor.backends.handles import ALIGNMENT, Context, Extent, Memory, TensorHandle, handle_on
+from sartor.backends.opencl.devices import Device, choose, list_devices, pyopencl, reporting
+from sartor.ir import Array, DType, Shape
+from sartor.support.errors import BackendError, InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """PyOpenCL's buffer, in a form that can be referred to weakly."""
+    """PyOpenCL's buffer, in a form that can be referred to weakly.
+
+    Only a slot's buffer may have an offset.
+    """
 
     native: Any
+    offset: int = 0  # bytes
+    owner: Any = None  # the caller's array that it was borrowed from
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +40,23 @@ class ErrorWord:
 
 
 class DeviceMemory(Memory):
-    """It owns the device's OpenCL context. Get it from `memory_of`."""
+    """It owns the device's OpenCL context. Get it from `memory_for`."""
 
     name = "opencl"
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, native: Any = None) -> None:
         self.device = device
         with reporting(f"open {device.name}"):
-            self.native = pyopencl().Context([device.native])
+            self.native = native or pyopencl().Context([device.native])
+
+    @functools.cached_property
+    def queue(self) -> Any:
+        """For callers' own work."""
+        return self.new_queue()
+
+    def new_queue(self, properties: int = 0) -> Any:
+        with reporting(f"make a queue on {self.device.name}"):
+            return pyopencl().CommandQueue(self.native, self.device.native, properties)
 
     def allocate(self, nbytes: int) -> Buffer:
         cl = pyopencl()
@@ -55,6 +73,43 @@ class DeviceMemory(Memory):
         with reporting(f"allocate {array.nbytes} bytes on {self.device.name}"):
             return Buffer(cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array)))
 
+    def advanced(self, buffer: Buffer, offset: int) -> Buffer:
+        return replace(buffer, offset=buffer.offset + offset)
+
+    def extent(self, buffer: Any) -> Extent | None:
+        if not isinstance(buffer, Buffer) or buffer.native.context != self.native:
+            return None
+        cl, native = pyopencl(), buffer.native
+        whole = native.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or native  # of a sub-buffer
+        start = native.get_info(cl.mem_info.OFFSET) + buffer.offset
+        writable = not native.flags & cl.mem_flags.READ_ONLY
+        return Extent(whole.int_ptr, start, native.size - buffer.offset, writable)
+
+    def borrow(self, array: Any) -> TensorHandle:
+        if not isinstance(array, _arrays().Array):
+            raise InputError(f"it takes a pyopencl.array.Array, not {type(array).__name__}")
+        if array.context != self.native:
+            raise InputError(
+                "the array is in another OpenCL context; make it on `queue`, "
+                "or pass your own queue as `device`"
+            )
+        if array.size == 0:
+            return self.dense(array.shape, array.dtype)
+        native = array.base_data
+        if not isinstance(native, pyopencl().MemoryObjectHolder):
+            raise InputError("the array must be in a buffer, not in shared virtual memory")
+
+        def buffer_at(reach: range) -> Buffer:
+            if array.offset + reach.start < 0 or array.offset + reach.stop > native.size:
+                raise InputError("the array reaches outside its buffer")
+            return Buffer(native, int(array.offset) + reach.start, array)
+
+        return handle_on(array, array.offset, buffer_at)
+
+    def new_array(self, shape: Shape, dtype: DType, like: Any) -> Any:
+        with reporting(f"allocate an array on {self.device.name}"):
+            return _arrays().Array(like.queue or self.queue, shape, dtype, allocator=like.allocator)
+
     def stream(self, context: Context) -> Stream:
         return context.local(self, lambda: Stream(self))
 
@@ -66,65 +121,143 @@ class DeviceMemory(Memory):
         if array.size:
             self.stream(context).read(context, handle, array)
 
+    def await_owner(self, buffer: Buffer) -> None:
+        if buffer.owner is not None:
+            with reporting("finish the work that was queued on an array"):
+                buffer.owner.finish()
+                if buffer.owner.queue is not None:
+                    buffer.owner.queue.finish()
 
-_memories: dict[Any, DeviceMemory] = {}
+    def finish(self, context: Context) -> None:
+        self.stream(context).finish(context)
+
+
+def _arrays() -> Any:
+    return importlib.import_module("pyopencl.array")
+
+
+_memories: dict[Any, DeviceMemory] = {}  # by device
+_in_use: weakref.WeakValueDictionary[Any, DeviceMemory] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def memory_of(device: Device) -> DeviceMemory:
-    """The process's one memory for this device, so that all models on it can share buffers."""
+def memory_for(wanted: Any) -> DeviceMemory:
+    """For a device's index or name, or for a caller's own context or queue.
+
+    A device has one memory in a process, so that all models on it can share buffers.
+    """
+    devices, cl = list_devices(), pyopencl()
     with _opening:
-        if device.native not in _memories:
-            _memories[device.native] = DeviceMemory(device)
-        return _memories[device.native]
+        if isinstance(wanted, cl.Context | cl.CommandQueue):
+            is_queue = isinstance(wanted, cl.CommandQueue)
+            context = wanted.context if is_queue else wanted
+            natives = [wanted.device] if is_queue else context.devices
+            usable = [each for each in devices if each.native in natives]
+            if not usable:
+                raise BackendError("the OpenCL context has no whole device with a compiler")
+            memory = DeviceMemory(choose(usable, None), context)
+        else:
+            device = choose(devices, wanted)
+            if device.native not in _memories:
+                _memories[device.native] = DeviceMemory(device)
+            memory = _memories[device.native]
+        return _in_use.setdefault((memory.native, memory.device.native), memory)
 
 
 class Stream:
-    """One context's in-order queue on one device. Only `read` waits for kernels."""
+    """One context's in-order queue on one device. Only `read` and `finish` wait for kernels."""
 
     def __init__(self, memory: DeviceMemory) -> None:
         self._memory = memory
         self._cl = pyopencl()
-        with reporting(f"make a queue on {memory.device.name}"):
-            self.queue = self._cl.CommandQueue(memory.native)
-        self.busy = False  # whether kernels were launched since the last wait
+        self.queue = memory.new_queue()
+        self._profiling_queue: Any = None
+        # Since the last wait: for each program, the layers of its launches and their events.
+        self._launched: list[tuple[Sequence[str], list[Any]]] = []
         self._copies: list[Any] = []  # events of unfinished copies: dropping one would wait for it
         self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
-        self._scratch: tuple[int, Buffer] | None = None
 
-    def scratch(self, nbytes: int) -> Buffer:
-        """Room for what the kernels of one layer pass to each other."""
-        if self._scratch is None or self._scratch[0] < nbytes:
-            self._scratch = nbytes, self._memory.allocate(nbytes)
-        return self._scratch[1]
+    def launching(self, layers: Sequence[str]) -> list[Any]:
+        """A list in which to put the events of these layers' launches."""
+        self._launched.append((layers, []))
+        return self._launched[-1][1]
+
+    @contextmanager
+    def profiling(self, context: Context) -> Iterator[None]:
+        """What is launched inside has timers, and is finished at the end."""
+        self.finish(context)
+        if self._profiling_queue is None:
+            timers = self._cl.command_queue_properties.PROFILING_ENABLE
+            self._profiling_queue = self._memory.new_queue(timers)
+        plain, self.queue = self.queue, self._profiling_queue
+        try:
+            yield
+        finally:
+            try:
+                self.finish(context)
+            finally:
+                self.queue = plain
 
     def watch(self, context: Context, word: ErrorWord) -> None:
-        """Clears the word. The next `read` of this run raises InputError if a kernel has set it."""
+        """Clears the word. The next wait of this run raises InputError if a kernel has set it."""
         self.write(word.buffer, 0, np.zeros(1, np.int32))
         self._watched[word] = context.buffers
 
     def write(self, buffer: Buffer, offset: int, array: Array) -> None:
         """The caller may reuse `array` on return, so a copy of it queues behind any kernels."""
-        source = array.copy() if self.busy else array
+        busy, offset = bool(self._launched), buffer.offset + offset
+        source = array.copy() if busy else array
         with reporting(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
             event = self._cl.enqueue_copy(
-                self.queue, buffer.native, source, dst_offset=offset, is_blocking=not self.busy
+                self.queue, buffer.native, source, dst_offset=offset, is_blocking=not busy
             )
-        if self.busy:
+        if busy:
             self._copies.append(event)
 
     def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        source = context.buffer(handle)
+        with self._waiting(context):
+            offset = source.offset + handle.byte_offset
+            self._cl.enqueue_copy(self.queue, array, source.native, src_offset=offset)
+
+    def finish(self, context: Context) -> None:
+        with self._waiting(context):
+            self.queue.finish()
+
+    @contextmanager
+    def _waiting(self, context: Context) -> Iterator[None]:
+        """Surrounds a call that waits for the queue, and raises what its kernels have met."""
         # A run that ended early may have left words behind, which say nothing about this one.
         words = [word for word, slots in self._watched.items() if slots is context.buffers]
         self._watched.clear()
+        launched, self._launched = self._launched, []
         codes = [np.zeros(1, np.int32) for _ in words]
-        copy, source = self._cl.enqueue_copy, context.buffer(handle).native
-        with reporting(f"finish its work and read the result from {self._memory.device.name}"):
+        try:
             for word, code in zip(words, codes, strict=True):
-                self._copies.append(copy(self.queue, code, word.buffer.native, is_blocking=False))
-            copy(self.queue, array, source, src_offset=handle.byte_offset)
-        self.busy = False
+                self._copies.append(
+                    self._cl.enqueue_copy(self.queue, code, word.buffer.native, is_blocking=False)
+                )
+            yield
+            # Some drivers end the wait as usual, and say only in the event that a kernel failed.
+            statuses = [events[-1].command_execution_status for _, events in launched if events]
+            if min(statuses, default=0) < 0:
+                raise self._failure(launched, f"status {min(statuses)}")
+        except self._cl.Error as error:
+            raise self._failure(launched, error) from None
         self._copies.clear()
         for word, code in zip(words, codes, strict=True):
             if code.item():
                 raise InputError(f"{word.layers[code.item() - 1]}: an index is out of range")
+
+    def _failure(
+        self, launched: Sequence[tuple[Sequence[str], list[Any]]], cause: object
+    ) -> BackendError:
+        """It names the first layer that did not complete."""
+        message = f"OpenCL failed to finish its work on {self._memory.device.name}: {cause}"
+        for layers, events in launched:
+            for layer, event in zip(layers, events, strict=False):
+                with suppress(self._cl.Error):
+                    if event.command_execution_status == self._cl.command_execution_status.COMPLETE:
+                        continue
+                return BackendError(f"{layer}: {message}")
+        return BackendError(message)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import struct
+import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.contract import Program, Workload
+from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.handles import Context, Slot
 from sartor.backends.opencl.compiler import Function, Launch, naming
 from sartor.backends.opencl.devices import pyopencl, reporting
@@ -17,11 +19,12 @@ from sartor.kernels.generalise import size_parameter
 from sartor.kernels.rewrite import substitute
 from sartor.support.errors import BackendError
 
-_SCRATCH = Slot(-1)  # the stream's scratch, which like an arena is replaced when it must grow
+_SCRATCH = Slot(-1)  # the context's scratch, which like an arena is replaced when it must grow
 
 
 @dataclass(frozen=True)
 class _Step:
+    workload: int  # its number in the program
     launch: Launch
     function: Function
     items: int
@@ -36,43 +39,76 @@ def _evaluated(count: Expr, launch: Launch) -> int:
 class OpenClProgram(Program):
     def __init__(
         self,
-        workloads: Sequence[Workload],
+        workloads: Sequence[BackendWorkload],
         memory: DeviceMemory,
-        launches: Sequence[Launch],
+        parts: Sequence[Sequence[Launch]],
         functions: Sequence[Function],
     ) -> None:
+        """`parts` are the launches of each workload, and `functions` follow all launches."""
         super().__init__(workloads)
         self._memory = memory
+        launches = [(number, launch) for number, part in enumerate(parts) for launch in part]
         steps = (
-            _Step(launch, f, _evaluated(f.items, launch), _evaluated(f.scratch_bytes, launch))
-            for launch, f in zip(launches, functions, strict=True)
+            _Step(n, launch, f, _evaluated(f.items, launch), _evaluated(f.scratch_bytes, launch))
+            for (n, launch), f in zip(launches, functions, strict=True)
         )
         self._steps = [step for step in steps if step.items]
+        self.scratch_bytes = max((step.scratch_bytes for step in self._steps), default=0)
 
     def run(self, context: Context) -> None:
+        self._binding(context).run(context)
+
+    def timed(self, context: Context) -> list[Timing]:
+        binding = self._binding(context)
+        with self._memory.stream(context).profiling(context):
+            end = time.monotonic_ns()
+            events = binding.run(context)
+        spans: list[list[tuple[int, int]]] = [[] for _ in self.workloads]
+        with reporting("read its timers"):
+            lag = end - events[0].profile.queued if events else 0  # between the two clocks
+            for step, event in zip(self._steps, events, strict=True):
+                spans[step.workload].append((event.profile.start + lag, event.profile.end + lag))
+        timings = []
+        for own in spans:
+            start, end = (own[0][0], own[-1][1]) if own else (end, end)
+            timings.append(Timing(start, end - start, sum(stop - first for first, stop in own)))
+        return timings
+
+    def _binding(self, context: Context) -> _Binding:
         # A context outlives the programs of dropped specialisations, and must not keep them.
         bindings: weakref.WeakKeyDictionary[Program, _Binding]
         bindings = context.local(_Binding, weakref.WeakKeyDictionary)
         binding = bindings.get(self)
         if binding is None:
-            binding = bindings[self] = _Binding(self._memory, self._steps)
-        binding.run(context)
+            binding = bindings[self] = _Binding(self._memory, self._steps, self.scratch_bytes)
+        return binding
+
+
+@dataclass(frozen=True)
+class _Use:
+    """An argument that is a slot's buffer. Unless it is scratch, the next one is an offset."""
+
+    kernel: Any
+    number: int
+    offset: int = 0
+    offset_format: str = ""
 
 
 class _Binding:
     """One context's kernel objects for one program: one for each step, with its arguments set."""
 
-    def __init__(self, memory: DeviceMemory, steps: Sequence[_Step]) -> None:
+    def __init__(self, memory: DeviceMemory, steps: Sequence[_Step], scratch_bytes: int) -> None:
         self._memory = memory
         self._cl = pyopencl()
-        self._scratch_bytes = max((step.scratch_bytes for step in steps), default=0)
+        self._scratch_bytes = scratch_bytes
+        self._layers = [step.launch.layer for step in steps]
         self._error: ErrorWord | None = None
         if any(step.function.checks for step in steps):
-            self._error = ErrorWord(memory.allocate(4), [step.launch.layer for step in steps])
-        self._uses: dict[Slot, list[tuple[Any, int]]] = {}  # kernels, and which of their arguments
+            self._error = ErrorWord(memory.allocate(4), self._layers)
+        self._uses: dict[Slot, list[_Use]] = {}
         self._bound: dict[Slot, weakref.ref[Buffer]] = {}  # weakly, to let an outgrown arena go
         self._launches = [
-            (step.launch.layer, self._kernel(step, code), *step.function.grid(step.items))
+            (self._kernel(step, code), *step.function.grid(step.items))
             for code, step in enumerate(steps, 1)
         ]
 
@@ -82,36 +118,46 @@ class _Binding:
         with naming(step.launch.layer), reporting("set up a kernel"):
             kernel = self._cl.Kernel(function.program, function.name)
             for number, each in enumerate(arguments):
-                if isinstance(each, Slot):
-                    self._uses.setdefault(each, []).append((kernel, number))
+                if each is _SCRATCH:
+                    self._uses.setdefault(each, []).append(_Use(kernel, number))
+                elif isinstance(each, Slot):
+                    (offset,) = struct.unpack(function.offset_format, arguments[number + 1])
+                    use = _Use(kernel, number, offset, function.offset_format)
+                    self._uses.setdefault(each, []).append(use)
                 else:
                     kernel.set_arg(number, each.native if isinstance(each, Buffer) else each)
         return kernel
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> list[Any]:
+        """Gives the event of each launch."""
         stream = self._memory.stream(context)
         for slot in self._uses:
             if slot is _SCRATCH:
-                self._bind(slot, stream.scratch(self._scratch_bytes))
+                self._bind(slot, context.scratch(self._scratch_bytes, self._memory))
             else:
                 self._bind(slot, context.buffers[slot.number])
         if self._error is not None:
             stream.watch(context, self._error)
-        stream.busy = True
+        events = stream.launching(self._layers)
         enqueue, queue = self._cl.enqueue_nd_range_kernel, stream.queue
-        for layer, kernel, global_size, local_size in self._launches:
-            try:
-                enqueue(queue, kernel, global_size, local_size)
-            except self._cl.Error as error:
-                raise BackendError(f"{layer}: OpenCL failed to launch a kernel: {error}") from None
+        try:
+            for kernel, global_size, local_size in self._launches:
+                events.append(enqueue(queue, kernel, global_size, local_size))
+        except self._cl.Error as error:
+            layer = self._layers[len(events)]
+            raise BackendError(f"{layer}: OpenCL failed to launch a kernel: {error}") from None
         with reporting("start its work"):
             queue.flush()
+        return events
 
     def _bind(self, slot: Slot, buffer: Buffer) -> None:
         if slot in self._bound and self._bound[slot]() is buffer:
             return
         self._bound.pop(slot, None)
         with reporting("bind a buffer"):
-            for kernel, number in self._uses[slot]:
-                kernel.set_arg(number, buffer.native)
+            for use in self._uses[slot]:
+                use.kernel.set_arg(use.number, buffer.native)
+                if use.offset_format:
+                    offset = struct.pack(use.offset_format, buffer.offset + use.offset)
+                    use.kernel.set_arg(use.number + 1, offset)
         self._bound[slot] = weakref.ref(buffer)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sartor.backends.contract import Backend, Workload
+from sartor.backends.contract import Backend, BackendWorkload
 from sartor.backends.handles import HOST, Context, TensorHandle
 from sartor.ir import Layer, Layout
 from sartor.support.errors import InputError
@@ -25,11 +25,11 @@ class ReferenceBackend(Backend):
 
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
-    ) -> Workload:
+    ) -> BackendWorkload:
         return ReferenceWorkload(self, layer, inputs, outputs)
 
 
-class ReferenceWorkload(Workload):
+class ReferenceWorkload(BackendWorkload):
     def __init__(
         self,
         backend: Backend,
@@ -50,7 +50,7 @@ class ReferenceWorkload(Workload):
             return
         handles = [handle or self._constant(slot) for slot, handle in enumerate(self.inputs)]
         try:
-            results = self.op.evaluate([HOST.array(context, each) for each in handles], self._types)
+            results = self.op.evaluate([context.array(each) for each in handles], self._types)
         except InputError as error:
             raise InputError(f"{self}: {error}") from None
         for handle, result in zip(self.outputs, results, strict=True):

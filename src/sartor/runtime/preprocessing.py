@@ -1,0 +1,179 @@
+"""Layers in front of a model, so that it takes a camera's frames as they are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.network.quantization import quantized
+from sartor.frontends.parsed import ParsedModel
+from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
+from sartor.runtime.signature import check_names
+from sartor.support.errors import InputError
+
+T = TypeVar("T")
+_BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
+_AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 3, 1, 2)}  # of a frame, in the model's order
+_USUAL_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """How a uint8 frame with its channels last becomes an input: (pixel - mean) / std.
+
+    `frame_order` and `model_order` have a letter for each channel, such as "BGRA" and "RGB".
+    `mean` and `std` are for pixels from 0 to 255, and follow `model_order`. `layout` is the
+    model's, and is needed only where its shape leaves that in doubt.
+    """
+
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    frame_order: str | None = None
+    model_order: str = "RGB"
+    layout: Literal["NHWC", "NCHW"] | None = None
+
+
+class Preprocessed(ParsedModel):
+    """A model in which some inputs have become batches of frames."""
+
+    def __init__(self, inner: ParsedModel, given: Preprocess | Mapping[str, Preprocess]) -> None:
+        if isinstance(given, Preprocess):
+            images = [info for info in inner.inputs if len(info.shape) in (3, 4)]
+            if len(inner.inputs) > 1 and len(images) != 1:
+                raise InputError("the model has several inputs, so preprocess must name them")
+            given = {info.name: given for info in images or inner.inputs}
+        if not isinstance(given, Mapping):
+            raise InputError(f"preprocess must be a Preprocess, or a dict of them, not {given!r}")
+        check_names(inner.inputs, given)
+        self._inner = inner
+        self.frames = {
+            number: _Frame(info, given[info.name])
+            for number, info in enumerate(inner.inputs)
+            if info.name in given
+        }
+        self.inputs = tuple(
+            self.frames[n].info if n in self.frames else info for n, info in enumerate(inner.inputs)
+        )
+        self.outputs = inner.outputs
+
+    def default_shapes(self) -> Sequence[Shape] | None:
+        shapes = self._inner.default_shapes()
+        return shapes and [
+            self.frames[n].outer(shape) if n in self.frames else shape
+            for n, shape in enumerate(shapes)
+        ]
+
+    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+        inner = [self.frames[n].inner(s) if n in self.frames else s for n, s in enumerate(shapes)]
+        graph = self._inner.build(inner, outputs)
+        for number, frame in self.frames.items():
+            pixels = Value(TensorType(shapes[number], _BYTE), frame.info.name)
+            taken, graph.inputs[number] = graph.inputs[number], pixels
+            graph.replace(taken, frame.converted(pixels, taken.type))
+        return graph
+
+
+class _Frame:
+    """One input that takes frames."""
+
+    def __init__(self, taken: TensorInfo, options: Preprocess) -> None:
+        self._name = taken.name
+        self._require(isinstance(options, Preprocess), f"{options!r} is not a Preprocess")
+        self._require(len(taken.shape) in (3, 4), f"shape {list(taken.shape)} is no image")
+        self._has_batch = len(taken.shape) == 4
+        self._axes = _AXES[self._layout(options.layout, taken.shape[-3:])]
+        channels = taken.shape[self._axes.index(3) - 4]
+
+        self._picks, self._channels = None, channels
+        if options.frame_order is not None:
+            self._picks = self._order(options.frame_order, options.model_order)
+            fits = not isinstance(channels, int) or channels == len(self._picks)
+            self._require(fits, f"it has {channels} channel(s), unlike {options.model_order!r}")
+            channels, self._channels = len(self._picks), len(options.frame_order)
+        self._mean = self._numbers("mean", options.mean, channels)
+        self._std = self._numbers("std", options.std, channels)
+        self._require(self._std is None or self._std.min() > 0, "std must be above zero")
+        self._scales = self._mean is not None or self._std is not None
+        is_real = taken.dtype.kind == "f" or taken.quantization is not None
+        self._require(taken.dtype.kind in "fiu", f"{taken.dtype} cannot hold pixels")
+        self._require(is_real or not self._scales, f"plain {taken.dtype} takes no mean or std")
+        self.info = replace(taken, shape=self.outer(taken.shape), dtype=_BYTE, quantization=None)
+
+    def outer(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The shape of the frames for this shape of the model's input."""
+        shape = shape if self._has_batch else (1, *shape)
+        batch, height, width, channels = (shape[self._axes.index(axis)] for axis in range(4))
+        return batch, height, width, channels if self._picks is None else self._channels
+
+    def inner(self, shape: Shape) -> Shape:
+        self._require(len(shape) == 4, "frames have batch, height, width and channels")
+        self._require(self._has_batch or shape[0] == 1, "it takes one frame at a time")
+        if self._picks is not None:
+            self._require(shape[3] == self._channels, f"frames have {self._channels} channels")
+            shape = (*shape[:3], len(self._picks))
+        return tuple(shape[axis] for axis in self._axes)[not self._has_batch :]
+
+    def converted(self, x: Value, wanted: TensorType) -> Value:
+        name = self._name
+
+        def arithmetic(function: ops.BinaryFunction, x: Value, operand: Any) -> Value:
+            if operand is None:
+                return x
+            return apply(ops.Binary(function), x, constant(np.asarray(operand)), name=name)
+
+        if self._picks is not None and self._picks != list(range(x.shape[3])):
+            x = apply(ops.Gather(3), x, constant(np.array(self._picks, np.int32)), name=name)
+        if self._scales or wanted.dtype.kind == "f" or wanted.dtype.itemsize > 1:
+            x = apply(ops.Cast(_FLOAT), x, name=name)
+            x = arithmetic(ops.BinaryFunction.SUB, x, self._mean)
+            x = arithmetic(ops.BinaryFunction.DIV, x, self._std)
+        elif wanted.dtype == np.int8:
+            x = apply(ops.Cast(np.dtype(np.int16)), x, name=name)
+            x = arithmetic(ops.BinaryFunction.SUB, x, np.int16(128))
+        quantization = wanted.quantization
+        if quantization is None:
+            x = apply(ops.Cast(wanted.dtype), x, name=name)
+        else:
+            self._require(quantization.axis is None, "it is quantized by channel")
+            if x.type.dtype.kind != "f":  # these are the stored values, and only lack their type
+                steps = apply(ops.Cast(_FLOAT), x, name=name)
+                unit = constant(np.ones((), _FLOAT)), constant(np.zeros((), wanted.dtype))
+                x = apply(ops.Quantize(ops.Ties.EVEN, quantization), steps, *unit, name=name)
+            x = quantized(x, quantization, wanted.dtype, name)
+        x = apply(ops.Transpose(self._axes), x, name=name)
+        return apply(ops.Reshape(wanted.shape), x, name=name)
+
+    def _layout(self, given: str | None, shape: Sequence[object]) -> str:
+        first, last = shape[0] in _USUAL_CHANNELS, shape[-1] in _USUAL_CHANNELS
+        if given is None:
+            self._require(first != last, 'its shape does not tell; give layout="NHWC" or "NCHW"')
+            return "NCHW" if first else "NHWC"
+        self._require(given in list(_AXES), f'layout is "NHWC" or "NCHW", not {given!r}')
+        return given
+
+    def _order(self, frame: str, model: str) -> list[int]:
+        fits = all(isinstance(each, str) and each for each in (frame, model))
+        fits = fits and len(set(frame)) == len(frame) and set(model) <= set(frame)
+        self._require(fits, f"channels {model!r} cannot be picked from {frame!r}")
+        return [frame.index(letter) for letter in model]
+
+    def _numbers(self, what: str, given: Any, channels: object) -> Any:
+        if given is None:
+            return None
+        try:
+            numbers = np.array(given, _FLOAT)
+        except (TypeError, ValueError):
+            numbers = np.array(math.nan)
+        fits = numbers.ndim <= 1 and numbers.size > 0 and bool(np.isfinite(numbers).all())
+        fits = fits and (numbers.size in (1, channels) or not isinstance(channels, int))
+        self._require(fits, f"{what} is one finite number or one for each channel, not {given!r}")
+        return numbers
+
+    def _require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise InputError(f"cannot preprocess input {self._name!r}: {message}")
