@@ -24,6 +24,7 @@ class OpenClBackend(GeneratingBackend):
         super().__init__(options)
         self.memory = memory_for(options.device)
         self._compiler = Compiler(self.memory)
+        self.dot_product = self._compiler.dot_product()
 
     @property
     def description(self) -> str:
@@ -56,7 +57,8 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        self._calls = [generalise(s) for part in self.primitives(layer) for s in schedule(part)]
+        parts, dot_product = self.primitives(layer), backend.dot_product
+        self._calls = [generalise(each) for part in parts for each in schedule(part, dot_product)]
 
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""

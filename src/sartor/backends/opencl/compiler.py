@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sartor.backends.opencl.devices import pyopencl, reporting
+from sartor.backends.opencl.dot_products import DOT_PRODUCTS, DotProduct, known_answers
 from sartor.backends.opencl.grid import Schedule
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, Stream
 from sartor.backends.opencl.printer import Source, print_kernel
@@ -23,6 +26,7 @@ GROUP_SIZE = 64
 MOST_WIDTH = 3 << 14
 
 _building = threading.Lock()  # it also guards the process's warning filters while they are changed
+_verdicts: dict[tuple[DeviceMemory, DotProduct], bool] = {}
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,34 @@ class Compiler:
             if missing:
                 self._add(missing)
             return [self._functions[each.schedule] for each in launches]
+
+    def dot_product(self) -> DotProduct | None:
+        """The first that the device lists, builds and gets right. Each is tried once a process."""
+        listed = self._device.extensions.split()
+        with _building:
+            for each in (each for each in DOT_PRODUCTS if each.extension in listed):
+                key = self._memory, each
+                if key not in _verdicts:
+                    _verdicts[key] = self._gives_known_answers(each)
+                if _verdicts[key]:
+                    return each
+        return None
+
+    def _gives_known_answers(self, dot_product: DotProduct) -> bool:
+        cl, memory = pyopencl(), self._memory
+        questions, expected = known_answers()
+        answers = np.zeros_like(expected)
+        try:
+            program = self._build([Source(dot_product.trial, checks=False)])
+            buffers = memory.constant(questions), memory.allocate(answers.nbytes)
+            with reporting("try a dot product"):
+                kernel, queue = cl.Kernel(program, "trial"), Stream(memory).queue
+                kernel.set_args(*(each.native for each in buffers))
+                cl.enqueue_nd_range_kernel(queue, kernel, answers.shape, None)
+                cl.enqueue_copy(queue, answers, buffers[1].native)
+        except BackendError:
+            return False
+        return np.array_equal(answers, expected)
 
     def _add(self, launches: Sequence[Launch]) -> None:
         printed = [self._print(launch, number) for number, launch in enumerate(launches)]

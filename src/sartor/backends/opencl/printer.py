@@ -63,6 +63,14 @@ _TEMPLATES = {
 
 
 @dataclass(frozen=True)
+class Native:
+    """The payload of `Kind.NATIVE`: a function of scalars, to be called for each lane."""
+
+    function: str
+    definition: str
+
+
+@dataclass(frozen=True)
 class Source:
     """A kernel function. Its parameters are, in order:
 
@@ -93,7 +101,14 @@ def print_kernel(kernel: Kernel, name: str, pointers: int, sizes: int, address_b
     if printer.checks:
         parameters.append("__global int *error, int code")
     body = "".join(f"  {line}\n" for line in (*opening, *printer.lines))
-    return Source(f"__kernel void {name}({', '.join(parameters)}) {{\n{body}}}\n", printer.checks)
+    text = f"__kernel void {name}({', '.join(parameters)}) {{\n{body}}}\n"
+    return Source("".join(map(_once, printer.natives)) + text, printer.checks)
+
+
+def _once(native: Native) -> str:
+    """The kernels of one program may each bring the same function."""
+    flag = f"HAS_{native.function}"
+    return f"#ifndef {flag}\n#define {flag}\n{native.definition}\n#endif\n"
 
 
 def _type(scalar: Scalar, lanes: int = 1) -> str:
@@ -141,6 +156,7 @@ class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.checks = False
+        self.natives: dict[Native, None] = {}
         self._names: ChainMap[Expr, str] = ChainMap()  # a map for each open block
         self._fleeting: dict[Expr, str] = {}  # names of mutable values, good for one statement
         self._numbers = itertools.count()
@@ -211,6 +227,10 @@ class _Printer:
                 return self._load(value)
             case Kind.CHECK:
                 return self._check(value)
+            case Kind.NATIVE:
+                self.natives[value.payload] = None
+                by_lane = (", ".join(self._lane(a, n) for a in value.args) for n in range(lanes))
+                return f"({type})({', '.join(f'{value.payload.function}({a})' for a in by_lane)})"
             case Kind.LANE:
                 return f"({type})({', '.join(map(str, range(lanes)))})"
             case Kind.SHUFFLE:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sartor.backends.opencl.contraction import schedule_contract
+from sartor.backends.opencl.dot_products import DotProduct
 from sartor.backends.opencl.grid import Kernel, Schedule, lanes_for, placed, spread, tiles, vector
 from sartor.backends.opencl.reduction import schedule_reduce
 from sartor.kernels.builder import Builder
@@ -26,7 +27,7 @@ from sartor.kernels.rewrite import stride_along, walk
 LANES = 4  # 128 bits of float32, which every GPU loads at once
 
 
-def schedule(primitive: Primitive) -> Sequence[Schedule]:
+def schedule(primitive: Primitive, dot_product: DotProduct | None = None) -> Sequence[Schedule]:
     """One for each launch, in order."""
     match primitive:
         case Map():
@@ -36,7 +37,7 @@ def schedule(primitive: Primitive) -> Sequence[Schedule]:
         case Window():
             return [WindowSchedule(primitive)]
         case Contract():
-            return [schedule_contract(primitive)]
+            return [schedule_contract(primitive, dot_product)]
 
 
 @dataclass(frozen=True)
