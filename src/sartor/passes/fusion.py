@@ -39,7 +39,7 @@ def _gather(
     group = {root}
     # The members that pass each element straight on to the same element of the root's output.
     aligned = {root} if isinstance(root.op, Aligned) else set()
-    anchored = not isinstance(root.op, Mapped)
+    anchor = None if isinstance(root.op, Mapped) else root
     candidates = {value.producer for value in root.inputs if value.producer in order}
     while candidates and len(group) < MOST_STEPS:
         layer = max((each for each in candidates if each), key=order.__getitem__)
@@ -53,10 +53,14 @@ def _gather(
         if isinstance(layer.op, Mapped):
             if _is_stretched(layer):
                 continue
+            if (narrowed := _narrowed(graph, layer)) is not None:
+                if not in_line or anchor not in (None, narrowed):
+                    continue  # as that layer's own epilogue, it leaves less to go through memory
+                anchor = narrowed
             if in_line and isinstance(layer.op, Aligned):
                 aligned.add(layer)
-        elif in_line and not anchored:
-            anchored = True
+        elif in_line and anchor in (None, layer):
+            anchor = layer
         else:
             continue
         group.add(layer)
@@ -66,6 +70,15 @@ def _gather(
 
 def _inlines(user: Layer, group: set[Layer]) -> bool:
     return user in group and isinstance(user.op, Lowerable) and user.op.inlines_inputs
+
+
+def _narrowed(graph: Graph, layer: Layer) -> Layer | None:
+    """The anchor whose result only this layer reads, and turns into a narrower type."""
+    x = layer.inputs[0]
+    if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
+        return None
+    narrows = isinstance(layer.op, Aligned) and layer.output.type.nbytes < x.type.nbytes
+    return x.producer if narrows and graph.sole_use(x) is layer else None
 
 
 def _is_stretched(layer: Layer) -> bool:
