@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import sartor
 
@@ -69,6 +70,12 @@ def run_onnxruntime(data, arrays):
     engine = ort.InferenceSession(data, options, providers=["CPUExecutionProvider"])
     names = [each.name for each in engine.get_inputs()]
     return engine.run(None, dict(zip(names, arrays, strict=True)))
+
+
+def run_reference(data, arrays):
+    """With ONNX's own reference."""
+    engine = ReferenceEvaluator(data)
+    return engine.run(None, dict(zip(engine.input_names, arrays, strict=True)))
 
 
 def assert_same(results, expected):

@@ -1,7 +1,9 @@
 """Writes small ONNX files."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
+
+from tests.frontends.harness import Stored, run_onnxruntime
 
 
 def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21):
@@ -19,4 +21,29 @@ def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
     )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+    versions = {"": opset} | {node.domain: 1 for node in nodes if node.domain == "com.microsoft"}
+    imports = [helper.make_opsetid(*each) for each in versions.items()]
+    return helper.make_model(graph, ir_version=10, opset_imports=imports)
+
+
+class Case:
+    """One node. An operand of None is left out."""
+
+    def __init__(self, name, *operands, opset=21, outputs=1, peer=run_onnxruntime, **attributes):
+        self.name, self.operands, self.attributes = name, operands, attributes
+        self.opset, self.outputs, self.peer = opset, outputs, peer
+
+    def __str__(self):
+        shown = {k: v for k, v in self.attributes.items() if not isinstance(v, TensorProto)}
+        return f"{self.name}-{self.opset}({','.join(f'{k}={v}' for k, v in shown.items())})"
+
+    def write(self):
+        named = {f"x{number}": each for number, each in enumerate(self.operands)}
+        inputs = {name: each for name, each in named.items() if isinstance(each, np.ndarray)}
+        held = {name: each.array for name, each in named.items() if isinstance(each, Stored)}
+        names = ["" if each is None else name for name, each in named.items()]
+        outputs = [f"y{number}" for number in range(self.outputs)]
+        domain, _, kind = self.name.rpartition(".")
+        node = helper.make_node(kind, names, outputs, domain=domain, **self.attributes)
+        model = onnx_model([node], inputs, outputs, held, self.opset)
+        return model.SerializeToString(), list(inputs.values())

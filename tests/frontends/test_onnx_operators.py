@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from sartor.frontends.onnx.table import operator
+from tests.frontends import onnx_quantized_cases
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -16,41 +16,14 @@ from tests.frontends.harness import (
     floats,
     ints,
     positive,
-    run_onnxruntime,
+    run_reference,
     run_sartor,
     stored,
     weights,
 )
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx_writer import Case
 
 listed = partial(stored, dtype=np.int64)
-
-
-def run_reference(data, arrays):
-    engine = ReferenceEvaluator(data)
-    return engine.run(None, dict(zip(engine.input_names, arrays, strict=True)))
-
-
-class Case:
-    """One node. An operand of None is left out."""
-
-    def __init__(self, name, *operands, opset=21, outputs=1, peer=run_onnxruntime, **attributes):
-        self.name, self.operands, self.attributes = name, operands, attributes
-        self.opset, self.outputs, self.peer = opset, outputs, peer
-
-    def __str__(self):
-        shown = {k: v for k, v in self.attributes.items() if not isinstance(v, TensorProto)}
-        return f"{self.name}-{self.opset}({','.join(f'{k}={v}' for k, v in shown.items())})"
-
-    def write(self):
-        named = {f"x{number}": each for number, each in enumerate(self.operands)}
-        inputs = {name: each for name, each in named.items() if isinstance(each, np.ndarray)}
-        held = {name: each.array for name, each in named.items() if isinstance(each, Stored)}
-        names = ["" if each is None else name for name, each in named.items()]
-        outputs = [f"y{number}" for number in range(self.outputs)]
-        node = helper.make_node(self.name, names, outputs, **self.attributes)
-        model = onnx_model([node], inputs, outputs, held, self.opset)
-        return model.SerializeToString(), list(inputs.values())
 
 
 def elementwise():
@@ -270,6 +243,7 @@ def constants():
 
 
 CASES = [*elementwise(), *layers(), *reductions(), *resizes(), *shapes(), *constants()]
+CASES += onnx_quantized_cases.CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -16,6 +16,7 @@ from sartor.ops import (
     LeakyRelu,
     PRelu,
     Quantize,
+    Rescale,
     Select,
 )
 from sartor.ops.quantization import Ties
@@ -144,6 +145,17 @@ def quantizations():
     for ties, dtype in ((Ties.EVEN, np.uint8), (Ties.AWAY, np.int8)):
         parameters = exactly(0.5, F32, True), exactly(3, dtype, True)
         yield case(f"Quantize-{ties.value}", Quantize(ties), halves, *parameters)
+    for scale, zero_point in ((0.3, exactly(-4, np.int8, True)), (1, given((), np.int16))):
+        parameters = exactly(scale, F32, True), zero_point
+        yield case(f"Quantize-by-{scale}", Quantize(), halves, *parameters)
+    sums = exactly([*range(-600, 600), -(2**31), 2**31 - 1], np.int32)
+    quarter, odd = exactly(0.25, F32, True), exactly(7, np.uint8, True)
+    yield case("Rescale", Rescale(), sums, quarter, odd)
+    yield case("Rescale-leaky", Rescale(slope=0.25, high=99), sums, quarter, given((), np.int8))
+    yield case("Rescale-offset", Rescale(low=0), sums, quarter, odd, fixed(sums.shape))
+    multipliers = exactly([*SPECIAL, 0.5, 0.37])
+    every = exactly(np.arange(256)[:, None], np.uint8)
+    yield case("Rescale-bytes", Rescale(131), every, multipliers, exactly(-2, np.int8, True))
     by_channel = fixed((19,), F32, 0.1, 2), fixed((19,), np.int8)
     yield case("Dequantize", Dequantize(), given((3, 19), np.int8, -128, 127), *by_channel, ulps=0)
 

@@ -5,7 +5,7 @@ A function's signature says all that it supports, so a node can be refused witho
     @operator("Gelu", since=20)
     def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value: ...
 
-Positional parameters are the node's inputs; one with a default may be left out, and is then None.
+Positional parameters are the node's inputs; one that may be None can be left out.
 Keyword-only parameters are its attributes. An attribute that the function does not name, or a value
 outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. The function
 returns one value or a list, and need not name its layers.
@@ -75,7 +75,7 @@ class Converter:
             inputs.pop()
         named = [each for each in self._parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         for parameter, value in zip(named, inputs + [None] * len(named), strict=False):
-            optional = parameter.default is not parameter.empty
+            optional = types.NoneType in typing.get_args(parameter.annotation)
             require(value is not None or optional, f"input {parameter.name!r} is missing")
         if further := inputs[len(named) :]:
             open_ended = any(each.kind is each.VAR_POSITIONAL for each in self._parameters)

@@ -74,6 +74,8 @@ class Value:
     uses: list[Layer] = field(default_factory=list)
     # For a constant computed from open dimensions: its contents at their probes.
     probe: Array | None = None
+    # For a constant that `apply` worked out: the layer that it stands for, which is in no graph.
+    folded_from: Layer | None = None
 
     @property
     def shape(self) -> Shape:
@@ -153,8 +155,8 @@ def _fold(layer: Layer, types: tuple[TensorType, ...], index: int) -> Value:
     constants = [each.constant for each in layer.inputs if each.constant is not None]
     recipe = Constant.derived(_evaluate, layer.op, types, index, *constants)
     if max(each.type.size for each in (*layer.inputs, *layer.outputs)) > SMALL:
-        return Value(types[index], layer.name, recipe)
-    value = Value(types[index], layer.name, Constant.of(recipe.array()))
+        return Value(types[index], layer.name, recipe, folded_from=layer)
+    value = Value(types[index], layer.name, Constant.of(recipe.array()), folded_from=layer)
     if any(each.probe is not None for each in layer.inputs):
         pairs = zip(layer.inputs, constants, strict=True)
         probes = [known.array() if each.probe is None else each.probe for each, known in pairs]

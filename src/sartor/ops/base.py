@@ -62,6 +62,9 @@ class Aligned(Mapped):
 class Pointwise(Aligned, Permutable):
     """Arithmetic on inputs that broadcast against each other."""
 
+    # Inputs that differ from layer to layer. They never become literals, so layers share kernels.
+    loaded_inputs: ClassVar[tuple[int, ...]] = ()
+
     @abstractmethod
     def compute(self, *inputs: Any, **named: Any) -> Expr:
         """One element from one element of each input."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sartor.ir import Layer, Layout, Value
+from sartor.ir import Layer, Layout, Op, Value
 from sartor.kernels.expr import literal
 from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
@@ -40,7 +40,7 @@ def _operand(layer: Layer, slot: int, layout: Layout) -> Operand:
     value = layer.inputs[slot]
     if value.constant is None:
         return Tensor.at(Port(slot), value.type.dtype, layout)
-    if _is_literal(value) and _only_arithmetic_reads(layer, slot):
+    if _is_literal(value) and _all_take_literal(layer, slot):
         element = Scalar.of(value.type.dtype)
         number = literal(value.constant.array().item(), element.computed)
         return Computed(value.shape, element, lambda _: number)
@@ -51,7 +51,16 @@ def _is_literal(value: Value) -> bool:
     return value.type.size == 1 and value.probe is None
 
 
-def _only_arithmetic_reads(layer: Layer, slot: int) -> bool:
-    if isinstance(layer.op, Fused):
-        return all(isinstance(s.op, Pointwise) for s in layer.op.steps if slot in s.operands)
-    return isinstance(layer.op, Pointwise)
+def _all_take_literal(layer: Layer, slot: int) -> bool:
+    if not isinstance(layer.op, Fused):
+        return _takes_literal(layer.op, slot)
+    return all(
+        _takes_literal(step.op, position)
+        for step in layer.op.steps
+        for position, operand in enumerate(step.operands)
+        if operand == slot
+    )
+
+
+def _takes_literal(op: Op, position: int) -> bool:
+    return isinstance(op, Pointwise) and position not in op.loaded_inputs

@@ -5,6 +5,7 @@ Scales and zero points are inputs that broadcast, so they may differ by channel 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -12,9 +13,14 @@ import numpy as np
 
 from sartor.ir import Array, Quantization, TensorType
 from sartor.kernels import maths
-from sartor.kernels.expr import Expr, cast, clamp, known, select, unequal
+from sartor.kernels.bounds import UNBOUNDED, bounds
+from sartor.kernels.expr import Expr, bitcast, cast, known, maximum, minimum, select, unequal
 from sartor.kernels.scalar import Scalar
 from sartor.ops.base import Pointwise, broadcast_shape, require, require_kind
+
+_F32 = np.dtype(np.float32)
+# Adding it to a float of up to 22 bits rounds that, ties to even, and leaves it in the low bits.
+_ROUNDER = 1.5 * 2**23
 
 
 class Ties(Enum):
@@ -22,6 +28,47 @@ class Ties(Enum):
 
     EVEN = "even"  # ONNX
     AWAY = "away"  # from zero: TFLite and Arm NN
+
+
+def _divided(x: Expr, scale: Expr) -> Expr:
+    """The reciprocal of a power of two is exact, so multiplying by it gives the same."""
+    number = known(scale)
+    if number is None or math.frexp(number)[0] != 0.5 or not 2.0**-126 <= number <= 2.0**126:
+        return x / scale
+    return x if number == 1 else x * (1 / number)
+
+
+def _stored(
+    steps: Expr, zero_point: Expr, ties: Ties, low: float = -math.inf, high: float = math.inf
+) -> Expr:
+    """Rounds steps from the zero point, within the limits and its type. NaN gives the lowest."""
+    scalar, offset = zero_point.type, known(zero_point)
+    if offset is None:
+        shift = cast(zero_point, Scalar.FLOAT32)
+        least, most = maximum(scalar.lowest - shift, low), minimum(scalar.highest - shift, high)
+        steps = minimum(maximum(least, steps), most)
+    else:
+        low, high = max(low, scalar.lowest - offset), min(high, scalar.highest - offset)
+        lowest, highest = bounds(steps)
+        steps = steps if lowest > low - 0.5 else maximum(low, steps)
+        steps = steps if max(highest, low) < high + 0.5 else minimum(steps, high)
+    if ties is Ties.AWAY:
+        whole = cast(maths.round_away(steps), Scalar.INT32)
+    elif offset is not None and offset % 2 == 0:  # an odd one would turn the ties around
+        return cast(bitcast(steps + (_ROUNDER + offset), Scalar.INT32), scalar)
+    else:
+        whole = bitcast(steps + _ROUNDER, Scalar.INT32)
+    return cast(whole + cast(zero_point, Scalar.INT32), scalar)
+
+
+def _require_zero_point(zero_point: TensorType) -> None:
+    require_kind("iu", zero_point)
+    require(zero_point.dtype.itemsize <= 2, "the zero point must have 8 or 16 bits")
+
+
+def _saturated(steps: Array, zero_point: Array) -> Array:
+    limits = np.iinfo(zero_point.dtype)
+    return np.asarray(np.clip(steps.astype(np.float64) + zero_point, limits.min, limits.max))
 
 
 @dataclass(frozen=True)
@@ -33,8 +80,7 @@ class Quantize(Pointwise):
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
         require_kind("f", x, scale)
-        require_kind("iu", zero_point)
-        require(zero_point.dtype.itemsize <= 2, "the zero point must have 8 or 16 bits")
+        _require_zero_point(zero_point)
         shape = broadcast_shape(x.shape, scale.shape, zero_point.shape)
         return TensorType(shape, zero_point.dtype, self.quantization)
 
@@ -42,15 +88,13 @@ class Quantize(Pointwise):
         steps = (x.astype(np.float32) / scale.astype(np.float32)).astype(np.float64)
         steps = np.nan_to_num(steps)
         away = np.trunc(steps + np.copysign(0.5, steps))
-        limits = np.iinfo(zero_point.dtype)
-        rounded = np.rint(steps) if self.ties is Ties.EVEN else away
-        return np.asarray(np.clip(rounded + zero_point, limits.min, limits.max))
+        return _saturated(np.rint(steps) if self.ties is Ties.EVEN else away, zero_point)
 
     def compute(self, x: Expr, scale: Expr, zero_point: Expr) -> Expr:
-        steps = clamp(select(unequal(x, x), 0, x / scale), -(2.0**17), 2.0**17)
-        rounded = maths.round_even(steps) if self.ties is Ties.EVEN else maths.round_away(steps)
-        stored = cast(rounded, Scalar.INT32) + cast(zero_point, Scalar.INT32)
-        return cast(clamp(stored, zero_point.type.lowest, zero_point.type.highest), zero_point.type)
+        steps = _divided(x, scale)
+        if bounds(x) == UNBOUNDED or not (known(scale) or 0) > 0:
+            steps = select(unequal(steps, steps), 0, steps)
+        return _stored(steps, zero_point, self.ties)
 
 
 @dataclass(frozen=True)
@@ -73,3 +117,43 @@ class Dequantize(Pointwise):
         if known(zero_point) != 0:
             steps -= cast(zero_point, Scalar.INT32)
         return cast(steps, Scalar.FLOAT32) * scale
+
+
+@dataclass(frozen=True)
+class Rescale(Pointwise):
+    """From integers to integers by way of float32, as ONNX's runtimes rescale sums.
+
+    (x - source_zero_point) * multiplier + offset counts steps from the zero point. Those below 0
+    are multiplied by `slope`. They are then rounded, ties to even, and saturated.
+    """
+
+    source_zero_point: int = 0
+    slope: float = 1  # above 0, and at most 1
+    # Whole numbers of steps, or infinite, between which lies at least one stored value.
+    low: float = -math.inf
+    high: float = math.inf
+
+    loaded_inputs = (1, 3)
+
+    def infer(
+        self, x: TensorType, multiplier: TensorType, zero_point: TensorType, *offset: TensorType
+    ) -> TensorType:
+        require(x.dtype.kind in "iu" and np.can_cast(x.dtype, np.int32), f"it cannot take {x}")
+        require({each.dtype for each in (multiplier, *offset)} == {_F32}, "it rescales in float32")
+        _require_zero_point(zero_point)
+        shapes = (each.shape for each in (x, multiplier, zero_point, *offset))
+        return TensorType(broadcast_shape(*shapes), zero_point.dtype)
+
+    def reference(self, x: Array, multiplier: Array, zero_point: Array, *offset: Array) -> Array:
+        steps = (x.astype(np.int32) - self.source_zero_point).astype(np.float32) * multiplier
+        steps = np.asarray(sum(offset, steps))
+        steps = np.where(steps < 0, steps * np.float32(self.slope), steps)
+        return _saturated(np.minimum(np.fmax(np.rint(steps), self.low), self.high), zero_point)
+
+    def compute(self, x: Expr, multiplier: Expr, zero_point: Expr, *offset: Expr) -> Expr:
+        x = cast(x, Scalar.INT32)
+        x = x - self.source_zero_point if self.source_zero_point else x
+        steps = sum(offset, cast(x, Scalar.FLOAT32) * multiplier)
+        if self.slope != 1:
+            steps = maximum(steps, steps * self.slope)
+        return _stored(steps, zero_point, Ties.EVEN, self.low, self.high)

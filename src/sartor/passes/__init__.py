@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from sartor.ir import Graph
-from sartor.passes import folding, layout, rearranging, simplification
+from sartor.passes import folding, layout, quantization, rearranging, simplification
 from sartor.passes.driver import Driver, Rewrite
 
-RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES)
+RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES, *quantization.RULES)
 MOST_ROUNDS = 8  # each is linear in the layers; the graph is sound wherever they stop
 
 
@@ -16,6 +16,7 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     It stops after `limit` rewrites, so a search over that number finds the one that does harm.
     """
     driver = Driver(graph, limit)
+    driver.settle(quantization.FIRST_RULES)
     driver.settle(RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)

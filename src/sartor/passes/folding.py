@@ -94,7 +94,7 @@ def fold_padding(graph: Graph, layer: Layer) -> Value | None:
     if padded.producer is None or not isinstance(pad := padded.producer.op, Pad):
         return None
     (x,), (batch, *spatial, channels) = padded.producer.inputs, pad.padding
-    zeros = pad.mode is PadMode.CONSTANT and pad.value == 0 and x.type.quantization is None
+    zeros = pad.mode is PadMode.CONSTANT and pad.value == op.zero_point
     if not zeros or not batch == channels == (0, 0) or x.type.size == 0:
         return None
     if isinstance(op, Pool):

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from sartor.ir import Layer, Value
+from sartor.ir import Array, Layer, Value
 
 
 def is_fixed(value: Value) -> bool:
     """Whether it is a constant that does not follow an open dimension."""
     return value.constant is not None and value.probe is None
+
+
+def contents(value: Value) -> Array:
+    """For a small constant, such as a scale. No rule reads weights."""
+    assert value.constant is not None
+    return value.constant.array()
 
 
 def sole_variable(layer: Layer) -> Value | None:

@@ -73,10 +73,14 @@ def arg_extreme(
 
 
 def matmul(a: Value, b: Value) -> Value:
+    return product(ops.MatMul(), a, b)
+
+
+def product(op: ops.MatMul, a: Value, b: Value) -> Value:
     """As in NumPy, a vector is a row on the left and a column on the right, and leaves no axis."""
     row, column = a.type.rank == 1, b.type.rank == 1
     left, right = unsqueeze(a, [0]) if row else a, unsqueeze(b, [1]) if column else b
-    return squeeze(apply(ops.MatMul(), left, right), [-2] * row + [-1] * column)
+    return squeeze(apply(op, left, right), [-2] * row + [-1] * column)
 
 
 def dense(x: Value, weights: Value, bias: Value | None) -> Value:

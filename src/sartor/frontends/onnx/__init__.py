@@ -1,6 +1,25 @@
 """The ONNX importer. Importing a family's file puts its operators in the table."""
 
-from sartor.frontends.onnx import constants, elementwise, layers, reductions, resize, shapes
+from sartor.frontends.onnx import (
+    constants,
+    elementwise,
+    layers,
+    microsoft,
+    quantized,
+    reductions,
+    resize,
+    shapes,
+)
 from sartor.frontends.onnx.reader import parse_onnx
 
-__all__ = ["constants", "elementwise", "layers", "parse_onnx", "reductions", "resize", "shapes"]
+__all__ = [
+    "constants",
+    "elementwise",
+    "layers",
+    "microsoft",
+    "parse_onnx",
+    "quantized",
+    "reductions",
+    "resize",
+    "shapes",
+]

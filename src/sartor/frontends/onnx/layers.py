@@ -65,9 +65,22 @@ def conv(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Value:
+    return convolve(x, weights, bias, 0, (auto_pad, pads, strides, dilations), group, kernel_shape)
+
+
+def convolve(
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    zero_point: int,
+    movement: tuple[AutoPad, Integers, Integers, Integers],
+    group: int,
+    kernel_shape: Integers,
+) -> Value:
+    """`movement` is the arguments of `sliding`."""
     taps = weights.shape[2:]
     require(kernel_shape in ((), taps), f"kernel_shape does not fit weights of {weights.type}")
-    op = ops.Conv(sliding(x, taps, auto_pad, pads, strides, dilations), group)
+    op = ops.Conv(sliding(x, taps, *movement), group, zero_point)
     filters = transpose(weights, (*range(2, weights.type.rank), 1, 0))
     return channels_first(apply(op, channels_last(x), filters, *([bias] if bias else [])))
 
@@ -92,7 +105,7 @@ def gemm(
     return result
 
 
-def _pool(
+def pool(
     pooling: Pooling,
     x: Value,
     *,
@@ -116,8 +129,8 @@ def _pool(
     return channels_first(apply(op, channels_last(x)))
 
 
-operator("AveragePool")(partial(_pool, Pooling.AVERAGE))
-operator("MaxPool", ignores=["storage_order"])(partial(_pool, Pooling.MAX))
+operator("AveragePool")(partial(pool, Pooling.AVERAGE))
+operator("MaxPool", ignores=["storage_order"])(partial(pool, Pooling.MAX))
 
 
 @operator("LpPool")

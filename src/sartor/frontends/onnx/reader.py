@@ -18,7 +18,7 @@ from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
 
 OLDEST_OPSET = 7
-_TYPE_ATTRIBUTES = {"to"}
+_TYPE_ATTRIBUTES = {"output_dtype", "precision", "to"}
 _DAMAGED = "the ONNX file is truncated or damaged"
 
 

@@ -98,11 +98,11 @@ def _arg_extreme(
     return arg_extreme(x, axis, np.dtype(np.int64), least=least, last=last, keep=keep)
 
 
-def _softmax(log: bool, x: Value, *, axis: int = -1) -> Value:
+def plain_softmax(log: bool, x: Value, *, axis: int = -1) -> Value:
     return softmax(x, axis, log=log)
 
 
-def _flattening_softmax(log: bool, x: Value, *, axis: int = 1) -> Value:
+def flattening_softmax(log: bool, x: Value, *, axis: int = 1) -> Value:
     """It runs over all the axes from `axis` on, taken as one."""
     axis = resolve_axis(axis, x.type.rank)
     if all(is_one(size) for size in x.shape[axis + 1 :]):
@@ -115,5 +115,5 @@ for name, reducer in _REDUCERS.items():
 operator("ArgMax")(partial(_arg_extreme, False))
 operator("ArgMin")(partial(_arg_extreme, True))
 for name, log in (("Softmax", False), ("LogSoftmax", True)):
-    operator(name)(partial(_flattening_softmax, log))
-    operator(name, since=13)(partial(_softmax, log))
+    operator(name)(partial(flattening_softmax, log))
+    operator(name, since=13)(partial(plain_softmax, log))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
@@ -39,6 +40,10 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unre
         return Weights.from_bytes(_external_data(tensor, type.nbytes, folder, what), type, what)
     if tensor.HasField("raw_data"):
         return Weights.from_bytes(tensor.raw_data, type, what)
+    if type.dtype.kind in "iu" and tensor.int32_data:  # narrower types are stored there too
+        limits, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
+        for end in ends:
+            require(limits.min <= end <= limits.max, f"{what} holds {end}, which is no {kind}")
     try:
         return Weights.of(numpy_helper.to_array(tensor))
     except (TypeError, ValueError):
