@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tflite
 
-from sartor.frontends.tflite.table import operator
+from sartor.frontends.tflite.table import QUANTIZED, operator
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -176,6 +176,8 @@ def slices():
     yield Case("UNPACK", [x], Options("Unpack", num=5, axis=-2), [F32] * 5)
     yield Case("GATHER", [x, np.array([[4, 0], [1, 1]], I32)], Options("Gather", axis=-2))
     yield Case("GATHER", [x, listed(2)], Options("Gather"))
+    yield Case("GATHER_ND", [floats(3, 4, 2), np.array([[[2, 0]], [[1, 3]]], I32)])
+    yield Case("GATHER_ND", [ints(3, 4), listed([2, 1])])
     yield Case("EMBEDDING_LOOKUP", [np.array([3, 0, 3], I32), weights(4, 5)], outputs=[F32])
 
 
@@ -225,4 +227,6 @@ def test_agrees_with_litert(case):
 
 
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} == set(operator)
+    assert {case.name for case in CASES} == {
+        name for name in operator if not name.startswith((QUANTIZED, "custom"))
+    }

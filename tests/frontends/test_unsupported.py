@@ -73,15 +73,15 @@ def test_a_tflite_option_newer_than_the_schema(monkeypatch):
     assert refusals(data) == ["SOFTMAX with attribute 'field 1' (at 't1')"]
 
 
-def test_quantized_tensors_are_described_but_refused():
+def test_an_operator_without_a_quantized_form_is_refused():
     by_tensor, by_axis = Quantization((0.5,), (3,)), Quantization((0.25, 2.0), (0, 0), axis=1)
     writer = Writer()
     x = writer.input("x", (1, 2), np.int8, quantization=by_tensor)
     y = writer.tensor(np.int8, (1, 2), "y", quantization=by_axis)
-    data = writer.finish(writer.operator("ABS", [x], [y]))
+    data = writer.finish(writer.operator("CEIL", [x], [y]))
     model = parse(data)
     assert (model.inputs[0].quantization, model.outputs[0].quantization) == (by_tensor, by_axis)
-    assert "ABS with quantized tensors (at 'y')" in refusals(data)
+    assert "quantized CEIL (at 'y')" in refusals(data)
 
 
 def test_only_what_the_outputs_need_counts():

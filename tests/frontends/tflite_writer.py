@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from sartor import Quantization
 
@@ -43,7 +44,7 @@ class Operator:
     code: int
     inputs: list
     outputs: list
-    options: Options | None
+    options: Options | dict | None  # a custom operator's are a dict
 
 
 def type_code(dtype):
@@ -177,7 +178,9 @@ def _enumerated(value):
 
 def _operator(builder, operator):
     union = {}
-    if options := operator.options:
+    if isinstance(options := operator.options, dict):
+        union["custom_options"] = np.frombuffer(flexbuffers.Dumps(options), np.uint8)
+    elif options:
         fields = {name: _enumerated(value) for name, value in options.fields.items()}
         first = hasattr(tflite.BuiltinOptions, options.table)
         kinds = tflite.BuiltinOptions if first else tflite.BuiltinOptions2

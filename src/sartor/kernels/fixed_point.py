@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from sartor.kernels.expr import (
     Expr,
     Term,
@@ -64,3 +66,41 @@ def double_product(x: Expr, upper: Expr, lower: Expr, shift: Expr) -> Expr:
     halves = (high + ((low + half_place) >> LIMB)) >> (shift - 1)
     rounded = cast(minimum(halves - (halves >> 1), 1 << 30), I32)
     return select(x < 0, -rounded, rounded)
+
+
+def _raised(x: Expr, shift: Term) -> Expr:
+    """x * 2**shift for an x that is not negative, or the highest int32 if that is less."""
+    return select(x > literal(I32.highest, I32) >> shift, I32.highest, x << shift)
+
+
+def _fraction(number: float) -> int:
+    return round(number * 2**31)
+
+
+def inverse_root(x: Expr) -> tuple[Expr, Expr]:
+    """1 / sqrt(x) as a Q0.31 multiplier and a further right shift. An x below 1 counts as 1."""
+    pairs = (top_bit(maximum(x, 2)) - 27) >> 1  # x / 4**pairs lies from 2**27 up to 2**29
+    half = rounding_shift((x >> maximum(2 * pairs, 0)) << maximum(-2 * pairs, 0) >> 1, 1)
+    guess = literal(1 << 28, I32)
+    for _ in range(5):  # Newton's steps, in Q3.28
+        cube = _raised(high_product(high_product(guess, guess), guess), 6)
+        guess = (high_product(guess, 3 << 27) - high_product(cube, half)) << 3
+    multiplier = high_product(guess, _fraction(0.5**0.5)) << maximum(-11 - pairs, 0)
+    return select(x > 1, multiplier, I32.highest), select(x > 1, maximum(11 + pairs, 0), 0)
+
+
+def logarithm(x: Expr) -> Expr:
+    """From Q12.19, for x from 1 up, to Q5.26: a rational function about the nearest half octave."""
+    root, fourth = _fraction(0.5**0.5), 2**0.25
+    top, lower_top = top_bit(x), top_bit(high_product(x, root))
+    rest = minimum(_raised(high_product(x << (30 - top), root), 1), _raised(x, 30 - lower_top))
+    octaves = maximum(4 * top - 75, 4 * lower_top - 73) << 23
+    offset = rest - _fraction(1 / fourth)
+    middle, offset = rest - (offset >> 1), offset << 1
+    size = maximum(offset, -offset)
+    square = high_product(size, size)
+    cubic = high_product(high_product(offset, square), _fraction(11 / 240 * fourth))
+    series = offset + high_product(square, _fraction(fourth / 20)) + _fraction(2 / fourth - fourth)
+    divisor = high_product(series, middle) + high_product(offset, _fraction(fourth / 4))
+    part = high_product(rounding_shift(high_product(offset, rest) + cubic, 6), reciprocal(divisor))
+    return (high_product(octaves, _fraction(math.log(2))) + part) << 1

@@ -1,17 +1,21 @@
 """The graph's operators. Each is its descriptor, shape rule, NumPy reference and lowering."""
 
 from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
+from sartor.ops.detection import DetectionPostProcess
 from sartor.ops.elementwise import Binary, BinaryFunction, Cast, Select, Unary, UnaryFunction
-from sartor.ops.fixed_point import CentredProduct, QuantizedAdd, Requantize, Rounding
-from sartor.ops.indexing import Gather, Pad, PadMode
+from sartor.ops.fixed_point import Requantize, Rounding
+from sartor.ops.indexing import Gather, GatherND, Pad, PadMode
 from sartor.ops.linear import Conv, MatMul
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
-from sartor.ops.quantization import Dequantize, Quantize, Ties
+from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.resize import Coordinates, Interpolation, Resize
 from sartor.ops.sliding import Sliding
-from sartor.ops.tables import ByteSoftmax, Lookup, WordSoftmax
+from sartor.ops.stored_arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
+from sartor.ops.stored_resize import QuantizedResize
+from sartor.ops.stored_rows import ByteL2Normalization, ByteLogSoftmax, ByteSoftmax, WordSoftmax
+from sartor.ops.tables import Lookup
 from sartor.ops.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
 
 __all__ = [
@@ -20,6 +24,8 @@ __all__ = [
     "Binary",
     "BinaryFunction",
     "Broadcast",
+    "ByteL2Normalization",
+    "ByteLogSoftmax",
     "ByteSoftmax",
     "Cast",
     "CentredProduct",
@@ -28,8 +34,10 @@ __all__ = [
     "Conv",
     "Coordinates",
     "Dequantize",
+    "DetectionPostProcess",
     "Elu",
     "Gather",
+    "GatherND",
     "HardSigmoid",
     "Interpolation",
     "LeakyRelu",
@@ -42,11 +50,14 @@ __all__ = [
     "Pooling",
     "Quantize",
     "QuantizedAdd",
+    "QuantizedDiv",
+    "QuantizedResize",
     "Reduce",
     "Reduction",
     "Region",
     "Relabel",
     "Requantize",
+    "Rescale",
     "Reshape",
     "Resize",
     "Rounding",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -14,7 +15,8 @@ from sartor.kernels.expr import Expr, Size, cast, clamp, high_product, literal, 
 from sartor.kernels.fixed_point import I32, I64, LIMB, double_product
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
-from sartor.ops.base import Aligned, Permutable, Pointwise, broadcast_shape, require, require_axis
+from sartor.ops import fractions
+from sartor.ops.base import Aligned, Permutable, require, require_axis
 
 
 class Rounding(Enum):
@@ -34,26 +36,6 @@ _LIMITS = {  # a multiplier's bits, and the least and the greatest shift
     Rounding.ONCE: (15, 1, 62),
     Rounding.DOUBLE: (53, LIMB + 1, LIMB + 63),
 }
-
-
-def divided_by_power(x: Array, shift: Array | int) -> Array:
-    """x / 2**shift in int64, with ties away from zero."""
-    return np.asarray(np.sign(x) * ((np.abs(x) + (np.int64(1) << shift >> 1)) >> shift))
-
-
-def fraction_product(a: Array | int, b: Array | int) -> Array:
-    """a * b / 2**31 in int64, with ties up."""
-    return np.asarray((np.asarray(a, np.int64) * b + 2**30) // 2**31)
-
-
-def rounded_twice(x: Array, multiplier: Array | int, shift: Array | int) -> Array:
-    raised = (x.astype(np.int64) << np.maximum(31 - shift, 0)).astype(np.int32)
-    return divided_by_power(fraction_product(raised, multiplier), np.maximum(shift - 31, 0))
-
-
-def rounded_away(x: Array) -> Array:
-    whole = np.trunc(x)
-    return np.asarray(whole + np.trunc(2 * (x - whole)))
 
 
 def require_integers(*types: TensorType, bits: int) -> None:
@@ -95,6 +77,11 @@ class Requantize(Aligned, Permutable):
     axis: int | None = None
     quantization: Quantization | None = None  # for the output's type; the arithmetic ignores it
 
+    @property
+    def ratio(self) -> float:
+        """What it multiplies by, if it has no axis."""
+        return math.ldexp(self.multipliers[0], -self.shifts[0])
+
     def infer(self, x: TensorType) -> TensorType:
         require_integers(x, bits=32 if self.rounding is Rounding.TWICE else 64)
         if self.axis is not None:
@@ -115,11 +102,11 @@ class Requantize(Aligned, Permutable):
         steps = np.asarray(x.astype(np.int64) - self.source_zero_point)
         match self.rounding:
             case Rounding.TWICE:
-                steps = rounded_twice(steps, multiplier, shift)
+                steps = fractions.rounded_twice(steps, multiplier, shift)
             case Rounding.ONCE:
                 steps = (steps * multiplier + 2 ** (shift - 1)) // 2**shift
             case Rounding.DOUBLE:
-                steps = rounded_away(steps * np.ldexp(multiplier, -shift))
+                steps = fractions.rounded_away(steps * np.ldexp(multiplier, -shift))
         return np.asarray(np.clip(steps + self.zero_point, *self.bounds))
 
     def permuted(self, permutation: Sequence[int]) -> Op:
@@ -129,9 +116,12 @@ class Requantize(Aligned, Permutable):
         return self.compute(x[at], 0 if self.axis is None else at[self.axis])
 
     def compute(self, x: Expr, channel: Size = 0) -> Expr:
+        only_moves = x.type.bits <= 16 and (self.multipliers, self.shifts) == ((2**30,), (30,))
         x, (low, high) = centred(x, self.source_zero_point), self.bounds
         parameters = self._parameters(channel)
         match self.rounding:
+            case Rounding.TWICE if only_moves:
+                stored = x + self.zero_point
             case Rounding.TWICE:
                 stored = self._twice(x, parameters)
             case Rounding.ONCE:
@@ -201,66 +191,3 @@ class Requantize(Aligned, Permutable):
         contents = Constant.derived(Requantize._table, self)
         table = Tensor.table(contents, TensorType(rows.shape, rows.dtype))
         return (table[[row, channel]] for row in range(len(rows)))
-
-
-@dataclass(frozen=True)
-class QuantizedAdd(Pointwise):
-    """Brings both inputs to a common, finer scale, adds or subtracts them, and rescales."""
-
-    left: Requantize
-    right: Requantize
-    headroom: int  # the bits by which each input is raised before it is rescaled
-    result: Requantize
-    zero_points: tuple[int, int] = (0, 0)
-    subtracts: bool = False
-
-    @property
-    def name(self) -> str:
-        return "Sub" if self.subtracts else "Add"
-
-    def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require_integers(a, b, bits=16)
-        wide = TensorType(broadcast_shape(a.shape, b.shape), np.dtype(np.int32))
-        return self.result.infer(self.right.infer(self.left.infer(wide)))
-
-    def reference(self, a: Array, b: Array) -> Array:
-        first, second = (
-            part.reference(np.asarray((x.astype(np.int64) - zero_point) * 2**self.headroom))
-            for x, part, zero_point in zip(
-                (a, b), (self.left, self.right), self.zero_points, strict=True
-            )
-        )
-        return self.result.reference(first - second if self.subtracts else first + second)
-
-    def compute(self, a: Expr, b: Expr) -> Expr:
-        first = self._term(centred(a, self.zero_points[0]), self.left)
-        second = self._term(centred(b, self.zero_points[1]), self.right)
-        return self.result.compute(first - second if self.subtracts else first + second)
-
-    def _term(self, x: Expr, part: Requantize) -> Expr:
-        lowered = part.shifts[0] - 30
-        if part.multipliers == (2**30,) and lowered <= self.headroom:  # nothing is rounded off
-            return x << (self.headroom - lowered)
-        return part.compute(x << self.headroom)
-
-
-@dataclass(frozen=True)
-class CentredProduct(Pointwise):
-    """(a - its zero point) * (b - its zero point), in int32."""
-
-    zero_points: tuple[int, int]
-
-    @property
-    def name(self) -> str:
-        return "Mul"
-
-    def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        require_integers(a, b, bits=16)
-        return TensorType(broadcast_shape(a.shape, b.shape), np.dtype(np.int32))
-
-    def reference(self, a: Array, b: Array) -> Array:
-        first, second = self.zero_points
-        return np.asarray((a.astype(np.int64) - first) * (b.astype(np.int64) - second))
-
-    def compute(self, a: Expr, b: Expr) -> Expr:
-        return centred(a, self.zero_points[0]) * centred(b, self.zero_points[1])

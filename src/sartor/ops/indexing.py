@@ -77,6 +77,20 @@ class Pad(Mapped, Permutable):
         return replace(self, padding=moved(self.padding, permutation))
 
 
+def _checked_indices(indices: Array, size: int) -> Array:
+    if (outside := indices[(indices < -size) | (indices >= size)]).size:
+        raise InputError(f"index {outside[0]} is out of range for an axis of {size}")
+    return indices.astype(np.int64)
+
+
+def _checked_index(given: Expr, size: int) -> Expr:
+    pick = cast(given, Scalar.INT64)
+    if given.type.is_signed:
+        pick = select(pick < 0, pick + size, pick)
+    inside = (pick >= 0) & (pick < size)
+    return check(inside, cast(select(inside, pick, 0), Scalar.INDEX))
+
+
 @dataclass(frozen=True)
 class Gather(Mapped):
     """Picks along `axis`. Negative indices count from the end; others outside fail the run."""
@@ -90,17 +104,32 @@ class Gather(Mapped):
         return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def reference(self, x: Array, indices: Array) -> Array:
-        size = x.shape[self.axis]
-        if (outside := indices[(indices < -size) | (indices >= size)]).size:
-            raise InputError(f"index {outside[0]} is out of range for an axis of {size}")
-        return np.asarray(np.take(x, indices.astype(np.int64), self.axis))
+        return np.asarray(np.take(x, _checked_indices(indices, x.shape[self.axis]), self.axis))
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
         end = self.axis + len(indices.shape)
-        size = x.shape[self.axis]
-        pick = cast(indices[at[self.axis : end]], Scalar.INT64)
-        if indices.element.is_signed:
-            pick = select(pick < 0, pick + size, pick)
-        inside = (pick >= 0) & (pick < size)
-        safe = check(inside, cast(select(inside, pick, 0), Scalar.INDEX))
+        safe = _checked_index(indices[at[self.axis : end]], x.shape[self.axis])
         return x[(*at[: self.axis], safe, *at[end:])]
+
+
+@dataclass(frozen=True)
+class GatherND(Mapped):
+    """Each row of `indices` picks along the first axes of `x`, as an index of `Gather` does."""
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_kind("iu", indices)
+        fits = indices.rank > 0 and 0 < indices.shape[-1] <= x.rank
+        require(fits, f"each row of indices must have 1 to {x.rank} of them")
+        depth = indices.shape[-1]
+        require(0 not in x.shape[:depth] or indices.size == 0, "an axis is empty")
+        return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        columns = zip(np.moveaxis(indices, -1, 0), x.shape, strict=False)
+        return np.asarray(x[tuple(_checked_indices(np.asarray(each), n) for each, n in columns)])
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        *outer, depth = indices.shape
+        row = at[: len(outer)]
+        picks = [_checked_index(indices[[*row, axis]], x.shape[axis]) for axis in range(depth)]
+        return x[(*picks, *at[len(outer) :])]

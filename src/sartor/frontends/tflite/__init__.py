@@ -1,6 +1,14 @@
 """The TFLite importer. Importing a family's file puts its operators in the table."""
 
-from sartor.frontends.tflite import elementwise, layers, quantized, reductions, shapes
+from sartor.frontends.tflite import detection, elementwise, layers, quantized, reductions, shapes
 from sartor.frontends.tflite.reader import parse_tflite
 
-__all__ = ["elementwise", "layers", "parse_tflite", "quantized", "reductions", "shapes"]
+__all__ = [
+    "detection",
+    "elementwise",
+    "layers",
+    "parse_tflite",
+    "quantized",
+    "reductions",
+    "shapes",
+]

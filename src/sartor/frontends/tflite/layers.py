@@ -131,6 +131,14 @@ operator("L2_POOL_2D")(partial(_pool, ops.Pooling.L2))
 operator("MAX_POOL_2D")(partial(_pool, ops.Pooling.MAX))
 
 
+def linear_coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordinates:
+    if align_corners and half_pixel_centers:
+        raise UnsupportedError("align_corners and half_pixel_centers are both set")
+    if align_corners:
+        return Coordinates.ALIGN_CORNERS
+    return Coordinates.HALF_PIXEL if half_pixel_centers else Coordinates.ASYMMETRIC
+
+
 def _resize(
     linear: bool,
     x: Value,
@@ -139,15 +147,12 @@ def _resize(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:
-    if align_corners and half_pixel_centers:
-        raise UnsupportedError("align_corners and half_pixel_centers are both set")
     sizes = integers(size, "the size")
     require(x.type.rank == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
-    nearest, coordinates = Interpolation.FLOOR, Coordinates.ASYMMETRIC
-    if align_corners:
-        nearest, coordinates = Interpolation.HALF_UP, Coordinates.ALIGN_CORNERS
-    elif half_pixel_centers:
-        coordinates = Coordinates.HALF_PIXEL if linear else Coordinates.TF_HALF_PIXEL_FOR_NN
+    coordinates = linear_coordinates(align_corners, half_pixel_centers)
+    if half_pixel_centers and not linear:
+        coordinates = Coordinates.TF_HALF_PIXEL_FOR_NN
+    nearest = Interpolation.HALF_UP if align_corners else Interpolation.FLOOR
     shape = (x.shape[0], *sizes, x.shape[3])
     return apply(ops.Resize(shape, Interpolation.LINEAR if linear else nearest, coordinates), x)
 

@@ -11,6 +11,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
+
+DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -82,3 +85,17 @@ def read_options(operator: Any) -> dict[str, Any]:
     if slots > schema.slots:
         attributes[f"field {slots - 1}"] = True
     return attributes
+
+
+def read_custom_options(operator: Any) -> dict[str, Any]:
+    """The numbers in a FlexBuffers map. Keys that start with "_" were for the converter."""
+    root = flexbuffers.GetRoot(bytes(listed(operator.CustomOptionsAsNumpy())))
+    if not root.IsMap:
+        return {}
+    entries = root.AsMap
+    found = {entries.Keys[number].AsKey: entries.Values[number] for number in range(len(entries))}
+    return {
+        key: entry.Value if entry.IsNumeric or entry.IsBool else None
+        for key, entry in found.items()
+        if not key.startswith("_")
+    }

@@ -12,7 +12,14 @@ import tflite
 
 from sartor.frontends.nodes import OPAQUE, Body, Node, Unreadable, Weights, dtype_named
 from sartor.frontends.scales import checked
-from sartor.frontends.tflite.options import OPERATOR_NAMES, TYPE_NAMES, listed, read_options
+from sartor.frontends.tflite.options import (
+    DETECTION,
+    OPERATOR_NAMES,
+    TYPE_NAMES,
+    listed,
+    read_custom_options,
+    read_options,
+)
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.frontends.wiring import FileModel
 from sartor.ir import Array, Quantization, TensorInfo, TensorType
@@ -54,7 +61,7 @@ def parse_tflite(data: bytes) -> FileModel:
     try:
         return _read_model(data)
     # These are what the schema's accessors raise for an offset that leads out of the file.
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError):
+    except (struct.error, LookupError, OverflowError, TypeError, ValueError):
         raise ModelError(f"{_DAMAGED}: it refers to data beyond its {len(data)} bytes") from None
 
 
@@ -167,6 +174,7 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         for index in listed(entry.InputsAsNumpy())
     ]
     outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
+    attributes = read_custom_options(entry) if name == DETECTION else read_options(entry)
     if [each for each in (*inputs, *outputs) if each and each.is_quantized()]:  # checks them all
         name = QUANTIZED + name
     return Node(
@@ -174,6 +182,6 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         outputs[0].name if outputs else name,
         [each.name if each else "" for each in inputs],
         [each.name for each in outputs],
-        read_options(entry),
+        attributes,
         declared=[each.type for each in outputs],
     )

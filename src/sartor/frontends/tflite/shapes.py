@@ -18,8 +18,8 @@ from sartor.frontends.compose.operands import (
 )
 from sartor.frontends.nodes import Integers, Node
 from sartor.frontends.tflite.table import operator
-from sartor.ir import Value, shape_of
-from sartor.ops import PadMode
+from sartor.ir import Value, apply, shape_of
+from sartor.ops import GatherND, PadMode
 from sartor.ops.base import require
 
 operator("RANGE")(arange)
@@ -184,6 +184,11 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: Literal[0] = 
     return shapes.gather(x, indices, axis)
 
 
+@operator("GATHER_ND")
+def gather_nd(x: Value, indices: Value) -> Value:
+    return apply(GatherND(), x, indices)
+
+
 @operator("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Value, table: Value) -> Value:
     return shapes.gather(table, indices, 0)
@@ -220,8 +225,12 @@ def _blocks(x: Value, block_shape: Value) -> Integers:
 
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Value, block_shape: Value, padding: Value) -> Value:
+    return batched(x, block_shape, padding, 0)
+
+
+def batched(x: Value, block_shape: Value, padding: Value, filling: int) -> Value:
     blocks = _blocks(x, block_shape)
-    x = shapes.pad(x, [(0, 0), *pairs(padding, "the padding"), (0, 0)])
+    x = shapes.pad(x, [(0, 0), *pairs(padding, "the padding"), (0, 0)], value=filling)
     batch, *sizes, channels = x.shape
     counts = [size // block for size, block in zip(sizes, blocks, strict=True)]
     spatial = [size for pair in zip(counts, blocks, strict=True) for size in pair]

@@ -4,6 +4,6 @@ Those work some ratios of scales out in float32 and others in float64, and the l
 the results. Here a scale is a `np.float32` until `float` widens it.
 """
 
-from sartor.frontends.tflite.quantized import elementwise, layers, reductions, shapes
+from sartor.frontends.tflite.quantized import activations, elementwise, layers, reductions, shapes
 
-__all__ = ["elementwise", "layers", "reductions", "shapes"]
+__all__ = ["activations", "elementwise", "layers", "reductions", "shapes"]

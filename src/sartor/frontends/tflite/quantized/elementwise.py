@@ -7,18 +7,36 @@ from functools import partial
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.compose.arithmetic import binary, unary
+from sartor.frontends.compose.operands import scalar
+from sartor.frontends.network import quantization as quantization_layers
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.elementwise import Activation
+from sartor.frontends.tflite.quantized.curves import exponent_of
 from sartor.frontends.tflite.quantized.scales import (
+    BYTES,
     INT16,
     INT32,
     NARROW,
     Grid,
     grids,
+    quantization_of,
     quantized,
     rescaling,
 )
-from sartor.ir import Value, apply, constant
+from sartor.ir import Value, apply
+from sartor.ops import BinaryFunction, UnaryFunction
+from sartor.ops.base import require
+
+
+def _aligned(
+    left: Grid, right: Grid, headroom: int, result: ops.Requantize, subtracts: bool
+) -> ops.QuantizedAdd:
+    """A sum in steps of twice the larger scale, over 2**headroom."""
+    common = 2 * float(max(left.scale, right.scale))
+    first, second = (rescaling(float(each.scale) / common) for each in (left, right))
+    zero_points = (left.zero_point, right.zero_point)
+    return ops.QuantizedAdd(first, second, headroom, result, zero_points, subtracts)
 
 
 def _add(
@@ -31,21 +49,29 @@ def _add(
     node: Node,
 ) -> Value:
     left, right, target = grids(node, a, b)
+    first, second, last = (exponent_of(each.scale) for each in (left, right, target))
+    by_shifts = pot_scale_int16 and target.dtype == INT16
+    if by_shifts and first is not None and second is not None and last is not None:
+        require(max(first, second) == last, "its output must have the larger of its inputs' scales")
+        parts = rescaling(2.0 ** (first - last - 1)), rescaling(2.0 ** (second - last - 1))
+        result = target.rescaling(1, fused_activation_function)
+        return apply(ops.QuantizedAdd(*parts, 1, result, subtracts=subtracts), a, b)
     headroom = 15 if target.dtype == INT16 else 20
-    common = 2 * float(max(left.scale, right.scale))
-    op = ops.QuantizedAdd(
-        rescaling(float(left.scale) / common),
-        rescaling(float(right.scale) / common),
-        headroom,
-        target.rescaling(common / (2**headroom * float(target.scale)), fused_activation_function),
-        (left.zero_point, right.zero_point),
-        subtracts,
-    )
-    return apply(op, a, b)
+    ratio = 2 * float(max(left.scale, right.scale)) / (2**headroom * float(target.scale))
+    result = target.rescaling(ratio, fused_activation_function)
+    return apply(_aligned(left, right, headroom, result, subtracts), a, b)
 
 
 quantized("ADD")(partial(_add, False))
 quantized("SUB")(partial(_add, True))
+
+
+@quantized("SQUARED_DIFFERENCE")
+def squared_difference(a: Value, b: Value, *, node: Node) -> Value:
+    left, right, target = grids(node, a, b, dtypes=BYTES)
+    difference = apply(_aligned(left, right, 7, rescaling(1), subtracts=True), a, b)
+    ratio = (2 * float(max(left.scale, right.scale))) ** 2 / (2**14 * float(target.scale))
+    return apply(target.rescaling(ratio), unary(UnaryFunction.SQUARE, difference))
 
 
 @quantized("MUL")
@@ -56,11 +82,39 @@ def mul(a: Value, b: Value, *, fused_activation_function: Activation = "NONE", n
     return apply(target.rescaling(ratio, fused_activation_function), product)
 
 
+@quantized("DIV")
+def div(a: Value, b: Value, *, fused_activation_function: Activation = "NONE", node: Node) -> Value:
+    left, right, target = grids(node, a, b)
+    result = target.rescaling(left.scale / (right.scale * target.scale), fused_activation_function)
+    return apply(ops.QuantizedDiv(result, (left.zero_point, right.zero_point)), a, b)
+
+
+def _compare(function: BinaryFunction, a: Value, b: Value) -> Value:
+    """In real steps of 1/256, however fine the scales are."""
+
+    def coarse(x: Value) -> Value:
+        source = Grid.of(x, BYTES)
+        raised = apply(ops.CentredProduct((source.zero_point, 0)), x, scalar(256, INT16))
+        return apply(rescaling(source.scale), raised)
+
+    return binary(function, coarse(a), coarse(b))
+
+
+for name in ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"):
+    quantized(name)(partial(_compare, BinaryFunction[name]))
+
+
 @quantized("QUANTIZE")
 def quantize(x: Value, *, node: Node) -> Value:
     if x.type.dtype == np.float32:
-        target = Grid.after(node)
-        operands = (np.array(target.scale), np.array(target.zero_point, target.dtype))
-        return apply(ops.Quantize(ops.Ties.AWAY, target.quantization), x, *map(constant, operands))
+        dtype = node.declared[0].dtype
+        quantization = quantization_of(node.declared[0], node.outputs[0])
+        return quantization_layers.quantized(x, quantization, dtype)
     source, target = Grid.of(x, [*NARROW, INT32]), Grid.after(node, [*NARROW, INT32])
     return apply(target.rescaling(float(source.scale) / float(target.scale), source=source), x)
+
+
+@quantized("DEQUANTIZE")
+def dequantize(x: Value) -> Value:
+    quantization_of(x.type, x.name)
+    return quantization_layers.dequantized(x)

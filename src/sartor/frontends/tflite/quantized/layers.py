@@ -11,82 +11,114 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.compose.arithmetic import binary, cast, with_number
-from sartor.frontends.compose.shapes import reshape, transpose
+from sartor.frontends.compose.operands import integers
+from sartor.frontends.compose.shapes import reshape, transpose, transpose_matrices
 from sartor.frontends.nodes import Node
-from sartor.frontends.tflite.elementwise import Activation
-from sartor.frontends.tflite.layers import Padding, convolution, sliding
+from sartor.frontends.tflite.elementwise import Activation, activate
+from sartor.frontends.tflite.layers import Padding, convolution, linear_coordinates, sliding
+from sartor.frontends.tflite.quantized import dynamic_range
 from sartor.frontends.tflite.quantized.scales import (
     BYTES,
     INT8,
     INT16,
     INT32,
     INT64,
+    NARROW,
+    UINT8,
     Grid,
     grids,
     quantization_of,
     quantized,
 )
 from sartor.frontends.tflite.quantized.shapes import labelled
-from sartor.ir import Array, Shape, Value, apply
+from sartor.ir import Array, DType, Shape, Value, apply
 from sartor.ops import BinaryFunction, Rounding
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError, quoted
 
 Products = ops.Conv | ops.MatMul
+_DEPTHWISE = (1, 2, 0, 3)
 
 
-def _filters(weights: Value) -> tuple[Value, Array]:
-    """Weights without a zero point, and the float64 scale of each index of their last axis."""
-    if weights.type.dtype not in BYTES:
+def _scales(weights: Value) -> Array:
+    """In float64, for each index of the last axis."""
+    if weights.type.dtype not in NARROW:
         raise UnsupportedError(f"it has no form for {weights.type.dtype} weights")
     quantization = quantization_of(weights.type, weights.name)
     by_output = quantization.axis in (None, weights.type.rank - 1)
     require(by_output, f"the scales of {quoted(weights.name)} do not follow its output channels")
     if quantization.axis is not None and any(quantization.zero_point):
         raise UnsupportedError("weights with a scale for each channel must have zero points of 0")
-    zero_point, middle = quantization.zero_point[0], np.iinfo(weights.type.dtype).min + 128
+    return np.broadcast_to(quantization.scale, weights.shape[-1:])
+
+
+def _centred(weights: Value) -> Value:
+    """Less their zero point, in int8 if any weights of their type would fit it."""
+    assert weights.type.quantization is not None
+    zero_point, limits = weights.type.quantization.zero_point[0], np.iinfo(weights.type.dtype)
+    require(
+        limits.bits == 8 or zero_point == 0, f"{quoted(weights.name)} must have a zero point of 0"
+    )
     if zero_point:
         weights = with_number(BinaryFunction.SUB, cast(weights, INT16), zero_point)
-    weights = cast(weights, INT8 if zero_point == middle else INT16)
-    return weights, np.broadcast_to(quantization.scale, weights.shape[-1:])
+    return cast(weights, INT8 if limits.max - zero_point == 127 else INT16)
 
 
-def _wide_sums(op: Products, x: Value, weights: Value) -> Value:
-    """Of int16 values, in int64. Where int32 could overflow, their bytes are summed apart."""
+def _bytes(x: Value, lower: DType) -> tuple[Value, Value]:
+    """The signed upper and the unsigned lower byte of int16 values."""
+    upper = with_number(BinaryFunction.FLOOR_DIV, cast(x, INT32), 256)
+    return cast(upper, INT8), cast(cast(x, UINT8), lower)
+
+
+def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int]) -> Value:
+    """In int64. Where int32 could overflow, the bytes of a factor are summed apart.
+
+    `largest` are the greatest magnitudes that the two factors can have.
+    """
     terms = math.prod(weights.shape[:-1]) if isinstance(op, ops.Conv) else weights.shape[-2]
-    largest = terms * 256**weights.type.dtype.itemsize // 2
-    if largest * 2**15 < 2**31:
+    if terms * math.prod(largest) < 2**31:
         return cast(apply(op, x, weights), INT64)
-    if largest * 255 >= 2**31:
+    if largest[0] > 255:
+        high, low = (_wide_sums(op, each, weights, (255, largest[1])) for each in _bytes(x, UINT8))
+    elif largest[1] > 255:
+        high, low = (_wide_sums(op, x, each, (255, 255)) for each in _bytes(weights, INT16))
+    else:
         raise UnsupportedError(f"a sum of {terms} products of int16 values is too long")
-    upper = cast(with_number(BinaryFunction.FLOOR_DIV, cast(x, INT32), 256), INT8)
-    high, low = (cast(apply(op, part, weights), INT64) for part in (upper, cast(x, BYTES[1])))
     return binary(BinaryFunction.ADD, with_number(BinaryFunction.MUL, high, 256), low)
 
 
 def _sums(op: Products, x: Value, weights: Value, bias: Value | None) -> Value:
     """In the type of the bias. Without one, int16 values are summed in int64."""
-    op = replace(op, zero_point=Grid.of(x).zero_point)
+    op, filters = replace(op, zero_point=Grid.of(x).zero_point), _centred(weights)
     if x.type.dtype != INT16 or (bias and bias.type.dtype != INT64):
-        return apply(op, x, weights, *([bias] if bias else []))
-    sums = _wide_sums(op, x, weights)
-    if bias is None:
-        return sums
-    require(bias.shape == sums.shape[-1:], f"the bias must have shape [{sums.shape[-1]}]")
-    return binary(BinaryFunction.ADD, sums, labelled(bias, None))
+        return apply(op, x, filters, *([bias] if bias else []))
+    largest = 2**15 if weights.type.dtype == INT16 else 128 if filters.type.dtype == INT8 else 255
+    sums = _wide_sums(op, x, filters, (2**15, largest))
+    return sums if bias is None else binary(BinaryFunction.ADD, sums, labelled(bias, None))
 
 
 def _layer(
-    op: Products, x: Value, weights: Value, bias: Value | None, activation: Activation, node: Node
+    op: Products,
+    operands: tuple[Value, Value, Value | None],
+    node: Node,
+    activation: Activation = "NONE",
+    rounding: Rounding | None = None,
+    asymmetric: bool = False,
 ) -> Value:
-    source, target = Grid.of(x), Grid.after(node)
-    weights, scales = _filters(weights)
+    """`rounding` defaults by the type of the sums. `asymmetric` is for float32 inputs."""
+    x, weights, bias = operands
+    scales = _scales(weights)
+    require(bias is None or bias.shape == scales.shape, f"the bias must have shape [{len(scales)}]")
+    if x.type.dtype == np.float32 and weights.type.dtype in BYTES:
+        return activate(
+            dynamic_range.products(op, x, weights, scales, bias, asymmetric), activation
+        )
+    source, target = Grid.of(x), Grid.after(node, [*NARROW, INT32])
     sums = _sums(op, x, weights, bias)
-    rounding = Rounding.ONCE if sums.type.dtype == INT64 else Rounding.TWICE
-    if isinstance(op, ops.MatMul):
-        rounding = Rounding.DOUBLE
-    ratios = float(source.scale) * scales / float(target.scale)
-    rescaling = target.rescaling(ratios, activation, rounding)
+    rounding = rounding or (Rounding.ONCE if sums.type.dtype == INT64 else Rounding.TWICE)
+    rescaling = target.rescaling(
+        float(source.scale) * scales / float(target.scale), activation, rounding
+    )
     return apply(replace(rescaling, axis=sums.type.rank - 1), sums)
 
 
@@ -105,21 +137,21 @@ def _conv_2d(
     node: Node,
 ) -> Value:
     require(weights.type.rank == 4, "the weights must have rank 4")
-    weights = _arranged(weights, order)
+    weights = _named(transpose(weights, order), weights)
     strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     op = convolution(x, weights, padding, strides, dilations)
-    return _layer(op, x, weights, bias, fused_activation_function, node)
+    asymmetric = order == _DEPTHWISE or op.groups > 1 or len(set(_scales(weights))) > 1
+    return _layer(op, (x, weights, bias), node, fused_activation_function, asymmetric=asymmetric)
 
 
-def _arranged(weights: Value, order: Shape) -> Value:
-    """Transposed, under the same name for the sake of errors."""
-    arranged = transpose(weights, order)
-    arranged.name = weights.name
-    return arranged
+def _named(moved: Value, original: Value) -> Value:
+    """So that an error names the file's tensor."""
+    moved.name = original.name
+    return moved
 
 
 quantized("CONV_2D", ignores=["quantized_bias_type"])(partial(_conv_2d, (1, 2, 3, 0)))
-quantized("DEPTHWISE_CONV_2D", ignores=["depth_multiplier"])(partial(_conv_2d, (1, 2, 0, 3)))
+quantized("DEPTHWISE_CONV_2D", ignores=["depth_multiplier"])(partial(_conv_2d, _DEPTHWISE))
 
 
 @quantized("FULLY_CONNECTED", ignores=["quantized_bias_type"])
@@ -138,12 +170,26 @@ def fully_connected(
     channels, depth = weights.shape
     if bias is not None and bias.shape != (channels,):
         bias = reshape(bias, (channels,))
-    if x.type.dtype.kind != "f":
-        Grid.of(x)
-    rows = x if x.shape[1:] == (depth,) else reshape(x, (-1, depth))
-    weights = _arranged(weights, (1, 0))
-    result = _layer(ops.MatMul(), rows, weights, bias, fused_activation_function, node)
+    rows = x if x.shape[1:] == (depth,) else _named(reshape(x, (-1, depth)), x)
+    operands = (rows, _named(transpose_matrices(weights), weights), bias)
+    options = (fused_activation_function, Rounding.DOUBLE, asymmetric_quantize_inputs)
+    result = _layer(ops.MatMul(), operands, node, *options)
     return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
+
+
+@quantized("BATCH_MATMUL")
+def batch_matmul(
+    a: Value,
+    b: Value,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    node: Node,
+) -> Value:
+    left = _named(transpose_matrices(a), a) if adj_x else a
+    right = _named(transpose_matrices(b), b) if adj_y else b
+    return _layer(ops.MatMul(), (left, right, None), node, asymmetric=asymmetric_quantize_inputs)
 
 
 def _pool(
@@ -170,3 +216,20 @@ def _pool(
 
 quantized("AVERAGE_POOL_2D")(partial(_pool, ops.Pooling.AVERAGE))
 quantized("MAX_POOL_2D")(partial(_pool, ops.Pooling.MAX))
+
+
+@quantized("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Value,
+    size: Value,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    node: Node,
+) -> Value:
+    _, target = grids(node, x)
+    coordinates = linear_coordinates(align_corners, half_pixel_centers)
+    op = ops.QuantizedResize(
+        integers(size, "the size"), coordinates, in_floats=target.dtype == UINT8
+    )
+    return labelled(apply(op, x), target.quantization)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.quantized import curves
 from sartor.frontends.tflite.quantized.scales import (
     BYTES,
+    INT8,
     INT16,
     INT32,
     Grid,
@@ -23,8 +25,11 @@ from sartor.frontends.tflite.quantized.scales import (
     quantized,
     rescaling,
 )
-from sartor.ir import Value, apply
+from sartor.ir import TensorType, Value, apply
 from sartor.ops import Reduction
+from sartor.ops.base import require
+
+_BY_BYTE, _BY_SEGMENT = TensorType((256,), INT32), TensorType((513,), INT16)
 
 
 def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, node: Node) -> Value:
@@ -50,10 +55,34 @@ quantized("SUM")(partial(_total, False))
 def softmax(x: Value, *, beta: float, node: Node) -> Value:
     source = Grid.of(x)
     target = Grid.after(node, [source.dtype, INT16])
+    require(0 < beta < math.inf, f"beta must be positive, not {beta}")
     if source.dtype in BYTES:
-        powers = curves.table(curves.byte_powers, 256, INT32, beta * float(source.scale))
+        if target.dtype == INT8:  # LiteRT lets the other types claim any grid
+            target.require(1 / 256, -128, node)
+        powers = curves.table(curves.byte_powers, _BY_BYTE, beta * float(source.scale))
         return apply(ops.ByteSoftmax(target.dtype, target.quantization), x, powers)
+    target.require(2**-15, 0, node)
     ratio = float(source.scale * np.float32(beta)) / (10 / 65535)
     distance = replace(rescaling(ratio), dtype=INT16, bounds=target.bounds(), zero_point=2**15 - 1)
-    tables = (curves.table(each, 513, INT16) for each in (curves.word_powers, curves.word_inverses))
+    tables = (
+        curves.table(each, _BY_SEGMENT) for each in (curves.word_powers, curves.word_inverses)
+    )
     return apply(ops.WordSoftmax(distance, target.quantization), x, *tables)
+
+
+@quantized("LOG_SOFTMAX")
+def log_softmax(x: Value, *, node: Node) -> Value:
+    source, target = grids(node, x, dtypes=BYTES)
+    target.require(1 / 16, target.bounds()[1], node)
+    fills = (curves.byte_powers, curves.byte_logarithms)
+    tables = (curves.table(each, _BY_BYTE, float(source.scale)) for each in fills)
+    return apply(ops.ByteLogSoftmax(target.quantization), x, *tables)
+
+
+@quantized("L2_NORMALIZATION")
+def l2_normalization(
+    x: Value, *, fused_activation_function: Literal["NONE"] = "NONE", node: Node
+) -> Value:
+    source, target = grids(node, x, dtypes=BYTES)
+    target.require(1 / 128, target.bounds()[0] + 128, node)
+    return apply(ops.ByteL2Normalization(source.zero_point, target.quantization), x)

@@ -17,7 +17,7 @@ from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Array, DType, Quantization, TensorType, Value
 from sartor.ops import Rounding
 from sartor.ops.base import require
-from sartor.ops.fixed_point import rounded_away
+from sartor.ops.fractions import rounded_away
 from sartor.support.errors import ModelError, UnsupportedError, quoted
 
 INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "uint8", "int16", "int32", "int64"))
@@ -70,6 +70,19 @@ class Grid:
     @property
     def zero_point(self) -> int:
         return self.quantization.zero_point[0]
+
+    def require(self, scale: float, zero_point: int, node: Node) -> None:
+        """For the output of an operator whose arithmetic allows just one grid."""
+        require(
+            abs(self.scale / scale - 1) <= 1e-3 and self.zero_point == zero_point,
+            f"tensor {quoted(node.outputs[0])} must have scale 1/{1 / scale:g} and zero point "
+            f"{zero_point}, not {self.scale:g} and {self.zero_point}",
+        )
+
+    def steps(self) -> Array:
+        """Each value of the type, from the lowest up, less the zero point."""
+        limits = np.iinfo(self.dtype)
+        return np.arange(limits.min, limits.max + 1) - self.zero_point
 
     def bounds(self, activation: str = "NONE") -> tuple[int, int]:
         """The stored values that the activation leaves."""

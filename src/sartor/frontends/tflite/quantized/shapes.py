@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from sartor import ops
+from sartor.frontends.compose.arithmetic import cast
+from sartor.frontends.compose.operands import scalar
 from sartor.frontends.converters import Function
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite import elementwise, layers, reductions, shapes  # noqa: F401
-from sartor.frontends.tflite.quantized.scales import quantized
+from sartor.frontends.tflite.quantized import curves
+from sartor.frontends.tflite.quantized.scales import BYTES, INT8, grids, quantization_of, quantized
 from sartor.frontends.tflite.table import operator
-from sartor.ir import Quantization, Value, apply
+from sartor.ir import Quantization, Value, apply, constant
 from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
 
 _MOVING = (
     *("BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "FILL", "GATHER"),
-    *("MIRROR_PAD", "PACK", "PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2"),
+    *("MIRROR_PAD", "PACK", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2"),
     *("SELECT", "SELECT_V2", "SLICE", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE"),
-    *("STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
+    *("GATHER_ND", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
 )
 _ON_PLAIN_INTEGERS = (
     *("ARG_MAX", "ARG_MIN", "CAST", "MAXIMUM", "MINIMUM", "RANK", "REDUCE_MAX", "REDUCE_MIN"),
@@ -59,3 +65,51 @@ for name in (*_MOVING, *_ON_PLAIN_INTEGERS):
     converter = operator.find(Node(name, "", (), (), {}))
     assert converter is not None
     quantized(name, converter.ignores)(_on_stored_values(converter.function, name in _MOVING))
+
+
+@quantized("CONCATENATION")
+def concatenation(
+    first: Value,
+    *rest: Value,
+    axis: int = 0,
+    fused_activation_function: Literal["NONE"] = "NONE",
+    node: Node,
+) -> Value:
+    *sources, target = grids(node, first, *rest)
+    parts = [
+        x if source == target else curves.looked_up(x, curves.rescaled_in_floats, source, target)
+        for x, source in zip((first, *rest), sources, strict=True)
+    ]
+    return shapes.concatenation(*parts, axis=axis)
+
+
+@quantized("PAD")
+@quantized("PADV2")
+def pad(x: Value, padding: Value, value: Value | None = None, *, node: Node) -> Value:
+    _, target = grids(node, x)
+    filling = scalar(target.zero_point, target.dtype) if value is None else value
+    require(filling.type.dtype == target.dtype, "the value must have the input's type")
+    return shapes.pad(labelled(x, target.quantization), padding, filling)
+
+
+@quantized("SPACE_TO_BATCH_ND")
+def space_to_batch(x: Value, block_shape: Value, padding: Value, *, node: Node) -> Value:
+    _, target = grids(node, x)
+    return shapes.batched(labelled(x, target.quantization), block_shape, padding, target.zero_point)
+
+
+@quantized("EMBEDDING_LOOKUP")
+def embedding_lookup(indices: Value, table: Value, *, node: Node) -> Value:
+    """Rows that become floats are scaled once they are picked, so the table stays in bytes."""
+    rows = shapes.embedding_lookup(indices, labelled(table, None))
+    if node.declared[0].dtype == table.type.dtype:
+        return labelled(rows, node.declared[0].quantization)
+    quantization = quantization_of(table.type, table.name)
+    if table.type.dtype not in BYTES or quantization.axis not in (None, 0):
+        raise UnsupportedError("the table must be of bytes, with one scale or one for each row")
+    scales = constant(
+        np.array(quantization.scale, np.float32).reshape(-1, *[1] * (table.type.rank - 1))
+    )
+    if quantization.axis == 0:
+        scales = shapes.embedding_lookup(indices, scales)
+    return apply(ops.Dequantize(), cast(rows, INT8), scales, scalar(0, INT8))
