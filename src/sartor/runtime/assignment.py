@@ -17,6 +17,10 @@ class Choice:
     reason: str | None = None  # why the back ends preferred to it declined
 
 
+class NoBackendError(UnsupportedError):
+    problems: Sequence[str] = ()  # each an operator, and why the back ends declined it
+
+
 def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, Choice]:
     """Gives each layer to the first back end that supports it."""
     choices = {}
@@ -37,7 +41,9 @@ def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, Choice]:
             for problem, layers in homeless.items()
         ]
         advice = 'No listed back end runs these layers; add "reference" to the list:'
-        raise UnsupportedError("\n".join([advice, *lines]))
+        error = NoBackendError("\n".join([advice, *lines]))
+        error.problems = list(homeless)
+        raise error
     return choices
 
 

@@ -102,6 +102,8 @@ class _Frame:
         is_real = taken.dtype.kind == "f" or taken.quantization is not None
         self._require(taken.dtype.kind in "fiu", f"{taken.dtype} cannot hold pixels")
         self._require(is_real or not self._scales, f"plain {taken.dtype} takes no mean or std")
+        by_channel = taken.quantization is not None and taken.quantization.axis is not None
+        self._require(not by_channel, "it is quantized by channel")
         self.info = replace(taken, shape=self.outer(taken.shape), dtype=_BYTE, quantization=None)
 
     def outer(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -136,15 +138,11 @@ class _Frame:
             x = apply(ops.Cast(np.dtype(np.int16)), x, name=name)
             x = arithmetic(ops.BinaryFunction.SUB, x, np.int16(128))
         quantization = wanted.quantization
-        if quantization is None:
-            x = apply(ops.Cast(wanted.dtype), x, name=name)
-        else:
-            self._require(quantization.axis is None, "it is quantized by channel")
-            if x.type.dtype.kind != "f":  # these are the stored values, and only lack their type
-                steps = apply(ops.Cast(_FLOAT), x, name=name)
-                unit = constant(np.ones((), _FLOAT)), constant(np.zeros((), wanted.dtype))
-                x = apply(ops.Quantize(ops.Ties.EVEN, quantization), steps, *unit, name=name)
+        if quantization is not None and x.type.dtype.kind == "f":
             x = quantized(x, quantization, wanted.dtype, name)
+        else:
+            x = apply(ops.Cast(wanted.dtype), x, name=name)
+            x = apply(ops.Relabel(quantization), x, name=name)
         x = apply(ops.Transpose(self._axes), x, name=name)
         return apply(ops.Reshape(wanted.shape), x, name=name)
 

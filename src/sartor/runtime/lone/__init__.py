@@ -1,0 +1,1 @@
+"""Workloads that callers make and run on their own."""
