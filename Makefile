@@ -3,13 +3,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-arm lint bench
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
 
 test: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# Each processor runs the operator table on its best instruction set, and some real models.
+ARM_PROCESSORS := cortex-a53 cortex-a76 max
+best-cortex-a53 := portable
+best-cortex-a76 := dotprod
+best-max := i8mm
+
+test-arm: $(ARM_PROCESSORS:%=test-arm-%)
+
+test-arm-%: | arm-python
+	tools/arm-python $* -m pytest -q -p no:cacheprovider tests/operators/test_operators.py tests/arm \
+		-k "cpu-$(best-$*) or on_arm" $(ARGS)
+
+.PHONY: arm-python
+arm-python:
+	tools/arm-python cortex-a53 --version
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

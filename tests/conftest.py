@@ -1,5 +1,6 @@
 """Settings and fixtures that all tests share."""
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,16 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 
 pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests.passes.checks")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, help="run every n-th test of each file")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    files = itertools.groupby(items, lambda item: item.path)
+    items[:] = [item for _, tests in files for item in list(tests)[:: config.getoption("every")]]
 
 
 @pytest.fixture(scope="session")

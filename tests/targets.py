@@ -9,7 +9,7 @@ from sartor import BackendError
 from sartor.backends import start
 from sartor.backends.contract import Options
 
-INSTRUCTION_SETS = ("avx512vnni", "avx512", "avx2vnni", "avx2", "portable")
+INSTRUCTION_SETS = ("avx512vnni", "avx512", "avx2vnni", "avx2", "i8mm", "dotprod", "portable")
 TARGETS = ("reference", *(f"cpu-{name}" for name in INSTRUCTION_SETS), "opencl")
 
 
@@ -17,7 +17,7 @@ def start_or_skip(target, threads=1):
     """Skips only for what this machine may lack. On x86 Linux, PoCL's wheel is an OpenCL device."""
     name, _, instructions = target.partition("-")
     has_pocl = (sys.platform, platform.machine()) == ("linux", "x86_64")
-    optional = instructions.startswith("avx") or (name == "opencl" and not has_pocl)
+    optional = instructions not in ("", "portable") or (name == "opencl" and not has_pocl)
     with pytest.MonkeyPatch.context() as patch:
         if instructions:
             patch.setenv("SARTOR_ISA", instructions)

@@ -129,7 +129,7 @@ def test_prepare_does_the_work_of_the_first_run():
     parsed = network()
     model = load(parsed)
     assert model.placement == ()
-    with pytest.raises(InputError, match="must have shape"):
+    with pytest.raises(InputError, match="needs a size for each"):
         model.prepare({})
     model.prepare({"x": (1, 3, 4, 5)})
     builds = parsed.builds

@@ -22,6 +22,8 @@ class Options:
     threads: int = 1
     device: Any = None  # an index, part of a name, or PyOpenCL's context or queue
     precision: str = "single"  # or "half": float16 arithmetic, on a device that has it
+    cores: tuple[int, ...] = ()  # to keep the cpu back end's threads on
+    spin: bool = True
 
 
 class BackendWorkload(ABC):
@@ -100,6 +102,8 @@ class Backend(ABC):
     takes_strides: ClassVar[bool] = False
     # Whether it wants neighbouring layers that it supports as one `Fused` layer.
     fuses: ClassVar[bool] = False
+    # What it multiplies floats in. It is "half" only if that was asked for and the device has it.
+    precision: str = "single"
 
     def __init__(self, options: Options) -> None:
         """Raises BackendError, saying what to install, if it cannot start."""

@@ -2,12 +2,13 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
 
 from sartor import SartorError
-from sartor.cli import bench, devices, run, terminal
+from sartor.cli import bench, devices, inspect, run, terminal
 
 app = typer.Typer(
     help="Runs TFLite and ONNX models on the CPU or an OpenCL device.",
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(bench.bench)
+app.command()(inspect.inspect)
 app.command()(devices.devices)
 
 
@@ -25,7 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     try:
-        app(arguments, prog_name="sartor")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+            app(arguments, prog_name="sartor")
     except SartorError as error:
         terminal.complain(str(error))
         sys.exit(1)

@@ -27,10 +27,11 @@ def bench(
     backends: loading.Backends = None,
     threads: loading.Threads = None,
     device: loading.Device = None,
+    precision: loading.Precision = "single",
 ) -> None:
     """Measure a model's load time, latency and working memory."""
     start = time.perf_counter()
-    model = loading.load(model_file, backends, threads, device)
+    model = loading.load(model_file, backends, threads, device, precision)
     load_time = time.perf_counter() - start
     sources = inputs.read(model.inputs, input_files or [], _made_up)
     start = time.perf_counter()

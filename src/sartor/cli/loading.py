@@ -29,13 +29,19 @@ Device = Annotated[
     str | None,
     typer.Option(metavar="D", help="The OpenCL device, by index or by part of its name."),
 ]
+Precision = Annotated[
+    str,
+    typer.Option(metavar="P", help="half multiplies in float16, on processors that have it."),
+]
 
 
-def load(path: Path, backends: str | None, threads: int | None, device: str | None) -> sartor.Model:
+def load(
+    path: Path, backends: str | None, threads: int | None, device: str | None, precision: str
+) -> sartor.Model:
     names = None if backends is None else backends.replace(",", " ").split()
     if device is not None and "opencl" not in (names or ()):
         raise sartor.InputError("--device picks an OpenCL device, so --backends must list opencl")
-    return sartor.load(path, backends=names, threads=threads, device=device)
+    return sartor.load(path, backends=names, threads=threads, device=device, precision=precision)
 
 
 def show_placement(model: sartor.Model) -> None:

@@ -13,9 +13,13 @@ DEFAULT_TOP = 5
 _MOST_VALUES = 10  # a larger output is shown by its range and mean
 
 
-def show_outputs(outputs: Mapping[str, Array]) -> None:
-    for name, array in outputs.items():
-        terminal.say(f"Output {name}: {array.dtype}{list(array.shape)}, {_summary(array)}")
+def show_outputs(infos: Sequence[TensorInfo], outputs: Mapping[str, Array]) -> None:
+    for info in infos:
+        array = outputs[info.name]
+        summary = _summary(array)
+        if info.quantization is not None:
+            summary = f"dequantized {_summary(info.dequantize(array))}"
+        terminal.say(f"Output {info.name}: {array.dtype}{list(array.shape)}, {summary}")
 
 
 def _summary(array: Array) -> str:
@@ -31,12 +35,11 @@ def show_classes(
     infos: Sequence[TensorInfo], outputs: Mapping[str, Array], file: Path | None, top: int
 ) -> None:
     """The best classes of the first output that is a row of scores, for each item of a batch."""
-    found = [(i, rows) for i in infos if (rows := _rows(outputs[i.name])) is not None]
+    reals = [(info, info.dequantize(outputs[info.name])) for info in infos]
+    found = [(info, rows) for info, array in reals if (rows := _rows(array)) is not None]
     if not found:
         raise InputError("--labels and --top need an output that is a row of class scores")
     info, rows = found[0]
-    if (quantization := info.quantization) is not None:
-        rows = (rows - np.array(quantization.zero_point)) * np.array(quantization.scale)
     names = None if file is None else labels.read(file, rows.shape[1])
     if names is not None and names.remark:
         terminal.say(names.remark, "dim")

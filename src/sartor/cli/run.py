@@ -36,10 +36,11 @@ def run(
     backends: loading.Backends = None,
     threads: loading.Threads = None,
     device: loading.Device = None,
+    precision: loading.Precision = "single",
 ) -> None:
     """Run a model once, and show or save its outputs."""
     scaling = Scaling.from_flags(mean, std)
-    model = loading.load(model_file, backends, threads, device)
+    model = loading.load(model_file, backends, threads, device, precision)
     if output is not None:
         files.check_destination(output, len(model.outputs))
     feeds = inputs.prepare(model, inputs.read(model.inputs, input_files or []), scaling)

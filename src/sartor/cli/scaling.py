@@ -78,10 +78,7 @@ def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Ar
     values = scaling.apply(pixels)
     if dtype.kind == "f":
         return values.astype(dtype), f"{scaling}{hint}"
-    if quantization is not None:
-        if len(quantization.scale) != 1:
-            raise InputError(f"input {info.name!r} is quantized by channel; give it an array")
-        values = values / quantization.scale[0] + quantization.zero_point[0]
-    limits = np.iinfo(dtype)
-    rounded = np.clip(np.rint(values), limits.min, limits.max).astype(dtype)
-    return rounded, f"{scaling}, {'quantized' if quantization else 'rounded'} to {dtype}{hint}"
+    if quantization is not None and quantization.axis is not None:
+        raise InputError(f"input {info.name!r} is quantized by channel; give it an array")
+    account = f"{scaling}, {'quantized' if quantization else 'rounded'} to {dtype}{hint}"
+    return info.quantize(values), account

@@ -29,9 +29,13 @@ def say(line: str = "", style: str = "") -> None:
     _console().print(Text(printable(line), style), soft_wrap=True)
 
 
-def complain(message: str) -> None:
+def complain(message: str, heading: str = "error", style: str = "bold red") -> None:
     lines = "\n".join(printable(line) for line in message.split("\n"))
-    Console(stderr=True).print(Text.assemble(("error: ", "bold red"), lines), soft_wrap=True)
+    Console(stderr=True).print(Text.assemble((f"{heading}: ", style), lines), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    complain(message, "warning", "yellow")
 
 
 def table(

@@ -47,6 +47,7 @@ class Kind(IntEnum):
     EQ = auto()
     NE = auto()  # true for NaN
     SELECT = auto()  # both sides are evaluated
+    ROUNDING_SHIFT = auto()  # args: x, shift, offset, and the result spelt without this kind
     SQRT = auto()
     FLOOR = auto()
     ROUND = auto()  # ties to even
@@ -401,6 +402,15 @@ def fma(a: Term, b: Term, c: Term) -> Expr:
 
 def high_product(a: Expr, b: Term) -> Expr:
     return binary(Kind.HIGH_PRODUCT, a, b)
+
+
+def shift_to_nearest(x: Expr, shift: Expr, offset: int, addend: Expr) -> Expr:
+    """x / 2**shift with ties up, plus `offset`, on int32s.
+
+    For devices without such an instruction, `addend` is half a step plus the offset in steps.
+    Adding it must not overflow.
+    """
+    return node(Kind.ROUNDING_SHIFT, x.type, unify(x, shift, offset, (x + addend) >> shift))
 
 
 def select(condition: Expr, then: Term, otherwise: Term) -> Expr:

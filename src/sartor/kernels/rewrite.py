@@ -46,6 +46,8 @@ def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
             return expr.cast(args[0], old.type)
         case Kind.BITCAST:
             return expr.bitcast(args[0], old.type)
+        case Kind.ROUNDING_SHIFT:
+            return expr.node(kind, old.type, expr.unify(*args))
         case Kind.CHECK:
             return expr.check(*args)
         case Kind.BROADCAST:

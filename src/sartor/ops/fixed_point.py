@@ -11,7 +11,17 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, Constant, DType, Op, Quantization, Shape, TensorType
-from sartor.kernels.expr import Expr, Size, cast, clamp, high_product, literal, maximum, minimum
+from sartor.kernels.expr import (
+    Expr,
+    Size,
+    cast,
+    clamp,
+    high_product,
+    literal,
+    maximum,
+    minimum,
+    shift_to_nearest,
+)
 from sartor.kernels.fixed_point import I32, I64, LIMB, double_product
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
@@ -34,7 +44,7 @@ class Rounding(Enum):
 _LIMITS = {  # a multiplier's bits, and the least and the greatest shift
     Rounding.TWICE: (31, 1, 62),
     Rounding.ONCE: (15, 1, 62),
-    Rounding.DOUBLE: (53, LIMB + 1, LIMB + 63),
+    Rounding.DOUBLE: (53, LIMB + 1, LIMB + 94),
 }
 
 
@@ -147,7 +157,7 @@ class Requantize(Aligned, Permutable):
         if steps.saturates:
             room = 2 * self.zero_point + 1
             x = clamp(x, I32.lowest - min(room, 0), I32.highest - max(room, 0))
-        return (x + addend) >> shift
+        return shift_to_nearest(x, shift, self.zero_point, addend)
 
     def _arrays(self) -> tuple[Array, Array]:
         return np.array(self.multipliers, np.int64), np.array(self.shifts, np.int64)

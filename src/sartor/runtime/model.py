@@ -6,14 +6,14 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sartor.backends import start
-from sartor.backends.contract import Backend, Options
+from sartor.backends.contract import Backend
 from sartor.backends.handles import HOST, Context
 from sartor.frontends import parse
 from sartor.frontends.network import Network
@@ -29,11 +29,11 @@ from sartor.runtime.observation import (
     device_time,
     record,
 )
+from sartor.runtime.options import checked_options, precision_of, warn_if_not_half
 from sartor.runtime.planning import WorkingMemory
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Arrays, Shapes
 from sartor.runtime.specialisation import Boundary, Placement, Specialisation
-from sartor.support.cores import usable_cores
 from sartor.support.errors import InputError, ModelError
 from sartor.support.profiler import Event, Phase, Profiler, new_inference
 
@@ -44,13 +44,18 @@ DEFAULT_BACKENDS = ("cpu", "reference")
 MOST_SPECIALISATIONS = 256  # beyond these, the one that was made first is dropped
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
+Source = str | os.PathLike[str] | bytes | Network | ParsedModel
+
 
 def load(
-    source: str | os.PathLike[str] | bytes | Network | ParsedModel,
+    source: Source,
     *,
     backends: Sequence[str] | None = None,
     threads: int | None = None,
     device: Any = None,
+    precision: str = "single",
+    cores: Iterable[int] | None = None,
+    spin: bool = True,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
@@ -63,16 +68,17 @@ def load(
     use. `device` picks an OpenCL device by name or index. `shapes` overrides the file's input
     shapes, and `outputs` names the tensors to return in place of the file's outputs.
     `preprocess` makes image inputs take uint8 frames. `debug` is called with every layer's output,
-    and `profiler` records events from the load on.
+    and `profiler` records events from the load on. `precision="half"` multiplies in float16 where
+    the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
     """
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
-    options = checked_options(threads, device)
-    if isinstance(source, Network):
-        source = source._recording(needs_outputs=outputs is None)
-    parsed = source if isinstance(source, ParsedModel) else parse(source)
+    options = checked_options(threads, device, precision, cores, spin)
+    parsed = parsed_source(source, needs_outputs=outputs is None)
+    started = [start(name, options) for name in names]
+    warn_if_not_half(started)
     return Model(
         parsed if preprocess is None else Preprocessed(parsed, preprocess),
-        [start(name, options) for name in names],
+        started,
         shapes or {},
         None if outputs is None else _listed(outputs, "outputs"),
         checked_debug(debug),
@@ -80,10 +86,10 @@ def load(
     )
 
 
-def checked_options(threads: int | None, device: Any) -> Options:
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
-    return Options(threads or usable_cores(), device)
+def parsed_source(source: Source, needs_outputs: bool = True) -> ParsedModel:
+    if isinstance(source, Network):
+        return source._recording(needs_outputs)
+    return source if isinstance(source, ParsedModel) else parse(source)
 
 
 def _listed(names: Sequence[str], what: str) -> list[str]:
@@ -148,6 +154,11 @@ class Model:
     def arenas(self) -> tuple[Arena, ...]:
         """The working memory of one inference at the latest shapes, for each kind of memory."""
         return () if self._latest is None else tuple(self._latest.plan.arenas.values())
+
+    @property
+    def precision(self) -> str:
+        """What floats are multiplied in: "half" only if asked for, and the device has it."""
+        return precision_of(self._backends)
 
     @property
     def queue(self) -> Any:

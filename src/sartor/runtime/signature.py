@@ -128,15 +128,24 @@ def is_open(info: TensorInfo) -> bool:
     return not all(isinstance(size, int) for size in info.shape)
 
 
+def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
+    """A batch of one, and 256 for other open sizes. Kernels take those as arguments anyway."""
+    return [
+        tuple(s if isinstance(s, int) else 256 if axis else 1 for axis, s in enumerate(info.shape))
+        for info in infos
+    ]
+
+
 def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list[Shape]:
     """The shapes, checked against the inputs, with an `Open` for each open dimension."""
     ordinals: dict[object, int] = {}
     result = []
     for info, shape in zip(infos, shapes, strict=True):
+        if not all(isinstance(size, int) for size in shape):
+            raise InputError(f"input {info.name!r} needs a size for each of {_show(shape)}")
         pairs = list(zip(info.shape, shape, strict=False))
         if len(shape) != len(info.shape) or not all(
-            isinstance(size, int) and (size == declared or not isinstance(declared, int))
-            for declared, size in pairs
+            size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
             raise InputError(
                 f"input {info.name!r} must have shape {_show(info.shape)}, not {_show(shape)}"

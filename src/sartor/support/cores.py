@@ -1,15 +1,51 @@
-"""How many cores this process may really use."""
+"""Which cores this process may really use, and which of them are the fast ones."""
 
+import contextlib
+import ctypes
 import math
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator
 from pathlib import Path
+
+FAST_SHARE = 0.6  # of the fastest core's capacity. Little cores have about 0.4, middle ones 0.8.
+
+
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
-    """The cores in the affinity mask, or fewer where a container has a CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *cpu_quotas(Path("/sys/fs/cgroup"), _own_cgroup())])
+    """How many threads to run by default: the fast cores, within a container's CPU quota."""
+    count = len(fast_cores(allowed_cores()))
+    if sys.platform == "darwin":
+        count = sysctl(ctypes.CDLL(None), "hw.perflevel0.logicalcpu") or count
+    return min([count, *cpu_quotas(Path("/sys/fs/cgroup"), _own_cgroup())])
+
+
+def fast_cores(cores: Collection[int], root: Path = Path("/sys/devices/system/cpu")) -> set[int]:
+    """All of them, unless Linux rates some much lower than others."""
+    try:
+        rated = {core: int((root / f"cpu{core}/cpu_capacity").read_text()) for core in cores}
+    except (OSError, ValueError):
+        return set(cores)
+    return {core for core in cores if rated[core] >= FAST_SHARE * max(rated.values())}
+
+
+def pin_thread(cores: Collection[int], thread: int = 0) -> None:
+    """Keeps a thread, by default this one, on these cores, where the system allows that."""
+    if hasattr(os, "sched_setaffinity"):
+        with contextlib.suppress(OSError):  # they have gone offline, or left the process's set
+            os.sched_setaffinity(thread, cores)
+
+
+def sysctl(libc: ctypes.CDLL, name: str) -> int:
+    """One of macOS's integers, or 0 if it has none of this name."""
+    value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    places = ctypes.byref(value), ctypes.byref(size)
+    return 0 if libc.sysctlbyname(name.encode(), *places, None, ctypes.c_size_t(0)) else value.value
 
 
 def cpu_quotas(root: Path, group: Path) -> Iterator[int]:

@@ -9,7 +9,7 @@ from typing import cast
 from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.cpu import features, isa
 from sartor.backends.cpu.kernels import kernel_for
-from sartor.backends.cpu.pool import MOST_THREADS
+from sartor.backends.cpu.pool import MOST_THREADS, shared_pool
 from sartor.backends.cpu.program import CpuProgram, Step
 from sartor.backends.cpu.schedules import plan
 from sartor.backends.cpu.schedules.base import Plan
@@ -29,12 +29,15 @@ class CpuBackend(GeneratingBackend):
         super().__init__(options)
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
-        self.isa = isa.chosen(features.host())
+        self.isa = isa.chosen(features.host(), options.precision)
+        self.precision = "half" if self.isa.halves else "single"
         self.threads = min(options.threads, MOST_THREADS)
 
     @property
     def description(self) -> str:
-        return f"{self.isa.architecture} {self.isa.name}, {self.threads} thread(s)"
+        found = [each for each in features.NOTABLE if each in features.host().features]
+        listed = f" (found {', '.join(found)})" if found else ""
+        return f"{self.isa.architecture} {self.isa.name}{listed}, {self.threads} thread(s)"
 
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
@@ -42,7 +45,8 @@ class CpuBackend(GeneratingBackend):
         return CpuWorkload(self, layer, inputs, outputs)
 
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
-        return CpuProgram(workloads, [cast(CpuWorkload, each).steps for each in workloads])
+        parts = [cast(CpuWorkload, each).steps for each in workloads]
+        return CpuProgram(workloads, parts, shared_pool(self.options.cores, self.options.spin))
 
 
 class CpuWorkload(GeneratedWorkload):

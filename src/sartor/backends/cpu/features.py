@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from sartor.support.cores import sysctl
 from sartor.support.errors import InputError
 
 
@@ -26,6 +27,7 @@ _ARM_FEATURES = {
     "dotprod": (_AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
     "i8mm": (_AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"),
 }
+NOTABLE = ("avx2", "avxvnni", "avx512f", "avx512vnni", *_ARM_FEATURES)
 
 
 @functools.cache
@@ -45,16 +47,11 @@ def host() -> Processor:
 def arm_features(system: str, libc: ctypes.CDLL) -> frozenset[str]:
     """Those that the operating system vouches for. One that cannot be asked vouches for none."""
 
-    def has(entry: int, bits: int, sysctl: str) -> bool:
+    def has(entry: int, bits: int, name: str) -> bool:
         if system in ("linux", "android"):
             libc.getauxval.restype = ctypes.c_ulong
             return bool(libc.getauxval(ctypes.c_ulong(entry)) & bits == bits)
-        if system == "darwin":
-            value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
-            places = ctypes.byref(value), ctypes.byref(size)
-            failed = libc.sysctlbyname(sysctl.encode(), *places, None, ctypes.c_size_t(0))
-            return not failed and value.value != 0
-        return False
+        return system == "darwin" and sysctl(libc, name) != 0
 
     return frozenset(name for name, where in _ARM_FEATURES.items() if has(*where))
 

@@ -24,6 +24,8 @@ class Isa:
     pairs: Product  # of 16-bit integers
     octets: Product | None = None  # of 8-bit ones, if that is quicker
     halves: Product | None = None  # of float16s, if they were asked for in place of `floats`
+    tuning: tuple[str, ...] = ()  # LLVM's features that only change how code is arranged
+    tuned_for: str = "generic"  # the processor whose pipeline instructions are ordered for
     masks: bool = False  # whether a masked load or store costs no more than a whole one
     converts_half: bool = True
 
@@ -59,8 +61,16 @@ def _with_vnni(isa: Isa, feature: str) -> Isa:
 
 
 AVX512_VNNI, AVX2_VNNI = _with_vnni(AVX512, "avx512vnni"), _with_vnni(AVX2, "avxvnni")
-DOTPROD = replace(NEON, name="dotprod", needs=("dotprod",), octets=products.SDOT)
-I8MM = replace(NEON, name="i8mm", needs=("dotprod", "i8mm"), octets=products.SMMLA)
+# In-order cores set the tuning, since the others hardly mind. The A55 stalls on paired loads.
+DOTPROD = replace(
+    NEON,
+    name="dotprod",
+    needs=("dotprod",),
+    octets=products.SDOT,
+    tuning=("disable-ldp",),
+    tuned_for="cortex-a55",
+)
+I8MM = replace(DOTPROD, name="i8mm", needs=("dotprod", "i8mm"), octets=products.SMMLA)
 
 ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE, I8MM, DOTPROD, NEON)  # best first
 
@@ -74,15 +84,15 @@ def available(processor: features.Processor) -> list[Isa]:
     ]
 
 
-def with_half(isa: Isa, processor: features.Processor) -> Isa:
-    """`isa` with float16 products, if the processor has them."""
-    if "fullfp16" not in processor.features:
-        return isa
-    return replace(isa, needs=(*isa.needs, "fullfp16"), halves=products.FMLA_HALF)
+def chosen(processor: features.Processor, precision: str = "single") -> Isa:
+    """The best that it runs, unless SARTOR_ISA names another. It multiplies in half if it can."""
+    isa = _named_or_best(processor)
+    if precision == "half" and "fullfp16" in processor.features:
+        return replace(isa, needs=(*isa.needs, "fullfp16"), halves=products.FMLA_HALF)
+    return isa
 
 
-def chosen(processor: features.Processor) -> Isa:
-    """The best that it runs, unless SARTOR_ISA names another."""
+def _named_or_best(processor: features.Processor) -> Isa:
     runnable = available(processor)
     if not runnable:
         raise BackendError(

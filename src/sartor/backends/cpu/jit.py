@@ -22,7 +22,7 @@ def _machine(isa: Isa) -> Any:
     llvm.initialize_all_asmprinters()
     _, system = llvm.get_process_triple().split("-", 1)
     target = llvm.Target.from_triple(f"{isa.architecture}-{system}")
-    features = ",".join(f"+{each}" for each in isa.needs)
+    features = ",".join(f"+{each}" for each in (*isa.needs, *isa.tuning))
     return target.create_target_machine(isa.processor, features, 2, reloc="pic", codemodel="small")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 
+from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import CONTEXT, WORD, InContext
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.llvm_memory import print_load
@@ -83,6 +84,11 @@ class ExpressionText(FunctionText):
                 return self.emit(f"select {replaces}, {self.typed(b)}, {self.typed(a)}")
             case Kind.HIGH_PRODUCT:
                 return self.value(high_product(self.isa.architecture, *e.args))
+            case Kind.ROUNDING_SHIFT:
+                x, shift, offset, spelt_out = e.args
+                if self.isa.architecture != "aarch64" or e.lanes == 1:
+                    return self.value(spelt_out)
+                return self.value(natives.by_register("srshl", x, -shift) + offset)
             case Kind.SELECT:
                 return self.emit(f"select {', '.join(map(self.typed, e.args))}")
             case Kind.ADVANCE:

@@ -20,6 +20,7 @@ _Edge = tuple[str, dict[Expr, str]]
 def print_module(functions: Iterable[Function], isa: Isa) -> str:
     width = 8 * isa.vector_bytes  # without these, LLVM may split the widest vectors
     attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+    attributes += f' "tune-cpu"="{isa.tuned_for}"'
     printed = [_StatementText(isa).function(each) for each in functions]
     return "\n\n".join([ZEROS, *printed, f"attributes #0 = {{ {attributes} }}\n"])
 

@@ -52,7 +52,10 @@ def _x86(intrinsic: str, *args: Expr) -> Expr:
 
 def _pmaddwd(total: Expr, source: Expr, weights: Expr) -> Expr:
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
-    return total + _x86(name, bitcast(source, I16), bitcast(weights, I16))
+    total += _x86(name, bitcast(source, I16), bitcast(weights, I16))
+    # Left to itself, LLVM regroups a chain of these sums into a tree, and runs out of registers.
+    fence = f'call <{total.lanes} x i32> asm sideeffect "", "=v,0"({{0}}) nounwind'
+    return natives.pure(fence, I32, total.lanes, total)
 
 
 def _vpdpwssd(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -101,7 +104,7 @@ SMMLA = Product("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 
 def multiply_add_16(pairs: Product, total: Expr, a: Expr, b: Expr) -> Expr:
     """total + a * b, lane by lane, for an `a` and a `b` that fit 16 bits."""
-    if pairs is SMLAL:
+    if pairs == SMLAL:
         return total + cast(cast(a, I16), I32) * cast(b, I32)
     return pairs.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
 

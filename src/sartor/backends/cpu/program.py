@@ -14,7 +14,7 @@ import numpy as np
 from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.cpu.abi import WORD, InContext
 from sartor.backends.cpu.kernels import Kernel, compile_all
-from sartor.backends.cpu.pool import shared_pool
+from sartor.backends.cpu.pool import Pool
 from sartor.backends.handles import ALIGNMENT, Context, Slot
 from sartor.ir import Array, ceil_div
 from sartor.support.errors import InputError
@@ -65,14 +65,14 @@ class _NativeContext:
 
 class CpuProgram(Program):
     def __init__(
-        self, workloads: Sequence[BackendWorkload], parts: Sequence[Sequence[Step]]
+        self, workloads: Sequence[BackendWorkload], parts: Sequence[Sequence[Step]], pool: Pool
     ) -> None:
         """`parts` are the steps of each workload."""
         super().__init__(workloads)
         self.steps = steps = tuple(step for part in parts for step in part)
         self._bounds = [0, *itertools.accumulate(map(len, parts))]
         compile_all(step.kernel for step in steps)
-        self._pool = shared_pool()
+        self._pool = pool
         self._threads = max((step.threads for step in steps), default=1)
         self._pool.grow(self._threads)
         scratch = max((step.scratch_bytes for step in steps), default=0)

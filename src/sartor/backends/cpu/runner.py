@@ -22,7 +22,6 @@ from sartor.kernels.builder import Builder
 from sartor.kernels.expr import TRUE, Expr, Size, advance, equal, literal, select, symbol, unequal
 from sartor.kernels.scalar import Scalar
 
-SPIN_NANOSECONDS = 500_000  # an idle worker stays awake this long
 SLICE_NANOSECONDS = 250_000_000  # a long run returns to Python this often, for Ctrl-C
 _SPINS_BETWEEN_YIELDS = 256
 
@@ -38,6 +37,7 @@ class InPool(IntEnum):
     RELEASE = 1
     CLOCK = 2
     YIELD = 3
+    PATIENCE = 4  # for how many nanoseconds an idle worker stays awake
     TAKEN = 16  # 1 while a run is sharing a step
     STEP = 32
     CONTEXT = 33
@@ -181,7 +181,7 @@ def work_function(isa: Isa) -> Function:
     asleep = _seat(thread, InSeat.ASLEEP)
     idle = ~_has_units(natives.atomic_load(_seat(thread, InSeat.STRETCH)))
     with k.repeat_while(TRUE):
-        bedtime = k.variable(_now(k, timespec) + SPIN_NANOSECONDS)
+        bedtime = k.variable(_now(k, timespec) + word(POOL, InPool.PATIENCE))
         with _spinning(k, isa, idle), k.when(_now(k, timespec) > bedtime):
             k.evaluate(natives.atomic_swap(asleep, 1))
             sleeps = k.variable(idle)
@@ -191,6 +191,6 @@ def work_function(isa: Isa) -> Function:
                 lock = word(_seat(thread, InSeat.LOCK), 0, POINTER)
                 wait = literal(1, Scalar.INT32)
                 k.evaluate(natives.call(word(POOL, InPool.ACQUIRE, POINTER), lock, wait))
-                k.assign(bedtime, _now(k, timespec) + SPIN_NANOSECONDS)
+                k.assign(bedtime, _now(k, timespec) + word(POOL, InPool.PATIENCE))
         _take_part(k, thread, leads=False)
     return Function("work", (POOL, thread), k.body)

@@ -244,6 +244,8 @@ class _Printer:
                 ]
                 return " + ".join([*parts, _index(constant)] if constant else parts)
 
+        if kind is Kind.ROUNDING_SHIFT:
+            return self._value(value.args[-1])
         args = [self._value(each) for each in value.args]
         if kind in _COMPARISONS:
             test = f"{args[0]} {_COMPARISONS[kind]} {args[1]}"

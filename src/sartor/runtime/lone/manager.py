@@ -15,7 +15,7 @@ from sartor.runtime.arena import Arena
 from sartor.runtime.copying import download, upload
 from sartor.runtime.exchange import check_writable
 from sartor.runtime.lone.declaration import checked_info
-from sartor.runtime.model import checked_options
+from sartor.runtime.options import checked_options
 from sartor.runtime.planning import Plan, WorkingMemory
 from sartor.support.errors import InputError
 

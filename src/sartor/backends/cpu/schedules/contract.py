@@ -244,7 +244,7 @@ class ContractSchedule(Schedule):
                 k.evaluate(natives.prefetch(advance(block.pointer, ahead)))
                 k.assign(ahead, ahead + CACHE_LINE)
             steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
-            sums.add(block.pointer, source.pointer, steps)
+            sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
         self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
     def _finish(

@@ -22,7 +22,7 @@ class Tile:
     def registers(self, product: Product) -> int:
         """Its sums, one step's weights, and its words of the source."""
         pixels = ceil_div(self.pixels, product.pixels) * product.pixels
-        words = pixels + product.pixels - 1 if product.by_lane else 1
+        words = pixels + product.pixels + 1 if product.by_lane else 1  # and room to load ahead
         return (pixels + product.pixels) * self.vectors + words + product.temporaries
 
 
@@ -53,8 +53,8 @@ class Sums:
         rows = self._transposed([row] * len(self._distances))
         self._totals = [[k.variable(each) for each in row] for row in rows]
 
-    def add(self, weights: Expr, source: Expr, steps: Sequence[Step]) -> None:
-        """`weights` and `source` are the pointers that the steps count from."""
+    def add(self, weights: Expr, source: Expr, steps: Sequence[Step], has_slack: bool) -> None:
+        """The steps count from these pointers. With slack, a load may run past its last word."""
         k, product = self._k, self._product
         loads = list(self._by_load(steps))
         places = {first.source + distance for first, *_ in loads for distance in self._distances}
@@ -65,7 +65,9 @@ class Sums:
                 pointer = k.variable(natives.opaque(pointer))
             pointers = [advance(pointer, distance) for distance in self._distances]
             if product.by_lane:
-                at = lane(self._vector_bytes // product.word.size, len(served))
+                at = lane(
+                    self._vector_bytes // product.word.size, None if has_slack else len(served)
+                )
                 words = [k.let(_load(each, product.word, at)) for each in pointers]
             for number, step in enumerate(served):
                 row = self._row(advance(weights, step.weights))

@@ -188,7 +188,10 @@ def plan_window(window: Window, isa: Isa, threads: int) -> Plan:
     images, height, width, channels = window.shape
     taps = window.columns.taps
     lanes = _choose_lanes(window, isa)
-    registers = isa.registers // ceil_div(lanes * window.initial.type.size, isa.vector_bytes)
+    # Sums that take two registers each need room beside them for the widened factors.
+    registers = (
+        isa.registers * 3 // 8 if lanes > isa.lanes_of(window.initial.type) else isa.registers
+    )
     pixels = 0
     if known(taps) is not None:
         held = 0 if window.weights is None else min(taps, 5)

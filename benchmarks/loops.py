@@ -1,0 +1,20 @@
+"""Finds the inner loops in 64-bit Arm assembly."""
+
+import re
+
+_MULTIPLIES = re.compile(r"(fmla|smlal2?|sdot|smmla)\s")
+
+
+def inner_loops(assembly: str) -> list[list[str]]:
+    """The instructions of each block that branches back to its own start, less that branch."""
+    loops = []
+    for label, body in re.findall(r"^(\.?LBB\w+):\n((?:\t.*\n)+)", assembly, re.MULTILINE):
+        lines = [line.strip() for line in body.splitlines() if not line.strip().startswith(".")]
+        back = [number for number, line in enumerate(lines) if line.endswith(label)]
+        if back:
+            loops.append(lines[: back[0]])
+    return loops
+
+
+def multiplies(loop: list[str]) -> list[str]:
+    return [line for line in loop if _MULTIPLIES.match(line)]

@@ -1,0 +1,122 @@
+"""Simulates the inner loops of heavy layers on Arm cores, with llvm-mca. Nothing is run on Arm.
+
+A loop's rate is its multiply instructions over its simulated cycles. Peak is the simulated rate of
+a loop of the same instruction with nothing else in it, and no two depending on each other.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+import sartor
+from benchmarks import report
+from benchmarks.loops import inner_loops, multiplies
+from sartor.runtime.listing import listing
+
+# The share of peak that dense float and dot-product loops must reach.
+BOUNDS = {"cortex-a53": 0.5, "cortex-a55": 0.65, "cortex-a72": 0.85, "neoverse-n1": 0.85}
+ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class Layer:
+    network: str
+    size: int  # of the input's side
+    inputs: int
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+
+    def __str__(self) -> str:
+        window = f"{self.taps}x{self.taps}" + f"/{self.stride}" * (self.stride > 1)
+        return f"{self.network} {window}, {self.inputs} to {self.outputs} at {self.size}"
+
+    def alone(self, dtype: type) -> sartor.Network:
+        quantization = sartor.Quantization((0.1,), (0,)) if dtype is np.int8 else None
+        network = sartor.Network()
+        shape = (1, self.size, self.size, self.inputs)
+        x = network.input("x", shape, dtype, quantization=quantization)
+        weights = np.ones((self.outputs, self.taps, self.taps, self.inputs), dtype)
+        filters = network.constant(weights, quantization=quantization)
+        geometry = {"stride": self.stride, "padding": self.taps // 2}
+        network.output(network.conv(x, filters, **geometry, quantization=quantization))
+        return network
+
+
+# The shapes that take the most multiply-adds in each network, over all the layers that have them.
+LAYERS = (
+    Layer("MobileNetV2", 224, 3, 32, taps=3, stride=2),
+    Layer("MobileNetV2", 112, 16, 96),
+    Layer("MobileNetV2", 56, 24, 144),
+    Layer("MobileNetV2", 14, 64, 384),
+    Layer("MobileNetV2", 14, 96, 576),
+    Layer("MobileNetV2", 14, 576, 96),
+    Layer("MobileNetV2", 7, 160, 960),
+    Layer("MobileNetV2", 7, 320, 1280),
+    Layer("ResNet-50", 224, 3, 64, taps=7, stride=2),
+    Layer("ResNet-50", 56, 64, 64, taps=3),
+    Layer("ResNet-50", 28, 128, 128, taps=3),
+    Layer("ResNet-50", 14, 256, 256, taps=3),
+    Layer("ResNet-50", 7, 512, 512, taps=3),
+    Layer("ResNet-50", 14, 256, 1024),
+    Layer("ResNet-50", 14, 1024, 256),
+)
+
+
+def rate(program: str, loop: list[str], core: str) -> float:
+    """Multiply instructions a cycle."""
+    command = [program, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}"]
+    done = subprocess.run(
+        command, input="\n".join(loop), capture_output=True, text=True, check=True
+    )
+    cycles = int(re.search(r"Total Cycles:\s+(\d+)", done.stdout)[1])
+    return len(multiplies(loop)) * ITERATIONS / cycles
+
+
+def share_of_peak(program: str, loop: list[str], core: str) -> float:
+    first = multiplies(loop)[0]
+    sources = re.sub(r", v\d+", ", v0", first)
+    independent = [re.sub(r"\tv\d+", f"\tv{number}", sources) for number in range(4, 32)]
+    return rate(program, loop, core) / rate(program, independent, core)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llvm-mca", default="llvm-mca-19")
+    program = parser.parse_args().llvm_mca
+    if shutil.which(program) is None:
+        sys.exit(f"{program} was not found: Debian has it in the package llvm-19")
+
+    short = False
+    for title, dtype in (("Float32", np.float32), ("Int8", np.int8)):
+        rows = []
+        for layer in LAYERS:
+            cells = [str(layer)]
+            for core, bound in BOUNDS.items():
+                (kernel,) = listing(layer.alone(dtype), core)
+                loop = max(inner_loops(kernel.assembly()), key=lambda each: len(multiplies(each)))
+                share, instruction = (
+                    share_of_peak(program, loop, core),
+                    multiplies(loop)[0].split()[0].rstrip("2"),
+                )
+                is_whole_tile = any(line.startswith("st") for line in loop)
+                misses = share < bound and instruction in ("fmla", "sdot") and not is_whole_tile
+                cells.append(
+                    f"{instruction} {share:.0%}" + "*" * is_whole_tile + " (short)" * misses
+                )
+                short |= misses
+            rows.append(cells)
+        print(
+            report.table(f"{title}, simulated share of peak", ["Layer", *BOUNDS], rows), end="\n\n"
+        )
+    print("* So few steps that they form no loop. This is a whole tile, with its requantization.")
+    return int(short)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+"""Checks the options that choose how a model runs."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sartor.backends.contract import Backend, Options
+from sartor.support.cores import allowed_cores, usable_cores
+from sartor.support.errors import InputError
+
+PRECISIONS = ("single", "half")
+
+
+def checked_options(
+    threads: int | None,
+    device: Any = None,
+    precision: str = "single",
+    cores: Iterable[int] | None = None,
+    spin: bool = True,
+) -> Options:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
+    if precision not in PRECISIONS:
+        raise InputError(f'precision must be "single" or "half", not {precision!r}')
+    pinned = () if cores is None else _checked_cores(cores)
+    return Options(threads or len(pinned) or usable_cores(), device, precision, pinned, bool(spin))
+
+
+def _checked_cores(cores: Iterable[int]) -> tuple[int, ...]:
+    listed, allowed = list(cores) if isinstance(cores, Iterable) else [], allowed_cores()
+    if not listed or not all(isinstance(c, numbers.Integral) and c in allowed for c in listed):
+        raise InputError(
+            f"cores must list some of this process's, {sorted(allowed)}, not {cores!r}"
+        )
+    return tuple(dict.fromkeys(map(int, listed)))
+
+
+def precision_of(backends: Sequence[Backend]) -> str:
+    return "half" if any(each.precision == "half" for each in backends) else "single"
+
+
+def warn_if_not_half(backends: Sequence[Backend]) -> None:
+    if backends[0].options.precision != precision_of(backends):
+        message = (
+            f"{backends[0].name} has no float16 arithmetic on this device, so it keeps float32"
+        )
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,104 @@
+"""Reads the machine code for other processors, which any machine can generate."""
+
+import re
+
+import numpy as np
+import pytest
+
+import sartor
+from benchmarks.loops import inner_loops, multiplies
+from benchmarks.pipelines import Layer
+from sartor.backends.cpu import features
+from sartor.runtime.listing import listing
+
+pytestmark = pytest.mark.usefixtures("best_instructions")
+
+LAYERS = [
+    Layer("stem", 64, 3, 32, taps=3, stride=2),
+    Layer("pointwise", 14, 96, 576),
+    Layer("dense", 28, 64, 64, taps=3),
+    Layer("small", 7, 256, 256, taps=3),
+]
+ARM = [
+    ("cortex-a53", np.float32, "single", r"fmla\tv\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+    ("cortex-a76", np.float32, "single", r"fmla\tv\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+    ("cortex-a76", np.float32, "half", r"fmla\tv\d+\.8h, v\d+\.8h, v\d+\.h\[\d\]"),
+    ("cortex-a53", np.int8, "single", r"smlal2?\tv\d+\.4s, v\d+\.[48]h, v\d+\.h\[\d\]"),
+    ("cortex-a76", np.int8, "single", r"sdot\tv\d+\.4s, v\d+\.16b, v\d+\.4b\[\d\]"),
+    ("neoverse-n2", np.int8, "single", r"smmla\tv\d+\.4s, v\d+\.16b, v\d+\.16b"),
+]
+
+
+@pytest.fixture
+def best_instructions(monkeypatch):
+    monkeypatch.delenv("SARTOR_ISA", raising=False)
+
+
+def code(network, target, precision="single"):
+    (kernel,) = listing(network, target, precision=precision)
+    return kernel.assembly()
+
+
+def busiest_loop(assembly):
+    return max(inner_loops(assembly), key=lambda loop: len(multiplies(loop)))
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.network)
+@pytest.mark.parametrize(("target", "dtype", "precision", "instruction"), ARM)
+def test_inner_loops_multiply_as_intended_and_spill_nothing(
+    layer, target, dtype, precision, instruction
+):
+    loop = busiest_loop(code(layer.alone(dtype), target, precision))
+    assert all(re.fullmatch(instruction, line) for line in multiplies(loop))
+    assert len(multiplies(loop)) >= 0.5 * len(loop)
+    assert not [line for line in loop if re.search(r"\bsp\b", line) or line.startswith("st")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "instruction"), [(np.float32, "fmla"), (np.int8, "smlal"), (np.uint8, "smlal")]
+)
+def test_depthwise_loops_spill_nothing(dtype, instruction):
+    network = sartor.Network()
+    quantization = None if dtype is np.float32 else sartor.Quantization((0.1,), (3,))
+    x = network.input("x", (1, 56, 56, 32), dtype, quantization=quantization)
+    weights = network.constant(np.ones((32, 3, 3, 1), dtype), quantization=quantization)
+    network.output(network.conv(x, weights, padding=1, groups=32, quantization=quantization))
+    loop = busiest_loop(code(network, "cortex-a53"))
+    assert len(multiplies(loop)) >= 24
+    assert all(line.startswith(instruction) for line in multiplies(loop))
+    assert not [line for line in loop if re.search(r"\bsp\b", line)]
+
+
+def test_requantization_multiplies_high_and_shifts_with_rounding(corpus):
+    first, *_ = listing(corpus / "models" / "tiny_kws_int8.tflite", "cortex-a76")
+    assert {"sqrdmulh", "srshl"} <= set(first.assembly().split())
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("x86-64-v2", np.float32, r"mulps\t.*xmm"),
+        ("x86-64-v3", np.float32, r"vfmadd231ps\t.*ymm"),
+        ("x86-64-v4", np.float32, r"vfmadd231ps\t.*zmm"),
+        ("x86-64-v3", np.int8, r"vpmaddwd\t.*ymm"),
+        ("x86-64-v4", np.int8, r"vpmaddwd\t.*zmm"),
+        ("alderlake", np.int8, r"vpdpbusd\t.*ymm"),
+        ("cascadelake", np.int8, r"vpdpbusd\t.*zmm"),
+    ],
+)
+def test_x86_uses_its_widest_multiply_and_none_that_saturates(target, dtype, instruction):
+    assembly = code(LAYERS[1].alone(dtype), target)
+    assert re.search(instruction, assembly)
+    assert not re.search("pmaddubsw|vpdpbusds|vpdpwssds", assembly)
+
+
+def test_half_precision_is_never_the_default_and_says_so_where_it_is_lacking():
+    network = LAYERS[1].alone(np.float32)
+    assert ".8h" not in code(network, "cortex-a76")
+    with pytest.warns(UserWarning, match="keeps float32"):
+        assert ".8h" not in code(network, "cortex-a53", "half")
+
+
+def test_an_unknown_target_is_refused_with_the_choices():
+    with pytest.raises(sartor.InputError, match=r"no target 'z80'.*cortex-a76"):
+        features.named("z80")
