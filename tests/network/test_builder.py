@@ -9,9 +9,11 @@ import pytest
 import sartor
 from sartor import InputError, ModelError, Quantization, UnsupportedError, ops
 from sartor.frontends.network import arithmetic, builder, rearranging
-from sartor.ir import Op
+from sartor.ir import Op, Open
+from tests import graphs
 from tests.graphs import assert_close
 from tests.network.helpers import F32, I8, U8, assert_stored, network, noise, q, real, run
+from tests.operators.test_operators import CASES
 
 X, ROW, MATRIX, FILTERS = noise(2, 4, 6, 8), noise(8), noise(8, 5), noise(3, 2, 3, 8)
 SOFT = np.exp(X) / np.exp(X).sum(1, keepdims=True)
@@ -54,6 +56,8 @@ CALLS = {
     "concat": (lambda n, x: n.concat([x, -X], -2), np.concatenate([X, -X], 2)),
     "stack": (lambda n, x: n.stack([x, -x], -1), np.stack([X, -X], -1)),
     "gather": (lambda n, x: n.gather(x, [[3, -1]], 2), X[:, :, [[3, -1]]]),
+    "gather_nd": (lambda n, x: n.gather_nd(x, [[1, 3], [0, -2]]), X[[1, 0], [3, -2]]),
+    "apply": (lambda n, x: n.apply(ops.Softmax(axis=1), x)[0], SOFT),
     "pad": (lambda n, x: n.pad(x, 1, value=3), np.pad(X, 1, constant_values=3)),
     "pad-reflect": (
         lambda n, x: n.pad(x, [0, (1, 2), 0, 3], "reflect"),
@@ -126,15 +130,49 @@ def test_operators_mean_what_they_do_in_numpy(backend):
         assert_close(result, expected)
 
 
-def test_every_method_is_tested_and_every_operator_can_be_reached():
+def test_detections_drop_a_box_that_overlaps_a_better_one():
+    def build(n, encodings, scores):
+        anchors = [[1, 1, 2, 2], [1, 1.25, 2, 2], [5, 5, 2, 4]]
+        limits = {"most_detections": 3, "least_score": 0.1, "most_overlap": 0.5}
+        return n.detections(encodings, scores, anchors, classes=2, scales=[1] * 4, **limits)
+
+    scores = np.array([[[0.25, 0], [0.75, 0], [0, 0.5]]], F32)
+    _, *results = run("reference", build, np.zeros((1, 3, 4), F32), scores)
+    boxes = [[0, 0.25, 2, 2.25], [4, 3, 6, 7], [0] * 4]
+    assert [each[0].tolist() for each in results] == [boxes, [0, 1, 0], [0.75, 0.5, 0], 2]
+
+
+OPERATORS = {each for each in map(vars(ops).get, ops.__all__) if issubclass(each, Op)}
+# The formats' own roundings of what other methods compute. `apply` reaches them.
+EXACT_ARITHMETIC = ("fixed_point", "stored_arithmetic", "stored_resize", "stored_rows", "tables")
+
+
+def test_every_method_is_tested_and_every_operator_has_one():
     methods = {name for name in dir(sartor.Network) if not name.startswith("_")}
-    assert methods - {"input", "output"} <= set(CALLS)
-    reached = set()
+    assert methods - {"input", "output", "detections"} <= set(CALLS)
+    reached = {ops.DetectionPostProcess}
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}
-    exported = [getattr(ops, name) for name in ops.__all__]
-    assert reached == {each for each in exported if issubclass(each, Op)}
+    left = {each for each in OPERATORS - reached if not each.__module__.endswith(EXACT_ARITHMETIC)}
+    assert left <= {ops.Relabel, ops.Rescale}
+
+
+def test_apply_takes_every_operator_of_the_table_of_cases():
+    """A test of that table holds that it has every operator."""
+    layers = {
+        type(layer.op): layer
+        for each in CASES
+        if not any(isinstance(size, Open) for x in each.operands for size in x.shape)
+        for layer in graphs.build(each.wire, *each.operands)[0].layers()
+    }
+    assert layers
+    for layer in layers.values():
+        net = sartor.Network()
+        inputs = [net.input(str(n), x.shape, x.type.dtype) for n, x in enumerate(layer.inputs)]
+        results = net.apply(layer.op, *inputs)
+        expected = [(each.shape, each.type.dtype) for each in layer.outputs]
+        assert [(each.shape, each.dtype) for each in results] == expected
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -15,6 +15,7 @@ from sartor.frontends.network.arguments import (
     Sizes,
     from_layout,
     is_channels_first,
+    listed,
     margins,
     member,
     real,
@@ -23,6 +24,7 @@ from sartor.frontends.network.arguments import (
     wholes,
 )
 from sartor.frontends.network.arithmetic import Arithmetic
+from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.rearranging import Rearranging
 from sartor.frontends.network.recorder import layer
 from sartor.frontends.network.tensor import Operand, Tensor
@@ -198,6 +200,40 @@ class Network(Arithmetic, Rearranging):
             return wire(ops.Resize(tuple(shape), how, where), [x], quantization)
 
         return self._record(action, x)
+
+    @layer
+    def detections(
+        self,
+        encodings: Operand,
+        scores: Operand,
+        anchors: Operand,
+        *,
+        classes: int,
+        most_detections: int,
+        least_score: float,
+        most_overlap: float,
+        scales: Sequence[float],
+        classes_per_box: int = 1,
+        most_per_class: int | None = None,
+        name: str | None = None,
+    ) -> list[Tensor]:
+        """An SSD detector's best boxes, their classes, their scores and their count, as float32."""
+        divisors = [real(each, "a scale") for each in listed(scales, "the scales")]
+        require(len(divisors) == 4, "the scales must be those of y, x, height and width")
+        op = ops.DetectionPostProcess(
+            whole(classes, "classes"),
+            whole(most_detections, "most_detections"),
+            real(least_score, "least_score", finite=False),
+            real(most_overlap, "most_overlap"),
+            (divisors[0], divisors[1], divisors[2], divisors[3]),
+            whole(classes_per_box, "classes_per_box"),
+            None if most_per_class is None else whole(most_per_class, "most_per_class"),
+        )
+
+        def action(*inputs: Value) -> list[Value]:
+            return wire(op, [dequantized(each) for each in inputs])
+
+        return self._record_all(action, self._operands(encodings, scores, anchors))
 
     def _spatial_rank(self, x: Operand) -> int:
         require(self._rank(x) >= 3, "its input lacks a batch, a channel or a spatial axis")

@@ -17,7 +17,7 @@ from sartor.frontends.network.quantization import quantized
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.ir import Quantization, Shape, Value, constant
+from sartor.ir import Op, Quantization, Shape, Value, constant
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 
@@ -114,8 +114,12 @@ class Rearranging(Recorder):
     ) -> Tensor:
         """Negative indices count from the end. Others that are out of range fail the run."""
         op = ops.Gather(resolve_axis(whole(axis, "the axis"), self._rank(x)))
-        operands = self._operands(_movable(x)) + self._operands(indices)
-        return self._record_all(wired(op, None), operands)[0]
+        return self._gathered(op, x, indices)
+
+    @layer
+    def gather_nd(self, x: Operand, indices: Operand, *, name: str | None = None) -> Tensor:
+        """Each row of `indices` picks along the first axes of `x`."""
+        return self._gathered(ops.GatherND(), x, indices)
 
     @layer
     def pad(
@@ -153,6 +157,10 @@ class Rearranging(Recorder):
         self, x: Operand, block: int, *, layout: DataLayout = "NHWC", name: str | None = None
     ) -> Tensor:
         return self._blocked(shapes.space_to_depth, x, block, layout)
+
+    def _gathered(self, op: Op, x: Operand, indices: Operand) -> Tensor:
+        operands = self._operands(_movable(x)) + self._operands(indices)
+        return self._record_all(wired(op, None), operands)[0]
 
     def _blocked(
         self, move: Callable[[Value, int], Value], x: Operand, block: int, layout: DataLayout

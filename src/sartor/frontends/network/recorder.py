@@ -100,6 +100,19 @@ class Recorder:
         element = None if dtype is None else arguments.element_type(dtype)
         return self._tensor(self._stored(values, element, quantization), None, self._name)
 
+    @layer
+    def apply(
+        self,
+        descriptor: Op,
+        *inputs: Operand,
+        quantization: Quantization | None = None,
+        name: str | None = None,
+    ) -> list[Tensor]:
+        """The outputs of the layer that a workload's descriptor stands for."""
+        require(isinstance(descriptor, Op), f"{descriptor!r} is not a descriptor")
+        action = wired(copy.deepcopy(descriptor), quantization)
+        return self._record_all(action, self._operands(*inputs))
+
     def output(self, x: Tensor, name: str | None = None) -> None:
         """Makes `x` the model's next output, under its own name unless another is given."""
         require(isinstance(x, Tensor), f"an output must be a tensor, not {type(x).__name__}")

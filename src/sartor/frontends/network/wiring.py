@@ -13,7 +13,7 @@ from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Quantization, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.views import Movement
-from sartor.support.errors import SartorError
+from sartor.support.errors import SartorError, quoted
 
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 
@@ -26,7 +26,7 @@ def wire(
     `quantization` is that of the outputs, which have the type of the first quantized input. It may
     be left out where the results lie among the inputs' values, and is then that input's.
     """
-    label = f"{op.name} {name!r}" if name else op.name
+    label = f"{op.name} {quoted(name)}" if name else op.name
     try:
         return _wire(op, inputs, quantization, name)
     except SartorError as error:
