@@ -370,3 +370,17 @@ def test_quantized_layers_work_on_real_values(backend):
     for result, expected, used in zip(results, reals, [target] * 3 + [first] * 3, strict=True):
         assert_stored(result, expected, used, U8)
     np.testing.assert_array_equal(greater, x > w[0])
+
+
+@pytest.mark.parametrize("method", ["transpose", "reshape"])
+def test_a_scale_for_each_channel_stays_on_its_axis(backend, method):
+    argument = {"transpose": (0, 3, 1, 2), "reshape": (2, 8, 4, 6)}[method]
+    by_channel = Quantization(tuple(2.0**-n for n in range(8)), tuple(range(8)), 1)
+
+    def build(n, x):
+        return n.quantize(getattr(n, method)(n.relu(x), argument), by_channel, np.int16)
+
+    model, y = run(backend, build, X)
+    steps = getattr(X.clip(0), method)(argument) / np.reshape(by_channel.scale, (8, 1, 1))
+    np.testing.assert_array_equal(y, np.rint(steps) + np.arange(8).reshape(8, 1, 1))
+    assert model.outputs[0].quantization == by_channel

@@ -6,12 +6,13 @@ Scales and zero points are inputs that broadcast, so they may differ by channel 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
 
-from sartor.ir import Array, Quantization, TensorType
+from sartor.ir import Array, Op, Quantization, TensorType
 from sartor.kernels import maths
 from sartor.kernels.bounds import UNBOUNDED, bounds
 from sartor.kernels.expr import Expr, bitcast, cast, known, maximum, minimum, select, unequal
@@ -95,6 +96,12 @@ class Quantize(Pointwise):
         if bounds(x) == UNBOUNDED or not (known(scale) or 0) > 0:
             steps = select(unequal(steps, steps), 0, steps)
         return _stored(steps, zero_point, self.ties)
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        if self.quantization is None or self.quantization.axis is None:
+            return self
+        moved = replace(self.quantization, axis=permutation[self.quantization.axis])
+        return replace(self, quantization=moved)
 
 
 @dataclass(frozen=True)

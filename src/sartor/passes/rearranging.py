@@ -104,7 +104,8 @@ def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
         return None
     if isinstance(step, Transpose):
         return permute_layer(layer, step.inverse.permutation)
-    if not isinstance(layer.op, Pointwise):
+    quantization = layer.output.type.quantization
+    if not isinstance(layer.op, Pointwise) or (quantization and quantization.axis is not None):
         return None
     inputs = []
     for value in layer.inputs:
