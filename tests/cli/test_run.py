@@ -172,3 +172,12 @@ def test_a_label_outside_the_locale_is_spelled_out(write_model, write_array):
     command = [sys.executable, "-m", "sartor", "run", *arguments, *REFERENCE]
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     assert rb"caf\xe9" in subprocess.check_output(command, env=environment)
+
+
+def test_a_quantized_model_shows_real_scores(sartor, corpus):
+    model, photo = corpus / "models/mobilenet_v2_224_int8.tflite", corpus / "photos/parrot.jpg"
+    done = sartor("run", model, photo, "--labels", corpus / "imagenet_labels.txt", "--top", 1)
+    *_, score, label = done.out.split()
+    assert label == "macaw"
+    assert 0.5 < float(score) < 1
+    assert "uint8[1, 1001], dequantized from 0 to 0." in done.out

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sartor import InputError, ops
-from sartor.ir import Op
+from sartor.ops.base import Lowerable
 from tests.graphs import build, exactly, given
 from tests.operators.harness import Prepared, case, check
 from tests.targets import TARGETS, start_or_skip
@@ -43,6 +43,6 @@ def test_the_table_has_every_operator():
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
     exported = [getattr(ops, name) for name in ops.__all__]
-    assert {type(op) for op in used} == {each for each in exported if issubclass(each, Op)}
+    assert {type(op) for op in used} == {each for each in exported if issubclass(each, Lowerable)}
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}
     assert functions == {*ops.UnaryFunction, *ops.BinaryFunction}

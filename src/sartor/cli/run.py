@@ -54,7 +54,7 @@ def run(
     inputs.show(feeds)
     loading.show_placement(model)
     terminal.say(f"Time: {terminal.duration(elapsed)} for this first run")
-    results.show_outputs(outputs)
+    results.show_outputs(model.outputs, outputs)
     if output is not None:
         terminal.say(f"Saved to {output}")
     if labels is not None or top is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value
 from sartor.ir.constant import SMALL
 from sartor.ops.base import require
-from sartor.support.errors import ModelError
+from sartor.support.errors import ModelError, quoted
 
 # The element types that a graph can hold. Readers name every type as NumPy would.
 TypeName = Literal[
@@ -101,7 +101,7 @@ class Node:
     declared: Sequence[TensorType] = ()
 
     def __str__(self) -> str:
-        return f"{self.operator} {self.name!r}"
+        return f"{self.operator} {quoted(self.name)}"
 
 
 @dataclass(frozen=True)

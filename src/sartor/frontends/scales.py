@@ -38,6 +38,6 @@ def _checked(quantization: Quantization, dtype: DType, shape: Shape) -> Quantiza
     scales = scales.astype(np.float64)
     if (bad := scales[~((scales >= floats.smallest_subnormal) & (scales <= floats.max))]).size:
         raise ModelError(f"a scale must be positive and finite in float32, not {bad[0]}")
-    if (bad := zero_points[(zero_points < integers.min) | (zero_points > integers.max)]).size:
-        raise ModelError(f"a zero point of {bad[0]} does not fit {dtype}")
+    if (outside := zero_points[(zero_points < integers.min) | (zero_points > integers.max)]).size:
+        raise ModelError(f"a zero point of {outside[0]} does not fit {dtype}")
     return Quantization(tuple(scales.tolist()), tuple(zero_points.tolist()), quantization.axis)

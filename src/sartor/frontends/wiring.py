@@ -11,7 +11,7 @@ from sartor.frontends.nodes import Body, Node, require_possible
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
 from sartor.ops.base import require
-from sartor.support.errors import InputError, ModelError, SartorError, UnsupportedError
+from sartor.support.errors import InputError, ModelError, SartorError, UnsupportedError, quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -180,5 +180,6 @@ def name_layers(results: Sequence[Value], name: str) -> None:
 def _report(refusals: Mapping[str, Sequence[str]]) -> str:
     lines = ["the model needs what Sartor does not support:"]
     for what, (first, *others) in refusals.items():
-        lines.append(f"  {what} (at {first!r}{f' and {len(others)} more' if others else ''})")
+        more = f" and {len(others)} more" if others else ""
+        lines.append(f"  {what} (at {quoted(first)}{more})")
     return "\n".join(lines)

@@ -16,7 +16,7 @@ import numpy as np
 from sartor.ir.constant import SMALL, Constant
 from sartor.ir.extents import Shape, extent, probe
 from sartor.ir.types import Array, Quantization, TensorType
-from sartor.support.errors import ModelError, SartorError
+from sartor.support.errors import ModelError, SartorError, quoted
 
 
 class Op(ABC):
@@ -117,7 +117,7 @@ class Layer:
         return only
 
     def __repr__(self) -> str:
-        return f"{self.op.name} {self.name!r}" if self.name else self.op.name
+        return f"{self.op.name} {quoted(self.name)}" if self.name else self.op.name
 
 
 def constant(array: Array, name: str = "", quantization: Quantization | None = None) -> Value:

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor.ir.extents import Shape
+from sartor.support.errors import InputError, quoted
 
 Array = npt.NDArray[Any]
 DType = np.dtype[Any]
@@ -59,3 +60,50 @@ class TensorInfo:
     shape: tuple[int | str | None, ...]
     dtype: DType
     quantization: Quantization | None = None
+
+    def quantize(self, values: npt.ArrayLike) -> Array:
+        """Real values as this tensor stores them: rounded, ties to even, and saturated.
+
+        NaN becomes the zero point. Integers without a quantization have a scale of 1.
+        """
+        reals = self._numbers(values)
+        if self.dtype.kind not in "iu":
+            return reals.astype(self.dtype)
+        scale, zero_point = self._parameters(reals)
+        limits = np.iinfo(self.dtype)
+        with np.errstate(over="ignore"):
+            stored = np.rint(np.nan_to_num(reals / scale)) + zero_point
+        too_large = stored >= limits.max  # as a float, the highest of 64 bits is out of range
+        inside = np.where(too_large, 0, np.maximum(stored, limits.min)).astype(self.dtype)
+        return np.where(too_large, np.array(limits.max, self.dtype), inside)
+
+    def dequantize(self, stored: npt.ArrayLike) -> Array:
+        """The real values, in float32. Without a quantization they are the stored ones."""
+        array = self._numbers(stored)
+        if self.quantization is None:
+            return array
+        scale, zero_point = self._parameters(array)
+        return np.asarray((array.astype(np.float64) - zero_point) * scale, np.float32)
+
+    def _numbers(self, values: npt.ArrayLike) -> Array:
+        try:
+            array = np.asarray(values)
+        except ValueError:  # rows of different lengths
+            array = np.empty(0, object)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"the values for {quoted(self.name)} must be an array of real numbers")
+        return array
+
+    def _parameters(self, array: Array) -> tuple[Array, Array]:
+        """The scales and the zero points, in float64, to broadcast against `array`."""
+        quantization = self.quantization or Quantization((1.0,), (0,))
+        shape: tuple[int, ...] = ()
+        if (axis := quantization.axis) is not None:
+            shape = (len(quantization.scale),) + (1,) * (len(self.shape) - 1 - axis)
+            if array.shape[-len(shape) :][:1] != shape[:1] or array.ndim < len(shape):
+                raise InputError(
+                    f"{quoted(self.name)} has {shape[0]} scales along axis {axis}, "
+                    f"which do not fit shape {list(array.shape)}"
+                )
+        pair = np.array([quantization.scale, quantization.zero_point], np.float64)
+        return pair[:1].reshape(shape), pair[1:].reshape(shape)

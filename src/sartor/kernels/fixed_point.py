@@ -17,9 +17,8 @@ from sartor.kernels.expr import (
 )
 from sartor.kernels.scalar import Scalar
 
-I32, I64 = Scalar.INT32, Scalar.INT64
+I32, I64, U32, U64 = Scalar.INT32, Scalar.INT64, Scalar.UINT32, Scalar.UINT64
 LIMB = 31  # bits in the low part of a split number, so that the product of two fits an int64
-MOST_MAGNITUDE = 2**41 - 1  # of what `double_product` multiplies
 
 
 def rounding_shift(x: Expr, shift: Term) -> Expr:
@@ -44,28 +43,42 @@ def reciprocal(x: Expr) -> Expr:
 
 
 def double_product(x: Expr, upper: Expr, lower: Expr, shift: Expr) -> Expr:
-    """What rounding x * scale gives, ties away from zero, if that product is itself a float64.
+    """What rounding x * scale gives, ties away from zero, if both and their product are float64.
 
     The scale is (upper + lower / 2**LIMB) / 2**shift, where the limbs hold 53 bits between them
-    and the shift is from 1 to 63. The product is formed exactly. Half of its last place in float64
+    and the shift is from 1 to 94. The product is formed exactly. Half of its last place in float64
     is then added, which carries it over a tie just where the float's own rounding would.
     """
-    wide = cast(x, I64)
-    upper, lower, shift = (cast(cast(each, Scalar.UINT32), I64) for each in (upper, lower, shift))
-    size = maximum(wide, -wide)
-    if x.type is I64:
-        size = minimum(size, MOST_MAGNITUDE)
-        low = (size & (2**LIMB - 1)) * lower
-        high = size * upper + (size >> LIMB) * lower
-    else:
-        size &= 2**32 - 1  # changes nothing, but lets a compiler use 32-bit multiplies
-        low, high = size * lower, size * upper
-    excess = (high + (low >> LIMB)) >> (53 - LIMB)
-    position = top_bit(maximum(excess if x.type is I64 else cast(excess, I32), 1))
-    half_place = minimum(literal(1, I64) << cast(position, I64), excess)
-    halves = (high + ((low + half_place) >> LIMB)) >> (shift - 1)
+    limbs = (cast(cast(each, U32), U64) for each in (upper, lower, shift - 1))
+    size = select(x < 0, 0 - (bits := cast(x, U64 if x.type is I64 else U32)), bits)
+    halves = (_long_halves if x.type is I64 else _halves)(cast(size, U64), *limbs)
     rounded = cast(minimum(halves - (halves >> 1), 1 << 30), I32)
     return select(x < 0, -rounded, rounded)
+
+
+def _highest_power(x: Expr) -> Expr:
+    """The highest set bit of an unsigned integer, alone."""
+    return minimum(literal(1, x.type) << cast(top_bit(maximum(x, 1)), x.type), x)
+
+
+def _halves(size: Expr, upper: Expr, lower: Expr, shift: Expr) -> Expr:
+    low, high = size * lower, size * upper
+    half_place = _highest_power(cast((high + (low >> LIMB)) >> (53 - LIMB), U32))
+    return (high + ((low + cast(half_place, U64)) >> LIMB)) >> minimum(shift, 63)
+
+
+def _long_halves(size: Expr, upper: Expr, lower: Expr, shift: Expr) -> Expr:
+    """The product has two words here: `top`, and 62 bits below it."""
+    unit = maximum(_highest_power(size) >> 52, 1)  # of the size as a float64, where ties go to even
+    size = (size + ((unit - 1 + minimum(size & unit, 1)) >> 1)) & (0 - unit)
+    limb, word = 2**LIMB - 1, 2 * LIMB
+    low = (size & limb) * lower
+    middle = (size >> LIMB) * lower + (size & limb) * upper + (low >> LIMB)
+    top, rest = (size >> LIMB) * upper + (middle >> LIMB), (middle & limb) << LIMB | low & limb
+    rest += _highest_power(top << (word - 53) | rest >> 53)
+    top, rest = top + (rest >> word), (rest >> LIMB) & limb
+    inside = (minimum(top, 2**32) << LIMB | rest) >> minimum(shift, LIMB)
+    return select(shift < LIMB, inside, top >> (maximum(shift, LIMB) - LIMB))
 
 
 def _raised(x: Expr, shift: Term) -> Expr:

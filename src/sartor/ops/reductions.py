@@ -33,6 +33,7 @@ _COMBINES = {
     Reduction.MAX: Combine.MAX_OR_NAN,
     Reduction.MIN: Combine.MIN_OR_NAN,
 }
+_PLACES = 2**15  # as many as fit an int32 beside a value of 16 bits
 
 
 def _reduced(shape: Shape, over: Sequence[int]) -> Shape:
@@ -131,14 +132,22 @@ class ArgExtreme(Lowerable, Permutable):
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
         at = axes(x.shape)
+        reduced = tuple(axis == self.axis for axis in range(len(at)))
+        position = cast(index(at[self.axis]), Scalar.INT32)
+        if not x.element.is_float and x.element.bits <= 16 and x.shape[self.axis] <= _PLACES:
+            # One pass finds both, with the value in the high bits and its place in the low ones.
+            flip = _PLACES - 1 if self.least == self.last else 0
+            key = cast(x[at], Scalar.INT32) * _PLACES | (position ^ flip)
+            fold = Fold(Combine.MIN if self.least else Combine.MAX, key)
+            found = cast((folded(Scalar.INT32) & (_PLACES - 1)) ^ flip, output.element)
+            store = output.store(axes(output.shape), found)
+            return [primitives.Reduce(x.shape, reduced, (fold,), store)]
         best = Fold(Combine.MIN_OR_NAN if self.least else Combine.MAX_OR_NAN, x[at])
         wins = equal(x[at], folded(x[at].type, 0))
         if x.element.is_float:
             wins |= unequal(x[at], x[at])
         pick = Combine.MAX if self.last else Combine.MIN
-        position = cast(index(at[self.axis]), Scalar.INT32)
         where = Fold(pick, select(wins, position, pick.identity(Scalar.INT32)))
-        reduced = tuple(axis == self.axis for axis in range(len(at)))
         store = output.store(axes(output.shape), cast(folded(Scalar.INT32, 1), output.element))
         return [primitives.Reduce(x.shape, reduced, (best, where), store)]
 

@@ -35,7 +35,9 @@ class _Axis:
             centre = F32(half / 2)
             return (np.arange(self.count, dtype=F32) + centre) * (F32(span) / F32(steps)) - centre
         step = ((span << _BITS) + steps // 2) // steps
-        return (np.arange(self.count) * step + half * (step // 2 - 2 ** (_BITS - 1))) / 2**_BITS
+        return np.asarray(
+            (np.arange(self.count) * step + half * (step // 2 - 2 ** (_BITS - 1))) / 2**_BITS
+        )
 
     def neighbours(self) -> Array:
         """A row of the indices before each position, and a row of those after it."""
@@ -46,7 +48,9 @@ class _Axis:
     def weights(self) -> Array:
         """Of the second neighbour. Beyond an edge it is the first too, and this is out of range."""
         offsets = self._positions() - self.neighbours()[0]
-        return offsets.astype(F32) if self.in_floats else (offsets * 2**_BITS).astype(np.int32)
+        return np.asarray(
+            offsets.astype(F32) if self.in_floats else (offsets * 2**_BITS).astype(np.int32)
+        )
 
     def at(self, position: Index) -> tuple[list[Expr], Expr]:
         """The neighbours and the weight, from tables."""

@@ -24,11 +24,17 @@ from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.frontends.wiring import FileModel
 from sartor.ir import Array, Quantization, TensorInfo, TensorType
 from sartor.ops.base import require
-from sartor.support.errors import ModelError
+from sartor.support.errors import ModelError, quoted
 
 T = TypeVar("T")
 
 _SCHEMA_VERSION = 3
+_NARROW = (np.int8, np.uint8, np.int16, np.uint16)
+# These have no meaning on plain narrow integers, so a missing scale is a fault of the file.
+_NEED_SCALES = {
+    *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "L2_POOL_2D"),
+    *("DEQUANTIZE", "LOGISTIC", "MEAN", "QUANTIZE", "SOFTMAX", "TANH"),
+}
 _DAMAGED = "the TFLite file is truncated or damaged"
 
 
@@ -39,13 +45,6 @@ class _Tensor:
     signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
     data: Array
     unreadable: Unreadable | None
-
-    def is_quantized(self) -> bool:
-        """Also checks the scales. Those of a bias do not count: nothing reads them."""
-        if self.type.quantization is None or self.type.dtype.itemsize > 2:
-            return False
-        checked(self.type.quantization, self.type.dtype, self.type.shape, self.name)
-        return True
 
     def info(self) -> TensorInfo:
         sizes = self.type.shape
@@ -81,7 +80,7 @@ def _read_model(data: bytes) -> FileModel:
         graph.Operators, graph.OperatorsLength(), lambda each: _node(each, names, tensors)
     )
     weights = {
-        each.name: Weights.from_bytes(each.data, each.type, f"tensor {each.name!r}")
+        each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
         for each in tensors
         if each.unreadable is None and (each.data.size or 0 in each.type.shape)
     }
@@ -175,7 +174,13 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
     ]
     outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
     attributes = read_custom_options(entry) if name == DETECTION else read_options(entry)
-    if [each for each in (*inputs, *outputs) if each and each.is_quantized()]:  # checks them all
+    narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in _NARROW]
+    scaled = [
+        checked(each.type.quantization, each.type.dtype, each.type.shape, each.name)
+        for each in narrow  # nothing reads the scales of a bias, and converters leave odd ones
+        if each.type.quantization is not None
+    ]
+    if scaled or (narrow and name in _NEED_SCALES):
         name = QUANTIZED + name
     return Node(
         name,

@@ -1,7 +1,7 @@
 """TFLite's operators on quantized tensors, with the arithmetic of LiteRT's reference kernels.
 
-Those work some ratios of scales out in float32 and others in float64, and the last bit shows in
-the results. Here a scale is a `np.float32` until `float` widens it.
+Those work multipliers out in float64 and most tables in float32, and the last bit of either shows
+in the results.
 """
 
 from sartor.frontends.tflite.quantized import activations, elementwise, layers, reductions, shapes

@@ -51,7 +51,7 @@ def absolute(x: Value, *, node: Node) -> Value:
     return apply(target.rescaling(source.scale / target.scale), size)
 
 
-def _leaky(x: Value, slopes: Value, zero_point: int, scale: np.float32, node: Node) -> Value:
+def _leaky(x: Value, slopes: Value, zero_point: int, scale: float, node: Node) -> Value:
     source, target = grids(node, x)
     product = apply(ops.CentredProduct((source.zero_point, zero_point)), x, slopes)
     below = apply(target.rescaling(source.scale * scale / target.scale), product)
@@ -62,7 +62,7 @@ def _leaky(x: Value, slopes: Value, zero_point: int, scale: np.float32, node: No
 
 @quantized("LEAKY_RELU")
 def leaky_relu(x: Value, *, alpha: float = 0.0, node: Node) -> Value:
-    return _leaky(x, scalar(-1 if alpha < 0 else 1, INT8), 0, F32(abs(alpha)), node)
+    return _leaky(x, scalar(-1 if alpha < 0 else 1, INT8), 0, abs(alpha), node)
 
 
 @quantized("PRELU")
@@ -80,7 +80,7 @@ def hard_swish(x: Value, *, node: Node) -> Value:
 
 # Each is a function of float32 values, in float32, and of the output's grid.
 def _logistic(x: Array, target: Grid) -> Array:
-    return 1 / (1 + single(np.exp, -x))
+    return np.asarray(1 / (1 + single(np.exp, -x)))
 
 
 def _tanh(x: Array, target: Grid) -> Array:
@@ -108,7 +108,9 @@ def _gelu(x: Array, target: Grid) -> Array:
 
 
 def _gelu_tanh(x: Array, target: Grid) -> Array:
-    return 0.5 * x * (1 + single(np.tanh, F32(math.sqrt(2 / math.pi)) * (x + 0.044715 * x * x * x)))
+    return np.asarray(
+        0.5 * x * (1 + single(np.tanh, F32(math.sqrt(2 / math.pi)) * (x + 0.044715 * x * x * x)))
+    )
 
 
 def _sampled(

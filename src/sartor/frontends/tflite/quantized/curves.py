@@ -56,7 +56,7 @@ def sampled(source: Grid, target: Grid, curve: Callable[[Array, Grid], Array]) -
     """A float32 function: at each value of a byte, or by interpolation for int16."""
     reals = source.steps().astype(F32) * source.scale
     if source.dtype in BYTES:
-        steps = np.nan_to_num(curve(reals, target) * (1 / target.scale))
+        steps = np.nan_to_num(curve(reals, target) * (1 / F32(target.scale)))
         return rounded_away(steps) + target.zero_point
     lowest, highest = target.steps()[[0, -1]].astype(F32) * target.scale
     entries = _segments(lambda x: curve(x, target), reals[0], reals[-1], 2**16 / (highest - lowest))
@@ -88,7 +88,7 @@ def word_inverses() -> Array:
     return _segments(lambda x: 1 / (1 + x), np.array(0.0), np.array(1.0), 2.0**15)
 
 
-def exponent_of(scale: np.float32) -> int | None:
+def exponent_of(scale: float) -> int | None:
     """If the scale is a power of 2, give or take a little."""
     logarithm = math.log2(scale)
     return round(logarithm) if abs(logarithm - round(logarithm)) < 1e-3 else None
@@ -97,7 +97,7 @@ def exponent_of(scale: np.float32) -> int | None:
 def word_sigmoid(source: Grid, target: Grid, is_tanh: bool) -> Array:
     """Both functions interpolate in one table, of the sigmoid at each 1/24 in Q0.16."""
     exponent = exponent_of(source.scale)
-    multiplier, shift = float(source.scale) * 3 * 2**12, 0
+    multiplier, shift = source.scale * 3 * 2**12, 0
     if exponent == -12 or (is_tanh and exponent == -11):
         multiplier = 3 << (exponent + 12)
     else:
@@ -114,14 +114,14 @@ def word_sigmoid(source: Grid, target: Grid, is_tanh: bool) -> Array:
     values = (first << bits) + offset * (second - first)
     if is_tanh:
         values = np.where(segment < 255, values, (2**16 - 1) << 8) - 2**23
-        return np.where(x >= 0, values + 2**7, 2**7 - 1 - values) >> 8
+        return np.asarray(np.where(x >= 0, values + 2**7, 2**7 - 1 - values) >> 8)
     values = np.where(segment < 255, values, (2**15 - 1) << 10)
     return np.where(x >= 0, values + 2**9, 2**25 + 2**9 - 1 - values) >> 10
 
 
 def hard_swish(source: Grid, target: Grid) -> Array:
     """In Q0.15: the input on the output's scale, times a gate that goes from 0 to 1."""
-    fine, x = source.scale / 128, source.steps() * 128
+    fine, x = F32(source.scale) / 128, source.steps() * 128
     (slope, gain), (slope_shift, gain_shift) = fixed_point(
         [fine / F32(3 / 2**15), fine / target.scale], ops.Rounding.ONCE
     )
@@ -142,7 +142,7 @@ def byte_inverse_root(source: Grid, target: Grid) -> Array:
     steps = source.steps()
     multiplier, shift = fractions.inverse_root(steps)
     roots = rounded_twice(np.ones_like(steps), multiplier, shift - 20)
-    (multiplier,), (shift,) = fixed_point(1 / float(np.sqrt(source.scale) * target.scale))
+    (multiplier,), (shift,) = fixed_point(1 / (math.sqrt(source.scale) * target.scale))
     stored = rounded_twice(roots, multiplier, min(shift + 20, 62)) + target.zero_point
     return np.where(steps > 0, stored, 255)
 
@@ -155,6 +155,6 @@ def root(source: Grid, target: Grid) -> Array:
 
 
 def rescaled_in_floats(source: Grid, target: Grid) -> Array:
-    ratio = source.scale * (1 / target.scale)
+    ratio = source.scale * (1 / F32(target.scale))
     stored = (source.steps() + source.zero_point).astype(F32)
     return rounded_away(stored * ratio - source.zero_point * ratio) + target.zero_point

@@ -24,17 +24,19 @@ from sartor.frontends.tflite.quantized.scales import (
     quantized,
     rescaling,
 )
+from sartor.frontends.tflite.quantized.shapes import labelled
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
 
 
 def _aligned(
     left: Grid, right: Grid, headroom: int, result: ops.Requantize, subtracts: bool
 ) -> ops.QuantizedAdd:
     """A sum in steps of twice the larger scale, over 2**headroom."""
-    common = 2 * float(max(left.scale, right.scale))
-    first, second = (rescaling(float(each.scale) / common) for each in (left, right))
+    common = 2 * max(left.scale, right.scale)
+    first, second = (rescaling(each.scale / common) for each in (left, right))
     zero_points = (left.zero_point, right.zero_point)
     return ops.QuantizedAdd(first, second, headroom, result, zero_points, subtracts)
 
@@ -57,7 +59,7 @@ def _add(
         result = target.rescaling(1, fused_activation_function)
         return apply(ops.QuantizedAdd(*parts, 1, result, subtracts=subtracts), a, b)
     headroom = 15 if target.dtype == INT16 else 20
-    ratio = 2 * float(max(left.scale, right.scale)) / (2**headroom * float(target.scale))
+    ratio = 2 * max(left.scale, right.scale) / (2**headroom * target.scale)
     result = target.rescaling(ratio, fused_activation_function)
     return apply(_aligned(left, right, headroom, result, subtracts), a, b)
 
@@ -70,7 +72,7 @@ quantized("SUB")(partial(_add, True))
 def squared_difference(a: Value, b: Value, *, node: Node) -> Value:
     left, right, target = grids(node, a, b, dtypes=BYTES)
     difference = apply(_aligned(left, right, 7, rescaling(1), subtracts=True), a, b)
-    ratio = (2 * float(max(left.scale, right.scale))) ** 2 / (2**14 * float(target.scale))
+    ratio = (2 * max(left.scale, right.scale)) ** 2 / (2**14 * target.scale)
     return apply(target.rescaling(ratio), unary(UnaryFunction.SQUARE, difference))
 
 
@@ -90,10 +92,14 @@ def div(a: Value, b: Value, *, fused_activation_function: Activation = "NONE", n
 
 
 def _compare(function: BinaryFunction, a: Value, b: Value) -> Value:
-    """In real steps of 1/256, however fine the scales are."""
+    """In real steps of 1/256, however fine the scales are. Only the order of int16 is exact."""
+    if a.type.dtype == INT16 and function not in (BinaryFunction.EQUAL, BinaryFunction.NOT_EQUAL):
+        if Grid.of(a) != Grid.of(b):
+            raise UnsupportedError("int16 values must have one scale to be put in order")
+        return binary(function, labelled(a, None), labelled(b, None))
 
     def coarse(x: Value) -> Value:
-        source = Grid.of(x, BYTES)
+        source = Grid.of(x)
         raised = apply(ops.CentredProduct((source.zero_point, 0)), x, scalar(256, INT16))
         return apply(rescaling(source.scale), raised)
 
@@ -111,7 +117,7 @@ def quantize(x: Value, *, node: Node) -> Value:
         quantization = quantization_of(node.declared[0], node.outputs[0])
         return quantization_layers.quantized(x, quantization, dtype)
     source, target = Grid.of(x, [*NARROW, INT32]), Grid.after(node, [*NARROW, INT32])
-    return apply(target.rescaling(float(source.scale) / float(target.scale), source=source), x)
+    return apply(target.rescaling(source.scale / target.scale, source=source), x)
 
 
 @quantized("DEQUANTIZE")

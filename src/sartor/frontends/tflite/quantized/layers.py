@@ -54,8 +54,8 @@ def _scales(weights: Value) -> Array:
 
 def _centred(weights: Value) -> Value:
     """Less their zero point, in int8 if any weights of their type would fit it."""
-    assert weights.type.quantization is not None
-    zero_point, limits = weights.type.quantization.zero_point[0], np.iinfo(weights.type.dtype)
+    zero_point = quantization_of(weights.type, weights.name).zero_point[0]
+    limits = np.iinfo(weights.type.dtype)
     require(
         limits.bits == 8 or zero_point == 0, f"{quoted(weights.name)} must have a zero point of 0"
     )
@@ -90,6 +90,7 @@ def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int])
 def _sums(op: Products, x: Value, weights: Value, bias: Value | None) -> Value:
     """In the type of the bias. Without one, int16 values are summed in int64."""
     op, filters = replace(op, zero_point=Grid.of(x).zero_point), _centred(weights)
+    require(bias is None or bias.type.dtype in (INT32, INT64), "the bias must be int32 or int64")
     if x.type.dtype != INT16 or (bias and bias.type.dtype != INT64):
         return apply(op, x, filters, *([bias] if bias else []))
     largest = 2**15 if weights.type.dtype == INT16 else 128 if filters.type.dtype == INT8 else 255
@@ -113,12 +114,12 @@ def _layer(
         return activate(
             dynamic_range.products(op, x, weights, scales, bias, asymmetric), activation
         )
-    source, target = Grid.of(x), Grid.after(node, [*NARROW, INT32])
+    source = Grid.of(x)
+    widens = source.dtype == UINT8 and rounding is Rounding.DOUBLE
+    target = Grid.after(node, [source.dtype, INT16] if widens else [source.dtype])
     sums = _sums(op, x, weights, bias)
     rounding = rounding or (Rounding.ONCE if sums.type.dtype == INT64 else Rounding.TWICE)
-    rescaling = target.rescaling(
-        float(source.scale) * scales / float(target.scale), activation, rounding
-    )
+    rescaling = target.rescaling(source.scale * scales / target.scale, activation, rounding)
     return apply(replace(rescaling, axis=sums.type.rank - 1), sums)
 
 

@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-import numpy as np
-
 from sartor import ops
 from sartor.frontends.compose.arithmetic import cast, reduce
 from sartor.frontends.compose.operands import integers, resolve_axis
@@ -37,7 +35,7 @@ def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, no
     given = integers(axes, "the axes") if x.type.rank else ()
     over = {resolve_axis(axis, x.type.rank) for axis in given}
     count = int(math.prod(x.shape[axis] for axis in over))
-    op = target.rescaling(float(source.scale) / float(target.scale))
+    op = target.rescaling(source.scale / target.scale)
     if averages and count:  # the multiplier takes in the division, and loses less than a bit
         (multiplier,), (shift,) = op.multipliers, op.shifts
         places = min(count.bit_length() - 1, 62 - shift)
@@ -59,10 +57,10 @@ def softmax(x: Value, *, beta: float, node: Node) -> Value:
     if source.dtype in BYTES:
         if target.dtype == INT8:  # LiteRT lets the other types claim any grid
             target.require(1 / 256, -128, node)
-        powers = curves.table(curves.byte_powers, _BY_BYTE, beta * float(source.scale))
+        powers = curves.table(curves.byte_powers, _BY_BYTE, beta * source.scale)
         return apply(ops.ByteSoftmax(target.dtype, target.quantization), x, powers)
     target.require(2**-15, 0, node)
-    ratio = float(source.scale * np.float32(beta)) / (10 / 65535)
+    ratio = source.scale * beta / (10 / 65535)
     distance = replace(rescaling(ratio), dtype=INT16, bounds=target.bounds(), zero_point=2**15 - 1)
     tables = (
         curves.table(each, _BY_SEGMENT) for each in (curves.word_powers, curves.word_inverses)
@@ -75,7 +73,7 @@ def log_softmax(x: Value, *, node: Node) -> Value:
     source, target = grids(node, x, dtypes=BYTES)
     target.require(1 / 16, target.bounds()[1], node)
     fills = (curves.byte_powers, curves.byte_logarithms)
-    tables = (curves.table(each, _BY_BYTE, float(source.scale)) for each in fills)
+    tables = (curves.table(each, _BY_BYTE, source.scale) for each in fills)
     return apply(ops.ByteLogSoftmax(target.quantization), x, *tables)
 
 

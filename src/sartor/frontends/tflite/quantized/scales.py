@@ -61,11 +61,14 @@ class Grid:
         quantization = quantization_of(type, name)
         if quantization.axis is not None:
             raise UnsupportedError("only weights may have a scale for each channel")
+        centred = type.dtype in BYTES or quantization.zero_point == (0,)
+        require(centred, f"tensor {quoted(name)} is {type.dtype}, so its zero point must be 0")
         return Grid(type.dtype, quantization)
 
     @property
-    def scale(self) -> np.float32:
-        return np.float32(self.quantization.scale[0])
+    def scale(self) -> float:
+        """A float32 value. It widens a ratio to float64, but leaves a float32 array as it is."""
+        return self.quantization.scale[0]
 
     @property
     def zero_point(self) -> int:
@@ -139,7 +142,7 @@ def fixed_point(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> t
     if rounding is Rounding.DOUBLE:  # beyond these, every result but 0 saturates, or none leaves 0
         fractions, exponents = np.frexp(np.minimum(exact, 2.0**20))
         multipliers, shifts = np.ldexp(fractions, 53).astype(INT64), 53 - exponents
-        return np.where(shifts > 94, 0, multipliers), np.minimum(shifts, 94)
+        return np.where(shifts > 125, 0, multipliers), np.minimum(shifts, 125)
     fractions, exponents = np.frexp(exact)
     multipliers = rounded_away(np.ldexp(fractions, 31)).astype(INT64)
     carried = multipliers == 2**31
