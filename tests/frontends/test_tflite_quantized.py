@@ -13,7 +13,19 @@ from sartor.frontends.tflite.options import DETECTION
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from tests.frontends.harness import assert_same, run_litert, run_sartor
 from tests.frontends.quantized_cases import CASES, FLOAT, bias, filters, window
-from tests.frontends.quantized_writer import F32, I8, I16, I32, U8, Case, Tensor, on_grid, plain
+from tests.frontends.quantized_writer import (
+    F32,
+    I8,
+    I16,
+    I32,
+    U8,
+    Case,
+    Tensor,
+    every,
+    noise,
+    on_grid,
+    plain,
+)
 from tests.frontends.tflite_writer import Options, Writer
 
 
@@ -202,3 +214,40 @@ def test_long_names_are_shortened_in_errors():
     with pytest.raises(ModelError, match=r"first/.*\.\.\..*/last") as caught:
         sartor.load(writer.finish(writer.operator("RELU", [x], [y])))
     assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize("between", [[], ["RELU"], ["ABS", "RELU6"]])
+def test_a_trip_through_floats_keeps_its_ties(between):
+    x, writer = every(I8, 8, 3), Writer()
+    last = writer.input("x", x.array.shape, I8, quantization=x.quantization)
+    for name in ("DEQUANTIZE", *between):
+        (last,) = writer.operator(name, [last], [F32])
+    y = writer.tensor(I8, quantization=on_grid(I8, 16, -4).quantization)
+    data = writer.finish(writer.operator("QUANTIZE", [last], [y]))
+    assert_same(run_sartor(data, [x.array]), run_litert(data, [x.array]))
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_open_sizes_may_change(backend):
+    x, weights, offsets = convolution().operands
+    writer = Writer()
+
+    def stored(tensor):
+        return writer.constant(tensor.array, quantization=tensor.quantization)
+
+    source = writer.input(
+        "x", (1, 5, 5, 3), I8, quantization=x.quantization, signature=(-1, -1, -1, 3)
+    )
+    sums, resized, mean = (
+        writer.tensor(I8, quantization=on_grid(I8, span).quantization) for span in (16, 16, 3)
+    )
+    writer.operator("CONV_2D", [source, stored(weights), stored(offsets)], [sums], window("Conv2D"))
+    writer.operator(
+        "RESIZE_BILINEAR", [sums, stored(plain([8, 9]))], [resized], Options("ResizeBilinear")
+    )
+    writer.operator("MEAN", [sums, stored(plain([1, 2]))], [mean], Options("Reducer"))
+    data = writer.finish([resized, mean])
+    model = sartor.load(data, backends=[backend])
+    for shape in ((1, 5, 5, 3), (2, 7, 12, 3), (3, 1, 1, 3), (2, 12, 7, 3)):
+        array = noise(I8, *shape)
+        assert_same(list(model.run(array).values()), run_litert(data, [array]))
