@@ -36,6 +36,11 @@ class Product:
         return self.source if self.source.is_float else I32
 
     @property
+    def weight_bytes(self) -> int:
+        """Of one channel in one step. Weights narrower than the source are widened as they load."""
+        return self.depth * self.weight.size
+
+    @property
     def word(self) -> Scalar:
         return self.total if self.pixels == 1 else Scalar.INT64
 
@@ -104,7 +109,7 @@ SMMLA = Product("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 
 def multiply_add_16(pairs: Product, total: Expr, a: Expr, b: Expr) -> Expr:
     """total + a * b, lane by lane, for an `a` and a `b` that fit 16 bits."""
-    if pairs == SMLAL:
+    if pairs.by_lane:
         return total + cast(cast(a, I16), I32) * cast(b, I32)
     return pairs.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
 

@@ -115,7 +115,7 @@ class ContractSchedule(Schedule):
     @property
     def _channel_bytes(self) -> Any:
         """Of one channel's packed weights."""
-        return math.prod(self._reduction_shape) * self.product.word.size
+        return math.prod(self._reduction_shape) * self.product.weight_bytes
 
     def emit(self, k: Builder) -> None:
         for unit in k.range(BEGIN, END):
@@ -178,7 +178,12 @@ class ContractSchedule(Schedule):
                 yield [start + each for each in range(length)]
                 continue
             # An open remainder goes in small tiles, the last of which repeats its last pixel.
-            small = min(ceil_div(self.tile.pixels, 2), 4)
+            # Integer sums have no latency to hide, so their pixels can go one by one.
+            small = (
+                min(ceil_div(self.tile.pixels, 2), 4)
+                if self.product.total.is_float
+                else self.product.pixels
+            )
             for first in k.range(start, span.stop, small):
                 yield [k.let(minimum(first + each, span.stop - 1)) for each in range(small)]
 
@@ -236,7 +241,7 @@ class ContractSchedule(Schedule):
             first, distances = index(0), [k.let(first + each) for each in distances]
         fixed = {axis(0): band.image, axis(3): band.group}
         initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
-        row_bytes = len(initials) * self._lanes * self.product.word.size
+        row_bytes = len(initials) * self._lanes * self.product.weight_bytes
 
         sums = Sums(k, self.isa, self.product, initials, distances)
         for unrolled in self._reduction(k, source):

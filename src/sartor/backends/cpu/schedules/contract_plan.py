@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import Product
@@ -15,7 +16,7 @@ from sartor.backends.cpu.schedules.tile import Tile
 from sartor.backends.handles import ALIGNMENT
 from sartor.ir import ceil_div, is_one
 from sartor.kernels.expr import known
-from sartor.kernels.primitives import Contract
+from sartor.kernels.primitives import Contract, Slide
 from sartor.kernels.tensor import Tensor
 
 # A core is taken to start two multiply-adds and two loads a cycle, and to finish them this late.
@@ -29,6 +30,9 @@ UNITS_A_THREAD = 8
 
 
 def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
+    if contract.shape[:3] == (1, 1, 1) and contract.rows == contract.columns == Slide():
+        # A lone row uses each weight once. That calls for a kernel of its own, open size or not.
+        contract = replace(contract, shape=(1, 1, 1, *contract.shape[3:]))
     images, height, width, groups, channels = contract.shape
     weights = contract.weights
     is_constant = bool(weights.constant) and all(known(n) is not None for n in weights.shape)
@@ -39,7 +43,7 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     tile, flat = _choose_tile(isa, product, *map(known, (height, width, channels, steps)))
     lanes = isa.lanes_of(product.total)
     block = tile.vectors * lanes
-    weights_bytes = steps * channels * product.word.size
+    weights_bytes = steps * channels * product.weight_bytes
 
     sharing = ceil_div(threads, images * groups)
     lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
@@ -53,7 +57,7 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
         contract = with_packed_weights(contract, product, merges, block, lanes)
     else:
         panel_offset = argument(scratch, 2)
-        scratch += steps * chunk * product.word.size
+        scratch += steps * chunk * product.weight_bytes
 
     is_small = known(weights_bytes) is not None and weights_bytes <= SMALL_WEIGHTS_BYTES
     prefetches = is_constant and weights_bytes > CACHED_WEIGHTS_BYTES
@@ -67,7 +71,11 @@ def _choose_product(contract: Contract, isa: Isa, is_constant: bool) -> Product:
     if contract.initial.type.is_float:
         return isa.halves if isa.halves and is_constant else isa.floats
     narrow = contract.source.element.size == contract.weights.element.size == 1
-    return isa.octets if isa.octets and narrow and is_constant else isa.pairs
+    if isa.octets and narrow and is_constant:
+        return isa.octets
+    if is_constant and all(map(is_one, contract.shape[:3])):  # only the weights' bytes count
+        return replace(isa.pairs, weight=contract.weights.element)
+    return isa.pairs
 
 
 def _needs_stage(contract: Contract, product: Product) -> bool:

@@ -90,9 +90,11 @@ class Sums:
         return [[cast(each, each.type.computed) for each in row] for row in rows]
 
     def _row(self, pointer: Expr) -> list[Expr]:
-        count = len(self._totals[0]) * self._product.pixels
-        places = (lane(self._lanes) + number * self._lanes for number in range(count))
-        return [self._k.let(_load(pointer, self._product.total, at)) for at in places]
+        product = self._product
+        lanes = self._vector_bytes // product.source.size
+        places = (lane(lanes) + n * lanes for n in range(len(self._totals[0]) * product.pixels))
+        row = (cast(_load(pointer, product.weight, at), product.source) for at in places)
+        return [self._k.let(bitcast(each, product.total)) for each in row]
 
     def _by_load(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
         """Gathers the steps whose words lie side by side, as many as one load can serve."""
