@@ -57,6 +57,9 @@ CALLS = {
     "stack": (lambda n, x: n.stack([x, -x], -1), np.stack([X, -X], -1)),
     "gather": (lambda n, x: n.gather(x, [[3, -1]], 2), X[:, :, [[3, -1]]]),
     "gather_nd": (lambda n, x: n.gather_nd(x, [[1, 3], [0, -2]]), X[[1, 0], [3, -2]]),
+    "gather_elements": (lambda n, x: n.gather_elements(x, [[[[7, -3]]]], 3), X[:1, :1, :1, [7, 5]]),
+    "cumulative": (lambda n, x: n.cumulative("sum", x, 2), X.cumsum(2)),
+    "fourier": (lambda n, x: n.fourier(x[..., None]), np.fft.fft(X)[..., None].view(F32)),
     "apply": (lambda n, x: n.apply(ops.Softmax(axis=1), x)[0], SOFT),
     "pad": (lambda n, x: n.pad(x, 1, value=3), np.pad(X, 1, constant_values=3)),
     "pad-reflect": (
@@ -80,6 +83,12 @@ CALLS = {
             n.transpose(x, (0, 3, 1, 2)), nchw(FILTERS), stride=2, padding="same", layout="NCHW"
         ),
         nchw(convolved(np.pad(X, [(0, 0), (0, 0), (0, 1), (0, 0)]), FILTERS)[:, ::2, ::2]),
+    ),
+    "conv_transpose": (
+        lambda n, x: n.conv_transpose(
+            x, np.tile(ROW.reshape(8, 1, 1, 1), (2, 1)), stride=(1, 2), groups=8
+        ),
+        np.repeat(X * ROW, 2, axis=2),
     ),
     "conv-depthwise": (lambda n, x: n.conv(x, ROW.reshape(8, 1, 1, 1), groups=8), X * ROW),
     "matmul": (lambda n, x: n.matmul(x, MATRIX, ROW[:5]), X @ MATRIX + ROW[:5]),
@@ -149,8 +158,8 @@ EXACT_ARITHMETIC = ("fixed_point", "stored_arithmetic", "stored_resize", "stored
 
 def test_every_method_is_tested_and_every_operator_has_one():
     methods = {name for name in dir(sartor.Network) if not name.startswith("_")}
-    assert methods - {"input", "output", "detections"} <= set(CALLS)
-    reached = {ops.DetectionPostProcess}
+    assert methods - {"input", "output", "detections", "scatter", "top_k"} <= set(CALLS)
+    reached = {ops.DetectionPostProcess, ops.Fourier, ops.ScatterND, ops.TopK}  # without kernels
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}

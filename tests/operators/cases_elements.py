@@ -36,6 +36,9 @@ ULPS = {
     "Rsqrt": 4,
     "Reciprocal": 3,  # OpenCL's own limits
     **dict.fromkeys(["Exp", "Log", "Erf", "Tanh", "Sigmoid", "Softplus"], 4),
+    **dict.fromkeys(["Sin", "Cos", "Tan", "Asin", "Acos", "Atan"], 5),
+    **dict.fromkeys(["Sinh", "Cosh", "Asinh", "Acosh", "Atanh"], 5),
+    **dict.fromkeys(["IsNaN", "IsInf"], 0),
 }
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
@@ -72,7 +75,7 @@ def functions():
 
 
 def arithmetic():
-    for name in ("Add", "Sub", "Mul", "Div", "Min", "Max", "SquaredDifference"):
+    for name in ("Add", "Sub", "Mul", "Div", "Min", "Max", "SquaredDifference", "Atan2"):
         yield case(name, operator(name), *pairs(SPECIAL, F32), ulps=3)
     yield case("FloorDiv", operator("FloorDiv"), *pairs([-7, -2, 0.5, 2, 9], F32), ulps=0)
     yield case("Pow", operator("Pow"), *pairs([*SPECIAL, 2, 3], F32), ulps=8)
@@ -82,10 +85,13 @@ def arithmetic():
     yield case("Less-uint8", operator("Less"), *pairs(extremes(np.uint8), np.uint8))
     yield case("logic", each_of("And", "Or", "Xor", "Equal"), *pairs([False, True], bool))
     yield case("Xor-int16", operator("Xor"), *pairs(extremes(np.int16), np.int16))
+    for dtype in (np.uint8, np.int16, np.int32, np.uint64):
+        counts = pairs([*extremes(dtype), 8, 15, 16, 31, 32, 63, 64], dtype)
+        yield case(f"shifts-{dtype.__name__}", each_of("ShiftLeft", "ShiftRight"), *counts)
     integers = {
         np.int8: ("Add", "Div"),
         np.uint8: ("Sub", "Max"),
-        np.int32: ("Mul", "Div", "FloorDiv", "FloorMod"),
+        np.int32: ("Mul", "Div", "FloorDiv", "FloorMod", "Remainder"),
         np.uint32: ("Div", "Min"),
         np.int64: ("Add", "FloorMod"),
     }

@@ -35,13 +35,13 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
 @functools.cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+def fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """The coefficients, lowest first, of the Chebyshev interpolant of `function`."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
     return [float(each) for each in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
-def _polynomial(x: Expr, coefficients: list[float]) -> Expr:
+def polynomial(x: Expr, coefficients: list[float]) -> Expr:
     result = literal(coefficients[-1], F32)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -52,7 +52,7 @@ def absolute(x: Expr) -> Expr:
     return bitcast(bitcast(x, I32) & ~_SIGN, F32) if x.type.is_float else select(x < 0, -x, x)
 
 
-def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+def with_sign_of(x: Expr, magnitude: Expr) -> Expr:
     return bitcast(bitcast(magnitude, I32) | (bitcast(x, I32) & _SIGN), F32)
 
 
@@ -74,7 +74,7 @@ def round_even(x: Expr) -> Expr:
 
 def round_away(x: Expr) -> Expr:
     """Ties away from zero. Adding a full half would carry the float just below it up to 1."""
-    return _with_sign_of(x, floor(absolute(x) + (0.5 - 2.0**-25)))
+    return with_sign_of(x, floor(absolute(x) + (0.5 - 2.0**-25)))
 
 
 def maximum_or_nan(a: Expr, b: Term) -> Expr:
@@ -102,7 +102,7 @@ def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
     shifted = fma(x, 1 / math.log(2), magic)
     n = shifted - magic
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    tail = _polynomial(r, _fit(_exp_tail, -0.347, 0.348, 4))
+    tail = polynomial(r, fit(_exp_tail, -0.347, 0.348, 4))
     return bitcast(shifted, I32) - 0x4B400000, fma(tail, r * r, r)
 
 
@@ -140,17 +140,21 @@ def log(x: Expr) -> Expr:
     n = (bits - 0x3F3504F3) >> 23  # leaves the mantissa between sqrt(1/2) and sqrt(2)
     mantissa = bitcast(bits - (n << 23), F32)
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    near = fma(_polynomial(s * s, _fit(_log_tail, 0.0, 0.0295, 3)) * (s * s), s, s + s)
+    near = fma(polynomial(s * s, fit(_log_tail, 0.0, 0.0295, 3)) * (s * s), s, s + s)
     exponent = cast(select(tiny, n - 24, n), F32)
     result = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, near))
     special = select(equal(x, 0.0), -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), result, special)
 
 
+def log1p(x: Expr) -> Expr:
+    """log(1 + x), for x >= 0."""
+    rounded = x + 1.0  # the last term makes up for what this rounds away
+    return log(rounded) + select(x < 1.0, (x - (rounded - 1.0)) / rounded, 0.0)
+
+
 def softplus(x: Expr) -> Expr:
-    small = exp_of_negative(-absolute(x))
-    rounded = small + 1.0  # the last term makes up for what this rounds away
-    return maximum(x, 0.0) + (log(rounded) + (small - (rounded - 1.0)) / rounded)
+    return maximum(x, 0.0) + log1p(exp_of_negative(-absolute(x)))
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -160,7 +164,7 @@ def sigmoid(x: Expr) -> Expr:
 
 def tanh(x: Expr) -> Expr:
     less_one = expm1_of_negative(absolute(x) * -2.0)
-    return _with_sign_of(x, absolute(less_one / (less_one + 2.0)))
+    return with_sign_of(x, absolute(less_one / (less_one + 2.0)))
 
 
 def _erf_near(square: float) -> float:
@@ -173,9 +177,9 @@ def _erf_far(shifted: float) -> float:
 
 def erf(x: Expr) -> Expr:
     size = minimum(absolute(x), 4.0)
-    near = size * _polynomial(size * size, _fit(_erf_near, 0.0, 1.0, 6))
-    far = 1.0 - exp_of_negative(_polynomial(size - 2.5, _fit(_erf_far, -1.5, 1.5, 8)))
-    return _with_sign_of(x, select(size < 1.0, near, absolute(far)))
+    near = size * polynomial(size * size, fit(_erf_near, 0.0, 1.0, 6))
+    far = 1.0 - exp_of_negative(polynomial(size - 2.5, fit(_erf_far, -1.5, 1.5, 8)))
+    return with_sign_of(x, select(size < 1.0, near, absolute(far)))
 
 
 def power(x: Expr, y: Expr) -> Expr:
@@ -184,7 +188,7 @@ def power(x: Expr, y: Expr) -> Expr:
     magnitude = select(equal(y, 0.0) | equal(size, 1.0), 1.0, exp(y * log(size)))
     whole = equal(floor(y), y)
     odd = whole & unequal(floor(y * 0.5) * 2.0, y)
-    result = select(odd, _with_sign_of(x, magnitude), magnitude)
+    result = select(odd, with_sign_of(x, magnitude), magnitude)
     return select((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
 
 
@@ -194,7 +198,7 @@ def half_to_float(bits: Expr) -> Expr:
     size = (wide & 0x7FFF) << 13
     normal = bitcast(size + select(size >= (31 << 23), literal(224 << 23, I32), 112 << 23), F32)
     subnormal = cast(wide & 0x3FF, F32) * 2.0**-24
-    return _with_sign_of(bitcast(wide << 16, F32), select(size < (1 << 23), subnormal, normal))
+    return with_sign_of(bitcast(wide << 16, F32), select(size < (1 << 23), subnormal, normal))
 
 
 def float_to_half(x: Expr) -> Expr:

@@ -4,13 +4,15 @@ from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
 from sartor.ops.detection import DetectionPostProcess
 from sartor.ops.elementwise import Binary, BinaryFunction, Cast, Select, Unary, UnaryFunction
 from sartor.ops.fixed_point import Requantize, Rounding
-from sartor.ops.indexing import Gather, GatherND, Pad, PadMode
-from sartor.ops.linear import Conv, MatMul
+from sartor.ops.indexing import Gather, GatherElements, GatherND, Pad, PadMode
+from sartor.ops.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
 from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.resize import Coordinates, Interpolation, Resize
+from sartor.ops.scatter import ScatterND
+from sartor.ops.series import Cumulative, Fourier, TopK
 from sartor.ops.sliding import Sliding
 from sartor.ops.stored_arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
 from sartor.ops.stored_resize import QuantizedResize
@@ -32,11 +34,15 @@ __all__ = [
     "Clamp",
     "Concat",
     "Conv",
+    "ConvTranspose",
     "Coordinates",
+    "Cumulative",
     "Dequantize",
     "DetectionPostProcess",
     "Elu",
+    "Fourier",
     "Gather",
+    "GatherElements",
     "GatherND",
     "HardSigmoid",
     "Interpolation",
@@ -61,11 +67,13 @@ __all__ = [
     "Reshape",
     "Resize",
     "Rounding",
+    "ScatterND",
     "Select",
     "Sliding",
     "Softmax",
     "Split",
     "Ties",
+    "TopK",
     "Transpose",
     "Unary",
     "UnaryFunction",

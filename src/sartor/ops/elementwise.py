@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
 from sartor.ir import Array, DType, TensorType
-from sartor.kernels import expr, maths
+from sartor.kernels import expr, maths, trigonometry
 from sartor.kernels.expr import Expr, cast, equal, known, literal, select, unequal
 from sartor.kernels.scalar import Scalar
 from sartor.ops.base import (
@@ -23,7 +24,7 @@ from sartor.ops.base import (
 )
 from sartor.support.errors import UnsupportedError
 
-FLOATS, NUMBERS, BITS, ANY = "f", "fiu", "biu", "bfiu"
+FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "fiu", "biu", "bfiu"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,19 @@ class UnaryFunction(Enum):
     HARD_SWISH = "HardSwish"
     GELU = "Gelu"
     GELU_TANH = "GeluTanh"
+    SIN = "Sin"
+    COS = "Cos"
+    TAN = "Tan"
+    ASIN = "Asin"
+    ACOS = "Acos"
+    ATAN = "Atan"
+    SINH = "Sinh"
+    COSH = "Cosh"
+    ASINH = "Asinh"
+    ACOSH = "Acosh"
+    ATANH = "Atanh"
+    IS_NAN = "IsNaN"
+    IS_INF = "IsInf"
 
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -100,6 +114,21 @@ _UNARY = {
         lambda x: x * (1 + np.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x**3))) / 2,
         lambda x: x * maths.sigmoid(x * expr.fma(x * x, _GELU_CUBIC, 1) * (2 * _GELU_SLOPE)),
     ),
+    UnaryFunction.SIN: _Function(FLOATS, np.sin, trigonometry.sin),
+    UnaryFunction.COS: _Function(FLOATS, np.cos, trigonometry.cos),
+    UnaryFunction.TAN: _Function(FLOATS, np.tan, trigonometry.tan),
+    UnaryFunction.ASIN: _Function(FLOATS, np.arcsin, trigonometry.asin),
+    UnaryFunction.ACOS: _Function(FLOATS, np.arccos, trigonometry.acos),
+    UnaryFunction.ATAN: _Function(FLOATS, np.arctan, trigonometry.atan),
+    UnaryFunction.SINH: _Function(FLOATS, np.sinh, trigonometry.sinh),
+    UnaryFunction.COSH: _Function(FLOATS, np.cosh, trigonometry.cosh),
+    UnaryFunction.ASINH: _Function(FLOATS, np.arcsinh, trigonometry.asinh),
+    UnaryFunction.ACOSH: _Function(FLOATS, np.arccosh, trigonometry.acosh),
+    UnaryFunction.ATANH: _Function(FLOATS, np.arctanh, trigonometry.atanh),
+    UnaryFunction.IS_NAN: _Function(FLOATS, np.isnan, lambda x: unequal(x, x), compares=True),
+    UnaryFunction.IS_INF: _Function(
+        FLOATS, np.isinf, lambda x: equal(maths.absolute(x), math.inf), compares=True
+    ),
 }
 
 
@@ -112,8 +141,9 @@ class Unary(Pointwise):
         return self.function.value
 
     def infer(self, x: TensorType) -> TensorType:
-        require_kind(_UNARY[self.function].kinds, x)
-        return x
+        row = _UNARY[self.function]
+        require_kind(row.kinds, x)
+        return TensorType(x.shape, np.dtype(bool)) if row.compares else x
 
     def reference(self, x: Array) -> Array:
         return _UNARY[self.function].reference(widened(x))
@@ -129,7 +159,11 @@ class BinaryFunction(Enum):
     DIV = "Div"  # integers round toward zero. Here and below, an integer over 0 gives 0
     FLOOR_DIV = "FloorDiv"
     FLOOR_MOD = "FloorMod"  # has the divisor's sign
+    REMAINDER = "Remainder"  # has the dividend's sign
     POW = "Pow"
+    ATAN2 = "Atan2"
+    SHIFT_LEFT = "ShiftLeft"  # a count that is negative or too large shifts all bits out
+    SHIFT_RIGHT = "ShiftRight"  # keeps the sign
     MIN = "Min"
     MAX = "Max"
     SQUARED_DIFFERENCE = "SquaredDifference"
@@ -175,10 +209,16 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
     return select(rounded_up, quotient - 1, quotient)
 
 
-def _floor_modulo(a: Expr, b: Expr) -> Expr:
+def _modulo(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     if a.type.is_float:
         raise UnsupportedError("there is no kernel for the remainder of floats")
-    return select(equal(b, 0), 0, a - _floor_divide(a, b) * b)
+    return select(equal(b, 0), 0, a - divide(a, b) * b)
+
+
+def _shift(move: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    last = a.type.bits - 1
+    emptied = move(move(a, literal(last, a.type)), literal(1, a.type))
+    return select(equal(b & last, b), move(a, b & last), emptied)
 
 
 def _power(a: Expr, b: Expr) -> Expr:
@@ -195,7 +235,13 @@ _BINARY = {
     BinaryFunction.MUL: _Function(NUMBERS, np.multiply, Expr.__mul__),
     BinaryFunction.DIV: _Function(NUMBERS, _divide_arrays, _divide),
     BinaryFunction.FLOOR_DIV: _Function(NUMBERS, _floor_divide_arrays, _floor_divide),
-    BinaryFunction.FLOOR_MOD: _Function(NUMBERS, np.mod, _floor_modulo),
+    BinaryFunction.FLOOR_MOD: _Function(NUMBERS, np.mod, partial(_modulo, _floor_divide)),
+    BinaryFunction.REMAINDER: _Function(NUMBERS, np.fmod, partial(_modulo, _divide)),
+    BinaryFunction.ATAN2: _Function(FLOATS, np.arctan2, trigonometry.atan2),
+    BinaryFunction.SHIFT_LEFT: _Function(INTEGERS, np.left_shift, partial(_shift, Expr.__lshift__)),
+    BinaryFunction.SHIFT_RIGHT: _Function(
+        INTEGERS, np.right_shift, partial(_shift, Expr.__rshift__)
+    ),
     BinaryFunction.POW: _Function(NUMBERS, _power_arrays, _power),
     BinaryFunction.MIN: _Function(NUMBERS, np.minimum, maths.minimum_or_nan),
     BinaryFunction.MAX: _Function(NUMBERS, np.maximum, maths.maximum_or_nan),

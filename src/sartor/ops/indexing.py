@@ -83,6 +83,12 @@ def _checked_indices(indices: Array, size: int) -> Array:
     return indices.astype(np.int64)
 
 
+def checked_rows(indices: Array, shape: Shape) -> tuple[Array, ...]:
+    """Rows of indices, as an index of NumPy's into an array of this shape."""
+    columns = zip(np.moveaxis(indices, -1, 0), shape, strict=False)
+    return tuple(_checked_indices(np.asarray(each), size) for each, size in columns)
+
+
 def _checked_index(given: Expr, size: int) -> Expr:
     pick = cast(given, Scalar.INT64)
     if given.type.is_signed:
@@ -125,11 +131,35 @@ class GatherND(Mapped):
         return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
 
     def reference(self, x: Array, indices: Array) -> Array:
-        columns = zip(np.moveaxis(indices, -1, 0), x.shape, strict=False)
-        return np.asarray(x[tuple(_checked_indices(np.asarray(each), n) for each, n in columns)])
+        return np.asarray(x[checked_rows(indices, x.shape)])
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
         *outer, depth = indices.shape
         row = at[: len(outer)]
         picks = [_checked_index(indices[[*row, axis]], x.shape[axis]) for axis in range(depth)]
         return x[(*picks, *at[len(outer) :])]
+
+
+@dataclass(frozen=True)
+class GatherElements(Mapped):
+    """Each index stands in for its own place along `axis`, and counts as one of `Gather` does."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_axis(self.axis, x.rank)
+        require_kind("iu", indices)
+        require(indices.rank == x.rank, "the inputs differ in rank")
+        for axis, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
+            require(count <= size or axis == self.axis, f"the indices overrun axis {axis}")
+        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+        return x.with_shape(indices.shape)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        at: list[Array] = list(np.indices(indices.shape, sparse=True))
+        at[self.axis] = _checked_indices(indices, x.shape[self.axis])
+        return np.asarray(x[tuple(at)])
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        safe = _checked_index(indices[at], x.shape[self.axis])
+        return x[(*at[: self.axis], safe, *at[self.axis + 1 :])]

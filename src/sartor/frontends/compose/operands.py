@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from sartor.ir import Array, Constant, DType, TensorType, Value, constant
+from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, constant
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
+_INT64 = np.dtype(np.int64)
 _MOST_INTEGERS = 2**20  # a folded constant may claim any size, and would be worked out to be read
 
 
@@ -68,6 +70,16 @@ def scalar(number: float, dtype: DType) -> Value:
 
 def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
     return np.asarray(start + step * np.arange(count), dtype)
+
+
+def positions(shape: Shape, axis: int, dtype: DType = _INT64) -> Value:
+    """0, 1, 2... along one axis of this shape. The other axes have size 1."""
+    line = tuple(size if each == axis else 1 for each, size in enumerate(shape))
+    return Value(TensorType(line, dtype), constant=Constant.derived(_positions, line, dtype))
+
+
+def _positions(shape: Shape, dtype: DType) -> Array:
+    return np.arange(math.prod(shape), dtype=dtype).reshape(shape)
 
 
 def arange(start: Value, limit: Value, step: Value) -> Value:

@@ -51,6 +51,13 @@ def transpose(x: Value, permutation: Iterable[int]) -> Value:
     return apply(ops.Transpose(resolve_axes(permutation, x.type.rank)), x)
 
 
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.type.rank))
+    moved = order.pop(resolve_axis(source, x.type.rank))
+    order.insert(resolve_axis(destination, x.type.rank), moved)
+    return x if order == sorted(order) else transpose(x, order)
+
+
 def transpose_matrices(x: Value) -> Value:
     return transpose(x, (*range(x.type.rank - 2), -1, -2))
 

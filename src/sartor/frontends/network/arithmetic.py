@@ -24,10 +24,13 @@ from sartor.ops.base import require
 UnaryName = Literal[
     "abs", "neg", "sign", "square", "not", "floor", "ceil", "round", "sqrt", "rsqrt", "reciprocal",
     "exp", "log", "erf", "tanh", "sigmoid", "softplus", "hard_swish", "gelu", "gelu_tanh",
+    "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh",
+    "is_nan", "is_inf",
 ]
 BinaryName = Literal[
     "add", "sub", "mul", "div", "floor_div", "floor_mod", "pow", "min", "max", "squared_difference",
     "and", "or", "xor", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "remainder", "atan2", "shift_left", "shift_right",
 ]
 # fmt: on
 ReductionName = Literal["sum", "mean", "product", "max", "min"]

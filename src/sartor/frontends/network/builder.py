@@ -27,9 +27,10 @@ from sartor.frontends.network.arithmetic import Arithmetic
 from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.rearranging import Rearranging
 from sartor.frontends.network.recorder import layer
+from sartor.frontends.network.series import Series
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.ir import Quantization, Shape, Value
+from sartor.ir import Op, Quantization, Shape, Value
 from sartor.ops.base import require
 
 Padding = Margins | Literal["same"]
@@ -45,7 +46,7 @@ CoordinatesName = Literal[
 ]
 
 
-class Network(Arithmetic, Rearranging):
+class Network(Arithmetic, Rearranging, Series):
     """A model that is built by calls, for `sartor.load`. Each call checks and types its layer.
 
     Arrays and numbers may stand in for tensors, and are copied. `quantization` is the output's.
@@ -67,14 +68,56 @@ class Network(Arithmetic, Rearranging):
         name: str | None = None,
     ) -> Tensor:
         """The weights are laid out as the input is, with output channels in place of the batch."""
+        sliding = _sliding(self._spatial_rank(x), stride, padding, dilation)
+        count = whole(groups, "groups")
+
+        def op_for(sizes: Shape, taps: Shape) -> Op:
+            return ops.Conv(sliding(sizes, taps), count)
+
+        return self._convolve(op_for, x, weights, bias, layout, quantization)
+
+    @layer
+    def conv_transpose(
+        self,
+        x: Operand,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        stride: Sizes = 1,
+        padding: Margins = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        layout: DataLayout = "NHWC",
+        quantization: Quantization | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Each pixel adds its weighted window to the output. The weights are as for `conv`.
+
+        Padding is cut off the output. Negative padding adds pixels that hold only the bias.
+        """
         spatial = self._spatial_rank(x)
-        require(self._rank(weights) == spatial + 2, f"the weights must have rank {spatial + 2}")
-        sliding, groups = _sliding(spatial, stride, padding, dilation), whole(groups, "groups")
+        steps = wholes(stride, "the stride", spatial), wholes(dilation, "the dilation", spatial)
+        sliding = ops.Sliding(*steps, margins(padding, spatial))
+        op = ops.ConvTranspose(sliding, whole(groups, "groups"))
+        return self._convolve(lambda sizes, taps: op, x, weights, bias, layout, quantization)
+
+    def _convolve(
+        self,
+        op_for: Callable[[Shape, Shape], Op],
+        x: Operand,
+        weights: Operand,
+        bias: Operand | None,
+        layout: DataLayout,
+        quantization: Quantization | None,
+    ) -> Tensor:
+        """`op_for` takes the sizes of the image and of the window."""
+        rank = self._rank(x)
+        require(self._rank(weights) == rank, f"the weights must have rank {rank}")
 
         def action(x: Value, weights: Value, *bias: Value) -> Value:
             x = from_layout(x, layout)
-            weights = transpose(from_layout(weights, layout), (*range(1, spatial + 2), 0))
-            op = ops.Conv(sliding(x.shape[1:-1], weights.shape[:-2]), groups)
+            weights = transpose(from_layout(weights, layout), (*range(1, rank), 0))
+            op = op_for(x.shape[1:-1], weights.shape[:-2])
             return to_layout(wire(op, [x, weights, *bias], quantization)[0], layout)
 
         return self._record(action, x, weights, *([] if bias is None else [bias]))

@@ -1,0 +1,49 @@
+"""Writing at computed indices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor.ir import Array, Op, TensorType
+from sartor.ops.base import require, require_kind, require_same_dtype, widened
+from sartor.ops.indexing import GatherND, checked_rows
+from sartor.ops.reductions import Reduction
+
+_COMBINES: dict[Reduction, np.ufunc] = {
+    Reduction.SUM: np.add,
+    Reduction.PRODUCT: np.multiply,
+    Reduction.MAX: np.maximum,
+    Reduction.MIN: np.minimum,
+}
+
+
+@dataclass(frozen=True)
+class ScatterND(Op):
+    """`x`, with `updates` at the places that `GatherND` would read.
+
+    They are combined with what is there by `reduction`. Without one, the last of them stays.
+    """
+
+    reduction: Reduction | None = None
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        require_same_dtype(x, updates)
+        require(x.quantization == updates.quantization, "the inputs differ in quantization")
+        if self.reduction is not None:
+            require(self.reduction in _COMBINES, "updates cannot be averaged")
+            require_kind("bfiu", x)
+        wanted = GatherND().infer(x, indices).shape
+        require(updates.shape == wanted, f"the updates must have shape {list(wanted)}")
+        return x
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        places = checked_rows(indices, x.shape)
+        if self.reduction is None:
+            result = x.copy()
+            result[places] = updates
+        else:
+            result = widened(x).copy()
+            _COMBINES[self.reduction].at(result, places, updates)
+        return result
