@@ -22,6 +22,7 @@ from tests.frontends.harness import (
     weights,
 )
 from tests.frontends.onnx_writer import Case
+from tests.frontends.test_heavy_layers import ONNX_NAMES
 
 listed = partial(stored, dtype=np.int64)
 
@@ -253,4 +254,4 @@ def test_agrees_with_its_peer(case):
 
 
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} == set(operator)
+    assert {case.name for case in CASES} | ONNX_NAMES == set(operator)

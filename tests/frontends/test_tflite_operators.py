@@ -21,6 +21,7 @@ from tests.frontends.harness import (
     stored,
     weights,
 )
+from tests.frontends.test_heavy_layers import TFLITE_NAMES
 from tests.frontends.tflite_writer import Options, Writer
 
 listed = partial(stored, dtype=np.int32)
@@ -227,6 +228,6 @@ def test_agrees_with_litert(case):
 
 
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} == {
+    assert {case.name for case in CASES} | TFLITE_NAMES == {
         name for name in operator if not name.startswith((QUANTIZED, "custom"))
     }

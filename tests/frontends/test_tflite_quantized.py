@@ -26,6 +26,7 @@ from tests.frontends.quantized_writer import (
     on_grid,
     plain,
 )
+from tests.frontends.test_heavy_layers import QUANTIZED_NAMES
 from tests.frontends.tflite_writer import Options, Writer
 
 
@@ -44,7 +45,7 @@ def test_agrees_with_litert(case, backend):
 
 def test_every_quantized_operator_has_a_case():
     names = {name.removeprefix(QUANTIZED) for name in operator if name.startswith(QUANTIZED)}
-    assert {case.name for case in CASES} | {DETECTION} == names
+    assert {case.name for case in CASES} | QUANTIZED_NAMES | {DETECTION} == names
 
 
 def convolution():

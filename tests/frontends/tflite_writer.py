@@ -180,6 +180,8 @@ def _operator(builder, operator):
     union = {}
     if isinstance(options := operator.options, dict):
         union["custom_options"] = np.frombuffer(flexbuffers.Dumps(options), np.uint8)
+    elif isinstance(options, bytes):
+        union["custom_options"] = np.frombuffer(options, np.uint8)
     elif options:
         fields = {name: _enumerated(value) for name, value in options.fields.items()}
         first = hasattr(tflite.BuiltinOptions, options.table)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sartor.ir import Array, DType, Layout, TensorType, is_one
+from sartor.ir import Array, DType, Layout, Shape, TensorType, is_one
 from sartor.kernels.expr import Expr, Size, cast, literal
 from sartor.kernels.primitives import (
     Combine,
     Contract,
+    Map,
     Primitive,
     Slide,
     Window,
@@ -20,7 +22,7 @@ from sartor.kernels.primitives import (
     tapped,
 )
 from sartor.kernels.scalar import Scalar
-from sartor.kernels.tensor import Operand, Target
+from sartor.kernels.tensor import Epilogue, Index, Operand, Store, Target, Tensor
 from sartor.ops.base import (
     Lowerable,
     broadcast_shape,
@@ -31,10 +33,11 @@ from sartor.ops.base import (
     widened,
 )
 from sartor.ops.reductions import value_range
-from sartor.ops.sliding import Sliding, planar_shape, planar_tensor, unplanar_index
+from sartor.ops.sliding import Phase, Sliding, alike_runs, phases, planar_target, planar_tensor
 from sartor.support.errors import UnsupportedError
 
 _NARROW_SOURCES = (np.int8, np.uint8, np.int16)
+_FEW_CHANNELS = 4  # fewer than the narrowest vector holds
 
 
 def _sum_type(
@@ -79,7 +82,7 @@ def _reads_by_element(layout: Layout) -> bool:
 
 
 @dataclass(frozen=True)
-class Conv(Lowerable):
+class Convolution(Lowerable):
     """Channels come last. Weights are window axes, channels of one input group, output channels.
 
     With as many groups as input channels it is a depthwise convolution. On 8- or 16-bit integers
@@ -89,6 +92,10 @@ class Conv(Lowerable):
     sliding: Sliding = field(default_factory=Sliding)
     groups: int = 1
     zero_point: int = 0
+
+    @abstractmethod
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        """Of the spatial axes."""
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
@@ -103,47 +110,47 @@ class Conv(Lowerable):
             f"the weights are for {depth * self.groups} input channels, not {x.shape[-1]}",
         )
         _check_bias(bias, channels)
-        sizes = self.sliding.output_sizes(x.shape[1:-1], tuple(taps))
+        sizes = self.output_sizes(x.shape[1:-1], tuple(taps))
         return TensorType((x.shape[0], *sizes, channels), dtype)
-
-    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        *taps, depth, channels = weights.shape
-        grouped = _real(weights).reshape(*taps, depth, self.groups, channels // self.groups)
-        total = sum(
-            np.einsum(
-                "...gd,dgc->...gc",
-                seen.reshape(*seen.shape[:-1], self.groups, depth),
-                grouped[tap],
-                optimize=depth > 1,
-            ).reshape(*seen.shape[:-1], channels)
-            for tap, seen in self.sliding.taps_of(_real(x, self.zero_point), tuple(taps), fill=0)
-        )
-        return _biased(np.asarray(total), x, bias)
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         if slot == 0 and self.groups == 1:
             return _reads_by_element(layout)
         return slot > 0 or layout.inner_stride == 1
 
-    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        (output,), (x, weights, *bias) = outputs, inputs
-        source, filters = planar_tensor(in_memory(x)), in_memory(weights)
-        *taps, depth, channels = filters.shape
-        rows, columns = self.sliding.planar(tuple(taps))
-        *pixels, _ = planar_shape(output.shape)
+    def _tap_products(self, seen: Array, weights: Array) -> Array:
+        """Of real pixels and the weights of one tap."""
+        depth, channels = weights.shape
+        return np.asarray(
+            np.einsum(
+                "...gd,dgc->...gc",
+                seen.reshape(*seen.shape[:-1], self.groups, depth),
+                _real(weights).reshape(depth, self.groups, channels // self.groups),
+                optimize=depth > 1,
+            ).reshape(*seen.shape[:-1], channels)
+        )
+
+    def _planar(
+        self,
+        output: Target,
+        source: Tensor,
+        filters: Tensor,
+        bias: Sequence[Operand],
+        slides: tuple[Slide, Slide],
+    ) -> Primitive:
+        """A convolution in which the output, the source and the filters all have rank 4."""
+        rows, columns = slides
+        *_, depth, channels = filters.shape
+        *pixels, _ = output.shape
         scalar = output.element.computed
 
-        if self.groups == channels > 1 and depth == 1:
-            shape = (*pixels, channels)
-            at = axes(shape)
+        if self.groups == channels and depth == 1:
+            at = axes(output.shape)
             filters = filters.reshaped((rows.taps, columns.taps, channels))
-            initial = _initial(bias, at[3], scalar)
-            store = output.store(unplanar_index(output.shape, *at), folded(scalar))
+            initial, store = _initial(bias, at[3], scalar), output.store(at, folded(scalar))
             term = cast(tapped(source.element.computed), scalar)
             term = term - self.zero_point if self.zero_point else term
-            return [
-                Window(shape, source, rows, columns, Combine.SUM, term, filters, initial, store)
-            ]
+            return Window(output.shape, source, *slides, Combine.SUM, term, filters, initial, store)
 
         share = channels // self.groups
         shape = (*pixels, self.groups, share)
@@ -152,11 +159,130 @@ class Conv(Lowerable):
         source = source.reshaped((*source.shape[:3], self.groups, depth))
         filters = filters.reshaped((1, rows.taps, columns.taps, depth, self.groups, share))
         filters = filters.view(filters.layout.transposed((0, 4, 1, 2, 3, 5)))
-        store = output.store(
-            unplanar_index(output.shape, image, row, column, channel), folded(scalar)
-        )
+        store = output.store((image, row, column, channel), folded(scalar))
         initial = _initial(bias, channel, scalar)
-        return [Contract(shape, source, rows, columns, filters, initial, store, self.zero_point)]
+        return Contract(shape, source, rows, columns, filters, initial, store, self.zero_point)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    """Each output pixel is a weighted sum over a window of the input."""
+
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        return self.sliding.output_sizes(sizes, taps)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        taps = self.sliding.taps_of(_real(x, self.zero_point), weights.shape[:-2], fill=0)
+        total = sum(self._tap_products(seen, weights[tap]) for tap, seen in taps)
+        return _biased(np.asarray(total), x, bias)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (x, weights, *bias) = outputs, inputs
+        slides = self.sliding.planar(weights.shape[:-2])
+        source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
+        return [self._planar(planar_target(output), source, filters, bias, slides)]
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Convolution):
+    """Each input pixel adds its weighted window to the output, over which `sliding` moves.
+
+    So padding is cut off the output. Negative padding adds pixels, which hold only the bias.
+    """
+
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        return self.sliding.covered_sizes(sizes, taps)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        taps, real = weights.shape[:-2], _real(x, self.zero_point)
+        sizes = self.output_sizes(x.shape[1:-1], taps)
+        total = np.zeros((x.shape[0], *sizes, weights.shape[-1]))
+        for tap in np.ndindex(*taps):
+            products, places = self._tap_products(real, weights[tap]), []
+            for axis, (slide, size) in enumerate(
+                zip(self.sliding.slides(taps), sizes, strict=True)
+            ):
+                at = slide.start(np.arange(x.shape[1 + axis])) + tap[axis] * slide.dilation
+                inside = (at >= 0) & (at < size)
+                products = products.compress(inside, 1 + axis)
+                places.append(at[inside])
+            total[:, *np.ix_(*places)] += products
+        return _biased(total, x, bias)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        """Each phase of the stride is a plain convolution with some of the taps."""
+        x, weights, *bias = inputs
+        rows, columns = self.sliding.planar(weights.shape[:-2])
+        output = planar_target(outputs[0])
+        source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
+        downs = phases(rows, source.shape[1], output.shape[1])
+        acrosses = phases(columns, source.shape[2], output.shape[2])
+        runs = alike_runs(acrosses) if self.groups == 1 else [(each, 1) for each in acrosses]
+        return [
+            self._phase(output, source, filters, bias, (down, across), run)
+            for down in downs
+            for across, run in runs
+        ]
+
+    def _phase(
+        self,
+        output: Target,
+        source: Tensor,
+        filters: Tensor,
+        bias: Sequence[Operand],
+        both: tuple[Phase, Phase],
+        run: int,
+    ) -> Primitive:
+        """This phase of the rows, and `run` phases of the columns from this one on."""
+        (down, across), scalar = both, output.element.computed
+        images, *_, channels = output.shape
+        pixels, depth = (images, down.count, across.count), source.shape[3]
+
+        def store(at: Index, value: Expr, later: Size = 0) -> Store:
+            image, row, column, channel = at
+            return output.store(
+                (image, down.output(row), across.output(column) + later, channel), value
+            )
+
+        if not (down.slide.taps and across.slide.taps):
+            image, row, column, later, channel = axes(shape := (*pixels, run, channels))
+            value = _initial(bias, channel, scalar)
+            return Map(shape, store((image, row, column, channel), value, later))
+
+        _, height, width, _ = source.shape
+        left = (images, height - down.skipped, width - across.skipped, depth)
+        source = source.view(source.layout.region((0, down.skipped, across.skipped, 0), left))
+        taps = filters.layout.region(
+            (down.tap, across.tap, 0, 0),
+            (down.slide.taps, across.slide.taps, *filters.shape[2:]),
+            (down.tap_step, across.tap_step, 1, 1),
+        )
+        slides = (down.slide, across.slide)
+        if run == 1:
+            target = Epilogue((*pixels, channels), output.element, store)
+            return self._planar(target, source, filters.view(taps), bias, slides)
+
+        # The phases are a contraction's groups, which share the source. If they outnumber the
+        # channels they fill its vectors better, and the two change places.
+        taps = Layout((*taps.shape, run), (*taps.strides, filters.strides[1]), taps.offset)
+        swapped = channels < min(run, _FEW_CHANNELS)
+        taps = _spread(taps, (None, 3, 0, 1, 2, 4) if swapped else (None, 4, 0, 1, 2, 3))
+        image, row, column, *last = axes(shape := (*pixels, taps.shape[1], taps.shape[5]))
+        channel, later = last if swapped else last[::-1]
+        shared = _spread(source.layout, (0, 1, 2, None, 3)).broadcast((*left[:3], shape[3], depth))
+        return Contract(
+            shape,
+            source.view(shared),
+            *slides,
+            filters.view(taps),
+            _initial(bias, channel, scalar),
+            store((image, row, column, channel), folded(scalar), later),
+            self.zero_point,
+        )
+
+
+def _planar_filters(weights: Operand) -> Tensor:
+    return in_memory(weights).reshaped((1, *weights.shape)[-4:])
 
 
 @dataclass(frozen=True)

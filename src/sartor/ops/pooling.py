@@ -9,7 +9,7 @@ from enum import Enum
 
 import numpy as np
 
-from sartor.ir import Array, Shape, TensorType
+from sartor.ir import Array, Layout, Shape, TensorType
 from sartor.kernels import maths
 from sartor.kernels.expr import Expr, Size, cast, index, maximum, minimum, select
 from sartor.kernels.primitives import Combine, Primitive, Slide, Window, axes, folded, tapped
@@ -17,7 +17,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Operand, Target
 from sartor.ops.base import Lowerable, in_memory, require, require_kind
 from sartor.ops.reductions import value_range
-from sartor.ops.sliding import Sliding, planar_shape, planar_tensor, unplanar_index
+from sartor.ops.sliding import Sliding, planar_target, planar_tensor
 
 
 class Pooling(Enum):
@@ -75,11 +75,17 @@ class Pool(Lowerable):
             rounded = np.minimum(np.floor(result + 0.5) + self.zero_point, highest)
         return np.asarray(result if x.dtype.kind == "f" else rounded)
 
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        return self.writes_well(layout)
+
+    def writes_well(self, layout: Layout) -> bool:
+        """Channel by channel, it does as well on planes."""
+        return layout.inner_stride == 1 or layout.strides[-2] == 1
+
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        (output,), (x,) = outputs, inputs
-        source = planar_tensor(in_memory(x))
         rows, columns = self.sliding.planar(self.window)
-        shape = planar_shape(output.shape)
+        source, output = planar_tensor(in_memory(inputs[0])), planar_target(outputs[0])
+        shape = output.shape
         at = axes(shape)
         term = tapped(source.element.computed)
         paddings = [(0, 0), *self.sliding.padding][-2:]
@@ -97,7 +103,7 @@ class Pool(Lowerable):
             )
             mean = self._float_mean if term.type.is_float else self._integer_mean
             combine, (term, result) = Combine.SUM, mean(term, count)
-        store = output.store(unplanar_index(output.shape, *at), result)
+        store = output.store(at, result)
         initial = combine.identity(term.type)
         return [Window(shape, source, rows, columns, combine, term, None, initial, store)]
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sartor.ir import Array, Shape, ceil_div
+from sartor.ir.extents import always_equal
 from sartor.kernels.expr import Size
 from sartor.kernels.primitives import Slide
-from sartor.kernels.tensor import Index, Tensor
+from sartor.kernels.tensor import Epilogue, Target, Tensor
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
@@ -43,11 +45,31 @@ class Sliding:
         parts = zip(taps, self.strides, self.dilations, self.padding, strict=True)
         return [Slide(count, stride, dilation, pads[0]) for count, stride, dilation, pads in parts]
 
-    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+    def _check(self, sizes: Shape, taps: Shape) -> None:
         ranks = {len(each) for each in (sizes, taps, self.strides, self.dilations, self.padding)}
         require(len(ranks) == 1, "the input, window, strides, dilations and padding differ in rank")
         positive = min((*taps, *self.strides, *self.dilations), default=0) > 0
         require(positive, "window sizes, strides and dilations must be positive")
+
+    def covered_sizes(self, counts: Shape, taps: Shape) -> Shape:
+        """What this many windows reach over, less the padding."""
+        self._check(counts, taps)
+        require(not self.ceiling, "a transposed window cannot overhang")
+        parts = zip(counts, self.slides(taps), self.padding, strict=True)
+        sizes = tuple(slide.start(n - 1) + slide.span - after for n, slide, (_, after) in parts)
+        require(min(*counts, *sizes) > 0, f"it leaves an output of sizes {list(sizes)}")
+        return sizes
+
+    def covering(self, counts: Shape, taps: Shape, sizes: Shape) -> Sliding:
+        """With the padding at each axis's end changed, so that `covered_sizes` are `sizes`."""
+        self._check(counts, taps)
+        require(len(sizes) == len(counts), f"the output must have {len(counts)} spatial sizes")
+        parts = zip(counts, self.slides(taps), sizes, strict=True)
+        padding = tuple((s.padding, s.start(n - 1) + s.span - size) for n, s, size in parts)
+        return replace(self, padding=padding)
+
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        self._check(sizes, taps)
         outputs = []
         for size, slide, (before, after) in zip(
             sizes, self.slides(taps), self.padding, strict=True
@@ -85,13 +107,64 @@ class Sliding:
         return rows, columns
 
 
-def planar_shape(shape: Shape) -> Shape:
+@dataclass(frozen=True)
+class Phase:
+    """The outputs of a transposed window that lie a stride apart, as a plain window's."""
+
+    first: int
+    stride: int
+    count: int
+    slide: Slide  # over the input from `skipped` on. It may have no taps
+    skipped: int = 0
+    tap: int = 0  # the transposed window's tap that is the first of `slide`
+    tap_step: int = 1
+
+    def output(self, number: Size) -> Size:
+        return number * self.stride + self.first
+
+
+def phases(slide: Slide, inputs: int, outputs: int) -> list[Phase]:
+    """For a window that moves over the output, one place for each input."""
+    stride, found = int(slide.stride), []
+    common = math.gcd(stride, slide.dilation)
+    for first in range(min(stride, outputs)):
+        count = ceil_div(outputs - first, stride)
+        reaches = [first + int(slide.padding) - t * slide.dilation for t in range(slide.taps)]
+        taps = [tap for tap, reach in enumerate(reaches) if reach % stride == 0]
+        if not taps or (start := reaches[taps[-1]] // stride) >= inputs:
+            found.append(Phase(first, stride, count, Slide(taps=0)))
+            continue
+        plain = Slide(len(taps), 1, slide.dilation // common, max(-start, 0))
+        found.append(Phase(first, stride, count, plain, max(start, 0), taps[-1], -stride // common))
+    return found
+
+
+def alike_runs(all_phases: Sequence[Phase]) -> list[tuple[Phase, int]]:
+    """Neighbours that differ only by starting one tap later: the first, and how many they are."""
+    runs: list[tuple[Phase, int]] = []
+    for phase in all_phases:
+        head, length = runs[-1] if runs else (phase, 1)
+        expected = replace(head, first=head.first + length, tap=head.tap + length)
+        if phase == expected and always_equal((phase.count,), (head.count,)):
+            runs[-1] = (head, length + 1)
+        else:
+            runs.append((phase, 1))
+    return runs
+
+
+def _planar_shape(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (shape[0], 1, *shape[1:])
 
 
 def planar_tensor(x: Tensor) -> Tensor:
-    return x.reshaped(planar_shape(x.shape))
+    return x.reshaped(_planar_shape(x.shape))
 
 
-def unplanar_index(shape: Shape, image: Size, row: Size, column: Size, channel: Size) -> Index:
-    return (image, row, column, channel) if len(shape) == 4 else (image, column, channel)
+def planar_target(output: Target) -> Target:
+    if len(output.shape) == 4:
+        return output
+    return Epilogue(
+        _planar_shape(output.shape),
+        output.element,
+        lambda at, value: output.store((at[0], *at[2:]), value),
+    )

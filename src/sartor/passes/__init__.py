@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sartor.ir import Graph
-from sartor.passes import folding, layout, quantization, rearranging, simplification
+from sartor.passes import folding, layout, quantization, rearranging, simplification, volumes
 from sartor.passes.driver import Driver, Rewrite
 
 RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES, *quantization.RULES)
@@ -18,6 +18,7 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     driver = Driver(graph, limit)
     driver.settle(quantization.FIRST_RULES)
     driver.settle(RULES)
+    driver.settle(volumes.RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)
         layout.choose_layouts(driver)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sartor.ir import Array, Constant, DType, Graph, Layer, Open, TensorType, Value, apply
 from sartor.ops import BatchNorm, Binary, BinaryFunction, Conv, MatMul, Pad, PadMode, Pool, Pooling
+from sartor.ops.linear import Convolution
 from sartor.passes.matching import is_fixed, sole_variable
 
 _ZERO, _ONE, _MINUS_ONE = (Constant.of(np.array(each, np.float32)) for each in (0, 1, -1))
@@ -65,7 +66,11 @@ def _new_bias(bias: Array, scale: Array, offset: Array, channels: int, dtype: DT
 def fold_affine(graph: Graph, layer: Layer) -> Value | None:
     """Scaling and shifting each channel of a convolution or a matrix product."""
     x = sole_variable(layer)
-    if x is None or (linear := x.producer) is None or not isinstance(linear.op, Conv | MatMul):
+    if (
+        x is None
+        or (linear := x.producer) is None
+        or not isinstance(linear.op, Convolution | MatMul)
+    ):
         return None
     channels, dtype = x.shape[-1], x.type.dtype
     if graph.sole_use(x) is not layer or dtype.kind != "f" or isinstance(channels, Open):

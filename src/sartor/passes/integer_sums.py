@@ -9,7 +9,8 @@ import numpy as np
 
 from sartor.ir import Array, Constant, DType, Graph, Layer, TensorType, Value, apply
 from sartor.ir.constant import SMALL
-from sartor.ops import Binary, BinaryFunction, Cast, Conv, Dequantize, MatMul, Reshape, Transpose
+from sartor.ops import Binary, BinaryFunction, Cast, Dequantize, MatMul, Reshape, Transpose
+from sartor.ops.linear import Convolution
 from sartor.ops.reductions import value_range
 from sartor.passes.matching import contents, is_fixed
 from sartor.passes.rearranging import with_rank
@@ -115,13 +116,13 @@ def sum_integers(graph: Graph, layer: Layer) -> Value | None:
     It declines if any integers of these types could overflow the sums.
     """
     op = layer.op
-    if not isinstance(op, Conv | MatMul) or (x := Stored.of(layer.inputs[0])) is None:
+    if not isinstance(op, Convolution | MatMul) or (x := Stored.of(layer.inputs[0])) is None:
         return None
     _, real_weights, *bias = layer.inputs
     weights, shape = _stored_weights(real_weights), real_weights.shape
     if weights is None or not x.is_per_tensor or not all(map(_fits_kernels, (x, weights))):
         return None
-    terms = math.prod(shape[:-1]) if isinstance(op, Conv) else shape[-2]
+    terms = math.prod(shape[:-1]) if isinstance(op, Convolution) else shape[-2]
     room = _MOST_SUM - int(terms) * x.largest() * weights.largest()
     if room < 0 or set(weights.scale.shape[:-1]) - {1}:
         return None

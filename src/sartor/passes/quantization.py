@@ -18,7 +18,6 @@ from sartor.ops import (
     BinaryFunction,
     Clamp,
     Concat,
-    Conv,
     Gather,
     Interpolation,
     LeakyRelu,
@@ -33,6 +32,7 @@ from sartor.ops import (
     Split,
     Transpose,
 )
+from sartor.ops.linear import Convolution
 from sartor.ops.reductions import value_range
 from sartor.passes.integer_sums import Stored, is_scale, parameter, sum_integers
 from sartor.passes.matching import contents, is_fixed
@@ -184,7 +184,7 @@ def requantize(graph: Graph, layer: Layer) -> Value | None:
     if (chain := _Chain.ending_in(layer.inputs[0])) is None:
         return None
     integers = chain.stored.integers
-    if integers.producer is not None and isinstance(integers.producer.op, Conv | MatMul):
+    if integers.producer is not None and isinstance(integers.producer.op, Convolution | MatMul):
         return chain.requantized(integers, *parameters)
     if integers.type.dtype.itemsize > 1 or not chain.stored.is_per_tensor:
         return None

@@ -206,29 +206,24 @@ def _depthwise(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = Non
 def _transpose_convolution(
     call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """A convolution with the window reversed, over the input with zeros between its pixels."""
-    net, x, weights = call.net, call.nhwc(x), call.nhwc(weights)
-    (batch, height, width, channels), (down, across) = _sizes(x), call.stride
-    require(min(call.stride) > 0, "strides must be positive")
-    cells = net.reshape(x, (batch, height, 1, width, 1, channels))
-    cells = net.pad(cells, [0, 0, (0, down - 1), 0, (0, across - 1), 0])
-    spread = net.reshape(cells, (batch, height * down, width * across, channels))
-    rows, columns = _sizes(weights)[1:3]
-    full = net.conv(
-        spread,
-        *_weights_for(call, x, weights[:, ::-1, ::-1], bias),
-        padding=(rows - 1, columns - 1),
-        quantization=call.quantization(x),
-    )
-    (top, bottom), (left, right) = call.padding
-    stops = [(height - 1) * down + rows - bottom, (width - 1) * across + columns - right]
+    _, *sizes, _ = _sizes(x := call.nhwc(x))
+    _, *taps, _ = _sizes(weights := call.nhwc(weights))
+    padding = call.padding
+    require(min(map(min, padding)) >= 0, "the padding must not be negative")
     if call.descriptor.m_OutputShapeEnabled:
         shape = call.descriptor.m_OutputShape
         require(len(shape) == 4, "m_OutputShape must have 4 sizes")
-        sizes = shape[2:] if call.layout == "NCHW" else shape[1:3]
-        stops = [top + sizes[0], left + sizes[1]]
-    require(min(top, bottom, left, right, *stops) >= 0, "the padding does not fit the output")
-    return call.laid_out(full[:, top : stops[0], left : stops[1]])
+        wanted = shape[2:] if call.layout == "NCHW" else shape[1:3]
+        axes = zip(sizes, call.stride, taps, padding, wanted, strict=True)
+        padding = [(a, (n - 1) * step + count - a - size) for n, step, count, (a, _), size in axes]
+    result = call.net.conv_transpose(
+        x,
+        *_weights_for(call, x, weights, bias),
+        stride=call.stride,
+        padding=padding,
+        quantization=call.quantization(x),
+    )
+    return call.laid_out(result)
 
 
 def _fully_connected(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from sartor.frontends.network.quantization import dequantized, operands, quantiz
 from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Quantization, Value, apply, apply_all, constant
 from sartor.ops.base import require
+from sartor.ops.linear import Convolution
 from sartor.ops.views import Movement
 from sartor.support.errors import SartorError, quoted
 
@@ -62,7 +63,7 @@ def _wire(op: Op, inputs: Sequence[Value], wanted: Quantization | None, name: st
         results = apply_all(op, *inputs, name=name)
     elif isinstance(op, ops.Pool) and wanted == own and dtype.itemsize <= 2:
         results = apply_all(replace(op, zero_point=own.zero_point[0]), *inputs, name=name)
-    elif isinstance(op, ops.Conv | ops.MatMul) and _sums_in_integers(inputs):
+    elif isinstance(op, Convolution | ops.MatMul) and _sums_in_integers(inputs):
         results = [_products(op, name, *inputs)]
     else:
         results = apply_all(op, *(dequantized(x, name) for x in inputs), name=name)
@@ -90,7 +91,7 @@ def _check_probabilities(wanted: Quantization | None, dtype: DType) -> None:
 def _only_picks(op: Op) -> bool:
     """Whether each output element is a copy, of an input element or of a value as it is stored."""
     nearest = isinstance(op, ops.Resize) and op.interpolation is not ops.Interpolation.LINEAR
-    return nearest or isinstance(op, Movement | ops.Gather | ops.Pad)
+    return nearest or isinstance(op, Movement | ops.Gather | ops.GatherElements | ops.Pad)
 
 
 def _keeps_range(op: Op) -> bool:
@@ -111,7 +112,7 @@ def _sums_in_integers(inputs: Sequence[Value]) -> bool:
 
 
 def _products(
-    op: ops.Conv | ops.MatMul, name: str, x: Value, weights: Value, bias: Value | None = None
+    op: Convolution | ops.MatMul, name: str, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     """In float32. An int32 bias that has no scale of its own has that of the sums."""
     source, filters = x.type.quantization, weights.type.quantization

@@ -9,6 +9,7 @@ from sartor.frontends.onnx import (
     reductions,
     resize,
     shapes,
+    transposed,
 )
 from sartor.frontends.onnx.reader import parse_onnx
 
@@ -22,4 +23,5 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "transposed",
 ]

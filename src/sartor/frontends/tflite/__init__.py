@@ -1,6 +1,14 @@
 """The TFLite importer. Importing a family's file puts its operators in the table."""
 
-from sartor.frontends.tflite import detection, elementwise, layers, quantized, reductions, shapes
+from sartor.frontends.tflite import (
+    detection,
+    elementwise,
+    layers,
+    quantized,
+    reductions,
+    shapes,
+    transposed,
+)
 from sartor.frontends.tflite.reader import parse_tflite
 
 __all__ = [
@@ -11,4 +19,5 @@ __all__ = [
     "quantized",
     "reductions",
     "shapes",
+    "transposed",
 ]

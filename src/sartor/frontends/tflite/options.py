@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ import tflite
 from flatbuffers import flexbuffers
 
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
+TRANSPOSE_CONV_BIAS = "custom operator 'Convolution2DTransposeBias'"
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -85,6 +87,14 @@ def read_options(operator: Any) -> dict[str, Any]:
     if slots > schema.slots:
         attributes[f"field {slots - 1}"] = True
     return attributes
+
+
+def read_transposed_window(operator: Any) -> dict[str, Any]:
+    """MediaPipe stores the C structure of LiteRT's own operator, whose later fields it ignores."""
+    data = bytes(listed(operator.CustomOptionsAsNumpy()))
+    padding, across, down = struct.unpack_from("<3i", data)
+    names = {1: "SAME", 2: "VALID"}
+    return {"padding": names.get(padding, padding), "stride_w": across, "stride_h": down}
 
 
 def read_custom_options(operator: Any) -> dict[str, Any]:

@@ -15,10 +15,12 @@ from sartor.frontends.scales import checked
 from sartor.frontends.tflite.options import (
     DETECTION,
     OPERATOR_NAMES,
+    TRANSPOSE_CONV_BIAS,
     TYPE_NAMES,
     listed,
     read_custom_options,
     read_options,
+    read_transposed_window,
 )
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.frontends.wiring import FileModel
@@ -33,8 +35,9 @@ _NARROW = (np.int8, np.uint8, np.int16, np.uint16)
 # These have no meaning on plain narrow integers, so a missing scale is a fault of the file.
 _NEED_SCALES = {
     *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "L2_POOL_2D"),
-    *("DEQUANTIZE", "LOGISTIC", "MEAN", "QUANTIZE", "SOFTMAX", "TANH"),
+    *("DEQUANTIZE", "LOGISTIC", "MEAN", "QUANTIZE", "SOFTMAX", "TANH", "TRANSPOSE_CONV"),
 }
+_CUSTOM_READERS = {DETECTION: read_custom_options, TRANSPOSE_CONV_BIAS: read_transposed_window}
 _DAMAGED = "the TFLite file is truncated or damaged"
 
 
@@ -173,7 +176,7 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         for index in listed(entry.InputsAsNumpy())
     ]
     outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
-    attributes = read_custom_options(entry) if name == DETECTION else read_options(entry)
+    attributes = _CUSTOM_READERS.get(name, read_options)(entry)
     narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in _NARROW]
     scaled = [
         checked(each.type.quantization, each.type.dtype, each.type.shape, each.name)

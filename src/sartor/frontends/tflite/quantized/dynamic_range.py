@@ -12,6 +12,7 @@ from sartor.frontends.compose.operands import scalar
 from sartor.frontends.tflite.quantized.scales import INT8, INT16, INT32
 from sartor.ir import Array, Value, apply, constant
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
+from sartor.ops.linear import Convolution
 
 F32 = np.dtype(np.float32)
 _add, _subtract, _multiply, _divide = (
@@ -46,7 +47,7 @@ def _asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
 
 
 def products(
-    op: ops.Conv | ops.MatMul,
+    op: Convolution | ops.MatMul,
     x: Value,
     weights: Value,
     scales: Array,
@@ -54,7 +55,7 @@ def products(
     asymmetric: bool,
 ) -> Value:
     """Each image of a convolution has a scale of its own, and so has each row of a matrix."""
-    axes = range(1 if isinstance(op, ops.Conv) else x.type.rank - 1, x.type.rank)
+    axes = range(1 if isinstance(op, Convolution) else x.type.rank - 1, x.type.rank)
     stored, scale = (_asymmetric if asymmetric else _symmetric)(x, axes)
     sums = apply(op, stored, cast(weights, INT8))
     result = _multiply(

@@ -34,9 +34,10 @@ from sartor.frontends.tflite.quantized.shapes import labelled
 from sartor.ir import Array, DType, Shape, Value, apply
 from sartor.ops import BinaryFunction, Rounding
 from sartor.ops.base import require
+from sartor.ops.linear import Convolution
 from sartor.support.errors import UnsupportedError, quoted
 
-Products = ops.Conv | ops.MatMul
+Products = Convolution | ops.MatMul
 _DEPTHWISE = (1, 2, 0, 3)
 
 
@@ -75,7 +76,7 @@ def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int])
 
     `largest` are the greatest magnitudes that the two factors can have.
     """
-    terms = math.prod(weights.shape[:-1]) if isinstance(op, ops.Conv) else weights.shape[-2]
+    terms = math.prod(weights.shape[:-1]) if isinstance(op, Convolution) else weights.shape[-2]
     if terms * math.prod(largest) < 2**31:
         return cast(apply(op, x, weights), INT64)
     if largest[0] > 255:
