@@ -66,6 +66,7 @@ def cases():
     yield depthwise("open", 1, opened((2, 6, 23, 20), 0, 1, 2), (3, 3), stride=2, pad=1)
     yield from conv("strided", 3, (1, 4, 7, 8), (1, 1), 18).stored(*STRIDED)
     yield from conv("strided", 0, (1, 4, 7, 3), (3, 3), 18, pad=1).stored(*STRIDED)
+    yield from depthwise("strided", 1, (1, 4, 37, 5), (3, 3), pad=1).stored(*STRIDED)
     yield matmul("open", 0, opened((2, 5, 11), 1, 2), opened((2, 11, 13), 1, 2), kind=given)
     yield matmul("row", 0, (1, 640), (640, 128))
 

@@ -31,6 +31,10 @@ class Lowerable(Op):
         """Whether reading this input where it lies beats copying it first."""
         return layout.inner_stride == 1
 
+    def writes_well(self, layout: Layout) -> bool:
+        """Whether writing its output there beats writing it densely and copying it."""
+        return layout.inner_stride == 1
+
 
 class Permutable(Op):
     """An operator that keeps its inputs' axes, so that a transpose can move past it."""

@@ -61,6 +61,9 @@ class Fused(Lowerable):
             if operand == slot
         )
 
+    def writes_well(self, layout: Layout) -> bool:
+        return self.steps[self.anchor].op.writes_well(layout)
+
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,) = outputs
         anchor = self.steps[self.anchor]

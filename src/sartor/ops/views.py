@@ -35,6 +35,9 @@ class Movement(Lowerable):
     def reads_well(self, slot: int, layout: Layout) -> bool:
         return True
 
+    def writes_well(self, layout: Layout) -> bool:
+        return True
+
     def places(self, output: Layout, inputs: Sequence[Shape]) -> list[Layout | None]:
         """For each input, where it would have to lie to be in place in this output already."""
         return [None] * len(inputs)

@@ -45,7 +45,8 @@ def place_tensors(
 
     def writable(value: Value, layout: Layout) -> bool:
         assert value.producer is not None
-        well = layout.inner_stride == 1 or isinstance(value.producer.op, Movement)
+        op = value.producer.op
+        well = op.writes_well(layout) if isinstance(op, Lowerable) else layout.inner_stride == 1
         return layout.is_dense or (strided(value.producer) and well)
 
     def settle_inputs(layer: Layer, op: Movement) -> None:

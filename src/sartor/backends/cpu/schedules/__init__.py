@@ -5,7 +5,7 @@ from sartor.backends.cpu.schedules.base import Plan
 from sartor.backends.cpu.schedules.contract_plan import plan_contract
 from sartor.backends.cpu.schedules.map import plan_map
 from sartor.backends.cpu.schedules.reduce import plan_reduce
-from sartor.backends.cpu.schedules.window import plan_window
+from sartor.backends.cpu.schedules.window_plan import plan_window
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 

@@ -16,6 +16,8 @@ from sartor.kernels.expr import Expr, Kind, Size, clamp, index, known, lane, min
 from sartor.kernels.primitives import Sizes
 from sartor.kernels.rewrite import walk
 
+CACHE_LINE = 64  # bytes
+
 
 class Span(NamedTuple):
     """Part of an axis of `size`. Only the part that ends the axis may be ragged."""

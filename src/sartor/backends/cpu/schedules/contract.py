@@ -14,7 +14,7 @@ from typing import Any
 from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.products import Product
-from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
+from sartor.backends.cpu.schedules.base import CACHE_LINE, Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.staging import Stage
 from sartor.backends.cpu.schedules.tile import Step, Sums, Tile
 from sartor.ir import ceil_div
@@ -41,7 +41,6 @@ from sartor.kernels.tensor import Store, Tensor
 
 UNROLL = 4
 MOST_UNROLLED_STEPS = 9
-CACHE_LINE = 64
 
 Pixel = tuple[Expr, Expr]  # row and column
 

@@ -7,9 +7,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import SCRATCH
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import (
+    CACHE_LINE,
     Plan,
     Region,
     Schedule,
@@ -19,9 +21,9 @@ from sartor.backends.cpu.schedules.base import (
     vector_blocks,
 )
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, known, lane, load, select, shuffle
+from sartor.kernels.expr import Expr, Kind, Size, advance, known, lane, load, select, shuffle
 from sartor.kernels.primitives import Combine, Fold, Reduce, axis, folded
-from sartor.kernels.rewrite import Rewriter, active_lanes, depends
+from sartor.kernels.rewrite import Rewriter, active_lanes, depends, split_lanes, walk
 from sartor.kernels.tensor import Store
 
 UNIT_ELEMENTS = 2048
@@ -124,13 +126,25 @@ class AlongSchedule(_ReduceSchedule):
             for block in vector_blocks(k, span, self.isa.lanes, UNROLL):
                 yield [bound | {axis(last): at} for at in block]
 
+    def _prefetch(self, k: Builder, rewrite: Rewriter) -> None:
+        """While arithmetic keeps the core busy, fetches this row's output and the next's input."""
+        store, row = self.reduce.store, self.reduce.shape[-1]
+        loads = (each for each in walk(self.reduce.folds[0].term) if each.kind is Kind.LOAD)
+        places = [(each.args[0], each.payload, each.args[1] + row) for each in loads]
+        for pointer, element, at in [*places, (store.pointer, store.element, store.at)]:
+            first, step = split_lanes(rewrite(at)) or (at, 0)
+            if step == 1:
+                k.evaluate(natives.prefetch(advance(pointer, first * element.size)))
+
     def _fold(self, k: Builder, fold: Fold, bound: Bindings, keep: bool) -> Expr:
         lanes, last = self.isa.lanes, axis(len(self.reduce.shape) - 1)
         identity = fold.combine.identity(fold.term.type)
         totals = [k.variable(identity, lanes) for _ in range(UNROLL)]
         for block in self._vectors(k):
-            for total, inner in zip(totals, block, strict=False):
+            for number, (total, inner) in enumerate(zip(totals, block, strict=False)):
                 rewrite = Rewriter(bound | inner)
+                if keep and number * self.isa.vector_bytes % CACHE_LINE == 0:
+                    self._prefetch(k, rewrite)
                 term, at = rewrite(fold.term), rewrite(last)
                 if keep:
                     k.store(Store(SCRATCH, term.type, at, term))

@@ -7,36 +7,29 @@ and the tiles at a row's ends leave out the taps that fall outside.
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import multiply_add_16
 from sartor.backends.cpu.schedules.base import (
-    Partition,
-    Plan,
     Region,
     Schedule,
     Span,
-    argument,
-    operations,
     vector_blocks,
 )
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, clamp, fma, index, known, minimum, select
+from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select
 from sartor.kernels.primitives import Window, axis, folded, tapped
 from sartor.kernels.rewrite import Rewriter, substitute
 
-MOST_UNROLLED_TAPS = 80  # of a tile, in one row of its window
 MOST_EDGE_TILES = 5
 EDGE_VECTORS = 4  # a lone pixel takes several vectors of channels, to keep its sums independent
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     """One row of the output."""
 
     image: Expr
@@ -60,15 +53,17 @@ class WindowSchedule(Schedule):
 
     def emit_region(self, k: Builder, region: Region) -> None:
         images, rows, channels = region
-        window = self.window
         for image in k.range(images.start, images.stop):
             for y in k.range(rows.start, rows.stop):
-                first, stop = window.rows.taps_within(y, window.source.shape[1])
-                row = _Row(image, y, (k.let(first), k.let(stop)), channels)
+                row = self._row(k, image, y, channels)
                 if (tiles := self._fixed_tiles()) is None:
                     self._open_row(k, row)
                 else:
                     self._fixed_row(k, row, tiles)
+
+    def _row(self, k: Builder, image: Expr, y: Expr, channels: Span) -> Row:
+        first, stop = self.window.rows.taps_within(y, self.window.source.shape[1])
+        return Row(image, y, (k.let(first), k.let(stop)), channels)
 
     def _fixed_tiles(self) -> list[tuple[int, int, bool]] | None:
         """The start and length of each tile of a row, and whether it is clear of the edges."""
@@ -86,7 +81,7 @@ class WindowSchedule(Schedule):
             tiles.append((x, length, clear and length == self.pixels))
         return tiles if sum(not clear for *_, clear in tiles) <= MOST_EDGE_TILES else None
 
-    def _fixed_row(self, k: Builder, row: _Row, tiles: list[tuple[int, int, bool]]) -> None:
+    def _fixed_row(self, k: Builder, row: Row, tiles: list[tuple[int, int, bool]]) -> None:
         for clear, group in itertools.groupby(tiles, key=lambda tile: tile[2]):
             run = list(group)
             if clear:
@@ -96,7 +91,7 @@ class WindowSchedule(Schedule):
                 for start, length, _ in run:
                     self._tile(k, row, index(start), length)
 
-    def _open_row(self, k: Builder, row: _Row) -> None:
+    def _open_row(self, k: Builder, row: Row) -> None:
         """Whole tiles in the middle, the last overlapping its neighbour, and lone pixels beside."""
         columns, width, size = (
             self.window.columns,
@@ -114,7 +109,7 @@ class WindowSchedule(Schedule):
         for number in k.range(0, width - (stop - first)):
             self._lone_pixel(k, row, k.let(select(number < first, number, number + stop - first)))
 
-    def _tile(self, k: Builder, row: _Row, x: Expr, length: int) -> None:
+    def _tile(self, k: Builder, row: Row, x: Expr, length: int) -> None:
         window, columns = self.window, self.window.columns
         readers = defaultdict(list)  # for each column of the source, the pixels and their taps
         for pixel, tap in itertools.product(range(length), range(columns.taps)):
@@ -125,7 +120,7 @@ class WindowSchedule(Schedule):
         ]
 
         for (channel,) in vector_blocks(k, row.channels, self.lanes):
-            totals = [self._start(k, channel) for _ in range(length)]
+            totals = [self._start(k, channel, self.lanes) for _ in range(length)]
             for tap_row in k.range(*row.taps):
                 weights = [self._weight(tap_row, tap, channel) for tap in range(columns.taps)]
                 for at in inside:
@@ -135,24 +130,28 @@ class WindowSchedule(Schedule):
             for pixel, total in enumerate(totals):
                 self._finish(k, (row.image, row.y, x + pixel, channel), total)
 
-    def _lone_pixel(self, k: Builder, row: _Row, x: Expr) -> None:
+    def _lone_pixel(self, k: Builder, row: Row, x: Expr) -> None:
+        for channels in vector_blocks(k, row.channels, self.lanes, EDGE_VECTORS):
+            self._clipped(k, row, x, channels, self.lanes)
+
+    def _clipped(self, k: Builder, row: Row, x: Expr, channels: list[Expr], lanes: int) -> None:
+        """One pixel, with loops over the taps that lie inside the source."""
         columns = self.window.columns
         taps = [k.let(each) for each in columns.taps_within(x, self.window.source.shape[2])]
-        for channels in vector_blocks(k, row.channels, self.lanes, EDGE_VECTORS):
-            totals = [self._start(k, channel) for channel in channels]
-            for tap_row in k.range(*row.taps):
-                for tap in k.range(*taps):
-                    column = columns.start(x) + tap * columns.dilation
-                    for channel, total in zip(channels, totals, strict=True):
-                        term = self._term(row, tap_row, column, channel)
-                        self._take(k, total, term, self._weight(tap_row, tap, channel))
-            for channel, total in zip(channels, totals, strict=True):
-                self._finish(k, (row.image, row.y, x, channel), total)
+        totals = [self._start(k, channel, lanes) for channel in channels]
+        for tap_row in k.range(*row.taps):
+            for tap in k.range(*taps):
+                column = columns.start(x) + tap * columns.dilation
+                for channel, total in zip(channels, totals, strict=True):
+                    term = self._term(row, tap_row, column, channel)
+                    self._take(k, total, term, self._weight(tap_row, tap, channel))
+        for channel, total in zip(channels, totals, strict=True):
+            self._finish(k, (row.image, row.y, x, channel), total)
 
-    def _start(self, k: Builder, channel: Expr) -> Expr:
-        return k.variable(substitute(self.window.initial, {axis(3): channel}), self.lanes)
+    def _start(self, k: Builder, channel: Expr, lanes: int) -> Expr:
+        return k.variable(substitute(self.window.initial, {axis(3): channel}), lanes)
 
-    def _term(self, row: _Row, tap_row: Expr, column: Expr, channel: Expr) -> Expr:
+    def _term(self, row: Row, tap_row: Expr, column: Expr, channel: Expr) -> Expr:
         window = self.window
         y = window.rows.start(row.y) + tap_row * window.rows.dilation
         element = window.source[row.image, y, column, channel]
@@ -166,6 +165,8 @@ class WindowSchedule(Schedule):
             k.assign(total, self.window.combine(total, term))
         elif total.type.is_float:
             k.assign(total, fma(term, weight, total))
+        elif total.lanes != self.lanes:
+            k.assign(total, total + term * cast(weight, total.type))
         else:
             k.assign(total, multiply_add_16(self.isa.pairs, total, term, weight))
 
@@ -176,38 +177,3 @@ class WindowSchedule(Schedule):
 
 def _is_outside(column: Expr, size: Size) -> bool:
     return known(column) is not None and bool(known(column < 0) or known(column >= size))
-
-
-def _choose_lanes(window: Window, isa: Isa) -> int:
-    """A register of sums; or two on NEON, whose widening instructions take 8 bytes at a time."""
-    widens = isa.pairs.by_lane and window.source.element.size == 1
-    return max(isa.lanes_of(window.initial.type), 8 if widens else isa.lanes)
-
-
-def plan_window(window: Window, isa: Isa, threads: int) -> Plan:
-    images, height, width, channels = window.shape
-    taps = window.columns.taps
-    lanes = _choose_lanes(window, isa)
-    # Sums that take two registers each need room beside them for the widened factors.
-    registers = (
-        isa.registers * 3 // 8 if lanes > isa.lanes_of(window.initial.type) else isa.registers
-    )
-    pixels = 0
-    if known(taps) is not None:
-        held = 0 if window.weights is None else min(taps, 5)
-        pixels = min(
-            max(registers - held - 3, 1), 12 if known(width) else 8, MOST_UNROLLED_TAPS // taps
-        )
-    if pixels and known(width):
-        pixels = ceil_div(width, ceil_div(width, pixels))
-
-    chunk = channels
-    if known(height) is not None and height < 4:  # too few rows to share, so channels are shared
-        step = lanes * EDGE_VECTORS
-        chunk = argument(ceil_div(channels, step * threads) * step, 0)
-    partition = Partition((images, height, channels), (1, 1, chunk))
-    vectors = math.prod(window.shape[:3]) * ceil_div(
-        channels * window.initial.type.size, isa.vector_bytes
-    )
-    cycles = vectors * (1 + window.rows.taps * taps + operations(window.store.value)) / 2
-    return Plan(WindowSchedule(isa, partition, window, lanes, pixels), cycles)
