@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import binary, cast, select
+from sartor.frontends.compose.arithmetic import binary, cast, select, with_number
 from sartor.frontends.compose.operands import positions, resolve_axis
 from sartor.frontends.compose.shapes import broadcast, concatenate, stack, unsqueeze
 from sartor.ir import Shape, Value, apply
@@ -48,3 +48,15 @@ def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Val
     indices = unsqueeze(cast(indices, INT64), [axis])
     places = positions((depth,) * indices.type.rank, axis)
     return select(binary(ops.BinaryFunction.EQUAL, indices, places), on, off)
+
+
+def reverse_sequence(x: Value, lengths: Value, axis: int, batch_axis: int) -> Value:
+    """Each item of the batch has the first so many elements along `axis` reversed."""
+    axis, batch_axis = (resolve_axis(each, x.type.rank) for each in (axis, batch_axis))
+    require(axis != batch_axis, "the sequence and the batch lie on one axis")
+    require(lengths.shape == (x.shape[batch_axis],), "there must be one length for each item")
+    others = [each for each in range(x.type.rank) if each != batch_axis]
+    ends, places = unsqueeze(cast(lengths, INT64), others), positions(x.shape, axis)
+    back = with_number(ops.BinaryFunction.SUB, binary(ops.BinaryFunction.SUB, ends, places), 1)
+    sources = select(binary(ops.BinaryFunction.LESS, places, ends), back, places)
+    return gather_elements(x, broadcast(sources, x.shape), axis)

@@ -176,3 +176,33 @@ def space_to_depth(x: Value, block: int, channel_major: bool = False) -> Value:
     x = reshape(x, (batch, rows, block, columns, block, depth))
     x = transpose(x, (0, 1, 3, 5, 2, 4) if channel_major else (0, 1, 3, 2, 4, 5))
     return reshape(x, (batch, rows, columns, depth * block * block))
+
+
+def _require_blocks(x: Value, blocks: Sequence[int]) -> None:
+    fits = len(blocks) == x.type.rank - 2 and min(blocks, default=0) > 0
+    require(fits, f"{x.type} has no blocks of {list(blocks)}")
+
+
+def space_to_batch(x: Value, blocks: Sequence[int]) -> Value:
+    """Channels come last. The batch runs by place in the block, and then by item."""
+    _require_blocks(x, blocks)
+    batch, *sizes, channels = x.shape
+    counts = [size // block for size, block in zip(sizes, blocks, strict=True)]
+    spatial = [size for pair in zip(counts, blocks, strict=True) for size in pair]
+    x = reshape(x, (batch, *spatial, channels))
+    last = x.type.rank - 1
+    x = transpose(x, (*range(2, last, 2), 0, *range(1, last, 2), last))
+    return reshape(x, (batch * math.prod(blocks), *counts, channels))
+
+
+def batch_to_space(x: Value, blocks: Sequence[int], crops: Sequence[tuple[int, int]]) -> Value:
+    """The inverse of `space_to_batch`, less these margins of the spatial axes."""
+    _require_blocks(x, blocks)
+    require(len(crops) == len(blocks), "there must be one pair of crops for each block size")
+    total, *counts, channels = x.shape
+    batch, axes = total // math.prod(blocks), len(blocks)
+    x = reshape(x, (*blocks, batch, *counts, channels))
+    spatial = [each for axis in range(axes) for each in (axes + 1 + axis, axis)]
+    sizes = [count * block for count, block in zip(counts, blocks, strict=True)]
+    x = reshape(transpose(x, (axes, *spatial, -1)), (batch, *sizes, channels))
+    return crop(x, [(0, 0), *crops, (0, 0)])

@@ -16,6 +16,9 @@ from flatbuffers import flexbuffers
 
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
 TRANSPOSE_CONV_BIAS = "custom operator 'Convolution2DTransposeBias'"
+POOL_WITH_ARGMAX = "custom operator 'MaxPoolingWithArgmax2D'"
+UNPOOLING = "custom operator 'MaxUnpooling2D'"
+_PADDING_IN_C = {1: "SAME", 2: "VALID"}
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -28,10 +31,12 @@ TYPE_NAMES = {code: name.lower() for code, name in _names(tflite.TensorType).ite
 _TABLES, _FURTHER_TABLES = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 # The generated classes do not say which fields are enumerations.
 _ENUMERATIONS = {
+    "combiner": _names(tflite.CombinerType),
     "fused_activation_function": _names(tflite.ActivationFunctionType),
     "mode": _names(tflite.MirrorPadMode),
     "out_type": TYPE_NAMES,
     "padding": _names(tflite.Padding),
+    "reduce_function": _names(tflite.ReduceWindowFunction),
     "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
 }
 
@@ -91,15 +96,30 @@ def read_options(operator: Any) -> dict[str, Any]:
 
 def read_transposed_window(operator: Any) -> dict[str, Any]:
     """MediaPipe stores the C structure of LiteRT's own operator, whose later fields it ignores."""
-    data = bytes(listed(operator.CustomOptionsAsNumpy()))
-    padding, across, down = struct.unpack_from("<3i", data)
-    names = {1: "SAME", 2: "VALID"}
-    return {"padding": names.get(padding, padding), "stride_w": across, "stride_h": down}
+    padding, across, down = struct.unpack_from("<3i", _custom_bytes(operator))
+    return {"padding": _PADDING_IN_C.get(padding, padding), "stride_w": across, "stride_h": down}
+
+
+def read_pooling_window(operator: Any) -> dict[str, Any]:
+    """Likewise."""
+    padding, across, down, width, height, last = struct.unpack_from("<6i", _custom_bytes(operator))
+    return {
+        "padding": _PADDING_IN_C.get(padding, padding),
+        "strides": (down, across),
+        "window": (height, width),
+        "activation": _ENUMERATIONS["fused_activation_function"].get(last, last),
+    }
+
+
+def _custom_bytes(operator: Any) -> bytes:
+    if (offset := operator.LargeCustomOptionsOffset()) > 1:  # they lie after the flatbuffer
+        return bytes(operator._tab.Bytes[offset : offset + operator.LargeCustomOptionsSize()])
+    return bytes(listed(operator.CustomOptionsAsNumpy()))
 
 
 def read_custom_options(operator: Any) -> dict[str, Any]:
     """The numbers in a FlexBuffers map. Keys that start with "_" were for the converter."""
-    root = flexbuffers.GetRoot(bytes(listed(operator.CustomOptionsAsNumpy())))
+    root = flexbuffers.GetRoot(_custom_bytes(operator))
     if not root.IsMap:
         return {}
     entries = root.AsMap

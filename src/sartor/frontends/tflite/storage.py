@@ -1,0 +1,83 @@
+"""Weights that a file keeps in fewer bits than a byte, or without their zeros."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import tflite
+
+from sartor.frontends.nodes import require_possible
+from sartor.frontends.tflite.options import listed
+from sartor.ir import Array, TensorType
+from sartor.ops.base import require
+from sartor.support.errors import ModelError
+
+_INDEX_VECTORS = {
+    tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,
+    tflite.SparseIndexVector.Uint16Vector: tflite.Uint16Vector,
+    tflite.SparseIndexVector.Uint8Vector: tflite.Uint8Vector,
+}
+
+
+def unpacked(data: Array, count: int) -> Array:
+    """The bytes of int8 values, from int4 ones in pairs. The lower half of a byte comes first."""
+    require(len(data) == (count + 1) // 2, f"{count} values of int4 are not {len(data)} bytes")
+    halves = np.stack([data << 4, data], -1).view(np.int8) >> 4
+    return np.asarray(halves.view(np.uint8).ravel()[:count])
+
+
+def densified(data: Array, type: TensorType, sparsity: Any) -> Array:
+    """The bytes of the whole tensor.
+
+    A sparse tensor is a tree with a level for each axis, and then one for each axis of its blocks.
+    A level is either dense, or lists the children of each node before it as in CSR.
+    """
+    require_possible(type, "it")
+    order, blocked = listed(sparsity.TraversalOrderAsNumpy()), listed(sparsity.BlockMapAsNumpy())
+    levels = [sparsity.DimMetadata(each) for each in range(sparsity.DimMetadataLength())]
+    fits = sorted(order[: type.rank]) == list(range(type.rank))
+    fits &= sorted(order) == list(range(type.rank + len(blocked))) == list(range(len(levels)))
+    fits &= len(set(blocked) & set(range(type.rank))) == len(blocked)
+    require(fits, "its levels do not fit its axes")
+
+    blocks = [levels[order.index(type.rank + each)].DenseSize() for each in range(len(blocked))]
+    sizes, steps = list(type.shape), [math.prod(type.shape[a + 1 :]) for a in range(type.rank)]
+    for axis, block in zip(blocked, blocks, strict=True):
+        require(block > 0 and sizes[axis] % block == 0, "its blocks do not divide its axes")
+        sizes.append(block)
+        steps.append(steps[axis])
+        sizes[axis], steps[axis] = sizes[axis] // block, steps[axis] * block
+
+    try:
+        places = np.zeros(1, np.int64)
+        for axis, level in zip(order, levels, strict=True):
+            places = _children(places, level, sizes[axis], steps[axis])
+        dense = np.zeros((type.size, type.dtype.itemsize), np.uint8)
+    except MemoryError:
+        raise ModelError(f"{type} does not fit in memory") from None
+    wanted = len(places) * type.dtype.itemsize
+    require(len(data) == wanted, f"its values need {wanted} bytes, but have {len(data)}")
+    dense[places] = data.reshape(len(places), type.dtype.itemsize)
+    return dense.ravel()
+
+
+def _children(places: Array, level: Any, size: int, step: int) -> Array:
+    if level.Format() == tflite.DimensionType.DENSE:
+        require(level.DenseSize() == size, f"a level has size {level.DenseSize()}, not {size}")
+        return np.add.outer(places, np.arange(size) * step).ravel()
+    bounds = _indices(level.ArraySegmentsType(), level.ArraySegments())
+    indices = _indices(level.ArrayIndicesType(), level.ArrayIndices())
+    counts = np.diff(bounds)
+    fits = len(bounds) == len(places) + 1 and (bounds[0], bounds[-1]) == (0, len(indices))
+    require(fits and (counts >= 0).all(), "its segments do not fit its indices")
+    require(((indices >= 0) & (indices < size)).all(), f"an index is outside an axis of {size}")
+    return np.asarray(places.repeat(counts) + indices * step)
+
+
+def _indices(kind: int, table: Any) -> Array:
+    require(kind in _INDEX_VECTORS and table is not None, "a level lacks its indices")
+    vector = _INDEX_VECTORS[kind]()
+    vector.Init(table.Bytes, table.Pos)
+    return np.asarray(vector.ValuesAsNumpy() if vector.ValuesLength() else (), np.int64)
