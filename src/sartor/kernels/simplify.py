@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from sartor.ir import is_one
-from sartor.kernels.expr import Expr, Size, known, linear
+from sartor.kernels.expr import Expr, Kind, Size, known, linear
 from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Slide, axis
-from sartor.kernels.rewrite import Rewriter
+from sartor.kernels.rewrite import Rewriter, walk
 from sartor.kernels.tensor import Tensor
 
 
@@ -35,11 +35,22 @@ def _by_stride(at: Expr, rank: int) -> list[int]:
     return sorted(range(rank), key=lambda number: -abs(terms.get(axis(number), 0)))
 
 
-def continues(outer: int, inner: int, size: int, *exprs: Expr) -> bool:
-    """Whether, to each expression, one step on axis `outer` is the same as `size` on `inner`."""
-    stepped = Rewriter({axis(outer): axis(outer) + 1})
-    walked = Rewriter({axis(inner): axis(inner) + size})
-    return all(stepped(each) is walked(each) for each in exprs)
+def _sums(*exprs: Expr) -> list[dict[Expr, int]]:
+    """The terms of every index in which an axis may appear: a sum, or a use of a bare symbol."""
+    nodes = list(walk(*exprs))
+    bare = [arg for each in nodes if each.kind is not Kind.SUM for arg in each.args]
+    indices = [each for each in (*exprs, *bare) if each.kind is Kind.SYMBOL]
+    return [linear(each)[0] for each in (*indices, *(n for n in nodes if n.kind is Kind.SUM))]
+
+
+def _continues(outer: int, inner: int, size: int, sums: Sequence[dict[Expr, int]]) -> bool:
+    """Whether, in every index, one step on axis `outer` is the same as `size` on `inner`."""
+    long, short = axis(outer), axis(inner)
+    return all(
+        known(terms.get(long, 0) - terms.get(short, 0) * size) == 0
+        for terms in sums
+        if long in terms or short in terms
+    )
 
 
 def _coalesce(
@@ -47,12 +58,13 @@ def _coalesce(
 ) -> tuple[tuple[Any, ...], tuple[bool, ...], Rewriter]:
     """Merges neighbours in `order` that have the same label, and drops the axes of size 1."""
     renamed: dict[Expr, Size] = {axis(number): 0 for number in order}
+    sums = _sums(*exprs)
     groups: list[tuple[int, int]] = []  # the innermost axis of each, and its whole size
     for number in (number for number in order if not is_one(shape[number])):
         size = shape[number]
         if groups:
             outer, outer_size = groups[-1]
-            if labels[outer] == labels[number] and continues(outer, number, size, *exprs):
+            if labels[outer] == labels[number] and _continues(outer, number, size, sums):
                 groups.pop()
                 size *= outer_size
         groups.append((number, size))
@@ -77,8 +89,8 @@ def _merge_pixels(contract: Contract) -> Contract:
         if is_one(shape[2]):
             strides[2] = strides[outer]
             rewrite = Rewriter({axis(outer): axis(2)})
-        elif known(strides[outer] - strides[2] * shape[2]) == 0 and continues(
-            outer, 2, shape[2], store.at, store.value
+        elif known(strides[outer] - strides[2] * shape[2]) == 0 and _continues(
+            outer, 2, shape[2], _sums(store.at, store.value)
         ):
             rewrite = Rewriter({axis(outer): 0})
         else:

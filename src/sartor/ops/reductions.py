@@ -11,7 +11,7 @@ import numpy as np
 
 from sartor.ir import Array, DType, Op, Shape, TensorType
 from sartor.kernels import primitives
-from sartor.kernels.expr import cast, equal, index, literal, maximum, select, unequal
+from sartor.kernels.expr import Expr, cast, equal, index, literal, maximum, select, unequal
 from sartor.kernels.primitives import Combine, Fold, Primitive, axes, folded
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Operand, Target
@@ -83,19 +83,22 @@ class Reduce(Lowerable, Permutable):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
-        at = axes(x.shape)
-        scalar = x.element.computed
-        wide = scalar
+        fold, result = self.fold(x, 0)
+        reduced = tuple(axis in self.axes for axis in range(len(x.shape)))
+        return [
+            primitives.Reduce(x.shape, reduced, (fold,), output.store(axes(output.shape), result))
+        ]
+
+    def fold(self, x: Operand, number: int) -> tuple[Fold, Expr]:
+        """It as a primitive's `number`-th fold, and its result."""
+        wide = scalar = x.element.computed
         if scalar is Scalar.BOOL or (self.reduction is Reduction.MEAN and not scalar.is_float):
             wide = Scalar.UINT8 if scalar is Scalar.BOOL else Scalar.INT64
-        result = folded(wide)
+        result = folded(wide, number)
         if self.reduction is Reduction.MEAN:
             count = literal(math.prod(x.shape[axis] for axis in self.axes), wide)
             result /= count if wide.is_float else maximum(count, 1)
-        fold = Fold(_COMBINES[self.reduction], cast(x[at], wide))
-        reduced = tuple(axis in self.axes for axis in range(len(at)))
-        store = output.store(axes(output.shape), cast(result, scalar))
-        return [primitives.Reduce(x.shape, reduced, (fold,), store)]
+        return Fold(_COMBINES[self.reduction], cast(x[axes(x.shape)], wide)), cast(result, scalar)
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         return replace(self, axes=tuple(sorted(permutation[axis] for axis in self.axes)))

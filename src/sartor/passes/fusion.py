@@ -7,7 +7,10 @@ from collections.abc import Hashable, Mapping
 from sartor.ir import Graph, Layer, Value
 from sartor.ops.base import Aligned, Lowerable, Mapped
 from sartor.ops.fused import Fused, Step
+from sartor.ops.reductions import Reduce
+from sartor.ops.rows import Normalization
 from sartor.ops.views import Movement
+from sartor.passes.normalizations import normalization_from
 
 MOST_STEPS = 24  # keeps expressions shallow, and an unrolled epilogue in the instruction cache
 
@@ -16,14 +19,20 @@ def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Lay
     """Fuses among layers that have the same owner. Returns each new layer and what it replaces."""
     order = {layer: number for number, layer in enumerate(graph.layers())}
     replaced = {}
-    for root in reversed(order):
-        if root not in graph or root not in owners or not _is_fusable(root):
-            continue
-        members = sorted(_gather(graph, root, owners, order), key=order.__getitem__)
+
+    def merge(group: set[Layer], kind: type[Fused]) -> None:
+        members = sorted(group, key=order.__getitem__)
         if len(members) > 1:
-            fused = _merged(members)
-            graph.replace(root.output, fused.output)
+            fused = _merged(members, kind)
+            graph.replace(members[-1].output, fused.output)
             replaced[fused] = members
+
+    for first in order:
+        if first in graph and first in owners and isinstance(first.op, Reduce):
+            merge(normalization_from(graph, first, owners, order), Normalization)
+    for root in reversed(order):
+        if root in graph and root in owners and _is_fusable(root):
+            merge(_gather(graph, root, owners, order), Fused)
     return replaced
 
 
@@ -89,7 +98,7 @@ def _is_stretched(layer: Layer) -> bool:
     )
 
 
-def _merged(members: list[Layer]) -> Layer:
+def _merged(members: list[Layer], kind: type[Fused]) -> Layer:
     results = [member.output for member in members]
     inputs: list[Value] = list(
         dict.fromkeys(each for member in members for each in member.inputs if each not in results)
@@ -100,6 +109,6 @@ def _merged(members: list[Layer]) -> Layer:
         assert isinstance(member.op, Lowerable)
         operands = tuple(numbers[each] for each in member.inputs)
         steps.append(Step(member.op, operands, member.output.type))
-    op = Fused(tuple(steps))
+    op = kind(tuple(steps))
     anchor = members[op.anchor]
     return Layer(op, inputs, (members[0] if isinstance(anchor.op, Mapped) else anchor).name)

@@ -75,7 +75,8 @@ def call(function: Expr, *args: Size) -> Expr:
 
 
 def stack_words(count: int) -> Expr:
-    return _effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64]",))
+    """Evaluate it outside any loop."""
+    return _effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64], align 64",))
 
 
 def relax(architecture: str) -> Expr:

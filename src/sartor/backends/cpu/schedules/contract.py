@@ -7,7 +7,7 @@ integers holds several. Where they run past the depth, the weights are 0.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from sartor.backends.cpu.schedules.base import CACHE_LINE, Region, Schedule, Spa
 from sartor.backends.cpu.schedules.staging import Stage
 from sartor.backends.cpu.schedules.tile import Step, Sums, Tile
 from sartor.ir import ceil_div
-from sartor.kernels.builder import Builder
+from sartor.kernels.builder import Builder, Declare
 from sartor.kernels.expr import (
     TRUE,
     Expr,
@@ -31,16 +31,21 @@ from sartor.kernels.expr import (
     index,
     known,
     lane,
+    load,
     minimum,
     shuffle,
+    symbol,
     weighted_sum,
 )
 from sartor.kernels.primitives import Contract, Sizes, axis, folded
 from sartor.kernels.rewrite import Rewriter, guarded, substitute
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
 UNROLL = 4
 MOST_UNROLLED_STEPS = 9
+
+PARKED = symbol("parked", Scalar.POINTER, mutable=True)
 
 Pixel = tuple[Expr, Expr]  # row and column
 
@@ -61,6 +66,24 @@ class _Band:
     span: Span
     source: Tensor  # by row, column and depth
     origin: Expr  # where in it the image's own first element is, or would be
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    """Those of one tile: `count` from `first` on along a line, and none past `last`."""
+
+    at: Callable[[Expr], Pixel]
+    first: Expr
+    count: int
+    last: Expr | None = None
+
+    def __getitem__(self, number: Size) -> Pixel:
+        along = self.first + number
+        return self.at(along if self.last is None else minimum(along, self.last))
+
+
+def _in_row(y: Expr) -> Callable[[Expr], Pixel]:
+    return lambda x: (y, x)
 
 
 @dataclass(frozen=True)
@@ -94,6 +117,9 @@ class ContractSchedule(Schedule):
     # Whether a tile meets every block of channels in turn, and not a block every tile.
     pixels_outermost: bool
     prefetches: bool
+    # Whether a tile's sums are parked on the stack, and the epilogue is a loop over them. Unrolled,
+    # a long one would be slow to compile, and make LLVM spill sums in the loop before it.
+    loops_epilogue: bool
 
     @property
     def name(self) -> str:
@@ -117,6 +143,8 @@ class ContractSchedule(Schedule):
         return math.prod(self._reduction_shape) * self.product.weight_bytes
 
     def emit(self, k: Builder) -> None:
+        if self.loops_epilogue:
+            k.body.append(Declare(PARKED, natives.stack_words(self.tile.pixels * self._width // 2)))
         for unit in k.range(BEGIN, END):
             region = self.partition.region(k, unit)
             self.emit_region(k, region, equal(unit, BEGIN) | equal(region[3].start, 0))
@@ -162,29 +190,24 @@ class ContractSchedule(Schedule):
         _, height, width, _, _ = self.contract.shape
         return (index(0), number) if known(height) == 1 else (number // width, number % width)
 
-    def _tiles(self, k: Builder, band: _Band) -> Iterator[list[Pixel]]:
+    def _tiles(self, k: Builder, band: _Band) -> Iterator[_Pixels]:
         if self.flat:
-            for numbers in self._along_line(k, band.span):
-                yield [self._pixel(each) for each in numbers]
+            yield from self._along_line(k, band.span, self._pixel)
             return
         for y in k.range(band.span.start, band.span.stop):
-            for numbers in self._along_line(k, Span.whole(self.contract.shape[2])):
-                yield [(y, x) for x in numbers]
+            yield from self._along_line(k, Span.whole(self.contract.shape[2]), _in_row(y))
 
-    def _along_line(self, k: Builder, span: Span) -> Iterator[list[Expr]]:
+    def _along_line(self, k: Builder, span: Span, at: Callable[[Expr], Pixel]) -> Iterator[_Pixels]:
         for start, length in blocks(k, span, self.tile.pixels):
             if isinstance(length, int):
-                yield [start + each for each in range(length)]
+                yield _Pixels(at, start, length)
                 continue
             # An open remainder goes in small tiles, the last of which repeats its last pixel.
             # Integer sums have no latency to hide, so their pixels can go one by one.
-            small = (
-                min(ceil_div(self.tile.pixels, 2), 4)
-                if self.product.total.is_float
-                else self.product.pixels
-            )
+            is_float = self.product.total.is_float
+            small = min(ceil_div(self.tile.pixels, 2), 4) if is_float else self.product.pixels
             for first in k.range(start, span.stop, small):
-                yield [k.let(minimum(first + each, span.stop - 1)) for each in range(small)]
+                yield _Pixels(at, first, small, span.stop - 1)
 
     def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[_Block]:
         weights = self.contract.weights
@@ -228,11 +251,12 @@ class ContractSchedule(Schedule):
                     k.store(Store(panel, product.total, at, packed))
 
     def _tile(
-        self, k: Builder, band: _Band, pixels: list[Pixel], block: _Block, ahead: Expr | None = None
+        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, ahead: Expr | None = None
     ) -> None:
         contract, source, size = self.contract, band.source, band.source.element.size
         corners = [
-            source.offset((contract.rows.start(y), contract.columns.start(x), 0)) for y, x in pixels
+            source.offset((contract.rows.start(y), contract.columns.start(x), 0))
+            for y, x in map(pixels.__getitem__, range(pixels.count))
         ]
         first = (band.origin + corners[0]) * size
         distances = [(corner - corners[0]) * size for corner in corners]
@@ -252,21 +276,36 @@ class ContractSchedule(Schedule):
         self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
     def _finish(
-        self, k: Builder, store: Store, pixels: list[Pixel], block: _Block, totals: list[list[Expr]]
+        self, k: Builder, store: Store, pixels: _Pixels, block: _Block, totals: list[list[Expr]]
     ) -> None:
         """The epilogue. Narrow outputs go two vectors at a time, which packs them more cheaply."""
         together = 2 if store.element.size < self.product.total.size and not self.isa.masks else 1
+        scalar = totals[0][0].type
+        if self.loops_epilogue:
+            for pixel, row in enumerate(totals):
+                for number, total in enumerate(row):
+                    at = lane(self._lanes) + pixel * self._width + number * self._lanes
+                    k.store(Store(PARKED, scalar, at, total))
+
+        def finish(column: Store, pixel: Size, total: Expr) -> None:
+            y, x = pixels[pixel]
+            k.store(column.rewritten(Rewriter({axis(1): y, axis(2): x, folded(scalar): total})))
+
         for number in range(0, len(block.channels), together):
             done = number * self._lanes
             lanes = min(together, len(block.channels) - number) * self._lanes
             channel = vectors(block.first + done, block.count - done, lanes)[0]
             column = store.rewritten(Rewriter({axis(4): channel}))
-            for (y, x), row in zip(pixels, totals, strict=True):
-                total = row[number]
-                if lanes > self._lanes:
-                    total = shuffle(range(lanes), total, row[number + 1])
-                bound = {axis(1): y, axis(2): x, folded(total.type): total}
-                k.store(column.rewritten(Rewriter(bound)))
+            if self.loops_epilogue:
+                k.hoist(column.value, axis(1), axis(2), folded(scalar))
+                for each in k.range(0, pixels.count):
+                    finish(
+                        column, each, load(PARKED, scalar, lane(lanes) + each * self._width + done)
+                    )
+                continue
+            for pixel, row in enumerate(totals):
+                parts = row[number : number + together]
+                finish(column, pixel, shuffle(range(lanes), *parts) if parts[1:] else parts[0])
 
     def _reduction(self, k: Builder, source: Tensor) -> Iterator[list[tuple[Expr, Expr]]]:
         """The loops over taps and depth. Yields unrolled steps: each one's number and offset."""

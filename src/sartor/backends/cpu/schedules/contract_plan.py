@@ -27,6 +27,7 @@ CACHED_WEIGHTS_BYTES = 192 * 1024  # and these in the second, beside a band
 BAND_BYTES = 160 * 1024
 SMALL_BAND_BYTES = 48 * 1024
 UNITS_A_THREAD = 8
+MOST_UNROLLED_OPERATIONS = 24  # of an epilogue
 
 
 def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
@@ -61,7 +62,8 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
 
     is_small = known(weights_bytes) is not None and weights_bytes <= SMALL_WEIGHTS_BYTES
     prefetches = is_constant and weights_bytes > CACHED_WEIGHTS_BYTES
-    choices = (product, merges, tile, flat, stage, panel_offset, is_small, prefetches)
+    is_long = operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
+    choices = (product, merges, tile, flat, stage, panel_offset, is_small, prefetches, is_long)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
     return Plan(ContractSchedule(isa, partition, contract, *choices), cycles, scratch)

@@ -179,5 +179,6 @@ def plan_reduce(primitive: Reduce, isa: Isa) -> Plan:
     kept_bytes = (row + isa.lanes) * term.type.size
     keeps = sum(primitive.reduced) == 1 and kept_bytes <= MOST_KEPT_BYTES
     keeps = keeps and operations(term) > 4 and depends(primitive.store.value, term)
+    keeps = keeps and depends(primitive.store.at, axis(len(primitive.shape) - 1))
     schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, keeps)
     return Plan(schedule, cycles, kept_bytes if keeps else 0)
