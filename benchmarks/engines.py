@@ -86,6 +86,10 @@ class OnnxRuntime(Engine):
         names = (each.name for each in self._session.get_inputs())
         self._feed = dict(zip(names, job.arrays, strict=True))
 
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """On other arrays than the job's."""
+        return self._session.run(None, dict(zip(self._feed, arrays, strict=True)))
+
     def __call__(self) -> list[np.ndarray]:
         return self._session.run(None, self._feed)
 
