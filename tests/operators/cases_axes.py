@@ -62,6 +62,8 @@ def reductions():
 def softmaxes():
     for size in (1, 2, 8, 15, 33, 1001):
         yield case(f"Softmax-{size}", Softmax(1), given((3, size), F32, -9, 9))
+    yield case("Softmax-one-element", Softmax(1), given((1, 1)))
+    yield case("LogSoftmax-one-element", Softmax(0, log=True), given((1,)))
     yield case("Softmax-middle", Softmax(1, beta=0.5), given((2, 5, 19)))
     yield case("Softmax-large", Softmax(1), given((2, 20), F32, -1e4, 1e4))
     yield case("Softmax-negative-beta", Softmax(1, beta=-2), given((2, 20), F32, -90, 90))
