@@ -6,7 +6,8 @@ The names here and in `sartor.workloads` are public. Other modules may change in
 from sartor.frontends.network import Network, Tensor
 from sartor.ir import Quantization, TensorInfo
 from sartor.runtime.arena import Arena
-from sartor.runtime.model import Model, load
+from sartor.runtime.loading import load
+from sartor.runtime.model import Model
 from sartor.runtime.observation import LayerOutput
 from sartor.runtime.preprocessing import Preprocess
 from sartor.runtime.specialisation import Placement

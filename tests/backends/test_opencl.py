@@ -15,7 +15,7 @@ from sartor.backends.opencl import compiler, printer, program
 from sartor.backends.opencl.reduction import PartSchedule, RowSchedule
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Graph, Layout, TensorType, Value, apply, constant
-from sartor.runtime import model as runtime
+from sartor.runtime import stages
 from tests.graphs import F32, assert_close, fixed, given, operator, relu, sliding
 from tests.operators.harness import Prepared, Storage, case, check
 from tests.targets import start_or_skip
@@ -117,7 +117,7 @@ def test_threads_do_not_disturb_each_other():
 
 
 def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeypatch):
-    monkeypatch.setattr(runtime, "MOST_SPECIALISATIONS", 2)
+    monkeypatch.setattr(stages, "MOST_STAGES", 2)
     model, arenas = sartor.load(NETWORK, backends=["opencl"]), []
     for size in range(8, 14):
         model.run(_noise(1, size, size, 6))

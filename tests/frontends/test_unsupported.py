@@ -35,7 +35,6 @@ def test_onnx_lists_operators_attributes_and_types_at_once():
     inputs = {"x": (2, 2), "shape": np.array([4])}
     model = onnx_model(nodes, inputs, weights={"words": np.array(["a"], object)})
     assert refusals(model.SerializeToString()) == [
-        "Reshape: the shape must be constant (at 'a')",
         "Invented (at 'first' and 1 more)",
         "elsewhere.Relu (at 'd')",
         "Relu with attribute 'slope' (at 'e')",

@@ -37,6 +37,7 @@ class Tensor:
     quantization: Quantization | None = None
     signature: tuple | None = None
     is_variable: bool = False
+    sparsity: tuple | None = None  # the order, the blocked axes, and a size or CSR for each level
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Operator:
     inputs: list
     outputs: list
     options: Options | dict | None  # a custom operator's are a dict
+    intermediates: list | None = None
 
 
 def type_code(dtype):
@@ -60,6 +62,7 @@ class Writer:
     def __init__(self):
         self.tensors, self.operators, self.inputs = [], [], []
         self.buffers, self.codes = [b""], []
+        self.graphs, self.outputs, self.index = [self], [], 0
 
     def tensor(self, dtype, shape=(), name=None, **details):
         name = f"t{len(self.tensors)}" if name is None else name
@@ -84,22 +87,38 @@ class Writer:
         )
         return outputs
 
-    def finish(self, outputs):
-        builder = flatbuffers.Builder(1024)
-        graph = _table(
+    def subgraph(self):
+        """A writer for a further graph. Set its `outputs`, and refer to it by its `index`."""
+        other = Writer()
+        other.buffers, other.codes, other.graphs = self.buffers, self.codes, self.graphs
+        other.index = len(self.graphs)
+        self.graphs.append(other)
+        return other
+
+    def _graph(self, builder):
+        return _table(
             builder,
             "SubGraph",
             tensors=_tables(builder, [_tensor(builder, each) for each in self.tensors]),
             inputs=self.inputs,
-            outputs=list(outputs),
+            outputs=list(self.outputs),
             operators=_tables(builder, [_operator(builder, each) for each in self.operators]),
         )
+
+    def finish(self, outputs, signatures=None):
+        """`signatures` gives the index of a graph for each key."""
+        builder, self.outputs = flatbuffers.Builder(1024), outputs
+        signed = [
+            _table(builder, "SignatureDef", signature_key=key, subgraph_index=index)
+            for key, index in (signatures or {}).items()
+        ]
         model = _table(
             builder,
             "Model",
             version=3,
             operator_codes=_tables(builder, [_code(builder, *each) for each in self.codes]),
-            subgraphs=_tables(builder, [graph]),
+            subgraphs=_tables(builder, [each._graph(builder) for each in self.graphs]),
+            signature_defs=_tables(builder, signed) if signed else None,
             buffers=_tables(builder, [_buffer(builder, each) for each in self.buffers]),
         )
         builder.Finish(model, b"TFL3")
@@ -132,6 +151,9 @@ def _tables(builder, offsets):
 
 
 def _buffer(builder, data):
+    """A range stands for those bytes of the file."""
+    if isinstance(data, range):
+        return _table(builder, "Buffer", offset=data.start, size=len(data))
     builder.Prep(16, len(data))
     return _table(builder, "Buffer", data=np.frombuffer(data, np.uint8) if data else None)
 
@@ -167,7 +189,24 @@ def _tensor(builder, tensor):
         quantization=quantization,
         shape_signature=tensor.signature,
         is_variable=tensor.is_variable,
+        sparsity=tensor.sparsity and _sparsity(builder, *tensor.sparsity),
     )
+
+
+def _sparsity(builder, order, blocked, levels):
+    def level(given):
+        if isinstance(given, int):
+            return _table(builder, "DimensionMetadata", dense_size=given)
+        fields = {}
+        for name, array in zip(("array_segments", "array_indices"), given, strict=True):
+            kind = f"{array.dtype.name.title()}Vector"
+            fields[name] = _table(builder, kind, values=array)
+            fields[f"{name}_type"] = getattr(tflite.SparseIndexVector, kind)
+        return _table(builder, "DimensionMetadata", format=1, **fields)
+
+    metadata = _tables(builder, [level(each) for each in levels])
+    fields = {"traversal_order": order, "block_map": blocked, "dim_metadata": metadata}
+    return _table(builder, "SparsityParameters", **fields)
 
 
 def _enumerated(value):
@@ -195,5 +234,6 @@ def _operator(builder, operator):
         opcode_index=operator.code,
         inputs=operator.inputs,
         outputs=operator.outputs,
+        intermediates=operator.intermediates or None,
         **union,
     )

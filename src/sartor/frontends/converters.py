@@ -7,8 +7,12 @@ A function's signature says all that it supports, so a node can be refused witho
 
 Positional parameters are the node's inputs; one that may be None can be left out.
 Keyword-only parameters are its attributes. An attribute that the function does not name, or a value
-outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. The function
-returns one value or a list, and need not name its layers.
+outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. One named
+`random_key` gets the key for a random operator. The function returns one value or a list, and need
+not name its layers. It may also return an `Inline` or a `Repeat`.
+
+It may read any input through `compose.operands`, as if that were a constant. If it is not, the
+function is called again when the contents are known.
 """
 
 from __future__ import annotations
@@ -21,11 +25,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from sartor.frontends.nodes import Node, Unreadable
+from sartor.frontends.nodes import Inline, Node, Repeat, Unreadable
 from sartor.ir import Value
 from sartor.ops.base import require
 
-Function = Callable[..., Value | Sequence[Value]]
+Results = Sequence[Value] | Inline | Repeat
+Function = Callable[..., Any]  # it gives one value, or `Results`
 F = TypeVar("F", bound=Function)
 
 
@@ -48,26 +53,30 @@ class Converter:
         for name, value in node.attributes.items():
             if name in self.ignores:
                 continue
-            if name not in self._keywords or name == "node":
+            if name not in self._keywords or name in ("node", "random_key"):
                 yield f"attribute {name!r}"
             elif isinstance(value, Unreadable):
                 yield value.what
             elif _is_beyond(value, self._keywords[name].annotation):
                 yield f"{name}={value!r}"
 
-    def convert(self, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
+    def convert(
+        self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
+    ) -> Results:
         """For a node without objections."""
         keywords: dict[str, Any] = {}
         for name, parameter in self._keywords.items():
             if name == "node":
                 keywords[name] = node
+            elif name == "random_key":
+                keywords[name] = new_key()
             elif name in node.attributes:
                 keywords[name] = node.attributes[name]
                 fits = _is_of_kind(keywords[name], parameter.annotation)
                 require(fits, f"attribute {name!r} has the wrong type")
             else:
                 require(parameter.default is not parameter.empty, f"attribute {name!r} is missing")
-        results = self.function(*self._checked(list(inputs)), **keywords)
+        results: Value | Results = self.function(*self._checked(list(inputs)), **keywords)
         return [results] if isinstance(results, Value) else results
 
     def _checked(self, inputs: list[Value | None]) -> list[Value | None]:
@@ -78,9 +87,10 @@ class Converter:
             optional = types.NoneType in typing.get_args(parameter.annotation)
             require(value is not None or optional, f"input {parameter.name!r} is missing")
         if further := inputs[len(named) :]:
-            open_ended = any(each.kind is each.VAR_POSITIONAL for each in self._parameters)
+            open_ended = [each for each in self._parameters if each.kind is each.VAR_POSITIONAL]
             require(open_ended, f"it takes at most {len(named)} input(s), not {len(inputs)}")
-            require(None not in further, "an input is missing")
+            optional = types.NoneType in typing.get_args(open_ended[0].annotation)
+            require(optional or None not in further, "an input is missing")
         return inputs
 
 
@@ -96,13 +106,14 @@ def _is_of_kind(value: object, kind: Any) -> bool:
         return any(_is_of_kind(value, each) for each in arguments)
     if origin is tuple:
         return isinstance(value, tuple) and all(_is_of_kind(each, arguments[0]) for each in value)
-    return isinstance(value, kind)
+    return kind is Any or isinstance(value, kind)
 
 
 class Converters:
     """All the operators of one format."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type[Converter] = Converter) -> None:
+        self._kind = kind
         self._by_operator: dict[str, list[Converter]] = {}
 
     def __call__(
@@ -115,7 +126,7 @@ class Converters:
 
         def register(function: F) -> F:
             versions = self._by_operator.setdefault(name, [])
-            versions.append(Converter(function, since, ignores))
+            versions.append(self._kind(function, since, ignores))
             versions.sort(key=lambda each: -each.since)
             return function
 

@@ -101,7 +101,7 @@ class Node:
     declared: Sequence[TensorType] = ()
 
     def __str__(self) -> str:
-        return f"{self.operator} {quoted(self.name)}"
+        return f"{self.operator.strip()} {quoted(self.name)}"
 
 
 @dataclass(frozen=True)
@@ -111,3 +111,52 @@ class Body:
     nodes: Sequence[Node]
     weights: Mapping[str, Weights]
     unreadable: Mapping[str, Unreadable]
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A body that a node holds as an attribute. It sees no tensors but its inputs and its own."""
+
+    body: Body
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    captured: int = 0  # how many of the inputs, at the end, the file let it read from outside
+
+    def check(self, inputs: int, outputs: int) -> None:
+        has = len(self.inputs), len(self.outputs)
+        require(has[0] == inputs, f"its subgraph takes {has[0]} input(s), not {inputs}")
+        require(has[1] >= outputs, f"its subgraph gives {has[1]} output(s), not {outputs}")
+
+
+@dataclass(frozen=True)
+class Inline:
+    """A converter's answer that a subgraph stands for the node."""
+
+    subgraph: Subgraph
+    inputs: Sequence[Value]
+
+    def check(self, outputs: int) -> None:
+        self.subgraph.check(len(self.inputs), outputs)
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A converter's answer that the node is a loop. `parsed.Loop` says what the body must do."""
+
+    body: Subgraph
+    count: Value | None
+    condition: Value | None
+    carried: Sequence[Value]
+    shared: Sequence[Value]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [*filter(None, (self.count, self.condition)), *self.carried, *self.shared]
+
+    def check(self, outputs: int) -> None:
+        carried = len(self.carried)
+        self.body.check(2 + carried + len(self.shared), 1 + max(outputs, carried))
+        for value, kinds, what in ((self.count, "iu", "count"), (self.condition, "b", "condition")):
+            if value is not None:
+                fits = value.type.size == 1 and value.type.dtype.kind in kinds
+                require(fits, f"the {what} cannot be {value.type}")

@@ -1,169 +1,283 @@
-"""Builds the typed graph from a file's nodes, and gathers all that is unsupported on the way."""
+"""Builds typed graphs from a file's nodes, and gathers all that is unsupported on the way.
+
+A node waits if its converter needs the contents of a tensor that is no constant, or if it is a
+loop. So do the nodes after it. The graph is cut there, and they make the next part.
+"""
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
-from sartor.frontends.converters import Converter, Converters
-from sartor.frontends.nodes import Body, Node, require_possible
-from sartor.frontends.parsed import ParsedModel
-from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
-from sartor.ops.base import require
-from sartor.support.errors import InputError, ModelError, SartorError, UnsupportedError, quoted
+import numpy as np
 
+from sartor.frontends.compose.operands import UndecidedError
+from sartor.frontends.flow import TRIM, alias, call, names
+from sartor.frontends.nodes import Body, Inline, Node, Repeat, require_possible
+from sartor.frontends.parsed import Cut, Loop, Part
+from sartor.frontends.remainder import Known, Remainder
+from sartor.frontends.survey import Refusal, Survey, needed_nodes, unsupported
+from sartor.ir import Array, Graph, Shape, TensorType, Value
+from sartor.ops.randomness import KEY
+from sartor.support.errors import ModelError, SartorError, UnsupportedError
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FileModel(ParsedModel):
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
-    body: Body
-    converters: Converters
-    suggested_shapes: Sequence[Shape] | None = None
-    # Inputs for which the file states not even a rank. Until it is given they pose as scalars.
-    shapeless: Collection[str] = ()
-
-    def __post_init__(self) -> None:
-        require(self.outputs, "it has no outputs")
-        names = [info.name for info in self.inputs]
-        names += [name for node in self.body.nodes for name in node.outputs if name]
-        seen: set[str] = set()
-        for name in names:
-            require(name not in seen, f"tensor {name!r} has more than one source")
-            seen.add(name)
-
-    def default_shapes(self) -> Sequence[Shape] | None:
-        return self.suggested_shapes
-
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        self._check_names(outputs)
-        wiring = _Wiring(self.body, self.converters)
-        inputs = []
-        for info, shape in zip(self.inputs, shapes, strict=True):
-            inputs.append(Value(TensorType(shape, info.dtype, info.quantization), info.name))
-            require_possible(inputs[-1].type, f"input {info.name!r}")
-            if info.name in self.shapeless and not shape:
-                wiring.refuse("an input of unknown rank, unless `shapes=` gives it", info.name)
-            elif info.name in self.body.unreadable:
-                wiring.refuse(f"an input with {self.body.unreadable[info.name].what}", info.name)
-            else:
-                wiring.values[info.name] = inputs[-1]
-        return Graph(inputs, wiring.wire(outputs))
-
-    def _check_names(self, outputs: Sequence[str]) -> None:
-        known = {info.name for info in (*self.inputs, *self.outputs)}
-        if all(isinstance(name, str) and name in known for name in outputs):
-            return
-        known.update(self.body.weights, self.body.unreadable)
-        known.update(name for node in self.body.nodes for name in node.outputs if name)
-        for name in outputs:
-            if not isinstance(name, str) or name not in known:
-                close = difflib.get_close_matches(str(name), known)
-                hint = "the closest are" if close else "its outputs are"
-                listed = ", ".join(map(repr, close or [info.name for info in self.outputs]))
-                raise InputError(f"the model has no tensor {name!r}; {hint} {listed}")
+_MARK = "\0"  # in a made-up name, it parts what users see from what makes it unique
 
 
-class _Wiring:
-    """One build. A node that fails leaves its outputs without values, and the rest go on."""
+class Wiring:
+    """One part. A node that fails leaves its outputs without values, and the rest go on."""
 
-    def __init__(self, body: Body, converters: Converters) -> None:
-        self.values: dict[str, Value] = {}
-        self._body = body
-        self._converters = converters
-        self._producers = {
-            name: number for number, node in enumerate(body.nodes) for name in node.outputs if name
-        }
-        self._refusals: dict[str, list[str]] = {}
+    def __init__(self, survey: Survey, work: Remainder, refusals: Sequence[Refusal] = ()) -> None:
+        self._survey, self._work = survey, work
+        self._weights, self._serial = dict(work.weights), work.serial
+        self._refusals = list(refusals)
         self._failure: ModelError | None = None
+        self._values: dict[str, Value] = {}
+        self._inputs: dict[str, Value] = {}  # by the names under which the run keeps them
+        for name, each in work.known.items():
+            value = each.value(_shown(name))
+            self._values[name] = (
+                value if each.constant else self._inputs.setdefault(each.kept_as, value)
+            )
+        self._keys: list[Value] = []
+        self._needed, self._produced = set(work.wanted), set[str]()
+        # What follows from weights alone is wired anew in each part, so that passes can see how.
+        self._from_weights: set[str] = set()
+        self._left: list[Node] = []
+        self._asked: dict[Value, None] = {}
+        self._only_sizes = True
+        self._loops: list[tuple[Node, Repeat]] = []
 
-    def refuse(self, what: str, where: str) -> None:
-        self._refusals.setdefault(what, []).append(where)
-
-    def wire(self, wanted: Sequence[str]) -> dict[str, Value]:
-        nodes = [self._body.nodes[number] for number in self._order(wanted)]
-        needed = {*wanted, *(name for node in nodes for name in node.inputs if name)}
-        for node in nodes:
-            if (converter := self._converters.find(node)) is None:
-                self.refuse(node.operator, node.name)
-            elif objections := dict.fromkeys(self._objections(node, converter)):
-                self.refuse(f"{node.operator} with {' and '.join(objections)}", node.name)
-            elif all(self._find(name) for name in node.inputs if name):
-                self._add(node, converter, needed)
-        for name in wanted:
-            if name in self._body.unreadable and name not in self._producers:
-                self.refuse(f"an output with {self._body.unreadable[name].what}", name)
-            else:
+    def part(self, surveyed: Body | None = None) -> Part:
+        """The nodes of `surveyed` are checked as they come. Any others have been before."""
+        self._wire(self._work.nodes, self._work.wanted, surveyed)
+        if not self._refusals:
+            for name in self._work.wanted:
                 self._find(name)
         if self._refusals:
-            raise UnsupportedError(_report(self._refusals))
+            raise unsupported(self._refusals)
         if self._failure is not None:
             raise self._failure
-        return {name: self.values[name] for name in wanted}
+        if not all(name in self._values for name in self._work.wanted):
+            return self._before_cut()
+        return self._finished({name: self._values[name] for name in self._work.wanted})
 
-    def _order(self, wanted: Sequence[str]) -> list[int]:
-        """The nodes that `wanted` needs, in the file's order as far as their inputs allow."""
-
-        def sources(names: Sequence[str]) -> list[int]:
-            return [self._producers[name] for name in names if name in self._producers]
-
-        needs: dict[int, list[int]] = {}
-        pending = sources(wanted)
-        while pending:
-            if (number := pending.pop()) not in needs:
-                needs[number] = sources(self._body.nodes[number].inputs)
-                pending += needs[number]
-
-        order: dict[int, None] = {}
-        entered = set()
-        pending = sorted(needs, reverse=True)
-        while pending:
-            number = pending[-1]
-            if waiting := [each for each in needs[number] if each not in order]:
-                require(number not in entered, f"{self._body.nodes[number]} depends on itself")
-                entered.add(number)
-                pending += waiting
+    def _wire(self, nodes: Sequence[Node], wanted: Sequence[str], surveyed: Body | None) -> None:
+        nodes = needed_nodes(nodes, wanted)
+        self._needed.update(name for node in nodes for name in node.inputs if name)
+        self._produced.update(name for node in nodes for name in node.outputs)
+        for node in nodes:
+            if surveyed and (refusals := self._survey.refusals(node, surveyed)):
+                self._refusals += refusals
+            elif all(self._find(name) for name in node.inputs if name):
+                self._add(node)
             else:
-                order[pending.pop()] = None
-        return list(order)
-
-    def _objections(self, node: Node, converter: Converter) -> Iterator[str]:
-        yield from converter.objections(node)
-        for name in (*node.inputs, *node.outputs):
-            if name in self._body.unreadable:
-                yield self._body.unreadable[name].what
+                self._left.append(node)
 
     def _find(self, name: str) -> bool:
         """Whether the tensor has a value. A stored one gets it here."""
-        if name not in self.values and name not in self._producers:
-            if name in self._body.weights:
-                self.values[name] = self._body.weights[name].value(name)
+        if name not in self._values and name not in self._produced:
+            if name in self._weights:
+                self._values[name] = self._weights[name].value(_shown(name))
+                self._from_weights.add(name)
             else:
-                self._failure = self._failure or ModelError(f"tensor {name!r} has no source")
-        return name in self.values
+                missing = ModelError(f"tensor {_shown(name)!r} has no source")
+                self._failure = self._failure or missing
+        return name in self._values
 
-    def _add(self, node: Node, converter: Converter, needed: Collection[str]) -> None:
-        inputs = [self.values[name] if name else None for name in node.inputs]
+    def _add(self, node: Node) -> None:
+        inputs = [self._values[name] if name else None for name in node.inputs]
+        converter = self._survey.converter(node)
+        assert converter is not None
         try:
-            results = converter.convert(node, inputs)
-            for result in results:
-                require_possible(result.type, "the result")
+            results = converter.convert(node, inputs, self._new_key)
+            if isinstance(results, Inline | Repeat):
+                results.check(len(node.outputs))
+            else:
+                for result in results:
+                    require_possible(result.type, "the result")
         except UnsupportedError as error:
-            self.refuse(f"{node.operator}: {error}", node.name)
+            if isinstance(error, UndecidedError) and (asked := _sources(error.value, inputs)):
+                self._asked |= asked
+                self._only_sizes &= node.operator == TRIM
+                self._left.append(node)
+            else:
+                self._refusals.append((f"{node.operator.strip()}: {error}", node.name))
             return
         # The others are what Python and NumPy make of operands that no sound file holds.
         except (SartorError, ArithmeticError, LookupError, MemoryError, ValueError) as error:
             self._failure = self._failure or ModelError(f"{node}: {error}")
             return
-        name_layers(results, node.name)
+        if isinstance(results, Repeat):
+            name_layers(results.operands, node.name)
+            self._loops.append((node, results))
+        elif isinstance(results, Inline):
+            name_layers(results.inputs, node.name)
+            self._inline(node, results)
+        else:
+            name_layers(results, node.name)
+            self._bind(node, inputs, results)
+
+    def _bind(self, node: Node, inputs: Sequence[Value | None], results: Sequence[Value]) -> None:
         for number, name in enumerate(node.outputs):
-            if number < len(results):
+            if number >= len(results):
+                if name in self._needed:
+                    self._refusals.append((f"{node.operator} with {number + 1} outputs", node.name))
+            elif name:
                 if results[number] not in inputs:
-                    results[number].name = name
-                self.values[name] = results[number]
-            elif name in needed:
-                self.refuse(f"{node.operator} with {number + 1} outputs", node.name)
+                    results[number].name = _shown(name)
+                self._values[name] = results[number]
+        is_constant = all(each.constant is not None for each in results)
+        if is_constant and all(name in self._from_weights for name in node.inputs if name):
+            self._from_weights.update(node.outputs)
+            self._left.append(node)
+
+    def _new_key(self) -> Value:
+        self._keys.append(Value(KEY, "random key"))
+        return self._keys[-1]
+
+    def _new_suffix(self) -> str:
+        self._serial += 1
+        return f"{_MARK}{self._serial}"
+
+    def _inline(self, node: Node, inline: Inline) -> None:
+        subgraph, suffix = inline.subgraph, self._new_suffix()
+        outer = {self._values[name]: name for name in node.inputs if name}
+        renamed = {"": ""}
+        for name, value in zip(subgraph.inputs, inline.inputs, strict=True):
+            renamed[name] = outer.get(value, name + suffix)
+            self._values[renamed[name]] = value
+
+        def rename(given: Sequence[str]) -> list[str]:
+            return [renamed.get(name, name + suffix) for name in given]
+
+        self._weights |= {name + suffix: each for name, each in subgraph.body.weights.items()}
+        ends = zip(rename(subgraph.outputs), node.outputs, strict=False)
+        nodes = [
+            replace(each, inputs=rename(each.inputs), outputs=rename(each.outputs))
+            for each in subgraph.body.nodes
+        ] + [alias(source, name) for source, name in ends if name]
+        nodes = [each if each.name else replace(each, name=node.name) for each in nodes]
+        self._wire(nodes, [name for name in node.outputs if name in self._needed], None)
+
+    def _finished(self, outputs: Mapping[str, Value], cut: Cut | None = None) -> Part:
+        graph = Graph([], outputs)
+        given = set(outputs.values())
+        takes = [n for n, each in self._inputs.items() if not cut or each.uses or each in given]
+        graph.inputs = [*map(self._inputs.__getitem__, takes), *(k for k in self._keys if k.uses)]
+        return Part(graph, takes, cut)
+
+    def _before_cut(self) -> Part:
+        kept = {value: name for name, value in self._inputs.items()}
+        if at_hand := {kept[each]: each.type for each in self._asked if each in kept}:
+            # Nothing has to run to learn these, and a cut would only stand in the way of fusion.
+            resume = functools.partial(_resume, self._survey, self._work, list(at_hand), {})
+            return Part(Graph([], {}), [], Cut(resume, at_hand, only_sizes=self._only_sizes))
+        outputs: dict[str, Value] = {}
+
+        def keep(value: Value) -> str:
+            if value not in kept:
+                kept[value] = value.name + self._new_suffix()
+                outputs[kept[value]] = value
+            return kept[value]
+
+        def describe(value: Value) -> Known:
+            if value.constant is None:
+                return Known(value.type, keep(value))
+            return Known(value.type, "", value.constant, value.probe)
+
+        asked = {keep(each): each.type for each in self._asked}
+        loops = []
+        before: dict[str, TensorType | None] = {}
+        for node, repeat in self._loops:
+            given = [name or self._new_suffix() for name in node.outputs]
+            given += [self._new_suffix() for _ in repeat.body.outputs[1 + len(given) :]]
+            count, condition = (keep(x) if x else None for x in (repeat.count, repeat.condition))
+            shared = [describe(each) for each in repeat.shared]
+            work, takes = _loop_body(node, repeat, shared)
+            types = [each.type for each in repeat.carried]
+            begin = functools.partial(_begin_body, self._survey, work, takes[2:], types)
+            sources = [each.kept_as for each in shared if each.kept_as]
+            carried = [keep(each) for each in repeat.carried]
+            loops.append(Loop(node.name, count, condition, carried, sources, given, takes, begin))
+            before |= dict.fromkeys(given) | dict(zip(given, types, strict=False))
+
+        nodes = needed_nodes(self._left, self._work.wanted)
+        read = dict.fromkeys([*self._work.wanted, *(n for node in nodes for n in node.inputs)])
+        known = {
+            name: describe(self._values[name])
+            for name in read
+            if name in self._values and name not in self._from_weights
+        }
+        rest = replace(
+            self._work, nodes=nodes, weights=self._weights, known=known, serial=self._serial
+        )
+        resume = functools.partial(_resume, self._survey, rest, list(asked), before)
+        entering = [[each.type for each in repeat.carried] for _, repeat in self._loops]
+        cut = Cut(resume, asked, loops, entering, self._only_sizes and not loops)
+        return self._finished(outputs, cut)
+
+
+def _resume(
+    survey: Survey,
+    work: Remainder,
+    asked: Sequence[str],
+    before: Mapping[str, TensorType | None],
+    answers: Sequence[Array],
+    types: Sequence[TensorType],
+) -> Part:
+    """`before` has the loops' outputs, with the types at which the carried ones entered."""
+    shapes = [
+        (-1, *type.shape[1:]) if old is None else old.shape
+        for old, type in zip(before.values(), types, strict=True)
+    ]
+    work = work.answered(dict(zip(asked, answers, strict=True)))
+    return Wiring(survey, work.given(dict(zip(before, types, strict=True)), shapes)).part()
+
+
+def _loop_body(node: Node, repeat: Repeat, shared: Sequence[Known]) -> tuple[Remainder, list[str]]:
+    """The body, which lacks the carried tensors as yet, and the names that it takes from a run."""
+    inputs = names("input", len(repeat.body.inputs))
+    outputs = names("output", len(repeat.body.outputs))
+    known = {
+        inputs[0]: Known(TensorType((), np.dtype(np.int64)), inputs[0]),
+        inputs[1]: Known(TensorType((), np.dtype(bool)), inputs[1]),
+    }
+    for name, each in zip(inputs[2 + len(repeat.carried) :], shared, strict=True):
+        known[name] = each if each.constant else replace(each, kept_as=name)
+    only = replace(call(repeat.body, inputs, outputs), name=node.name)
+    takes = [name for name in inputs if name not in known or known[name].kept_as]
+    return Remainder([only], {}, known, outputs), takes
+
+
+def _begin_body(
+    survey: Survey,
+    work: Remainder,
+    carried: Sequence[str],
+    entering: Sequence[TensorType],
+    shapes: Sequence[Shape],
+) -> Part:
+    types = {n: t.with_shape(s) for n, t, s in zip(carried, entering, shapes, strict=False)}
+    return Wiring(survey, work.given(types, [each.shape for each in entering])).part()
+
+
+def _shown(name: str) -> str:
+    return name.partition(_MARK)[0]
+
+
+def _sources(value: Value, inputs: Collection[Value | None]) -> dict[Value, None]:
+    """Those of a node's inputs that have to be constants for `value` to be one."""
+    found: dict[Value, None] = {}
+    pending, seen = [value], set()
+    while pending:
+        if (each := pending.pop()).constant is None and each not in seen:
+            seen.add(each)
+            if each in inputs:
+                found[each] = None
+            elif each.producer is not None:
+                pending += each.producer.inputs
+    return found
 
 
 def name_layers(results: Sequence[Value], name: str) -> None:
@@ -175,11 +289,3 @@ def name_layers(results: Sequence[Value], name: str) -> None:
             for output in layer.outputs:
                 output.name = name
             pending += layer.inputs
-
-
-def _report(refusals: Mapping[str, Sequence[str]]) -> str:
-    lines = ["the model needs what Sartor does not support:"]
-    for what, (first, *others) in refusals.items():
-        more = f" and {len(others)} more" if others else ""
-        lines.append(f"  {what} (at {quoted(first)}{more})")
-    return "\n".join(lines)

@@ -38,22 +38,29 @@ class Exchange:
     """
 
     def __init__(
-        self, ready: Specialisation, device: Backend | None, context: Context, buffers: list[Any]
+        self,
+        ready: Specialisation,
+        device: Backend | None,
+        context: Context,
+        buffers: list[Any],
+        like: Any,
     ) -> None:
-        """`buffers` are those of the plan's slots up to the inputs."""
+        """`buffers` are those of the plan's slots up to the inputs.
+
+        `like` is the first of the model's inputs that is on a device, or None.
+        """
         self._ready, self._device, self._context = ready, device, context
         context.buffers = list(buffers)
         self._first = len(buffers)
         self._host_inputs: list[Any] = []
         self._device_inputs: list[_Borrowed] = []
         self._afterwards: list[Callable[[], object]] = []
-        self._like: Any = None  # the first input on a device
+        self._like = like
 
     def take_inputs(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
         """Those on the host are C-contiguous and aligned."""
         for name, array in zip(names, arrays, strict=True):
             if is_on_device(array):
-                self._like = array if self._like is None else self._like
                 self._device_input(self._borrow(f"input {name!r}", array))
             else:
                 self._host_inputs.append(array)

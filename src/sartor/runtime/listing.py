@@ -5,7 +5,8 @@ from __future__ import annotations
 from sartor.backends import start
 from sartor.backends.cpu import features
 from sartor.backends.cpu.listing import Listed, ListingBackend
-from sartor.runtime.model import Model, Source, parsed_source
+from sartor.runtime.loading import Source, parsed_source
+from sartor.runtime.model import Model
 from sartor.runtime.options import checked_options, warn_if_not_half
 from sartor.runtime.signature import example_shapes
 

@@ -1,102 +1,33 @@
-"""Loading a model and running it."""
+"""A loaded model, and running it."""
 
 from __future__ import annotations
 
-import os
-import threading
-import time
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sartor.backends import start
 from sartor.backends.contract import Backend
-from sartor.backends.handles import HOST, Context
-from sartor.frontends import parse
-from sartor.frontends.network import Network
-from sartor.frontends.parsed import ParsedModel
+from sartor.backends.handles import HOST
+from sartor.frontends.parsed import ParsedModel, Part
 from sartor.ir import Shape, TensorInfo
 from sartor.runtime import signature
 from sartor.runtime.arena import Arena
-from sartor.runtime.exchange import Exchange
-from sartor.runtime.observation import (
-    DebugCallback,
-    checked_debug,
-    checked_profiler,
-    device_time,
-    record,
-)
-from sartor.runtime.options import checked_options, precision_of, warn_if_not_half
+from sartor.runtime.inference import Inference
+from sartor.runtime.observation import DebugCallback, checked_profiler
+from sartor.runtime.options import precision_of
 from sartor.runtime.planning import WorkingMemory
-from sartor.runtime.preprocessing import Preprocess, Preprocessed
-from sartor.runtime.signature import Arrays, Shapes
-from sartor.runtime.specialisation import Boundary, Placement, Specialisation
+from sartor.runtime.preprocessing import Preprocessed
+from sartor.runtime.signature import Arrays, Shapes, plain_arrays
+from sartor.runtime.specialisation import Placement
+from sartor.runtime.stages import Stage, Stages
+from sartor.runtime.state import State
 from sartor.support.errors import InputError, ModelError
-from sartor.support.profiler import Event, Phase, Profiler, new_inference
+from sartor.support.profiler import Profiler
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-
-DEFAULT_BACKENDS = ("cpu", "reference")
-MOST_SPECIALISATIONS = 256  # beyond these, the one that was made first is dropped
-_CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
-
-Source = str | os.PathLike[str] | bytes | Network | ParsedModel
-
-
-def load(
-    source: Source,
-    *,
-    backends: Sequence[str] | None = None,
-    threads: int | None = None,
-    device: Any = None,
-    precision: str = "single",
-    cores: Iterable[int] | None = None,
-    spin: bool = True,
-    shapes: Shapes | None = None,
-    outputs: Sequence[str] | None = None,
-    preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
-    debug: DebugCallback | None = None,
-    profiler: Profiler | None = None,
-) -> Model:
-    """Reads a TFLite or ONNX model, or a `Network`, and compiles it if its input shapes are fixed.
-
-    `backends` are in order of preference. `threads` defaults to the cores that the process may
-    use. `device` picks an OpenCL device by name or index. `shapes` overrides the file's input
-    shapes, and `outputs` names the tensors to return in place of the file's outputs.
-    `preprocess` makes image inputs take uint8 frames. `debug` is called with every layer's output,
-    and `profiler` records events from the load on. `precision="half"` multiplies in float16 where
-    the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
-    """
-    names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
-    options = checked_options(threads, device, precision, cores, spin)
-    parsed = parsed_source(source, needs_outputs=outputs is None)
-    started = [start(name, options) for name in names]
-    warn_if_not_half(started)
-    return Model(
-        parsed if preprocess is None else Preprocessed(parsed, preprocess),
-        started,
-        shapes or {},
-        None if outputs is None else _listed(outputs, "outputs"),
-        checked_debug(debug),
-        profiler,
-    )
-
-
-def parsed_source(source: Source, needs_outputs: bool = True) -> ParsedModel:
-    if isinstance(source, Network):
-        return source._recording(needs_outputs)
-    return source if isinstance(source, ParsedModel) else parse(source)
-
-
-def _listed(names: Sequence[str], what: str) -> list[str]:
-    listed = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    if not listed:
-        raise InputError(f"{what} must name at least one")
-    return listed
 
 
 class Model:
@@ -113,8 +44,9 @@ class Model:
         outputs: Sequence[str] | None,
         debug: DebugCallback | None = None,
         profiler: Profiler | None = None,
+        seed: int | None = None,
     ) -> None:
-        self._debug, self.profiler = debug, profiler
+        self.profiler = profiler
         self._frames = list(parsed.frames) if isinstance(parsed, Preprocessed) else []
         overrides = signature.shapes_by_name(parsed.inputs, shapes)
         given = self._batched([overrides.get(info.name, info.shape) for info in parsed.inputs])
@@ -129,31 +61,41 @@ class Model:
         self._device = next((each for each in backends if each.memory is not HOST), None)
         self._input_names = [info.name for info in self.inputs]
         self._dtypes = [info.dtype for info in self.inputs]
-        self._specialisations: OrderedDict[tuple[Shape, ...], Specialisation] = OrderedDict()
-        self._specialising = threading.Lock()
-        self._latest: Specialisation | None = None
+        self._variables, self._seed = parsed.variables, seed
+        self._kept_as = self._input_names + [each.name for each in self._variables]
+        self._state = State(self._variables, seed)
+        self._stages = Stages(backends, debug)
+        self._latest: Collection[Stage] = []
         self._idle: list[WorkingMemory] = []
 
-        if is_open:
+        if not is_open:
+            self.prepare({})
+        if is_open or any(stage.cut for stage in self._latest):
             self.outputs = signature.infer_outputs(parsed, self.inputs, self._names)
             return
-        self.prepare({})
-        assert self._latest is not None
+        only = next(iter(self._latest))
         self.outputs = tuple(
             TensorInfo(name, each.shape, each.dtype, each.quantization)
-            for name, each in self._latest.output_types.items()
+            for name, each in zip(self._names, only.ready.output_types.values(), strict=False)
         )
-        self._parsed = None  # no other shapes can come, so the file's copy of the weights may go
+        if [
+            shape for shape, _ in only.ready.outputs[len(self._names) :]
+        ] == parsed.initial_shapes():
+            self._parsed = None  # no other shapes can come, so the file's weights may go
 
     @property
     def placement(self) -> tuple[Placement, ...]:
-        """Where each layer runs, for the latest shapes. Empty until there have been any."""
-        return () if self._latest is None else self._latest.placement
+        """Where each layer runs, for the latest shapes. Empty until there have been any.
+
+        Where data decides shapes or branches, it has the parts that the latest run went through.
+        """
+        return tuple(each for stage in self._latest for each in stage.ready.placement)
 
     @property
     def arenas(self) -> tuple[Arena, ...]:
         """The working memory of one inference at the latest shapes, for each kind of memory."""
-        return () if self._latest is None else tuple(self._latest.plan.arenas.values())
+        each_stage = [stage.ready.plan.arenas.values() for stage in self._latest]
+        return tuple(max(kind, key=lambda a: a.nbytes) for kind in zip(*each_stage, strict=True))
 
     @property
     def precision(self) -> str:
@@ -178,7 +120,8 @@ class Model:
         """Compiles for these input shapes now. Inputs of fixed shape may be left out."""
         given = {info.name: info.shape for info in self.inputs}
         given |= signature.shapes_by_name(self.inputs, shapes)
-        self._specialise(self._batched(list(given.values())))
+        sizes = (*self._batched(list(given.values())), *(a.shape for a in self._state.arrays))
+        self._latest = (self._specialise(sizes),)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> dict[str, Any]:
         """One inference, on a dict by name, a list in order, or one array.
@@ -186,32 +129,10 @@ class Model:
         Outputs go into the arrays of `out`, given likewise, or else into new ones. Those are on the
         OpenCL device if an input is.
         """
-        arrays = self._plain(inputs)
-        is_plain = arrays is not None and out is None and self._profiler is None
-        if arrays is None:
-            arrays = signature.checked_arrays(self.inputs, inputs)
-        shapes = tuple([array.shape for array in arrays])
-        if self._frames:
-            shapes = self._batched(list(shapes))
-        ready = self._latest = self._specialisations.get(shapes) or self._specialise(shapes)
-        try:
-            memory = self._idle.pop()
-        except IndexError:
-            memory = WorkingMemory()
-        context = memory.context
-        try:
-            buffers = memory.buffers(ready.plan)
-            if is_plain:
-                results = [np.empty(shape, dtype) for shape, dtype in ready.outputs]
-                context.buffers = buffers + arrays + results
-                for program in ready.programs:
-                    program.run(context)
-            else:
-                results = self._run_fully(ready, context, buffers, arrays, out)
-        finally:
-            context.buffers = []
-            self._idle.append(memory)
-        return dict(zip(self._names, results))  # noqa: B905 - `strict` is slow
+        if not self._variables:
+            return self._run(inputs, out, self._state)
+        with self._state.lock:
+            return self._run(inputs, out, self._state)
 
     def run_async(self, inputs: Arrays, out: Arrays | None = None) -> Future[dict[str, Any]]:
         """Starts `run` on another thread. Leave the arrays alone until the future is done."""
@@ -221,52 +142,47 @@ class Model:
         inputs, out = (x.copy() if isinstance(x, dict | list) else x for x in (inputs, out))
         return executor().submit(self.run, inputs, out)
 
-    def _plain(self, inputs: Arrays) -> list[Any] | None:
-        """The arrays in order, if kernels can take them as they are. Every run passes through."""
-        kind = type(inputs)
-        if kind is np.ndarray:
-            arrays = [inputs]
-        elif kind is dict and len(inputs) == len(self._dtypes):
-            arrays = [*map(inputs.get, self._input_names)]  # type: ignore[union-attr]
-        elif kind is list or kind is tuple:
-            arrays = [*inputs]
-        else:
-            return None
-        if len(arrays) != len(self._dtypes):
-            return None
-        for array, dtype in zip(arrays, self._dtypes):  # noqa: B905
-            if type(array) is not np.ndarray or array.dtype != dtype:
-                return None
-            if ~array.flags.num & _CONTIGUOUS_AND_ALIGNED:
-                return None
-        return arrays
+    def reset_state(self) -> None:
+        """Drops all that lasts from one run to the next, so the next run is as the first."""
+        self._state.reset()
+        self._idle.clear()
 
-    def _run_fully(
-        self,
-        ready: Specialisation,
-        context: Context,
-        buffers: list[Any],
-        arrays: Sequence[Any],
-        out: Arrays | None,
-    ) -> list[Any]:
-        profiler, begun = self._profiler, time.monotonic_ns()
-        exchange = Exchange(ready, self._device, context, buffers)
-        exchange.take_inputs(self._input_names, arrays)
-        results = exchange.take_outputs(self._names, signature.listed_outputs(self._names, out))
-        if profiler is None:
-            ready.run(context)
-            exchange.complete()
-            return results
-        timings, inference = ready.timed(context), new_inference()
-        exchange.complete()
-        duration = time.monotonic_ns() - begun
-        for info, t in timings:
-            profiler.record(
-                Event(Phase.EXECUTE, info, t.start_ns, t.duration_ns, t.device_ns, inference)
-            )
-        on_device = device_time([timing for _, timing in timings])
-        profiler.record(Event(Phase.EXECUTE, None, begun, duration, on_device, inference))
-        return results
+    def _run(self, inputs: Arrays, out: Arrays | None, state: State) -> dict[str, Any]:
+        arrays = plain_arrays(self._input_names, self._dtypes, inputs)
+        is_plain = arrays is not None and out is None and self._profiler is None
+        if arrays is None:
+            arrays = signature.checked_arrays(self.inputs, inputs)
+        arrays += state.arrays
+        shapes = tuple([array.shape for array in arrays])
+        if self._frames:
+            shapes = self._batched(list(shapes))
+        stage = self._stages.find(shapes) or self._specialise(shapes)
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            memory = WorkingMemory()
+        context = memory.context
+        try:
+            if is_plain and stage.cut is None and not stage.keys:
+                self._latest, ready = (stage,), stage.ready
+                results = [np.empty(shape, dtype) for shape, dtype in ready.outputs]
+                context.buffers = memory.buffers(ready.plan) + arrays + results
+                for program in ready.programs:
+                    program.run(context)
+            else:
+                tensors = dict(zip(self._kept_as, arrays, strict=True))
+                run = Inference(self._stages, memory, self._device, self._profiler, state.draw)
+                if is_plain:
+                    results = run.plainly(stage, tensors)
+                else:
+                    results = run.fully(stage, tensors, signature.listed_outputs(self._names, out))
+                self._latest = run.visited
+        finally:
+            context.buffers = []
+            self._idle.append(memory)
+        if self._variables:
+            state.arrays = results[len(self._names) :]
+        return dict(zip(self._names, results))  # noqa: B905 - `strict` is slow
 
     def _batched(self, shapes: list[Any]) -> tuple[Any, ...]:
         """A frame may come without its batch axis, and a grey one without its channels too."""
@@ -277,27 +193,19 @@ class Model:
                 shapes[number] = (1, *shapes[number])
         return tuple(shapes)
 
-    def reset_state(self) -> None:
-        """Drops all that lasts from one run to the next, so the next run is as the first."""
-        self._idle.clear()
+    def _specialise(self, shapes: tuple[Shape, ...]) -> Stage:
+        """The shapes of the variables follow those of the inputs."""
+        of_inputs = shapes[: len(self.inputs)]
+        opened = [*signature.opened(self.inputs, of_inputs), *shapes[len(self.inputs) :]]
 
-    def _specialise(self, shapes: tuple[Shape, ...]) -> Specialisation:
-        opened = signature.opened(self.inputs, shapes)
-        with self._specialising:
-            if shapes not in self._specialisations:
-                assert self._parsed is not None
-                begun, profiler = time.monotonic_ns(), self._profiler
-                try:
-                    graph = self._parsed.build(opened, self._names)
-                except ModelError as error:
-                    if not self._callers_shapes:
-                        raise
-                    given = " and ".join(str(list(shape)) for shape in shapes)
-                    raise InputError(f"the model does not take shape {given}: {error}") from None
-                made = Specialisation(graph, self._backends, Boundary(), self._debug, profiler)
-                record(profiler, Phase.LOAD, None, begun)
-                self._specialisations[shapes] = made
-                if len(self._specialisations) > MOST_SPECIALISATIONS:
-                    self._specialisations.popitem(last=False)
-            self._latest = self._specialisations[shapes]
-            return self._latest
+        def begin() -> Part:
+            assert self._parsed is not None
+            try:
+                return self._parsed.begin(opened, self._names)
+            except ModelError as error:
+                if not self._callers_shapes:
+                    raise
+                given = " and ".join(str(list(shape)) for shape in of_inputs)
+                raise InputError(f"the model does not take shape {given}: {error}") from None
+
+        return self._stages.make(shapes, begin, self._profiler)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.network.quantization import quantized
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.parsed import Cut, ParsedModel, Part
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
 from sartor.runtime.signature import check_names
 from sartor.support.errors import InputError
@@ -59,7 +59,7 @@ class Preprocessed(ParsedModel):
         self.inputs = tuple(
             self.frames[n].info if n in self.frames else info for n, info in enumerate(inner.inputs)
         )
-        self.outputs = inner.outputs
+        self.outputs, self.variables = inner.outputs, inner.variables
 
     def default_shapes(self) -> Sequence[Shape] | None:
         shapes = self._inner.default_shapes()
@@ -69,8 +69,28 @@ class Preprocessed(ParsedModel):
         ]
 
     def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        inner = [self.frames[n].inner(s) if n in self.frames else s for n, s in enumerate(shapes)]
-        graph = self._inner.build(inner, outputs)
+        return self._prefixed(self._inner.build(self._inner_shapes(shapes), outputs), shapes)
+
+    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
+        inner = self._inner_shapes(shapes)
+        part = self._inner.begin(inner, outputs)
+        if part.cut is None:
+            return replace(part, graph=self._prefixed(part.graph, shapes))
+        # Any of the parts may read an image, so the frames are converted in one of their own.
+        pixels, images = [], {}
+        for number, frame in self.frames.items():
+            info = self._inner.inputs[number]
+            pixels.append(Value(TensorType(shapes[number], _BYTE), info.name))
+            wanted = TensorType(inner[number], info.dtype, info.quantization)
+            images[info.name] = frame.converted(pixels[-1], wanted)
+        model = self._inner
+        cut = Cut(lambda *_: model.begin(inner, outputs), only_sizes=True)
+        return Part(Graph(pixels, images), list(images), cut)
+
+    def _inner_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [self.frames[n].inner(s) if n in self.frames else s for n, s in enumerate(shapes)]
+
+    def _prefixed(self, graph: Graph, shapes: Sequence[Shape]) -> Graph:
         for number, frame in self.frames.items():
             pixels = Value(TensorType(shapes[number], _BYTE), frame.info.name)
             taken, graph.inputs[number] = graph.inputs[number], pixels

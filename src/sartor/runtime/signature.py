@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from sartor.frontends.guessing import guessed_types
+from sartor.frontends.nodes import OPAQUE
 from sartor.frontends.parsed import ParsedModel
-from sartor.ir import Array, Open, Shape, TensorInfo
+from sartor.ir import Array, DType, Open, Shape, TensorInfo
 from sartor.ir.extents import open_dimension
 from sartor.support.errors import InputError, ModelError
 
@@ -19,6 +21,7 @@ Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
 
 # Sizes at which to build a model with open dimensions, to learn the shapes of its outputs.
 _TRIAL_SIZES = (64, 224, 1)
+_CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
 
 def _show(shape: Sequence[object]) -> str:
@@ -70,6 +73,27 @@ def checked_arrays(infos: Sequence[TensorInfo], given: Arrays) -> list[Any]:
             array = array.astype(info.dtype)
         usable = on_device or (array.flags.c_contiguous and array.flags.aligned)
         arrays.append(array if usable else array.copy())
+    return arrays
+
+
+def plain_arrays(names: Sequence[str], dtypes: Sequence[DType], given: Arrays) -> list[Any] | None:
+    """The arrays in order, if kernels can take them as they are. Every run passes through."""
+    kind = type(given)
+    if kind is np.ndarray:
+        arrays = [given]
+    elif kind is dict and len(given) == len(dtypes):
+        arrays = [*map(given.get, names)]  # type: ignore[union-attr]
+    elif kind is list or kind is tuple:
+        arrays = [*given]
+    else:
+        return None
+    if len(arrays) != len(dtypes):
+        return None
+    for array, dtype in zip(arrays, dtypes):  # noqa: B905 - `strict` is slow
+        if type(array) is not np.ndarray or array.dtype != dtype:
+            return None
+        if ~array.flags.num & _CONTIGUOUS_AND_ALIGNED:
+            return None
     return arrays
 
 
@@ -164,7 +188,7 @@ def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list
 def infer_outputs(
     parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
 ) -> tuple[TensorInfo, ...]:
-    """The outputs of a model with open dimensions, from building it at trial sizes.
+    """The outputs of a model with open dimensions or cuts, from building it at trial sizes.
 
     If it accepts none of them, the file's own word stands.
     """
@@ -176,12 +200,14 @@ def infer_outputs(
     if (suggested := parsed.default_shapes()) and tuple(inputs) == parsed.inputs:
         trials.insert(0, list(suggested))
     failure = None
-    for trial in trials:
+    for trial in dict.fromkeys(map(tuple, trials)):
         shapes = opened(inputs, trial)
         try:
-            graph = parsed.build(shapes, names)
+            guess = guessed_types(parsed.begin([*shapes, *parsed.initial_shapes()], names))
         except ModelError as error:
             failure = failure or error
+            continue
+        if guess is None:
             continue
         named = {
             size.probe: dimension
@@ -191,25 +217,34 @@ def infer_outputs(
         }
         return tuple(
             _described(
-                TensorInfo(name, v.shape, v.type.dtype, v.type.quantization), named, declared
+                TensorInfo(name, t.shape, t.dtype, t.quantization), named, declared, guess.is_sure
             )
-            for name, v in graph.outputs.items()
+            for name, t in zip(names, guess.types, strict=False)
         )
     if failure is not None and not declared.keys() >= set(names):
         raise failure
-    return tuple(declared[name] for name in names)
+    return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
 
 
 def _described(
-    info: TensorInfo, named: Mapping[int, int | str | None], declared: Mapping[str, TensorInfo]
+    info: TensorInfo,
+    named: Mapping[int, int | str | None],
+    declared: Mapping[str, TensorInfo],
+    is_sure: bool,
 ) -> TensorInfo:
-    """Names an output's open sizes after the input dimensions that they equal, or as declared."""
+    """Names an output's open sizes after the input dimensions that they equal, or as declared.
+
+    A size that is not sure counts as open, unless the file declares the same.
+    """
     hints = declared[info.name].shape if info.name in declared else ()
     if len(hints) != len(info.shape):
+        if hints and not is_sure:
+            return replace(info, shape=tuple(s if isinstance(s, str) else None for s in hints))
         hints = (None,) * len(info.shape)
     shape = tuple(
-        named.get(size.probe) or (hint if isinstance(hint, str) else None)
-        if isinstance(size, Open)
+        named.get(size.probe if isinstance(size, Open) else -1)
+        or (hint if isinstance(hint, str) else None)
+        if isinstance(size, Open) or not (is_sure or size == hint)
         else size
         for size, hint in zip(info.shape, hints, strict=True)
     )

@@ -26,9 +26,17 @@ def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return resolved
 
 
-def _known(value: Value, what: str) -> Constant:
+class UndecidedError(UnsupportedError):
+    """A converter needs the contents of `value`. A file's graph is cut there, to learn them."""
+
+    def __init__(self, value: Value, what: str) -> None:
+        super().__init__(f"{what} must be constant")
+        self.value = value
+
+
+def known(value: Value, what: str) -> Constant:
     if value.constant is None:
-        raise UnsupportedError(f"{what} must be constant")
+        raise UndecidedError(value, what)
     require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
     return value.constant
 
@@ -36,7 +44,7 @@ def _known(value: Value, what: str) -> Constant:
 def integers(value: Value, what: str) -> tuple[int, ...]:
     """The elements of an operand that decides a shape. `what` names it in errors: "the axes"."""
     require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
-    _known(value, what)
+    known(value, what)
     return value.extents()
 
 
@@ -53,7 +61,7 @@ def pairs(value: Value, what: str) -> list[tuple[int, int]]:
 
 
 def numbers(value: Value, what: str) -> tuple[float, ...]:
-    return tuple(_known(value, what).array().ravel().tolist())
+    return tuple(known(value, what).array().ravel().tolist())
 
 
 def number(value: Value, what: str) -> float:

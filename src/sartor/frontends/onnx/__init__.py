@@ -2,12 +2,15 @@
 
 from sartor.frontends.onnx import (
     constants,
+    control,
     elementwise,
     layers,
     microsoft,
     quantized,
+    randomness,
     reductions,
     resize,
+    selection,
     shapes,
     transposed,
 )
@@ -15,13 +18,16 @@ from sartor.frontends.onnx.reader import parse_onnx
 
 __all__ = [
     "constants",
+    "control",
     "elementwise",
     "layers",
     "microsoft",
     "parse_onnx",
     "quantized",
+    "randomness",
     "reductions",
     "resize",
+    "selection",
     "shapes",
     "transposed",
 ]

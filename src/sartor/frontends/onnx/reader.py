@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from sartor.frontends.nodes import OPAQUE, Body, Node, Unreadable, Weights, dtype_named
+from sartor.frontends.files import FileModel
+from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.onnx.tensors import read_tensor, text, type_name
-from sartor.frontends.wiring import FileModel
 from sartor.ir import TensorInfo
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
 
 OLDEST_OPSET = 7
-_TYPE_ATTRIBUTES = {"output_dtype", "precision", "to"}
+_TYPE_ATTRIBUTES = {"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"}
 _DAMAGED = "the ONNX file is truncated or damaged"
 
 
@@ -34,6 +35,24 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
         )
 
     graph = model.graph
+    inputs, body = _body(graph, versions, folder)
+    return FileModel(
+        tuple(map(_info, inputs)),
+        tuple(map(_info, graph.output)),
+        body,
+        operator,
+        shapeless={
+            text(each.name)
+            for each in inputs
+            if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
+        },
+    )
+
+
+def _body(
+    graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path | None
+) -> tuple[list[onnx.ValueInfoProto], Body]:
+    """With the inputs that have no stored value."""
     stored = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
     stored |= {text(s.values.name): Unreadable("sparse tensors") for s in graph.sparse_initializer}
     weights = {name: each for name, each in stored.items() if isinstance(each, Weights)}
@@ -42,17 +61,37 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
     for each in inputs:
         if dtype_named(kind := _kind(each.type)) == OPAQUE:
             unreadable[text(each.name)] = Unreadable(f"{kind} tensors")
-    return FileModel(
-        tuple(map(_info, inputs)),
-        tuple(map(_info, graph.output)),
-        Body([_node(each, versions, folder) for each in graph.node], weights, unreadable),
-        operator,
-        shapeless={
-            text(each.name)
-            for each in inputs
-            if each.type.HasField("tensor_type") and not each.type.tensor_type.HasField("shape")
-        },
-    )
+    return inputs, Body([_node(each, versions, folder) for each in graph.node], weights, unreadable)
+
+
+def _subgraph(graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path | None) -> Subgraph:
+    """Its inputs take the types of what they are given, so they need not declare any."""
+    described, body = _body(graph, versions, folder)
+    inputs = [text(each.name) for each in described]
+    unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
+    outputs = [text(each.name) for each in graph.output]
+    return Subgraph(replace(body, unreadable=unreadable), inputs, outputs)
+
+
+def _outer_names(subgraph: Subgraph) -> list[str]:
+    body = subgraph.body
+    own = {"", *subgraph.inputs, *body.weights, *body.unreadable}
+    own.update(name for node in body.nodes for name in node.outputs)
+    read = [*(name for node in body.nodes for name in node.inputs), *subgraph.outputs]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def _with_subgraphs(node: Node, subgraphs: Mapping[str, Subgraph]) -> Node:
+    """All that they read from outside follows the node's own inputs, and those of each."""
+    outer = {key: _outer_names(each) for key, each in subgraphs.items()}
+    captured = list(dict.fromkeys(name for names in outer.values() for name in names))
+    attributes = dict(node.attributes)
+    for key, each in subgraphs.items():
+        # What only another branch reads must not hide a tensor of this one's own.
+        further = [name if name in outer[key] else f"{name}\0unread" for name in captured]
+        attributes[key] = replace(each, inputs=[*each.inputs, *further], captured=len(further))
+    left_out = [""] * (2 - len(node.inputs)) if node.operator == "Loop" else []
+    return replace(node, inputs=[*node.inputs, *left_out, *captured], attributes=attributes)
 
 
 def _decode(data: bytes) -> onnx.ModelProto:
@@ -94,7 +133,7 @@ def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None
     require(kind, f"{_DAMAGED}: a node has no operator")
     require(domain or "" in versions, f"{_DAMAGED}: it does not name ONNX's own operator set")
     outputs = tuple(map(text, node.output))
-    return Node(
+    read = Node(
         f"{domain}.{kind}" if domain else kind,
         text(node.name) or next(filter(None, outputs), kind),
         tuple(map(text, node.input)),
@@ -102,6 +141,9 @@ def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None
         {text(each.name): _attribute(each, folder) for each in node.attribute},
         versions.get(domain, 0),
     )
+    graphs = [each for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
+    subgraphs = {text(each.name): _subgraph(each.g, versions, folder) for each in graphs}
+    return _with_subgraphs(read, subgraphs) if subgraphs else read
 
 
 def _attribute(attribute: onnx.AttributeProto, folder: Path | None) -> Any:

@@ -10,23 +10,28 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from sartor.frontends.nodes import OPAQUE, Body, Node, Unreadable, Weights, dtype_named
+from sartor.frontends.files import FileModel
+from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.scales import checked
 from sartor.frontends.tflite.options import (
     DETECTION,
     OPERATOR_NAMES,
+    POOL_WITH_ARGMAX,
     TRANSPOSE_CONV_BIAS,
     TYPE_NAMES,
+    UNPOOLING,
     listed,
     read_custom_options,
     read_options,
+    read_pooling_window,
     read_transposed_window,
 )
-from sartor.frontends.tflite.table import QUANTIZED, operator
-from sartor.frontends.wiring import FileModel
+from sartor.frontends.tflite.state import without_writes
+from sartor.frontends.tflite.storage import densified, unpacked
+from sartor.frontends.tflite.table import COMPLEX, QUANTIZED, operator
 from sartor.ir import Array, Quantization, TensorInfo, TensorType
 from sartor.ops.base import require
-from sartor.support.errors import ModelError, quoted
+from sartor.support.errors import InputError, ModelError, quoted
 
 T = TypeVar("T")
 
@@ -37,7 +42,14 @@ _NEED_SCALES = {
     *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "L2_POOL_2D"),
     *("DEQUANTIZE", "LOGISTIC", "MEAN", "QUANTIZE", "SOFTMAX", "TANH", "TRANSPOSE_CONV"),
 }
-_CUSTOM_READERS = {DETECTION: read_custom_options, TRANSPOSE_CONV_BIAS: read_transposed_window}
+_CUSTOM_READERS = {
+    DETECTION: read_custom_options,
+    TRANSPOSE_CONV_BIAS: read_transposed_window,
+    POOL_WITH_ARGMAX: read_pooling_window,
+    UNPOOLING: read_pooling_window,
+}
+_COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+_DEEPEST = 64  # subgraphs within subgraphs
 _DAMAGED = "the TFLite file is truncated or damaged"
 
 
@@ -48,6 +60,8 @@ class _Tensor:
     signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
     data: Array
     unreadable: Unreadable | None
+    is_complex: bool
+    is_variable: bool
 
     def info(self) -> TensorInfo:
         sizes = self.type.shape
@@ -59,15 +73,15 @@ class _Tensor:
         return TensorInfo(self.name, shape, self.type.dtype, self.type.quantization)
 
 
-def parse_tflite(data: bytes) -> FileModel:
+def parse_tflite(data: bytes, signature: str | None = None) -> FileModel:
     try:
-        return _read_model(data)
+        return _read_model(data, signature)
     # These are what the schema's accessors raise for an offset that leads out of the file.
     except (struct.error, LookupError, OverflowError, TypeError, ValueError):
         raise ModelError(f"{_DAMAGED}: it refers to data beyond its {len(data)} bytes") from None
 
 
-def _read_model(data: bytes) -> FileModel:
+def _read_model(data: bytes, signature: str | None) -> FileModel:
     model = tflite.Model.GetRootAs(data)
     version = model.Version()
     require(version == _SCHEMA_VERSION, f"{_DAMAGED}: its schema version is {version}, not 3")
@@ -75,26 +89,80 @@ def _read_model(data: bytes) -> FileModel:
     names = _each(model.OperatorCodes, model.OperatorCodesLength(), _operator_name)
     buffers = _each(model.Buffers, model.BuffersLength(), lambda each: _buffer(each, data))
 
-    graph = model.Subgraphs(0)
-    inputs, outputs = listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy())
-    tensors = _each(graph.Tensors, graph.TensorsLength(), lambda each: _tensor(each, buffers))
-    _make_names_unique(tensors, (*inputs, *outputs))
-    nodes = _each(
-        graph.Operators, graph.OperatorsLength(), lambda each: _node(each, names, tensors)
-    )
-    weights = {
-        each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
-        for each in tensors
-        if each.unreadable is None and (each.data.size or 0 in each.type.shape)
-    }
-    unreadable = {each.name: each.unreadable for each in tensors if each.unreadable}
+    graphs = _Graphs(model, names, buffers)
+    main = graphs.read(_signature_index(model, signature))
+    body, variables = without_writes(main, graphs.variable_tensors)
+    tensors = graphs.tensors[main]
     return FileModel(
-        tuple(tensors[index].info() for index in inputs),
-        tuple(tensors[index].info() for index in outputs),
-        Body(nodes, weights, unreadable),
+        tuple(tensors[name].info() for name in main.inputs),
+        tuple(tensors[name].info() for name in main.outputs),
+        body,
         operator,
-        [tuple(max(size, 1) for size in tensors[index].type.shape) for index in inputs],
+        [tuple(max(size, 1) for size in tensors[name].type.shape) for name in main.inputs],
+        variables=variables,
     )
+
+
+def _signature_index(model: Any, wanted: str | None) -> int:
+    """The number of the subgraph to run."""
+    if wanted is None:
+        return 0
+    signatures = map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    indices = {_text(each.SignatureKey()): int(each.SubgraphIndex()) for each in signatures}
+    if wanted not in list(indices):
+        listing = ", ".join(map(quoted, indices)) or "none"
+        raise InputError(f"the model has no signature {wanted!r}; it has {listing}")
+    return indices[wanted]
+
+
+class _Graphs:
+    """Reads each subgraph when the first operator refers to it."""
+
+    def __init__(self, model: Any, names: Sequence[str], buffers: Sequence[Array]) -> None:
+        self._model, self._names, self._buffers = model, names, buffers
+        self._done: dict[int, Subgraph] = {}
+        self.tensors: dict[Subgraph, dict[str, _Tensor]] = {}
+        self.variable_tensors: dict[Subgraph, dict[str, TensorType]] = {}
+
+    def read(self, index: int, depth: int = 0) -> Subgraph:
+        if index not in self._done:
+            require(depth < _DEEPEST, "its subgraphs call themselves, or nest too deeply")
+            _at(range(self._model.SubgraphsLength()), index, "subgraph")
+            self._done[index] = self._subgraph(self._model.Subgraphs(index), depth)
+        return self._done[index]
+
+    def _subgraph(self, graph: Any, depth: int) -> Subgraph:
+        inputs, outputs = listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy())
+        tensors = _each(graph.Tensors, graph.TensorsLength(), lambda x: _tensor(x, self._buffers))
+        _make_names_unique(tensors, (*inputs, *outputs))
+        nodes = _each(
+            graph.Operators, graph.OperatorsLength(), lambda x: _node(x, self._names, tensors)
+        )
+        weights = {
+            each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
+            for each in tensors
+            if each.unreadable is None and (each.data.size or 0 in each.type.shape)
+        }
+        unreadable = {each.name: each.unreadable for each in tensors if each.unreadable}
+        taken, given = ([tensors[index].name for index in side] for side in (inputs, outputs))
+        variables = {x.name: x.type for x in tensors if x.is_variable and not x.unreadable}
+        for name in variables.keys() & {*taken, *weights}:
+            unreadable[name] = Unreadable("variable tensors that are inputs or have contents")
+            del variables[name]
+        body = Body([self._linked(node, depth) for node in nodes], weights, unreadable)
+        subgraph = Subgraph(body, taken, given)
+        self.tensors[subgraph] = {each.name: each for each in tensors}
+        self.variable_tensors[subgraph] = variables
+        return subgraph
+
+    def _linked(self, node: Node, depth: int) -> Node:
+        """An attribute such as `body_subgraph_index` gives way to `body_subgraph`."""
+        attributes = dict(node.attributes)
+        for key, index in node.attributes.items():
+            if key.endswith("_subgraph_index") and not node.operator.startswith("custom"):
+                attributes[key.removesuffix("_index")] = self.read(index, depth + 1)
+                del attributes[key]
+        return replace(node, attributes=attributes)
 
 
 def _each(item: Callable[[int], Any], count: int, read: Callable[[Any], T]) -> list[T]:
@@ -129,22 +197,37 @@ def _buffer(buffer: Any, data: bytes) -> Array:
 def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
     code = tensor.Type()
     kind = TYPE_NAMES.get(code, f"type {code}")
-    dtype = dtype_named(kind)
+    number = tensor.Buffer()
+    data = _at(buffers, number, "buffer") if number else np.empty(0, np.uint8)
+    is_packed = kind == "int4" and data.size > 0
+    dtype = dtype_named("int8" if is_packed else _COMPLEX_PARTS.get(kind, kind))
+    parts = (2,) if kind in _COMPLEX_PARTS else ()
     quantization = _quantization(tensor.Quantization()) if dtype.kind in "iu" else None
     unreadable = None
     if dtype == OPAQUE:
         unreadable = Unreadable(f"{kind} tensors")
-    elif tensor.Sparsity() is not None:
-        unreadable = Unreadable("sparse tensors")
-    elif tensor.IsVariable():
-        unreadable = Unreadable("variable tensors")
-    number = tensor.Buffer()
+    elif tensor.Quantization() and tensor.Quantization().DetailsType():
+        unreadable = Unreadable("tensors that are quantized in blocks, or in a way of their own")
+    elif tensor.Sparsity() is not None and (is_packed or parts):
+        unreadable = Unreadable(f"sparse {kind} tensors")
+    name = _text(tensor.Name())
+    type = TensorType(listed(tensor.ShapeAsNumpy()) + parts, dtype, quantization)
+    try:
+        if unreadable is None and tensor.Sparsity() is not None:
+            data = densified(data, type, tensor.Sparsity())
+        elif unreadable is None and is_packed:
+            data = unpacked(data, type.size)
+    except ModelError as error:
+        raise ModelError(f"tensor {quoted(name)}: {error}") from None
+    signature = listed(tensor.ShapeSignatureAsNumpy())
     return _Tensor(
-        _text(tensor.Name()),
-        TensorType(listed(tensor.ShapeAsNumpy()), dtype, quantization),
-        listed(tensor.ShapeSignatureAsNumpy()),
-        _at(buffers, number, "buffer") if number else np.empty(0, np.uint8),
+        name,
+        type,
+        signature and signature + parts,
+        data,
         unreadable,
+        bool(parts),
+        bool(tensor.IsVariable()),
     )
 
 
@@ -177,6 +260,9 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
     ]
     outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
     attributes = _CUSTOM_READERS.get(name, read_options)(entry)
+    if name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"):  # these hold scales of the integer form
+        inner = listed(entry.IntermediatesAsNumpy())
+        attributes["intermediates"] = tuple(_at(tensors, index, "tensor").type for index in inner)
     narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in _NARROW]
     scaled = [
         checked(each.type.quantization, each.type.dtype, each.type.shape, each.name)
@@ -185,6 +271,11 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
     ]
     if scaled or (narrow and name in _NEED_SCALES):
         name = QUANTIZED + name
+    takes, gives = (any(each and each.is_complex for each in side) for side in (inputs, outputs))
+    if name == "CAST" and gives:
+        name = f"{COMPLEX * takes}CAST to complex"
+    elif takes or gives:
+        name = COMPLEX + name
     return Node(
         name,
         outputs[0].name if outputs else name,

@@ -1,0 +1,71 @@
+"""The work that is left after a cut, and what is known to it. It refers to no graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sartor.frontends.nodes import Node, Weights
+from sartor.ir import Array, Constant, Shape, TensorType, Value
+from sartor.ir.constant import SMALL
+from sartor.ir.extents import open_dimension, probe
+
+FIRST_ORDINAL = 16  # of the open sizes that come from data; lower ones are the inputs'
+
+
+@dataclass(frozen=True)
+class Known:
+    """A tensor that an earlier part has dealt with: a constant, or one that the run keeps."""
+
+    type: TensorType
+    kept_as: str = ""
+    constant: Constant | None = None
+    probe: Array | None = None
+
+    def value(self, name: str) -> Value:
+        return Value(self.type, name, self.constant, probe=self.probe)
+
+
+@dataclass(frozen=True)
+class Remainder:
+    nodes: Sequence[Node]
+    weights: Mapping[str, Weights]
+    known: Mapping[str, Known]
+    wanted: Sequence[str]
+    serial: int = 0  # how many names have been made up
+    ordinal: int = FIRST_ORDINAL  # of the next open size
+
+    def answered(self, answers: Mapping[str, Array]) -> Remainder:
+        """With these kept tensors as constants. Their sizes are open, since others will come."""
+        ordinal, constants = self.ordinal, {}
+        for name, array in answers.items():
+            array, probes = np.array(array), None
+            if array.dtype in (np.int32, np.int64) and array.size <= SMALL:
+                sizes = [open_dimension(1, ordinal + number) for number in range(array.size)]
+                others = np.array([probe(each) for each in sizes], array.dtype)
+                probes = np.where(array >= 0, others.reshape(array.shape), array)
+                ordinal += array.size
+            constants[name] = Constant.of(array), probes
+        known = {
+            name: Known(each.type, "", *constants[each.kept_as])
+            if each.kept_as in constants
+            else each
+            for name, each in self.known.items()
+        }
+        return replace(self, known=known, ordinal=ordinal)
+
+    def given(self, types: Mapping[str, TensorType], before: Sequence[Shape]) -> Remainder:
+        """With these further kept tensors, whose sizes are open where they differ from `before`."""
+        known, ordinal = dict(self.known), self.ordinal
+        for (name, type), old in zip(types.items(), before, strict=True):
+            shape = tuple(
+                old[axis]
+                if len(old) == type.rank and old[axis] == size
+                else open_dimension(int(size), ordinal + axis)
+                for axis, size in enumerate(type.shape)
+            )
+            known[name] = Known(type.with_shape(shape), name)
+            ordinal += type.rank
+        return replace(self, known=known, ordinal=ordinal)

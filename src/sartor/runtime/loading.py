@@ -1,0 +1,87 @@
+"""From a source and options to a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sartor.backends import start
+from sartor.frontends import NO_SIGNATURES, parse
+from sartor.frontends.network import Network
+from sartor.frontends.parsed import ParsedModel
+from sartor.runtime.model import Model
+from sartor.runtime.observation import DebugCallback, checked_debug
+from sartor.runtime.options import checked_options, warn_if_not_half
+from sartor.runtime.preprocessing import Preprocess, Preprocessed
+from sartor.runtime.signature import Shapes
+from sartor.runtime.state import checked_seed
+from sartor.support.errors import InputError
+from sartor.support.profiler import Profiler
+
+DEFAULT_BACKENDS = ("cpu", "reference")
+
+Source = str | os.PathLike[str] | bytes | Network | ParsedModel
+
+
+def load(
+    source: Source,
+    *,
+    backends: Sequence[str] | None = None,
+    threads: int | None = None,
+    device: Any = None,
+    precision: str = "single",
+    cores: Iterable[int] | None = None,
+    spin: bool = True,
+    signature: str | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
+    seed: int | None = None,
+    debug: DebugCallback | None = None,
+    profiler: Profiler | None = None,
+) -> Model:
+    """Reads a TFLite or ONNX model, or a `Network`, and compiles it if its input shapes are fixed.
+
+    `backends` are in order of preference. `threads` defaults to the cores that the process may
+    use. `device` picks an OpenCL device by name or index. `shapes` overrides the file's input
+    shapes, and `outputs` names the tensors to return in place of the file's outputs.
+    `preprocess` makes image inputs take uint8 frames. `debug` is called with every layer's output,
+    and `profiler` records events from the load on. `precision="half"` multiplies in float16 where
+    the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
+    `seed` makes random operators give the same sequence every time. `signature` picks one of a
+    TFLite file's.
+    """
+    names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
+    options = checked_options(threads, device, precision, cores, spin)
+    parsed = parsed_source(source, outputs is None, signature)
+    started = [start(name, options) for name in names]
+    warn_if_not_half(started)
+    return Model(
+        parsed if preprocess is None else Preprocessed(parsed, preprocess),
+        started,
+        {} if shapes is None else shapes,
+        None if outputs is None else _listed(outputs, "outputs"),
+        checked_debug(debug),
+        profiler,
+        checked_seed(seed),
+    )
+
+
+def parsed_source(
+    source: Source, needs_outputs: bool = True, signature: str | None = None
+) -> ParsedModel:
+    if signature is not None and isinstance(source, Network | ParsedModel):
+        raise InputError(NO_SIGNATURES)
+    if isinstance(source, Network):
+        return source._recording(needs_outputs)
+    return source if isinstance(source, ParsedModel) else parse(source, signature)
+
+
+def _listed(names: Sequence[str], what: str) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{what} must be a list of names, not {names!r}")
+    if not listed:
+        raise InputError(f"{what} must name at least one")
+    return [str(name) for name in dict.fromkeys(listed)]

@@ -1,0 +1,42 @@
+"""What lasts from one run to the next."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import os
+import threading
+from collections.abc import Sequence
+
+from sartor.frontends.parsed import Variable
+from sartor.ir import Array
+from sartor.support.errors import InputError
+
+
+def checked_seed(seed: int | None) -> int | None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**64):
+        raise InputError(f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
+    return None if seed is None else int(seed)
+
+
+class State:
+    """The variables, and how far the random numbers have come.
+
+    A run never writes to these arrays. It puts new ones in their place once it has succeeded.
+    """
+
+    def __init__(self, variables: Sequence[Variable], seed: int | None) -> None:
+        self.lock = threading.RLock()  # held for a whole run, if there are variables
+        self._initial, self._given_seed = [each.initial for each in variables], seed
+        self.reset()
+
+    def reset(self) -> None:
+        with self.lock:
+            self.arrays: list[Array] = self._initial
+            seed = self._given_seed
+            self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else seed
+            self._runs = itertools.count()
+
+    def draw(self) -> tuple[int, int]:
+        """The seed, and a number that no run has had since the last reset."""
+        return self._seed, next(self._runs)
