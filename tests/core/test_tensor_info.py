@@ -30,6 +30,12 @@ def test_each_channel_has_its_own_scale():
             ROWS.quantize(np.zeros(shape))
 
 
+def test_a_callers_own_info_may_have_a_scalar_type_and_a_negative_axis():
+    columns = TensorInfo("x", (1, 2), np.int8, Quantization((0.5, 2.0), (0, -1), axis=-1))
+    np.testing.assert_array_equal(columns.quantize([[4, 4]]), np.int8([[8, 1]]), strict=True)
+    assert columns.dequantize([[8, 1]]).tolist() == [[4, 4]]
+
+
 def test_tensors_without_a_quantization():
     floats, integers = (TensorInfo("x", (2,), np.dtype(each)) for each in ("float16", "int64"))
     assert floats.quantize([1.5, 2]).dtype == np.float16

@@ -67,7 +67,7 @@ class TensorInfo:
         NaN becomes the zero point. Integers without a quantization have a scale of 1.
         """
         reals = self._numbers(values)
-        if self.dtype.kind not in "iu":
+        if np.dtype(self.dtype).kind not in "iu":  # callers write `np.uint8`, which is no dtype
             return reals.astype(self.dtype)
         scale, zero_point = self._parameters(reals)
         limits = np.iinfo(self.dtype)
@@ -99,7 +99,8 @@ class TensorInfo:
         quantization = self.quantization or Quantization((1.0,), (0,))
         shape: tuple[int, ...] = ()
         if (axis := quantization.axis) is not None:
-            shape = (len(quantization.scale),) + (1,) * (len(self.shape) - 1 - axis)
+            later_axes = (len(self.shape) if axis >= 0 else 0) - 1 - axis
+            shape = (len(quantization.scale),) + (1,) * later_axes
             if array.shape[-len(shape) :][:1] != shape[:1] or array.ndim < len(shape):
                 raise InputError(
                     f"{quoted(self.name)} has {shape[0]} scales along axis {axis}, "

@@ -21,12 +21,13 @@ def checked_options(
     cores: Iterable[int] | None = None,
     spin: bool = True,
 ) -> Options:
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
+    if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
         raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
     if precision not in PRECISIONS:
         raise InputError(f'precision must be "single" or "half", not {precision!r}')
     pinned = () if cores is None else _checked_cores(cores)
-    return Options(threads or len(pinned) or usable_cores(), device, precision, pinned, bool(spin))
+    count = int(threads or len(pinned) or usable_cores())
+    return Options(count, device, precision, pinned, bool(spin))
 
 
 def _checked_cores(cores: Iterable[int]) -> tuple[int, ...]:
