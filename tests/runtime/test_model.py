@@ -83,6 +83,9 @@ def test_python_numbers_must_fit_an_integer_input(values):
     [
         ({"backends": ["tpu"]}, BackendError, "no back end 'tpu'; choose from"),
         ({"backends": []}, InputError, "backends must name at least one"),
+        ({"backends": 5}, InputError, "backends must be a list of names"),
+        ({"outputs": [["y"]]}, InputError, "outputs must be a list of names"),
+        ({"shapes": np.array([2, 3])}, InputError, "shapes must be a dict"),
         ({"threads": 0}, InputError, "threads must be"),
         ({"outputs": ["z"]}, InputError, "no tensor 'z'"),
         ({"shapes": {"c": (1,)}}, InputError, "no input 'c'"),
@@ -93,6 +96,10 @@ def test_python_numbers_must_fit_an_integer_input(values):
 def test_wrong_options_are_named(options, error, message):
     with pytest.raises(error, match=message):
         load(difference(), **options)
+
+
+def test_a_count_of_threads_may_be_a_numpy_integer():
+    assert_close(load(difference(), threads=np.int64(2)).run([A, A])["y"], np.zeros_like(A))
 
 
 def test_outputs_may_be_any_tensors_in_any_order():
