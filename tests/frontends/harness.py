@@ -47,10 +47,10 @@ def run_sartor(data, arrays, **options):
     return list(sartor.load(data, backends=["reference"], **options).run(arrays).values())
 
 
-def run_litert(data, arrays):
-    """With its reference kernels."""
+def run_litert(data, arrays, kernels="BUILTIN_REF"):
+    """With its reference kernels, unless others are named."""
     litert = pytest.importorskip("ai_edge_litert.interpreter")
-    kernels = litert.OpResolverType.BUILTIN_REF
+    kernels = getattr(litert.OpResolverType, kernels)
     engine = litert.Interpreter(model_content=data, experimental_op_resolver_type=kernels)
     for details, array in zip(engine.get_input_details(), arrays, strict=True):
         engine.resize_tensor_input(details["index"], array.shape)

@@ -75,7 +75,7 @@ class Case:
     def __str__(self):
         return "-".join([self.name, *(each.array.dtype.name for each in self.operands if each)])
 
-    def write(self):
+    def write(self, edit=lambda writer: None):
         """The file, and its inputs. Tensors are named x0, x1... and y0, y1..."""
         writer, inputs = Writer(), []
         for number, operand in enumerate(self.operands):
@@ -96,4 +96,5 @@ class Case:
         version = 3 if self.name == "BROADCAST_TO" else 1
         writer.operator(self.name, inputs, outputs, self.options, version)
         arrays = [each.array for each in self.operands if each and not each.is_stored]
+        edit(writer)
         return writer.finish(outputs), arrays

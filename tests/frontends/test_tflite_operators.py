@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tflite
 
-from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.frontends.tflite.table import COMPLEX, QUANTIZED, operator
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -22,6 +22,7 @@ from tests.frontends.harness import (
     weights,
 )
 from tests.frontends.test_heavy_layers import TFLITE_NAMES
+from tests.frontends.test_tflite_further import PLAIN_NAMES
 from tests.frontends.tflite_writer import Options, Writer
 
 listed = partial(stored, dtype=np.int32)
@@ -228,6 +229,6 @@ def test_agrees_with_litert(case):
 
 
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} | TFLITE_NAMES == {
-        name for name in operator if not name.startswith((QUANTIZED, "custom"))
+    assert {case.name for case in CASES} | PLAIN_NAMES | TFLITE_NAMES == {
+        name for name in operator if not name.startswith((QUANTIZED, COMPLEX, "CAST to", "custom"))
     }

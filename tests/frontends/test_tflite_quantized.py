@@ -27,6 +27,7 @@ from tests.frontends.quantized_writer import (
     plain,
 )
 from tests.frontends.test_heavy_layers import QUANTIZED_NAMES
+from tests.frontends.test_tflite_further import QUANTIZED_NAMES as FURTHER_NAMES
 from tests.frontends.tflite_writer import Options, Writer
 
 
@@ -45,7 +46,7 @@ def test_agrees_with_litert(case, backend):
 
 def test_every_quantized_operator_has_a_case():
     names = {name.removeprefix(QUANTIZED) for name in operator if name.startswith(QUANTIZED)}
-    assert {case.name for case in CASES} | QUANTIZED_NAMES | {DETECTION} == names
+    assert {case.name for case in CASES} | FURTHER_NAMES | QUANTIZED_NAMES | {DETECTION} == names
 
 
 def convolution():
@@ -195,7 +196,7 @@ def test_an_output_that_must_have_one_grid_is_named():
 @pytest.mark.parametrize(
     "case",
     [
-        Case("NEG", [on_grid(I8, 8, 3, (4,))], [on_grid(I8, 8)]),
+        Case("ROUND", [on_grid(I8, 8, 3, (4,))], [on_grid(I8, 8)]),
         Case("HARD_SWISH", [on_grid(I16, 8, 0, (4,))], [on_grid(I16, 8)]),
         Case("ADD", [on_grid(I8, 8, 0, (4,)), on_grid(U8, 8, 0, (4,))], [on_grid(I8, 8)]),
         Case("LESS", [on_grid(I16, 8, 0, (4,)), on_grid(I16, 3, 0, (4,))], [plain(0, bool)]),

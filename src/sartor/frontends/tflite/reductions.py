@@ -8,6 +8,7 @@ import numpy as np
 from sartor.frontends.compose import arithmetic
 from sartor.frontends.compose.arithmetic import binary, reduce, unary, with_number
 from sartor.frontends.compose.operands import integer, integers
+from sartor.frontends.compose.response import response_norm
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value
@@ -58,3 +59,9 @@ def log_softmax(x: Value) -> Value:
 def l2_normalization(x: Value, *, fused_activation_function: Literal["NONE"] = "NONE") -> Value:
     norm = unary(UnaryFunction.SQRT, reduce(Reduction.SUM, unary(UnaryFunction.SQUARE, x), [-1]))
     return binary(BinaryFunction.DIV, x, with_number(BinaryFunction.MAX, norm, _LEAST_NORM))
+
+
+@operator("LOCAL_RESPONSE_NORMALIZATION")
+def local_response(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    """As TensorFlow defines it. LiteRT's reference kernel alone leaves out the last channel."""
+    return response_norm(x, [-1], (radius, radius), bias, alpha, beta)

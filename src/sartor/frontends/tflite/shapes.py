@@ -1,12 +1,11 @@
 """Operators that rearrange tensors, or make them from shapes."""
 
-import math
 from typing import Literal
 
 import numpy as np
 
 from sartor.frontends.compose import shapes
-from sartor.frontends.compose.arithmetic import cast
+from sartor.frontends.compose.arithmetic import cast, select, with_number
 from sartor.frontends.compose.operands import (
     arange,
     integer,
@@ -19,8 +18,8 @@ from sartor.frontends.compose.operands import (
 from sartor.frontends.nodes import Integers, Node
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value, apply, shape_of
-from sartor.ops import GatherND, PadMode
-from sartor.ops.base import require
+from sartor.ops import BinaryFunction, GatherND, PadMode
+from sartor.ops.base import broadcast_shape, require
 
 operator("RANGE")(arange)
 
@@ -179,11 +178,6 @@ def concatenation(
     return shapes.concatenate([first, *rest], axis)
 
 
-@operator("GATHER")
-def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
-    return shapes.gather(x, indices, axis)
-
-
 @operator("GATHER_ND")
 def gather_nd(x: Value, indices: Value) -> Value:
     return apply(GatherND(), x, indices)
@@ -216,38 +210,31 @@ def space_to_depth(x: Value, *, block_size: int) -> Value:
     return shapes.space_to_depth(x, block_size)
 
 
-def _blocks(x: Value, block_shape: Value) -> Integers:
-    blocks = integers(block_shape, "the block shape")
-    fits = len(blocks) == x.type.rank - 2 and min(blocks, default=0) > 0
-    require(fits, f"{x.type} has no blocks of {list(blocks)}")
-    return blocks
-
-
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Value, block_shape: Value, padding: Value) -> Value:
     return batched(x, block_shape, padding, 0)
 
 
 def batched(x: Value, block_shape: Value, padding: Value, filling: int) -> Value:
-    blocks = _blocks(x, block_shape)
     x = shapes.pad(x, [(0, 0), *pairs(padding, "the padding"), (0, 0)], value=filling)
-    batch, *sizes, channels = x.shape
-    counts = [size // block for size, block in zip(sizes, blocks, strict=True)]
-    spatial = [size for pair in zip(counts, blocks, strict=True) for size in pair]
-    x = shapes.reshape(x, (batch, *spatial, channels))
-    last = x.type.rank - 1
-    x = shapes.transpose(x, (*range(2, last, 2), 0, *range(1, last, 2), last))
-    return shapes.reshape(x, (batch * math.prod(blocks), *counts, channels))
+    return shapes.space_to_batch(x, integers(block_shape, "the block shape"))
 
 
 @operator("BATCH_TO_SPACE_ND")
 def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
-    blocks, margins = _blocks(x, block_shape), pairs(crops, "the crops")
-    require(len(margins) == len(blocks), "there must be one pair of crops for each block size")
-    total, *counts, channels = x.shape
-    batch, axes = total // math.prod(blocks), len(blocks)
-    x = shapes.reshape(x, (*blocks, batch, *counts, channels))
-    spatial = [each for axis in range(axes) for each in (axes + 1 + axis, axis)]
-    sizes = [count * block for count, block in zip(counts, blocks, strict=True)]
-    x = shapes.reshape(shapes.transpose(x, (axes, *spatial, -1)), (batch, *sizes, channels))
-    return shapes.crop(x, [(0, 0), *margins, (0, 0)])
+    blocks = integers(block_shape, "the block shape")
+    return shapes.batch_to_space(x, blocks, pairs(crops, "the crops"))
+
+
+@operator("BROADCAST_ARGS")
+def broadcast_args(first: Value, second: Value) -> Value:
+    """Worked out on the tensors, so that open sizes stay so."""
+    rank = len(broadcast_shape(integers(first, "a shape"), integers(second, "a shape")))
+    a, b = (shapes.pad(x, [(rank - x.type.size, 0)], value=1) for x in (first, second))
+    return select(with_number(BinaryFunction.EQUAL, a, 1), b, a)
+
+
+@operator("DENSIFY")
+def densify(x: Value) -> Value:
+    """The reader has filled in the zeros."""
+    return shapes.reshape(x, x.shape)

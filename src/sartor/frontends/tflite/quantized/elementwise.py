@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sartor import ops
 from sartor.frontends.compose.arithmetic import binary, unary
 from sartor.frontends.compose.operands import scalar
+from sartor.frontends.converters import Function
 from sartor.frontends.network import quantization as quantization_layers
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.elementwise import Activation
@@ -25,10 +27,14 @@ from sartor.frontends.tflite.quantized.scales import (
     rescaling,
 )
 from sartor.frontends.tflite.quantized.shapes import labelled
+from sartor.frontends.tflite.table import QUANTIZED, register_form
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
+
+# Arm NN runs these on quantized tensors, by way of the real values. LiteRT refuses them.
+THROUGH_FLOATS = ("COS", "L2_POOL_2D", "LOCAL_RESPONSE_NORMALIZATION", "POW", "SIN", "SQUARE")
 
 
 def _aligned(
@@ -124,3 +130,14 @@ def quantize(x: Value, *, node: Node) -> Value:
 def dequantize(x: Value) -> Value:
     quantization_of(x.type, x.name)
     return quantization_layers.dequantized(x)
+
+
+def _through_floats(function: Function, *inputs: Value, node: Node, **attributes: Any) -> Value:
+    *_, target = grids(node, *inputs)
+    result = function(*map(quantization_layers.dequantized, inputs), **attributes)
+    assert isinstance(result, Value)
+    return quantization_layers.quantized(result, target.quantization, target.dtype)
+
+
+for name in THROUGH_FLOATS:
+    register_form(QUANTIZED, name, _through_floats)

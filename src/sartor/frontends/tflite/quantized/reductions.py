@@ -8,9 +8,9 @@ from functools import partial
 from typing import Literal
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import cast, reduce
+from sartor.frontends.compose.arithmetic import binary, cast, reduce, with_number
 from sartor.frontends.compose.operands import integers, resolve_axis
-from sartor.frontends.compose.shapes import squeeze
+from sartor.frontends.compose.shapes import reshape, split, squeeze, transpose
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.quantized import curves
 from sartor.frontends.tflite.quantized.scales import (
@@ -18,16 +18,19 @@ from sartor.frontends.tflite.quantized.scales import (
     INT8,
     INT16,
     INT32,
+    INT64,
     Grid,
     grids,
     quantized,
     rescaling,
 )
 from sartor.ir import TensorType, Value, apply
-from sartor.ops import Reduction
+from sartor.ops import BinaryFunction, Reduction, Rounding
 from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
 
 _BY_BYTE, _BY_SEGMENT = TensorType((256,), INT32), TensorType((513,), INT16)
+_MOST_FACTORS = 256  # each is a step of the graph
 
 
 def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, node: Node) -> Value:
@@ -47,6 +50,27 @@ def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, no
 
 quantized("MEAN")(partial(_total, True))
 quantized("SUM")(partial(_total, False))
+
+
+@quantized("REDUCE_PROD")
+def product(x: Value, axes: Value, *, keep_dims: bool = False, node: Node) -> Value:
+    """Each factor brings an equal share of the rescaling, and each product is rounded."""
+    source, target = grids(node, x, dtypes=(INT8, INT16))
+    given = integers(axes, "the axes") if x.type.rank else ()
+    over = sorted({resolve_axis(axis, x.type.rank) for axis in given})
+    count = int(math.prod(x.shape[axis] for axis in over))
+    if not 0 < count <= _MOST_FACTORS:
+        raise UnsupportedError(f"it multiplies from 1 to {_MOST_FACTORS} values, not {count}")
+    shape = [1 if axis in over else size for axis, size in enumerate(x.shape)]
+    x = transpose(x, [*over, *(axis for axis in range(x.type.rank) if axis not in over)])
+    steps = with_number(BinaryFunction.SUB, cast(reshape(x, (count, -1)), INT32), source.zero_point)
+    ratio = source.scale / target.scale ** (1 / count)
+    total, *factors = split(steps, 0, [1] * count)
+    for factor in factors:
+        wide = binary(BinaryFunction.MUL, cast(total, INT64), cast(factor, INT64))
+        total = apply(rescaling(ratio, Rounding.ONCE), wide)
+    result = reshape(apply(target.rescaling(ratio, rounding=Rounding.ONCE), total), shape)
+    return result if keep_dims else squeeze(result, over)
 
 
 @quantized("SOFTMAX")

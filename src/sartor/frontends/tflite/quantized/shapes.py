@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,10 +12,10 @@ from sartor.frontends.compose.arithmetic import cast
 from sartor.frontends.compose.operands import scalar
 from sartor.frontends.converters import Function
 from sartor.frontends.nodes import Node
-from sartor.frontends.tflite import elementwise, layers, reductions, shapes  # noqa: F401
+from sartor.frontends.tflite import elementwise, indexing, layers, reductions, shapes  # noqa: F401
 from sartor.frontends.tflite.quantized import curves
 from sartor.frontends.tflite.quantized.scales import BYTES, INT8, grids, quantization_of, quantized
-from sartor.frontends.tflite.table import operator
+from sartor.frontends.tflite.table import QUANTIZED, register_form
 from sartor.ir import Quantization, Value, apply, constant
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
@@ -25,10 +25,12 @@ _MOVING = (
     *("MIRROR_PAD", "PACK", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2"),
     *("SELECT", "SELECT_V2", "SLICE", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE"),
     *("GATHER_ND", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
+    *("DYNAMIC_UPDATE_SLICE", "REVERSE_SEQUENCE"),
 )
 _ON_PLAIN_INTEGERS = (
     *("ARG_MAX", "ARG_MIN", "CAST", "MAXIMUM", "MINIMUM", "RANK", "REDUCE_MAX", "REDUCE_MIN"),
-    "SHAPE",
+    *("BITCAST", "DENSIFY", "MATRIX_DIAG", "MATRIX_SET_DIAG", "SCATTER_ND", "SHAPE"),
+    *("FLOOR_DIV", "FLOOR_MOD", "NEG", "SPARSE_TO_DENSE", "TOPK_V2"),
 )
 
 
@@ -36,35 +38,24 @@ def labelled(x: Value, quantization: Quantization | None) -> Value:
     return x if x.type.quantization == quantization else apply(ops.Relabel(quantization), x)
 
 
-def _on_stored_values(function: Function, moves: bool) -> Function:
-    """The plain converter, with its signature and `node`, and the outputs' own quantizations."""
-    signature = inspect.signature(function, eval_str=True)
-    parameters = dict(signature.parameters)
-    takes_node = "node" in parameters
-
-    def convert(*inputs: Value | None, node: Node, **attributes: Any) -> list[Value]:
-        output = node.declared[0]
-        per_tensor = output.quantization is not None and output.quantization.axis is None
-        common = output.quantization if moves and per_tensor else None
-        given = [
-            x and labelled(x, common if x.type.dtype == output.dtype else None) for x in inputs
-        ]
-        results = function(*given, **attributes, **({"node": node} if takes_node else {}))
-        results = [results] if isinstance(results, Value) else results
-        pairs = list(zip(results, node.declared, strict=False))
-        for result, declared in pairs:
-            require(result.type.dtype == declared.dtype, f"its output cannot be {declared.dtype}")
-        return [labelled(result, declared.quantization) for result, declared in pairs]
-
-    parameters["node"] = inspect.Parameter("node", inspect.Parameter.KEYWORD_ONLY)
-    vars(convert)["__signature__"] = signature.replace(parameters=list(parameters.values()))
-    return convert
+def _on_stored_values(
+    moves: bool, function: Function, *inputs: Value | None, node: Node, **attributes: Any
+) -> list[Value]:
+    """The plain function's results, with the outputs' own quantizations."""
+    output = node.declared[0]
+    per_tensor = output.quantization is not None and output.quantization.axis is None
+    common = output.quantization if moves and per_tensor else None
+    given = [x and labelled(x, common if x.type.dtype == output.dtype else None) for x in inputs]
+    results: Any = function(*given, **attributes)
+    results = [results] if isinstance(results, Value) else results
+    pairs = list(zip(results, node.declared, strict=False))
+    for result, declared in pairs:
+        require(result.type.dtype == declared.dtype, f"its output cannot be {declared.dtype}")
+    return [labelled(result, declared.quantization) for result, declared in pairs]
 
 
 for name in (*_MOVING, *_ON_PLAIN_INTEGERS):
-    converter = operator.find(Node(name, "", (), (), {}))
-    assert converter is not None
-    quantized(name, converter.ignores)(_on_stored_values(converter.function, name in _MOVING))
+    register_form(QUANTIZED, name, partial(_on_stored_values, name in _MOVING))
 
 
 @quantized("CONCATENATION")
