@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -40,6 +41,22 @@ class Constant:
         keys = tuple(each.key if isinstance(each, Constant) else each for each in arguments)
         return Constant(_Recipe(function, keys), function, arguments)
 
+    @staticmethod
+    def placeholder(number: int) -> Constant:
+        """Has no contents. Recipes can be made of it, and `filled` with a real constant later."""
+        return Constant(number, _no_contents)
+
+    def filled(self, constants: Sequence[Constant | None]) -> Constant:
+        """With each placeholder in it replaced by the constant of that number."""
+        if self._make is _no_contents:
+            found = constants[cast(int, self.key)]
+            assert found is not None
+            return found
+        if not self._arguments:
+            return self
+        arguments = (x.filled(constants) if isinstance(x, Constant) else x for x in self._arguments)
+        return Constant.derived(self._make, *arguments)
+
     def array(self) -> Array:
         """The contents, which a recipe works out anew at each call. Do not write to them."""
         return self._evaluate({})
@@ -53,6 +70,10 @@ class Constant:
             with np.errstate(all="ignore"):
                 done[self] = np.asarray(self._make(*arguments))
         return done[self]
+
+
+def _no_contents() -> Array:
+    raise AssertionError("a placeholder was read")
 
 
 class _Recipe:
