@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sartor import InputError
-from sartor.cli import labels
+from sartor.cli import files, labels
 
 NAMES = ["tench, Tinca tinca", "café [b]", "3 wheeler", "hen"]
 LINES = "\n".join(NAMES) + "\n"
@@ -17,7 +17,7 @@ def numbered(pattern, start=0):
 
 def read(content, classes):
     Path("labels").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return labels.read(Path("labels"), classes)
+    return labels.read(labels.LabelFile("labels", files.read_bytes(Path("labels"))), classes)
 
 
 FORMS = {

@@ -105,19 +105,21 @@ class Writer:
             operators=_tables(builder, [_operator(builder, each) for each in self.operators]),
         )
 
-    def finish(self, outputs, signatures=None):
-        """`signatures` gives the index of a graph for each key."""
+    def finish(self, outputs, signatures=None, metadata=None):
+        """`signatures` gives the index of a graph for each key, and `metadata` of a buffer."""
         builder, self.outputs = flatbuffers.Builder(1024), outputs
         signed = [
             _table(builder, "SignatureDef", signature_key=key, subgraph_index=index)
             for key, index in (signatures or {}).items()
         ]
+        notes = [_table(builder, "Metadata", name=k, buffer=v) for k, v in (metadata or {}).items()]
         model = _table(
             builder,
             "Model",
             version=3,
             operator_codes=_tables(builder, [_code(builder, *each) for each in self.codes]),
             subgraphs=_tables(builder, [each._graph(builder) for each in self.graphs]),
+            metadata=_tables(builder, notes) if notes else None,
             signature_defs=_tables(builder, signed) if signed else None,
             buffers=_tables(builder, [_buffer(builder, each) for each in self.buffers]),
         )

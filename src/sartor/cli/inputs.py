@@ -67,12 +67,19 @@ def read(
 
 
 def prepare(
-    model: Model, sources: Mapping[str, Source], scaling: Scaling | None = None
+    model: Model,
+    sources: Mapping[str, Source],
+    scaling: Scaling | None = None,
+    own: Mapping[str, Scaling] | None = None,
 ) -> dict[str, Feed]:
-    """Fits the pictures to their inputs, and compiles the model for the resulting shapes."""
+    """Fits the pictures to their inputs, and compiles the model for the resulting shapes.
+
+    The model's `own` scalings, by input, hold where no other is given.
+    """
+    chosen = {info.name: scaling or (own or {}).get(info.name) for info in model.inputs}
 
     def attempt(multiple: int) -> dict[str, Feed]:
-        feeds = {i.name: _feed(i, sources[i.name], scaling, multiple) for i in model.inputs}
+        feeds = {i.name: _feed(i, sources[i.name], chosen[i.name], multiple) for i in model.inputs}
         model.prepare({name: feed.array.shape for name, feed in feeds.items()})
         return feeds
 

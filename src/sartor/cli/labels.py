@@ -4,10 +4,8 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sartor import InputError
-from sartor.cli import files
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]\d])')  # a plain label may be "[PAD]"
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:.,;)=]\s*|\s+)(\S.*)")
@@ -20,22 +18,36 @@ class Labels:
     remark: str = ""  # what was assumed to make them fit
 
 
-def read(path: Path, classes: int) -> Labels:
-    data = files.read_bytes(path)
+@dataclass(frozen=True)
+class LabelFile:
+    origin: str
+    data: bytes
+    names_values: bool = False  # whether the output holds the numbers of classes, not scores
+
+
+def read(file: LabelFile, classes: int | None = None) -> Labels:
+    """Without a number of classes, there is one for each line."""
+    origin, data = file.origin, file.data
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not text in UTF-8 or UTF-16: {error}") from None
-    found = _from_json(path, text) if _JSON.match(text) else _from_lines(text, classes)
+        raise InputError(f"{origin} is not text in UTF-8 or UTF-16: {error}") from None
+    if classes is None:
+        return Labels(_lines(text))
+    found = _from_json(origin, text) if _JSON.match(text) else _from_lines(text, classes)
     if isinstance(found, Mapping):
         if not _is_a_run(list(found)):
-            return _with_gaps(path, found, classes)
+            return _with_gaps(origin, found, classes)
         found = [found[number] for number in sorted(found)]
-    return _fitted(path, found, classes)
+    return _fitted(origin, found, classes)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
 
 
 def _from_lines(text: str, classes: int) -> list[str] | dict[int, str]:
-    lines = [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
+    lines = _lines(text)
     filled = [line for line in lines if line]
     matches = filter(None, map(_NUMBERED.fullmatch, filled))
     numbered = {int(match[1]): match[2] for match in matches}
@@ -46,29 +58,29 @@ def _from_lines(text: str, classes: int) -> list[str] | dict[int, str]:
     return lines if len(lines) == classes else filled
 
 
-def _from_json(path: Path, text: str) -> list[str] | dict[int, str]:
+def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
+        raise InputError(f"{origin} is not valid JSON: {error}") from None
     if isinstance(value, list):
-        return [_name(path, item) for item in value]
+        return [_name(origin, item) for item in value]
     value = value.get("id2label", value)
     if isinstance(value, dict) and value:
         if all(re.fullmatch(r"\d{1,9}", key) for key in value):
-            return {int(key): _name(path, item) for key, item in value.items()}
+            return {int(key): _name(origin, item) for key, item in value.items()}
         if all(type(number) is int and number >= 0 for number in value.values()):
             return {number: name.strip() for name, number in value.items()}
-    raise InputError(f'{path} must hold a list of names, names by class number, or "id2label"')
+    raise InputError(f'{origin} must hold a list of names, names by class number, or "id2label"')
 
 
-def _name(path: Path, item: object) -> str:
+def _name(origin: str, item: object) -> str:
     match item:
         case str(name) | [str(), str(name)]:  # Keras pairs a WordNet id with each name
             return name.strip()
         case int():
             return str(item)
-    raise InputError(f"{path} has {json.dumps(item)[:40]} where the name of a class should be")
+    raise InputError(f"{origin} has {json.dumps(item)[:40]} where the name of a class should be")
 
 
 def _is_a_run(numbers: Sequence[int]) -> bool:
@@ -77,18 +89,18 @@ def _is_a_run(numbers: Sequence[int]) -> bool:
     return first in (0, 1) and max(numbers) - first + 1 == len(numbers)
 
 
-def _with_gaps(path: Path, names: Mapping[int, str], classes: int) -> Labels:
+def _with_gaps(origin: str, names: Mapping[int, str], classes: int) -> Labels:
     if max(names) >= classes:
-        raise InputError(f"{path} names class {max(names)}, but the model has {classes} classes")
+        raise InputError(f"{origin} names class {max(names)}, but the model has {classes} classes")
     return Labels([names.get(number, "") for number in range(classes)])
 
 
-def _fitted(path: Path, names: Sequence[str], classes: int) -> Labels:
+def _fitted(origin: str, names: Sequence[str], classes: int) -> Labels:
     """Models and label files each come with or without a first class for the background."""
     if len(names) == classes:
         return Labels(names)
     has_background = bool(names and _BACKGROUND.fullmatch(names[0]))
-    counts = f"{path} has {len(names)} labels, and the model has {classes} classes"
+    counts = f"{origin} has {len(names)} labels, and the model has {classes} classes"
     if len(names) == classes + 1 and has_background:
         return Labels(names[1:], f"{counts}: {names[0]!r} is left out")
     if len(names) == classes - 1 and not has_background:

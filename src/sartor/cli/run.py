@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import files, inputs, loading, results, terminal
+from sartor.cli import files, inputs, loading, metadata, results, terminal
+from sartor.cli.labels import LabelFile
 from sartor.cli.scaling import Scaling
 
 
@@ -19,7 +20,7 @@ def run(
     ] = None,
     top: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Classes to show.", show_default="5 with --labels"),
+        typer.Option(metavar="N", min=1, help="Classes to show.", show_default="5 with labels"),
     ] = None,
     mean: Annotated[
         str | None,
@@ -43,7 +44,9 @@ def run(
     model = loading.load(model_file, backends, threads, device, precision)
     if output is not None:
         files.check_destination(output, len(model.outputs))
-    feeds = inputs.prepare(model, inputs.read(model.inputs, input_files or []), scaling)
+    own = metadata.read(model_file, model)
+    sources = inputs.read(model.inputs, input_files or [])
+    feeds = inputs.prepare(model, sources, scaling, own.scalings)
 
     start = time.perf_counter()
     outputs = model.run({name: feed.array for name, feed in feeds.items()})
@@ -57,5 +60,11 @@ def run(
     results.show_outputs(model.outputs, outputs)
     if output is not None:
         terminal.say(f"Saved to {output}")
-    if labels is not None or top is not None:
-        results.show_classes(model.outputs, outputs, labels, top or results.DEFAULT_TOP)
+    count = top or results.DEFAULT_TOP
+    if labels is None and own.labels:
+        for info in model.outputs:
+            if info.name in own.labels:
+                results.show_labelled(info, outputs[info.name], own.labels[info.name], count)
+    elif labels is not None or top is not None:
+        file = LabelFile(str(labels), files.read_bytes(labels)) if labels else None
+        results.show_classes(model.outputs, outputs, file, count)

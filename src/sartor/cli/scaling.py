@@ -17,6 +17,7 @@ class Scaling:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    is_from_model: bool = False
 
     @classmethod
     def from_flags(cls, mean: str | None, std: str | None) -> Scaling | None:
@@ -30,15 +31,16 @@ class Scaling:
     @property
     def is_fractional(self) -> bool:
         """Whether it is written for pixels from 0 to 1, as PyTorch's models are."""
-        return max(self.std) < 1 and max(map(abs, self.mean)) <= 1
+        return not self.is_from_model and max(self.std) < 1 and max(map(abs, self.mean)) <= 1
 
     def apply(self, pixels: Array) -> Array:
         """`pixels` have their channels last."""
         channels = pixels.shape[-1]
         if not {len(self.mean), len(self.std)} <= {1, channels}:
+            also = ", unlike the model's metadata" if self.is_from_model else ""
             raise InputError(
                 f"the input has {channels} channel(s), "
-                "and --mean and --std take one number or one for each channel"
+                f"and --mean and --std take one number or one for each channel{also}"
             )
         values = pixels / 255 if self.is_fractional else pixels
         return np.asarray((values - np.array(self.mean)) / np.array(self.std))
@@ -68,7 +70,11 @@ def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Ar
     dtype, quantization = info.dtype, info.quantization
     if dtype.kind not in "iuf":
         raise InputError(f"input {info.name!r} is {dtype}, so it cannot take a picture")
-    hint = "" if scaling else " (the default; --mean and --std change it)"
+    if scaling and scaling.is_from_model and dtype.kind != "f" and quantization is None:
+        scaling = None  # such an input cannot hold the fractions
+    source = "from the model's metadata" if scaling else "the default"
+    is_chosen = scaling and not scaling.is_from_model
+    hint = "" if is_chosen else f" ({source}; --mean and --std change it)"
     if scaling is None and dtype == np.int8:
         return (pixels.astype(np.int16) - 128).astype(dtype), f"pixel - 128{hint}"
     if scaling is None and dtype.kind != "f" and (dtype == np.uint8 or quantization is None):

@@ -1,0 +1,134 @@
+"""What a TFLite file says about the scaling of its inputs and the names of its classes.
+
+The metadata is a flatbuffer of its own, for whose schema the `tflite` package has no classes, so
+its fields go by their numbers. The files that it names are in a zip archive at the model's end.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
+from sartor import Model
+from sartor.cli import terminal
+from sartor.cli.labels import LabelFile
+from sartor.cli.scaling import Scaling
+
+_SUBGRAPHS = 3  # of ModelMetadata
+_INPUTS, _OUTPUTS = 2, 3  # of SubGraphMetadata
+_PROCESS_UNITS, _FILES = 4, 6  # of TensorMetadata
+_NAME, _FILE_TYPE = 0, 2  # of AssociatedFile
+_OPTIONS_TYPE, _OPTIONS = 0, 1  # of ProcessUnit
+_MEAN, _STD = 0, 1  # of NormalizationOptions
+_NORMALIZATION, _AXIS_LABELS, _VALUE_LABELS = 1, 2, 3
+_LARGEST_FILE = 2**26
+
+_DAMAGE = (
+    *(struct.error, LookupError, OverflowError, TypeError, ValueError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """By the names of the inputs and outputs."""
+
+    scalings: Mapping[str, Scaling] = field(default_factory=dict)
+    labels: Mapping[str, LabelFile] = field(default_factory=dict)
+
+
+def read(path: Path, model: Model) -> Metadata:
+    """A model runs without its metadata, so damage is only remarked on."""
+    try:
+        if not path.is_file():  # a pipe cannot be read again
+            return Metadata()
+        with path.open("rb") as file:
+            is_tflite = file.read(8)[4:] == b"TFL3"
+        return _read(path.read_bytes(), model) if is_tflite else Metadata()
+    except _DAMAGE as error:
+        terminal.warn(f"the model's metadata is damaged, and is not used: {error}")
+        return Metadata()
+
+
+def _read(data: bytes, model: Model) -> Metadata:
+    graphs = _tables(root, _SUBGRAPHS) if (root := _root(data)) else []
+    if not graphs:
+        return Metadata()
+    inputs = zip(model.inputs, _tables(graphs[0], _INPUTS), strict=False)
+    outputs = zip(model.outputs, _tables(graphs[0], _OUTPUTS), strict=False)
+    return Metadata(
+        {info.name: scaling for info, each in inputs if (scaling := _scaling(each))},
+        {info.name: labels for info, each in outputs if (labels := _labels(each, data))},
+    )
+
+
+def _root(data: bytes) -> Any:
+    import tflite
+
+    model = tflite.Model.GetRootAs(data)
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        if entry.Name() == b"TFLITE_METADATA":
+            buffer = model.Buffers(range(model.BuffersLength())[entry.Buffer()])
+            start = buffer.Offset()
+            own = data[start : start + buffer.Size()] if start > 1 else bytes(buffer.DataAsNumpy())
+            if own[4:8] != b"M001":
+                raise ValueError("it is not of version M001")
+            return Table(own, struct.unpack_from("<I", own)[0])
+    return None
+
+
+def _scaling(tensor: Any) -> Scaling | None:
+    for unit in _tables(tensor, _PROCESS_UNITS):
+        if _byte(unit, _OPTIONS_TYPE) == _NORMALIZATION:
+            options = Table(unit.Bytes, unit.Indirect(unit.Pos + _offset(unit, _OPTIONS)))
+            mean, std = _floats(options, _MEAN), _floats(options, _STD)
+            if not (mean and std and all(std) and all(map(math.isfinite, mean + std))):
+                raise ValueError(f"pixels cannot be scaled by the mean {mean} and the std {std}")
+            return Scaling(mean, std, is_from_model=True)
+    return None
+
+
+def _labels(tensor: Any, data: bytes) -> LabelFile | None:
+    """Of several languages, the first."""
+    for file in _tables(tensor, _FILES):
+        if (kind := _byte(file, _FILE_TYPE)) in (_AXIS_LABELS, _VALUE_LABELS):
+            name = file.String(file.Pos + _offset(file, _NAME)).decode()
+            with zipfile.ZipFile(io.BytesIO(data)) as archive, archive.open(name) as member:
+                content = member.read(_LARGEST_FILE + 1)
+            if len(content) > _LARGEST_FILE:
+                raise ValueError(f"{name} is too large for a list of labels")
+            return LabelFile(f"{name} in the model's metadata", content, kind == _VALUE_LABELS)
+    return None
+
+
+def _offset(table: Any, number: int) -> int:
+    """Of a field within its table, or 0 if it is absent."""
+    return int(table.Offset(4 + 2 * number))
+
+
+def _byte(table: Any, number: int) -> int:
+    offset = _offset(table, number)
+    return offset and int(table.Bytes[table.Pos + offset])
+
+
+def _floats(table: Any, number: int) -> tuple[float, ...]:
+    offset = _offset(table, number)
+    values = table.GetVectorAsNumpy(number_types.Float32Flags, offset) if offset else ()
+    return tuple(map(float, values))
+
+
+def _tables(table: Any, number: int) -> list[Any]:
+    if not (offset := _offset(table, number)):
+        return []
+    places = range(start := table.Vector(offset), start + 4 * table.VectorLen(offset), 4)
+    return [Table(table.Bytes, table.Indirect(each)) for each in places]
