@@ -298,8 +298,38 @@ def detections(s):
         s.run("DetectionPostProcess", [descriptor, s.constant(Spec((20, 4)), 0.2)], inputs, results)
 
 
+def lstms(s):
+    for coupled, full, activation in ((False, False, 4), (False, True, 6), (True, True, 3)):
+        width, parameters = 3 if full else 5, s.ann.LstmInputParams()
+        shapes = {"ProjectionWeights": (width, 5), "ProjectionBias": [width]} if full else {}
+        for gate in ("Input", "Forget", "Cell", "Output")[coupled:]:
+            shapes[f"InputTo{gate}Weights"], shapes[f"RecurrentTo{gate}Weights"] = (
+                (5, 4),
+                (5, width),
+            )
+            shapes["CellBias" if gate == "Cell" else f"{gate}GateBias"] = [5]
+            shapes |= {f"{gate}LayerNormWeights": [5]} if full else {}
+            shapes |= {f"CellTo{gate}Weights": [5]} if full and gate != "Cell" else {}
+        constants = {name: s.constant(Spec(shape)) for name, shape in shapes.items()}
+        for name, each in constants.items():
+            setattr(parameters, f"m_{name}", each)
+        flags = {f"{part}Enabled": full for part in ("Peephole", "Projection", "LayerNorm")}
+        clips = {"ClippingThresCell": 1.5 * full, "ClippingThresProj": 2.0}
+        descriptor = s.descriptor(
+            "Lstm", ActivationFunc=activation, CifgEnabled=coupled, **flags, **clips
+        )
+        hidden, cell, scratch = Spec((2, width)), Spec((2, 5)), Spec((2, 5 * (4 - coupled)))
+        s.run(
+            "Lstm",
+            [descriptor, parameters],
+            [Spec((2, 4)), hidden, cell],
+            [scratch, hidden, cell, hidden],
+        )
+    s.results = {name: each for name, each in s.results.items() if name[-1] != "0"}  # the scratch
+
+
 FIVE_LAYERS = [batch_normalization, splitter, softmax, prelu, pooling]
-OTHERS = [elementwise, movements, images, products, detections]
+OTHERS = [elementwise, movements, images, products, lstms, detections]
 GROUPS = {each.__name__: each for each in FIVE_LAYERS + OTHERS}
 
 

@@ -18,7 +18,7 @@ def test_a_script_sees_what_it_does_in_the_real_pyarmnn(real_pyarmnn, part):
     assert habits.observed(ann.__name__)[part] == theirs[part]
 
 
-@pytest.mark.parametrize("kind", ["Lstm", "QuantizedLstm", "Merge", "Switch", "StandIn"])
+@pytest.mark.parametrize("kind", ["Merge", "Switch", "StandIn"])
 def test_a_layer_that_sartor_lacks_says_so(kind):
     with pytest.raises(RuntimeError, match=f"Sartor has no {kind} layer so far"):
         getattr(ann.INetwork(), f"Add{kind}Layer")(name="x")

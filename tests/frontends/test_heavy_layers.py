@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 
 import sartor
-from tests.frontends import transposed_cases
+from tests.frontends import recurrent_cases, test_recurrent, transposed_cases
 from tests.frontends.harness import assert_same, floats, run_litert
 from tests.frontends.tflite_writer import Writer
 
-ONNX = [*transposed_cases.onnx_cases()]
+ONNX = [*transposed_cases.onnx_cases(), *recurrent_cases.onnx_cases()]
 TFLITE = [*transposed_cases.tflite_cases()]
 QUANTIZED = [*transposed_cases.quantized_cases()]
 ONNX_NAMES, TFLITE_NAMES, QUANTIZED_NAMES = (
     {case.name for case in cases} for cases in (ONNX, TFLITE, QUANTIZED)
 )
+TFLITE_NAMES |= {case.name for case in test_recurrent.CASES}
+QUANTIZED_NAMES |= {case.name for case in test_recurrent.CASES}
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])

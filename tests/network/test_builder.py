@@ -90,6 +90,12 @@ CALLS = {
         ),
         np.repeat(X * ROW, 2, axis=2),
     ),
+    "lstm": (
+        lambda n, x: n.lstm(
+            n.reshape(x, (-1, 8)), *[[np.eye(8, dtype=F32)] * 3] * 2, [ROW] * 3, activation="none"
+        )[2],
+        ((X + ROW) / (1 + np.exp(X + ROW))).reshape(-1, 8),
+    ),
     "conv-depthwise": (lambda n, x: n.conv(x, ROW.reshape(8, 1, 1, 1), groups=8), X * ROW),
     "matmul": (lambda n, x: n.matmul(x, MATRIX, ROW[:5]), X @ MATRIX + ROW[:5]),
     "pool": (lambda n, x: n.pool("max", x, 2), X.reshape(2, 2, 2, 3, 2, 8).max((2, 4))),
@@ -164,7 +170,7 @@ def test_every_method_is_tested_and_every_operator_has_one():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}
     left = {each for each in OPERATORS - reached if not each.__module__.endswith(EXACT_ARITHMETIC)}
-    assert left <= {ops.Relabel, ops.Rescale}
+    assert left <= {ops.Relabel, ops.Rescale, ops.WordLayerNorm}
 
 
 def test_apply_takes_every_operator_of_the_table_of_cases():

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from sartor.backends.contract import Backend, BackendWorkload, Program, Resident
 from sartor.backends.handles import Context, TensorHandle
@@ -12,7 +13,10 @@ from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.primitives import Map, Primitive
 from sartor.kernels.tensor import Origin, Port
 from sartor.ops.lowering import lower
+from sartor.ops.recurrence import Recurrence
 from sartor.support.errors import UnsupportedError
+
+Launch = TypeVar("Launch", bound=Any)  # a dataclass, whose `pointers` come from `locate`
 
 
 class GeneratingBackend(Backend):
@@ -45,6 +49,7 @@ class GeneratedWorkload(BackendWorkload):
     ) -> None:
         super().__init__(layer, inputs, outputs)
         self._backend = backend
+        self._rounds = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
         self._residents: list[Resident] = []
         self._alone: Program | None = None
 
@@ -70,6 +75,21 @@ class GeneratedWorkload(BackendWorkload):
         handle = self._handle(origin.source)
         return handle.buffer, handle.byte_offset + origin.offset
 
+    def repeated(self, launches: Sequence[tuple[Launch, Sequence[Origin]]]) -> list[Launch]:
+        """In running order. Those whose origins move on come last, and once for each step."""
+        once, moving = [], []
+        for launch, origins in launches:
+            if all(each.step is None for each in origins):
+                once.append(launch)
+            else:
+                steps = (each.step or 0 for each in origins)
+                moving.append((launch, list(zip(launch.pointers, steps, strict=True))))
+        return once + [
+            replace(launch, pointers=tuple((to, at + number * step) for (to, at), step in walks))
+            for number in range(self._rounds)
+            for launch, walks in moving
+        ]
+
     def _handle(self, port: Port) -> TensorHandle:
         handle = self.outputs[port.slot] if port.is_output else self.inputs[port.slot]
         assert handle is not None
@@ -85,7 +105,7 @@ class GeneratedWorkload(BackendWorkload):
         if value.kind is not Kind.LOAD or value.args[1:] != (store.at, TRUE):
             return False
         source, target = value.args[0].payload, store.pointer.payload
-        if isinstance(source.source, Constant):
+        if isinstance(source.source, Constant) or source.step != target.step:
             return False
         shared = self._handle(source.source).shares_buffer(self._handle(target.source))
         return shared and self.locate(source)[1] == self.locate(target)[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sartor.ir import Constant, DType, Layout, Shape, TensorType, is_one
@@ -27,6 +27,8 @@ class Origin:
 
     source: Port | Constant
     offset: int = 0
+    # In a kernel that runs once for each step of a recurrence: how many bytes it moves on.
+    step: int | None = None
 
     @property
     def pointer(self) -> Expr:
@@ -77,7 +79,7 @@ class Tensor:
         """The elements of `layout`, which was derived from `self.layout`."""
         assert layout is not None
         origin = self.pointer.payload
-        moved = Origin(origin.source, origin.offset + int(layout.offset) * self.element.size)
+        moved = replace(origin, offset=origin.offset + int(layout.offset) * self.element.size)
         return Tensor(moved.pointer, self.element, layout.shape, layout.strides)
 
     def reshaped(self, shape: Shape) -> Tensor:

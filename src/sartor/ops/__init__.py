@@ -9,12 +9,14 @@ from sartor.ops.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
 from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
+from sartor.ops.recurrence import Recurrence
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.resize import Coordinates, Interpolation, Resize
 from sartor.ops.scatter import ScatterND
 from sartor.ops.series import Cumulative, Fourier, TopK
 from sartor.ops.sliding import Sliding
 from sartor.ops.stored_arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
+from sartor.ops.stored_layer_norm import WordLayerNorm
 from sartor.ops.stored_resize import QuantizedResize
 from sartor.ops.stored_rows import ByteL2Normalization, ByteLogSoftmax, ByteSoftmax, WordSoftmax
 from sartor.ops.tables import Lookup
@@ -58,6 +60,7 @@ __all__ = [
     "QuantizedAdd",
     "QuantizedDiv",
     "QuantizedResize",
+    "Recurrence",
     "Reduce",
     "Reduction",
     "Region",
@@ -77,5 +80,6 @@ __all__ = [
     "Transpose",
     "Unary",
     "UnaryFunction",
+    "WordLayerNorm",
     "WordSoftmax",
 ]

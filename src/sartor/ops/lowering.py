@@ -26,20 +26,30 @@ def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> 
         raise UnsupportedError("the operator has no kernel")
     if any(value.type.size > MOST_ELEMENTS for value in (*layer.inputs, *layer.outputs)):
         raise UnsupportedError(f"a tensor has more than {MOST_ELEMENTS} elements")
-    sources = [_operand(layer, slot, layout) for slot, layout in enumerate(inputs)]
+    sources = [
+        None if value.constant else Tensor.at(Port(slot), value.type.dtype, layout)
+        for slot, (value, layout) in enumerate(zip(layer.inputs, inputs, strict=True))
+    ]
     targets = [
         Tensor.at(Port(slot, is_output=True), value.type.dtype, layout)
         for slot, (value, layout) in enumerate(zip(layer.outputs, outputs, strict=True))
     ]
+    return [simplify(each) for each in lower_onto(layer, sources, targets)]
+
+
+def lower_onto(
+    layer: Layer, sources: Sequence[Tensor | None], targets: Sequence[Tensor]
+) -> list[Primitive]:
+    """For tensors that have their places. A source is None where the layer has a constant."""
+    assert isinstance(layer.op, Lowerable)
     if all(value.type.size == 0 for value in layer.outputs):
         return []
-    return [simplify(each) for each in layer.op.lower(targets, sources)]
+    return layer.op.lower(targets, [x or _constant(layer, n) for n, x in enumerate(sources)])
 
 
-def _operand(layer: Layer, slot: int, layout: Layout) -> Operand:
+def _constant(layer: Layer, slot: int) -> Operand:
     value = layer.inputs[slot]
-    if value.constant is None:
-        return Tensor.at(Port(slot), value.type.dtype, layout)
+    assert value.constant is not None
     if _is_literal(value) and _all_take_literal(layer, slot):
         element = Scalar.of(value.type.dtype)
         number = literal(value.constant.array().item(), element.computed)

@@ -17,6 +17,7 @@ from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
 from sartor.ir import Layer
 from sartor.kernels.generalise import generalise
+from sartor.kernels.tensor import Origin
 from sartor.support.errors import BackendError
 
 CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
@@ -63,15 +64,16 @@ class CpuWorkload(GeneratedWorkload):
 
     def configure(self) -> None:
         """Packs the weights, and lets go of the plans, which hold the unpacked ones."""
-        self.steps = [self._step(each) for each in self._plans]
+        self.steps = self.repeated([self._step(each) for each in self._plans])
         del self._plans
 
-    def _step(self, planned: Plan) -> Step:
+    def _step(self, planned: Plan) -> tuple[Step, Sequence[Origin]]:
         call = generalise(planned.schedule)
         units = int(planned.units)
         threads = min(self._threads, units, int(planned.cycles // CYCLES_WORTH_A_THREAD))
         pointers = tuple(map(self.locate, call.pointers))
         scratch = int(planned.scratch_bytes)
-        return Step(
+        step = Step(
             repr(self), kernel_for(call), pointers, call.sizes, units, max(threads, 1), scratch
         )
+        return step, call.pointers

@@ -63,8 +63,10 @@ class OpenClWorkload(GeneratedWorkload):
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""
         with naming(self):
-            self.launches = [
+            launches = [
                 Launch(repr(self), call.form, tuple(map(self.locate, call.pointers)), call.sizes)
                 for call in self._calls
             ]
+        origins = (call.pointers for call in self._calls)
+        self.launches = self.repeated(list(zip(launches, origins, strict=True)))
         del self._calls

@@ -16,6 +16,7 @@ import numpy as np
 from sartor import Network, Quantization, Tensor
 from sartor.compat.pyarmnn import constants as c
 from sartor.compat.pyarmnn.errors import require
+from sartor.compat.pyarmnn.recurrent import lstm, quantized_lstm
 from sartor.compat.pyarmnn.tensors import TensorInfo
 
 
@@ -371,6 +372,7 @@ ON_STORED_VALUES: dict[str, Conversion] = {
     ),
     "Pooling2d": _pooling,
     "Quantize": lambda call, x: x,
+    "QuantizedLstm": quantized_lstm,
     "Rank": lambda call, x: call.net.constant([len(x.shape)], np.int32),
     "Reshape": lambda call, x: call.net.reshape(x, tuple(call.descriptor.m_TargetShape)),
     "Slice": lambda call, x: call.net.views(x, [call.descriptor.m_Begin], [call.descriptor.m_Size]),
@@ -396,6 +398,7 @@ LAYERS: dict[str, Conversion] = ON_STORED_VALUES | {
     "InstanceNormalization": _instance_normalization,
     "L2Normalization": _l2_normalization,
     "LogSoftmax": _softmax(log=True),
+    "Lstm": lstm,
     "Maximum": _binary("max"),
     "Mean": _mean,
     "Minimum": _binary("min"),

@@ -12,6 +12,7 @@ from sartor.compat.pyarmnn import descriptors as d
 from sartor.compat.pyarmnn.conversion import Source, converted
 from sartor.compat.pyarmnn.errors import LibraryError, require, require_type
 from sartor.compat.pyarmnn.graph import IConnectableLayer as Layer
+from sartor.compat.pyarmnn.recurrent import FOUR_GATES, lstm_fields
 from sartor.compat.pyarmnn.tensors import ConstTensor
 from sartor.compat.pyarmnn.views import ConcatDescriptor, SplitterDescriptor
 
@@ -20,6 +21,13 @@ Name = str | None
 
 def _lacking(kind: str) -> NoReturn:
     raise LibraryError(f"Sartor has no {kind} layer so far")
+
+
+def _lstm_constants(descriptor: d.LstmDescriptor, params: object) -> list[ConstTensor]:
+    fields = [field for group in lstm_fields(descriptor).values() for field in group]
+    for field in fields:
+        require(getattr(params, field) is not None, f"{field} is not set")
+    return [getattr(params, field) for field in fields]
 
 
 class INetwork:
@@ -284,11 +292,22 @@ class INetwork:
         require_type(descriptor, d.DetectionPostProcessDescriptor)
         return self._add("DetectionPostProcess", name, descriptor, [anchors], inputs=2, outputs=4)
 
-    def AddLstmLayer(self, *arguments: object, **named: object) -> Layer:
-        _lacking("Lstm")
+    def AddLstmLayer(
+        self, descriptor: d.LstmDescriptor, params: d.LstmInputParams, name: Name = None
+    ) -> Layer:
+        require_type(descriptor, d.LstmDescriptor)
+        require_type(params, d.LstmInputParams)
+        constants = _lstm_constants(descriptor, params)
+        if descriptor.m_ProjectionEnabled:
+            require(params.m_ProjectionWeights is not None, "m_ProjectionWeights is not set")
+            projection = (params.m_ProjectionWeights, params.m_ProjectionBias)
+            constants += [each for each in projection if each is not None]
+        return self._add("Lstm", name, descriptor, constants, inputs=3, outputs=4)
 
-    def AddQuantizedLstmLayer(self, *arguments: object, **named: object) -> Layer:
-        _lacking("QuantizedLstm")
+    def AddQuantizedLstmLayer(self, params: d.QuantizedLstmInputParams, name: Name = None) -> Layer:
+        require_type(params, d.QuantizedLstmInputParams)
+        constants = _lstm_constants(FOUR_GATES, params)
+        return self._add("QuantizedLstm", name, FOUR_GATES, constants, inputs=3, outputs=2)
 
     def AddMergeLayer(self, *arguments: object, **named: object) -> Layer:
         _lacking("Merge")

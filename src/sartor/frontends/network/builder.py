@@ -27,6 +27,7 @@ from sartor.frontends.network.arithmetic import Arithmetic
 from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.rearranging import Rearranging
 from sartor.frontends.network.recorder import layer
+from sartor.frontends.network.recurrent import Recurrent
 from sartor.frontends.network.series import Series
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
@@ -46,7 +47,7 @@ CoordinatesName = Literal[
 ]
 
 
-class Network(Arithmetic, Rearranging, Series):
+class Network(Arithmetic, Rearranging, Recurrent, Series):
     """A model that is built by calls, for `sartor.load`. Each call checks and types its layer.
 
     Arrays and numbers may stand in for tensors, and are copied. `quantization` is the output's.

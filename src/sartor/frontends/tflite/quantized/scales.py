@@ -1,4 +1,4 @@
-"""The scales of a node's tensors, and the multipliers that their ratios come to."""
+"""The scales of a node's tensors."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ import numpy.typing as npt
 
 from sartor import ops
 from sartor.frontends.converters import F
+from sartor.frontends.multipliers import fixed_point as fixed_point
+from sartor.frontends.multipliers import rescaling as rescaling
 from sartor.frontends.nodes import Node
 from sartor.frontends.scales import checked
 from sartor.frontends.tflite.table import QUANTIZED, operator
@@ -125,31 +127,3 @@ def grids(node: Node, *inputs: Value, dtypes: Collection[DType] = NARROW) -> lis
     first = Grid.of(inputs[0], dtypes)
     others = [Grid.of(each, [first.dtype]) for each in inputs[1:]]
     return [first, *others, Grid.after(node, [first.dtype])]
-
-
-def rescaling(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> ops.Requantize:
-    """Onto plain int32."""
-    multipliers, shifts = fixed_point(ratios, rounding)
-    limits = np.iinfo(INT32)
-    parts = (tuple(multipliers.tolist()), tuple(shifts.tolist()))
-    return ops.Requantize(*parts, INT32, (limits.min, limits.max), rounding=rounding)
-
-
-def fixed_point(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> tuple[Array, Array]:
-    """The multiplier and the shift of each ratio."""
-    exact = np.atleast_1d(np.asarray(ratios, np.float64))
-    require(np.isfinite(exact).all(), "the ratio of its scales is out of range")
-    if rounding is Rounding.DOUBLE:  # beyond these, every result but 0 saturates, or none leaves 0
-        fractions, exponents = np.frexp(np.minimum(exact, 2.0**20))
-        multipliers, shifts = np.ldexp(fractions, 53).astype(INT64), 53 - exponents
-        return np.where(shifts > 125, 0, multipliers), np.minimum(shifts, 125)
-    fractions, exponents = np.frexp(exact)
-    multipliers = rounded_away(np.ldexp(fractions, 31)).astype(INT64)
-    carried = multipliers == 2**31
-    multipliers, shifts = multipliers >> carried, 31 - exponents - carried
-    # A ratio too small to shift by counts as 0, whose shift is free: this one needs no extra steps.
-    vanishes = (shifts > 62) | (multipliers == 0)
-    multipliers, shifts = np.where(vanishes, 0, multipliers), np.where(vanishes, 32, shifts)
-    if rounding is Rounding.ONCE:
-        return np.minimum((multipliers + 2**15) >> 16, 2**15 - 1), shifts - 16
-    return multipliers, shifts
