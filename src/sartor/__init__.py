@@ -3,6 +3,7 @@
 The names here and in `sartor.workloads` are public. Other modules may change in any release.
 """
 
+from sartor.frontends.custom import Operator
 from sartor.frontends.network import Network, Tensor
 from sartor.ir import Quantization, TensorInfo
 from sartor.runtime.arena import Arena
@@ -11,6 +12,7 @@ from sartor.runtime.model import Model
 from sartor.runtime.observation import LayerOutput
 from sartor.runtime.preprocessing import Preprocess
 from sartor.runtime.specialisation import Placement
+from sartor.runtime.stream import Stream
 from sartor.support.errors import (
     BackendError,
     InputError,
@@ -29,12 +31,14 @@ __all__ = [
     "Model",
     "ModelError",
     "Network",
+    "Operator",
     "Phase",
     "Placement",
     "Preprocess",
     "Profiler",
     "Quantization",
     "SartorError",
+    "Stream",
     "Tensor",
     "TensorInfo",
     "UnsupportedError",

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sartor.frontends.parsed import Part
-from sartor.ir import TensorType
-from sartor.support.errors import SartorError
+from sartor.frontends.parsed import Cut, Part
+from sartor.ir import Array, TensorType
+from sartor.support.errors import ModelError, SartorError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -18,23 +18,45 @@ class Guess:
 
 
 def guessed_types(part: Part) -> Guess | None:
-    """Builds on as if every value that is asked for were 1, and every loop ran once.
+    """Builds on with made-up values for all that is asked, and as if every loop ran once.
 
-    Gives None if the model does not take that.
+    Gives None if the model takes none of them.
     """
     is_sure = True
     while (cut := part.cut) is not None:
         is_sure &= cut.only_sizes
-        types: list[TensorType] = []
-        try:
-            for loop, entering in zip(cut.loops, cut.entering, strict=True):
-                inner = guessed_types(loop.begin([each.shape for each in entering]))
-                if inner is None:
-                    return None
-                carried, rows = inner.types[1 : 1 + len(entering)], inner.types[1 + len(entering) :]
-                types += [*carried, *(each.with_shape((1, *each.shape)) for each in rows)]
-            answers = [np.ones(each.shape, each.dtype) for each in cut.asked.values()]
-            part = cut.resume(answers, types)
-        except (SartorError, MemoryError):
+        if (following := _after(cut, is_sure)) is None:
             return None
+        part = following
     return Guess([value.type for value in part.graph.outputs.values()], is_sure)
+
+
+def _after(cut: Cut, is_sure: bool) -> Part | None:
+    types: list[TensorType] = []
+    for loop, entering in zip(cut.loops, cut.entering, strict=True):
+        try:
+            inner = guessed_types(loop.begin([each.shape for each in entering]))
+        except (ModelError, UnsupportedError):
+            inner = None
+        if inner is None:
+            return None
+        carried, rows = inner.types[1 : 1 + len(entering)], inner.types[1 + len(entering) :]
+        types += [*carried, *(each.with_shape((1, *each.shape)) for each in rows)]
+    for answers in _answers(cut):
+        try:
+            return cut.resume(answers, types)
+        except UnsupportedError:
+            if is_sure:  # or else the made-up values may be to blame
+                raise
+        except SartorError:
+            continue
+    return None
+
+
+def _answers(cut: Cut) -> list[list[Array]]:
+    """Ones suit a count or a condition, 0, 1, 2... suit axes, and -1, 1, 1... suits a shape."""
+    distinct = {}
+    for make in (np.ones, np.arange, lambda size: np.where(np.arange(size), 1, -1)):
+        answers = [make(t.size).astype(t.dtype).reshape(t.shape) for t in cut.asked.values()]
+        distinct[tuple(each.tobytes() for each in answers)] = answers
+    return list(distinct.values())[: 1 if cut.only_sizes else None]

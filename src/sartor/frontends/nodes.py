@@ -99,6 +99,7 @@ class Node:
     version: int = 0  # of the operator set
     # The outputs' types, where the format states them. Their shapes are hints.
     declared: Sequence[TensorType] = ()
+    custom_options: bytes = b""  # in a form that only the operator knows
 
     def __str__(self) -> str:
         return f"{self.operator.strip()} {quoted(self.name)}"

@@ -13,6 +13,7 @@ from sartor.ir import Array, Graph, Shape, TensorInfo, TensorType
 class Variable:
     """A tensor that lasts from one run to the next."""
 
+    label: str  # what the file calls it
     name: str  # of its value when a run starts
     updated: str  # and when it ends
     type: TensorType

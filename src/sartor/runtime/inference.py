@@ -17,7 +17,7 @@ from sartor.ops.randomness import KEY
 from sartor.runtime.exchange import Exchange
 from sartor.runtime.observation import device_time
 from sartor.runtime.planning import WorkingMemory
-from sartor.runtime.signature import is_on_device
+from sartor.runtime.signature import is_on_device, on_host
 from sartor.runtime.stages import Stage, Stages
 from sartor.support.errors import InputError, ModelError, quoted
 from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo, new_inference
@@ -70,7 +70,7 @@ class Inference:
             self.visited[stage] = None
             if stage.gives:
                 tensors.update(zip(stage.gives, self._recalled(stage, tensors), strict=True))
-            answers = [_on_host(tensors[name]) for name in cut.asked]
+            answers = [on_host(tensors[name]) for name in cut.asked]
             types: list[TensorType] = []
             for loop, entering in zip(cut.loops, cut.entering, strict=True):
                 types += self._repeat(loop, entering, tensors)
@@ -81,14 +81,14 @@ class Inference:
 
     def _make(self, key: Hashable, build: Callable[..., Part], *arguments: Any) -> Stage:
         try:
-            return self._stages.make(key, lambda: build(*arguments), self._profiler)
+            return self._stages.make(key, lambda: build(*arguments), self._profiler, is_first=False)
         except ModelError as error:
             raise InputError(f"the model does not take these values: {error}") from None
 
     def _recalled(self, stage: Stage, tensors: dict[str, Any]) -> list[Any]:
         if stage.verdicts is None or self._profiler or self._stages.debug:
             return self._compute(stage, tensors)
-        key = tuple([_on_host(tensors[name]).tobytes() for name in stage.takes])
+        key = tuple([on_host(tensors[name]).tobytes() for name in stage.takes])
         if (found := stage.verdicts.get(key)) is None:
             if len(stage.verdicts) >= _MOST_VERDICTS:
                 stage.verdicts.clear()
@@ -132,8 +132,8 @@ class Inference:
         self, loop: Loop, entering: Sequence[TensorType], tensors: dict[str, Any]
     ) -> list[TensorType]:
         """Adds the loop's outputs to `tensors`. Each iteration passes here, so Ctrl-C is heard."""
-        count = None if loop.count is None else _on_host(tensors[loop.count]).item()
-        goes_on = loop.condition is None or bool(_on_host(tensors[loop.condition]).item())
+        count = None if loop.count is None else on_host(tensors[loop.count]).item()
+        goes_on = loop.condition is None or bool(on_host(tensors[loop.condition]).item())
         carried = [tensors[name] for name in loop.carried]
         shared = [tensors[name] for name in loop.shared]
         rows: list[list[Array]] = []
@@ -162,10 +162,6 @@ class Inference:
         tensors.update(zip(loop.outputs, (*carried, *stacks), strict=True))
         pairs = zip((*entering, *scanned), (*carried, *stacks), strict=True)
         return [type.with_shape(array.shape) for type, array in pairs]
-
-
-def _on_host(array: Any) -> Any:
-    return array if type(array) is np.ndarray else array.get()
 
 
 def _check_iteration(

@@ -8,6 +8,7 @@ from typing import Any
 
 from sartor.backends import start
 from sartor.frontends import NO_SIGNATURES, parse
+from sartor.frontends.custom import Operator, with_operators
 from sartor.frontends.network import Network
 from sartor.frontends.parsed import ParsedModel
 from sartor.runtime.model import Model
@@ -37,6 +38,7 @@ def load(
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
+    operators: Mapping[str, Operator] | None = None,
     seed: int | None = None,
     debug: DebugCallback | None = None,
     profiler: Profiler | None = None,
@@ -50,11 +52,13 @@ def load(
     and `profiler` records events from the load on. `precision="half"` multiplies in float16 where
     the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
     `seed` makes random operators give the same sequence every time. `signature` picks one of a
-    TFLite file's.
+    TFLite file's. `operators` are Python functions for operators of your own, by name.
     """
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
     options = checked_options(threads, device, precision, cores, spin)
     parsed = parsed_source(source, outputs is None, signature)
+    if operators is not None:
+        parsed = with_operators(parsed, operators)
     started = [start(name, options) for name in names]
     warn_if_not_half(started)
     return Model(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from sartor.runtime.signature import Arrays, Shapes, plain_arrays
 from sartor.runtime.specialisation import Placement
 from sartor.runtime.stages import Stage, Stages
 from sartor.runtime.state import State
+from sartor.runtime.stream import Stream
 from sartor.support.errors import InputError, ModelError
 from sartor.support.profiler import Profiler
 
@@ -70,18 +71,16 @@ class Model:
 
         if not is_open:
             self.prepare({})
-        if is_open or any(stage.cut for stage in self._latest):
+        settled = next((stage.ready for stage in self._latest if stage.cut is None), None)
+        left = settled and [shape for shape, _ in settled.outputs[len(self._names) :]]
+        if settled is None or left != parsed.initial_shapes():
             self.outputs = signature.infer_outputs(parsed, self.inputs, self._names)
             return
-        only = next(iter(self._latest))
         self.outputs = tuple(
             TensorInfo(name, each.shape, each.dtype, each.quantization)
-            for name, each in zip(self._names, only.ready.output_types.values(), strict=False)
+            for name, each in zip(self._names, settled.output_types.values(), strict=False)
         )
-        if [
-            shape for shape, _ in only.ready.outputs[len(self._names) :]
-        ] == parsed.initial_shapes():
-            self._parsed = None  # no other shapes can come, so the file's weights may go
+        self._parsed = None  # no other shapes can come, so the file's copy of the weights may go
 
     @property
     def placement(self) -> tuple[Placement, ...]:
@@ -141,6 +140,13 @@ class Model:
         # A caller may well fill the same dict or list anew for the next frame.
         inputs, out = (x.copy() if isinstance(x, dict | list) else x for x in (inputs, out))
         return executor().submit(self.run, inputs, out)
+
+    def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
+        """A sequence of runs with a state of its own. It shares the weights and kernels.
+
+        `carry` maps the names of outputs to those of the inputs that they feed in the next run.
+        """
+        return Stream(self, {} if carry is None else carry)
 
     def reset_state(self) -> None:
         """Drops all that lasts from one run to the next, so the next run is as the first."""
@@ -208,4 +214,4 @@ class Model:
                 given = " and ".join(str(list(shape)) for shape in of_inputs)
                 raise InputError(f"the model does not take shape {given}: {error}") from None
 
-        return self._stages.make(shapes, begin, self._profiler)
+        return self._stages.make(shapes, begin, self._profiler, is_first=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.guessing import guessed_types
+from sartor.frontends.guessing import Guess, guessed_types
 from sartor.frontends.nodes import OPAQUE
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, DType, Open, Shape, TensorInfo
@@ -57,6 +57,10 @@ def is_on_device(item: Any) -> bool:
     """Whether it is one of PyOpenCL's arrays, of which there are none before that is imported."""
     module = sys.modules.get("pyopencl.array")
     return module is not None and isinstance(item, module.Array)
+
+
+def on_host(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def checked_arrays(infos: Sequence[TensorInfo], given: Arrays) -> list[Any]:
@@ -203,7 +207,7 @@ def infer_outputs(
     for trial in dict.fromkeys(map(tuple, trials)):
         shapes = opened(inputs, trial)
         try:
-            guess = guessed_types(parsed.begin([*shapes, *parsed.initial_shapes()], names))
+            guess = _guess(parsed, shapes, names)
         except ModelError as error:
             failure = failure or error
             continue
@@ -224,6 +228,15 @@ def infer_outputs(
     if failure is not None and not declared.keys() >= set(names):
         raise failure
     return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
+
+
+def _guess(parsed: ParsedModel, shapes: Sequence[Shape], names: Sequence[str]) -> Guess | None:
+    """If a run changes the shapes of variables, the second shows which sizes follow them."""
+    guess = guessed_types(parsed.begin([*shapes, *parsed.initial_shapes()], names))
+    left = [each.shape for each in guess.types[len(names) :]] if guess else None
+    if left is None or left == parsed.initial_shapes():
+        return guess
+    return guessed_types(parsed.begin([*shapes, *left], names))
 
 
 def _described(

@@ -34,6 +34,7 @@ def _read(path: str | os.PathLike[str]) -> Source:
     outputs = [
         sartor.TensorInfo(name, value.shape, value.type.dtype, value.type.quantization)
         for name, value in graph.outputs.items()
+        if all(name != each.updated for each in parsed.variables)
     ]
     ports = [Port(info.name, described(info)) for info in (*inputs, *outputs)]
     bound = list(enumerate(ports))

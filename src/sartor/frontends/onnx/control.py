@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from sartor.frontends.nodes import Inline, Integers, Repeat, Subgraph
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, constant
 from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
 
 
 @operator("If")
@@ -69,6 +72,27 @@ def scan(
     nodes = [step(repeat, ["count", *inputs], stacks), step(arranged, stacks, outputs)]
     values = [count, *operands[:states], *scanned, *operands[states + num_scan_inputs :]]
     return Inline(composed(nodes, ["count", *inputs], outputs), values)
+
+
+@operator("Scan", since=8)
+def batched_scan(
+    lengths: Value | None,
+    *operands: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Integers = (),
+) -> Inline:
+    """It is a scan over the batch, of scans over time."""
+    if lengths is not None:
+        raise UnsupportedError("it takes no sequence lengths")
+    inputs, outputs = names("input", len(operands)), names("output", len(body.outputs))
+    over_time = functools.partial(
+        scan, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+    )
+    one = replace(
+        composed([step(over_time, inputs, outputs)], inputs, outputs), captured=body.captured
+    )
+    return scan(*operands, body=one, num_scan_inputs=len(operands) - body.captured)
 
 
 def _ways(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[tuple[int, int]]:

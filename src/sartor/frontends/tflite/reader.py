@@ -283,4 +283,5 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         [each.name for each in outputs],
         attributes,
         declared=[each.type for each in outputs],
+        custom_options=bytes(listed(entry.CustomOptionsAsNumpy())),
     )

@@ -77,13 +77,13 @@ def without_writes(main: Subgraph, tensors: VariableTensors) -> tuple[Body, list
     variables, weights = [], dict(main.body.weights)
     for name, latest in scope.latest.items():
         if _start(name) in read:
-            label = quoted(name.partition("\0")[0])
-            require(name in rewriter.initial, f"variable {label} is read before it has a value")
+            label = name.partition("\0")[0]
+            require(name in rewriter.initial, f"variable {quoted(label)} has no first value")
             type, initial = rewriter.initial[name]
             if latest == _start(name):  # nothing writes to it
                 weights[latest] = Weights.of(initial, type.quantization)
             else:
-                variables.append(Variable(_start(name), f"{name}\0end", type, initial))
+                variables.append(Variable(label, _start(name), f"{name}\0end", type, initial))
                 scope.nodes.append(step(_stored, [latest, _start(name)], [variables[-1].updated]))
     return replace(main.body, nodes=scope.nodes, weights=weights), variables
 

@@ -1,0 +1,142 @@
+"""Operators that users write themselves, as Python functions on NumPy arrays."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sartor.frontends.converters import Converter, Converters, Results
+from sartor.frontends.files import FileModel
+from sartor.frontends.nodes import OPAQUE, Node, Subgraph, Unreadable, Weights, dtype_named
+from sartor.frontends.parsed import ParsedModel
+from sartor.ir import Array, Op, TensorInfo, TensorType, Value, apply_all
+from sartor.support.errors import InputError
+
+Types = Sequence[tuple[Sequence[int], Any]]  # a shape and a NumPy type for each output
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`function(*arrays, **attributes)` gives one array, or a list or tuple of them.
+
+    `outputs` lists the shape and type of each. It may be a function that gives that list, and takes
+    the same as `function` but with a `TensorInfo` for each array.
+    """
+
+    function: Callable[..., Any]
+    outputs: Types | Callable[..., Types]
+
+
+@dataclass(frozen=True, eq=False)
+class _Called(Op):
+    label: str
+    call: Callable[[Sequence[Array]], Any]
+    types: tuple[TensorType, ...]
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return self.types
+
+    def reference(self, *inputs: Array) -> tuple[Array, ...]:
+        """The function gets copies, which it may change or keep."""
+        given = self.call([np.array(each) for each in inputs])
+        arrays = tuple(map(np.asarray, given if isinstance(given, list | tuple) else [given]))
+        fits = len(arrays) == len(self.types) and all(
+            array.shape == type.shape and np.can_cast(array.dtype, type.dtype, "same_kind")
+            for array, type in zip(arrays, self.types, strict=True)
+        )
+        if not fits:
+            found = ", ".join(str(TensorType(each.shape, each.dtype)) for each in arrays)
+            raise InputError(f"its function gave {found}, not {', '.join(map(str, self.types))}")
+        return arrays
+
+
+@dataclass(frozen=True)
+class _UsersConverter(Converter):
+    label: str
+    outputs: Types | Callable[..., Types]
+
+    def objections(self, node: Node) -> Iterator[str]:
+        for value in node.attributes.values():
+            if isinstance(value, Unreadable | Subgraph):
+                yield value.what if isinstance(value, Unreadable) else "a subgraph"
+
+    def convert(
+        self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
+    ) -> Results:
+        attributes = {
+            name: value.constant.array().copy() if isinstance(value, Weights) else value
+            for name, value in node.attributes.items()
+        }
+        if node.custom_options:
+            attributes["options"] = node.custom_options
+        infos = [
+            x and TensorInfo(x.name, x.shape, x.type.dtype, x.type.quantization) for x in inputs
+        ]
+
+        def call(arrays: Sequence[Array]) -> Any:
+            remaining = iter(arrays)
+            return self.function(*[each and next(remaining) for each in infos], **attributes)
+
+        stated = self.outputs(*infos, **attributes) if callable(self.outputs) else self.outputs
+        types = _checked_types(stated)
+        for number, (type, declared) in enumerate(zip(types, node.declared, strict=False)):
+            if type.dtype == declared.dtype:
+                types[number] = replace(type, quantization=declared.quantization)
+        return apply_all(_Called(self.label, call, tuple(types)), *filter(None, inputs))
+
+
+def _checked_types(stated: Any) -> list[TensorType]:
+    """A size that is an int is left as it is, since it may be open."""
+    try:
+        types = [
+            TensorType(
+                tuple(size if isinstance(size, int) else operator.index(size) for size in shape),
+                dtype_named(np.dtype(dtype).name),
+            )
+            for shape, dtype in stated
+        ]
+    except (TypeError, ValueError):
+        types = []
+    if not types or any(each.dtype == OPAQUE for each in types):
+        raise InputError(f"`outputs` must list a shape and a numeric type for each, not {stated!r}")
+    return types
+
+
+class _WithUsers(Converters):
+    """Users' operators come before the format's own."""
+
+    def __init__(self, inner: Converters, operators: Mapping[str, Operator]) -> None:
+        super().__init__()
+        self._inner = inner
+        self._users = {
+            prefix + spelling: _UsersConverter(each.function, 0, (), name, each.outputs)
+            for name, each in operators.items()
+            for spelling in (name, f"custom operator {name!r}")
+            for prefix in ("", "quantized ")
+        }
+
+    def find(self, node: Node) -> Converter | None:
+        return self._users.get(node.operator) or self._inner.find(node)
+
+
+def with_operators(parsed: ParsedModel, operators: Mapping[str, Operator]) -> ParsedModel:
+    fits = isinstance(operators, Mapping) and all(
+        isinstance(name, str) and isinstance(each, Operator) and callable(each.function)
+        for name, each in operators.items()
+    )
+    if not fits:
+        raise InputError(f"operators must be a dict of sartor.Operator by name, not {operators!r}")
+    if not isinstance(parsed, FileModel):
+        raise InputError("only a file can have operators of your own")
+    for each in operators.values():
+        if not callable(each.outputs):
+            _checked_types(each.outputs)
+    return replace(parsed, converters=_WithUsers(parsed.converters, operators))
