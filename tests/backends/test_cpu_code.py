@@ -102,3 +102,13 @@ def test_half_precision_is_never_the_default_and_says_so_where_it_is_lacking():
 def test_an_unknown_target_is_refused_with_the_choices():
     with pytest.raises(sartor.InputError, match=r"no target 'z80'.*cortex-a76"):
         features.named("z80")
+
+
+def test_layers_that_differ_only_in_their_weights_share_a_kernel_but_not_the_weights():
+    random = np.random.default_rng(0)
+    x, first, second = (random.random((12, 12), np.float32) for _ in range(3))
+    network = sartor.Network()
+    network.output(network.matmul(network.matmul(network.input("x", x.shape), first), second), "y")
+    (kernel,) = listing(network)
+    assert len(kernel.layers) == 2
+    np.testing.assert_allclose(sartor.load(network).run(x)["y"], x @ first @ second, rtol=1e-5)

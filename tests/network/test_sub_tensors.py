@@ -13,14 +13,14 @@ X = noise(2, 8, 16, 32)
 @pytest.fixture
 def launches(monkeypatch):
     """How many kernels each layer has, by its name."""
-    counts, primitives = {}, GeneratedWorkload.primitives
+    counts, calls = {}, GeneratedWorkload.calls
 
-    def counted(self, layer):
-        made = primitives(self, layer)
+    def counted(self, layer, schedule):
+        made = calls(self, layer, schedule)
         counts[layer.name] = counts.get(layer.name, 0) + len(made)
         return made
 
-    monkeypatch.setattr(GeneratedWorkload, "primitives", counted)
+    monkeypatch.setattr(GeneratedWorkload, "calls", counted)
     return counts
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from sartor.backends.contract import Backend, BackendWorkload, Program, Resident
+from sartor.backends.contract import Backend, BackendWorkload, Options, Program, Resident
 from sartor.backends.handles import Context, TensorHandle
+from sartor.backends.likeness import likeness, without_weights
 from sartor.ir import Constant, Layer, Layout
 from sartor.kernels.expr import TRUE, Kind
+from sartor.kernels.generalise import Call, generalise
 from sartor.kernels.primitives import Map, Primitive
 from sartor.kernels.tensor import Origin, Port
 from sartor.ops.lowering import lower
@@ -17,6 +19,14 @@ from sartor.ops.recurrence import Recurrence
 from sartor.support.errors import UnsupportedError
 
 Launch = TypeVar("Launch", bound=Any)  # a dataclass, whose `pointers` come from `locate`
+Form = TypeVar("Form")
+Facts = TypeVar("Facts")
+
+
+@dataclass
+class _Lowered:
+    primitive: Primitive
+    calls: list[tuple[Call[Any], Any]] | None = None
 
 
 class GeneratingBackend(Backend):
@@ -25,16 +35,44 @@ class GeneratingBackend(Backend):
     takes_strides = True
     fuses = True
 
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        # By the likeness of layers, until the next link.
+        self._objections: dict[Hashable, str | None] = {}
+        self._lowered: dict[Hashable, list[_Lowered]] = {}
+
     def objection(self, layer: Layer) -> str | None:
-        inputs, outputs = (
-            [Layout.dense(value.shape) for value in values]
-            for values in (layer.inputs, layer.outputs)
-        )
+        key = likeness(layer)
         try:
-            lower(layer, inputs, outputs)
-        except UnsupportedError as error:
-            return str(error)
-        return None
+            return self._objections[key]
+        except KeyError:
+            found = self._objections[key] = _objection(layer)
+            return found
+
+    def lowered(self, layer: Layer, inputs: list[Layout], outputs: list[Layout]) -> list[_Lowered]:
+        """Its constants are placeholders."""
+        key = likeness(layer, inputs + outputs)
+        found = self._lowered.get(key)
+        if found is None:
+            primitives = lower(without_weights(layer), inputs, outputs)
+            found = self._lowered[key] = [_Lowered(each) for each in primitives]
+        return found
+
+    def link(self, workloads: Sequence[BackendWorkload], *rest: Any, **named: Any) -> Program:
+        self._objections.clear()
+        self._lowered.clear()
+        return super().link(workloads, *rest, **named)
+
+
+def _objection(layer: Layer) -> str | None:
+    inputs, outputs = (
+        [Layout.dense(value.shape) for value in values] for values in (layer.inputs, layer.outputs)
+    )
+    try:
+        lower(layer, inputs, outputs)
+    except UnsupportedError as error:
+        return str(error)
+    return None
 
 
 class GeneratedWorkload(BackendWorkload):
@@ -42,7 +80,7 @@ class GeneratedWorkload(BackendWorkload):
 
     def __init__(
         self,
-        backend: Backend,
+        backend: GeneratingBackend,
         layer: Layer,
         inputs: Sequence[TensorHandle | None],
         outputs: Sequence[TensorHandle],
@@ -58,14 +96,35 @@ class GeneratedWorkload(BackendWorkload):
             self._alone = self._backend.program([self])
         self._alone.run(context)
 
-    def primitives(self, layer: Layer) -> list[Primitive]:
-        """Those that have something to do. They hold the layer's weights, so do not keep them."""
+    def calls(
+        self, layer: Layer, schedule: Callable[[Primitive], Iterable[tuple[Form, Facts]]]
+    ) -> list[tuple[Call[Form], Facts]]:
+        """The kernels that `schedule` makes of the primitives that have something to do.
+
+        The calls hold the layer's weights, so do not keep them. The facts must hold none.
+        """
         inputs = [
             Layout.dense(value.shape) if handle is None else handle.layout
             for value, handle in zip(layer.inputs, self.inputs, strict=True)
         ]
-        lowered = lower(layer, inputs, [handle.layout for handle in self.outputs])
-        return [each for each in lowered if not self._is_idle(each)]
+        constants = [value.constant for value in layer.inputs]
+
+        def filled(origin: Origin) -> Origin:
+            source = origin.source
+            return (
+                origin
+                if isinstance(source, Port)
+                else replace(origin, source=source.filled(constants))
+            )
+
+        calls = []
+        for part in self._backend.lowered(layer, inputs, [each.layout for each in self.outputs]):
+            if self._is_idle(part.primitive):
+                continue
+            if part.calls is None:
+                part.calls = [(generalise(form), facts) for form, facts in schedule(part.primitive)]
+            calls += [(replace(c, pointers=(*map(filled, c.pointers),)), f) for c, f in part.calls]
+        return calls
 
     def locate(self, origin: Origin) -> tuple[Any, int]:
         """The buffer or slot that a pointer points into, and how many bytes into it."""

@@ -50,15 +50,16 @@ def lower_onto(
 def _constant(layer: Layer, slot: int) -> Operand:
     value = layer.inputs[slot]
     assert value.constant is not None
-    if _is_literal(value) and _all_take_literal(layer, slot):
+    if is_literal(value) and _all_take_literal(layer, slot):
         element = Scalar.of(value.type.dtype)
         number = literal(value.constant.array().item(), element.computed)
         return Computed(value.shape, element, lambda _: number)
     return Tensor.table(value.constant, value.type)
 
 
-def _is_literal(value: Value) -> bool:
-    return value.type.size == 1 and value.probe is None
+def is_literal(value: Value) -> bool:
+    """Whether a lowering may read this constant, to write its one number into the kernel."""
+    return value.constant is not None and value.type.size == 1 and value.probe is None
 
 
 def _all_take_literal(layer: Layer, slot: int) -> bool:

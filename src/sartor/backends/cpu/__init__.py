@@ -12,12 +12,11 @@ from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.pool import MOST_THREADS, shared_pool
 from sartor.backends.cpu.program import CpuProgram, Step
 from sartor.backends.cpu.schedules import plan
-from sartor.backends.cpu.schedules.base import Plan
+from sartor.backends.cpu.schedules.base import Cost, Schedule
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
 from sartor.ir import Layer
-from sartor.kernels.generalise import generalise
-from sartor.kernels.tensor import Origin
+from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError
 
 CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
@@ -60,20 +59,19 @@ class CpuWorkload(GeneratedWorkload):
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
         self._threads = backend.threads
-        self._plans = [plan(each, backend.isa, backend.threads) for each in self.primitives(layer)]
+        self._calls = self.calls(
+            layer, lambda each: [plan(each, backend.isa, backend.threads).split()]
+        )
 
     def configure(self) -> None:
-        """Packs the weights, and lets go of the plans, which hold the unpacked ones."""
-        self.steps = self.repeated([self._step(each) for each in self._plans])
-        del self._plans
+        """Packs the weights, and lets go of the calls, which hold the unpacked ones."""
+        self.steps = self.repeated([(self._step(*each), each[0].pointers) for each in self._calls])
+        del self._calls
 
-    def _step(self, planned: Plan) -> tuple[Step, Sequence[Origin]]:
-        call = generalise(planned.schedule)
-        units = int(planned.units)
-        threads = min(self._threads, units, int(planned.cycles // CYCLES_WORTH_A_THREAD))
+    def _step(self, call: Call[Schedule], cost: Cost) -> Step:
+        threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
         pointers = tuple(map(self.locate, call.pointers))
-        scratch = int(planned.scratch_bytes)
-        step = Step(
-            repr(self), kernel_for(call), pointers, call.sizes, units, max(threads, 1), scratch
+        kernel = kernel_for(call)
+        return Step(
+            repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
         )
-        return step, call.pointers

@@ -14,7 +14,6 @@ from sartor.backends.cpu.schedules.base import Schedule
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import Context, TensorHandle
 from sartor.ir import Layer
-from sartor.kernels.generalise import generalise
 from sartor.support.errors import BackendError
 
 
@@ -42,8 +41,8 @@ class ListingBackend(GeneratingBackend):
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
     ) -> BackendWorkload:
         workload = _Unrunnable(self, layer, inputs, outputs)
-        for primitive in workload.primitives(layer):
-            call = generalise(plan(primitive, self.isa, self.options.threads).schedule)
+        threads = self.options.threads
+        for call, _ in workload.calls(layer, lambda each: [plan(each, self.isa, threads).split()]):
             self.kernels.setdefault(call.form, Listed(Kernel(call), [])).layers.append(repr(layer))
         return workload
 

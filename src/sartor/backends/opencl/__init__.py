@@ -13,7 +13,6 @@ from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_for
 from sartor.backends.opencl.program import OpenClProgram
 from sartor.backends.opencl.schedules import schedule
 from sartor.ir import Array, Layer
-from sartor.kernels.generalise import generalise
 
 
 class OpenClBackend(GeneratingBackend):
@@ -57,8 +56,10 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        parts, dot_product = self.primitives(layer), backend.dot_product
-        self._calls = [generalise(each) for part in parts for each in schedule(part, dot_product)]
+        calls = self.calls(
+            layer, lambda part: [(s, None) for s in schedule(part, backend.dot_product)]
+        )
+        self._calls = [call for call, _ in calls]
 
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""

@@ -110,15 +110,21 @@ class Schedule(ABC):
             self.emit_region(k, self.partition.region(k, unit))
 
 
+class Cost(NamedTuple):
+    units: int
+    cycles: int
+    scratch_bytes: int
+
+
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
     cycles: float  # a rough guess, for one thread
     scratch_bytes: int = 0
 
-    @property
-    def units(self) -> int:
-        return self.schedule.partition.units
+    def split(self) -> tuple[Schedule, Cost]:
+        units = self.schedule.partition.units
+        return self.schedule, Cost(units, int(self.cycles), int(self.scratch_bytes))
 
 
 def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:
