@@ -15,13 +15,13 @@ pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every", type=int, default=1, help="run every n-th test of each file")
+    parser.addoption("--every", type=int, default=1, help="run every n-th case of each test")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    files = itertools.groupby(items, lambda item: item.path)
-    items[:] = [item for _, tests in files for item in list(tests)[:: config.getoption("every")]]
+    tests = itertools.groupby(items, lambda item: (item.path, item.originalname))
+    items[:] = [item for _, cases in tests for item in list(cases)[:: config.getoption("every")]]
 
 
 @pytest.fixture(scope="session")
