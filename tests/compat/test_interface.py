@@ -15,7 +15,10 @@ from tests.compat.script import Script, Spec
 @pytest.mark.parametrize("part", ["surface", "habits"])
 def test_a_script_sees_what_it_does_in_the_real_pyarmnn(real_pyarmnn, part):
     theirs = json.loads(real_pyarmnn(habits.__file__, "pyarmnn").splitlines()[-1])
-    assert habits.observed(ann.__name__)[part] == theirs[part]
+    ours = habits.observed(ann.__name__)[part]
+    if part == "surface":  # later releases have more names
+        ours = {name: value for name, value in ours.items() if name in theirs[part]}
+    assert ours == theirs[part]
 
 
 @pytest.mark.parametrize("kind", ["Merge", "Switch", "StandIn"])

@@ -40,6 +40,7 @@ CALLS = {
     "hard_sigmoid": (lambda n, x: n.hard_sigmoid(x, 0.5, 0.25), np.clip(X / 2 + 0.25, 0, 1)),
     "prelu": (lambda n, x: n.prelu(x, ROW), np.where(X < 0, X * ROW, X)),
     "cast": (lambda n, x: n.cast(x, "int32"), X.astype(np.int32)),
+    "bitcast": (lambda n, x: n.bitcast(x, "int32"), X.view(np.int32)),
     "quantize": (lambda n, x: n.quantize(x, q(0.25, 9), U8), (np.rint(X * 4) + 9).astype(U8)),
     "dequantize": (lambda n, x: n.dequantize(n.quantize(x, q(0.25), I8)), np.rint(X * 4) / 4),
     "reduce": (lambda n, x: n.reduce("mean", x, (-1, 1)), X.mean((1, 3))),
@@ -113,6 +114,30 @@ CALLS = {
         lambda n, x: n.resize(x, (3, 8), layout="NCHW"),
         X.reshape(2, 4, 3, 2, 8).mean(3),
     ),
+    "instance_norm": (
+        lambda n, x: n.instance_norm(x, gamma=ROW, beta=0.5, epsilon=0),
+        (X - X.mean((1, 2), keepdims=True)) / X.std((1, 2), keepdims=True) * ROW + 0.5,
+    ),
+    "l2_norm": (
+        lambda n, x: n.l2_norm(x, (1, -1)),
+        X / np.sqrt(np.square(X).sum((1, 3), keepdims=True)),
+    ),
+    "response_norm": (
+        lambda n, x: n.response_norm(x, 1, 0, bias=2, alpha=0.5, beta=1),
+        X / (2 + np.square(X).sum(0) / 2),
+    ),
+    "space_to_batch": (
+        lambda n, x: n.space_to_batch(x, (1, 2), [(1, 0), 0]),
+        np.pad(np.concatenate([X[:, :, ::2], X[:, :, 1::2]]), [(0, 0), (1, 0), (0, 0), (0, 0)]),
+    ),
+    "batch_to_space": (
+        lambda n, x: n.batch_to_space(x, (2, 1), [(0, 1), 0], layout="NCHW"),
+        np.stack(X, 2).reshape(1, 4, 12, 8)[:, :, :-1],
+    ),
+    "channel_shuffle": (lambda n, x: n.channel_shuffle(x, 2), X[..., [0, 4, 1, 5, 2, 6, 3, 7]]),
+    "tile": (lambda n, x: n.tile(x, (1, 2, 1, 3)), np.tile(X, (1, 2, 1, 3))),
+    "reverse": (lambda n, x: n.reverse(x, (1, -1)), X[:, ::-1, :, ::-1]),
+    "shape": (lambda n, x: n.shape(x), np.array(X.shape)),
     "constant": (lambda n, x: x + n.constant([0.5] * 8), X + 0.5),
 }
 
@@ -164,8 +189,10 @@ EXACT_ARITHMETIC = ("fixed_point", "stored_arithmetic", "stored_resize", "stored
 
 def test_every_method_is_tested_and_every_operator_has_one():
     methods = {name for name in dir(sartor.Network) if not name.startswith("_")}
-    assert methods - {"input", "output", "detections", "scatter", "top_k"} <= set(CALLS)
-    reached = {ops.DetectionPostProcess, ops.Fourier, ops.ScatterND, ops.TopK}  # without kernels
+    without_kernels = {"detections", "determinant", "roi_align", "scatter", "top_k"}
+    assert methods - {"input", "output"} - without_kernels <= set(CALLS)
+    reached = {ops.DetectionPostProcess, ops.Determinant, ops.RegionPool, ops.ScatterND, ops.TopK}
+    reached.add(ops.Fourier)  # for lengths that are too great for a matrix product
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}

@@ -41,6 +41,19 @@ from sartor.compat.pyarmnn.descriptors import (
     TransposeConvolution2dDescriptor,
 )
 from sartor.compat.pyarmnn.graph import IConnectableLayer, IInputSlot, IOutputSlot
+from sartor.compat.pyarmnn.later_descriptors import (
+    BatchMatMulDescriptor,
+    BroadcastToDescriptor,
+    ChannelShuffleDescriptor,
+    Convolution3dDescriptor,
+    ElementwiseBinaryDescriptor,
+    LogicalBinaryDescriptor,
+    Pooling3dDescriptor,
+    ReduceDescriptor,
+    ScatterNdDescriptor,
+    TileDescriptor,
+    TransposeDescriptor,
+)
 from sartor.compat.pyarmnn.network import INetwork
 from sartor.compat.pyarmnn.parsers import IOnnxParser, ITfLiteParser, TfLiteParserOptions
 from sartor.compat.pyarmnn.profiling import IProfiler, ProfilerData, get_profiling_data

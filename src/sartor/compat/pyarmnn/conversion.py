@@ -9,10 +9,14 @@ from typing import Any
 
 import sartor
 from sartor.compat.pyarmnn import constants as c
+from sartor.compat.pyarmnn import later_layers, layers
 from sartor.compat.pyarmnn.errors import LibraryError, reported, require
 from sartor.compat.pyarmnn.graph import IConnectableLayer, IOutputSlot
-from sartor.compat.pyarmnn.layers import LAYERS, ON_STORED_VALUES, Call
+from sartor.compat.pyarmnn.layers import Call
 from sartor.compat.pyarmnn.tensors import TensorInfo
+
+LAYERS = layers.LAYERS | later_layers.LAYERS
+ON_STORED_VALUES = layers.ON_STORED_VALUES | later_layers.ON_STORED_VALUES
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,8 @@ def _applied(
         inputs.append(net.constant(each._array(), quantization=_stored_as(info, layer)))
     if layer._kind not in ON_STORED_VALUES:
         inputs = [net.dequantize(each) if each.quantization else each for each in inputs]
-    results = LAYERS[layer._kind](Call(net, layer._parameters, declared[0]), *inputs)
+    call = Call(net, layer._parameters, declared[0], bool(layer._constants))
+    results = LAYERS[layer._kind](call, *inputs)
     results = results if isinstance(results, list) else [results]
     return [_as_declared(net, *pair) for pair in zip(results, declared, strict=True)]
 

@@ -211,6 +211,7 @@ class NormalizationDescriptor(_Record):
 class PadDescriptor(_Record):
     m_PadList: list[tuple[int, int]] = field(default_factory=list)
     m_PadValue: float = 0.0
+    m_PaddingMode: int = c.PaddingMode_Constant
 
 
 @dataclass

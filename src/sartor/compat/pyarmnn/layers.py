@@ -25,6 +25,7 @@ class Call:
     net: Network
     descriptor: Any
     output: TensorInfo  # the first, as declared
+    has_constants: bool
 
     def choice(self, field: str, choices: Sequence[Any], first: int = 0) -> Any:
         """What an enumerated field means, given the meanings in the order of its constants."""
@@ -78,13 +79,17 @@ def _activation(call: Call, x: Tensor) -> Tensor:
         lambda: abs(x),
         lambda: net.unary("sqrt", x),
         lambda: net.unary("square", x),
+        lambda: net.elu(x, a),
+        lambda: net.unary("hard_swish", x),
+        lambda: net.unary("gelu", x),
     ]
     chosen: Callable[[], Tensor] = call.choice("m_Function", functions)
     return chosen()
 
 
 def _unary(call: Call, x: Tensor) -> Tensor:
-    return call.net.unary(call.choice("m_Operation", ("abs", "exp", "sqrt", "rsqrt", "neg")), x)
+    functions = ("abs", "exp", "sqrt", "rsqrt", "neg", "not", "log", "sin", "ceil")
+    return call.net.unary(call.choice("m_Operation", functions), x)
 
 
 def _binary(function: Any) -> Callable[[Call, Tensor, Tensor], Tensor]:
@@ -121,53 +126,50 @@ def _batch_normalization(
     )
 
 
-def _in_float32(call: Call, x: Tensor) -> Tensor:
-    """For sums of squares, which soon overflow float16."""
-    return call.net.cast(x, np.float32) if x.dtype == np.float16 else x
-
-
 def _instance_normalization(call: Call, x: Tensor) -> Tensor:
-    net, d, x = call.net, call.descriptor, call.nhwc(_in_float32(call, x))
-    centred = x - net.reduce("mean", x, (1, 2), keepdims=True)
-    variance = net.reduce("mean", centred * centred, (1, 2), keepdims=True)
-    return call.laid_out(centred * (d.m_Gamma * net.unary("rsqrt", variance + d.m_Eps)) + d.m_Beta)
+    d = call.descriptor
+    _sizes(x, 4)
+    gamma, beta = (call.net.constant(each, np.float32) for each in (d.m_Gamma, d.m_Beta))
+    return call.net.instance_norm(x, gamma=gamma, beta=beta, epsilon=d.m_Eps, layout=call.layout)
 
 
 def _l2_normalization(call: Call, x: Tensor) -> Tensor:
     """A tensor of lower rank counts as one of rank 4 with leading ones."""
-    net, shape = call.net, _sizes(x)
-    x = call.nhwc(net.reshape(_in_float32(call, x), (1,) * (4 - len(shape)) + shape))
-    total = net.clamp(net.reduce("sum", x * x, -1, keepdims=True), call.descriptor.m_Eps)
-    return net.reshape(call.laid_out(x * net.unary("rsqrt", total)), shape)
+    net, shape, axis = call.net, _sizes(x), -3 if call.layout == "NCHW" else -1
+    x = net.reshape(x, (1,) * (4 - len(shape)) + shape)
+    return net.reshape(net.l2_norm(x, axis, epsilon=call.descriptor.m_Eps), shape)
 
 
 def _normalization(call: Call, x: Tensor) -> Tensor:
-    net, d, x = call.net, call.descriptor, call.nhwc(_in_float32(call, x))
+    d = call.descriptor
     by_brightness = d.m_NormMethodType == c.NormalizationAlgorithmMethod_LocalBrightness
     require(by_brightness, "only the method LocalBrightness is defined")
-    radius, shape = d.m_NormSize // 2, _sizes(x)
-    across = call.choice("m_NormChannelType", (True, False))
-    squares = net.reshape(x * x, (-1, shape[3], 1)) if across else x * x
-    taps = 2 * radius + 1
-    means = net.pool("average", squares, taps, stride=1, padding=radius, count_padding=True)
-    sums = net.reshape(means, shape) * (taps if across else taps * taps)
-    return call.laid_out(x * (d.m_K + d.m_Alpha * sums) ** -d.m_Beta)
+    axes, factors = call.choice("m_NormChannelType", (3, (1, 2))), (d.m_K, d.m_Alpha, d.m_Beta)
+    named = dict(zip(("bias", "alpha", "beta"), factors, strict=True))
+    return call.laid_out(call.net.response_norm(call.nhwc(x), d.m_NormSize // 2, axes, **named))
 
 
 def _pooling(call: Call, x: Tensor) -> Tensor:
-    d, function = call.descriptor, call.choice("m_PoolType", ("max", "average", "l2"))
     _sizes(x, 4)
-    if call.stride == (0, 0):
-        return call.net.pool(function, x, layout=call.layout, quantization=call.quantization(x))
+    window = (call.descriptor.m_PoolHeight, call.descriptor.m_PoolWidth)
+    return pooled(call, x, window, call.stride, call.padding, call.layout)
+
+
+def pooled(
+    call: Call, x: Tensor, window: Sequence[int], stride: Sequence[int], padding: Any, layout: Any
+) -> Tensor:
+    function = call.choice("m_PoolType", ("max", "average", "l2"))
+    if not any(stride):
+        return call.net.pool(function, x, layout=layout, quantization=call.quantization(x))
     return call.net.pool(
         function,
         x,
-        (d.m_PoolHeight, d.m_PoolWidth),
-        stride=call.stride,
-        padding=call.padding,
+        window,
+        stride=stride,
+        padding=padding,
         ceiling=call.choice("m_OutputShapeRounding", (False, True)),
         count_padding=call.choice("m_PaddingMethod", (True, False)),
-        layout=call.layout,
+        layout=layout,
         quantization=call.quantization(x),
     )
 
@@ -198,7 +200,13 @@ def _weights_for(
 
 
 def _depthwise(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """In either layout the weights are multiplier, channels, height, width."""
+    """In either layout the weights are multiplier, channels, height, width.
+
+    As an input of the layer, which later releases make them, they are 1, height, width, outputs.
+    """
+    if not call.has_constants:
+        filters = call.laid_out(call.net.transpose(weights, (3, 1, 2, 0)))
+        return _convolution(call, x, filters, bias, _sizes(x, 4)[1 if call.layout == "NCHW" else 3])
     _, channels, height, width = _sizes(weights, 4)
     filters = call.net.reshape(call.net.transpose(weights, (1, 0, 2, 3)), (-1, height, width, 1))
     return _convolution(call, x, call.laid_out(filters), bias, channels)
@@ -277,9 +285,10 @@ def _stack(call: Call, *inputs: Tensor) -> Tensor:
 def _pad(call: Call, x: Tensor) -> Tensor:
     """Arm NN takes the value as it is stored."""
     value = call.descriptor.m_PadValue
+    mode = call.choice("m_PaddingMode", ("constant", "reflect", "symmetric"))
     if x.quantization is not None:
         value = (int(value) - x.quantization.zero_point[0]) * x.quantization.scale[0]
-    return call.net.pad(x, call.descriptor.m_PadList, value=value)
+    return call.net.pad(x, call.descriptor.m_PadList, mode, value=value)
 
 
 def _strided_slice(call: Call, x: Tensor) -> Tensor:
@@ -293,37 +302,6 @@ def _strided_slice(call: Call, x: Tensor) -> Tensor:
         stop = None if d.m_EndMask >> axis & 1 else end
         index.append((start or 0) if d.m_ShrinkAxisMask >> axis & 1 else slice(start, stop, step))
     return x[tuple(index)]
-
-
-def _blocks(call: Call, margins: Sequence[object]) -> list[int]:
-    block = list(call.descriptor.m_BlockShape)
-    require(len(block) == len(margins) == 2, "it needs two block sizes and two pairs of margins")
-    require(min(block) > 0, "block sizes must be positive")
-    return block
-
-
-def _space_to_batch(call: Call, x: Tensor) -> Tensor:
-    net, padding = call.net, call.descriptor.m_PadList
-    down, across = _blocks(call, padding)
-    x = net.pad(call.nhwc(x), [0, *padding, 0])
-    batch, height, width, channels = _sizes(x)
-    rows, columns = height // down, width // across
-    x = net.reshape(x, (batch, rows, down, columns, across, channels))
-    x = net.transpose(x, (2, 4, 0, 1, 3, 5))
-    return call.laid_out(net.reshape(x, (-1, rows, columns, channels)))
-
-
-def _batch_to_space(call: Call, x: Tensor) -> Tensor:
-    net, crops, x = call.net, call.descriptor.m_Crops, call.nhwc(x)
-    down, across = _blocks(call, crops)
-    _, rows, columns, channels = _sizes(x)
-    x = net.transpose(
-        net.reshape(x, (down, across, -1, rows, columns, channels)), (2, 3, 0, 4, 1, 5)
-    )
-    x = net.reshape(x, (-1, rows * down, columns * across, channels))
-    (top, bottom), (left, right) = crops
-    require(min(top, bottom, left, right) >= 0, "crops must not be negative")
-    return call.laid_out(x[:, top : -bottom or None, left : -right or None])
 
 
 def _detections(call: Call, encodings: Tensor, scores: Tensor, anchors: Tensor) -> list[Tensor]:
@@ -354,7 +332,9 @@ Conversion = Callable[..., Tensor | list[Tensor]]
 # These take quantized tensors as they are.
 ON_STORED_VALUES: dict[str, Conversion] = {
     "ArgMinMax": _arg_min_max,
-    "BatchToSpaceNd": _batch_to_space,
+    "BatchToSpaceNd": lambda call, x: call.net.batch_to_space(
+        x, call.descriptor.m_BlockShape, call.descriptor.m_Crops, layout=call.layout
+    ),
     "Concat": _concat,
     "Constant": lambda call, x: x,
     "Convolution2d": _convolution,
@@ -376,7 +356,9 @@ ON_STORED_VALUES: dict[str, Conversion] = {
     "Rank": lambda call, x: call.net.constant([len(x.shape)], np.int32),
     "Reshape": lambda call, x: call.net.reshape(x, tuple(call.descriptor.m_TargetShape)),
     "Slice": lambda call, x: call.net.views(x, [call.descriptor.m_Begin], [call.descriptor.m_Size]),
-    "SpaceToBatchNd": _space_to_batch,
+    "SpaceToBatchNd": lambda call, x: call.net.space_to_batch(
+        x, call.descriptor.m_BlockShape, call.descriptor.m_PadList, layout=call.layout
+    ),
     "SpaceToDepth": lambda call, x: call.net.space_to_depth(
         x, call.descriptor.m_BlockSize, layout=call.layout
     ),

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sartor.compat.pyarmnn import descriptors as d
+from sartor.compat.pyarmnn import later_descriptors as later
 from sartor.compat.pyarmnn.conversion import Source, converted
 from sartor.compat.pyarmnn.errors import LibraryError, require, require_type
 from sartor.compat.pyarmnn.graph import IConnectableLayer as Layer
@@ -66,13 +67,18 @@ class INetwork:
         constants: Sequence[ConstTensor] = (),
         inputs: int = 1,
     ) -> Layer:
-        require_type(descriptor, getattr(d, f"{kind.removeprefix('Log')}Descriptor"))
+        wanted = f"{kind.replace('LogSoftmax', 'Softmax')}Descriptor"
+        require_type(descriptor, getattr(d, wanted, None) or getattr(later, wanted))
         return self._add(kind, name, descriptor, constants, inputs=inputs)
 
     def _weighted(
-        self, kind: str, name: Name, descriptor: object, weights: ConstTensor, biases: object
+        self, kind: str, name: Name, descriptor: object, weights: ConstTensor | Name, biases: object
     ) -> Layer:
-        """A name may stand in the place of the biases."""
+        """A name may come in place of either. Without weights, both are inputs of the layer."""
+        if weights is None or isinstance(weights, str):
+            require(biases is None, "biases that are a constant need weights that are one")
+            inputs = 2 + bool(getattr(descriptor, "m_BiasEnabled", False))
+            return self._described(kind, weights or name, descriptor, inputs=inputs)
         if isinstance(biases, str):
             name, biases = biases, None
         if not getattr(descriptor, "m_BiasEnabled", False):
@@ -123,7 +129,7 @@ class INetwork:
     def AddConvolution2dLayer(
         self,
         convolution2dDescriptor: d.Convolution2dDescriptor,
-        weights: ConstTensor,
+        weights: ConstTensor | Name = None,
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
@@ -132,7 +138,7 @@ class INetwork:
     def AddDepthwiseConvolution2dLayer(
         self,
         convolution2dDescriptor: d.DepthwiseConvolution2dDescriptor,
-        weights: ConstTensor,
+        weights: ConstTensor | Name = None,
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
@@ -152,7 +158,7 @@ class INetwork:
     def AddFullyConnectedLayer(
         self,
         fullyConnectedDescriptor: d.FullyConnectedDescriptor,
-        weights: ConstTensor,
+        weights: ConstTensor | Name = None,
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
@@ -285,6 +291,67 @@ class INetwork:
 
     def AddRankLayer(self, name: Name = None) -> Layer:
         return self._add("Rank", name)
+
+    def AddBatchMatMulLayer(
+        self, descriptor: later.BatchMatMulDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("BatchMatMul", name, descriptor, inputs=2)
+
+    def AddBroadcastToLayer(
+        self, descriptor: later.BroadcastToDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("BroadcastTo", name, descriptor)
+
+    def AddChannelShuffleLayer(
+        self, channelShuffleDescriptor: later.ChannelShuffleDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("ChannelShuffle", name, channelShuffleDescriptor)
+
+    def AddConvolution3dLayer(
+        self, convolution3dDescriptor: later.Convolution3dDescriptor, name: Name = None
+    ) -> Layer:
+        return self._weighted("Convolution3d", name, convolution3dDescriptor, None, None)
+
+    def AddElementwiseBinaryLayer(
+        self, elementwiseBinaryDescriptor: later.ElementwiseBinaryDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("ElementwiseBinary", name, elementwiseBinaryDescriptor, inputs=2)
+
+    def AddLogicalBinaryLayer(
+        self, logicalBinaryDescriptor: later.LogicalBinaryDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("LogicalBinary", name, logicalBinaryDescriptor, inputs=2)
+
+    def AddPooling3dLayer(
+        self, pooling3dDescriptor: later.Pooling3dDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("Pooling3d", name, pooling3dDescriptor)
+
+    def AddReduceLayer(self, reduceDescriptor: later.ReduceDescriptor, name: Name = None) -> Layer:
+        return self._described("Reduce", name, reduceDescriptor)
+
+    def AddScatterNdLayer(self, descriptor: later.ScatterNdDescriptor, name: Name = None) -> Layer:
+        return self._described("ScatterNd", name, descriptor, inputs=3)
+
+    def AddTileLayer(self, descriptor: later.TileDescriptor, name: Name = None) -> Layer:
+        return self._described("Tile", name, descriptor)
+
+    def AddTransposeLayer(
+        self, transposeDescriptor: later.TransposeDescriptor, name: Name = None
+    ) -> Layer:
+        return self._described("Transpose", name, transposeDescriptor)
+
+    def AddCastLayer(self, name: Name = None) -> Layer:
+        return self._add("Cast", name)
+
+    def AddGatherNdLayer(self, name: Name = None) -> Layer:
+        return self._add("GatherNd", name, inputs=2)
+
+    def AddReverseV2Layer(self, name: Name = None) -> Layer:
+        return self._add("ReverseV2", name, inputs=2)
+
+    def AddShapeLayer(self, name: Name = None) -> Layer:
+        return self._add("Shape", name)
 
     def AddDetectionPostProcessLayer(
         self, descriptor: d.DetectionPostProcessDescriptor, anchors: ConstTensor, name: Name = None

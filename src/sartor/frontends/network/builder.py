@@ -24,6 +24,7 @@ from sartor.frontends.network.arguments import (
     wholes,
 )
 from sartor.frontends.network.arithmetic import Arithmetic
+from sartor.frontends.network.normalizing import Normalizing
 from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.rearranging import Rearranging
 from sartor.frontends.network.recorder import layer
@@ -47,7 +48,7 @@ CoordinatesName = Literal[
 ]
 
 
-class Network(Arithmetic, Rearranging, Recurrent, Series):
+class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
     """A model that is built by calls, for `sartor.load`. Each call checks and types its layer.
 
     Arrays and numbers may stand in for tensors, and are copied. `quantization` is the output's.

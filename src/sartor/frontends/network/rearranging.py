@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import numpy.typing as npt
 
 from sartor import ops
 from sartor.frontends.compose import shapes
+from sartor.frontends.compose.arithmetic import cast
 from sartor.frontends.compose.operands import resolve_axis
 from sartor.frontends.network import arguments
 from sartor.frontends.network.arguments import DataLayout, Margins, Sizes, listed, whole, wholes
@@ -17,7 +19,7 @@ from sartor.frontends.network.quantization import quantized
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.ir import Op, Quantization, Shape, Value, constant
+from sartor.ir import Op, Quantization, Shape, Value, constant, shape_of
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 
@@ -157,6 +159,84 @@ class Rearranging(Recorder):
         self, x: Operand, block: int, *, layout: DataLayout = "NHWC", name: str | None = None
     ) -> Tensor:
         return self._blocked(shapes.space_to_depth, x, block, layout)
+
+    @layer
+    def space_to_batch(
+        self,
+        x: Operand,
+        block: Sizes,
+        padding: Margins = 0,
+        *,
+        layout: DataLayout = "NHWC",
+        name: str | None = None,
+    ) -> Tensor:
+        """Pads with real zeros. The batch then runs by place in the block, and then by item."""
+        blocks, pairs = self._spatial(x, block, padding)
+
+        def action(x: Value) -> Value:
+            zero = x.type.quantization.zero_point[0] if x.type.quantization else 0
+            x = shapes.pad(arguments.from_layout(x, layout), [(0, 0), *pairs, (0, 0)], value=zero)
+            return arguments.to_layout(shapes.space_to_batch(x, blocks), layout)
+
+        return self._record(action, _movable(x))
+
+    @layer
+    def batch_to_space(
+        self,
+        x: Operand,
+        block: Sizes,
+        crops: Margins = 0,
+        *,
+        layout: DataLayout = "NHWC",
+        name: str | None = None,
+    ) -> Tensor:
+        blocks, pairs = self._spatial(x, block, crops)
+
+        def action(x: Value) -> Value:
+            x = shapes.batch_to_space(arguments.from_layout(x, layout), blocks, pairs)
+            return arguments.to_layout(x, layout)
+
+        return self._record(action, _movable(x))
+
+    @layer
+    def channel_shuffle(
+        self, x: Operand, groups: int, axis: int = -1, *, name: str | None = None
+    ) -> Tensor:
+        """Takes the first channel of each group, then the second of each, and so on."""
+        count, axis = whole(groups, "groups"), resolve_axis(whole(axis, "the axis"), self._rank(x))
+
+        def action(x: Value) -> Value:
+            size = x.shape[axis]
+            require(count > 0 and size % count == 0, f"{size} channels do not make {count} groups")
+            table = shapes.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+            return shapes.reshape(shapes.move_axis(table, axis, axis + 1), x.shape)
+
+        return self._record(action, _movable(x))
+
+    @layer
+    def tile(self, x: Operand, repeats: Sizes, *, name: str | None = None) -> Tensor:
+        counts = wholes(repeats, "the repeats", self._rank(x))
+        return self._record(lambda x: shapes.tile(x, counts), _movable(x))
+
+    @layer
+    def reverse(self, x: Operand, axes: Sizes, *, name: str | None = None) -> Tensor:
+        backward = dict.fromkeys(wholes(axes, "the axes"), slice(None, None, -1))
+        return self._record(lambda x: shapes.sliced(x, backward), _movable(x))
+
+    @layer
+    def shape(
+        self, x: Operand, dtype: npt.DTypeLike = np.int64, *, name: str | None = None
+    ) -> Tensor:
+        """The sizes that `x` has in a run, as a vector."""
+        element = arguments.element_type(dtype)
+        return self._record(lambda x: cast(shape_of(x), element), x)
+
+    def _spatial(
+        self, x: Operand, block: Sizes, margins: Margins
+    ) -> tuple[Shape, tuple[tuple[int, int], ...]]:
+        count = self._rank(x) - 2
+        require(count > 0, "its input lacks a batch, a channel or a spatial axis")
+        return wholes(block, "the block", count), arguments.margins(margins, count)
 
     def _gathered(self, op: Op, x: Operand, indices: Operand) -> Tensor:
         operands = self._operands(_movable(x)) + self._operands(indices)

@@ -91,7 +91,8 @@ def _check_probabilities(wanted: Quantization | None, dtype: DType) -> None:
 def _only_picks(op: Op) -> bool:
     """Whether each output element is a copy, of an input element or of a value as it is stored."""
     nearest = isinstance(op, ops.Resize) and op.interpolation is not ops.Interpolation.LINEAR
-    return nearest or isinstance(op, Movement | ops.Gather | ops.GatherElements | ops.Pad)
+    gathers = isinstance(op, ops.Gather | ops.GatherElements | ops.GatherND)
+    return nearest or gathers or isinstance(op, Movement | ops.Pad)
 
 
 def _keeps_range(op: Op) -> bool:
