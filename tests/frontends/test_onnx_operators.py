@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from sartor.frontends.onnx.functions import THROUGH_BODIES
 from sartor.frontends.onnx.table import operator
-from tests.frontends import onnx_quantized_cases
+from tests.frontends import onnx_composed_cases, onnx_quantized_cases
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -244,7 +245,7 @@ def constants():
 
 
 CASES = [*elementwise(), *layers(), *reductions(), *resizes(), *shapes(), *constants()]
-CASES += onnx_quantized_cases.CASES
+CASES += onnx_quantized_cases.CASES + onnx_composed_cases.CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -253,5 +254,16 @@ def test_agrees_with_its_peer(case):
     assert_same(run_sartor(data, arrays), case.peer(data, arrays))
 
 
+# fmt: off
+TESTED_ELSEWHERE = {
+    # By the tests of the runtime.
+    "Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique", "RandomNormal",
+    "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli",
+    # By ONNX's node tests. They run through their bodies, so each release of ONNX may add some.
+    *THROUGH_BODIES,
+}
+# fmt: on
+
+
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} | ONNX_NAMES == set(operator)
+    assert {case.name for case in CASES} | ONNX_NAMES | TESTED_ELSEWHERE == set(operator)

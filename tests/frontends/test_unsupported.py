@@ -98,13 +98,9 @@ def test_operators_are_named_although_no_trial_shape_fits():
 @pytest.mark.parametrize(
     ("cause", "only"),
     [
-        ("2 outputs", node("MaxPool", ["x"], ["a", "y"], kernel_shape=[2])),
+        ("2 outputs", node("AveragePool", ["x"], ["a", "y"], kernel_shape=[2])),
         ("training mode", node("BatchNormalization", ["x", *["one"] * 4], ["y", "mean"])),
         ("training mode", node("Dropout", ["x", "", "yes"], ["y"])),
-        (
-            "not whole",
-            node("Resize", ["x", "", "by"], ["y"], coordinate_transformation_mode="align_corners"),
-        ),
         (
             "overhanging",
             node(
@@ -121,7 +117,7 @@ def test_operators_are_named_although_no_trial_shape_fits():
     ],
 )
 def test_onnx_uses_that_are_refused(cause, only):
-    weights = {"one": positive(1), "yes": np.array(True), "by": np.array([1, 1, 0.6], np.float32)}
+    weights = {"one": positive(1), "yes": np.array(True)}
     model = onnx_model([only], {"x": (1, 1, 4)}, weights=weights)
     (refusal,) = refusals(model.SerializeToString())
     assert cause in refusal

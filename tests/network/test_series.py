@@ -51,3 +51,20 @@ def test_fourier(length, parts, inverse):
     signal = x[..., 0] + 1j * x[..., 1] if parts == 2 else x[..., 0]
     transform = np.fft.rfft if parts == 1 else np.fft.ifft if inverse else np.fft.fft
     np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], transform(signal, axis=0), atol=1e-4)
+
+
+def test_determinant():
+    (y,) = computed(lambda n, x: n.determinant(x), np.float32([[[1, 2], [3, 4]], [[2, 0], [9, 3]]]))
+    assert y.tolist() == [-2, 6]
+
+
+def test_roi_align_of_boxes_on_whole_pixels_is_their_mean():
+    x = noise(2, 4, 6, 3)
+    (y,) = computed(lambda n, x: n.roi_align(x, [[2, 0, 6, 4]], [1], (1, 2)), x)
+    np.testing.assert_allclose(y[0, 0], x[1, :, 2:].reshape(4, 2, 2, 3).mean((0, 2)), atol=1e-6)
+
+
+@pytest.mark.parametrize(("box", "image"), [([0, 0, 1, 1], 2), ([0, 0, np.nan, 1e30], 0)])
+def test_a_box_that_lies_nowhere_fails_the_run(box, image):
+    with pytest.raises(sartor.InputError, match=r"out of range|not finite"):
+        computed(lambda n, x: n.roi_align(x, [box], [image], (1, 1)), noise(2, 4, 6, 3))

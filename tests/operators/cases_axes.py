@@ -70,6 +70,8 @@ def softmaxes():
     yield case("Softmax-nan", Softmax(1), exactly([*SPECIAL, [0, -math.inf, 1]]))
     yield case("Softmax-float16", Softmax(1), given((2, 21), F16))
     yield case("Softmax-threads", Softmax(1), given((2001, 80)))
+    yield case("LogSoftmax-tiny", Softmax(1, log=True), exactly([[0, -18, -19], [3, 3, 1]]), ulps=8)
+    yield case("LogSoftmax-nan", Softmax(1, log=True), exactly([*SPECIAL, [0, -math.inf, 1]]))
     yield case("LogSoftmax", Softmax(1, log=True), given((3, 21), F32, -50, 50))
     for size in (1, 16, 23):
         yield case(f"Softmax-open-{size}", Softmax(1), given(opened((3, size), 0, 1)))

@@ -16,6 +16,7 @@ from sartor.ops import (
     LeakyRelu,
     PRelu,
     Quantize,
+    Reinterpret,
     Rescale,
     Select,
 )
@@ -35,7 +36,7 @@ ULPS = {
     "Sqrt": 3,
     "Rsqrt": 4,
     "Reciprocal": 3,  # OpenCL's own limits
-    **dict.fromkeys(["Exp", "Log", "Erf", "Tanh", "Sigmoid", "Softplus"], 4),
+    **dict.fromkeys(["Exp", "Log", "Expm1", "Log1p", "Erf", "Tanh", "Sigmoid", "Softplus"], 4),
     **dict.fromkeys(["Sin", "Cos", "Tan", "Asin", "Acos", "Atan"], 5),
     **dict.fromkeys(["Sinh", "Cosh", "Asinh", "Acosh", "Atanh"], 5),
     **dict.fromkeys(["IsNaN", "IsInf"], 0),
@@ -134,6 +135,8 @@ def casts():
         yield cast(F32, target, WHOLE_RANGE)
     yield cast(F32, F16, [*WHOLE_RANGE, 65504, 65519.9, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 2**-25])
     yield cast(F16, F32, np.arange(2**16, dtype=np.uint16).view(F16))
+    for source, target in ((F32, np.int32), (np.uint8, np.int8), (np.int8, bool)):
+        yield case(f"Reinterpret-{target.__name__}", Reinterpret(target), given((35,), source))
     yield cast(bool, F32, [True, False] * 9)
     for source, target in (
         (np.uint8, F32),

@@ -129,6 +129,11 @@ def expm1_of_negative(x: Expr) -> Expr:
     return fma(p, scale, scale - 1.0)
 
 
+def expm1(x: Expr) -> Expr:
+    less_one = expm1_of_negative(-absolute(x))
+    return select(x < 0.0, less_one, absolute(less_one) * exp(x))
+
+
 def _log_tail(square: float) -> float:
     s = math.sqrt(square)
     return 2 * (math.atanh(s) / s - 1) / square
@@ -148,9 +153,8 @@ def log(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    """log(1 + x), for x >= 0."""
     rounded = x + 1.0  # the last term makes up for what this rounds away
-    return log(rounded) + select(x < 1.0, (x - (rounded - 1.0)) / rounded, 0.0)
+    return log(rounded) + select(absolute(x) < 1.0, (x - (rounded - 1.0)) / rounded, 0.0)
 
 
 def softplus(x: Expr) -> Expr:

@@ -2,15 +2,25 @@
 
 from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
 from sartor.ops.detection import DetectionPostProcess
-from sartor.ops.elementwise import Binary, BinaryFunction, Cast, Select, Unary, UnaryFunction
+from sartor.ops.elementwise import (
+    Binary,
+    BinaryFunction,
+    Cast,
+    Reinterpret,
+    Select,
+    Unary,
+    UnaryFunction,
+)
 from sartor.ops.fixed_point import Requantize, Rounding
 from sartor.ops.indexing import Gather, GatherElements, GatherND, Pad, PadMode
 from sartor.ops.linear import Conv, ConvTranspose, MatMul
+from sartor.ops.matrices import Determinant
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
 from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
 from sartor.ops.recurrence import Recurrence
 from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
+from sartor.ops.regions import RegionPool, RegionPooling
 from sartor.ops.resize import Coordinates, Interpolation, Resize
 from sartor.ops.scatter import ScatterND
 from sartor.ops.series import Cumulative, Fourier, TopK
@@ -41,6 +51,7 @@ __all__ = [
     "Cumulative",
     "Dequantize",
     "DetectionPostProcess",
+    "Determinant",
     "Elu",
     "Fourier",
     "Gather",
@@ -64,6 +75,9 @@ __all__ = [
     "Reduce",
     "Reduction",
     "Region",
+    "RegionPool",
+    "RegionPooling",
+    "Reinterpret",
     "Relabel",
     "Requantize",
     "Rescale",

@@ -10,10 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from sartor.ir import Array, DType, TensorType
+from sartor.ir import Array, DType, Shape, TensorType
 from sartor.kernels import expr, maths, trigonometry
-from sartor.kernels.expr import Expr, cast, equal, known, literal, select, unequal
+from sartor.kernels.expr import Expr, bitcast, cast, equal, known, literal, select, unequal
 from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Index, Operand
 from sartor.ops.base import (
     Pointwise,
     broadcast_shape,
@@ -51,6 +52,8 @@ class UnaryFunction(Enum):
     RECIPROCAL = "Reciprocal"
     EXP = "Exp"
     LOG = "Log"
+    EXPM1 = "Expm1"
+    LOG1P = "Log1p"
     ERF = "Erf"
     TANH = "Tanh"
     SIGMOID = "Sigmoid"
@@ -95,6 +98,8 @@ _UNARY = {
     UnaryFunction.RECIPROCAL: _Function(FLOATS, np.reciprocal, lambda x: 1 / x),
     UnaryFunction.EXP: _Function(FLOATS, np.exp, maths.exp),
     UnaryFunction.LOG: _Function(FLOATS, np.log, maths.log),
+    UnaryFunction.EXPM1: _Function(FLOATS, np.expm1, maths.expm1),
+    UnaryFunction.LOG1P: _Function(FLOATS, np.log1p, maths.log1p),
     UnaryFunction.ERF: _Function(FLOATS, _erf, maths.erf),
     UnaryFunction.TANH: _Function(FLOATS, np.tanh, maths.tanh),
     UnaryFunction.SIGMOID: _Function(FLOATS, lambda x: 1 / (1 + np.exp(-x)), maths.sigmoid),
@@ -323,3 +328,27 @@ class Cast(Pointwise):
         too_large = x >= float(target.highest)
         inside = select(too_large | unequal(x, x), 0, expr.maximum(x, float(target.lowest)))
         return select(too_large, target.highest, cast(inside, target))
+
+
+@dataclass(frozen=True)
+class Reinterpret(Pointwise):
+    """The same bits, as another type of the same size."""
+
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        dtype = np.dtype(self.dtype)
+        require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in size")
+        return TensorType(x.shape, dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.view(np.uint8) != 0 if np.dtype(self.dtype) == bool else x.view(self.dtype)
+
+    def element(self, at: Index, shape: Shape, x: Operand) -> Expr:  # type: ignore[override]
+        if Scalar.FLOAT16 in (x.element, Scalar.of(np.dtype(self.dtype))):
+            raise UnsupportedError("kernels widen float16, which may change the bits of a NaN")
+        return self.compute(x[at])
+
+    def compute(self, x: Expr) -> Expr:
+        target = Scalar.of(np.dtype(self.dtype))
+        return bitcast(x, target) if x.type.is_float or target.is_float else cast(x, target)

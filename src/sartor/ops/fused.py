@@ -12,6 +12,7 @@ from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Computed, Epilogue, Index, Operand, Store, Target
 from sartor.ops.base import Lowerable, Mapped
+from sartor.ops.elementwise import Binary, Cast
 from sartor.ops.quantization import Dequantize
 
 
@@ -66,7 +67,7 @@ class Fused(Lowerable):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,) = outputs
-        anchor = self.steps[self.anchor]
+        anchor, after = self.steps[self.anchor], self.steps[self.anchor + 1 :]
 
         def operands(result: Expr | None) -> list[Operand]:
             values = list(inputs)
@@ -78,6 +79,8 @@ class Fused(Lowerable):
             return values
 
         def store(at: Index, result: Expr) -> Store:
+            if anchor.type.dtype == "float16" and any(isinstance(s.op, Binary) for s in after):
+                result = Cast(anchor.type.dtype).compute(result)  # as it would have been stored
             return output.store(at, operands(result)[-1][at])
 
         epilogue = Epilogue(anchor.type.shape, Scalar.of(anchor.type.dtype), store)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sartor.ir import Array, Constant, Op, Shape, TensorType
 from sartor.kernels import maths
-from sartor.kernels.expr import Expr, fma
+from sartor.kernels.expr import Expr, cast, equal, fma, select
 from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, axes, folded
 from sartor.kernels.tensor import Index, Operand, Target, Tensor
 from sartor.ops.base import (
@@ -114,13 +114,16 @@ class Softmax(Lowerable, Permutable):
         peak, total = folded(scalar, 0), folded(scalar, 1)
         shifted = x[at] - peak if self.beta == 1 else (x[at] - peak) * self.beta
         power = maths.exp_of_negative(shifted)
-        folds = (
-            Fold(Combine.MAX if self.beta >= 0 else Combine.MIN, x[at]),
-            Fold(Combine.SUM, power),
-        )
-        result = shifted - maths.log(total) if self.log else power * (1 / total)
+        folds = [Fold(Combine.MAX if self.beta >= 0 else Combine.MIN, x[at])]
+        if self.log:  # the peaks are counted apart, as in the reference
+            folds.append(Fold(Combine.SUM, select(equal(shifted, 0), 0, power)))
+            folds.append(Fold(Combine.SUM, cast(equal(shifted, 0), scalar)))
+            result = shifted - maths.log1p(total + (folded(scalar, 2) - 1))
+        else:
+            folds.append(Fold(Combine.SUM, power))
+            result = power * (1 / total)
         reduced = tuple(axis == self.axis for axis in range(len(at)))
-        return [Reduce(x.shape, reduced, folds, output.store(at, result))]
+        return [Reduce(x.shape, reduced, tuple(folds), output.store(at, result))]
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         return replace(self, axis=permutation[self.axis])

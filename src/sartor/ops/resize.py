@@ -37,8 +37,20 @@ class Coordinates(Enum):
     TF_HALF_PIXEL_FOR_NN = "tf_half_pixel_for_nn"
 
 
+def nearest(positions: Array, size: int, interpolation: Interpolation) -> Array:
+    positions = np.clip(widened(positions), 0, size - 1)
+    match interpolation:
+        case Interpolation.CEIL:
+            positions = np.ceil(positions)
+        case Interpolation.HALF_DOWN:
+            positions = np.ceil(positions - 0.5)
+        case Interpolation.HALF_UP:
+            positions = positions + 0.5
+    return np.asarray(np.floor(positions), np.int32)
+
+
 @dataclass(frozen=True)
-class _Sampling:
+class Sampling:
     """One axis of a resize."""
 
     axis: int  # keeps a square image's tables apart, so that its kernel serves other images too
@@ -72,15 +84,7 @@ class _Sampling:
 
     def indices(self) -> Array:
         """The nearest element, or the first of the two to interpolate between."""
-        positions = np.clip(widened(self.positions()), 0, self.size - 1)
-        match self.interpolation:
-            case Interpolation.CEIL:
-                positions = np.ceil(positions)
-            case Interpolation.HALF_DOWN:
-                positions = np.ceil(positions - 0.5)
-            case Interpolation.HALF_UP:
-                positions = positions + 0.5
-        return np.asarray(np.floor(positions), np.int32)
+        return nearest(self.positions(), self.size, self.interpolation)
 
     def fractions(self) -> Array:
         return np.asarray(np.clip(self.positions(), 0, self.size - 1) - self.indices(), F32)
@@ -105,11 +109,11 @@ class Resize(Mapped, Permutable):
         require(possible, f"it cannot be resized to {list(self.shape)}")
         return x.with_shape(self.shape)
 
-    def _samplings(self, sizes: Shape) -> dict[int, _Sampling]:
+    def _samplings(self, sizes: Shape) -> dict[int, Sampling]:
         """For each axis that changes."""
         scales = self.scales or (None,) * len(sizes)
         return {
-            axis: _Sampling(axis, size, count, scale, self.interpolation, self.coordinates)
+            axis: Sampling(axis, size, count, scale, self.interpolation, self.coordinates)
             for axis, (size, count, scale) in enumerate(zip(sizes, self.shape, scales, strict=True))
             if size != count or scale not in (None, 1)
         }
@@ -126,20 +130,20 @@ class Resize(Mapped, Permutable):
         return x
 
     def element(self, at: Index, shape: Shape, x: Operand) -> Expr:
-        def sample(at: Index, samplings: list[tuple[int, _Sampling]]) -> Expr:
+        def sample(at: Index, samplings: list[tuple[int, Sampling]]) -> Expr:
             if not samplings:
                 return x[at]
             (axis, sampling), *rest = samplings
             before, position, after = at[:axis], [at[axis]], at[axis + 1 :]
             if is_one(sampling.size):
                 return sample((*before, 0, *after), rest)
-            indices = _table(Constant.derived(_Sampling.indices, sampling), shape[axis], np.int32)
+            indices = _table(Constant.derived(Sampling.indices, sampling), shape[axis], np.int32)
             low = cast(indices[position], Scalar.INDEX)
             first = sample((*before, low, *after), rest)
             if self.interpolation is not Interpolation.LINEAR:
                 return first
             second = sample((*before, minimum(low + 1, sampling.size - 1), *after), rest)
-            fractions = _table(Constant.derived(_Sampling.fractions, sampling), shape[axis], F32)
+            fractions = _table(Constant.derived(Sampling.fractions, sampling), shape[axis], F32)
             return fma(second, fractions[position], first * (1 - fractions[position]))
 
         return sample(at, list(self._samplings(x.shape).items()))

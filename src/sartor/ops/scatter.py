@@ -24,6 +24,7 @@ class ScatterND(Op):
     """`x`, with `updates` at the places that `GatherND` would read.
 
     They are combined with what is there by `reduction`. Without one, the last of them stays.
+    A mean counts what is there as one term, and rounds integers down.
     """
 
     reduction: Reduction | None = None
@@ -32,7 +33,6 @@ class ScatterND(Op):
         require_same_dtype(x, updates)
         require(x.quantization == updates.quantization, "the inputs differ in quantization")
         if self.reduction is not None:
-            require(self.reduction in _COMBINES, "updates cannot be averaged")
             require_kind("bfiu", x)
         wanted = GatherND().infer(x, indices).shape
         require(updates.shape == wanted, f"the updates must have shape {list(wanted)}")
@@ -43,6 +43,14 @@ class ScatterND(Op):
         if self.reduction is None:
             result = x.copy()
             result[places] = updates
+        elif self.reduction is Reduction.MEAN:
+            totals, counts = (
+                x.astype(float if x.dtype.kind == "f" else object),
+                np.ones(x.shape, int),
+            )
+            np.add.at(totals, places, updates.astype(totals.dtype))
+            np.add.at(counts, places, 1)
+            result = totals / counts if x.dtype.kind == "f" else totals // counts.astype(object)
         else:
             result = widened(x).copy()
             _COMBINES[self.reduction].at(result, places, updates)

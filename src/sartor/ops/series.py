@@ -104,6 +104,7 @@ class Fourier(Op):
         return x.with_shape((*x.shape[:-1], 2))
 
     def reference(self, x: Array) -> Array:
-        signal = widened(x) @ np.array([1, 1j])[: x.shape[-1]]
+        """In the input's own precision, whose rounding ONNX's expected results include."""
+        signal = x[..., 0] + (x[..., 1] if x.shape[-1] == 2 else 0) * np.complex64(1j)
         result = np.fft.ifft(signal) if self.inverse else np.fft.fft(signal)
         return np.stack([result.real, result.imag], -1)

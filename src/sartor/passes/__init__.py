@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from sartor.ir import Graph
-from sartor.passes import folding, layout, quantization, rearranging, simplification, volumes
+from sartor.passes import (
+    folding,
+    layout,
+    quantization,
+    rearranging,
+    simplification,
+    softmax,
+    volumes,
+)
 from sartor.passes.driver import Driver, Rewrite
 
 RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES, *quantization.RULES)
@@ -17,7 +25,7 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     """
     driver = Driver(graph, limit)
     driver.settle(quantization.FIRST_RULES)
-    driver.settle(RULES)
+    driver.settle((*RULES, *softmax.RULES))
     driver.settle(volumes.RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)

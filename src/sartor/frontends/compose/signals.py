@@ -11,14 +11,14 @@ from sartor.frontends.compose.shapes import move_axis, pad, reshape, sliced
 from sartor.ir import Array, Constant, TensorType, Value, apply
 from sartor.ops.base import require
 
-_LONGEST_PRODUCT = 2048  # up to here a transform is a matrix product, which has kernels
+_LONGEST_PRODUCT = 2048  # up to here a forward transform is a matrix product, which has kernels
 
 
-def _basis(length: int, parts: int, bins: int, inverse: bool) -> Array:
+def _basis(length: int, parts: int, bins: int) -> Array:
     """From each part of each sample to both parts of each bin."""
-    roots = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length).round(15)
+    roots = np.exp(-2j * np.pi * np.arange(length) / length).round(15)
     terms = roots[np.outer(np.arange(length), np.arange(bins)) % length]
-    terms = terms[:, None] * np.array([[1], [1j]])[:parts] / (length if inverse else 1)
+    terms = terms[:, None] * np.array([[1], [1j]])[:parts]
     return np.asarray(terms, np.complex64).view(np.float32).reshape(length * parts, bins * 2)
 
 
@@ -40,11 +40,11 @@ def fourier(x: Value, axis: int, *, inverse: bool = False, onesided: bool = Fals
         ops.Fourier(inverse).infer(x.type)
         *outer, length, parts = x.shape
         bins = length // 2 + 1 if onesided else length
-        if length > _LONGEST_PRODUCT or x.type.dtype != np.float32:
+        if inverse or length > _LONGEST_PRODUCT or x.type.dtype != np.float32:
             return sliced(apply(ops.Fourier(inverse), x), {-2: slice(bins)})
         basis = Value(
             TensorType((length * parts, bins * 2), x.type.dtype),
-            constant=Constant.derived(_basis, length, parts, bins, inverse),
+            constant=Constant.derived(_basis, length, parts, bins),
         )
         return reshape(matmul(reshape(x, (*outer, length * parts)), basis), (*outer, bins, 2))
 

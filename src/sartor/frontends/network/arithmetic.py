@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from sartor.frontends.network.quantization import dequantized, quantized
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.ir import Op, Quantization, Value
+from sartor.ir import Op, Quantization, Value, apply
 from sartor.ops.base import require
 
 # fmt: off
@@ -25,7 +26,7 @@ UnaryName = Literal[
     "abs", "neg", "sign", "square", "not", "floor", "ceil", "round", "sqrt", "rsqrt", "reciprocal",
     "exp", "log", "erf", "tanh", "sigmoid", "softplus", "hard_swish", "gelu", "gelu_tanh",
     "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh",
-    "is_nan", "is_inf",
+    "expm1", "log1p", "is_nan", "is_inf",
 ]
 BinaryName = Literal[
     "add", "sub", "mul", "div", "floor_div", "floor_mod", "pow", "min", "max", "squared_difference",
@@ -149,6 +150,11 @@ class Arithmetic(Recorder):
     def cast(self, x: Operand, dtype: npt.DTypeLike, *, name: str | None = None) -> Tensor:
         """Converts stored values. Floats become integers toward zero, and saturate."""
         return self._wire(ops.Cast(element_type(dtype)), None, x)
+
+    @layer
+    def bitcast(self, x: Operand, dtype: npt.DTypeLike, *, name: str | None = None) -> Tensor:
+        """The same bits, as another type of the same size."""
+        return self._record(partial(apply, ops.Reinterpret(element_type(dtype))), x)
 
     @layer
     def quantize(

@@ -1,7 +1,8 @@
-"""A network's layers that scatter, order and transform along an axis."""
+"""A network's layers that scatter, order and transform, and that pool regions."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,13 +11,13 @@ import numpy.typing as npt
 from sartor import ops
 from sartor.frontends.compose import indexing, signals
 from sartor.frontends.compose.operands import resolve_axis
-from sartor.frontends.network.arguments import element_type, member, whole
+from sartor.frontends.network.arguments import element_type, member, real, whole, wholes
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.ir import Quantization, Value, apply, apply_all
 from sartor.ops.base import require
 
-CombineName = Literal["sum", "product", "max", "min"]
+CombineName = Literal["sum", "mean", "product", "max", "min"]
 
 
 class Series(Recorder):
@@ -101,6 +102,32 @@ class Series(Recorder):
         """The last axis holds the real part and, if it has size 2, the imaginary."""
         along, back, half = self._axis(x, axis), bool(inverse), bool(onesided)
         return self._record(lambda x: signals.fourier(x, along, inverse=back, onesided=half), x)
+
+    @layer
+    def determinant(self, x: Operand, *, name: str | None = None) -> Tensor:
+        """Of the matrices in the last two axes."""
+        return self._wire(ops.Determinant(), None, x)
+
+    @layer
+    def roi_align(
+        self,
+        x: Operand,
+        boxes: Operand,
+        images: Operand,
+        size: Sequence[int],
+        *,
+        scale: float = 1.0,
+        samples: int = 0,
+        name: str | None = None,
+    ) -> Tensor:
+        """Means over a grid of `size` bins in each box: its left, top, right and bottom.
+
+        Channels come last. `images` says which of the batch each box lies in.
+        """
+        grid, count = wholes(size, "the size"), whole(samples, "the samples")
+        op = ops.RegionPool(ops.RegionPooling.AVERAGE, grid, real(scale, "the scale"), count)
+        operands = self._operands(x, boxes) + self._operands(images)
+        return self._record_all(lambda *inputs: apply_all(op, *inputs), operands)[0]
 
     def _axis(self, x: Operand, axis: int) -> int:
         return resolve_axis(whole(axis, "the axis"), self._rank(x))

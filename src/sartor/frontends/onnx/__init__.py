@@ -1,35 +1,57 @@
 """The ONNX importer. Importing a family's file puts its operators in the table."""
 
 from sartor.frontends.onnx import (
+    attention,
     constants,
     control,
+    einsum,
     elementwise,
+    functions,
+    fused,
+    indexing,
     layers,
     microsoft,
+    normalization,
     quantized,
     randomness,
     recurrent,
     reductions,
     resize,
+    retired,
+    sampling,
     selection,
     shapes,
+    signals,
     transposed,
+    windows,
 )
 from sartor.frontends.onnx.reader import parse_onnx
 
+functions.register_the_rest()
+
 __all__ = [
+    "attention",
     "constants",
     "control",
+    "einsum",
     "elementwise",
+    "functions",
+    "fused",
+    "indexing",
     "layers",
     "microsoft",
+    "normalization",
     "parse_onnx",
     "quantized",
     "randomness",
     "recurrent",
     "reductions",
     "resize",
+    "retired",
+    "sampling",
     "selection",
     "shapes",
+    "signals",
     "transposed",
+    "windows",
 ]

@@ -19,31 +19,21 @@ from sartor.frontends.compose.arithmetic import (
 )
 from sartor.frontends.compose.operands import number, scalar
 from sartor.frontends.compose.shapes import broadcast, reshape
-from sartor.frontends.nodes import Node, TypeName
+from sartor.frontends.nodes import Node
+from sartor.frontends.onnx.narrow import ElementName, bits, convert, element_type
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, UnaryFunction
+from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
-_UNARY = {
-    "Abs": UnaryFunction.ABS,
-    "BitwiseNot": UnaryFunction.NOT,
-    "Ceil": UnaryFunction.CEIL,
-    "Erf": UnaryFunction.ERF,
-    "Exp": UnaryFunction.EXP,
-    "Floor": UnaryFunction.FLOOR,
-    "HardSwish": UnaryFunction.HARD_SWISH,
-    "Log": UnaryFunction.LOG,
-    "Neg": UnaryFunction.NEG,
-    "Not": UnaryFunction.NOT,
-    "Reciprocal": UnaryFunction.RECIPROCAL,
-    "Round": UnaryFunction.ROUND,
-    "Sigmoid": UnaryFunction.SIGMOID,
-    "Sign": UnaryFunction.SIGN,
-    "Softplus": UnaryFunction.SOFTPLUS,
-    "Sqrt": UnaryFunction.SQRT,
-    "Tanh": UnaryFunction.TANH,
-}
+# fmt: off
+_UNARY = {"BitwiseNot": UnaryFunction.NOT} | {name: UnaryFunction(name) for name in (
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp",
+    "Expm1", "Floor", "HardSwish", "IsNaN", "Log", "Log1p", "Neg", "Not", "Reciprocal", "Round",
+    "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Sqrt", "Tan", "Tanh",
+)}
+# fmt: on
 
 _BINARY = {
     "Add": BinaryFunction.ADD,
@@ -63,8 +53,6 @@ _BINARY = {
     "Xor": BinaryFunction.XOR,
 }
 
-# These concern only the 8-bit floats.
-_ROUNDING_ATTRIBUTES = ("round_mode", "saturate")
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 for name, unary_function in _UNARY.items():
@@ -94,14 +82,20 @@ def dropout(
     return [x, broadcast(mask, x.shape)]
 
 
-@operator("Cast", ignores=_ROUNDING_ATTRIBUTES)
-def cast_to(x: Value, *, to: TypeName) -> Value:
-    return cast(x, np.dtype(to))
+@operator("Cast", ignores=["round_mode"])  # which concerns only float8e8m0
+def cast_to(x: Value, *, saturate: int = 1, to: ElementName) -> Value:
+    return convert(x, element_type(to), bool(saturate))
 
 
-@operator("CastLike", ignores=_ROUNDING_ATTRIBUTES)
-def cast_like(x: Value, like: Value) -> Value:
-    return cast(x, like.type.dtype)
+@operator("CastLike", ignores=["round_mode"])
+def cast_like(x: Value, like: Value, *, saturate: int = 1) -> Value:
+    return convert(x, like.type.dtype, bool(saturate))
+
+
+@operator("BitCast")
+def bit_cast(x: Value, *, to: ElementName) -> Value:
+    require(bits(x.type.dtype) == bits(element_type(to)), f"{x.type.dtype} and {to} differ in size")
+    return apply(ops.Reinterpret(element_type(to)), x)
 
 
 @operator("Mean")
@@ -123,25 +117,18 @@ def power(base: Value, exponent: Value) -> Value:
 
 @operator("Mod")
 def modulo(a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
-    if not fmod:
-        return binary(BinaryFunction.FLOOR_MOD, a, b)
-    if a.type.dtype.kind != "f":
-        multiple = binary(BinaryFunction.MUL, binary(BinaryFunction.DIV, a, b), b)
-        return binary(BinaryFunction.SUB, a, multiple)
-    sizes = (unary(UnaryFunction.ABS, each) for each in (a, b))
-    remainder = binary(BinaryFunction.FLOOR_MOD, *sizes)
-    return binary(BinaryFunction.MUL, remainder, unary(UnaryFunction.SIGN, a))
+    return binary(BinaryFunction.REMAINDER if fmod else BinaryFunction.FLOOR_MOD, a, b)
 
 
-@operator("IsNaN")
-def is_nan(x: Value) -> Value:
-    return binary(BinaryFunction.NOT_EQUAL, x, x)
+@operator("BitShift")
+def bit_shift(a: Value, b: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    return binary(BinaryFunction[f"SHIFT_{direction}"], a, b)
 
 
 @operator("IsInf")
 def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if detect_negative and detect_positive:
-        x = unary(UnaryFunction.ABS, x)
+        return unary(UnaryFunction.IS_INF, x)
     sought = math.inf if detect_positive else -math.inf if detect_negative else math.nan
     return with_number(BinaryFunction.EQUAL, x, sought)
 

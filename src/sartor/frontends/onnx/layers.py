@@ -31,6 +31,11 @@ AutoPad = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 operator("MatMul")(matmul)
 
 
+@operator("Det")
+def determinant(x: Value) -> Value:
+    return apply(ops.Determinant(), x)
+
+
 def sliding(
     x: Value,
     taps: Shape,
@@ -130,7 +135,6 @@ def pool(
 
 
 operator("AveragePool")(partial(pool, Pooling.AVERAGE))
-operator("MaxPool", ignores=["storage_order"])(partial(pool, Pooling.MAX))
 
 
 @operator("LpPool")

@@ -7,10 +7,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from sartor import ops
-from sartor.frontends.compose.arithmetic import binary, cast, chain, reduce, scaled, select, unary
+from sartor.frontends.compose.arithmetic import cast, chain, reduce, scaled, select, unary
 from sartor.frontends.compose.operands import scalar
 from sartor.frontends.compose.shapes import (
     channels_first,
@@ -19,6 +17,7 @@ from sartor.frontends.compose.shapes import (
 )
 from sartor.frontends.compose.shapes import channels_last as to_channels_last
 from sartor.frontends.nodes import Integers
+from sartor.frontends.onnx.formulas import I32, add, divide, multiply, subtract
 from sartor.frontends.onnx.layers import AutoPad, pool
 from sartor.frontends.onnx.quantized import (
     F32,
@@ -35,11 +34,6 @@ from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, Pooling, Reduction, UnaryFunction
 from sartor.ops.base import require
-
-I32 = np.dtype(np.int32)
-_add, _subtract, _multiply, _divide = (
-    partial(binary, BinaryFunction[name]) for name in ("ADD", "SUB", "MUL", "DIV")
-)
 
 
 def _zero_point(zero_point: Value | None, x: Value) -> Value:
@@ -59,7 +53,7 @@ def _times(x: Value, factor: Value) -> Value:
 
 
 def _centred(x: Value, zero_point: Value | None) -> Value:
-    return _subtract(cast(x, I32), cast(_zero_point(zero_point, x), I32))
+    return subtract(cast(x, I32), cast(_zero_point(zero_point, x), I32))
 
 
 def _rounded(steps: Value, like: Value) -> Value:
@@ -78,11 +72,11 @@ def qlinear_add(
     scale: Value,
     zero_point: Value | None = None,
 ) -> Value:
-    a_ratio, b_ratio = (_divide(one_scale(each), one_scale(scale)) for each in (a_scale, b_scale))
-    zeros = _add(
+    a_ratio, b_ratio = (divide(one_scale(each), one_scale(scale)) for each in (a_scale, b_scale))
+    zeros = add(
         _times(_zero_point(a_zero_point, a), a_ratio), _times(_zero_point(b_zero_point, b), b_ratio)
     )
-    offset = _subtract(cast(_zero_point(zero_point, a), F32), zeros)
+    offset = subtract(cast(_zero_point(zero_point, a), F32), zeros)
     return _rounded(chain(BinaryFunction.ADD, _times(b, b_ratio), offset, _times(a, a_ratio)), a)
 
 
@@ -97,8 +91,8 @@ def qlinear_mul(
     scale: Value,
     zero_point: Value | None = None,
 ) -> Value:
-    products = _multiply(_centred(a, a_zero_point), _centred(b, b_zero_point))
-    ratio = _divide(_multiply(one_scale(a_scale), one_scale(b_scale)), one_scale(scale))
+    products = multiply(_centred(a, a_zero_point), _centred(b, b_zero_point))
+    ratio = divide(multiply(one_scale(a_scale), one_scale(b_scale)), one_scale(scale))
     offset = cast(_zero_point(zero_point, a), F32)
     return apply(ops.Rescale(), products, ratio, scalar(0, a.type.dtype), offset)
 
@@ -144,7 +138,7 @@ def qlinear_softmax(
     softmax = plain_softmax if opset >= 13 else flattening_softmax
     shares = softmax(False, _real(x, x_scale, x_zero_point), axis=axis)
     steps = unary(UnaryFunction.FLOOR, unary(UnaryFunction.RECIPROCAL, one_scale(scale)))
-    return _stored(_multiply(shares, steps), scalar(1, F32), _zero_point(zero_point, x))
+    return _stored(multiply(shares, steps), scalar(1, F32), _zero_point(zero_point, x))
 
 
 @operator("com.microsoft.QLinearConcat")
@@ -188,7 +182,7 @@ def qlinear_global_average_pool(
     spatial = range(1, x.type.rank - 1) if channels_last else range(2, x.type.rank)
     sums = reduce(Reduction.SUM, _centred(x, x_zero_point), spatial)
     divisor = scaled(one_scale(scale), math.prod(x.shape[axis] for axis in spatial))
-    ratio = _divide(one_scale(x_scale), divisor)
+    ratio = divide(one_scale(x_scale), divisor)
     return apply(ops.Rescale(), sums, ratio, _zero_point(zero_point, x))
 
 
@@ -224,7 +218,7 @@ def qlinear_average_pool(
     )
     means = _in_layout(channels_last, average, _real(x, x_scale, x_zero_point))
     offset = cast(_zero_point(zero_point, x), F32)
-    return _rounded(_add(_divide(means, one_scale(scale)), offset), x)
+    return _rounded(add(divide(means, one_scale(scale)), offset), x)
 
 
 @operator("com.microsoft.QGemm")
@@ -247,7 +241,7 @@ def qgemm(
     require(a.type.rank == b.type.rank == 2, f"{a.type} and {b.type} are not matrices")
     a, b = transpose_matrices(a) if transA else a, transpose_matrices(b) if transB else b
     sums = matmul_integer(a, b, single(a_zero_point), b_zero_point)
-    sums = _add(sums, c) if c else sums
+    sums = add(sums, c) if c else sums
     require(sums.shape == (a.shape[0], b.shape[1]), "C does not broadcast to the product")
     units = scaled(product_units(a, one_scale(a_scale), b, b_scale), alpha)
     if scale is None or zero_point is None:
@@ -268,7 +262,7 @@ def matmul_integer_to_float(
 ) -> Value:
     sums = matmul_integer(a, b, a_zero_point, b_zero_point)
     real = cast(_times(sums, product_units(a, a_scale, b, b_scale)), a_scale.type.dtype)
-    return _add(real, bias) if bias else real
+    return add(real, bias) if bias else real
 
 
 @operator("com.microsoft.DynamicQuantizeMatMul")

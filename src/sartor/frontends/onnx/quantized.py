@@ -20,6 +20,15 @@ from sartor.frontends.compose.operands import arange, resolve_axis, scalar
 from sartor.frontends.compose.shapes import gather, reshape
 from sartor.frontends.nodes import Integers
 from sartor.frontends.onnx.layers import AutoPad, convolve
+from sartor.frontends.onnx.narrow import (
+    SmallFloatName,
+    SmallIntegerName,
+    convert,
+    element_type,
+    saturated,
+    widen,
+    wider,
+)
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.scales import checked
 from sartor.ir import DType, Quantization, Value, apply
@@ -28,8 +37,11 @@ from sartor.ops.base import require
 from sartor.passes.integer_sums import centred
 from sartor.passes.matching import contents, is_fixed
 
-F16, F32, U8 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.uint8)
-FloatName = Literal["undefined", "float16", "float32"]
+F32, U8 = np.dtype(np.float32), np.dtype(np.uint8)
+FloatName = Literal["undefined", "float16", "bfloat16", "float32"]
+StoredName = Literal[
+    "undefined", "int8", "uint8", "int16", "uint16", SmallFloatName, SmallIntegerName
+]
 
 
 def checked_scale(scale: Value) -> Value:
@@ -85,7 +97,7 @@ def _scales_along(scale: Value, x: Value, axis: int, block_size: int = 0) -> Val
     return cast(along(checked_scale(scale), x, axis, block_size), F32)
 
 
-@operator("QuantizeLinear", ignores=["saturate"])  # which concerns only the 8-bit floats
+@operator("QuantizeLinear")
 @operator("com.microsoft.QuantizeLinear")
 def quantize_linear(
     x: Value,
@@ -94,20 +106,24 @@ def quantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: Literal["undefined", "int8", "uint8", "int16", "uint16"] = "undefined",
+    output_dtype: StoredName = "undefined",
     precision: FloatName = "undefined",
+    saturate: int = 1,
 ) -> Value:
     stated = _dtype(output_dtype, U8 if zero_point is None else zero_point.type.dtype)
     zero_point = zero_point or scalar(0, stated)
     fits = zero_point.type.dtype == stated
     require(fits, f"zero point {zero_point.name!r} is {zero_point.type.dtype}, not {stated}")
-    zero_point = along(zero_point, x, axis, block_size)
-    scales = _scales_along(scale, x, axis, block_size)
-    if _dtype(precision, scale.type.dtype) != F16:
-        return apply(ops.Quantize(), cast(x, F32), scales, zero_point)
-    operands = (cast(cast(each, F16), F32) for each in (x, scales))
-    steps = cast(binary(BinaryFunction.DIV, *operands), F16)
-    return apply(ops.Quantize(), steps, scalar(1, F32), zero_point)
+    zero_point = along(widen(zero_point), x, axis, block_size)
+    x, scales = cast(x, F32), _scales_along(widen(scale), x, axis, block_size)
+    if (half := _dtype(precision, scale.type.dtype)).itemsize == 2:
+        operands = (cast(cast(each, half), F32) for each in (x, scales))
+        x, scales = widen(cast(binary(BinaryFunction.DIV, *operands), half)), scalar(1, F32)
+    if wider(stated) == F32:
+        steps = binary(BinaryFunction.DIV, cast(x, F32), scales)
+        return convert(binary(BinaryFunction.ADD, steps, zero_point), stated, bool(saturate))
+    stored = apply(ops.Quantize(), x, scales, zero_point)
+    return stored if wider(stated) == stated else saturated(stored, stated)
 
 
 @operator("DequantizeLinear")
@@ -122,15 +138,19 @@ def dequantize_linear(
     output_dtype: FloatName = "undefined",
 ) -> Value:
     zero_point = checked_zero_point(zero_point, x)
-    if x.type.dtype.itemsize > 2 and is_fixed(zero_point):
+    if x.type.dtype == np.int32 and is_fixed(zero_point):
         require(not contents(zero_point).any(), f"zero point {zero_point.name!r} of int32 is not 0")
-    scales = _scales_along(scale, x, axis, block_size)
-    real = apply(ops.Dequantize(), x, scales, along(zero_point, x, axis, block_size))
+    scales = _scales_along(widen(scale), x, axis, block_size)
+    zero_point = along(widen(zero_point), x, axis, block_size)
+    if wider(x.type.dtype) == F32 != x.type.dtype:
+        real = binary(BinaryFunction.MUL, binary(BinaryFunction.SUB, widen(x), zero_point), scales)
+    else:
+        real = apply(ops.Dequantize(), widen(x), scales, zero_point)
     return cast(real, _dtype(output_dtype, scale.type.dtype))
 
 
 def _dtype(name: str, default: DType) -> DType:
-    return default if name == "undefined" else np.dtype(name)
+    return default if name == "undefined" else element_type(name)
 
 
 @operator("DynamicQuantizeLinear")

@@ -11,7 +11,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from sartor.frontends.files import FileModel
-from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
+from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
+from sartor.frontends.onnx.local_functions import inlined
+from sartor.frontends.onnx.narrow import element_type
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.onnx.tensors import read_tensor, text, type_name
 from sartor.ir import TensorInfo
@@ -25,7 +27,7 @@ _DAMAGED = "the ONNX file is truncated or damaged"
 
 def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
     """`folder` is where external data may lie."""
-    model = _decode(data)
+    model = inlined(_decode(data))
     versions = {_domain(each.domain): each.version for each in model.opset_import}
     require(versions, f"{_DAMAGED}: it names no operator set")
     newest = onnx.defs.onnx_opset_version()
@@ -59,7 +61,7 @@ def _body(
     unreadable = {name: each for name, each in stored.items() if isinstance(each, Unreadable)}
     inputs = [each for each in graph.input if text(each.name) not in stored]
     for each in inputs:
-        if dtype_named(kind := _kind(each.type)) == OPAQUE:
+        if element_type(kind := _kind(each.type)) == OPAQUE:
             unreadable[text(each.name)] = Unreadable(f"{kind} tensors")
     return inputs, Body([_node(each, versions, folder) for each in graph.node], weights, unreadable)
 
@@ -125,7 +127,7 @@ def _info(value: onnx.ValueInfoProto) -> TensorInfo:
         else text(each.dim_param) or None
         for each in value.type.tensor_type.shape.dim
     )
-    return TensorInfo(text(value.name), shape, dtype_named(_kind(value.type)))
+    return TensorInfo(text(value.name), shape, element_type(_kind(value.type)))
 
 
 def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None) -> Node:

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from sartor.frontends.nodes import OPAQUE, Unreadable, Weights, dtype_named, require_possible
-from sartor.ir import TensorType
+from sartor.frontends.nodes import OPAQUE, Unreadable, Weights, require_possible
+from sartor.frontends.onnx.narrow import bits, element_type
+from sartor.ir import TensorType, ceil_div
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 
@@ -18,6 +19,7 @@ _TYPE_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.it
     onnx.TensorProto.FLOAT: "float32",
     onnx.TensorProto.DOUBLE: "float64",
 }
+TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
 
 def type_name(code: int) -> str:
@@ -32,14 +34,15 @@ def text(string: str | bytes) -> str:
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unreadable:
     """`folder` is the model's, or None if it came as bytes."""
     kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
-    type = TensorType(tuple(tensor.dims), dtype_named(kind))
+    type = TensorType(tuple(tensor.dims), element_type(kind))
     if type.dtype == OPAQUE:
         return Unreadable(f"{kind} tensors")
     require_possible(type, what)
+    nbytes = ceil_div(type.size * bits(type.dtype), 8)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return Weights.from_bytes(_external_data(tensor, type.nbytes, folder, what), type, what)
+        return _unpacked(_external_data(tensor, nbytes, folder, what), nbytes, type, what)
     if tensor.HasField("raw_data"):
-        return Weights.from_bytes(tensor.raw_data, type, what)
+        return _unpacked(tensor.raw_data, nbytes, type, what)
     if type.dtype.kind in "iu" and tensor.int32_data:  # narrower types are stored there too
         limits, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
         for end in ends:
@@ -48,6 +51,15 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unre
         return Weights.of(numpy_helper.to_array(tensor))
     except (TypeError, ValueError):
         raise ModelError(f"the data of {what} does not make {type}") from None
+
+
+def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
+    """Elements of less than a byte lie first in its low bits."""
+    if (width := bits(type.dtype)) >= 8:
+        return Weights.from_bytes(data, type, what)
+    require(len(data) == nbytes, f"{what} is {type} and needs {nbytes} bytes, but has {len(data)}")
+    fields = np.frombuffer(data, np.uint8)[:, None] >> np.arange(0, 8, width, dtype=np.uint8)
+    return Weights.from_bytes(fields.ravel()[: type.size] & (2**width - 1), type, what)
 
 
 def _external_data(tensor: onnx.TensorProto, nbytes: int, folder: Path | None, what: str) -> bytes:

@@ -1,0 +1,164 @@
+"""The fused operators that ONNX Runtime's optimiser saves, taken apart again."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from sartor.frontends.compose.arithmetic import cast, matmul, reduce, scaled, unary
+from sartor.frontends.compose.operands import positions, scalar
+from sartor.frontends.compose.shapes import broadcast, gather, move_axis, transpose_matrices
+from sartor.frontends.nodes import Integers
+from sartor.frontends.onnx import elementwise, retired
+from sartor.frontends.onnx.formulas import I32, add, clamp, plus
+from sartor.frontends.onnx.layers import AutoPad, convolve, gemm
+from sartor.frontends.onnx.normalization import normalize_rows
+from sartor.frontends.onnx.table import operator
+from sartor.ir import Value
+from sartor.ops import Reduction, UnaryFunction
+from sartor.ops.base import require
+
+# fmt: off
+Activation = Literal[
+    "", "Clip", "Elu", "HardSigmoid", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh",
+    "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu",
+]
+# fmt: on
+# Each function, and the names of its parameters in their order.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    "": (elementwise.identity, ()),
+    "Clip": (partial(clamp, low=-math.inf, high=math.inf), ("low", "high")),
+    "Elu": (elementwise.elu, ("alpha",)),
+    "HardSigmoid": (elementwise.hard_sigmoid, ("alpha", "beta")),
+    "LeakyRelu": (elementwise.leaky_relu, ("alpha",)),
+    "ParametricSoftplus": (
+        partial(retired.parametric_softplus, alpha=1, beta=1),
+        ("alpha", "beta"),
+    ),
+    "Relu": (elementwise.relu, ()),
+    "ScaledTanh": (partial(retired.scaled_tanh, alpha=1, beta=1), ("alpha", "beta")),
+    "Selu": (elementwise.selu, ("alpha", "gamma")),
+    "Sigmoid": (partial(unary, UnaryFunction.SIGMOID), ()),
+    "Softplus": (partial(unary, UnaryFunction.SOFTPLUS), ()),
+    "Softsign": (elementwise.softsign, ()),
+    "Tanh": (partial(unary, UnaryFunction.TANH), ()),
+    "ThresholdedRelu": (elementwise.thresholded_relu, ("alpha",)),
+}
+
+
+@operator("com.microsoft.FusedConv")
+def fused_conv(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    *,
+    activation: Activation = "",
+    activation_params: tuple[float, ...] = (),
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    sums = convolve(x, weights, bias, 0, (auto_pad, pads, strides, dilations), group, kernel_shape)
+    function, names = _ACTIVATIONS[activation]
+    return function(plus(sums, residual), **dict(zip(names, activation_params, strict=False)))
+
+
+@operator("com.microsoft.FusedGemm")
+def fused_gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: Activation = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+) -> Value:
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    function, names = _ACTIVATIONS[activation]
+    result = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return function(result, **{name: given[name] for name in names if given.get(name) is not None})
+
+
+@operator("com.microsoft.FusedMatMul")
+@operator("com.microsoft.TransposeMatMul")
+def fused_matmul(
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+    transBatchA: int = 0,  # noqa: N803
+    transBatchB: int = 0,  # noqa: N803
+) -> Value:
+    def arranged(x: Value, matrices: int, batch: int) -> Value:
+        x = move_axis(x, 0, -2) if batch else x
+        return transpose_matrices(x) if matrices and x.type.rank > 1 else x
+
+    return scaled(matmul(arranged(a, transA, transBatchA), arranged(b, transB, transBatchB)), alpha)
+
+
+def _gelu(function: UnaryFunction, x: Value, bias: Value | None = None) -> Value:
+    return unary(function, plus(x, bias))
+
+
+operator("com.microsoft.Gelu")(partial(_gelu, UnaryFunction.GELU))
+operator("com.microsoft.BiasGelu")(partial(_gelu, UnaryFunction.GELU))
+operator("com.microsoft.FastGelu")(partial(_gelu, UnaryFunction.GELU_TANH))
+operator("com.microsoft.QuickGelu")(partial(elementwise.swish, alpha=1.702))
+
+
+@operator("com.microsoft.SkipLayerNormalization")
+def skip_layer_normalization(
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    total = add(plus(x, bias), skip)
+    return [*normalize_rows(True, total, gamma, beta, epsilon=epsilon), total]
+
+
+@operator("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_simplified_layer_normalization(
+    x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> list[Value]:
+    total = add(plus(x, bias), skip)
+    result, factor = normalize_rows(False, total, gamma, epsilon=epsilon)
+    return [result, broadcast(scalar(0, factor.type.dtype), factor.shape), factor, total]
+
+
+@operator("com.microsoft.EmbedLayerNormalization", ignores=["mask_index_type"])
+def embed_layer_normalization(
+    tokens: Value,
+    segments: Value | None,
+    token_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    places: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    require(tokens.type.rank == 2, f"{tokens.type} is no batch of sequences")
+    require((segments is None) == (segment_table is None), "segments need a table of their own")
+    places = places or positions(tokens.shape, 1)
+    total = add(gather(token_table, tokens, 0), gather(position_table, places, 0))
+    total = plus(total, segments and segment_table and gather(segment_table, segments, 0))
+    mask = mask or broadcast(scalar(0, I32), tokens.shape)
+    lengths = reduce(Reduction.SUM, cast(mask, I32), [1], keep=False)
+    return [normalize_rows(True, total, gamma, beta, epsilon=epsilon)[0], lengths, total]

@@ -1,0 +1,73 @@
+"""The element types that NumPy lacks. They are only stored: arithmetic widens them first."""
+
+from typing import Any, Literal, get_args
+
+import ml_dtypes
+import numpy as np
+
+from sartor.frontends.compose.arithmetic import cast
+from sartor.frontends.nodes import TypeName, dtype_named
+from sartor.frontends.onnx.formulas import F32, I32, clamp
+from sartor.ir import DType, Value
+
+SmallFloatName = Literal[
+    "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "float4e2m1"
+]
+SmallIntegerName = Literal["int4", "uint4", "int2", "uint2"]
+ElementName = Literal[TypeName, "bfloat16", SmallFloatName, SmallIntegerName]
+
+_FLOATS: dict[str, DType] = {
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
+    "float8e4m3fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "float8e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "float8e5m2fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "float4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+}
+_INTEGERS: dict[str, DType] = {
+    name: np.dtype(getattr(ml_dtypes, name)) for name in get_args(SmallIntegerName)
+}
+_WIDER = dict.fromkeys(_FLOATS.values(), F32) | {
+    dtype: np.dtype(np.uint8 if name[0] == "u" else np.int8) for name, dtype in _INTEGERS.items()
+}
+
+
+def element_type(name: str) -> DType:
+    """`OPAQUE` for a type that a graph cannot hold."""
+    return (_FLOATS | _INTEGERS).get(name, dtype_named(name))
+
+
+def wider(dtype: DType) -> DType:
+    """The type of NumPy's own that holds all values of this one."""
+    return _WIDER.get(dtype, dtype)
+
+
+def _limits(dtype: DType) -> Any:
+    describe: Any = ml_dtypes.finfo if wider(dtype) == F32 else ml_dtypes.iinfo
+    return describe(dtype)
+
+
+def bits(dtype: DType) -> int:
+    if wider(dtype) == dtype:
+        return 8 * dtype.itemsize
+    return int(_limits(dtype).bits)
+
+
+def widen(x: Value) -> Value:
+    return cast(x, wider(x.type.dtype))
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    """As a narrow type, within its finite range."""
+    limits = _limits(dtype)
+    return cast(clamp(x, float(limits.min), float(limits.max)), dtype)
+
+
+def convert(x: Value, dtype: DType, saturate: bool = True) -> Value:
+    """Only floats of 8 bits or fewer can `saturate`. An integer that is too large wraps."""
+    if x.type.dtype == dtype or wider(dtype) == dtype:
+        return x if x.type.dtype == dtype else cast(widen(x), dtype)
+    if wider(dtype) != F32:
+        return cast(cast(x, F32 if wider(x.type.dtype).kind == "f" else I32), dtype)
+    x = cast(x, F32)
+    return saturated(x, dtype) if saturate and dtype.itemsize == 1 else cast(x, dtype)
