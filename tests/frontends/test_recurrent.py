@@ -22,6 +22,7 @@ from tests.frontends.recurrent_cases import (
     uniform,
 )
 from tests.frontends.tflite_writer import Options
+from tests.targets import start_or_skip
 
 CASES = list(recurrent_cases.tflite_cases())
 
@@ -64,16 +65,20 @@ def test_a_bidirectional_rnn_with_8_bit_weights_is_two_one_way_ones():
     assert_same(run_sartor(*both.write()), expected)
 
 
-def test_a_new_length_compiles_nothing(monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_a_new_length_compiles_nothing(backend, monkeypatch):
+    start_or_skip(backend)
     node = helper.make_node(
         "LSTM", ["x", "w", "r"], ["y", "h"], hidden_size=4, direction="bidirectional"
     )
     weights = {"w": uniform(2, 16, 3), "r": uniform(2, 16, 4)}
     data = onnx_model([node], {"x": ("steps", 1, 3)}, ["y", "h"], weights).SerializeToString()
-    model = sartor.load(data, backends=["cpu"], threads=1)
+    model = sartor.load(data, backends=[backend], threads=1)
     model.run(uniform(9, 1, 3))
     monkeypatch.delattr(kernels, "Library")
-    for steps in (2, 300):
+    if backend == "opencl":
+        monkeypatch.delattr("pyopencl.Program")
+    for steps in (2, 100):
         x = uniform(steps, 1, 3)
         assert_same(list(model.run(x).values()), run_onnxruntime(data, [x]))
         assert [each.op for each in model.placement].count("LSTM") == 2

@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 import time
 import weakref
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sartor.backends.contract import BackendWorkload, Program, Timing
@@ -20,6 +21,8 @@ from sartor.kernels.rewrite import substitute
 from sartor.support.errors import BackendError
 
 _SCRATCH = Slot(-1)  # the context's scratch, which like an arena is replaced when it must grow
+# PyOpenCL is slow to make a kernel object, so more launches than this share one.
+_MOST_ALIKE = 64
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class _Step:
     function: Function
     items: int
     scratch_bytes: int
+
+    @property
+    def kind(self) -> Hashable:
+        """The same for steps that differ only in their offsets."""
+        buffers = (each if isinstance(each, Slot) else id(each) for each, _ in self.launch.pointers)
+        return self.workload, id(self.function), self.launch.sizes, *buffers
 
 
 def _evaluated(count: Expr, launch: Launch) -> int:
@@ -94,6 +103,28 @@ class _Use:
     offset_format: str = ""
 
 
+@dataclass
+class _SharedKernel:
+    """A kernel object that serves many steps of a recurrence. It keeps one step's offsets."""
+
+    native: Any
+    numbers: range  # of the arguments that are offsets
+    offsets: dict[int, bytes] = field(default_factory=dict)
+
+    def set_arg(self, number: int, value: Any) -> None:
+        if number in self.numbers:
+            self.offsets[number] = value
+        else:
+            self.native.set_arg(number, value)
+
+    def ready(self) -> Any:
+        # PyOpenCL's `set_arg` first tries bytes as every kind of object, which is slow.
+        set_bytes = getattr(self.native, "_set_arg_buf", self.native.set_arg)
+        for number, offset in self.offsets.items():
+            set_bytes(number, offset)
+        return self.native
+
+
 class _Binding:
     """One context's kernel objects for one program: one for each step, with its arguments set."""
 
@@ -107,6 +138,8 @@ class _Binding:
             self._error = ErrorWord(memory.allocate(4), self._layers)
         self._uses: dict[Slot, list[_Use]] = {}
         self._bound: dict[Slot, weakref.ref[Buffer]] = {}  # weakly, to let an outgrown arena go
+        counts = Counter(step.kind for step in steps)
+        self._shared: dict[Hashable, Any] = {k: None for k, n in counts.items() if n > _MOST_ALIKE}
         self._launches = [
             (self._kernel(step, code), *step.function.grid(step.items))
             for code, step in enumerate(steps, 1)
@@ -116,7 +149,10 @@ class _Binding:
         function, error = step.function, self._error.buffer if self._error else None
         arguments = function.arguments(step.launch, step.items, _SCRATCH, error, code)
         with naming(step.launch.layer), reporting("set up a kernel"):
-            kernel = self._cl.Kernel(function.program, function.name)
+            kernel = self._shared.get(step.kind) or self._cl.Kernel(function.program, function.name)
+            if step.kind in self._shared:
+                self._shared[step.kind] = kernel
+                kernel = _SharedKernel(kernel, range(2, 2 * len(step.launch.pointers) + 1, 2))
             for number, each in enumerate(arguments):
                 if each is _SCRATCH:
                     self._uses.setdefault(each, []).append(_Use(kernel, number))
@@ -142,7 +178,8 @@ class _Binding:
         enqueue, queue = self._cl.enqueue_nd_range_kernel, stream.queue
         try:
             for kernel, global_size, local_size in self._launches:
-                events.append(enqueue(queue, kernel, global_size, local_size))
+                ready = kernel.ready() if type(kernel) is _SharedKernel else kernel
+                events.append(enqueue(queue, ready, global_size, local_size))
         except self._cl.Error as error:
             layer = self._layers[len(events)]
             raise BackendError(f"{layer}: OpenCL failed to launch a kernel: {error}") from None
