@@ -1,4 +1,4 @@
-"""The builder's LSTM, held against LiteRT's operators on the same tensors."""
+"""The builder's LSTM and PyArmNN's layers on it, held against LiteRT's operators."""
 
 import numpy as np
 import pytest
@@ -15,30 +15,44 @@ def zeros_of(tensor):
     return tensor.holding(np.full(tensor.array.shape, tensor.quantization.zero_point[0]))
 
 
-def test_an_int8_lstm_gives_the_bits_of_litert():
-    case, net = recurrent_cases.integer_lstm(True, False, 2), sartor.Network()
+def constant(script, tensor, array=None):
+    """Its description and its ConstTensor."""
+    array = tensor.array if array is None else array
+    kinds = {"uint8": "QAsymmU8", "int8": "QAsymmS8", "int16": "QSymmS16", "int32": "Signed32"}
+    grid = (*tensor.quantization.scale, *tensor.quantization.zero_point)
+    spec = Spec(array.shape, kinds[array.dtype.name], *grid)
+    return spec, ann.ConstTensor(script.info(spec), np.ascontiguousarray(array))
+
+
+@pytest.mark.parametrize("kind", ["QLstm", "UnidirectionalSequenceLstm"])
+def test_an_int8_lstm_gives_the_bits_of_litert(kind):
+    is_step, script = kind == "QLstm", Script(ann, "CpuRef")
+    case = recurrent_cases.integer_lstm(True, False, 2, single=is_step)
     x, *others = (zeros_of(t.tensor) if isinstance(t, Variable) else t for t in case.operands)
-    given = [net.constant(each.array, quantization=each.quantization) for each in others]
-    *gates, inner = (each.quantization for each in case.intermediates)
-    y, _, _ = net.lstm(
-        net.input("x", x.array.shape, x.array.dtype, quantization=x.quantization),
-        given[:4],
-        given[4:8],
-        given[11:15],
-        peepholes=given[8:11],
-        projection=given[15],
-        projection_bias=given[16],
-        state=given[17:19],
-        layer_norm=given[19:],
-        layer_norm_scales=[each.scale[0] for each in gates],
-        unprojected=inner,
-        cell_clip=0.9,
-        projection_clip=0.8,
+    gates = ("Input", "Forget", "Cell", "Output")
+    names = [f"{source}To{gate}Weights" for source in ("Input", "Recurrent") for gate in gates]
+    names += [f"CellTo{gate}Weights" for gate in gates if gate != "Cell"]
+    names += ["InputGateBias", "ForgetGateBias", "CellBias", "OutputGateBias"]
+    names += ["ProjectionWeights", "ProjectionBias", *(f"{g}LayerNormWeights" for g in gates)]
+    parameters = ann.LstmInputParams()
+    for name, tensor in zip(names, others[:17] + others[19:], strict=True):
+        setattr(parameters, f"m_{name}", constant(script, tensor)[1])
+
+    *scaled, inner = (each.quantization for each in case.intermediates)
+    fields = {f"{g}IntermediateScale": q.scale[0] for g, q in zip(gates, scaled, strict=True)}
+    fields |= {f"{part}Enabled": True for part in ("Peephole", "Projection", "LayerNorm")}
+    fields |= {"HiddenStateScale": inner.scale[0], "HiddenStateZeroPoint": inner.zero_point[0]}
+    if is_step:
+        fields |= {"CellClip": 0.9, "ProjectionClip": 0.8}
+    else:
+        fields |= {"ClippingThresCell": 0.9, "ClippingThresProj": 0.8, "ActivationFunc": 4}
+    descriptor = script.descriptor(kind, CifgEnabled=False, **fields)
+    (_, hidden, cell), inputs = zip(
+        *(constant(script, t) for t in (x, *others[17:19])), strict=True
     )
-    net.output(y)
-    assert y.quantization == case.outputs[0].quantization
-    model = sartor.load(net, backends=["reference"])
-    assert_same(list(model.run(x.array).values()), run_litert(*case.write()))
+    output = hidden.shaped(*x.array.shape[:-1], CELLS)
+    script.run(kind, [descriptor, parameters], inputs, [hidden, cell, output])
+    assert_same(list(script.results.values())[2:], run_litert(*case.write()))
 
 
 def test_pyarmnns_quantized_lstm_gives_the_bits_of_litert():
@@ -46,11 +60,6 @@ def test_pyarmnns_quantized_lstm_gives_the_bits_of_litert():
     case, script = recurrent_cases.basic_lstm(True), Script(ann, "CpuRef")
     x, hidden, weights, bias, cell = (getattr(each, "tensor", each) for each in case.operands)
     case.operands = [x, hidden, weights, bias, cell]
-
-    def constant(tensor, array):
-        kind = {"uint8": "QAsymmU8", "int16": "QSymmS16", "int32": "Signed32"}[array.dtype.name]
-        spec = Spec(array.shape, kind, *tensor.quantization.scale, *tensor.quantization.zero_point)
-        return spec, ann.ConstTensor(script.info(spec), np.ascontiguousarray(array))
 
     parameters = ann.QuantizedLstmInputParams()
     for number, gate in enumerate(("Input", "Cell", "Forget", "Output")):
@@ -60,8 +69,8 @@ def test_pyarmnns_quantized_lstm_gives_the_bits_of_litert():
             (f"RecurrentTo{gate}Weights", weights, weights.array[rows, DEPTH:]),
             ("CellBias" if gate == "Cell" else f"{gate}GateBias", bias, bias.array[rows]),
         ):
-            setattr(parameters, f"m_{name}", constant(tensor, array)[1])
-    specs, inputs = zip(*(constant(each, each.array) for each in (x, cell, hidden)), strict=True)
+            setattr(parameters, f"m_{name}", constant(script, tensor, array)[1])
+    specs, inputs = zip(*(constant(script, each) for each in (x, cell, hidden)), strict=True)
     script.run("QuantizedLstm", [parameters], inputs, specs[1:])
     assert_same(list(script.results.values()), run_litert(*case.write())[1::-1])
 

@@ -40,6 +40,7 @@ from sartor.compat.pyarmnn.descriptors import (
     StridedSliceDescriptor,
     TransposeConvolution2dDescriptor,
 )
+from sartor.compat.pyarmnn.descriptors import LstmDescriptor as UnidirectionalSequenceLstmDescriptor
 from sartor.compat.pyarmnn.graph import IConnectableLayer, IInputSlot, IOutputSlot
 from sartor.compat.pyarmnn.later_descriptors import (
     BatchMatMulDescriptor,
@@ -49,6 +50,7 @@ from sartor.compat.pyarmnn.later_descriptors import (
     ElementwiseBinaryDescriptor,
     LogicalBinaryDescriptor,
     Pooling3dDescriptor,
+    QLstmDescriptor,
     ReduceDescriptor,
     ScatterNdDescriptor,
     TileDescriptor,

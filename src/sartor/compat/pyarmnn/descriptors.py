@@ -180,14 +180,26 @@ class L2NormalizationDescriptor(_Record):
 
 
 @dataclass
-class LstmDescriptor(_Record):
-    m_ActivationFunc: int = 1
-    m_ClippingThresCell: float = 0.0
-    m_ClippingThresProj: float = 0.0
+class _LstmParts(_Record):
     m_CifgEnabled: bool = True
     m_PeepholeEnabled: bool = False
     m_ProjectionEnabled: bool = False
     m_LayerNormEnabled: bool = False
+    # Only for int8: the gates' scales before a layer norm, and the grid before a projection.
+    m_InputIntermediateScale: float = 0.0
+    m_ForgetIntermediateScale: float = 0.0
+    m_CellIntermediateScale: float = 0.0
+    m_OutputIntermediateScale: float = 0.0
+    m_HiddenStateZeroPoint: int = 0
+    m_HiddenStateScale: float = 0.0
+
+
+@dataclass
+class LstmDescriptor(_LstmParts):
+    m_ActivationFunc: int = 1
+    m_ClippingThresCell: float = 0.0
+    m_ClippingThresProj: float = 0.0
+    m_TimeMajor: bool = False
 
 
 @dataclass

@@ -6,7 +6,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from sartor.compat.pyarmnn import constants as c
-from sartor.compat.pyarmnn.descriptors import PermutationVector, _Convolution, _Record
+from sartor.compat.pyarmnn.descriptors import PermutationVector, _Convolution, _LstmParts, _Record
 from sartor.compat.pyarmnn.descriptors import Pooling2dDescriptor as _Pooling2d
 from sartor.compat.pyarmnn.tensors import TensorShape
 
@@ -59,6 +59,12 @@ class LogicalBinaryDescriptor(_Record):
 class Pooling3dDescriptor(_Depth, _Pooling2d):
     m_PoolDepth: int = 0
     m_DataLayout: int = c.DataLayout_NCDHW
+
+
+@dataclass
+class QLstmDescriptor(_LstmParts):
+    m_CellClip: float = 0.0
+    m_ProjectionClip: float = 0.0
 
 
 @dataclass

@@ -16,7 +16,7 @@ import numpy as np
 from sartor import Network, Quantization, Tensor
 from sartor.compat.pyarmnn import constants as c
 from sartor.compat.pyarmnn.errors import require
-from sartor.compat.pyarmnn.recurrent import lstm, quantized_lstm
+from sartor.compat.pyarmnn.recurrent import lstm, lstm_of_rank, quantized_lstm
 from sartor.compat.pyarmnn.tensors import TensorInfo
 
 
@@ -351,6 +351,7 @@ ON_STORED_VALUES: dict[str, Conversion] = {
         x, np.argsort(list(call.descriptor.m_DimMappings))
     ),
     "Pooling2d": _pooling,
+    "QLstm": lambda *arguments: lstm_of_rank(2, *arguments),
     "Quantize": lambda call, x: x,
     "QuantizedLstm": quantized_lstm,
     "Rank": lambda call, x: call.net.constant([len(x.shape)], np.int32),
@@ -366,6 +367,7 @@ ON_STORED_VALUES: dict[str, Conversion] = {
     "Stack": _stack,
     "StridedSlice": _strided_slice,
     "TransposeConvolution2d": _transpose_convolution,
+    "UnidirectionalSequenceLstm": lambda *arguments: lstm_of_rank(3, *arguments),
 }
 
 LAYERS: dict[str, Conversion] = ON_STORED_VALUES | {

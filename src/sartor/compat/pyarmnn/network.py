@@ -13,7 +13,7 @@ from sartor.compat.pyarmnn import later_descriptors as later
 from sartor.compat.pyarmnn.conversion import Source, converted
 from sartor.compat.pyarmnn.errors import LibraryError, require, require_type
 from sartor.compat.pyarmnn.graph import IConnectableLayer as Layer
-from sartor.compat.pyarmnn.recurrent import FOUR_GATES, lstm_fields
+from sartor.compat.pyarmnn.recurrent import FOUR_GATES, lstm_fields, with_tanh
 from sartor.compat.pyarmnn.tensors import ConstTensor
 from sartor.compat.pyarmnn.views import ConcatDescriptor, SplitterDescriptor
 
@@ -363,13 +363,35 @@ class INetwork:
         self, descriptor: d.LstmDescriptor, params: d.LstmInputParams, name: Name = None
     ) -> Layer:
         require_type(descriptor, d.LstmDescriptor)
+        return self._lstm("Lstm", name, descriptor, params, outputs=4)
+
+    def AddUnidirectionalSequenceLstmLayer(
+        self, descriptor: d.LstmDescriptor, params: d.LstmInputParams, name: Name = None
+    ) -> Layer:
+        require_type(descriptor, d.LstmDescriptor)
+        return self._lstm("UnidirectionalSequenceLstm", name, descriptor, params)
+
+    def AddQLstmLayer(
+        self, descriptor: later.QLstmDescriptor, params: d.LstmInputParams, name: Name = None
+    ) -> Layer:
+        require_type(descriptor, later.QLstmDescriptor)
+        return self._lstm("QLstm", name, with_tanh(descriptor), params)
+
+    def _lstm(
+        self,
+        kind: str,
+        name: Name,
+        descriptor: d.LstmDescriptor,
+        params: d.LstmInputParams,
+        outputs: int = 3,
+    ) -> Layer:
         require_type(params, d.LstmInputParams)
         constants = _lstm_constants(descriptor, params)
         if descriptor.m_ProjectionEnabled:
             require(params.m_ProjectionWeights is not None, "m_ProjectionWeights is not set")
             projection = (params.m_ProjectionWeights, params.m_ProjectionBias)
             constants += [each for each in projection if each is not None]
-        return self._add("Lstm", name, descriptor, constants, inputs=3, outputs=4)
+        return self._add(kind, name, descriptor, constants, inputs=3, outputs=outputs)
 
     def AddQuantizedLstmLayer(self, params: d.QuantizedLstmInputParams, name: Name = None) -> Layer:
         require_type(params, d.QuantizedLstmInputParams)
