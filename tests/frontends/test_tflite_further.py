@@ -8,9 +8,10 @@ import pytest
 
 import sartor
 from sartor import ModelError, Quantization, UnsupportedError
+from sartor.frontends.tflite.options import POOLS_3D
 from sartor.frontends.tflite.quantized.elementwise import THROUGH_FLOATS
 from sartor.frontends.tflite.table import COMPLEX, operator
-from tests.frontends.further_cases import CASES
+from tests.frontends.further_cases import CASES, long_lists
 from tests.frontends.harness import assert_same, floats, run_litert, run_sartor
 from tests.frontends.quantized_cases import bias, filters, window
 from tests.frontends.quantized_writer import F32, I8, I32, U8, Case, Tensor, on_grid, plain, reals
@@ -21,8 +22,9 @@ C64 = np.complex64
 BACKENDS = ["reference", "cpu", "opencl"]
 RESPONSE = "LOCAL_RESPONSE_NORMALIZATION"
 PLAIN_NAMES = {case.name for case in CASES} | {"DENSIFY", RESPONSE}
+PLAIN_NAMES |= {"STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"}
 QUANTIZED_NAMES = {case.name for case in CASES if any(x.quantization for x in case.operands)}
-QUANTIZED_NAMES |= {*THROUGH_FLOATS, "DENSIFY"}
+QUANTIZED_NAMES |= {*THROUGH_FLOATS, "DENSIFY", *POOLS_3D}
 WITHOUT_KERNELS = ("SCATTER_ND", "SEGMENT", "SPARSE", "TOPK")
 
 
@@ -306,3 +308,106 @@ def test_float16_weights_after_the_flatbuffer():
     assert_same(run(data, [x], "cpu"), run_litert(data, [x]))
     with pytest.raises(ModelError, match="truncated"):
         sartor.load(data[:-1])
+
+
+def blockwise_file(name, zero_points=-1, block=32):
+    weights = Tensor(np.arange(5 * 64).reshape(5, 64).astype(I8) * 7 // 3 % 16 - 8).stored
+
+    def edit(writer):
+        in_four_bits(writer)
+        scales = writer.constant(np.linspace(0.1, 2, 10, dtype=np.float16).reshape(5, 2))
+        writer.tensors[1].blocks = (scales, zero_points, block)
+
+    if name == "EMBEDDING_LOOKUP":
+        return Case(name, [Tensor(I32([4, 0])), weights], [plain(0, F32)]).write(edit)
+    options = Options("FullyConnected", keep_num_dims=True)
+    operands = [reals(2, 3, 64, middle=1), weights, reals(5).stored]
+    return Case(name, operands, [plain(0, F32)], options).write(edit)
+
+
+@pytest.mark.parametrize("name", ["EMBEDDING_LOOKUP", "FULLY_CONNECTED"])
+def test_weights_with_a_scale_for_each_block(name):
+    data, arrays = blockwise_file(name)
+    assert_same(
+        run(data, arrays, "cpu"), run_litert(data, arrays, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    )
+    with pytest.raises(UnsupportedError, match="int4 tensors with this kind of quantization"):
+        sartor.load(blockwise_file(name, zero_points=2)[0])
+    with pytest.raises(ModelError, match="one scale for each block"):
+        sartor.load(blockwise_file(name, block=16)[0])
+
+
+@pytest.mark.parametrize("name", ["AveragePool3D", "MaxPool3D"])
+@pytest.mark.parametrize("x", [reals(2, 4, 3, 6, 5), on_grid(I8, 4, 9, (2, 4, 3, 6, 5))])
+def test_pooling_in_three_dimensions(name, x):
+    """LiteRT's package lacks these custom operators."""
+    window = [1, 2, 1, 3, 1]
+    options = {"data_format": "NDHWC", "padding": "VALID", "ksize": window, "strides": window}
+    cells = x.array.reshape(2, 2, 2, 3, 2, 3, 5).astype(float)
+    expected = (np.max if name == "MaxPool3D" else np.mean)(cells, (2, 5))
+    if x.quantization:
+        expected = np.trunc(expected + np.copysign(0.5, expected))
+    data, arrays = Case(name, [x], [x], options).write()
+    assert_same(run(data, arrays, "cpu", "reference"), [x.holding(expected).array])
+
+
+def with_body(name, function, operands, rank, options):
+    """The operator's subgraph is one function of two scalars, or else gives the second."""
+    writer = Writer()
+    body = writer.subgraph()
+    pair = [body.input(each, ()) for each in "ab"]
+    body.outputs = body.operator(function, pair, [F32]) if function else pair[1:]
+    inputs = [writer.input("x", operands[0].shape), *map(writer.constant, operands[1:])]
+    outputs = [writer.tensor(F32, (1,) * rank)]
+    return writer.finish(writer.operator(name, inputs, outputs, options)), operands[:1]
+
+
+@pytest.mark.parametrize("function", [None, "ADD", "MULTIPLY", "MAXIMUM", "MINIMUM"])
+def test_stablehlo_s_scatter(function):
+    options = long_lists(
+        "StablehloScatter",
+        update_window_dims=[0, 2],
+        inserted_window_dims=[0],
+        scatter_dims_to_operand_dims=[1, 0],
+        index_vector_dim=1,
+        update_computation_subgraph_index=1,
+    )
+    operands = [floats(3, 4, 2), I32([[0, 2], [2, 1], [1, 0], [0, 9]]), floats(2, 4, 2)]
+    data, arrays = with_body(
+        "STABLEHLO_SCATTER", function and f"STABLEHLO_{function}", operands, 3, options
+    )
+    assert_same(run_sartor(data, arrays), run_litert(data, arrays))
+
+
+@pytest.mark.parametrize("function", ["STABLEHLO_ADD", "STABLEHLO_MAXIMUM", "MINIMUM", "SUB"])
+def test_stablehlo_s_reduce_window(function):
+    options = long_lists(
+        "StablehloReduceWindow",
+        window_dimensions=[2, 3],
+        window_strides=[2, 1],
+        base_dilations=[2, 1],
+        window_dilations=[1, 2],
+        padding=[1, 2, -1, 1],
+        body_subgraph_index=1,
+    )
+    operands = [floats(4, 8), np.array(0.5, F32)]
+    data, arrays = with_body("STABLEHLO_REDUCE_WINDOW", function, operands, 2, options)
+    if function == "SUB":
+        with pytest.raises(UnsupportedError, match="its subgraph must be one sum"):
+            sartor.load(data)
+    else:
+        assert_same(run(data, arrays, "cpu"), run_litert(data, arrays))
+
+
+OPEN = [case for case in CASES if case.name in ("MATRIX_DIAG", "BUCKETIZE", "ONE_HOT", "DILATE")]
+
+
+@pytest.mark.parametrize("case", OPEN, ids=str)
+def test_open_sizes_may_change(case):
+    def opened(writer):
+        writer.tensors[0].signature = (-1,) * len(writer.tensors[0].shape)
+
+    data, (x,) = case.write(opened)
+    model = sartor.load(data, backends=["cpu"], threads=1)
+    for array in (x, np.tile(x, (2,) * x.ndim)):
+        assert_same(model.run(array).values(), run_litert(data, [array]))

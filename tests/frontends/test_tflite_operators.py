@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tflite
 
-from sartor.frontends.tflite.table import COMPLEX, QUANTIZED, operator
+from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -230,5 +230,7 @@ def test_agrees_with_litert(case):
 
 def test_every_operator_has_a_case():
     assert {case.name for case in CASES} | PLAIN_NAMES | TFLITE_NAMES == {
-        name for name in operator if not name.startswith((QUANTIZED, COMPLEX, "CAST to", "custom"))
+        name
+        for name in operator
+        if not name.startswith((QUANTIZED, BLOCKWISE, COMPLEX, "CAST to", "custom"))
     }

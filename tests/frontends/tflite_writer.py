@@ -37,6 +37,7 @@ class Tensor:
     quantization: Quantization | None = None
     signature: tuple | None = None
     is_variable: bool = False
+    blocks: tuple | None = None  # the tensors of their scales and zero points, and their size
     sparsity: tuple | None = None  # the order, the blocked axes, and a size or CSR for each level
 
 
@@ -181,6 +182,12 @@ def _tensor(builder, tensor):
         zero_point=np.array(tensor.quantization.zero_point, np.int64),
         quantized_dimension=tensor.quantization.axis,
     )
+    if tensor.blocks:
+        builder.StartObject(3)
+        for slot, number in enumerate(tensor.blocks):
+            builder.PrependInt32Slot(slot, number, 0)
+        details = builder.EndObject()
+        quantization = _table(builder, "QuantizationParameters", details_type=2, details=details)
     return _table(
         builder,
         "Tensor",

@@ -7,8 +7,10 @@ from sartor import ops
 from sartor.frontends.compose.arithmetic import dense
 from sartor.frontends.compose.operands import integers
 from sartor.frontends.compose.shapes import reshape, transpose, transpose_matrices
+from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.elementwise import Activation, activate
-from sartor.frontends.tflite.table import operator
+from sartor.frontends.tflite.options import POOLS_3D
+from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Shape, Value, apply
 from sartor.ops import Coordinates, Interpolation
 from sartor.ops.base import require
@@ -129,6 +131,29 @@ def _pool(
 operator("AVERAGE_POOL_2D")(partial(_pool, ops.Pooling.AVERAGE))
 operator("L2_POOL_2D")(partial(_pool, ops.Pooling.L2))
 operator("MAX_POOL_2D")(partial(_pool, ops.Pooling.MAX))
+
+
+def _pool_3d(
+    pooling: ops.Pooling,
+    x: Value,
+    *,
+    padding: Padding,
+    strides: tuple[int, ...],
+    ksize: tuple[int, ...],
+    data_format: Literal["NDHWC"] = "NDHWC",
+    node: Node,
+) -> Value:
+    """The sizes and strides cover the batch and the channels too."""
+    fits = all(len(each) == 5 and each[0] == each[4] == 1 for each in (strides, ksize))
+    require(fits, "it pools over depth, height and width only")
+    require(x.type.quantization == node.declared[0].quantization, "its scales must not change")
+    movement = sliding(x, ksize[1:4], padding, strides[1:4], (1, 1, 1))
+    return apply(ops.Pool(pooling, ksize[1:4], movement), x)
+
+
+for name, pooling in zip(POOLS_3D, (ops.Pooling.AVERAGE, ops.Pooling.MAX), strict=True):
+    for form in ("", QUANTIZED):
+        operator(form + name, ignores=["T"])(partial(_pool_3d, pooling))
 
 
 def linear_coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordinates:

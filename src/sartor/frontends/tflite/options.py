@@ -17,6 +17,7 @@ from flatbuffers import flexbuffers
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
 TRANSPOSE_CONV_BIAS = "custom operator 'Convolution2DTransposeBias'"
 POOL_WITH_ARGMAX = "custom operator 'MaxPoolingWithArgmax2D'"
+POOLS_3D = ("custom operator 'AveragePool3D'", "custom operator 'MaxPool3D'")
 UNPOOLING = "custom operator 'MaxUnpooling2D'"
 _PADDING_IN_C = {1: "SAME", 2: "VALID"}
 
@@ -118,14 +119,19 @@ def _custom_bytes(operator: Any) -> bytes:
 
 
 def read_custom_options(operator: Any) -> dict[str, Any]:
-    """The numbers in a FlexBuffers map. Keys that start with "_" were for the converter."""
+    """The entries of a FlexBuffers map. Keys that start with "_" were for the converter."""
     root = flexbuffers.GetRoot(_custom_bytes(operator))
     if not root.IsMap:
         return {}
     entries = root.AsMap
     found = {entries.Keys[number].AsKey: entries.Values[number] for number in range(len(entries))}
-    return {
-        key: entry.Value if entry.IsNumeric or entry.IsBool else None
-        for key, entry in found.items()
-        if not key.startswith("_")
-    }
+    return {key: _plain(entry) for key, entry in found.items() if not key.startswith("_")}
+
+
+def _plain(entry: Any) -> Any:
+    if entry.IsNumeric or entry.IsBool or entry.IsString:
+        return entry.Value
+    if entry.IsTypedVector or (entry.IsVector and not entry.IsMap):
+        items = entry.AsTypedVector if entry.IsTypedVector else entry.AsVector
+        return tuple(items[n].Value if items[n].IsNumeric else None for n in range(len(items)))
+    return None

@@ -17,6 +17,7 @@ from sartor.frontends.tflite.options import (
     DETECTION,
     OPERATOR_NAMES,
     POOL_WITH_ARGMAX,
+    POOLS_3D,
     TRANSPOSE_CONV_BIAS,
     TYPE_NAMES,
     UNPOOLING,
@@ -27,8 +28,8 @@ from sartor.frontends.tflite.options import (
     read_transposed_window,
 )
 from sartor.frontends.tflite.state import without_writes
-from sartor.frontends.tflite.storage import densified, unpacked
-from sartor.frontends.tflite.table import COMPLEX, QUANTIZED, operator
+from sartor.frontends.tflite.storage import block_scales, densified, unpacked
+from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
 from sartor.ir import Array, Quantization, TensorInfo, TensorType
 from sartor.ops.base import require
 from sartor.support.errors import InputError, ModelError, quoted
@@ -45,6 +46,7 @@ _NEED_SCALES = {
 _CUSTOM_READERS = {
     DETECTION: read_custom_options,
     TRANSPOSE_CONV_BIAS: read_transposed_window,
+    **dict.fromkeys(POOLS_3D, read_custom_options),
     POOL_WITH_ARGMAX: read_pooling_window,
     UNPOOLING: read_pooling_window,
 }
@@ -62,6 +64,7 @@ class _Tensor:
     unreadable: Unreadable | None
     is_complex: bool
     is_variable: bool
+    blocks: tuple[int, int] | None  # the index of the tensor of their scales, and their size
 
     def info(self) -> TensorInfo:
         sizes = self.type.shape
@@ -203,11 +206,13 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
     dtype = dtype_named("int8" if is_packed else _COMPLEX_PARTS.get(kind, kind))
     parts = (2,) if kind in _COMPLEX_PARTS else ()
     quantization = _quantization(tensor.Quantization()) if dtype.kind in "iu" else None
+    has_details = tensor.Quantization() and tensor.Quantization().DetailsType()
+    blocks = block_scales(tensor.Quantization()) if has_details and is_packed else None
     unreadable = None
     if dtype == OPAQUE:
         unreadable = Unreadable(f"{kind} tensors")
-    elif tensor.Quantization() and tensor.Quantization().DetailsType():
-        unreadable = Unreadable("tensors that are quantized in blocks, or in a way of their own")
+    elif has_details and not blocks:
+        unreadable = Unreadable(f"{kind} tensors with this kind of quantization")
     elif tensor.Sparsity() is not None and (is_packed or parts):
         unreadable = Unreadable(f"sparse {kind} tensors")
     name = _text(tensor.Name())
@@ -228,6 +233,7 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
         unreadable,
         bool(parts),
         bool(tensor.IsVariable()),
+        blocks,
     )
 
 
@@ -276,6 +282,12 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         name = f"{COMPLEX * takes}CAST to complex"
     elif takes or gives:
         name = COMPLEX + name
+    for each in list(inputs):
+        if each and each.blocks:
+            scales, size = _at(tensors, each.blocks[0], "tensor"), each.blocks[1]
+            fits = scales.type.size * size == each.type.size
+            require(fits, f"tensor {quoted(each.name)} does not have one scale for each block")
+            name, inputs = BLOCKWISE + name.removeprefix(QUANTIZED), [scales, *inputs]
     return Node(
         name,
         outputs[0].name if outputs else name,

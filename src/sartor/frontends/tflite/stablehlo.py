@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from sartor.frontends.compose import indexing, shapes
-from sartor.frontends.compose.arithmetic import binary, cast, chain
+from sartor.frontends.compose.arithmetic import binary, cast, chain, scaled, select
 from sartor.frontends.compose.indexing import INT64
-from sartor.frontends.compose.operands import integers, number, positions, resolve_axes
-from sartor.frontends.nodes import Integers
+from sartor.frontends.compose.operands import integers, number, positions, resolve_axes, scalar
+from sartor.frontends.nodes import Integers, Subgraph
 from sartor.frontends.tflite.indexing import clamped
 from sartor.frontends.tflite.table import operator
-from sartor.ir import Value
-from sartor.ops import BinaryFunction
+from sartor.ir import Value, apply
+from sartor.ops import BinaryFunction, Reduction, ScatterND
 from sartor.ops.base import require, require_kind
+from sartor.support.errors import UnsupportedError
 
 _BINARY = {
     "ADD": BinaryFunction.ADD,
@@ -21,11 +24,17 @@ _BINARY = {
     "MAXIMUM": BinaryFunction.MAX,
     "MINIMUM": BinaryFunction.MIN,
     "MULTIPLY": BinaryFunction.MUL,
-    "SHIFT_LEFT": BinaryFunction.SHIFT_LEFT,
 }
-_FOLDS = _BINARY | {"MUL": BinaryFunction.MUL, "ALL": BinaryFunction.AND, "ANY": BinaryFunction.OR}
+_FOLDS = _BINARY | {"MUL": BinaryFunction.MUL, "ALL": BinaryFunction.AND}
+_FOLDS |= dict.fromkeys(("ANY", "OR"), BinaryFunction.OR)
+_COMBINATIONS = {
+    BinaryFunction.ADD: Reduction.SUM,
+    BinaryFunction.MAX: Reduction.MAX,
+    BinaryFunction.MIN: Reduction.MIN,
+    BinaryFunction.MUL: Reduction.PRODUCT,
+}
 
-for name, function in _BINARY.items():
+for name, function in (*_BINARY.items(), ("SHIFT_LEFT", BinaryFunction.SHIFT_LEFT)):
     operator(f"STABLEHLO_{name}")(partial(binary, function))
 
 
@@ -58,9 +67,14 @@ def pad(
     interior_padding: Integers,
 ) -> Value:
     """Negative padding cuts."""
-    filling = number(value, "the value")
     margins = list(zip(edge_padding_low, edge_padding_high, strict=True))
-    x = _spaced(x, interior_padding, filling)
+    return _padded(x, interior_padding, margins, number(value, "the value"))
+
+
+def _padded(
+    x: Value, gaps: Sequence[int], margins: Sequence[tuple[int, int]], filling: float
+) -> Value:
+    x = _spaced(x, gaps, filling)
     x = shapes.pad(x, [(max(low, 0), max(high, 0)) for low, high in margins], value=filling)
     return shapes.crop(x, [(max(-low, 0), max(-high, 0)) for low, high in margins])
 
@@ -75,9 +89,44 @@ def reduce_window(
     *,
     reduce_function: Literal["ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"],
 ) -> Value:
-    """One axis at a time, which each of the functions allows."""
-    function = _FOLDS[reduce_function]
     by_axis = (integers(each, "the window") for each in (window, strides, dilations))
+    return _folded(_FOLDS[reduce_function], x, initial, *by_axis)
+
+
+@operator("STABLEHLO_REDUCE_WINDOW")
+def padded_reduce_window(
+    x: Value,
+    initial: Value,
+    *,
+    window_dimensions: Integers,
+    window_strides: Integers,
+    base_dilations: Integers,
+    window_dilations: Integers,
+    padding: Integers,
+    body_subgraph: Subgraph,
+) -> Value:
+    ones = (1,) * x.type.rank
+    flat = padding or (0, 0) * x.type.rank
+    margins = list(zip(flat[::2], flat[1::2], strict=True))
+    gaps = [each - 1 for each in base_dilations or ones]
+    x = _padded(x, gaps, margins, number(initial, "the initial value"))
+    by_axis = (window_dimensions, window_strides or ones, window_dilations or ones)
+    return _folded(_function_of(body_subgraph), x, initial, *by_axis)
+
+
+def _function_of(graph: Subgraph) -> BinaryFunction:
+    match graph.body.nodes:
+        case [node] if sorted(node.inputs) == sorted(graph.inputs) and not any(
+            value != "NONE" for key, value in node.attributes.items() if "activation" in key
+        ):
+            name = node.operator.removeprefix("STABLEHLO_").removeprefix("LOGICAL_")
+            if name in _FOLDS and list(node.outputs) == list(graph.outputs):
+                return _FOLDS[name]
+    raise UnsupportedError("its subgraph must be one sum, product, minimum, maximum, and or or")
+
+
+def _folded(function: BinaryFunction, x: Value, initial: Value, *by_axis: Integers) -> Value:
+    """One axis at a time, which each of the functions allows."""
     for axis, (size, taps, stride, gap) in enumerate(zip(x.shape, *by_axis, strict=True)):
         require(min(taps, stride, gap) > 0, "window sizes, strides and dilations must be positive")
         starts = size - (taps - 1) * gap
@@ -85,6 +134,55 @@ def reduce_window(
         views = (slice(tap * gap, tap * gap + starts, stride) for tap in range(taps))
         x = chain(function, *[shapes.sliced(x, {axis: each}) for each in views])
     return binary(function, x, shapes.reshape(initial, ()))
+
+
+def _vectors(starts: Value, axis: int) -> Value:
+    """With the vectors along the last axis. One beyond the rank makes each element a vector."""
+    require_kind("iu", starts.type)
+    starts = shapes.unsqueeze(starts, [-1]) if axis == starts.type.rank else starts
+    return shapes.move_axis(cast(starts, INT64), axis, -1)
+
+
+@operator("STABLEHLO_SCATTER", ignores=["indices_are_sorted", "unique_indices"])
+def scatter(
+    x: Value,
+    starts: Value,
+    updates: Value,
+    *,
+    update_window_dims: Integers,
+    inserted_window_dims: Integers,
+    scatter_dims_to_operand_dims: Integers,
+    index_vector_dim: int,
+    update_computation_subgraph: Subgraph,
+) -> Value:
+    """Elements that would fall outside go to one more place, which is dropped."""
+    body, reduction = update_computation_subgraph, None
+    if body.body.nodes or list(body.outputs) != list(body.inputs[1:]):
+        reduction = _COMBINATIONS.get(_function_of(body))
+        if reduction is None:
+            raise UnsupportedError("updates cannot be combined bit by bit")
+    starts = _vectors(starts, index_vector_dim)
+    windows = resolve_axes(update_window_dims, updates.type.rank)
+    batch = [1 if axis in windows else size for axis, size in enumerate(updates.shape)]
+    columns = [
+        shapes.reshape(each, batch) for each in shapes.split(starts, -1, [1] * starts.shape[-1])
+    ]
+    first = dict(zip(resolve_axes(scatter_dims_to_operand_dims, x.type.rank), columns, strict=True))
+    inserted = resolve_axes(inserted_window_dims, x.type.rank)
+    along = dict(zip([a for a in range(x.type.rank) if a not in inserted], windows, strict=True))
+
+    flat, inside = scalar(0, INT64), scalar(True, np.dtype(bool))
+    for axis, size in enumerate(x.shape):
+        place = first.get(axis, scalar(0, INT64))
+        if axis in along:
+            place = binary(BinaryFunction.ADD, place, positions(updates.shape, along[axis]))
+        fits = binary(BinaryFunction.EQUAL, place, clamped(place, size - 1))
+        inside = binary(BinaryFunction.AND, inside, fits)
+        flat = binary(BinaryFunction.ADD, scaled(flat, size), place)
+    rows = shapes.broadcast(select(inside, flat, scalar(x.type.size, INT64)), updates.shape)
+    line = shapes.pad(shapes.reshape(x, [x.type.size]), [(0, 1)])
+    line = apply(ScatterND(reduction), line, shapes.unsqueeze(rows, [-1]), updates)
+    return shapes.reshape(shapes.sliced(line, {0: slice(-1)}), x.shape)
 
 
 @operator("STABLEHLO_GATHER", ignores=["indices_are_sorted"])
@@ -99,10 +197,7 @@ def gather(
     slice_sizes: Integers,
 ) -> Value:
     """A box of `slice_sizes` for each vector of starts, moved back until it lies inside."""
-    require_kind("iu", starts.type)
-    if index_vector_dim == starts.type.rank:
-        starts = shapes.unsqueeze(starts, [-1])
-    starts = shapes.move_axis(cast(starts, INT64), index_vector_dim, -1)
+    starts = _vectors(starts, index_vector_dim)
     indexed, (*batch, depth) = resolve_axes(start_index_map, x.type.rank), starts.shape
     fits = all(0 <= count <= size for count, size in zip(slice_sizes, x.shape, strict=True))
     require(fits and depth == len(indexed) > 0, f"its boxes do not fit {x.type}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from sartor.frontends.nodes import require_possible
 from sartor.frontends.tflite.options import listed
@@ -19,6 +20,15 @@ _INDEX_VECTORS = {
     tflite.SparseIndexVector.Uint16Vector: tflite.Uint16Vector,
     tflite.SparseIndexVector.Uint8Vector: tflite.Uint8Vector,
 }
+_BLOCKWISE = 2  # among the details of a quantization. The `tflite` package is older than it
+
+
+def block_scales(quantization: Any) -> tuple[int, int] | None:
+    """The index of the tensor of scales and the size of a block, for symmetric blocks of rows."""
+    if quantization.DetailsType() != _BLOCKWISE or (table := quantization.Details()) is None:
+        return None
+    scales, zero_points, size = (table.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    return None if zero_points >= 0 or table.Offset(10) else (int(scales), int(size))
 
 
 def unpacked(data: Array, count: int) -> Array:

@@ -18,6 +18,7 @@ operator = Converters()
 QUANTIZED = "quantized "
 # Likewise for complex tensors.
 COMPLEX = "complex "
+BLOCKWISE = "blockwise "  # and for weights with a scale for each block of a row
 
 
 def register_form(prefix: str, name: str, adapt: Callable[..., Any]) -> None:

@@ -4,6 +4,13 @@ Those work multipliers out in float64 and most tables in float32, and the last b
 in the results.
 """
 
-from sartor.frontends.tflite.quantized import activations, elementwise, layers, reductions, shapes
+from sartor.frontends.tflite.quantized import (
+    activations,
+    blockwise,
+    elementwise,
+    layers,
+    reductions,
+    shapes,
+)
 
-__all__ = ["activations", "elementwise", "layers", "reductions", "shapes"]
+__all__ = ["activations", "blockwise", "elementwise", "layers", "reductions", "shapes"]

@@ -36,7 +36,7 @@ def _symmetric(x: Value, axes: range) -> tuple[Value, Value]:
     return _rounded(_multiply(x, _divide(most, peak))), _divide(peak, most)
 
 
-def _asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
+def asymmetric_steps(x: Value, axes: range) -> tuple[Value, Value]:
     """Likewise, but the stored values are less their zero point, and so have nine bits."""
     low = with_number(BinaryFunction.MIN, reduce(Reduction.MIN, x, axes), 0)
     high = with_number(BinaryFunction.MAX, reduce(Reduction.MAX, x, axes), 0)
@@ -56,7 +56,7 @@ def products(
 ) -> Value:
     """Each image of a convolution has a scale of its own, and so has each row of a matrix."""
     axes = range(1 if isinstance(op, Convolution) else x.type.rank - 1, x.type.rank)
-    stored, scale = (_asymmetric if asymmetric else _symmetric)(x, axes)
+    stored, scale = (asymmetric_steps if asymmetric else _symmetric)(x, axes)
     sums = apply(op, stored, cast(weights, INT8))
     result = _multiply(
         apply(ops.Dequantize(), sums, constant(scales.astype(F32)), scalar(0, INT32)), scale
