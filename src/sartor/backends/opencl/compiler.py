@@ -16,7 +16,7 @@ from sartor.backends.opencl.devices import pyopencl, reporting
 from sartor.backends.opencl.dot_products import DOT_PRODUCTS, DotProduct, known_answers
 from sartor.backends.opencl.grid import Schedule
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, Stream
-from sartor.backends.opencl.printer import Source, print_kernel
+from sartor.backends.opencl.printer import Source, preamble, print_kernel
 from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, index
 from sartor.support.errors import BackendError
@@ -160,7 +160,9 @@ class Compiler:
         cl = pyopencl()
         with reporting("build a kernel"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always say something
-            program = cl.Program(self._memory.native, "\n".join(each.text for each in sources))
+            has_fma = bool(self._device.single_fp_config & cl.device_fp_config.FMA)
+            text = "\n".join([preamble(has_fma), *(each.text for each in sources)])
+            program = cl.Program(self._memory.native, text)
             return program.build(self._options, cache_dir=False)
 
     def _try_out(self, function: Function, launch: Launch, stream: Stream, spare: Buffer) -> None:

@@ -1,7 +1,7 @@
 """Prints a kernel as OpenCL C 1.2.
 
 Every operation gets a line and a typed name of its own, so C's promotions never reach the next
-one, and only FMA can be contracted. A boolean is a uchar that holds 0 or 1, in vectors too.
+one. A boolean is a uchar that holds 0 or 1, in vectors too.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ _TEMPLATES = {
     Kind.REM: "{0} % {1}",
     Kind.MIN: "{1} < {0} ? {1} : {0}",
     Kind.MAX: "{1} > {0} ? {1} : {0}",
-    Kind.FMA: "{0} * {1} + {2}",
+    Kind.FMA: "MULTIPLY_ADD({0}, {1}, {2})",
     Kind.AND: "{0} & {1}",
     Kind.OR: "{0} | {1}",
     Kind.XOR: "{0} ^ {1}",
@@ -60,6 +60,12 @@ _TEMPLATES = {
     Kind.BROADCAST: "({type})({0})",
     Kind.ADVANCE: "{0} + {1}",
 }
+
+
+def preamble(has_fma: bool) -> str:
+    """Only FMA may be fused. NVIDIA would fuse other products too, and so change exact results."""
+    multiply_add = "fma(a, b, c)" if has_fma else "((a) * (b) + (c))"
+    return f"#pragma OPENCL FP_CONTRACT OFF\n#define MULTIPLY_ADD(a, b, c) {multiply_add}\n"
 
 
 @dataclass(frozen=True)
