@@ -78,10 +78,7 @@ def tensor_scatter(
 def reverse_sequence(
     x: Value, lengths: Value, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
 ) -> Value:
-    require(batch_axis != time_axis and x.type.rank > 1, "it needs a batch axis and a time axis")
-    times, ends = positions(x.shape, time_axis), _by_batch(lengths, x, batch_axis)
-    sources = where(less(times, ends), subtract(subtract(ends, 1), times), times)
-    return indexing.gather_elements(x, broadcast(sources, x.shape), time_axis)
+    return indexing.reverse_sequence(x, lengths, time_axis, batch_axis)
 
 
 @operator("TopK")

@@ -8,21 +8,20 @@ import numpy as np
 
 from sartor.frontends.compose.arithmetic import (
     cast,
-    chain,
     reduce,
     unary,
-    with_number,
     without_overflow,
 )
 from sartor.frontends.compose.operands import resolve_axis
-from sartor.frontends.compose.shapes import pad, reshape, sliced
+from sartor.frontends.compose.response import response_norm
+from sartor.frontends.compose.shapes import reshape
 from sartor.frontends.nodes import Integers
 from sartor.frontends.onnx.formulas import F32, add, divide, equal, multiply, plus, subtract, where
 from sartor.frontends.onnx.narrow import convert, element_type
 from sartor.frontends.onnx.reductions import lp_norm
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value
-from sartor.ops import BinaryFunction, Reduction, UnaryFunction
+from sartor.ops import Reduction, UnaryFunction
 from sartor.ops.base import require
 
 StashName = Literal["float16", "bfloat16", "float32", "float64"]
@@ -138,14 +137,5 @@ def local_response_normalization(
     x: Value, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
 ) -> Value:
     require(size > 0 and x.type.rank > 1, f"{x.type} has no windows of {size} channels")
-    channels = x.shape[1]
-    before, after = (min(reach, channels) for reach in ((size - 1) // 2, size // 2))
-
-    def normalize(x: Value) -> Value:
-        margins = [(0, 0), (before, after), *[(0, 0)] * (x.type.rank - 2)]
-        squares = pad(unary(UnaryFunction.SQUARE, x), margins)
-        taps = (sliced(squares, {1: slice(n, n + channels)}) for n in range(before + after + 1))
-        base = add(multiply(chain(BinaryFunction.ADD, *taps), alpha / size), bias)
-        return multiply(x, with_number(BinaryFunction.POW, base, -beta))
-
-    return without_overflow(normalize, x)
+    reach = ((size - 1) // 2, size // 2)
+    return without_overflow(lambda x: response_norm(x, [1], reach, bias, alpha / size, beta), x)
