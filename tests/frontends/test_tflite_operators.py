@@ -228,8 +228,16 @@ def test_agrees_with_litert(case):
     assert_same(run_sartor(data, arrays), run_litert(data, arrays))
 
 
+# Control flow, shapes that depend on data and randomness have their tests in tests/runtime.
+AT_RUN_TIME = {"IF", "STABLEHLO_COMPOSITE", "UNIQUE", "WHILE"}
+RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+SELECTING = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE"}
+
+
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} | PLAIN_NAMES | TFLITE_NAMES == {
+    assert {
+        case.name for case in CASES
+    } | AT_RUN_TIME | RANDOM | SELECTING | PLAIN_NAMES | TFLITE_NAMES == {
         name
         for name in operator
         if not name.startswith((QUANTIZED, BLOCKWISE, COMPLEX, "CAST to", "custom"))

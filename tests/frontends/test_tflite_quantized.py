@@ -28,6 +28,7 @@ from tests.frontends.quantized_writer import (
 )
 from tests.frontends.test_heavy_layers import QUANTIZED_NAMES
 from tests.frontends.test_tflite_further import QUANTIZED_NAMES as FURTHER_NAMES
+from tests.frontends.test_tflite_operators import AT_RUN_TIME
 from tests.frontends.tflite_writer import Options, Writer
 
 
@@ -46,7 +47,8 @@ def test_agrees_with_litert(case, backend):
 
 def test_every_quantized_operator_has_a_case():
     names = {name.removeprefix(QUANTIZED) for name in operator if name.startswith(QUANTIZED)}
-    assert {case.name for case in CASES} | FURTHER_NAMES | QUANTIZED_NAMES | {DETECTION} == names
+    elsewhere = AT_RUN_TIME | FURTHER_NAMES | QUANTIZED_NAMES | {DETECTION}
+    assert {case.name for case in CASES} | elsewhere == names
 
 
 def convolution():
