@@ -74,6 +74,14 @@ def test_several_operands_may_be_computed(backend_name):
         assert_same(model.run(arrays).values(), run_onnxruntime(data, arrays))
 
 
+def test_axes_that_are_inputs_leave_the_right_rank():
+    writer = Writer()
+    inputs = [writer.input("x", (2, 3, 4)), writer.input("axes", (2,), np.int32)]
+    model, x = sartor.load(writer.finish(writer.operator("SUM", inputs, [F32]))), floats(2, 3, 4)
+    assert model.outputs[0].shape == (None,)
+    assert_same(model.run([x, [2, 0]]).values(), [x.sum((0, 2))])
+
+
 def test_a_new_count_compiles_nothing(monkeypatch):
     model = sartor.load(positives())
     model.run(with_positives(5))

@@ -54,9 +54,18 @@ def _after(cut: Cut, is_sure: bool) -> Part | None:
 
 
 def _answers(cut: Cut) -> list[list[Array]]:
-    """Ones suit a count or a condition, 0, 1, 2... suit axes, and -1, 1, 1... suits a shape."""
     distinct = {}
-    for make in (np.ones, np.arange, lambda size: np.where(np.arange(size), 1, -1)):
+    for make in (_counting, np.ones, _all_in_the_first):
         answers = [make(t.size).astype(t.dtype).reshape(t.shape) for t in cut.asked.values()]
         distinct[tuple(each.tobytes() for each in answers)] = answers
     return list(distinct.values())[: 1 if cut.only_sizes else None]
+
+
+def _counting(size: int) -> Array:
+    """It suits a list of axes. A lone number is 1, which suits a count or a condition too."""
+    return np.arange(size) + (size == 1)
+
+
+def _all_in_the_first(size: int) -> Array:
+    """A shape that any tensor can take."""
+    return np.where(np.arange(size), 1, -1)
