@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test test-arm lint bench
+.PHONY: demo test test-arm lint bench operators
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
@@ -34,6 +34,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.$(BENCHMARK) $(ARGS)
+
+operators: .venv/installed-dev
+	$(BIN)/python -m tools.operators
 
 .venv/installed-demo .venv/installed-dev: .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
