@@ -282,3 +282,15 @@ def test_a_zero_point_must_fit_the_type_that_it_is_stored_as():
     )
     with pytest.raises(ModelError, match="'zero' holds 300, which is no uint8"):
         sartor.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("dtype", [U8, I8, I16])
+def test_a_linear_resize_of_integers_rounds_ties_to_even(dtype, backend):
+    image, scales = np.array([[[[0, 3, 127, 127]]]], dtype), stored([1, 1, 1, 2], F32)
+    data, arrays = Case("Resize", image, None, scales, mode="linear").write()
+    (result,) = sartor.load(data, backends=[backend]).run(arrays).values()
+    assert_same([result], [np.array([[[[0, 1, 2, 34, 96, 127, 127, 127]]]], dtype)])
+    data, arrays = Case("Upsample", image, scales, mode="linear", opset=9).write()
+    (result,) = sartor.load(data, backends=[backend]).run(arrays).values()
+    assert_same([result], [np.array([[[[0, 2, 3, 65, 127, 127, 127, 127]]]], dtype)])

@@ -46,6 +46,10 @@ def convolutions():
         yield conv(f"conv-1x1-{pixels}x{channels}", (1, 1, pixels, 5), (1, 1), channels)
     for channels, pixels in zip(CHANNELS[1::2], PIXELS[::2], strict=True):
         yield conv(f"conv-3x3-{pixels}x{channels}", (1, 4, pixels, 3), (3, 3), channels, pad=1)
+    for width in (3, 4, 5, 9, 10, 11, 18, 19, 35):  # planes fill the lanes with pixels
+        yield conv(f"conv-one-channel-{width}", (2, 3, width, 1), (3, 3), 1, pad=1)
+        planes = depthwise(f"planes-{width}", (1, 10, 2 * width, 3), (3, 3), stride=2, pad=UNEVEN)
+        yield from planes.stored(Storage.TRANSPOSED)
     yield conv("conv-1x1-rows", (2, 5, 7, 16), (1, 1), 24, bias=False)
     yield conv("conv-1x1-stride", (1, 7, 9, 8), (1, 1), 20, stride=2)
     yield conv("conv-1x1-padded", (1, 3, 4, 4), (1, 1), 9, pad=1)
