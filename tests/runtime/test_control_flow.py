@@ -4,7 +4,7 @@ import signal
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 import sartor
 from sartor import InputError, ModelError
@@ -102,6 +102,50 @@ def growing():
 def test_a_loop_may_change_shapes_and_collect_rows(backend_name):
     x = np.array([[1, 2]], F32)
     agree(growing(), backend_name, [x, 3, YES], [x, 100, YES], [x, 1, YES])
+
+
+def written(text):
+    return parser.parse_model('<ir_version: 9, opset_import: ["": 17]>' + text)
+
+
+ROW_BY_ROW = """
+g(float[N, 3] x, int64 n) => (float[] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+    y = Loop(n, "") <body = b(int64 i, bool go) => (bool on, {row} row) {{
+        on = Identity(go)  start = Unsqueeze(i, zero)  end = Add(start, one)  row = {pick}
+    }}>
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("row", "pick"), [("float[3]", "Gather(x, i)"), ("float[1, 3]", "Slice(x, start, end, zero)")]
+)
+def test_a_loop_over_no_rows_collects_none(row, pick):
+    model = written(ROW_BY_ROW.format(row=row, pick=pick))
+    agree(model, "reference", [floats(0, 3), 0], [floats(2, 3), 2])
+
+
+def test_a_loop_over_no_rows_needs_their_shape_from_somewhere():
+    model = written(ROW_BY_ROW.format(row="float[]", pick="Gather(x, i)"))
+    with pytest.raises(InputError, match="must run at least once"):
+        run_sartor(model.SerializeToString(), [floats(0, 3), 0])
+
+
+def test_a_scan_of_no_steps_gives_its_first_state():
+    model = written("""g(float[3] h, float[N, 3] x) => (float[3] k, float[N, 3] y) {
+        k, y = Scan(h, x) <num_scan_inputs = 1, body = b(float[3] a, float[3] e)
+            => (float[3] sum, float[3] row) { sum = Add(a, e)  row = Neg(sum) }>
+    }""")
+    arrays = [floats(3), floats(0, 3)]
+    assert_same(run_sartor(model.SerializeToString(), arrays), arrays)
+
+
+def test_a_body_may_take_its_number_as_a_list_of_one():
+    model = written("""g(int64 n) => (int64[N, 1] y) {
+        y = Loop(n, "") <body = b(int64[1] i, bool[1] go) => (bool[1] on, int64[1] row) {
+            on = Identity(go)  row = Neg(i)
+        }>
+    }""")
+    agree(model, "reference", [2])
 
 
 @pytest.mark.parametrize(("count", "condition"), [(0, True), (-1, True), (5, False)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -122,6 +122,8 @@ class Subgraph:
     inputs: Sequence[str]
     outputs: Sequence[str]
     captured: int = 0  # how many of the inputs, at the end, the file let it read from outside
+    # Those of its inputs and outputs whose type and rank the file states. Open sizes are 0.
+    declared: Mapping[str, TensorType] = field(default_factory=dict)
 
     def check(self, inputs: int, outputs: int) -> None:
         has = len(self.inputs), len(self.outputs)

@@ -37,6 +37,7 @@ class Loop:
     body_inputs: Sequence[str]
     # The body's first part, for these shapes of the carried tensors.
     begin: Callable[[Sequence[Shape]], Part]
+    declared_rows: Sequence[TensorType | None]  # as in `Subgraph.declared`
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,10 @@ class Wiring:
             begin = functools.partial(_begin_body, self._survey, work, takes[2:], types)
             sources = [each.kept_as for each in shared if each.kept_as]
             carried = [keep(each) for each in repeat.carried]
-            loops.append(Loop(node.name, count, condition, carried, sources, given, takes, begin))
+            rows = [repeat.body.declared.get(n) for n in repeat.body.outputs[1 + len(carried) :]]
+            loops.append(
+                Loop(node.name, count, condition, carried, sources, given, takes, begin, rows)
+            )
             before |= dict.fromkeys(given) | dict(zip(given, types, strict=False))
 
         nodes = needed_nodes(self._left, self._work.wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -175,13 +176,19 @@ def _check_iteration(
 
 
 def _row_types(loop: Loop, entering: Sequence[TensorType]) -> list[TensorType]:
-    """For a loop that makes no iteration."""
-    if len(loop.outputs) == len(entering):
-        return []
-    guess = guessed_types(loop.begin([each.shape for each in entering]))
-    if guess is None:
+    """For a loop that makes no iteration.
+
+    Its body may fail on the tensors at hand, or cut an empty row from them, since there is often
+    nothing to go through. Then the file's word counts.
+    """
+    rows = list(loop.declared_rows)
+    with contextlib.suppress(ModelError):
+        if rows and (guess := guessed_types(loop.begin([each.shape for each in entering]))):
+            pairs = zip(guess.types[1 + len(entering) :], rows, strict=True)
+            rows = [found if found.size else declared or found for found, declared in pairs]
+    if None in rows:
         raise InputError(f"loop {quoted(loop.name)} must run at least once to have any shapes")
-    return guess.types[1 + len(entering) :]
+    return [*filter(None, rows)]
 
 
 def _stacked(loop: Loop, rows: Sequence[Array]) -> Array:

@@ -30,7 +30,17 @@ def loop(
     count: Value | None = None, condition: Value | None = None, *rest: Value, body: Subgraph
 ) -> Repeat:
     carried = len(rest) - body.captured
-    return Repeat(body, count, condition, rest[:carried], rest[carried:])
+    return Repeat(_taking_scalars(body), count, condition, rest[:carried], rest[carried:])
+
+
+def _taking_scalars(body: Subgraph) -> Subgraph:
+    """A body may declare the iteration's number and the condition as lists of one."""
+    inputs, nodes = list(body.inputs), list(body.body.nodes)
+    for slot, name in enumerate(body.inputs[:2]):
+        if name in body.declared and body.declared[name].shape == (1,):
+            inputs[slot] = f"{name}\0scalar"
+            nodes.insert(0, step(lambda x: shapes.reshape(x, (1,)), [inputs[slot]], [name]))
+    return replace(body, body=replace(body.body, nodes=nodes), inputs=inputs)
 
 
 @operator("Scan", since=9)
@@ -60,6 +70,9 @@ def scan(
     ]
     nodes.append(call(body, [*inputs[:states], *rows, *inputs[states + len(rows) :]], outputs))
     iteration = composed(nodes, ["number", "goes on", *inputs], ["goes on", *outputs])
+    pairs = zip(outputs, body.outputs, strict=True)
+    declared = {name: body.declared[own] for name, own in pairs if own in body.declared}
+    iteration = replace(iteration, declared=declared)
 
     def repeat(count: Value, *values: Value) -> Repeat:
         return Repeat(iteration, count, None, values[:states], values[states:])

@@ -16,7 +16,7 @@ from sartor.frontends.onnx.local_functions import inlined
 from sartor.frontends.onnx.narrow import element_type
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.onnx.tensors import read_tensor, text, type_name
-from sartor.ir import TensorInfo
+from sartor.ir import TensorInfo, TensorType
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
 
@@ -72,7 +72,13 @@ def _subgraph(graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path 
     inputs = [text(each.name) for each in described]
     unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
     outputs = [text(each.name) for each in graph.output]
-    return Subgraph(replace(body, unreadable=unreadable), inputs, outputs)
+    declared = {
+        text(each.name): TensorType(tuple(max(d.dim_value, 0) for d in tensor.shape.dim), dtype)
+        for each in (*described, *graph.output)
+        if (tensor := each.type.tensor_type).HasField("shape")
+        and (dtype := element_type(_kind(each.type))) != OPAQUE
+    }
+    return Subgraph(replace(body, unreadable=unreadable), inputs, outputs, declared=declared)
 
 
 def _outer_names(subgraph: Subgraph) -> list[str]:
