@@ -259,3 +259,11 @@ def test_tflite_distributions(name, operands, expected):
     inputs = [writer.constant(each) for each in operands]
     data = writer.finish(writer.operator(name, inputs, [expected[0]], Options("Random", seed=-3)))
     assert_moments(only(sartor.load(data).run([])), *expected)
+
+
+def test_a_stream_checks_its_inputs_before_it_sizes_its_state():
+    model = onnx_model([node("Add", ["x", "h"], ["y"])], {"x": (2, 2), "h": (2, 2)})
+    stream = sartor.load(model.SerializeToString(), backends=["reference"]).stream({"y": "h"})
+    with pytest.raises(InputError, match="input 'x'"):
+        stream.run({"x": [[1.0, 2.0], [3.0]]})
+    assert_same(stream.run({"x": [[1.0, 2.0], [3.0, 4.0]]}).values(), [F32([[1, 2], [3, 4]])])

@@ -90,10 +90,11 @@ class Stream:
 
     def _zeros(self, info: TensorInfo, given: Mapping[str, Any]) -> Array:
         """An open dimension takes the size of its namesake among the other inputs, or else 1."""
+        arrays = signature.checked_arrays(self.inputs, [given[name] for name in self._names])
         sizes = {
             dimension: size
-            for other in self.inputs
-            for dimension, size in zip(other.shape, np.shape(given[other.name]), strict=False)
+            for other, array in zip(self.inputs, arrays, strict=True)
+            for dimension, size in zip(other.shape, array.shape, strict=False)
             if isinstance(dimension, str)
         }
         shape = [s if isinstance(s, int) else sizes.get(s or "", 1) for s in info.shape]
