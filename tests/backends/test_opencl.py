@@ -217,7 +217,8 @@ def test_kernels_work_in_small_groups_on_several_rows(backend, monkeypatch):
     [
         (ops.Softmax(1), given((2, 255)), [RowSchedule]),
         (ops.Softmax(1), given((2, 1001)), [PartSchedule] * 3),
-        (ops.ArgExtreme(0, last=True), given((300, 5), np.int8), [PartSchedule] * 3),
+        (ops.ArgExtreme(0, last=True), given((300, 5), np.int32), [PartSchedule] * 3),
+        (ops.ArgExtreme(0, last=True), given((300, 5), np.int8), [PartSchedule] * 2),  # one fold
         (ops.Reduce(ops.Reduction.SUM, (0, 2)), given((20, 3, 21), np.int64), [PartSchedule] * 2),
         (ops.Reduce(ops.Reduction.MAX, (1,)), given((1100, 256)), [RowSchedule]),
     ],

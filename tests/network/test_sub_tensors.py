@@ -60,7 +60,8 @@ def test_a_splitter_of_sub_tensors_launches_nothing_and_takes_no_space(generatin
         return [n.reduce("sum", part, name=f"sum{number}") for number, part in enumerate(parts)]
 
     model, *sums = run(generating, build, X)
-    assert (launches["splitter"], launches["sum0"], launches["sum1"]) == (0, 1, 1)
+    each_sum = 1 if generating == "cpu" else 2  # a device sums in parts, and then sums those
+    assert (launches["splitter"], launches["sum0"], launches["sum1"]) == (0, each_sum, each_sum)
     for total, part in zip(sums, boxes(*VIEWS[views], X.clip(0)), strict=True):
         assert_close(total, np.array(part.sum(dtype=float), F32))
     whole_tensors = 1 if generating == "cpu" else 2  # a device also holds a copy of the input

@@ -1,5 +1,6 @@
 """Runs one case on one back end, with every tensor between guards in a buffer of its own."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -91,29 +92,41 @@ class _Guarded:
         return tensor
 
 
+def _workloads(backend, case):
+    """The fused graph of a case, its guarded tensors, and its workloads."""
+    graph, arrays = build(case.wire, *case.operands)
+    for layer in graph.layers():
+        assert backend.objection(layer) is None
+    if backend.fuses:
+        fuse(graph, dict.fromkeys(graph.layers(), backend))
+    contents = dict(zip(graph.inputs, arrays, strict=True))
+    values = [*graph.inputs, *(value for layer in graph.layers() for value in layer.outputs)]
+    tensors = {
+        value: _Guarded(slot, value, case.storage, contents.get(value))
+        for slot, value in enumerate(values)
+    }
+    handles = {value: tensor.handle for value, tensor in tensors.items()}
+    workloads = [
+        backend.workload(
+            layer, [handles.get(v) for v in layer.inputs], [handles[v] for v in layer.outputs]
+        )
+        for layer in graph.layers()
+    ]
+    return graph, tensors, workloads
+
+
+def compile_together(backend, cases):
+    """Fills the back end's cache of kernels. A case that fails here fails again in its own test."""
+    with contextlib.suppress(Exception):
+        backend.link([each for case in cases for each in _workloads(backend, case)[2]])
+
+
 class Prepared:
     """A case's program on a back end. Each `run` starts from freshly poisoned buffers."""
 
     def __init__(self, backend, case):
         self.graph, self.arrays = build(case.wire, *case.operands)
-        graph, _ = build(case.wire, *case.operands)
-        for layer in graph.layers():
-            assert backend.objection(layer) is None
-        if backend.fuses:
-            fuse(graph, dict.fromkeys(graph.layers(), backend))
-        contents = dict(zip(graph.inputs, self.arrays, strict=True))
-        values = [*graph.inputs, *(value for layer in graph.layers() for value in layer.outputs)]
-        self._tensors = {
-            value: _Guarded(slot, value, case.storage, contents.get(value))
-            for slot, value in enumerate(values)
-        }
-        handles = {value: tensor.handle for value, tensor in self._tensors.items()}
-        workloads = [
-            backend.workload(
-                layer, [handles.get(v) for v in layer.inputs], [handles[v] for v in layer.outputs]
-            )
-            for layer in graph.layers()
-        ]
+        graph, self._tensors, workloads = _workloads(backend, case)
         self._program = backend.link(workloads)
         self._outputs = list(graph.outputs.values())
         self._memory = backend.memory

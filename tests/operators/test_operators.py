@@ -1,5 +1,6 @@
 """One table of cases, on every back end and instruction set."""
 
+import functools
 import importlib
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from sartor import InputError, ops
 from sartor.ops.base import Lowerable
 from tests.graphs import build, exactly, given
-from tests.operators.harness import Prepared, case, check
+from tests.operators.harness import Prepared, case, check, compile_together
 from tests.targets import TARGETS, start_or_skip
 
 CASES = [
@@ -17,6 +18,7 @@ CASES = [
     for file in sorted(Path(__file__).parent.glob("cases_*.py"))
     for each in importlib.import_module(f"{__package__}.{file.stem}").CASES
 ]
+BATCH = 12
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -24,8 +26,16 @@ def backend(request):
     return start_or_skip(request.param, threads=3)
 
 
+@functools.cache
+def compile_batch(backend, number):
+    """Each build costs PoCL a third of a second, however little is in it."""
+    compile_together(backend, CASES[number * BATCH : (number + 1) * BATCH])
+
+
 @pytest.mark.parametrize("each", CASES, ids=lambda each: each.name)
 def test_case(backend, each):
+    if backend.name == "opencl":
+        compile_batch(backend, CASES.index(each) // BATCH)
     check(backend, each)
 
 

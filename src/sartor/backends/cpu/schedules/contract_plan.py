@@ -27,6 +27,7 @@ CACHED_WEIGHTS_BYTES = 192 * 1024  # and these in the second, beside a band
 BAND_BYTES = 160 * 1024
 SMALL_BAND_BYTES = 48 * 1024
 UNITS_A_THREAD = 8
+OPEN_LINE = math.lcm(*range(1, 13))  # stands for an open size, and favours no tile
 MOST_UNROLLED_OPERATIONS = 24  # of an epilogue
 
 
@@ -127,9 +128,9 @@ def _choose_tile(
 
     def cycles(tile: Tile, flat: bool) -> float:
         line = (height or 1) * (width or 0) if flat else width
-        pieces = [_pieces(line or 61, tile.pixels), _pieces(columns, tile.vectors)]
+        pieces = [_pieces(line or OPEN_LINE, tile.pixels), _pieces(columns, tile.vectors)]
         total = sum(a * b * tile_cycles(p, v) for p, a in pieces[0] for v, b in pieces[1])
-        return total / (line or 61) * (1.03 if flat and height != 1 else 1)
+        return total / (line or OPEN_LINE) * (1.03 if flat and height != 1 else 1)
 
     candidates = [
         (Tile(pixels, vectors), flat)
