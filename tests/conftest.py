@@ -11,6 +11,9 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 
+# Tests that need a cache make their own.
+os.environ["SARTOR_CACHE"] = "off"
+
 pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests.passes.checks")
 
 

@@ -1,0 +1,192 @@
+"""The disk cache: entries by key, which are whole and the user's own or else are not there.
+
+An entry is a file that ends in a checksum of its key and contents. It appears by a rename and is
+never written again, so processes need no locks, and a mapping outlives the file. Nothing here
+raises for the disk's sake: what cannot be read or written costs only time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import mmap
+import os
+import re
+import stat
+import sys
+import warnings
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sartor.support.errors import InputError
+
+DEFAULT_LIMIT = 2 * 2**30
+_OFF = ("off", "0", "no", "none", "false")
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_ENTRY = re.compile(r"([a-z]+)-[0-9a-f]{40}(\.[0-9a-f]+\.part)?")
+_CHECKSUM_BYTES = 4
+_MAPPED_FROM = 2**20  # bytes. Smaller entries are read, since a mapping keeps a file open
+
+
+def key(kind: str, *parts: object) -> str:
+    """Names an entry by the `repr` of its parts and by Sartor's own code. `kind` is one word."""
+    digest = hashlib.sha256(_own_code())
+    digest.update(repr(parts).encode(errors="backslashreplace"))
+    return f"{kind}-{digest.hexdigest()[:40]}"
+
+
+@functools.cache
+def _own_code() -> bytes:
+    """By content, so that a cache still holds after it has been copied with the package."""
+    digest = hashlib.sha256(f"{sys.implementation.cache_tag} {np.__version__}".encode())
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    kind: str
+    nbytes: int
+    used: float  # when, in seconds since the epoch
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Without a folder it holds nothing."""
+
+    folder: Path | None
+    limit: int = DEFAULT_LIMIT
+    mode: int = 0o755  # of the folder, if it has to be made
+
+    def read(self, key: str) -> memoryview | None:
+        """The contents, read-only. A large entry is mapped, and takes memory only as it is used."""
+        if not self.is_usable():
+            return None
+        assert self.folder is not None
+        try:
+            with open(self.folder / key, "rb", opener=_without_waiting) as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode) or not _is_trusted(status):
+                    return None
+                whole: Any = (
+                    file.read()
+                    if status.st_size < _MAPPED_FROM
+                    else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                )
+        except (OSError, ValueError):
+            return None
+        contents = memoryview(whole)[:-_CHECKSUM_BYTES]
+        if whole[-_CHECKSUM_BYTES:] != _checksum(key, [contents]):
+            return None
+        with contextlib.suppress(OSError, AttributeError):
+            whole.madvise(mmap.MADV_DONTNEED)
+        with contextlib.suppress(OSError):
+            os.utime(self.folder / key)
+        return contents
+
+    def write(self, key: str, chunks: Iterable[Any], trims: bool = True) -> bool:
+        """Whether the entry now holds these buffers, one after the other.
+
+        After a run of writes that do not trim, call `trim`.
+        """
+        views = [memoryview(chunk) for chunk in chunks]
+        if self.folder is None or sum(view.nbytes for view in views) > self.limit:
+            return False
+        partial = self.folder / f"{key}.{os.urandom(6).hex()}.part"
+        try:
+            self.folder.mkdir(self.mode, parents=True, exist_ok=True)
+            if not self.is_usable():
+                return False
+            with open(partial, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
+                file.writelines([*views, _checksum(key, views)])
+            partial.replace(self.folder / key)
+        except OSError:
+            return False
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        if trims:
+            self.trim()
+        return True
+
+    def is_usable(self) -> bool:
+        """Whether the folder is there, and only this user and root can write to it."""
+        try:
+            if self.folder is None:
+                return False
+            if _is_trusted(self.folder.stat()):
+                return True
+        except OSError:
+            return False
+        message = f"the cache in {self.folder} is not used, because other users can write to it"
+        warnings.warn(message, stacklevel=1)
+        return False
+
+    def entries(self) -> list[Entry]:
+        """Least recently used first. Other files in the folder are not the cache's."""
+        found = []
+        with contextlib.suppress(OSError):
+            for path in self.folder.iterdir() if self.folder else ():
+                if match := _ENTRY.fullmatch(path.name):
+                    with contextlib.suppress(OSError):
+                        status = path.lstat()
+                        found.append(Entry(path, match[1], status.st_size, status.st_mtime))
+        return sorted(found, key=lambda entry: entry.used)
+
+    def trim(self, limit: int | None = None) -> None:
+        """Drops what has been out of use for longest, until the rest is within the limit."""
+        entries, room = self.entries(), self.limit if limit is None else limit
+        total = sum(entry.nbytes for entry in entries)
+        for entry in entries:
+            if total <= room and room:
+                break
+            with contextlib.suppress(OSError):
+                entry.path.unlink()
+                total -= entry.nbytes
+
+
+def current() -> Cache:
+    """As SARTOR_CACHE and SARTOR_CACHE_SIZE say now."""
+    place = os.environ.get("SARTOR_CACHE", "").strip()
+    if place.lower() in _OFF:
+        return Cache(None)
+    limit = _size(os.environ.get("SARTOR_CACHE_SIZE", ""))
+    if place:
+        return Cache(Path(os.path.expanduser(place)).absolute(), limit)  # noqa: PTH111 - no error
+    import platformdirs
+
+    return Cache(platformdirs.user_cache_path("sartor", appauthor=False), limit, 0o700)
+
+
+def _size(text: str) -> int:
+    if not text.strip():
+        return DEFAULT_LIMIT
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())):
+        raise InputError(f"SARTOR_CACHE_SIZE must be a size such as 500M or 2G, not {text!r}")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    if os.name != "posix":
+        return True
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _checksum(key: str, views: Iterable[memoryview]) -> bytes:
+    value = zlib.crc32(key.encode())
+    for view in views:
+        value = zlib.crc32(view, value)
+    return value.to_bytes(_CHECKSUM_BYTES, "little")
