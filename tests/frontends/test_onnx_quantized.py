@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 import sartor
 from sartor import ModelError
-from sartor.frontends.onnx import parse_onnx
+from sartor.frontends.onnx.reader import parse_onnx
 from sartor.ops import Conv, MatMul
 from sartor.passes import optimise
 from sartor.passes.fusion import fuse

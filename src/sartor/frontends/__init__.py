@@ -53,6 +53,6 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
         raise ModelError(f"it is not a TFLite or ONNX model, but {kind}")
     if signature is not None:
         raise InputError(NO_SIGNATURES)
-    from sartor.frontends.onnx import parse_onnx
+    from sartor.frontends.onnx.reader import parse_onnx
 
     return parse_onnx(data, path.parent if path else None)

@@ -1,4 +1,7 @@
-"""The ONNX importer. Importing a family's file puts its operators in the table."""
+"""The ONNX importer. Importing a family's file puts its operators in the table.
+
+None of them imports `onnx`, so a converted model loads without it. `reader` reads a file.
+"""
 
 from sartor.frontends.onnx import (
     attention,
@@ -6,7 +9,6 @@ from sartor.frontends.onnx import (
     control,
     einsum,
     elementwise,
-    functions,
     fused,
     indexing,
     layers,
@@ -25,9 +27,6 @@ from sartor.frontends.onnx import (
     transposed,
     windows,
 )
-from sartor.frontends.onnx.reader import parse_onnx
-
-functions.register_the_rest()
 
 __all__ = [
     "attention",
@@ -35,13 +34,11 @@ __all__ = [
     "control",
     "einsum",
     "elementwise",
-    "functions",
     "fused",
     "indexing",
     "layers",
     "microsoft",
     "normalization",
-    "parse_onnx",
     "quantized",
     "randomness",
     "recurrent",

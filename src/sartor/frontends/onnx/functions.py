@@ -118,7 +118,7 @@ def _through_body(*inputs: Value | None, node: Node) -> Inline:
     return Inline(_expanded(call, definition), [each for each in inputs if each])
 
 
-def register_the_rest() -> None:
+def _register_the_rest() -> None:
     """For when every other operator is in the table."""
     taken = {*operator, *_ON_SEQUENCES}
     for schema in onnx.defs.get_all_schemas_with_history():
@@ -127,3 +127,6 @@ def register_the_rest() -> None:
         if is_function and schema.domain in _DOMAINS and name not in taken:
             THROUGH_BODIES.add(name)
             operator(name, schema.since_version, list(schema.attributes))(_through_body)
+
+
+_register_the_rest()

@@ -4,19 +4,27 @@ Strings in attributes are `str`, lists are tuples, tensors are `Weights`, and el
 names. A function is registered `since` a version only where an older one has another meaning.
 """
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-import onnx
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from sartor.frontends.converters import Converter, Converters, Results
+from sartor.frontends.flow import internal
 from sartor.frontends.nodes import Node
 from sartor.frontends.onnx.narrow import convert, widen, wider
 from sartor.ir import Value
+
+if TYPE_CHECKING:
+    import onnx
 
 _TAKE_NARROW_TYPES = {"BitCast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear"}
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:
+    import onnx
+
     domain, _, kind = node.operator.rpartition(".")
     try:
         return onnx.defs.get_schema(kind, node.version, domain)
@@ -48,4 +56,21 @@ def _variable(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], place: i
     return parameters[min(place, len(parameters) - 1)].type_str
 
 
-operator = Converters(_WideningConverter)
+class _Table(Converters):
+    """Only the operators that run through ONNX's own bodies need `onnx`, which is slow to import.
+
+    They join the table when one that it lacks is asked for.
+    """
+
+    def __iter__(self) -> Iterator[str]:
+        importlib.import_module("sartor.frontends.onnx.functions")
+        return super().__iter__()
+
+    def find(self, node: Node) -> Converter | None:
+        if (found := super().find(node)) or internal.find(node):
+            return found
+        importlib.import_module("sartor.frontends.onnx.functions")
+        return super().find(node)
+
+
+operator = _Table(_WideningConverter)

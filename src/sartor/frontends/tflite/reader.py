@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,10 +28,11 @@ from sartor.frontends.tflite.options import (
     read_pooling_window,
     read_transposed_window,
 )
+from sartor.frontends.tflite.records import GraphRecord, OperatorRecord, TensorRecord
 from sartor.frontends.tflite.state import without_writes
 from sartor.frontends.tflite.storage import block_scales, densified, unpacked
 from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
-from sartor.ir import Array, Quantization, TensorInfo, TensorType
+from sartor.ir import Array, Quantization, TensorType
 from sartor.ops.base import require
 from sartor.support.errors import InputError, ModelError, quoted
 
@@ -55,45 +57,36 @@ _DEEPEST = 64  # subgraphs within subgraphs
 _DAMAGED = "the TFLite file is truncated or damaged"
 
 
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    type: TensorType
-    signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
-    data: Array
-    unreadable: Unreadable | None
-    is_complex: bool
-    is_variable: bool
-    blocks: tuple[int, int] | None  # the index of the tensor of their scales, and their size
-
-    def info(self) -> TensorInfo:
-        sizes = self.type.shape
-        signature = self.signature if len(self.signature) == len(sizes) else sizes
-        shape = tuple(
-            size if min(size, stated) >= 0 else None
-            for size, stated in zip(sizes, signature, strict=True)
-        )
-        return TensorInfo(self.name, shape, self.type.dtype, self.type.quantization)
-
-
 def parse_tflite(data: bytes, signature: str | None = None) -> FileModel:
+    with opened(data) as (model, graph):
+        index = 0 if signature is None else signature_index(_signatures(model), signature)
+        return assembled(graph, model.SubgraphsLength(), index)
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[tuple[Any, Callable[[int], GraphRecord]]]:
+    """The schema's model, and a function that reads a subgraph. Use both inside the block only."""
     try:
-        return _read_model(data, signature)
+        yield _read_model(data)
     # These are what the schema's accessors raise for an offset that leads out of the file.
     except (struct.error, LookupError, OverflowError, TypeError, ValueError):
         raise ModelError(f"{_DAMAGED}: it refers to data beyond its {len(data)} bytes") from None
 
 
-def _read_model(data: bytes, signature: str | None) -> FileModel:
+def _read_model(data: bytes) -> tuple[Any, Callable[[int], GraphRecord]]:
     model = tflite.Model.GetRootAs(data)
     version = model.Version()
     require(version == _SCHEMA_VERSION, f"{_DAMAGED}: its schema version is {version}, not 3")
     require(model.SubgraphsLength() > 0, f"{_DAMAGED}: it has no graph")
     names = _each(model.OperatorCodes, model.OperatorCodesLength(), _operator_name)
     buffers = _each(model.Buffers, model.BuffersLength(), lambda each: _buffer(each, data))
+    return model, lambda index: _graph(model.Subgraphs(index), names, buffers)
 
-    graphs = _Graphs(model, names, buffers)
-    main = graphs.read(_signature_index(model, signature))
+
+def assembled(graph: Callable[[int], GraphRecord], count: int, index: int) -> FileModel:
+    """The model that runs subgraph `index`, of the `count` that `graph` gives."""
+    graphs = _Graphs(graph, count)
+    main = graphs.read(index)
     body, variables = without_writes(main, graphs.variable_tensors)
     tensors = graphs.tensors[main]
     return FileModel(
@@ -106,12 +99,13 @@ def _read_model(data: bytes, signature: str | None) -> FileModel:
     )
 
 
-def _signature_index(model: Any, wanted: str | None) -> int:
-    """The number of the subgraph to run."""
-    if wanted is None:
-        return 0
+def _signatures(model: Any) -> dict[str, int]:
     signatures = map(model.SignatureDefs, range(model.SignatureDefsLength()))
-    indices = {_text(each.SignatureKey()): int(each.SubgraphIndex()) for each in signatures}
+    return {_text(each.SignatureKey()): int(each.SubgraphIndex()) for each in signatures}
+
+
+def signature_index(indices: Mapping[str, int], wanted: str) -> int:
+    """The number of the subgraph to run."""
     if wanted not in list(indices):
         listing = ", ".join(map(quoted, indices)) or "none"
         raise InputError(f"the model has no signature {wanted!r}; it has {listing}")
@@ -121,26 +115,23 @@ def _signature_index(model: Any, wanted: str | None) -> int:
 class _Graphs:
     """Reads each subgraph when the first operator refers to it."""
 
-    def __init__(self, model: Any, names: Sequence[str], buffers: Sequence[Array]) -> None:
-        self._model, self._names, self._buffers = model, names, buffers
+    def __init__(self, graph: Callable[[int], GraphRecord], count: int) -> None:
+        self._graph, self._count = graph, count
         self._done: dict[int, Subgraph] = {}
-        self.tensors: dict[Subgraph, dict[str, _Tensor]] = {}
+        self.tensors: dict[Subgraph, dict[str, TensorRecord]] = {}
         self.variable_tensors: dict[Subgraph, dict[str, TensorType]] = {}
 
     def read(self, index: int, depth: int = 0) -> Subgraph:
         if index not in self._done:
             require(depth < _DEEPEST, "its subgraphs call themselves, or nest too deeply")
-            _at(range(self._model.SubgraphsLength()), index, "subgraph")
-            self._done[index] = self._subgraph(self._model.Subgraphs(index), depth)
+            _at(range(self._count), index, "subgraph")
+            self._done[index] = self._subgraph(self._graph(index), depth)
         return self._done[index]
 
-    def _subgraph(self, graph: Any, depth: int) -> Subgraph:
-        inputs, outputs = listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy())
-        tensors = _each(graph.Tensors, graph.TensorsLength(), lambda x: _tensor(x, self._buffers))
+    def _subgraph(self, graph: GraphRecord, depth: int) -> Subgraph:
+        inputs, outputs, tensors = graph.inputs, graph.outputs, list(graph.tensors)
         _make_names_unique(tensors, (*inputs, *outputs))
-        nodes = _each(
-            graph.Operators, graph.OperatorsLength(), lambda x: _node(x, self._names, tensors)
-        )
+        nodes = [_node(each, tensors) for each in graph.operators]
         weights = {
             each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
             for each in tensors
@@ -197,7 +188,7 @@ def _buffer(buffer: Any, data: bytes) -> Array:
     return contents if isinstance(contents, np.ndarray) else np.empty(0, np.uint8)
 
 
-def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
+def _tensor(tensor: Any, buffers: Sequence[Array]) -> TensorRecord:
     code = tensor.Type()
     kind = TYPE_NAMES.get(code, f"type {code}")
     number = tensor.Buffer()
@@ -225,7 +216,7 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> _Tensor:
     except ModelError as error:
         raise ModelError(f"tensor {quoted(name)}: {error}") from None
     signature = listed(tensor.ShapeSignatureAsNumpy())
-    return _Tensor(
+    return TensorRecord(
         name,
         type,
         signature and signature + parts,
@@ -249,7 +240,7 @@ def _quantization(parameters: Any) -> Quantization | None:
     return Quantization(scales, zero_points, axis)
 
 
-def _make_names_unique(tensors: list[_Tensor], first: Sequence[int]) -> None:
+def _make_names_unique(tensors: list[TensorRecord], first: Sequence[int]) -> None:
     """A name that is empty or taken gets the tensor's index. Those in `first` have first pick."""
     taken = {""}
     for index in dict.fromkeys((*first, *range(len(tensors)))):
@@ -258,16 +249,33 @@ def _make_names_unique(tensors: list[_Tensor], first: Sequence[int]) -> None:
         taken.add(name)
 
 
-def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
+def _graph(graph: Any, names: Sequence[str], buffers: Sequence[Array]) -> GraphRecord:
+    return GraphRecord(
+        _each(graph.Tensors, graph.TensorsLength(), lambda each: _tensor(each, buffers)),
+        _each(graph.Operators, graph.OperatorsLength(), lambda each: _operator(each, names)),
+        listed(graph.InputsAsNumpy()),
+        listed(graph.OutputsAsNumpy()),
+    )
+
+
+def _operator(entry: Any, names: Sequence[str]) -> OperatorRecord:
     name = _at(names, entry.OpcodeIndex(), "operator code")
-    inputs = [
-        None if index == -1 else _at(tensors, index, "tensor")
-        for index in listed(entry.InputsAsNumpy())
-    ]
-    outputs = [_at(tensors, index, "tensor") for index in listed(entry.OutputsAsNumpy())]
-    attributes = _CUSTOM_READERS.get(name, read_options)(entry)
+    return OperatorRecord(
+        name,
+        listed(entry.InputsAsNumpy()),
+        listed(entry.OutputsAsNumpy()),
+        _CUSTOM_READERS.get(name, read_options)(entry),
+        listed(entry.IntermediatesAsNumpy()),
+        bytes(listed(entry.CustomOptionsAsNumpy())),
+    )
+
+
+def _node(entry: OperatorRecord, tensors: Sequence[TensorRecord]) -> Node:
+    name, attributes = entry.name, dict(entry.options)
+    inputs = [None if index == -1 else _at(tensors, index, "tensor") for index in entry.inputs]
+    outputs = [_at(tensors, index, "tensor") for index in entry.outputs]
     if name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"):  # these hold scales of the integer form
-        inner = listed(entry.IntermediatesAsNumpy())
+        inner = entry.intermediates
         attributes["intermediates"] = tuple(_at(tensors, index, "tensor").type for index in inner)
     narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in _NARROW]
     scaled = [
@@ -295,5 +303,5 @@ def _node(entry: Any, names: Sequence[str], tensors: Sequence[_Tensor]) -> Node:
         [each.name for each in outputs],
         attributes,
         declared=[each.type for each in outputs],
-        custom_options=bytes(listed(entry.CustomOptionsAsNumpy())),
+        custom_options=entry.custom_options,
     )
