@@ -96,6 +96,10 @@ def unreadable_outputs(body: Body, wanted: Sequence[str]) -> list[Refusal]:
     ]
 
 
+class RefusalError(UnsupportedError):
+    places: Mapping[str, Sequence[str]]  # for each thing that is unsupported, where it is needed
+
+
 def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
     places: Mapping[str, list[str]] = {what: [] for what, _ in refusals}
     for what, where in refusals:
@@ -104,4 +108,6 @@ def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
     for what, (first, *others) in places.items():
         more = f" and {len(others)} more" if others else ""
         lines.append(f"  {what} (at {quoted(first)}{more})")
-    return UnsupportedError("\n".join(lines))
+    error = RefusalError("\n".join(lines))
+    error.places = places
+    return error

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,17 +55,10 @@ class IProfiler:
         return self._model.profiler is self._profiler
 
     def as_json(self) -> str:
-        """`Execute` has the number 2, which PyArmNN's own `get_profiling_data` looks for."""
-        whole, workloads = self._series()
-        inference = whole.as_json(1)
-        if whole.events:
-            inference["Execute_#2"] = whole.as_json(2) | {
-                key: each.as_json(number) for key, (number, each) in _keyed(workloads).items()
-            }
-        return json.dumps({"ArmNN": {"inference_measurements_#1": inference}}, indent="\t") + "\n"
+        return profile_json(self._profiler.events)
 
     def event_log(self) -> str:
-        whole, workloads = self._series()
+        whole, workloads = _series(self._profiler.events)
         series = [each for each in (whole, *workloads) if each.events]
         timeline = [(event, each) for each in series for event in each.events]
         lines = ["Event Sequence - Name | Duration (ms) | Start (ms) | Stop (ms) | Device"]
@@ -78,22 +72,32 @@ class IProfiler:
             lines.append(_row(each.label, figures, len(times)))
         return "\n".join([*lines, ""])
 
-    def _series(self) -> tuple[_Series, list[_Series]]:
-        whole = _Series("EnqueueWorkload", "Unknown")
-        workloads: dict[int, _Series] = {}
-        for event in self._profiler.events:
-            if event.phase is not Phase.EXECUTE:
-                continue
-            if (info := event.workload) is None:
-                whole.events.append(event)
-                continue
-            device = _DEVICES.get(info.backend, "Unknown")
-            name = (
-                f"{_PREFIXES[device]}{info.op}Workload" if device in _PREFIXES else "CopyMemGeneric"
-            )
-            series = _Series(f"{name}_Execute", device, info.guid)
-            workloads.setdefault(info.guid, series).events.append(event)
-        return whole, list(workloads.values())
+
+def profile_json(events: Sequence[Event]) -> str:
+    """`Execute` has the number 2, which PyArmNN's own `get_profiling_data` looks for."""
+    whole, workloads = _series(events)
+    inference = whole.as_json(1)
+    if whole.events:
+        inference["Execute_#2"] = whole.as_json(2) | {
+            key: each.as_json(number) for key, (number, each) in _keyed(workloads).items()
+        }
+    return json.dumps({"ArmNN": {"inference_measurements_#1": inference}}, indent="\t") + "\n"
+
+
+def _series(events: Sequence[Event]) -> tuple[_Series, list[_Series]]:
+    whole = _Series("EnqueueWorkload", "Unknown")
+    workloads: dict[int, _Series] = {}
+    for event in events:
+        if event.phase is not Phase.EXECUTE:
+            continue
+        if (info := event.workload) is None:
+            whole.events.append(event)
+            continue
+        device = _DEVICES.get(info.backend, "Unknown")
+        name = f"{_PREFIXES[device]}{info.op}Workload" if device in _PREFIXES else "CopyMemGeneric"
+        series = _Series(f"{name}_Execute", device, info.guid)
+        workloads.setdefault(info.guid, series).events.append(event)
+    return whole, list(workloads.values())
 
 
 def _keyed(workloads: list[_Series]) -> dict[str, tuple[int, _Series]]:
@@ -115,7 +119,7 @@ def get_profiling_data(profiler: IProfiler) -> ProfilerData:
     def times(series: _Series) -> dict[str, Any]:
         return {"time_unit": "us", "execution_time": series.durations()}
 
-    whole, workloads = profiler._series()
+    whole, workloads = _series(profiler._profiler.events)
     return ProfilerData(
         times(whole),
         {
