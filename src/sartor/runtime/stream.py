@@ -61,8 +61,8 @@ class Stream:
     def get_state(self) -> dict[str, Array]:
         """Copies of the model's variables, and of the carried inputs that have a value by now."""
         with self._state.lock:
-            hidden = {name: self._state.arrays[number] for name, number in self._hidden.items()}
-            return {name: array.copy() for name, array in (self._carried | hidden).items()}
+            state = self._carried | self._variables()
+            return {name: array.copy() for name, array in state.items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Takes copies of some or all that `get_state` gives. The others go back to their start."""
@@ -73,6 +73,10 @@ class Stream:
             self._carried = {name: arrays[name] for name in self._fed if name in arrays}
             pairs = zip(self._hidden, self._model._variables, strict=True)
             self._state.arrays = [arrays.get(name, each.initial) for name, each in pairs]
+
+    def _variables(self) -> dict[str, Array]:
+        """Without copies: a run puts new arrays in their place, and leaves these as they are."""
+        return dict(zip(self._hidden, self._state.arrays))  # noqa: B905 - `strict` is slow
 
     def _checked(self, name: str, given: Any) -> Array:
         if name in self._hidden:
