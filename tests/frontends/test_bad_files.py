@@ -119,7 +119,7 @@ def outcome(data):
         shapes = [tuple(s if isinstance(s, int) else 4 for s in x.shape) for x in model.inputs]
         model.build(shapes, [each.name for each in model.outputs])
     except SartorError as error:
-        return type(error)
+        return next(each for each in type(error).__mro__ if each.__name__ in sartor.__all__)
     return None
 
 
@@ -138,7 +138,7 @@ def test_no_other_error_escapes_from_a_changed_byte(kind):
         for at in range(len(data))
         for byte in (0 if data[at] else 255, random.integers(256))
     }
-    assert outcomes == {None, ModelError, sartor.UnsupportedError}
+    assert outcomes - {sartor.LimitError} == {None, ModelError, sartor.UnsupportedError}
 
 
 TFLITE_FAULTS = {

@@ -8,12 +8,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sartor.frontends.converters import Converters
-from sartor.frontends.nodes import Body, require_possible
+from sartor.frontends.nodes import Body
 from sartor.frontends.parsed import ParsedModel, Part, Variable
 from sartor.frontends.remainder import Known, Remainder
-from sartor.frontends.survey import Survey, require_single_sources, unreadable_outputs
+from sartor.frontends.survey import Survey, check_extent, require_single_sources, unreadable_outputs
 from sartor.frontends.wiring import Wiring
 from sartor.ir import Graph, Shape, TensorInfo, TensorType
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
 from sartor.support.errors import InputError, UnsupportedError
 
@@ -31,6 +32,7 @@ class FileModel(ParsedModel):
 
     def __post_init__(self) -> None:
         require(self.outputs, "it has no outputs")
+        check_extent(self.body)
         require_single_sources([info.name for info in self.inputs], self.body.nodes)
 
     @functools.cached_property

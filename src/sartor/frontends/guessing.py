@@ -8,7 +8,7 @@ import numpy as np
 
 from sartor.frontends.parsed import Cut, Part
 from sartor.ir import Array, TensorType
-from sartor.support.errors import ModelError, SartorError, UnsupportedError
+from sartor.support.errors import LimitError, ModelError, SartorError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def _after(cut: Cut, is_sure: bool) -> Part | None:
     for loop, entering in zip(cut.loops, cut.entering, strict=True):
         try:
             inner = guessed_types(loop.begin([each.shape for each in entering]))
-        except (ModelError, UnsupportedError):
+        except (LimitError, ModelError, UnsupportedError):
             inner = None
         if inner is None:
             return None

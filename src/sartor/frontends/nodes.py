@@ -10,8 +10,9 @@ import numpy as np
 
 from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value
 from sartor.ir.constant import SMALL
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
-from sartor.support.errors import ModelError, quoted
+from sartor.support.errors import quoted
 
 # The element types that a graph can hold. Readers name every type as NumPy would.
 TypeName = Literal[
@@ -32,22 +33,11 @@ Integers = tuple[int, ...]
 
 _DTYPES: dict[str, DType] = {name: np.dtype(name) for name in get_args(TypeName)}
 OPAQUE = np.dtype(object)
-_MOST_AXES = 64  # NumPy's limit
 
 
 def dtype_named(name: str) -> DType:
     """`OPAQUE` for a type that a graph cannot hold."""
     return _DTYPES.get(name, OPAQUE)
-
-
-def require_possible(type: TensorType, what: str) -> None:
-    """Refuses a shape that no array can have, whatever the memory."""
-    nbytes = type.dtype.itemsize
-    for size in type.shape[:_MOST_AXES]:
-        nbytes *= int(size) or 1
-    possible = type.rank <= _MOST_AXES and min(type.shape, default=0) >= 0 and nbytes < 2**63
-    if not possible:
-        raise ModelError(f"{what} has the impossible shape {list(type.shape[: _MOST_AXES + 1])}")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from sartor.frontends.converters import Converter, Converters
 from sartor.frontends.flow import internal
 from sartor.frontends.nodes import Body, Node, Subgraph
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import UnsupportedError, quoted
 
 Refusal = tuple[str, str]  # what is unsupported, and the name of the node or tensor that needs it
@@ -46,6 +47,30 @@ def require_single_sources(inputs: Sequence[str], nodes: Sequence[Node]) -> None
     for name in (*inputs, *(name for node in nodes for name in node.outputs if name)):
         require(name not in seen, f"tensor {name!r} has more than one source")
         seen.add(name)
+
+
+def check_extent(body: Body) -> None:
+    """Holds its nesting against the limit, and its nodes too, with a subgraph's at each call."""
+    done: dict[Subgraph, tuple[int, int]] = {}
+
+    def measure(body: Body, depth: int) -> tuple[int, int]:
+        """The levels below it, and all its nodes."""
+        check_nesting(depth)
+        levels, count = 0, len(body.nodes)
+        for each in (each for node in body.nodes for each in node.attributes.values()):
+            if isinstance(each, Subgraph):
+                if each not in done:
+                    done[each] = measure(each.body, depth + 1)
+                levels, count = max(levels, 1 + done[each][0]), count + done[each][1]
+        check_nesting(depth + levels)
+        limits.check("layers", count, "the model has {} or more operators")
+        return levels, count
+
+    measure(body, 0)
+
+
+def check_nesting(depth: int) -> None:
+    limits.check("nesting", depth, "the model nests {} or more levels deep")
 
 
 class Survey:
@@ -89,10 +114,11 @@ def _objections(node: Node, converter: Converter, body: Body) -> Iterator[str]:
 
 def unreadable_outputs(body: Body, wanted: Sequence[str]) -> list[Refusal]:
     """Those that no node gives, and so no node is refused for."""
+    given = {name for node in body.nodes for name in node.outputs} if body.unreadable else ()
     return [
         (f"an output with {body.unreadable[name].what}", name)
         for name in wanted
-        if name in body.unreadable and not any(name in node.outputs for node in body.nodes)
+        if name in body.unreadable and name not in given
     ]
 
 

@@ -14,14 +14,17 @@ import numpy as np
 
 from sartor.frontends.compose.operands import UndecidedError
 from sartor.frontends.flow import TRIM, alias, call, names
-from sartor.frontends.nodes import Body, Inline, Node, Repeat, require_possible
+from sartor.frontends.nodes import Body, Inline, Node, Repeat
 from sartor.frontends.parsed import Cut, Loop, Part
 from sartor.frontends.remainder import Known, Remainder
 from sartor.frontends.survey import Refusal, Survey, needed_nodes, unsupported
 from sartor.ir import Array, Graph, Shape, TensorType, Value
+from sartor.ir.types import require_possible
 from sartor.ops.randomness import KEY
-from sartor.support.errors import ModelError, SartorError, UnsupportedError
+from sartor.support import limits
+from sartor.support.errors import LimitError, ModelError, SartorError, UnsupportedError
 
+UNFORESEEN = "its operands make no sense"  # starts the words for a fault that no check names
 _MARK = "\0"  # in a made-up name, it parts what users see from what makes it unique
 
 
@@ -47,11 +50,13 @@ class Wiring:
         self._left: list[Node] = []
         self._asked: dict[Value, None] = {}
         self._only_sizes = True
+        self._nodes = limits.Tally("layers", "the model has {} operators")
         self._loops: list[tuple[Node, Repeat]] = []
 
     def part(self, surveyed: Body | None = None) -> Part:
         """The nodes of `surveyed` are checked as they come. Any others have been before."""
-        self._wire(self._work.nodes, self._work.wanted, surveyed)
+        with limits.counting("layers", "the model comes to {} layers"):
+            self._wire(self._work.nodes, self._work.wanted, surveyed)
         if not self._refusals:
             for name in self._work.wanted:
                 self._find(name)
@@ -65,6 +70,7 @@ class Wiring:
 
     def _wire(self, nodes: Sequence[Node], wanted: Sequence[str], surveyed: Body | None) -> None:
         nodes = needed_nodes(nodes, wanted)
+        self._nodes.add(len(nodes))
         self._needed.update(name for node in nodes for name in node.inputs if name)
         self._produced.update(name for node in nodes for name in node.outputs)
         for node in nodes:
@@ -105,9 +111,13 @@ class Wiring:
             else:
                 self._refusals.append((f"{node.operator.strip()}: {error}", node.name))
             return
-        # The others are what Python and NumPy make of operands that no sound file holds.
-        except (SartorError, ArithmeticError, LookupError, MemoryError, ValueError) as error:
+        except LimitError as error:
+            raise LimitError(f"{node}: {error}") from None
+        except SartorError as error:
             self._failure = self._failure or ModelError(f"{node}: {error}")
+            return
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            self._failure = self._failure or ModelError(f"{node}: {UNFORESEEN}: {error!r}")
             return
         if isinstance(results, Repeat):
             name_layers(results.operands, node.name)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from sartor.ir.types import Array
 
 SMALL = 64  # elements
+_DEEPEST = 24  # recipes within recipes, which are evaluated and compared by recursion
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Constant:
     key: Hashable
     _make: Callable[..., Array] = field(compare=False, repr=False)
     _arguments: tuple[Hashable, ...] = field(default=(), compare=False, repr=False)
+    _depth: int = field(default=0, compare=False, repr=False)
+    _has_placeholder: bool = field(default=False, compare=False, repr=False)
 
     @staticmethod
     def of(array: Array) -> Constant:
@@ -36,15 +39,20 @@ class Constant:
     def derived(function: Callable[..., Array], *arguments: Hashable) -> Constant:
         """`function(*arguments)`, with each Constant among them replaced by its array.
 
-        `function` must be pure and the same object every time: no lambda and no closure.
+        `function` must be pure and the same object every time: no lambda and no closure. The end of
+        a long chain of recipes is worked out at once.
         """
         keys = tuple(each.key if isinstance(each, Constant) else each for each in arguments)
-        return Constant(_Recipe(function, keys), function, arguments)
+        parts = [each for each in arguments if isinstance(each, Constant)]
+        depth = 1 + max([each._depth for each in parts], default=0)
+        waits = any(each._has_placeholder for each in parts)
+        made = Constant(_Recipe(function, keys), function, arguments, depth, waits)
+        return made if waits or depth <= _DEEPEST else Constant.of(made.array())
 
     @staticmethod
     def placeholder(number: int) -> Constant:
         """Has no contents. Recipes can be made of it, and `filled` with a real constant later."""
-        return Constant(number, _no_contents)
+        return Constant(number, _no_contents, _has_placeholder=True)
 
     def filled(self, constants: Sequence[Constant | None]) -> Constant:
         """With each placeholder in it replaced by the constant of that number."""
@@ -52,10 +60,13 @@ class Constant:
             found = constants[cast(int, self.key)]
             assert found is not None
             return found
-        if not self._arguments:
+        if not self._has_placeholder:
             return self
         arguments = (x.filled(constants) if isinstance(x, Constant) else x for x in self._arguments)
         return Constant.derived(self._make, *arguments)
+
+    def __reduce__(self) -> Any:
+        return Constant.of, (self.array(),)
 
     def array(self) -> Array:
         """The contents, which a recipe works out anew at each call. Do not write to them."""
@@ -87,4 +98,11 @@ class _Recipe:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Recipe) and self._parts == other._parts
+        """Equal ones share their parts from then on, or one that is used twice would cost twice."""
+        if not isinstance(other, _Recipe):
+            return False
+        if self._parts is not other._parts:
+            if self._hash != other._hash or self._parts != other._parts:
+                return False
+            other._parts = self._parts
+        return True

@@ -15,7 +15,8 @@ import numpy as np
 
 from sartor.ir.constant import SMALL, Constant
 from sartor.ir.extents import Shape, extent, probe
-from sartor.ir.types import Array, Quantization, TensorType
+from sartor.ir.types import Array, Quantization, TensorType, require_possible
+from sartor.support import limits
 from sartor.support.errors import ModelError, SartorError, quoted
 
 
@@ -44,7 +45,10 @@ class Op(ABC):
             wanted = f"{least} to {most}" if least < most < np.inf else wanted
             raise ModelError(f"it takes {wanted} inputs, not {len(inputs)}")
         types = self.infer(*inputs)
-        return types if isinstance(types, tuple) else (types,)
+        types = types if isinstance(types, tuple) else (types,)
+        for each in types:
+            require_possible(each, "the result")
+        return types
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
         """The reference's outputs, in the inferred types."""
@@ -93,6 +97,7 @@ class Value:
 
 
 _positions = itertools.count()
+_MOST_SHOWN = 24  # inputs, in a message
 
 
 class Layer:
@@ -107,7 +112,8 @@ class Layer:
         try:
             types = op.output_types([each.type for each in inputs])
         except SartorError as error:
-            given = ", ".join(str(each.type) for each in inputs)
+            given = ", ".join(str(each.type) for each in inputs[:_MOST_SHOWN])
+            given += "..." * (len(inputs) > _MOST_SHOWN)
             raise type(error)(f"{self} on {given or 'nothing'}: {error}") from None
         self.outputs = [Value(each, name, producer=self) for each in types]
 
@@ -136,6 +142,7 @@ def shape_of(value: Value) -> Value:
 def apply_all(op: Op, *inputs: Value, name: str = "") -> list[Value]:
     """The outputs of `op` on `inputs`. They are constants if all the inputs are."""
     layer = Layer(op, inputs, name)
+    limits.count("layers", len(layer.outputs))
     if any(each.constant is None for each in inputs):
         return layer.outputs
     types = tuple(each.type for each in layer.outputs)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from sartor.ir.extents import Shape
-from sartor.support.errors import InputError, quoted
+from sartor.ir.extents import Open, Shape
+from sartor.support import limits
+from sartor.support.errors import InputError, ModelError, quoted
 
 Array = npt.NDArray[Any]
 DType = np.dtype[Any]
+
+MOST_AXES = 32  # NumPy takes 64, but references add axes of their own
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,36 @@ class TensorType:
         return f"{self.dtype}{list(self.shape)}"
 
 
+_examples: ContextVar[bool] = ContextVar("examples", default=False)
+
+
+@contextmanager
+def at_example_sizes() -> Iterator[None]:
+    """Meanwhile open sizes are made up, so the limit on a tensor holds for its other axes."""
+    token = _examples.set(True)
+    try:
+        yield
+    finally:
+        _examples.reset(token)
+
+
+def require_possible(type: TensorType, what: str) -> None:
+    """Refuses a shape that no array can have, or that is past the limit.
+
+    An empty axis counts as 1, since tables and loops follow the other axes all the same.
+    """
+    nbytes = type.dtype.itemsize
+    for size in type.shape[:MOST_AXES]:
+        nbytes *= int(size) or 1
+    if type.rank > MOST_AXES or min(type.shape, default=0) < 0 or nbytes >= 2**63:
+        raise ModelError(f"{what} has the impossible shape {list(type.shape[: MOST_AXES + 1])}")
+    most = limits.current().tensor_bytes
+    if nbytes > most and _examples.get():
+        nbytes //= math.prod(int(size) or 1 for size in type.shape if isinstance(size, Open))
+    if nbytes > most:
+        raise limits.exceeded("tensor_bytes", f"{what} is {type} and counts {nbytes} bytes")
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """An input or output of a model. An open dimension is its name, or None if it has none."""
@@ -70,12 +106,12 @@ class TensorInfo:
         if np.dtype(self.dtype).kind not in "iu":  # callers write `np.uint8`, which is no dtype
             return reals.astype(self.dtype)
         scale, zero_point = self._parameters(reals)
-        limits = np.iinfo(self.dtype)
+        ends = np.iinfo(self.dtype)
         with np.errstate(over="ignore"):
             stored = np.rint(np.nan_to_num(reals / scale)) + zero_point
-        too_large = stored >= limits.max  # as a float, the highest of 64 bits is out of range
-        inside = np.where(too_large, 0, np.maximum(stored, limits.min)).astype(self.dtype)
-        return np.where(too_large, np.array(limits.max, self.dtype), inside)
+        too_large = stored >= ends.max  # as a float, the highest of 64 bits is out of range
+        inside = np.where(too_large, 0, np.maximum(stored, ends.min)).astype(self.dtype)
+        return np.where(too_large, np.array(ends.max, self.dtype), inside)
 
     def dequantize(self, stored: npt.ArrayLike) -> Array:
         """The real values, in float32. Without a quantization they are the stored ones."""

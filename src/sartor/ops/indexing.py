@@ -8,13 +8,16 @@ from enum import Enum
 
 import numpy as np
 
-from sartor.ir import Array, Op, Shape, TensorType
+from sartor.ir import Array, Op, Shape, TensorType, ceil_div
 from sartor.kernels.expr import TRUE, Expr, cast, check, clamp, index, literal, minimum, select
 from sartor.kernels.rewrite import guarded
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand
 from sartor.ops.base import Mapped, Permutable, moved, require, require_axis, require_kind
-from sartor.support.errors import InputError
+from sartor.ops.reductions import value_range
+from sartor.support.errors import InputError, UnsupportedError
+
+_LONGEST_FOLD = 2**28  # so that a position, moved on by whole periods, fits 32 bits
 
 
 class PadMode(Enum):
@@ -41,6 +44,11 @@ class Pad(Mapped, Permutable):
             require(min(pair) >= 0, "padding must not be negative")
             possible = size > 0 or pair == (0, 0) or self.mode is PadMode.CONSTANT
             require(possible, "an empty axis can only be padded with a constant")
+        if x.dtype.kind != "f":
+            lowest, highest = value_range(x.dtype)
+            require(
+                lowest <= self.value <= highest, f"{x.dtype} cannot be padded with {self.value}"
+            )
         return x.with_shape(tuple(n + sum(p) for n, p in zip(x.shape, self.padding, strict=True)))
 
     def reference(self, x: Array) -> Array:
@@ -58,19 +66,22 @@ class Pad(Mapped, Permutable):
                 inside &= shifted >= 0 if before else TRUE
                 inside &= shifted < size if after else TRUE
             elif before or after:
-                shifted = self._folded_back(shifted, size, before)
+                shifted = self._folded_back(shifted, size, (before, after))
             source.append(shifted)
         value = guarded(inside, x[source])
         return select(inside, value, literal(self.value, value.type))
 
-    def _folded_back(self, position: Expr, size: int, before: int) -> Expr:
+    def _folded_back(self, position: Expr, size: int, margins: tuple[int, int]) -> Expr:
+        before, _ = margins
         if self.mode is PadMode.EDGE or size == 1:
             return clamp(position, 0, size - 1)
+        if size + sum(margins) > _LONGEST_FOLD:
+            raise UnsupportedError(f"its kernel is for axes of up to {_LONGEST_FOLD} elements")
         if self.mode is PadMode.WRAP:
-            return (position + size * before) % size
+            return (position + size * ceil_div(before, size)) % size
         repeats_edge = int(self.mode is PadMode.SYMMETRIC)
         period = 2 * (size - 1 + repeats_edge)
-        phase = (position + period * before) % period
+        phase = (position + period * ceil_div(before, period)) % period
         return minimum(phase, period - repeats_edge - phase)
 
     def permuted(self, permutation: Sequence[int]) -> Op:

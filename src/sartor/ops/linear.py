@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from sartor.ops.base import (
 )
 from sartor.ops.reductions import value_range
 from sartor.ops.sliding import Phase, Sliding, alike_runs, phases, planar_target, planar_tensor
+from sartor.support import limits
 from sartor.support.errors import UnsupportedError
 
 _NARROW_SOURCES = (np.int8, np.uint8, np.int16)
@@ -171,6 +173,13 @@ class Conv(Convolution):
     def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
         return self.sliding.output_sizes(sizes, taps)
 
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        result = super().infer(x, weights, bias)
+        self.sliding.check_reach(x, weights.shape[:-2])
+        return result
+
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         taps = self.sliding.taps_of(_real(x, self.zero_point), weights.shape[:-2], fill=0)
         total = sum(self._tap_products(seen, weights[tap]) for tap, seen in taps)
@@ -218,6 +227,7 @@ class ConvTranspose(Convolution):
         downs = phases(rows, source.shape[1], output.shape[1])
         acrosses = phases(columns, source.shape[2], output.shape[2])
         runs = alike_runs(acrosses) if self.groups == 1 else [(each, 1) for each in acrosses]
+        limits.check("layers", len(downs) * len(runs), "a transposed convolution has {} phases")
         return [
             self._phase(output, source, filters, bias, (down, across), run)
             for down in downs
@@ -327,6 +337,7 @@ class MatMul(Lowerable):
         height, groups = (second, 1) if shared else (1, second)
         shape = (first, height, count, groups, channels)
         image, row, column, group, channel = axes(shape)
+        limits.check("layers", math.prod(outer), "a product's outer axes come to {} layers")
         contractions: list[Primitive] = []
         for before in np.ndindex(*outer):
             source, weights = _matrices(lefts, before), _matrices(rights, before)

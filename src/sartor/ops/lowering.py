@@ -14,7 +14,14 @@ from sartor.ops.base import Lowerable, Pointwise
 from sartor.ops.fused import Fused
 from sartor.support.errors import UnsupportedError
 
-MOST_ELEMENTS = 2**31 - 1  # vector lanes and OpenCL index with 32 bits
+# Vector lanes and OpenCL index with 32 bits, and a last tile counts a little beyond its axis.
+MOST_ELEMENTS = 2**31 - 2**20
+
+
+def is_within_reach(layout: Layout) -> bool:
+    """Whether a kernel can index it. A small view of a vast tensor may still lie far apart."""
+    steps = zip(layout.shape, layout.strides, strict=True)
+    return sum(max(int(size) - 1, 0) * abs(int(step)) for size, step in steps) < MOST_ELEMENTS
 
 
 def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Primitive]:
@@ -26,6 +33,8 @@ def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> 
         raise UnsupportedError("the operator has no kernel")
     if any(value.type.size > MOST_ELEMENTS for value in (*layer.inputs, *layer.outputs)):
         raise UnsupportedError(f"a tensor has more than {MOST_ELEMENTS} elements")
+    if not all(map(is_within_reach, (*inputs, *outputs))):
+        raise UnsupportedError(f"a tensor's strides span more than {MOST_ELEMENTS} elements")
     sources = [
         None if value.constant else Tensor.at(Port(slot), value.type.dtype, layout)
         for slot, (value, layout) in enumerate(zip(layer.inputs, inputs, strict=True))

@@ -17,7 +17,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Operand, Target
 from sartor.ops.base import Lowerable, in_memory, require, require_kind
 from sartor.ops.reductions import value_range
-from sartor.ops.sliding import Sliding, planar_target, planar_tensor
+from sartor.ops.sliding import Sliding, planar_target, planar_tensor, taps_inside
 
 
 class Pooling(Enum):
@@ -49,31 +49,42 @@ class Pool(Lowerable):
         require_kind("fiu" if narrow else "f", replace(x, quantization=None))
         require(x.dtype.kind != "f" or self.zero_point == 0, "floats have no zero point")
         require(x.rank >= 3, "the input needs a rank of 3 or more")
+        self.sliding.check_reach(x, self.window)
         sizes = self.sliding.output_sizes(x.shape[1:-1], self.window)
         return x.with_shape((x.shape[0], *sizes, x.shape[-1]))
 
     def reference(self, x: Array) -> Array:
-        def taps(array: Array, fill: float, sliding: Sliding = self.sliding) -> list[Array]:
-            return [seen for _, seen in sliding.taps_of(array, self.window, fill)]
+        def sums(array: Array) -> Array:
+            return self.sliding.folded(array, self.window, np.add, 0)
 
         lowest, highest = value_range(x.dtype)
-        ones = np.ones((1, *x.shape[1:-1], 1))
-        count = np.asarray(sum(taps(ones, 0)))
         if self.pooling is Pooling.MAX:
-            greatest = np.fmax.reduce(taps(x, lowest), initial=lowest)
-            return np.where(count > 0, greatest, self.zero_point)
-        if self.count_padding:
-            padded = np.pad(ones, [(0, 0), *self.sliding.padding, (0, 0)], constant_values=1)
-            bare = replace(self.sliding, padding=((0, 0),) * len(self.window))
-            count = np.asarray(sum(taps(padded, 0, bare)))[tuple(map(slice, count.shape))]
-        real, count = x.astype(np.float64) - self.zero_point, np.maximum(count, 1)
+            greatest = self.sliding.folded(x, self.window, np.fmax, lowest)
+            return np.where(self._cells(x.shape, padded=False) > 0, greatest, self.zero_point)
+        real = x.astype(np.float64) - self.zero_point
+        count = np.maximum(self._cells(x.shape, self.count_padding), 1)
         if self.pooling is Pooling.AVERAGE:
-            result = (sum(taps(real, 0)) + self.zero_point * count) / count
+            result = (sums(real) + self.zero_point * count) / count
             rounded = np.trunc(result + np.copysign(0.5, result))
         else:
-            result = np.sqrt(sum(taps(real * real, 0)) / count)
+            result = np.sqrt(sums(real * real) / count)
             rounded = np.minimum(np.floor(result + 0.5) + self.zero_point, highest)
         return np.asarray(result if x.dtype.kind == "f" else rounded)
+
+    def _cells(self, shape: Shape, padded: bool) -> Array:
+        """How many each window covers, of the input or of the padded input, to broadcast."""
+        sizes, cells = shape[1:-1], np.ones(1)
+        counts, slides = (
+            self.sliding.output_sizes(sizes, self.window),
+            self.sliding.slides(self.window),
+        )
+        for size, count, slide, pair in zip(
+            sizes, counts, slides, self.sliding.padding, strict=True
+        ):
+            starts = slide.start(np.arange(count)) + pair[0] * padded
+            first, stop = taps_inside(slide, starts, size + sum(pair) * padded)
+            cells = np.multiply.outer(cells, stop - first)
+        return cells[..., None]
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         return self.writes_well(layout)

@@ -13,6 +13,7 @@ from sartor.kernels.tensor import Operand, Target, Tensor
 from sartor.ops.base import Lowerable, in_memory, require
 from sartor.ops.lowering import lower_onto
 from sartor.ops.views import Relabel, Split
+from sartor.support import limits
 
 
 def is_view(layer: Layer) -> bool:
@@ -56,6 +57,7 @@ class Recurrence(Lowerable):
         ]
         fits = steps and wanted == [(each.shape, each.dtype) for each in given]
         require(fits, "the inputs are not those that its step was made for")
+        limits.check("loop_trips", steps[0], "its sequence has {} steps")
         histories = (each.type.with_shape((steps[0] + 1, *each.shape)) for each in self._states)
         return (*histories, *(each.type for each in self._inner))
 

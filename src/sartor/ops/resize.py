@@ -13,8 +13,11 @@ from sartor.kernels.expr import Expr, cast, fma, minimum
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
 from sartor.ops.base import Mapped, Permutable, moved, require, require_kind, widened
+from sartor.support.errors import UnsupportedError
 
 F32 = np.float32
+_SCALES = (2.0**-64, 2.0**64)  # within which no position is NaN in float32
+_MOST_LINEAR_AXES = 5  # each doubles a kernel's loads
 
 
 class Interpolation(Enum):
@@ -103,7 +106,11 @@ class Resize(Mapped, Permutable):
         if self.interpolation is Interpolation.LINEAR:
             require_kind("f", x)
         require(len(self.shape) == len(self.scales or x.shape) == x.rank, "the ranks differ")
-        require(min(self.scales or (1,)) > 0, "scales must be positive")
+        least, most = _SCALES
+        require(
+            all(least < each < most for each in self.scales or ()),
+            "scales must be positive and finite",
+        )
         sizes = zip(x.shape, self.shape, strict=True)
         possible = all(count == 0 or (count > 0 and size > 0) for size, count in sizes)
         require(possible, f"it cannot be resized to {list(self.shape)}")
@@ -146,7 +153,10 @@ class Resize(Mapped, Permutable):
             fractions = _table(Constant.derived(Sampling.fractions, sampling), shape[axis], F32)
             return fma(second, fractions[position], first * (1 - fractions[position]))
 
-        return sample(at, list(self._samplings(x.shape).items()))
+        samplings = list(self._samplings(x.shape).items())
+        if self.interpolation is Interpolation.LINEAR and len(samplings) > _MOST_LINEAR_AXES:
+            raise UnsupportedError(f"its kernel interpolates along up to {_MOST_LINEAR_AXES} axes")
+        return sample(at, samplings)
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         scales = moved(self.scales, permutation) if self.scales else None

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.ir import Array, Shape, ceil_div
+from sartor.ir import Array, Shape, TensorType, ceil_div
 from sartor.ir.extents import always_equal
+from sartor.ir.types import require_possible
 from sartor.kernels.expr import Size
 from sartor.kernels.primitives import Slide
 from sartor.kernels.tensor import Epilogue, Target, Tensor
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import UnsupportedError
+
+# The most for a stride, a dilation or a padding. A tile of such steps still fits a 32-bit index.
+FARTHEST = 2**24
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,15 @@ class Sliding:
         require(len(ranks) == 1, "the input, window, strides, dilations and padding differ in rank")
         positive = min((*taps, *self.strides, *self.dilations), default=0) > 0
         require(positive, "window sizes, strides and dilations must be positive")
+        steps = (*self.strides, *self.dilations, *(abs(n) for pair in self.padding for n in pair))
+        require(max(steps) <= FARTHEST, f"a stride, dilation or padding is above {FARTHEST}")
+
+    def check_reach(self, x: TensorType, taps: Shape) -> None:
+        """Back ends pad as far as the windows reach, so that must be a possible tensor."""
+        sizes = x.shape[1:-1]
+        parts = zip(sizes, self.output_sizes(sizes, taps), self.slides(taps), strict=True)
+        reach = [s.padding + max(size, s.start(count - 1) + s.span) for size, count, s in parts]
+        require_possible(x.with_shape((x.shape[0], *reach, x.shape[-1])), "the padded input")
 
     def covered_sizes(self, counts: Shape, taps: Shape) -> Shape:
         """What this many windows reach over, less the padding."""
@@ -99,12 +114,33 @@ class Sliding:
             ]
             yield tap, padded[:, *picks]
 
+    def folded(self, x: Array, taps: Shape, combine: np.ufunc, initial: float) -> Array:
+        """Each window's elements combined, axis by axis. Taps on padding cost nothing."""
+        counts = self.output_sizes(x.shape[1:-1], taps)
+        for axis, (slide, count) in enumerate(zip(self.slides(taps), counts, strict=True), 1):
+            rows = np.moveaxis(x, axis, 0)
+            result = np.full((count, *rows.shape[1:]), initial, x.dtype)
+            starts = slide.start(np.arange(count))
+            firsts, stops = taps_inside(slide, starts, len(rows))
+            for number in range((stops - firsts).max()):
+                (outputs,) = np.nonzero(firsts + number < stops)
+                seen = rows[starts[outputs] + (firsts[outputs] + number) * slide.dilation]
+                result[outputs] = combine(result[outputs], seen)
+            x = np.moveaxis(result, 0, axis)
+        return x
+
     def planar(self, taps: Shape) -> tuple[Slide, Slide]:
         """Rows and columns. One spatial axis is a single row."""
         if len(taps) > 2:
             raise UnsupportedError("there is no kernel for more than two spatial axes")
         rows, columns = [Slide(), *self.slides(taps)][-2:]
         return rows, columns
+
+
+def taps_inside(slide: Slide, starts: Array, size: int) -> tuple[Array, Array]:
+    """For windows that start there, the range of the taps inside an axis of `size`."""
+    first, stop = (np.clip(-((starts - end) // slide.dilation), 0, slide.taps) for end in (0, size))
+    return first, stop
 
 
 @dataclass(frozen=True)
@@ -126,12 +162,15 @@ class Phase:
 def phases(slide: Slide, inputs: int, outputs: int) -> list[Phase]:
     """For a window that moves over the output, one place for each input."""
     stride, found = int(slide.stride), []
+    limits.check("layers", min(stride, outputs), "a transposed convolution has {} phases")
     common = math.gcd(stride, slide.dilation)
+    reaches = [int(slide.padding) - tap * slide.dilation for tap in range(slide.taps)]
+    by_phase = defaultdict(list)
+    for tap, reach in enumerate(reaches):
+        by_phase[-reach % stride].append(tap)
     for first in range(min(stride, outputs)):
-        count = ceil_div(outputs - first, stride)
-        reaches = [first + int(slide.padding) - t * slide.dilation for t in range(slide.taps)]
-        taps = [tap for tap, reach in enumerate(reaches) if reach % stride == 0]
-        if not taps or (start := reaches[taps[-1]] // stride) >= inputs:
+        count, taps = ceil_div(outputs - first, stride), by_phase[first]
+        if not taps or (start := (first + reaches[taps[-1]]) // stride) >= inputs:
             found.append(Phase(first, stride, count, Slide(taps=0)))
             continue
         plain = Slide(len(taps), 1, slide.dilation // common, max(-start, 0))

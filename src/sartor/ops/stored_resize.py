@@ -41,7 +41,7 @@ class _Axis:
 
     def neighbours(self) -> Array:
         """A row of the indices before each position, and a row of those after it."""
-        positions = self._positions()
+        positions = self._positions().astype(np.float64)  # float32 may round the last index up
         rows = np.clip([np.floor(positions), np.ceil(positions)], 0, self.size - 1)
         return np.asarray(rows, np.int32)
 

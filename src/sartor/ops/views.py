@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from sartor.ops.base import (
     require_axis,
     require_same_dtype,
 )
+from sartor.support import limits
 
 
 def _copy(source: Tensor, destination: Tensor) -> Map:
@@ -144,7 +146,9 @@ class Region:
         require(len(ranks) == 1, "a region's rank differs from the input's")
         for size, (first, count, step) in zip(whole, self._axes(), strict=True):
             require(count >= 0 and step != 0, "a region has a negative size or a step of 0")
-            inside = count == 0 or (0 <= first < size and 0 <= first + (count - 1) * step < size)
+            require(abs(step) < 2**31, f"a region cannot have a step of {step}")
+            last = first + (count - 1) * step
+            inside = (0 <= first < size and 0 <= last < size) if count else -1 <= first <= size
             require(inside, f"{list(self.shape)} from {list(self.origin)} leaves the input")
 
     def of(self, x: Array) -> Array:
@@ -165,10 +169,10 @@ class Split(Movement, Permutable):
     def along(shape: Shape, axis: int, sizes: Sequence[int]) -> Split:
         require_axis(axis, len(shape))
         require(sum(sizes) == shape[axis], f"sizes {list(sizes)} do not add up to {shape[axis]}")
+        limits.check("layers", len(sizes), "it has {} parts")
         zeros, regions = (0,) * len(shape), []
-        for number, size in enumerate(sizes):
-            origin = _with(zeros, axis, sum(sizes[:number]))
-            regions.append(Region(origin, _with(shape, axis, size)))
+        for first, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
+            regions.append(Region(_with(zeros, axis, first), _with(shape, axis, size)))
         return Split(tuple(regions))
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sartor.ir import Graph, Layer, Layout, Value
 from sartor.ops.base import Lowerable
+from sartor.ops.lowering import is_within_reach
 from sartor.ops.views import Movement
 from sartor.runtime.assignment import Choice
 
@@ -36,11 +37,16 @@ def place_tensors(
         return layer in choices and choices[layer].backend.takes_strides
 
     def readable(value: Value, layout: Layout) -> bool:
-        return layout.is_dense or all(
-            strided(user) and isinstance(user.op, Lowerable) and user.op.reads_well(slot, layout)
-            for user in value.uses
-            for slot, each in enumerate(user.inputs)
-            if each is value
+        return layout.is_dense or (
+            is_within_reach(layout)
+            and all(
+                strided(user)
+                and isinstance(user.op, Lowerable)
+                and user.op.reads_well(slot, layout)
+                for user in value.uses
+                for slot, each in enumerate(user.inputs)
+                if each is value
+            )
         )
 
     def writable(value: Value, layout: Layout) -> bool:

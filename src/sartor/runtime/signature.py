@@ -14,7 +14,7 @@ from sartor.frontends.nodes import OPAQUE
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, DType, Open, Shape, TensorInfo
 from sartor.ir.extents import open_dimension
-from sartor.support.errors import InputError, ModelError
+from sartor.support.errors import InputError, LimitError, ModelError
 
 Arrays = Mapping[str, Any] | Sequence[Any] | Any  # by name, in order, or the only one
 Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
@@ -208,6 +208,10 @@ def infer_outputs(
         shapes = opened(inputs, trial)
         try:
             guess = _guess(parsed, shapes, names)
+        except LimitError:
+            if trial == tuple(trials[-1]):  # the least that the open sizes can be
+                raise
+            continue
         except ModelError as error:
             failure = failure or error
             continue

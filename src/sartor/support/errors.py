@@ -21,6 +21,10 @@ class BackendError(SartorError):
     """A back end cannot start, or failed while it ran."""
 
 
+class LimitError(SartorError):
+    """The model asks for more than its limits allow, or than the host has."""
+
+
 _LONGEST_NAME = 100
 
 

@@ -9,6 +9,7 @@ from sartor import ops
 from sartor.frontends.compose.operands import resolve_axes, resolve_axis
 from sartor.ir import Value, apply, apply_all, ceil_div, is_one
 from sartor.ops.base import require
+from sartor.support import limits
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
@@ -132,6 +133,7 @@ def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 def split_evenly(x: Value, axis: int, count: int) -> list[Value]:
     size = x.shape[resolve_axis(axis, x.type.rank)]
     require(count > 0 and size % count == 0, f"an axis of {size} does not split {count} ways")
+    limits.check("layers", count, "it has {} parts")
     return split(x, axis, [size // count] * count)
 
 

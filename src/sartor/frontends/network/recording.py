@@ -6,10 +6,10 @@ import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sartor.frontends.nodes import require_possible
 from sartor.frontends.parsed import ParsedModel
 from sartor.frontends.wiring import name_layers
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
+from sartor.ir.types import require_possible
 from sartor.support.errors import InputError, SartorError
 
 Action = Callable[..., Value | Sequence[Value]]

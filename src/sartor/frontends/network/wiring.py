@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.network.quantization import dequantized, operands, quantized
 from sartor.frontends.scales import checked
-from sartor.ir import DType, Op, Quantization, Value, apply, apply_all, constant
+from sartor.ir import Array, DType, Op, Quantization, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.linear import Convolution
 from sartor.ops.views import Movement
@@ -63,7 +64,11 @@ def _wire(op: Op, inputs: Sequence[Value], wanted: Quantization | None, name: st
         results = apply_all(op, *inputs, name=name)
     elif isinstance(op, ops.Pool) and wanted == own and dtype.itemsize <= 2:
         results = apply_all(replace(op, zero_point=own.zero_point[0]), *inputs, name=name)
-    elif isinstance(op, Convolution | ops.MatMul) and _sums_in_integers(inputs):
+    elif (
+        isinstance(op, Convolution | ops.MatMul)
+        and _sums_in_integers(inputs)
+        and _room(op, *inputs[:2]) >= 0
+    ):
         results = [_products(op, name, *inputs)]
     else:
         results = apply_all(op, *(dequantized(x, name) for x in inputs), name=name)
@@ -112,12 +117,23 @@ def _sums_in_integers(inputs: Sequence[Value]) -> bool:
     return x.quantization.axis is None and by_channel and {x.dtype, weights.dtype} <= {*_BYTES}
 
 
+def _room(op: Convolution | ops.MatMul, x: Value, weights: Value) -> int:
+    """What is left of int32 beside the largest sum that any values of these types can have."""
+    terms = math.prod(weights.shape[:-1] if isinstance(op, Convolution) else weights.shape[-2:-1])
+    for each in (x.type, weights.type):
+        assert each.quantization is not None
+        ends, zero_points = np.iinfo(each.dtype), np.ravel(each.quantization.zero_point).tolist()
+        terms *= max(ends.max - min(zero_points), max(zero_points) - ends.min)
+    return 2**31 - 1 - int(terms)
+
+
 def _products(
     op: Convolution | ops.MatMul, name: str, x: Value, weights: Value, bias: Value | None = None
 ) -> Value:
     """In float32. An int32 bias that has no scale of its own has that of the sums."""
     source, filters = x.type.quantization, weights.type.quantization
     assert source is not None and filters is not None
+    room = _room(op, x, weights)
     if weights.type.dtype != np.int8 or np.any(filters.zero_point):
         wide = np.dtype(np.int16)
         _, zero_points = operands(filters, wide, weights.type.rank)
@@ -133,11 +149,17 @@ def _products(
         alike = own is None or (
             not np.any(own.zero_point) and np.allclose(own.scale, scales, rtol=1e-6, atol=0)
         )
-        if bias.type.dtype == np.int32 and alike:
+        if bias.type.dtype != np.int32 or not alike:
+            added.append(dequantized(bias, name))
+        elif bias.constant is None or np.all(np.abs(bias.constant.array(), dtype=float) <= room):
             summed.append(bias)
         else:
-            added.append(dequantized(bias, name))
+            added.append(_real(bias, scales, name))
     op = replace(op, zero_point=int(np.ravel(source.zero_point)[0]))
     sums = apply(op, x, weights, *summed, name=name)
-    real = apply(ops.Dequantize(), sums, constant(scales), constant(np.zeros((), "i4")), name=name)
+    real = _real(sums, scales, name)
     return apply(ops.Binary(ops.BinaryFunction.ADD), real, *added, name=name) if added else real
+
+
+def _real(sums: Value, scales: Array, name: str) -> Value:
+    return apply(ops.Dequantize(), sums, constant(scales), constant(np.zeros((), "i4")), name=name)

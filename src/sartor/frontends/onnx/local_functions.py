@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 import onnx
 from onnx import inliner
 
+from sartor.frontends.onnx.tensors import text
+from sartor.frontends.survey import check_nesting
 from sartor.ops.base import require
-from sartor.support.errors import ModelError
+from sartor.support import limits
+from sartor.support.errors import ModelError, UnsupportedError
 
-_MOST_NODES = 2**22
+_MOST_BYTES = 2**31
 
 
 def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -20,21 +23,55 @@ def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from _nested(graph.node)
 
 
-def _callees(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str, str]]:
-    return [(node.domain, node.op_type, node.overload) for node in _nested(nodes)]
+def _key(domain: str, name: str, overload: str) -> str:
+    """What the inliner knows a function by."""
+    parts = ("" if domain == "ai.onnx" else domain, name, *filter(None, [overload]))
+    return "::".join(map(text, parts))
+
+
+def _callees(nodes: Iterable[onnx.NodeProto]) -> list[str]:
+    return [_key(node.domain, node.op_type, node.overload) for node in _nested(nodes)]
 
 
 def _check_size(model: onnx.ModelProto) -> None:
-    """The inliner would crash on recursion, and calls within calls multiply."""
-    calls = {(f.domain, f.name, f.overload): _callees(f.node) for f in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
+    """The inliner would crash on recursion or deep nesting, and calls within calls multiply."""
+    functions = {_key(f.domain, f.name, f.overload): f for f in model.functions}
+    require(len(functions) == len(model.functions), "two of its functions have the same name")
+    owners = {"": model.graph, **functions}
+    calls = {key: _callees(owner.node) for key, owner in owners.items()}
     try:
-        for each in graphlib.TopologicalSorter(calls).static_order():
-            sizes[each] = 1 + sum(sizes[callee] for callee in calls.get(each, ()))
+        order = [key for key in graphlib.TopologicalSorter(calls).static_order() if key in owners]
     except graphlib.CycleError as error:
-        raise ModelError(f"function {error.args[1][0][1]!r} calls itself") from None
-    total = sum(sizes.get(each, 1) for each in _callees(model.graph.node))
-    require(total <= _MOST_NODES, f"its functions come to more than {_MOST_NODES} nodes")
+        raise ModelError(f"function {functions[error.args[1][0]].name!r} calls itself") from None
+    depths, counts, sizes = (dict[str, int]() for _ in range(3))
+    for key in order:
+        called = [each for each in calls[key] if each in functions]
+        depths[key] = max((1 + depths[each] for each in called), default=0)
+        counts[key] = len(calls[key]) + sum(counts[each] for each in called)
+        sizes[key] = sum(n.ByteSize() for n in owners[key].node) + sum(
+            sizes[each] for each in called
+        )
+        check_nesting(depths[key])
+        limits.check("layers", counts[key], "its functions come to {} or more operators")
+        require(sizes[key] < _MOST_BYTES, "its functions come to more than a protobuf can hold")
+        limits.check("arena_bytes", sizes[key], "its functions come to {} or more bytes")
+    given = [each for function in model.functions for each in function.attribute_proto]
+    for owner in owners.values():
+        for node in _nested(owner.node):
+            if _key(node.domain, node.op_type, node.overload) in functions:
+                given += node.attribute
+    # A graph that is handed on could call the function that takes it.
+    if any(each.HasField("g") or each.graphs for each in given):
+        raise UnsupportedError("the model has a function that takes a graph as an attribute")
+    largest = max((each.ByteSize() for each in given), default=0)
+    references = counts[""] * max((_references(each) for each in model.functions), default=0)
+    limits.check("arena_bytes", largest * references, "its functions may come to {} bytes")
+
+
+def _references(function: onnx.FunctionProto) -> int:
+    """The most attributes that one of its nodes takes from a call. Each gets a copy."""
+    nodes = _nested(function.node)
+    return max((sum(bool(a.ref_attr_name) for a in node.attribute) for node in nodes), default=0)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

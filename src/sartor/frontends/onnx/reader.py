@@ -14,10 +14,12 @@ from sartor.frontends.files import FileModel
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
 from sartor.frontends.onnx.local_functions import inlined
 from sartor.frontends.onnx.narrow import element_type
+from sartor.frontends.onnx.scopes import with_subgraphs
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.onnx.tensors import read_tensor, text, type_name
 from sartor.ir import TensorInfo, TensorType
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import ModelError, UnsupportedError
 
 OLDEST_OPSET = 7
@@ -55,6 +57,7 @@ def _body(
     graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path | None
 ) -> tuple[list[onnx.ValueInfoProto], Body]:
     """With the inputs that have no stored value."""
+    limits.check("layers", len(graph.node), "the model has {} or more operators")
     stored = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
     stored |= {text(s.values.name): Unreadable("sparse tensors") for s in graph.sparse_initializer}
     weights = {name: each for name, each in stored.items() if isinstance(each, Weights)}
@@ -79,27 +82,6 @@ def _subgraph(graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path 
         and (dtype := element_type(_kind(each.type))) != OPAQUE
     }
     return Subgraph(replace(body, unreadable=unreadable), inputs, outputs, declared=declared)
-
-
-def _outer_names(subgraph: Subgraph) -> list[str]:
-    body = subgraph.body
-    own = {"", *subgraph.inputs, *body.weights, *body.unreadable}
-    own.update(name for node in body.nodes for name in node.outputs)
-    read = [*(name for node in body.nodes for name in node.inputs), *subgraph.outputs]
-    return [name for name in dict.fromkeys(read) if name not in own]
-
-
-def _with_subgraphs(node: Node, subgraphs: Mapping[str, Subgraph]) -> Node:
-    """All that they read from outside follows the node's own inputs, and those of each."""
-    outer = {key: _outer_names(each) for key, each in subgraphs.items()}
-    captured = list(dict.fromkeys(name for names in outer.values() for name in names))
-    attributes = dict(node.attributes)
-    for key, each in subgraphs.items():
-        # What only another branch reads must not hide a tensor of this one's own.
-        further = [name if name in outer[key] else f"{name}\0unread" for name in captured]
-        attributes[key] = replace(each, inputs=[*each.inputs, *further], captured=len(further))
-    left_out = [""] * (2 - len(node.inputs)) if node.operator == "Loop" else []
-    return replace(node, inputs=[*node.inputs, *left_out, *captured], attributes=attributes)
 
 
 def _decode(data: bytes) -> onnx.ModelProto:
@@ -151,7 +133,7 @@ def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None
     )
     graphs = [each for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
     subgraphs = {text(each.name): _subgraph(each.g, versions, folder) for each in graphs}
-    return _with_subgraphs(read, subgraphs) if subgraphs else read
+    return with_subgraphs(read, subgraphs) if subgraphs else read
 
 
 def _attribute(attribute: onnx.AttributeProto, folder: Path | None) -> Any:

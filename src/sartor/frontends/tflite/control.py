@@ -34,7 +34,7 @@ def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> 
     pairs = zip(body_subgraph.inputs, body_subgraph.outputs, strict=False)
     changes = [taken != given for taken, given in pairs]
     carried = [name for name, changed in zip(before, changes, strict=True) if changed]
-    shared = [name for name in before if name not in carried]
+    shared = [name for name, changed in zip(before, changes, strict=True) if not changed]
     results = [name for name, changed in zip(after, changes, strict=True) if changed]
     iteration = composed(
         [call(body_subgraph, before, after), call(cond_subgraph, after, ["again"])],
@@ -49,5 +49,5 @@ def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> 
         call(cond_subgraph, before, ["at all"]),
         step(repeat, ["at all", *carried, *shared], results),
     ]
-    outputs = [new if new in results else old for old, new in zip(before, after, strict=True)]
+    outputs = [(after if changed else before)[slot] for slot, changed in enumerate(changes)]
     return Inline(composed(nodes, before, outputs), operands)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ import tflite
 from sartor.frontends.files import FileModel
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.scales import checked
+from sartor.frontends.survey import check_extent, check_nesting
 from sartor.frontends.tflite.options import (
     DETECTION,
     OPERATOR_NAMES,
@@ -28,12 +30,14 @@ from sartor.frontends.tflite.options import (
     read_pooling_window,
     read_transposed_window,
 )
-from sartor.frontends.tflite.records import GraphRecord, OperatorRecord, TensorRecord
+from sartor.frontends.tflite.records import GraphRecord, OperatorRecord, TensorRecord, custom_name
 from sartor.frontends.tflite.state import without_writes
 from sartor.frontends.tflite.storage import block_scales, densified, unpacked
 from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
 from sartor.ir import Array, Quantization, TensorType
+from sartor.ir.types import MOST_AXES
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import InputError, ModelError, quoted
 
 T = TypeVar("T")
@@ -53,7 +57,8 @@ _CUSTOM_READERS = {
     UNPOOLING: read_pooling_window,
 }
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
-_DEEPEST = 64  # subgraphs within subgraphs
+# Tables may share a vector or a string, so a small file could list one any number of times.
+_MOST_READINGS = 16  # of each byte of the file, on average
 _DAMAGED = "the TFLite file is truncated or damaged"
 
 
@@ -78,15 +83,69 @@ def _read_model(data: bytes) -> tuple[Any, Callable[[int], GraphRecord]]:
     version = model.Version()
     require(version == _SCHEMA_VERSION, f"{_DAMAGED}: its schema version is {version}, not 3")
     require(model.SubgraphsLength() > 0, f"{_DAMAGED}: it has no graph")
-    names = _each(model.OperatorCodes, model.OperatorCodesLength(), _operator_name)
-    buffers = _each(model.Buffers, model.BuffersLength(), lambda each: _buffer(each, data))
-    return model, lambda index: _graph(model.Subgraphs(index), names, buffers)
+    return model, _Tables(model, data).graph
+
+
+class _Tables:
+    """Reads the file's tables, in no more time and memory than its size accounts for."""
+
+    def __init__(self, model: Any, data: bytes) -> None:
+        self._model, self._allowance = model, _MOST_READINGS * len(data)
+        self._names = self._each(
+            model.OperatorCodes, model.OperatorCodesLength(), _operator_name, len
+        )
+        self._buffers = self._each(
+            model.Buffers, model.BuffersLength(), lambda each: _buffer(each, data), lambda _: 1
+        )
+
+    def graph(self, index: int) -> GraphRecord:
+        graph = self._model.Subgraphs(index)
+        limits.check("layers", graph.OperatorsLength(), "the model has {} or more operators")
+        self._spend(graph.InputsLength() + graph.OutputsLength())
+        tensor, operator = (
+            partial(_tensor, buffers=self._buffers),
+            partial(_operator, names=self._names),
+        )
+        return GraphRecord(
+            self._each(graph.Tensors, graph.TensorsLength(), tensor, _tensor_items),
+            self._each(graph.Operators, graph.OperatorsLength(), operator, _operator_items),
+            listed(graph.InputsAsNumpy()),
+            listed(graph.OutputsAsNumpy()),
+        )
+
+    def _each(
+        self,
+        table: Callable[[int], Any],
+        count: int,
+        read: Callable[[Any], T],
+        items: Callable[[T], int],
+    ) -> list[T]:
+        found = []
+        for index in range(count):
+            found.append(read(table(index)))
+            self._spend(4 + items(found[-1]))
+        return found
+
+    def _spend(self, items: int) -> None:
+        self._allowance -= items
+        require(self._allowance >= 0, f"{_DAMAGED}: its tables list far more than it holds")
+
+
+def _tensor_items(tensor: TensorRecord) -> int:
+    scales = tensor.type.quantization.scale if tensor.type.quantization else ()
+    return len(tensor.name) + tensor.type.rank + len(tensor.signature) + len(scales)
+
+
+def _operator_items(entry: OperatorRecord) -> int:
+    lists = (entry.inputs, entry.outputs, entry.intermediates, entry.custom_options, entry.options)
+    return sum(len(each) for each in (*lists, *entry.options.values()) if isinstance(each, Sized))
 
 
 def assembled(graph: Callable[[int], GraphRecord], count: int, index: int) -> FileModel:
     """The model that runs subgraph `index`, of the `count` that `graph` gives."""
     graphs = _Graphs(graph, count)
     main = graphs.read(index)
+    check_extent(main.body)
     body, variables = without_writes(main, graphs.variable_tensors)
     tensors = graphs.tensors[main]
     return FileModel(
@@ -97,6 +156,17 @@ def assembled(graph: Callable[[int], GraphRecord], count: int, index: int) -> Fi
         [tuple(max(size, 1) for size in tensors[name].type.shape) for name in main.inputs],
         variables=variables,
     )
+
+
+def read_metadata(model: Any, data: bytes) -> dict[str, bytes]:
+    """The buffers that the file names, such as TFLITE_METADATA."""
+    found, total = {}, 0
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        index = _at(range(model.BuffersLength()), entry.Buffer(), "buffer")
+        found[name := _text(entry.Name())] = _buffer(model.Buffers(index), data).tobytes()
+        total += len(name) + len(found[name])
+        require(total <= _MOST_READINGS * len(data), f"{_DAMAGED}: its metadata is too large")
+    return found
 
 
 def _signatures(model: Any) -> dict[str, int]:
@@ -117,14 +187,17 @@ class _Graphs:
 
     def __init__(self, graph: Callable[[int], GraphRecord], count: int) -> None:
         self._graph, self._count = graph, count
+        self._begun: set[int] = set()
         self._done: dict[int, Subgraph] = {}
         self.tensors: dict[Subgraph, dict[str, TensorRecord]] = {}
         self.variable_tensors: dict[Subgraph, dict[str, TensorType]] = {}
 
     def read(self, index: int, depth: int = 0) -> Subgraph:
         if index not in self._done:
-            require(depth < _DEEPEST, "its subgraphs call themselves, or nest too deeply")
+            require(index not in self._begun, "its subgraphs call themselves")
+            check_nesting(depth)
             _at(range(self._count), index, "subgraph")
+            self._begun.add(index)
             self._done[index] = self._subgraph(self._graph(index), depth)
         return self._done[index]
 
@@ -159,10 +232,6 @@ class _Graphs:
         return replace(node, attributes=attributes)
 
 
-def _each(item: Callable[[int], Any], count: int, read: Callable[[Any], T]) -> list[T]:
-    return [read(item(index)) for index in range(count)]
-
-
 def _at(items: Sequence[T], index: int, what: str) -> T:
     if not 0 <= index < len(items):
         raise ModelError(f"{_DAMAGED}: it refers to {what} {index}, but has {len(items)}")
@@ -177,7 +246,7 @@ def _operator_name(code: Any) -> str:
     # Old files fill only the first field, new ones both, and the accessor reads only one of them.
     number = max(code.DeprecatedBuiltinCode(), code.BuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        return f"custom operator {_text(code.CustomCode())!r}"
+        return custom_name(_text(code.CustomCode()))
     return OPERATOR_NAMES.get(number, f"built-in operator {number}")
 
 
@@ -209,12 +278,14 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> TensorRecord:
     name = _text(tensor.Name())
     type = TensorType(listed(tensor.ShapeAsNumpy()) + parts, dtype, quantization)
     try:
+        require(type.rank <= MOST_AXES, f"it has {type.rank} axes, which is more than {MOST_AXES}")
         if unreadable is None and tensor.Sparsity() is not None:
             data = densified(data, type, tensor.Sparsity())
         elif unreadable is None and is_packed:
             data = unpacked(data, type.size)
     except ModelError as error:
         raise ModelError(f"tensor {quoted(name)}: {error}") from None
+    limits.count("arena_bytes", data.size)
     signature = listed(tensor.ShapeSignatureAsNumpy())
     return TensorRecord(
         name,
@@ -247,15 +318,6 @@ def _make_names_unique(tensors: list[TensorRecord], first: Sequence[int]) -> Non
         while (name := _at(tensors, index, "tensor").name) in taken:
             tensors[index] = replace(tensors[index], name=f"{name}#{index}")
         taken.add(name)
-
-
-def _graph(graph: Any, names: Sequence[str], buffers: Sequence[Array]) -> GraphRecord:
-    return GraphRecord(
-        _each(graph.Tensors, graph.TensorsLength(), lambda each: _tensor(each, buffers)),
-        _each(graph.Operators, graph.OperatorsLength(), lambda each: _operator(each, names)),
-        listed(graph.InputsAsNumpy()),
-        listed(graph.OutputsAsNumpy()),
-    )
 
 
 def _operator(entry: Any, names: Sequence[str]) -> OperatorRecord:

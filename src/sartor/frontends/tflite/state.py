@@ -26,18 +26,18 @@ from sartor.frontends.nodes import (
     Subgraph,
     Unreadable,
     Weights,
-    require_possible,
 )
 from sartor.frontends.parsed import Variable
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Array, TensorInfo, TensorType, Value, apply
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import UnsupportedError, quoted
 
 _RECURRENT = {"LSTM", "RNN", "SVDF"} | {
     f"{ways}DIRECTIONAL_SEQUENCE_{cell}" for ways in ("UNI", "BI") for cell in ("LSTM", "RNN")
 }
-_MOST_NODES = 10**6  # a subgraph is rewritten for each call, and calls may nest
 
 VariableTensors = Mapping[Subgraph, Mapping[str, TensorType]]
 
@@ -92,7 +92,6 @@ class _Rewriter:
     def __init__(self, tensors: VariableTensors) -> None:
         self.initial: dict[str, tuple[TensorType, Array]] = {}
         self._numbers = itertools.count()
-        self._visits = itertools.count()
         self._initialisers: set[Subgraph] = set()
         self._tensors: dict[Subgraph, dict[str, str]] = {}
         for number, (subgraph, types) in enumerate(tensors.items()):
@@ -102,7 +101,6 @@ class _Rewriter:
     def rewritten(self, subgraph: Subgraph, handles: dict[str, str]) -> _Scope:
         scope, own = _Scope(subgraph, handles), self._tensors[subgraph]
         for node in subgraph.body.nodes:
-            require(next(self._visits) < _MOST_NODES, "its subgraphs call each other too often")
             if own.keys() & {*node.inputs, *node.outputs}:
                 node = self._on_variable_tensors(scope, node, own)
             self._rewrite(scope, node)
@@ -190,6 +188,7 @@ class _Rewriter:
 def _zeros(type: TensorType) -> Array:
     """LiteRT starts an int8 tensor at its zero point, and any other at a stored 0."""
     require_possible(type, "a variable tensor")
+    limits.count("arena_bytes", type.nbytes)
     quantization = type.quantization if type.dtype == np.int8 else None
     return np.full(type.shape, quantization.zero_point[0] if quantization else 0, type.dtype)
 

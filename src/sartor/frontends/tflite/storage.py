@@ -9,11 +9,10 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from sartor.frontends.nodes import require_possible
 from sartor.frontends.tflite.options import listed
 from sartor.ir import Array, TensorType
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
-from sartor.support.errors import ModelError
 
 _INDEX_VECTORS = {
     tflite.SparseIndexVector.Int32Vector: tflite.Int32Vector,
@@ -46,9 +45,13 @@ def densified(data: Array, type: TensorType, sparsity: Any) -> Array:
     """
     require_possible(type, "it")
     order, blocked = listed(sparsity.TraversalOrderAsNumpy()), listed(sparsity.BlockMapAsNumpy())
+    require(
+        sparsity.DimMetadataLength() == len(order) <= 2 * type.rank,
+        "its levels do not fit its axes",
+    )
     levels = [sparsity.DimMetadata(each) for each in range(sparsity.DimMetadataLength())]
     fits = sorted(order[: type.rank]) == list(range(type.rank))
-    fits &= sorted(order) == list(range(type.rank + len(blocked))) == list(range(len(levels)))
+    fits &= sorted(order) == list(range(type.rank + len(blocked)))
     fits &= len(set(blocked) & set(range(type.rank))) == len(blocked)
     require(fits, "its levels do not fit its axes")
 
@@ -60,15 +63,12 @@ def densified(data: Array, type: TensorType, sparsity: Any) -> Array:
         steps.append(steps[axis])
         sizes[axis], steps[axis] = sizes[axis] // block, steps[axis] * block
 
-    try:
-        places = np.zeros(1, np.int64)
-        for axis, level in zip(order, levels, strict=True):
-            places = _children(places, level, sizes[axis], steps[axis])
-        dense = np.zeros((type.size, type.dtype.itemsize), np.uint8)
-    except MemoryError:
-        raise ModelError(f"{type} does not fit in memory") from None
+    places = np.zeros(1, np.int64)
+    for axis, level in zip(order, levels, strict=True):
+        places = _children(places, level, sizes[axis], steps[axis])
     wanted = len(places) * type.dtype.itemsize
     require(len(data) == wanted, f"its values need {wanted} bytes, but have {len(data)}")
+    dense = np.zeros((type.size, type.dtype.itemsize), np.uint8)
     dense[places] = data.reshape(len(places), type.dtype.itemsize)
     return dense.ravel()
 
