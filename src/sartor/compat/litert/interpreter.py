@@ -1,0 +1,257 @@
+"""What `ai_edge_litert.interpreter` and `tflite_runtime.interpreter` offer."""
+
+from __future__ import annotations
+
+import enum
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sartor.compat.litert.catalogue import Catalogue, checked_index
+from sartor.compat.litert.errors import BadValueError, DelegateError, InterpreterError
+from sartor.compat.litert.subgraph import Subgraph
+from sartor.ir import Array
+
+Details = dict[str, Any]
+
+# Their models are compiled for the device, and scripts try to load them to learn if it is there.
+_DEVICES_WITH_OWN_MODELS = ("edgetpu", "ethosu", "neutron")
+
+
+class OpResolverType(enum.Enum):
+    """All four run the same kernels."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+class Delegate:
+    """It loads no library, and has no effect."""
+
+    def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
+        name = Path(library).name
+        if any(device in name.lower() for device in _DEVICES_WITH_OWN_MODELS):
+            raise DelegateError(f"cannot load the delegate {name!r}: Sartor has no such device")
+        message = f"the delegate {name!r} is not used: SARTOR_BACKENDS says where models run"
+        warnings.warn(message, stacklevel=3)
+
+
+def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Delegate:
+    return Delegate(library, options)
+
+
+class _Loan:
+    """The base of an array from `tensor()`. It lives for as long as any view of that does."""
+
+    def __init__(self, array: Array, is_writable: bool) -> None:
+        self._array, interface = array, array.__array_interface__
+        self.__array_interface__ = interface | {"data": (interface["data"][0], not is_writable)}
+
+
+class Interpreter:
+    """As in LiteRT, one thread at a time may use it."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[Delegate] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
+    ) -> None:
+        if not isinstance(experimental_op_resolver_type, OpResolverType):
+            raise BadValueError(f"{experimental_op_resolver_type!r} is no OpResolverType")
+        if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
+            raise BadValueError(f"num_threads must be an int of 1 or more, not {num_threads!r}")
+        self._catalogue = Catalogue(_contents(model_path, model_content))
+        self._settings = (num_threads or 1, bool(experimental_preserve_all_tensors))
+        self._subgraphs: dict[int, Subgraph] = {}
+        self._main = self._subgraph(0)
+        self._invoked: set[int] = set()
+        self._loans: set[weakref.ref[_Loan]] = set()
+
+    def allocate_tensors(self) -> None:
+        """Compiles the model for the present input shapes."""
+        self._require_no_loans()
+        self._main.allocate()
+
+    def resize_tensor_input(
+        self, input_index: int, tensor_size: Sequence[int], strict: bool = False
+    ) -> None:
+        self._require_no_loans()
+        self._main.resize(input_index, tensor_size, strict)
+
+    def set_tensor(self, tensor_index: int, value: Any) -> None:
+        self._main.set(tensor_index, value)
+
+    def invoke(self) -> None:
+        if self._loans or 0 not in self._invoked:
+            self._admit(0)
+        self._main.invoke()
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
+        """A copy. That of a scalar is a NumPy scalar."""
+        graph = self._subgraph(subgraph_index) if subgraph_index else self._main
+        array = graph.get(tensor_index)
+        return array.copy() if array.ndim else array[()]
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that gives a view, which must be gone by the next `invoke`."""
+
+        def view() -> Array:
+            own = self._main.writable(tensor_index)
+            array = self._main.get(tensor_index) if own is None else own
+            loan = _Loan(array, own is not None or tensor_index in self._main.entry.outputs)
+            self._loans.add(weakref.ref(loan, self._loans.discard))
+            return np.asarray(loan).view(array.dtype)
+
+        return view
+
+    def reset_all_variables(self) -> None:
+        """As in LiteRT, that is the variable tensors of the main subgraph, and no resources."""
+        self._main.reset_variables()
+
+    def get_input_details(self) -> list[Details]:
+        return [self._main.details(index) for index in self._main.entry.inputs]
+
+    def get_output_details(self) -> list[Details]:
+        return [self._main.details(index) for index in self._main.entry.outputs]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        graph = self._subgraph(subgraph_index)
+        return [graph.details(index) for index in range(graph.entry.count)]
+
+    def num_subgraphs(self) -> int:
+        return len(self._catalogue.graphs)
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {side: list(ports) for side, ports in sides.items()}
+            for key, sides in self._get_full_signature_list().items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        keys = list(self._catalogue.signatures)
+        if signature_key is None and len(keys) != 1:
+            raise BadValueError(f"name a signature: the model has {len(keys)}, {keys}")
+        return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
+
+    # Scripts use the next three in spite of their names.
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
+            for key, each in self._catalogue.signatures.items()
+        }
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
+        return self._subgraph(subgraph_index).details(tensor_index)
+
+    def _get_ops_details(self) -> list[Details]:
+        entry = self._main.entry
+        return [
+            {
+                "index": index,
+                "op_name": each.name.removeprefix("custom operator ").strip("'"),
+                "inputs": np.array(each.inputs, np.int32),
+                "outputs": np.array(each.outputs, np.int32),
+                "operand_types": [entry.tensor(i).dtype.type for i in each.inputs if i != -1],
+                "result_types": [entry.tensor(i).dtype.type for i in each.outputs if i != -1],
+            }
+            for index, each in enumerate(entry.record.operators)
+        ]
+
+    def _subgraph(self, number: int) -> Subgraph:
+        if (
+            number := checked_index(number, self.num_subgraphs(), "subgraph")
+        ) not in self._subgraphs:
+            self._subgraphs[number] = Subgraph(self._catalogue, number, *self._settings)
+        return self._subgraphs[number]
+
+    def _require_no_loans(self) -> None:
+        if self._loans:
+            raise InterpreterError(
+                "an array from tensor() is still referred to, and would go stale: "
+                "keep only the function that tensor() returns, or a copy"
+            )
+
+    def _admit(self, number: int) -> None:
+        """Each subgraph has its own copy of a resource, so none may see what another wrote."""
+        self._require_no_loans()
+        if number in self._invoked:
+            return
+        for other in self._invoked:
+            (own, writes), (others, other_writes) = map(self._catalogue.resources, (number, other))
+            if own & others and (writes or other_writes):
+                name = min(own & others).decode(errors="replace")
+                raise InterpreterError(
+                    f"two signatures share the variable {name!r}, which Sartor does not support"
+                )
+        self._invoked.add(number)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """The registerers are not called, so only the custom operators that Sartor knows will run."""
+
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+
+
+class SignatureRunner:
+    """It shares its subgraph's tensors with the interpreter."""
+
+    def __init__(
+        self, interpreter: Interpreter | None = None, signature_key: str | None = None
+    ) -> None:
+        if interpreter is None:
+            raise BadValueError("a signature runner needs an interpreter")
+        signatures = interpreter._catalogue.signatures
+        if signature_key not in signatures:
+            raise BadValueError(f"there is no signature {signature_key!r}, only {list(signatures)}")
+        self._interpreter, self._signature = interpreter, signatures[signature_key]
+        self._graph = interpreter._subgraph(self._signature.graph)
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        """Resizes the inputs to the arrays that are given."""
+        graph, signature = self._graph, self._signature
+        if inputs.keys() != signature.inputs.keys():
+            raise BadValueError(f"the signature takes {list(signature.inputs)}, not {list(inputs)}")
+        self._interpreter._admit(signature.graph)
+        for name, index in signature.inputs.items():
+            graph.resize(index, inputs[name].shape, strict=False)
+        graph.allocate()
+        for name, index in signature.inputs.items():
+            graph.set(index, inputs[name])
+        graph.invoke()
+        return {name: graph.get(index).copy()[()] for name, index in signature.outputs.items()}
+
+    def get_input_details(self) -> dict[str, Details]:
+        return {name: self._graph.details(index) for name, index in self._signature.inputs.items()}
+
+    def get_output_details(self) -> dict[str, Details]:
+        return {name: self._graph.details(index) for name, index in self._signature.outputs.items()}
+
+
+def _contents(path: str | os.PathLike[str] | None, content: bytes | None) -> bytes:
+    """The file is read now, since new shapes need it again when it may be gone."""
+    if bool(path) == bool(content):
+        raise BadValueError("give either `model_path` or `model_content`")
+    if content:
+        return content if isinstance(content, bytes) else bytes(memoryview(content))
+    try:
+        return Path(os.fsdecode(path or "")).read_bytes()
+    except OSError as error:
+        raise BadValueError(f"cannot open {os.fspath(path or '')!r}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""The modules in which programs find ONNX Runtime's exceptions and classes."""
