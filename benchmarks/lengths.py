@@ -4,6 +4,7 @@ Both engines take each input in turn. The first pass includes all specialising a
 """
 
 import argparse
+import os
 import sys
 import time
 
@@ -30,6 +31,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1, help="for both engines (default: 1)")
     threads = parser.parse_args().threads
     feeds, path = sentences(), MODEL.fetch()
+    os.environ["SARTOR_CACHE"] = "off"  # the first pass is to meet each length for the first time
     ours, theirs = sartor.load(path, threads=threads), OnnxRuntime(Job(path, feeds[0], threads))
 
     rows = []

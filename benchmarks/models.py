@@ -1,4 +1,4 @@
-"""Whole models on the CPU: latency, load time and memory, beside LiteRT, ONNX Runtime and OpenVINO.
+"""Whole models on the CPU: latency beside LiteRT, ONNX Runtime and OpenVINO.
 
 Prints Markdown. Exits with 1 if Sartor fails on a model, gives a wrong result, or plans an arena
 that is too large.
@@ -7,11 +7,12 @@ that is too large.
 import argparse
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmarks import corpus, measure, report
 from benchmarks.engines import PEERS, Engine, Job, Sartor, expected_outputs, relative_error
+from sartor import SartorError
 
 ENGINES = (Sartor, *PEERS)
 ARENA_BOUND = 1.25  # times the most bytes that are alive at once
@@ -25,7 +26,6 @@ class MeasurementError(Exception):
 class Result:
     model: str
     latencies: dict[str, float]
-    footprints: dict[str, measure.Footprint]
     arena_bytes: int
     peak_bytes: int
     remarks: list[str]
@@ -42,8 +42,6 @@ class Result:
 
 
 def compare(entry: corpus.Entry, options: argparse.Namespace) -> Result:
-    from sartor import SartorError  # not at the top, which each fresh process imports too
-
     job = Job(entry.fetch(), entry.arrays(), options.threads, options.backends)
     try:
         ours = Sartor(job)
@@ -70,7 +68,6 @@ def compare(entry: corpus.Entry, options: argparse.Namespace) -> Result:
     return Result(
         entry.name,
         measure.latencies({engine.name: engine for engine in engines}, options.rounds),
-        {engine.name: measure.footprint(type(engine), job) for engine in engines},
         sum(arena.nbytes for arena in ours.model.arenas),
         sum(arena.peak_nbytes for arena in ours.model.arenas),
         remarks,
@@ -80,19 +77,11 @@ def compare(entry: corpus.Entry, options: argparse.Namespace) -> Result:
 def tables(results: Sequence[Result]) -> list[str]:
     names = [engine.name for engine in ENGINES]
 
-    def row(result: Result, figure: Callable[[Result, str], str]) -> list[str]:
-        return [result.model, *(figure(result, n) if n in result.latencies else "" for n in names)]
+    def row(result: Result) -> list[str]:
+        times = result.latencies
+        return [result.model, *(f"{times[n] * 1e3:.3f}" if n in times else "" for n in names)]
 
-    def latency(result: Result, name: str) -> str:
-        return f"{result.latencies[name] * 1e3:.3f}"
-
-    def load(result: Result, name: str) -> str:
-        return f"{result.footprints[name].load_seconds:.2f}"
-
-    def resident(result: Result, name: str) -> str:
-        return f"{result.footprints[name].resident_bytes / 2**20:.0f}"
-
-    speeds = [[*row(each, latency), f"{each.lead:.2f}" if each.lead else ""] for each in results]
+    speeds = [[*row(each), f"{each.lead:.2f}" if each.lead else ""] for each in results]
     if leads := [each.lead for each in results if each.lead]:
         mean = statistics.geometric_mean(leads)
         speeds.append(["Geometric mean", *[""] * len(names), f"{mean:.2f}"])
@@ -108,8 +97,6 @@ def tables(results: Sequence[Result]) -> list[str]:
     headers = ["Model", *names]
     return [
         report.table("Latency (ms)", [*headers, "Fastest peer / Sartor"], speeds),
-        report.table("Import, load and first run (s)", headers, [row(r, load) for r in results]),
-        report.table("Resident memory (MiB)", headers, [row(r, resident) for r in results]),
         report.table("Sartor's arena (KiB)", ["Model", "Arena", "Alive at once", "Ratio"], arenas),
     ]
 

@@ -3,8 +3,10 @@
 The names here and in `sartor.workloads` are public. Other modules may change in any release.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from sartor.frontends.custom import Operator
-from sartor.frontends.network import Network, Tensor
+from sartor.frontends.saving import save
 from sartor.ir import Quantization, TensorInfo
 from sartor.runtime.arena import Arena
 from sartor.runtime.loading import load
@@ -16,11 +18,16 @@ from sartor.runtime.stream import Stream
 from sartor.support.errors import (
     BackendError,
     InputError,
+    LimitError,
     ModelError,
     SartorError,
     UnsupportedError,
 )
+from sartor.support.limits import Limits
 from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
+
+if TYPE_CHECKING:
+    from sartor.frontends.network import Network, Tensor
 
 __all__ = [
     "Arena",
@@ -28,6 +35,8 @@ __all__ = [
     "Event",
     "InputError",
     "LayerOutput",
+    "LimitError",
+    "Limits",
     "Model",
     "ModelError",
     "Network",
@@ -44,4 +53,18 @@ __all__ = [
     "UnsupportedError",
     "WorkloadInfo",
     "load",
+    "save",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The builder is slow to import, and a program that only loads files does without it."""
+    if name not in ("Network", "Tensor"):
+        raise AttributeError(f"module 'sartor' has no attribute {name!r}")
+    from sartor.frontends import network
+
+    return getattr(network, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks import corpus, engines, measure, models
+from benchmarks import corpus, engines, measure, models, start
 
 NETWORK = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -27,8 +27,15 @@ def test_a_model_gets_a_row_in_each_table(tiny_corpus, capsys):
     lines = capsys.readouterr().out.splitlines()
     rows = [line.split("|")[2:-1] for line in lines if line.startswith("| tiny")]
     filled = [[bool(cell.strip()) for cell in row] for row in rows]
-    all_but_litert = [True, False, True, True]
-    assert filled == [[*all_but_litert, True], all_but_litert, all_but_litert, [True] * 3]
+    assert filled == [[True, False, True, True, True], [True] * 3]  # LiteRT reads no ONNX
+
+
+def test_only_a_cold_start_imports_onnx(tiny_corpus, capsys):
+    start.main(["--rounds", "1"])
+    out = capsys.readouterr().out
+    assert out.count("| tiny") == 2
+    assert "cold imports onnx" in out
+    assert "warm imports onnx" not in out
 
 
 def test_a_wrong_result_is_not_timed(tiny_corpus, capsys, monkeypatch):

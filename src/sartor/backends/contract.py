@@ -45,6 +45,9 @@ class BackendWorkload(ABC):
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, guid=new_guid())
+
     def configure(self) -> None:  # noqa: B027
         """Called once, when memory has been planned and before the first run."""
 
@@ -110,6 +113,7 @@ class Backend(ABC):
         self.options = options
         self._residents: weakref.WeakValueDictionary[object, Resident]
         self._residents = weakref.WeakValueDictionary()
+        self.adopt: Callable[[Any], Any] | None = None  # may swap a new buffer for an equal one
 
     @property
     def description(self) -> str:
@@ -119,6 +123,11 @@ class Backend(ABC):
     @property
     def queue(self) -> Any:
         """A PyOpenCL queue on which callers can make arrays for it, if it takes such."""
+        return None
+
+    @property
+    def identity(self) -> object:
+        """All that its programs depend on, as `repr` shows it. None if they cannot be pickled."""
         return None
 
     @abstractmethod
@@ -150,8 +159,14 @@ class Backend(ABC):
         """The constant, dense in this back end's memory. Equal constants share one copy."""
         found = self._residents.get(constant.key)
         if found is None:
-            found = self._residents[constant.key] = Resident(self.upload(constant.array()))
+            buffer = self.upload(constant.array())
+            found = Resident(buffer if self.adopt is None else self.adopt(buffer))
+            self._residents[constant.key] = found
         return found
+
+    def weights(self) -> list[Any]:
+        """The buffers of its residents."""
+        return [each.buffer for each in self._residents.values()]
 
     def upload(self, array: Array) -> Any:
         """A new buffer that holds `array`, ready for any context."""

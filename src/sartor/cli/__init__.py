@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from sartor import SartorError
-from sartor.cli import bench, devices, inspect, run, terminal
+from sartor.cli import bench, cache, convert, devices, inspect, run, terminal
 
 app = typer.Typer(
     help="Runs TFLite and ONNX models on the CPU or an OpenCL device.",
@@ -19,7 +19,9 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(bench.bench)
 app.command()(inspect.inspect)
+app.command()(convert.convert)
 app.command()(devices.devices)
+app.command()(cache.cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,30 +4,54 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from sartor.frontends.foreign import foreign_kind
+from sartor.frontends.foreign import foreign_kind, is_safetensors
 from sartor.frontends.parsed import ParsedModel
-from sartor.support.errors import InputError, ModelError
+from sartor.support import limits
+from sartor.support.errors import InputError, LimitError, ModelError
 
 NO_SIGNATURES = "only a TFLite file has signatures to pick from"
 
+Given = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-def parse(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview, signature: str | None = None
-) -> ParsedModel:
-    """Reads a TFLite or ONNX model from a path or from the file's bytes."""
+
+@dataclass(frozen=True)
+class ModelFile:
+    data: bytes | memoryview
+    path: Path | None
+
+    def parse(self, signature: str | None = None) -> ParsedModel:
+        with _naming(self.path):
+            return _parse(bytes(self.data), self.path, signature)
+
+
+def read(source: Given) -> ModelFile:
+    """Weights are views of the bytes, so a buffer that its owner could change is copied."""
     if isinstance(source, bytes | bytearray | memoryview):
-        path, label = None, "the model's bytes"
-    elif isinstance(source, str | os.PathLike):
-        path, label = Path(os.fsdecode(source)), repr(os.fsdecode(source))
-    else:
+        return ModelFile(bytes(source), None)
+    if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
+    with _naming(source):
+        return ModelFile(_read(path := Path(os.fsdecode(source))), path)
+
+
+def parse(source: Given, signature: str | None = None) -> ParsedModel:
+    """Reads a model from a path or from the file's bytes."""
+    return read(source).parse(signature)
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
     try:
-        # Weights are views of these bytes, so a buffer that its owner could change is copied.
-        return _parse(_read(path) if path else bytes(source), path, signature)  # type: ignore[arg-type]
-    except ModelError as error:
-        raise ModelError(f"cannot load {label}: {error}") from None
+        with limits.enforced(), limits.counting("arena_bytes", "its weights come to {} bytes"):
+            yield
+    except (LimitError, ModelError) as error:
+        label = "the model's bytes" if path is None else repr(os.fsdecode(path))
+        raise type(error)(f"cannot load {label}: {error}") from None
 
 
 def _read(path: Path) -> bytes:
@@ -49,6 +73,10 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
         from sartor.frontends.tflite import parse_tflite
 
         return parse_tflite(data, signature)
+    if is_safetensors(data):
+        from sartor.frontends.stored import parse_stored
+
+        return parse_stored(data, signature)
     if kind := foreign_kind(data):
         raise ModelError(f"it is not a TFLite or ONNX model, but {kind}")
     if signature is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from sartor.runtime.exchange import Exchange
 from sartor.runtime.observation import device_time
 from sartor.runtime.planning import WorkingMemory
 from sartor.runtime.signature import is_on_device, on_host
-from sartor.runtime.stages import Stage, Stages
+from sartor.runtime.stages import Key, Stage, Stages
 from sartor.support.errors import InputError, ModelError, quoted
+from sartor.support.limits import enforced, exceeded
 from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo, new_inference
 
 _MOST_VERDICTS = 64  # for one stage
@@ -42,7 +43,7 @@ class Inference:
         self._stages, self._memory = stages, memory
         self._device, self._profiler, self._draw = device, profiler, draw
         self._origin: tuple[int, int] | None = None
-        self._keys = 0
+        self._keys = self._trips = 0
         self._timings: list[tuple[WorkloadInfo, Timing]] = []
         self._like: Any = None  # the first input on a device
 
@@ -76,11 +77,13 @@ class Inference:
             for loop, entering in zip(cut.loops, cut.entering, strict=True):
                 types += self._repeat(loop, entering, tensors)
             key = (stage, *[each.tobytes() for each in answers], *types)
-            stage = self._stages.find(key) or self._make(key, cut.resume, answers, types)
+            stage = self._stages.find(key) or self._make(
+                key, cut.resume, [each.copy() for each in answers], types
+            )
         self.visited[stage] = None
         return stage
 
-    def _make(self, key: Hashable, build: Callable[..., Part], *arguments: Any) -> Stage:
+    def _make(self, key: Key, build: Callable[..., Part], *arguments: Any) -> Stage:
         try:
             return self._stages.make(key, lambda: build(*arguments), self._profiler, is_first=False)
         except ModelError as error:
@@ -139,9 +142,15 @@ class Inference:
         shared = [tensors[name] for name in loop.shared]
         rows: list[list[Array]] = []
         last, verdict = None, True
+        most, collected = self._stages.limits, 0
         for number in itertools.count() if count is None else range(count):
             if not goes_on:
                 break
+            self._trips += 1
+            to_come = count - number - 1 if count and loop.condition is None else 0
+            if (trips := self._trips + to_come) > most.loop_trips:
+                what = f"with loop {quoted(loop.name)} the run makes {trips} or more trips"
+                raise exceeded("loop_trips", what, most)
             key = (loop, *[each.shape for each in carried])
             first = self._stages.find(key) or self._make(key, loop.begin, key[1:])
             arrays = [np.array(number, np.int64), np.array(verdict), *carried, *shared]
@@ -154,8 +163,12 @@ class Inference:
             carried = results[: len(carried)]
             if row := results[len(carried) :]:
                 rows.append(row)
+                if (collected := collected + max(x.nbytes for x in row)) > most.tensor_bytes:
+                    what = f"loop {quoted(loop.name)} collects {collected} or more bytes"
+                    raise exceeded("tensor_bytes", what, most)
         if last is None:
-            scanned = _row_types(loop, entering)
+            with enforced(most):
+                scanned = _row_types(loop, entering)
             stacks = [np.empty((0, *map(int, each.shape)), each.dtype) for each in scanned]
         else:
             scanned = list(last.ready.output_types.values())[1 + len(carried) :]

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sartor.backends import start
-from sartor.frontends import NO_SIGNATURES, parse
+from sartor.frontends import NO_SIGNATURES, Given, parse, read
 from sartor.frontends.custom import Operator, with_operators
-from sartor.frontends.network import Network
 from sartor.frontends.parsed import ParsedModel
 from sartor.runtime.model import Model
 from sartor.runtime.observation import DebugCallback, checked_debug
 from sartor.runtime.options import checked_options, warn_if_not_half
+from sartor.runtime.pickling import Recipe
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Shapes
+from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.sources import KnownFile
 from sartor.runtime.state import checked_seed
+from sartor.support import cache
 from sartor.support.errors import InputError
+from sartor.support.limits import Limits, checked_limits, enforced
 from sartor.support.profiler import Profiler
+
+if TYPE_CHECKING:
+    from sartor.frontends.network import Network
 
 DEFAULT_BACKENDS = ("cpu", "reference")
 
-Source = str | os.PathLike[str] | bytes | Network | ParsedModel
+Source: TypeAlias = "Given | Network | ParsedModel"
+_FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
 def load(
@@ -42,6 +51,7 @@ def load(
     seed: int | None = None,
     debug: DebugCallback | None = None,
     profiler: Profiler | None = None,
+    limits: Limits | None = None,
 ) -> Model:
     """Reads a TFLite or ONNX model, or a `Network`, and compiles it if its input shapes are fixed.
 
@@ -53,28 +63,47 @@ def load(
     the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
     `seed` makes random operators give the same sequence every time. `signature` picks one of a
     TFLite file's. `operators` are Python functions for operators of your own, by name.
+    `limits` bound what the model may ask for, in this call and in its runs.
     """
+    given = {name: each for name, each in locals().items() if name not in ("source", "profiler")}
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
     options = checked_options(threads, device, precision, cores, spin)
-    parsed = parsed_source(source, outputs is None, signature)
-    if operators is not None:
-        parsed = with_operators(parsed, operators)
-    started = [start(name, options) for name in names]
-    warn_if_not_half(started)
-    return Model(
-        parsed if preprocess is None else Preprocessed(parsed, preprocess),
-        started,
-        {} if shapes is None else shapes,
-        None if outputs is None else _listed(outputs, "outputs"),
-        checked_debug(debug),
-        profiler,
-        checked_seed(seed),
-    )
+    with enforced(checked_limits(limits)):
+        store = cache.current()
+        known = KnownFile(read(source), signature, store) if isinstance(source, _FILES) else None
+        parsed = known or parsed_source(source, outputs is None, signature)
+        if operators is not None:
+            parsed = with_operators(known.parsed if known else parsed, operators)
+        started = [start(name, options) for name in names]
+        warn_if_not_half(started)
+        if preprocess is not None:
+            parsed = Preprocessed(parsed, preprocess)
+        snapshots = NO_SNAPSHOTS
+        identities = [(each.name, each.identity) for each in started if each.identity is not None]
+        if known and operators is None and debug is None and len(identities) == len(started):
+            frames = dict(preprocess) if isinstance(preprocess, Mapping) else preprocess
+            snapshots = Snapshots(store, (known.facts, identities, pickle.dumps(frames)), started)
+        model = Model(
+            parsed,
+            started,
+            {} if shapes is None else shapes,
+            None if outputs is None else _listed(outputs, "outputs"),
+            checked_debug(debug),
+            profiler,
+            checked_seed(seed),
+            snapshots,
+        )
+        if known and model._parsed is not None:
+            known.keep_for_later()
+    model._recipe = Recipe.of(source, known, given | {"cores": options.cores or None})
+    return model
 
 
 def parsed_source(
     source: Source, needs_outputs: bool = True, signature: str | None = None
 ) -> ParsedModel:
+    from sartor.frontends.network import Network  # which a file's load does without
+
     if signature is not None and isinstance(source, Network | ParsedModel):
         raise InputError(NO_SIGNATURES)
     if isinstance(source, Network):

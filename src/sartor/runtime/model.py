@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -20,15 +21,19 @@ from sartor.runtime.options import precision_of
 from sartor.runtime.planning import WorkingMemory
 from sartor.runtime.preprocessing import Preprocessed
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
+from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
 from sartor.runtime.specialisation import Placement
 from sartor.runtime.stages import Stage, Stages
 from sartor.runtime.state import State
 from sartor.runtime.stream import Stream
 from sartor.support.errors import InputError, ModelError
+from sartor.support.limits import out_of_memory
 from sartor.support.profiler import Profiler
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from sartor.runtime.pickling import Recipe
 
 
 class Model:
@@ -36,6 +41,7 @@ class Model:
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    _recipe: Recipe  # from `load`
 
     def __init__(
         self,
@@ -46,6 +52,7 @@ class Model:
         debug: DebugCallback | None = None,
         profiler: Profiler | None = None,
         seed: int | None = None,
+        snapshots: Snapshots = NO_SNAPSHOTS,
     ) -> None:
         self.profiler = profiler
         self._frames = list(parsed.frames) if isinstance(parsed, Preprocessed) else []
@@ -65,7 +72,8 @@ class Model:
         self._variables, self._seed = parsed.variables, seed
         self._kept_as = self._input_names + [each.name for each in self._variables]
         self._state = State(self._variables, seed)
-        self._stages = Stages(backends, debug)
+        snapshots = snapshots.narrowed([info.shape for info in self.inputs], self._names)
+        self._stages = Stages(backends, debug, snapshots)
         self._latest: Collection[Stage] = []
         self._idle: list[WorkingMemory] = []
 
@@ -74,7 +82,8 @@ class Model:
         settled = next((stage.ready for stage in self._latest if stage.cut is None), None)
         left = settled and [shape for shape, _ in settled.outputs[len(self._names) :]]
         if settled is None or left != parsed.initial_shapes():
-            self.outputs = signature.infer_outputs(parsed, self.inputs, self._names)
+            infer = functools.partial(signature.infer_outputs, parsed, self.inputs, self._names)
+            self.outputs = snapshots.remembered("outputs", infer)
             return
         self.outputs = tuple(
             TensorInfo(name, each.shape, each.dtype, each.quantization)
@@ -120,6 +129,7 @@ class Model:
         given = {info.name: info.shape for info in self.inputs}
         given |= signature.shapes_by_name(self.inputs, shapes)
         sizes = (*self._batched(list(given.values())), *(a.shape for a in self._state.arrays))
+        self._stages.may_store += 1
         self._latest = (self._specialise(sizes),)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> dict[str, Any]:
@@ -153,6 +163,13 @@ class Model:
         self._state.reset()
         self._idle.clear()
 
+    def __reduce__(self) -> Any:
+        with self._state.lock:
+            return self._recipe.portable().load, (), {"variables": self._state.arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._state.arrays = state["variables"]
+
     def _run(self, inputs: Arrays, out: Arrays | None, state: State) -> dict[str, Any]:
         arrays = plain_arrays(self._input_names, self._dtypes, inputs)
         is_plain = arrays is not None and out is None and self._profiler is None
@@ -183,6 +200,8 @@ class Model:
                 else:
                     results = run.fully(stage, tensors, signature.listed_outputs(self._names, out))
                 self._latest = run.visited
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         finally:
             context.buffers = []
             self._idle.append(memory)
@@ -204,12 +223,14 @@ class Model:
         of_inputs = shapes[: len(self.inputs)]
         opened = [*signature.opened(self.inputs, of_inputs), *shapes[len(self.inputs) :]]
 
-        def begin() -> Part:
-            assert self._parsed is not None
+        parsed, names, are_callers = self._parsed, self._names, self._callers_shapes
+
+        def begin() -> Part:  # a stage may keep it, so it must not hold the model
+            assert parsed is not None
             try:
-                return self._parsed.begin(opened, self._names)
+                return parsed.begin(opened, names)
             except ModelError as error:
-                if not self._callers_shapes:
+                if not are_callers:
                     raise
                 given = " and ".join(str(list(shape)) for shape in of_inputs)
                 raise InputError(f"the model does not take shape {given}: {error}") from None

@@ -10,7 +10,6 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.network.quantization import quantized
 from sartor.frontends.parsed import Cut, ParsedModel, Part
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
 from sartor.runtime.signature import check_names
@@ -159,6 +158,8 @@ class _Frame:
             x = arithmetic(ops.BinaryFunction.SUB, x, np.int16(128))
         quantization = wanted.quantization
         if quantization is not None and x.type.dtype.kind == "f":
+            from sartor.frontends.network.quantization import quantized  # slow to import
+
             x = quantized(x, quantization, wanted.dtype, name)
         else:
             x = apply(ops.Cast(wanted.dtype), x, name=name)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sartor.backends.contract import Backend, BackendWorkload, Program, Timing
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
@@ -14,6 +15,7 @@ from sartor.ops import Reshape
 from sartor.passes import optimise
 from sartor.passes.fusion import fuse
 from sartor.runtime.aliasing import place_tensors
+from sartor.runtime.arena import Arena
 from sartor.runtime.assignment import (
     Choice,
     Transfer,
@@ -23,6 +25,7 @@ from sartor.runtime.assignment import (
 )
 from sartor.runtime.observation import DebugCallback, Tap, describe, record, recording
 from sartor.runtime.planning import plan_memory
+from sartor.support import limits
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo
 
 
@@ -78,6 +81,7 @@ class Specialisation:
         memories = list(dict.fromkeys([boundary.memory, *(each.memory for each in backends)]))
         places = place_tensors(graph, choices, pinned)
         plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()))
+        _check_memory(graph, plan.arenas.values())
         # By the number of the input or output: its twin's slot and memory.
         self.twins = {n: (handles[twin].buffer.number, homes[twin]) for n, twin in twins.items()}
 
@@ -98,9 +102,15 @@ class Specialisation:
                     tap = Tap(backend, each, self.infos[each], debug)
                     self.programs += [backend.program([each]), tap]
         arenas = {m: replace(arena, scratch_nbytes=scratch[m]) for m, arena in plan.arenas.items()}
+        _check_arenas(arenas.values())
         self.plan = replace(plan, arenas=arenas)
         self.output_types = {name: value.type for name, value in graph.outputs.items()}
         self.outputs = [(tuple(map(int, t.shape)), t.dtype) for t in self.output_types.values()]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Its workloads have new GUIDs."""
+        vars(self).update(state)
+        self.infos = {each: replace(info, guid=each.guid) for each, info in self.infos.items()}
 
     def _load(
         self,
@@ -140,6 +150,21 @@ class Specialisation:
             for program in self.programs
             for workload, timing in zip(program.workloads, program.timed(context), strict=True)
         ]
+
+
+def _check_memory(graph: Graph, arenas: Iterable[Arena]) -> None:
+    """For before any weight is worked out, since a small file can fold to vast constants."""
+    inputs = (value for layer in graph.layers() for value in layer.inputs)
+    weights = {value.constant: value.type.nbytes for value in inputs if value.constant}
+    limits.check("arena_bytes", sum(weights.values()), "the weights come to {} bytes")
+    outputs = sum(value.type.nbytes for value in graph.outputs.values())
+    limits.check("arena_bytes", outputs, "the outputs come to {} bytes")
+    _check_arenas(arenas)
+
+
+def _check_arenas(arenas: Iterable[Arena]) -> None:
+    for each in arenas:
+        limits.check("arena_bytes", each.nbytes + each.scratch_nbytes, "an arena needs {} bytes")
 
 
 def _backend(layer: Layer, choices: Mapping[Layer, Choice]) -> Backend | None:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from sartor.backends.contract import BackendWorkload, Options, Program
-from sartor.backends.cpu import features, isa
+from sartor.backends.cpu import features, isa, jit
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.pool import MOST_THREADS, shared_pool
 from sartor.backends.cpu.program import CpuProgram, Step
-from sartor.backends.cpu.schedules import plan
-from sartor.backends.cpu.schedules.base import Cost, Schedule
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
 from sartor.ir import Layer
 from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError
+
+if TYPE_CHECKING:
+    from sartor.backends.cpu.schedules.base import Cost, Schedule
 
 CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
 
@@ -39,6 +40,12 @@ class CpuBackend(GeneratingBackend):
         listed = f" (found {', '.join(found)})" if found else ""
         return f"{self.isa.architecture} {self.isa.name}{listed}, {self.threads} thread(s)"
 
+    @property
+    def identity(self) -> object:
+        processor = sorted(features.host().features)
+        options = self.options
+        return self.isa, processor, jit.toolchain(), self.threads, options.cores, options.spin
+
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
     ) -> BackendWorkload:
@@ -57,6 +64,8 @@ class CpuWorkload(GeneratedWorkload):
         inputs: Sequence[TensorHandle | None],
         outputs: Sequence[TensorHandle],
     ) -> None:
+        from sartor.backends.cpu.schedules import plan  # a warm start does without
+
         super().__init__(backend, layer, inputs, outputs)
         self._threads = backend.threads
         self._calls = self.calls(

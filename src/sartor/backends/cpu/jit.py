@@ -1,55 +1,118 @@
-"""Turns functions into machine code, and loads it."""
+"""Turns functions into machine code, keeps that in the disk cache, and loads it."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.isa import Isa
-from sartor.backends.cpu.printer import print_module
+from sartor.support import cache
+from sartor.support.cores import usable_cores
 
-_compiling = threading.Lock()  # a target machine serves one module at a time
+FUNCTIONS_A_HELPER = 4  # starting a process takes as long as compiling one or two
+MOST_HELPERS = 4  # one thread prints no faster than these compile
+
+
+class Code:
+    """One function as an object file. Its key names it there, and in the disk cache."""
+
+    address: int  # once it has been through `load`
+    library: Library | None = None
+
+    def __init__(self, key: str, image: bytes) -> None:
+        self.key, self.image = key, image
+
+    def __reduce__(self) -> Any:
+        return _shared, (self.key, self.image)
+
+
+_known: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def _shared(key: str, image: bytes) -> Code:
+    return _known.setdefault(key, Code(key, image))
 
 
 @functools.cache
-def _machine(isa: Isa) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    _, system = llvm.get_process_triple().split("-", 1)
-    target = llvm.Target.from_triple(f"{isa.architecture}-{system}")
-    features = ",".join(f"+{each}" for each in (*isa.needs, *isa.tuning))
-    return target.create_target_machine(isa.processor, features, 2, reloc="pic", codemodel="small")
+def toolchain() -> tuple[object, ...]:
+    """What machine code depends on, beside its source and its instruction set."""
+    return llvm.llvm_version_info, llvm.get_process_triple()
 
 
-def _translate(functions: Sequence[Function], isa: Isa, emit: str) -> Any:
-    text = print_module(functions, isa)
-    # A context of its own, because the global one keeps some of every module.
-    with _compiling, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(isa)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        return getattr(machine, emit)(module)
+def key_of(description: str, isa: Isa) -> str:
+    return cache.key("kernel", description, isa, toolchain())
+
+
+def _target(isa: Isa) -> tuple[str, str, str]:
+    return isa.architecture, isa.processor, ",".join(f"+{x}" for x in (*isa.needs, *isa.tuning))
 
 
 def assembly(functions: Sequence[Function], isa: Isa) -> str:
     """For any instruction set, on any machine."""
-    return str(_translate(functions, isa, "emit_assembly"))
+    from sartor.backends.cpu.printer import print_module
+    from sartor.backends.cpu.translator import translate
+
+    return str(translate(print_module(functions, isa), _target(isa), "emit_assembly"))
+
+
+def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[str, Code]:
+    """The code for each key. A function is written only if neither memory nor disk has it."""
+    store, found = cache.current(), {}
+    for key in writers:
+        if (code := _known.get(key)) is not None:
+            found[key] = code
+        elif (image := store.read(key)) is not None:
+            found[key] = _shared(key, bytes(image))
+    if new := [key for key in writers if key not in found]:
+        functions = (replace(writers[key](), name=_symbol(key)) for key in new)
+        for key, translated in zip(new, _translated(functions, len(new), isa), strict=True):
+            store.write(key, [translated], trims=False)
+            found[key] = _shared(key, translated)
+        store.trim()
+    return found
+
+
+def _translated(functions: Iterable[Function], count: int, isa: Isa) -> list[bytes]:
+    from sartor.backends.cpu.printer import print_module  # a warm start does without these
+    from sartor.backends.cpu.translator import translate_all
+
+    helpers = min(count // FUNCTIONS_A_HELPER, MOST_HELPERS, usable_cores())
+    texts = (print_module([each], isa) for each in functions)
+    return translate_all(texts, _target(isa), helpers if helpers > 1 else 0)
+
+
+def _symbol(key: str) -> str:
+    return key.replace("-", "_")
+
+
+def load(codes: Iterable[Code]) -> None:
+    """Those that have no address yet go into one library."""
+    with _loading:
+        if new := [code for code in dict.fromkeys(codes) if code.library is None]:
+            library = Library(new)
+            for code in new:
+                code.address, code.library = library.address(code), library
 
 
 class Library:
     """Functions in executable memory, which is freed with this object."""
 
-    def __init__(self, functions: Sequence[Function], isa: Isa) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(_translate(functions, isa, "emit_object"))
-        for function in functions:
-            builder.export_symbol(function.name)
+    def __init__(self, codes: Sequence[Code]) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        builder = llvm.JITLibraryBuilder()
+        for code in codes:
+            builder.add_object_img(code.image).export_symbol(_symbol(code.key))
         # Its own JIT, because closing one library of a shared JIT leaks. The tracker holds it.
         self._tracker = builder.link(llvm.create_lljit_compiler(), "kernels")
 
-    def address(self, name: str) -> int:
-        return int(self._tracker[name])
+    def address(self, code: Code) -> int:
+        return int(self._tracker[_symbol(code.key)])

@@ -5,25 +5,35 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
+from sartor.backends.cpu import jit
 from sartor.backends.cpu.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
-from sartor.backends.cpu.jit import Library
-from sartor.backends.cpu.schedules.base import Schedule
 from sartor.kernels.builder import Builder, Declare
 from sartor.kernels.expr import advance
+from sartor.kernels.fingerprint import fingerprint
 from sartor.kernels.generalise import Call, pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
 
+if TYPE_CHECKING:
+    from sartor.backends.cpu.schedules.base import Schedule
+
 
 class Kernel:
-    """It has an address once it has been through `compile_all`."""
+    """It has code once it has been through `compile_all`. A pickled one has nothing else."""
 
-    address: int
+    code: jit.Code
 
     def __init__(self, call: Call[Schedule]) -> None:
         self.schedule = call.form
         self._pointers, self._sizes = len(call.pointers), len(call.sizes)
-        self.library: Library | None = None
+
+    def __getstate__(self) -> Any:
+        return {"code": self.code}
+
+    def key(self) -> str:
+        description = fingerprint((self.schedule, self._pointers, self._sizes))
+        return jit.key_of(description, self.schedule.isa)
 
     def function(self, suffix: int = 0) -> Function:
         k = Builder()
@@ -49,12 +59,12 @@ def kernel_for(call: Call[Schedule]) -> Kernel:
 
 
 def compile_all(kernels: Iterable[Kernel]) -> None:
-    """Those that are new go into one library. All are for the same instruction set."""
+    """And loads them. All are for the same instruction set."""
     with _lock:
-        new = [kernel for kernel in dict.fromkeys(kernels) if kernel.library is None]
-        if not new:
-            return
-        functions = [kernel.function(number) for number, kernel in enumerate(new)]
-        library = Library(functions, new[0].schedule.isa)
-        for kernel, function in zip(new, functions, strict=True):
-            kernel.address, kernel.library = library.address(function.name), library
+        distinct = dict.fromkeys(kernels)
+        if new := {kernel: kernel.key() for kernel in distinct if not hasattr(kernel, "code")}:
+            writers = {key: kernel.function for kernel, key in new.items()}
+            codes = jit.compiled(writers, next(iter(new)).schedule.isa)
+            for kernel, key in new.items():
+                kernel.code = codes[key]
+        jit.load(kernel.code for kernel in distinct)

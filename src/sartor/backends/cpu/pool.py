@@ -8,9 +8,8 @@ import os
 import threading
 from typing import Any
 
-from sartor.backends.cpu import features, isa
+from sartor.backends.cpu import features, isa, jit
 from sartor.backends.cpu.abi import WORD
-from sartor.backends.cpu.jit import Library
 from sartor.backends.cpu.runner import InPool, InSeat, run_function, seat, work_function
 from sartor.backends.handles import HOST
 from sartor.support.cores import allowed_cores, fast_cores, pin_thread
@@ -31,9 +30,15 @@ def _address(function: Any) -> int:
 
 
 @functools.cache
-def _runner() -> Library:
+def _runner() -> list[jit.Code]:
     baseline = isa.available(features.host())[-1]
-    return Library([run_function(baseline), work_function(baseline)], baseline)
+    writers = {
+        jit.key_of(write.__name__, baseline): functools.partial(write, baseline)
+        for write in (run_function, work_function)
+    }
+    codes = jit.compiled(writers, baseline)
+    jit.load(codes.values())
+    return [codes[key] for key in writers]
 
 
 class Pool:
@@ -42,12 +47,12 @@ class Pool:
     threads: int
 
     def __init__(self, cores: tuple[int, ...], spin: bool) -> None:
-        self.cores = cores
+        self.cores, self._spins = cores, spin
         self._patience = SPIN_NANOSECONDS if spin else BRIEF_NANOSECONDS
-        self._library = _runner()
+        run, work = _runner()
         # ctypes lets go of the GIL for these calls.
-        self._run = ctypes.CFUNCTYPE(*[_WORD] * 6)(self._library.address("run"))
-        self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(self._library.address("work"))
+        self._run = ctypes.CFUNCTYPE(*[_WORD] * 6)(run.address)
+        self._work = ctypes.CFUNCTYPE(None, _WORD, _WORD)(work.address)
         self.run = self._run_pinned if cores else self._run
         self._words = HOST.allocate(seat(MOST_THREADS) * WORD).view("int64")
         self.address = self._words.ctypes.data
@@ -55,6 +60,9 @@ class Pool:
         os.register_at_fork(after_in_child=self._reset)
         # Workers may still be in this code while the interpreter takes itself apart.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def __reduce__(self) -> Any:
+        return shared_pool, (self.cores, self._spins)
 
     def grow(self, threads: int) -> None:
         with self._growing:

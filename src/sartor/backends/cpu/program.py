@@ -86,8 +86,13 @@ class CpuProgram(Program):
         self._arguments = np.array([word for each in arguments for word in each], np.int64)
         starts = address_of(self._arguments) + WORD * np.cumsum([0, *map(len, arguments)])
         rows = zip(steps, starts, strict=False)
-        self._table = np.array([(s.kernel.address, at, s.units, s.threads) for s, at in rows], "i8")
+        table = [(step.kernel.code.address, at, step.units, step.threads) for step, at in rows]
+        self._table = np.array(table, np.int64)
         self._table_address = address_of(self._table)
+
+    def __reduce__(self) -> Any:
+        parts = [self.steps[first:stop] for first, stop in itertools.pairwise(self._bounds)]
+        return CpuProgram, (self.workloads, parts, self._pool)
 
     def run(self, context: Context, timestamps: Array | None = None) -> None:
         """`timestamps`, an int64 for each step, get the monotonic clock at the end of each."""

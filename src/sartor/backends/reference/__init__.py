@@ -20,6 +20,10 @@ class ReferenceBackend(Backend):
     def description(self) -> str:
         return f"NumPy {np.__version__}"
 
+    @property
+    def identity(self) -> object:
+        return ()
+
     def objection(self, layer: Layer) -> str | None:
         return None
 

@@ -9,10 +9,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from sartor.frontends.nodes import OPAQUE, Unreadable, Weights, require_possible
+from sartor.frontends.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.onnx.narrow import bits, element_type
+from sartor.frontends.side_files import note_side_file
 from sartor.ir import TensorType, ceil_div
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import ModelError
 
 _TYPE_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()} | {
@@ -39,14 +42,15 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unre
         return Unreadable(f"{kind} tensors")
     require_possible(type, what)
     nbytes = ceil_div(type.size * bits(type.dtype), 8)
+    limits.count("arena_bytes", type.nbytes)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         return _unpacked(_external_data(tensor, nbytes, folder, what), nbytes, type, what)
     if tensor.HasField("raw_data"):
         return _unpacked(tensor.raw_data, nbytes, type, what)
     if type.dtype.kind in "iu" and tensor.int32_data:  # narrower types are stored there too
-        limits, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
+        bounds, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
         for end in ends:
-            require(limits.min <= end <= limits.max, f"{what} holds {end}, which is no {kind}")
+            require(bounds.min <= end <= bounds.max, f"{what} holds {end}, which is no {kind}")
     try:
         return Weights.of(numpy_helper.to_array(tensor))
     except (TypeError, ValueError):
@@ -79,6 +83,7 @@ def _external_data(tensor: onnx.TensorProto, nbytes: int, folder: Path | None, w
         require(inside, f"{where}, which lies outside the model's folder")
         require(path.is_file(), f"{where}, but there is no such file beside the model")
         require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
+        note_side_file(location)
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)

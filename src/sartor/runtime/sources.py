@@ -1,0 +1,92 @@
+"""A model file, known by its content, which a warm start need not parse."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sartor.frontends import ModelFile
+from sartor.frontends.parsed import ParsedModel, Part, Variable
+from sartor.frontends.side_files import collecting_side_files
+from sartor.ir import Graph, Shape, TensorInfo
+from sartor.runtime.signature import is_open
+from sartor.runtime.snapshots import Snapshots
+from sartor.support import cache, limits
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """All that is asked of a parsed model before any graph is built."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    variables: Sequence[Variable]
+    default_shapes: Sequence[Shape] | None
+    side_files: dict[str, str | None]  # the digest of each
+
+
+class KnownFile(ParsedModel):
+    """It parses the file when a graph is first needed, or at once if the cache has not seen it."""
+
+    def __init__(self, file: ModelFile, signature: str | None, store: cache.Cache) -> None:
+        self._file, self._signature, self._store = file, signature, store
+        self.digest = hashlib.sha256(file.data).hexdigest()
+        self.path = file.path and file.path.absolute()
+        outlines = Snapshots(store, (self.digest, signature, limits.current()))
+        outline = outlines.fetch(name := outlines.name("outline"))
+        if outline is None or outline.side_files != self._digests(outline.side_files):
+            with collecting_side_files() as opened:
+                parsed = self.parsed
+            described = parsed.inputs, parsed.outputs, parsed.variables, parsed.default_shapes()
+            outlines.keep(name, outline := _Outline(*described, self._digests(opened)))
+            if not opened and any(map(is_open, parsed.inputs)):
+                store.write(cache.key("source", self.digest), [file.data])  # for `keep_for_later`
+        self._outline: _Outline = outline
+        self.inputs, self.outputs = outline.inputs, outline.outputs
+        self.variables, self.side_files = outline.variables, outline.side_files
+        self.facts = (*outlines.facts, self.side_files)
+
+    @functools.cached_property
+    def parsed(self) -> ParsedModel:
+        parsed = self._file.parse(self._signature)
+        del self._file
+        return parsed
+
+    def _digests(self, locations: Iterable[str]) -> dict[str, str | None]:
+        return {each: self.path and _digest(self.path.parent / each) for each in sorted(locations)}
+
+    def keep_for_later(self) -> None:
+        """Other shapes may come after the file has changed or gone, so it must not be needed.
+
+        The bytes move to the cache, where they take no memory.
+        """
+        if "parsed" in vars(self) or self.side_files:
+            _ = self.parsed
+            return
+        entry = cache.key("source", self.digest)
+        copy = self._store.read(entry)
+        if copy is None and self._store.write(entry, [self._file.data]):
+            copy = self._store.read(entry)
+        self._file = replace(self._file, data=copy or self._file.data)
+
+    def default_shapes(self) -> Sequence[Shape] | None:
+        return self._outline.default_shapes
+
+    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+        return self.parsed.build(shapes, outputs)
+
+    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
+        return self.parsed.begin(shapes, outputs)
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None

@@ -1,0 +1,186 @@
+"""A second load finds its programs in the disk cache, and gives the same results."""
+
+import contextlib
+import gc
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, parser
+
+import sartor
+from sartor.backends.cpu import translator
+from sartor.frontends import ModelFile
+from sartor.runtime import stages
+from sartor.support import cache
+from tests.frontends.harness import assert_same, floats, run_onnxruntime
+from tests.frontends.onnx_writer import onnx_model
+
+node = helper.make_node
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SARTOR_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    """Inside it, nothing may be parsed, planned or compiled."""
+
+    @contextlib.contextmanager
+    def forbidding():
+        with monkeypatch.context() as patch:
+            patch.delattr(ModelFile, "parse")
+            patch.delattr(stages, "Specialisation")
+            patch.delattr(translator, "translate_all")
+            yield
+
+    return forbidding
+
+
+def dense(rows=2, scale=1):
+    nodes = [node("MatMul", ["x", "w"], ["t"]), node("Relu", ["t"], ["y"])]
+    return onnx_model(nodes, {"x": (rows, 37)}, weights={"w": floats(37, 29) * scale})
+
+
+def check(data, *runs, source=None, **options):
+    model = sartor.load(source or data, **options)
+    for arrays in runs:
+        assert_same(model.run(arrays).values(), run_onnxruntime(data, arrays))
+    return model
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("rows", [2, "n"])
+def test_a_warm_start_is_the_same_model(warm, backend, rows):
+    data, x = dense(rows).SerializeToString(), floats(2, 37)
+    cold = check(data, [x], backends=[backend])
+    with warm():
+        again = check(data, [x], backends=[backend])
+    for name in ("inputs", "outputs", "placement", "arenas"):
+        assert getattr(again, name) == getattr(cold, name)
+    guids = set()
+    for model in (cold, again):
+        model.profiler = sartor.Profiler()
+        model.run(x)
+        new = {event.workload.guid for event in model.profiler.events if event.workload}
+        assert new and not new & guids
+        guids |= new
+
+
+def test_branches_and_loops_start_warm_and_can_still_go_a_new_way(warm):
+    data = parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (float[3] x, bool go, int64 n) => (float[3] y) {
+            t = If(go) <then_branch = a () => (float[3] p) { p = Neg(x) },
+                        else_branch = b () => (float[3] q) { q = Abs(x) }>
+            y = Loop(n, , t) <body = c (int64 i, bool on, float[3] v) => (bool on, float[3] w) {
+                w = Add(v, v) }>
+        }""").SerializeToString()
+    yes, no = ([floats(3), np.array(go), np.array(3)] for go in (True, False))
+    check(data, yes)
+    with warm():
+        check(data, yes)
+    check(data, yes, no)
+    with warm():
+        check(data, no, yes)
+
+
+def test_a_new_shape_needs_neither_the_file_nor_the_compiler_nor_more_weights(
+    tmp_path, folder, monkeypatch
+):
+    data, path = dense("n").SerializeToString(), tmp_path / "model.onnx"
+    path.write_bytes(data)
+    check(data, [floats(2, 37)], source=path, threads=1)
+    gc.collect()
+    monkeypatch.delattr(translator, "translate_all")
+    model = check(data, [floats(2, 37)], source=path, threads=1)
+    path.write_bytes(b"something else")
+    x = floats(9, 37)
+    assert_same(model.run(x).values(), run_onnxruntime(data, [x]))
+    steps = [stage.ready.programs[0].steps[0] for stage in model._stages._made.values()]
+    weights = {id(at) for step in steps for at, _ in step.pointers if isinstance(at, np.ndarray)}
+    assert (len(steps), len(weights), len(list(folder.glob("weights-*")))) == (2, 1, 1)
+
+
+def test_the_key_covers_content_and_options(tmp_path, folder, monkeypatch):
+    path, x = tmp_path / "model.onnx", floats(2, 37)
+    for scale in (1, 2):
+        path.write_bytes(data := dense(scale=scale).SerializeToString())
+        check(data, [x], source=path, threads=1)
+    assert list(sartor.load(path, threads=1, outputs=["t"]).run(x)) == ["t"]
+    assert sartor.load(path, threads=1, shapes=[(5, 37)]).outputs[0].shape == (5, 29)
+    assert sartor.load(path, threads=1, backends=["reference"]).placement[0].backend == "reference"
+    for change in (
+        lambda: monkeypatch.setattr(cache, "_own_code", lambda: b"a later release"),
+        lambda: monkeypatch.setattr("sartor.backends.cpu.jit.toolchain", lambda: "a later LLVM"),
+    ):
+        before = len(list(folder.glob("program-*")))
+        change()
+        check(data, [x], source=path, threads=1)
+        assert len(list(folder.glob("program-*"))) > before
+
+
+def test_the_key_covers_external_data(tmp_path, warm):
+    path, x = tmp_path / "model.onnx", floats(2, 37)
+    for scale in (1, 2):
+        (tmp_path / "weights").unlink(missing_ok=True)
+        data = (model := dense(scale=scale)).SerializeToString()
+        onnx.save(model, path, save_as_external_data=True, location="weights")
+        check(data, [x], source=path)
+    with warm():
+        check(data, [x], source=path)
+
+
+@pytest.mark.parametrize("kind", ["program", "weights", "kernel"])
+@pytest.mark.parametrize("keep", [0.5, None])
+def test_entries_that_are_damaged_or_gone_are_made_again(folder, warm, kind, keep):
+    data, x = dense(rows=11).SerializeToString(), floats(11, 37)
+    check(data, [x])
+    programs = folder.glob("program-*") if kind == "kernel" else ()  # which hold their kernels
+    for path in [*folder.glob(f"{kind}-*"), *programs]:
+        whole = path.read_bytes()
+        path.unlink() if keep is None else path.write_bytes(whole[: int(len(whole) * keep)])
+    gc.collect()
+    check(data, [x])
+    with warm():
+        check(data, [x])
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SARTOR_CACHE", str(tmp_path / "file" / "cache"))
+    check(dense("n").SerializeToString(), [floats(2, 37)])
+
+
+def test_a_copied_cache_serves_a_new_process_without_onnx(tmp_path, folder, monkeypatch):
+    onnx.save(dense("n"), path := tmp_path / "model.onnx")
+    sartor.load(path).prepare([(3, 37)])
+    sartor.load(path)
+    monkeypatch.setenv("SARTOR_CACHE", str(folder.rename(tmp_path / "shipped")))
+    script = f"""
+import sys, numpy, sartor
+y = sartor.load({str(path)!r}).run(numpy.ones((3, 37), "f4"))["y"]
+print(y.shape, [name for name in ("onnx", "sartor.backends.cpu.schedules") if name in sys.modules])
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert said.stdout == "(3, 29) []\n", said.stderr
+
+
+def test_a_pickled_model_needs_no_file(tmp_path):
+    data, x = dense().SerializeToString(), floats(2, 37)
+    (path := tmp_path / "model.onnx").write_bytes(data)
+    model = sartor.load(path, backends=["reference"], outputs=["t", "y"])
+    pickled = pickle.dumps(model)
+    path.write_bytes(dense(scale=2).SerializeToString())
+    with pytest.raises(sartor.ModelError, match="has changed since it was loaded"):
+        pickle.dumps(model)
+    path.unlink()
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    assert copy.placement == model.placement
+    assert_same(copy.run(x).values(), model.run(x).values())
