@@ -56,7 +56,8 @@ class KnownFile(ParsedModel):
         return parsed
 
     def _digests(self, locations: Iterable[str]) -> dict[str, str | None]:
-        return {each: self.path and _digest(self.path.parent / each) for each in sorted(locations)}
+        path = self.path
+        return {each: _digest(path.parent / each) if path else None for each in sorted(locations)}
 
     def keep_for_later(self) -> None:
         """Other shapes may come after the file has changed or gone, so it must not be needed.
