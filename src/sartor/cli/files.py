@@ -1,21 +1,17 @@
 """Reads and writes files of arrays. Nothing here unpickles."""
 
 import io
-import os
-import secrets
-import shutil
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from sartor import InputError
 from sartor.ir import Array
+from sartor.support.replacing import replacing as replacing
 
 # What NumPy's reader and zipfile raise for a damaged file. A header can claim any size.
 _DAMAGE = (
@@ -95,24 +91,3 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is whole. Links are followed."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".sartor-{secrets.token_hex(8)}")
-    try:
-        file = partial.open("xb")
-        try:
-            with file:
-                if target.is_file():
-                    shutil.copymode(target, partial)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None

@@ -2,6 +2,7 @@
 
 The metadata is a flatbuffer of its own, for whose schema the `tflite` package has no classes, so
 its fields go by their numbers. The files that it names are in a zip archive at the model's end.
+A `.sartor` file that was converted from TFLite has both too.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,11 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from sartor import Model
+from sartor import Model, SartorError
 from sartor.cli import terminal
 from sartor.cli.labels import LabelFile
 from sartor.cli.scaling import Scaling
+from sartor.frontends.foreign import is_safetensors
 
 _SUBGRAPHS = 3  # of ModelMetadata
 _INPUTS, _OUTPUTS = 2, 3  # of SubGraphMetadata
@@ -32,10 +34,14 @@ _OPTIONS_TYPE, _OPTIONS = 0, 1  # of ProcessUnit
 _MEAN, _STD = 0, 1  # of NormalizationOptions
 _NORMALIZATION, _AXIS_LABELS, _VALUE_LABELS = 1, 2, 3
 _LARGEST_FILE = 2**26
+_KEY = "TFLITE_METADATA"
+_HEAD = 512  # bytes, which tell the format
+
+_Files = Callable[[str], bytes]  # gives the file of a name
 
 _DAMAGE = (
     *(struct.error, LookupError, OverflowError, TypeError, ValueError),
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SartorError),
 )
 
 
@@ -53,38 +59,55 @@ def read(path: Path, model: Model) -> Metadata:
         if not path.is_file():  # a pipe cannot be read again
             return Metadata()
         with path.open("rb") as file:
-            is_tflite = file.read(8)[4:] == b"TFL3"
-        return _read(path.read_bytes(), model) if is_tflite else Metadata()
+            head = file.read(_HEAD)
+        if head[4:8] == b"TFL3":
+            return _read(*_in_tflite(path.read_bytes()), model)
+        if is_safetensors(head):
+            return _read(*_in_stored(path.read_bytes()), model)
+        return Metadata()
     except _DAMAGE as error:
         terminal.warn(f"the model's metadata is damaged, and is not used: {error}")
         return Metadata()
 
 
-def _read(data: bytes, model: Model) -> Metadata:
-    graphs = _tables(root, _SUBGRAPHS) if (root := _root(data)) else []
+def _read(own: bytes | None, files: _Files, model: Model) -> Metadata:
+    if own is None:
+        return Metadata()
+    if own[4:8] != b"M001":
+        raise ValueError("it is not of version M001")
+    graphs = _tables(Table(own, struct.unpack_from("<I", own)[0]), _SUBGRAPHS)
     if not graphs:
         return Metadata()
     inputs = zip(model.inputs, _tables(graphs[0], _INPUTS), strict=False)
     outputs = zip(model.outputs, _tables(graphs[0], _OUTPUTS), strict=False)
     return Metadata(
         {info.name: scaling for info, each in inputs if (scaling := _scaling(each))},
-        {info.name: labels for info, each in outputs if (labels := _labels(each, data))},
+        {info.name: labels for info, each in outputs if (labels := _labels(each, files))},
     )
 
 
-def _root(data: bytes) -> Any:
+def _in_tflite(data: bytes) -> tuple[bytes | None, _Files]:
     import tflite
+
+    def archived(name: str) -> bytes:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive, archive.open(name) as member:
+            return member.read(_LARGEST_FILE + 1)
 
     model = tflite.Model.GetRootAs(data)
     for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == b"TFLITE_METADATA":
+        if entry.Name() == _KEY.encode():
             buffer = model.Buffers(range(model.BuffersLength())[entry.Buffer()])
             start = buffer.Offset()
             own = data[start : start + buffer.Size()] if start > 1 else bytes(buffer.DataAsNumpy())
-            if own[4:8] != b"M001":
-                raise ValueError("it is not of version M001")
-            return Table(own, struct.unpack_from("<I", own)[0])
-    return None
+            return own, archived
+    return None, archived
+
+
+def _in_stored(data: bytes) -> tuple[bytes | None, _Files]:
+    from sartor.frontends.stored import attachments
+
+    metadata, files = attachments(data)
+    return metadata.get(_KEY), files.__getitem__
 
 
 def _scaling(tensor: Any) -> Scaling | None:
@@ -98,14 +121,12 @@ def _scaling(tensor: Any) -> Scaling | None:
     return None
 
 
-def _labels(tensor: Any, data: bytes) -> LabelFile | None:
+def _labels(tensor: Any, files: _Files) -> LabelFile | None:
     """Of several languages, the first."""
     for file in _tables(tensor, _FILES):
         if (kind := _byte(file, _FILE_TYPE)) in (_AXIS_LABELS, _VALUE_LABELS):
             name = file.String(file.Pos + _offset(file, _NAME)).decode()
-            with zipfile.ZipFile(io.BytesIO(data)) as archive, archive.open(name) as member:
-                content = member.read(_LARGEST_FILE + 1)
-            if len(content) > _LARGEST_FILE:
+            if len(content := files(name)) > _LARGEST_FILE:
                 raise ValueError(f"{name} is too large for a list of labels")
             return LabelFile(f"{name} in the model's metadata", content, kind == _VALUE_LABELS)
     return None

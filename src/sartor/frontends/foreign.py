@@ -17,10 +17,14 @@ _SIGNATURES = {
     rb"GGUF": "a GGUF file",
     rb"%PDF": "a PDF document",
     rb"....ORTM": "a file in ONNX Runtime's own format; use the .onnx file that it was made from",
-    rb'....\0\0\0\0\{"': "a safetensors file, which holds weights without a graph",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "a web page; the download may have failed",
     rb"[\t\n\r\x20-\x7e]+\Z": "text",
 }
+
+
+def is_safetensors(data: bytes) -> bool:
+    """It starts with the length of its header, in 64 bits, and that is a JSON object."""
+    return re.match(rb'....\0\0\0\0\{\s*"', data[:512], re.DOTALL) is not None
 
 
 def foreign_kind(data: bytes) -> str | None:

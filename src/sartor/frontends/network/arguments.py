@@ -80,7 +80,7 @@ def element_type(dtype: Any) -> DType:
 def copied(values: object, dtype: DType | None) -> Array:
     """Numbers without a type of their own become `dtype`, or else float32, int64 or bool."""
     try:
-        array = np.array(values, order="C")
+        array = np.array(values, order="C", copy=None if cannot_change(values) else True)
     except ValueError as error:
         raise ModelError(f"a constant is no array: {error}") from None
     own = element_type(array.dtype)
@@ -92,6 +92,17 @@ def copied(values: object, dtype: DType | None) -> Array:
     exact = dtype.kind == "f" or result is array or np.array_equal(result, array)
     require(exact, f"a constant holds values that {dtype} cannot")
     return result
+
+
+def cannot_change(array: object) -> bool:
+    """Whether it is a dense array in a `bytes` object, which a network need not copy."""
+    if type(array) is not np.ndarray or not array.flags.c_contiguous:
+        return False
+    owner: object = array
+    # An array that was unpickled lies in `bytes` too, yet can be written to.
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    return isinstance(owner, bytes)
 
 
 def is_untyped(values: object) -> bool:

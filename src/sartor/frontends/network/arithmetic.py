@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from functools import partial
 from typing import Literal
@@ -166,8 +165,8 @@ class Arithmetic(Recorder):
         name: str | None = None,
     ) -> Tensor:
         """From floats or from another quantization. Ties round away from zero."""
-        element, wanted = element_type(dtype), copy.deepcopy(quantization)
-        return self._record(lambda x: quantized(x, wanted, element), x)
+        element = element_type(dtype)
+        return self._record(lambda x: quantized(x, quantization, element), x)
 
     @layer
     def dequantize(self, x: Tensor, *, name: str | None = None) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,13 +11,15 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor.frontends.network import arguments
+from sartor.frontends.network.journal import Call, frozen
 from sartor.frontends.network.recording import Action, Recording, Step
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.frontends.nodes import Weights, require_possible
+from sartor.frontends.nodes import Weights
 from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
 from sartor.ir.extents import open_dimension
+from sartor.ir.types import at_example_sizes, require_possible
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, SartorError
 
@@ -30,8 +31,22 @@ Method = TypeVar("Method", bound=Callable[..., object])
 EXAMPLE_SIZE = 1920  # of an open dimension. It divides by most strides and block sizes
 
 
+def _journalled(method: Method) -> Method:
+    """Notes each call that succeeds. The method gets arguments that nobody can change."""
+
+    @functools.wraps(method)
+    def noted(self: Recorder, *operands: Any, **options: Any) -> object:
+        operands, options = frozen(operands), {key: frozen(x) for key, x in options.items()}
+        made = method(self, *operands, **options)
+        self._calls.append(Call.of(method.__name__, operands, options, made))
+        return made
+
+    return cast(Method, noted)
+
+
 def layer(method: Method) -> Method:
     """Gives the call a name if it has none, and puts that name in its errors."""
+    noted = _journalled(method)
 
     @functools.wraps(method)
     def named(self: Recorder, *operands: Any, name: str | None = None, **options: Any) -> object:
@@ -39,10 +54,8 @@ def layer(method: Method) -> Method:
         require(name is None or isinstance(name, str), f"{kind}: {name!r} is not a name")
         self._name = name or self._default_name(kind)
         self._label = f"{kind} {self._name!r}"
-        if "quantization" in options:  # it may have been made of lists
-            options["quantization"] = copy.deepcopy(options["quantization"])
         try:
-            return method(self, *operands, name=self._name, **options)
+            return noted(self, *operands, name=self._name, **options)
         except SartorError as error:
             raise type(error)(f"{self._label}: {error}") from None
 
@@ -53,12 +66,14 @@ class Recorder:
     def __init__(self) -> None:
         self._values: dict[int, Value] = {}  # by number, at the example shapes
         self._steps: list[Step] = []
+        self._calls: list[Call] = []
         self._inputs: dict[int, TensorInfo] = {}
         self._outputs: dict[str, tuple[int, TensorInfo]] = {}
         self._numbers: dict[str, int] = {}
         self._dimensions: dict[object, Open] = {}
         self._name = self._label = ""  # of the call in progress
 
+    @_journalled
     def input(
         self,
         name: str,
@@ -80,7 +95,8 @@ class Recorder:
             if quantization is not None:
                 quantization = checked(quantization, element, opened)
             value = Value(TensorType(opened, element, quantization), name)
-            require_possible(value.type, "it")
+            with at_example_sizes():
+                require_possible(value.type, "it")
         except SartorError as error:
             raise type(error)(f"input {name!r}: {error}") from None
         tensor = self._tensor(len(self._values), value, name)
@@ -110,9 +126,10 @@ class Recorder:
     ) -> list[Tensor]:
         """The outputs of the layer that a workload's descriptor stands for."""
         require(isinstance(descriptor, Op), f"{descriptor!r} is not a descriptor")
-        action = wired(copy.deepcopy(descriptor), quantization)
+        action = wired(descriptor, quantization)
         return self._record_all(action, self._operands(*inputs))
 
+    @_journalled
     def output(self, x: Tensor, name: str | None = None) -> None:
         """Makes `x` the model's next output, under its own name unless another is given."""
         require(isinstance(x, Tensor), f"an output must be a tensor, not {type(x).__name__}")
@@ -184,7 +201,8 @@ class Recorder:
     def _play(self, action: Action, operands: Sequence[int]) -> list[int]:
         step = Step(self._label, self._name, action, tuple(operands), len(self._values))
         try:
-            results = step.play(self._values)
+            with at_example_sizes():
+                results = step.play(self._values)
         except ModelError as error:
             if not any(isinstance(n, Open) for each in operands for n in self._values[each].shape):
                 raise

@@ -5,12 +5,19 @@ A `.sartor` file stores these, so they hold what the file says and nothing that 
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sartor.frontends.nodes import Unreadable
 from sartor.ir import Array, TensorInfo, TensorType
+
+_CUSTOM = "custom operator "
+
+
+def custom_name(code: str) -> str:
+    return f"{_CUSTOM}{code!r}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,11 @@ class OperatorRecord:
     options: Mapping[str, Any]
     intermediates: Sequence[int]
     custom_options: bytes
+
+    @property
+    def custom_code(self) -> str | None:
+        is_custom = self.name.startswith(_CUSTOM)
+        return ast.literal_eval(self.name.removeprefix(_CUSTOM)) if is_custom else None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,40 @@
+"""`sartor convert`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sartor import InputError, frontends
+from sartor.cli import files, loading, terminal
+
+
+def convert(
+    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX file.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The file to write.",
+            show_default="MODEL, ending in .sartor",
+        ),
+    ] = None,
+    as_json: loading.Json = False,
+) -> None:
+    """Write a model as a .sartor file."""
+    from sartor.frontends.stored.conversion import converted
+
+    pieces = converted(frontends.read(model_file))
+    output = output or model_file.with_suffix(".sartor")
+    if os.path.realpath(output) == os.path.realpath(model_file):
+        raise InputError(f"cannot write {output}: it is the model itself; give -o another name")
+    with files.replacing(output) as file:
+        file.writelines(pieces)
+    nbytes = sum(map(len, pieces))
+    if as_json:
+        terminal.show_json({"file": str(output), "bytes": nbytes})
+    else:
+        terminal.say(f"Saved to {output}, {terminal.size(nbytes)}")

@@ -1,0 +1,43 @@
+"""Writes a file so that a failure leaves the earlier one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sartor.support.errors import InputError
+
+PARTIAL = ".sartor-"  # starts the name of a file that is not whole yet
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is whole. Links are followed.
+
+    A device or a pipe, such as /dev/null, is written to as it is.
+    """
+    if "\0" in str(path):
+        raise InputError(f"cannot write {str(path)!r}: no file can have that name")
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(PARTIAL + secrets.token_hex(8))
+        file = partial.open("xb")
+        try:
+            with file:
+                if target.is_file():
+                    shutil.copymode(target, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None

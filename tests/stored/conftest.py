@@ -1,0 +1,1 @@
+from tests.runtime.conftest import backend_name  # noqa: F401
