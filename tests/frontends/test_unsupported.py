@@ -135,3 +135,4 @@ def test_an_input_without_a_rank_needs_its_shape_given():
     assert refusals(data) == ["an input of unknown rank, unless `shapes=` gives it (at 'x')"]
     x = floats(2, 3)
     assert_same(run_sartor(data, [x], shapes={"x": (2, 3)}), [-x])
+    assert sartor.load(data, shapes={"x": ()}).run(2.0)["y"] == -2

@@ -26,7 +26,6 @@ class FileModel(ParsedModel):
     body: Body
     converters: Converters
     suggested_shapes: Sequence[Shape] | None = None
-    # Inputs for which the file states not even a rank. Until it is given they pose as scalars.
     shapeless: Collection[str] = ()
     variables: Sequence[Variable] = ()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sartor.ir import Array, Graph, Shape, TensorInfo, TensorType
@@ -74,6 +74,8 @@ class ParsedModel(ABC):
     # As the file declares them. Their shapes are hints.
     outputs: tuple[TensorInfo, ...]
     variables: Sequence[Variable] = ()
+    # Inputs for which the file states not even a rank. Until it is given they pose as scalars.
+    shapeless: Collection[str] = ()
 
     def default_shapes(self) -> Sequence[Shape] | None:
         """Sizes that the file suggests for its inputs, open dimensions included."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sartor.backends import start
@@ -16,7 +17,7 @@ from sartor.runtime.observation import DebugCallback, checked_debug
 from sartor.runtime.options import checked_options, warn_if_not_half
 from sartor.runtime.pickling import Recipe
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
-from sartor.runtime.signature import Shapes
+from sartor.runtime.signature import Shapes, shapes_by_name
 from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
 from sartor.runtime.sources import KnownFile
 from sartor.runtime.state import checked_seed
@@ -72,15 +73,19 @@ def load(
         store = cache.current()
         known = KnownFile(read(source), signature, store) if isinstance(source, _FILES) else None
         parsed = known or parsed_source(source, outputs is None, signature)
+        if scalars := _said_to_be_scalars(parsed, shapes):
+            file: Any = known.parsed if known else parsed
+            parsed = replace(file, shapeless=set(parsed.shapeless) - scalars)
         if operators is not None:
-            parsed = with_operators(known.parsed if known else parsed, operators)
+            parsed = with_operators(known.parsed if known is parsed else parsed, operators)
+        is_as_known = parsed is known
         started = [start(name, options) for name in names]
         warn_if_not_half(started)
         if preprocess is not None:
             parsed = Preprocessed(parsed, preprocess)
         snapshots = NO_SNAPSHOTS
         identities = [(each.name, each.identity) for each in started if each.identity is not None]
-        if known and operators is None and debug is None and len(identities) == len(started):
+        if known and is_as_known and debug is None and len(identities) == len(started):
             frames = dict(preprocess) if isinstance(preprocess, Mapping) else preprocess
             snapshots = Snapshots(store, (known.facts, identities, pickle.dumps(frames)), started)
         model = Model(
@@ -109,6 +114,12 @@ def parsed_source(
     if isinstance(source, Network):
         return source._recording(needs_outputs)
     return source if isinstance(source, ParsedModel) else parse(source, signature)
+
+
+def _said_to_be_scalars(parsed: ParsedModel, shapes: Shapes | None) -> set[str]:
+    """Among the inputs of unknown rank, whose shapes alone would not show that they were given."""
+    given = shapes_by_name(parsed.inputs, shapes) if parsed.shapeless and shapes else {}
+    return {name for name in parsed.shapeless if given.get(name) == ()}
 
 
 def _listed(names: Sequence[str], what: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ class _Outline:
     variables: Sequence[Variable]
     default_shapes: Sequence[Shape] | None
     side_files: dict[str, str | None]  # the digest of each
+    shapeless: Collection[str]
 
 
 class KnownFile(ParsedModel):
@@ -41,12 +42,14 @@ class KnownFile(ParsedModel):
             with collecting_side_files() as opened:
                 parsed = self.parsed
             described = parsed.inputs, parsed.outputs, parsed.variables, parsed.default_shapes()
-            outlines.keep(name, outline := _Outline(*described, self._digests(opened)))
+            outline = _Outline(*described, self._digests(opened), parsed.shapeless)
+            outlines.keep(name, outline)
             if not opened and any(map(is_open, parsed.inputs)):
                 store.write(cache.key("source", self.digest), [file.data])  # for `keep_for_later`
         self._outline: _Outline = outline
         self.inputs, self.outputs = outline.inputs, outline.outputs
         self.variables, self.side_files = outline.variables, outline.side_files
+        self.shapeless = outline.shapeless
         self.facts = (*outlines.facts, self.side_files)
 
     @functools.cached_property
