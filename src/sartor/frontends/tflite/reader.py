@@ -13,6 +13,7 @@ import numpy as np
 import tflite
 
 from sartor.frontends.files import FileModel
+from sartor.frontends.names import unique_names
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.scales import checked
 from sartor.frontends.survey import check_extent, check_nesting
@@ -312,12 +313,11 @@ def _quantization(parameters: Any) -> Quantization | None:
 
 
 def _make_names_unique(tensors: list[TensorRecord], first: Sequence[int]) -> None:
-    """A name that is empty or taken gets the tensor's index. Those in `first` have first pick."""
-    taken = {""}
-    for index in dict.fromkeys((*first, *range(len(tensors)))):
-        while (name := _at(tensors, index, "tensor").name) in taken:
-            tensors[index] = replace(tensors[index], name=f"{name}#{index}")
-        taken.add(name)
+    for index in first:
+        _at(tensors, index, "tensor")
+    for index, name in enumerate(unique_names([each.name for each in tensors], first)):
+        if name != tensors[index].name:
+            tensors[index] = replace(tensors[index], name=name)
 
 
 def _operator(entry: Any, names: Sequence[str]) -> OperatorRecord:
