@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+import sartor
+
 DEBIAN_PYTHON = "/usr/bin/python3"
 
 
@@ -22,3 +24,16 @@ def real_pyarmnn():
         reason = "Debian's python3-pyarmnn and libarmnn-cpuref-backend22 are not installed"
         (pytest.fail if os.environ.get("SARTOR_NEEDS_PYARMNN") else pytest.skip)(reason)
     return run
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    """The options of each load, and its model."""
+    calls, load = [], sartor.load
+
+    def spy(source, **options):
+        calls.append((options, load(source, **options)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(sartor, "load", spy)
+    return calls

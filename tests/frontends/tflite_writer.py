@@ -110,7 +110,7 @@ class Writer:
         """`signatures` gives the index of a graph for each key, and `metadata` of a buffer."""
         builder, self.outputs = flatbuffers.Builder(1024), outputs
         signed = [
-            _table(builder, "SignatureDef", signature_key=key, subgraph_index=index)
+            _signature(builder, key, index, self.graphs)
             for key, index in (signatures or {}).items()
         ]
         notes = [_table(builder, "Metadata", name=k, buffer=v) for k, v in (metadata or {}).items()]
@@ -151,6 +151,17 @@ def _tables(builder, offsets):
     for offset in reversed(offsets):
         builder.PrependUOffsetTRelative(offset)
     return builder.EndVector()
+
+
+def _signature(builder, key, index, graphs):
+    """Its inputs and outputs have their tensors' names."""
+    ports = {}
+    for graph in graphs[index : index + 1]:
+        for side, numbers in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+            named = [(graph.tensors[number].name, number) for number in numbers]
+            maps = [_table(builder, "TensorMap", name=name, tensor_index=n) for name, n in named]
+            ports[side] = _tables(builder, maps)
+    return _table(builder, "SignatureDef", signature_key=key, subgraph_index=index, **ports)
 
 
 def _buffer(builder, data):

@@ -131,7 +131,8 @@ class Subgraph:
         tensor = self.entry.tensor(index)
         if self._is_allocated and index in self._inputs:
             return self._inputs[index]
-        if (found := self._results.get(self._names.get(index, ""))) is None:
+        found = self._variable(index) if tensor.is_variable else None
+        if found is None and (found := self._results.get(self._names.get(index, ""))) is None:
             found = self._uncommon(index, tensor)
         is_pairs = tensor.dtype.kind == "c" and found.dtype.kind != "c"
         return found.view(tensor.dtype)[..., 0] if is_pairs else found
@@ -168,18 +169,16 @@ class Subgraph:
         return (*tensor.shape, 2) if tensor.dtype.kind == "c" else tensor.shape
 
     def _uncommon(self, index: int, tensor: Tensor) -> Array:
-        """Any tensor but an input and those that the latest run gave."""
-        if self._is_allocated and not self._has_failed and index in self.entry.outputs:
-            return np.zeros(self._shape(index), tensor.dtype)
+        """Any tensor but the inputs, the variables and those that the latest run gave."""
         if (constant := self.entry.constant(index)) is not None:
             return constant
         label = self._label(index)
         if not self._is_allocated:
             raise BadValueError(f"{label} has no value: {_UNALLOCATED}")
-        if (variable := self._variable(index)) is not None:
-            return variable
         if self._has_failed:
             raise BadValueError(f"{label} has no value, because the latest invoke() failed")
+        if self._taken is None and index in self.entry.outputs:
+            return np.zeros(self._shape(index), tensor.dtype)
         if index not in self.entry.computed:
             raise BadValueError(f"{label} has no value: no operator writes numbers to it")
         if self._taken is None:
@@ -239,7 +238,7 @@ class Subgraph:
         }
 
     def _variable(self, index: int) -> Array | None:
-        if self._stream is None or not self.entry.tensor(index).is_variable:
+        if not (self._stream and self._is_allocated and self.entry.tensor(index).is_variable):
             return None
         return self._stream._variables().get(self.entry.names[index])
 
