@@ -2,15 +2,15 @@
 
 import ctypes
 import os
-import threading
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import sartor
 from sartor.backends.cpu import features, isa
-from sartor.support.cores import allowed_cores, fast_cores
+from sartor.support.cores import allowed_cores, fast_cores, most_threads
 
 
 def linux(hwcap, hwcap2):
@@ -82,18 +82,20 @@ def shared_layer():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the system cannot pin threads")
+@pytest.mark.skipif(most_threads() < 2, reason="there is only one core")
 def test_cores_pins_the_workers_and_leaves_the_caller_as_it_was():
     network, x = shared_layer()
-    before, others = allowed_cores(), set(threading.enumerate())
+    before, others = allowed_cores(), {each.id for each in psutil.Process().threads()}
     model = sartor.load(network, cores=[min(before), max(before)], threads=2, spin=False)
     np.testing.assert_array_equal(model.run(x)["y"], np.maximum(x, 0))
-    (worker,) = set(threading.enumerate()) - others
-    assert os.sched_getaffinity(worker.native_id) == {max(before)}
+    (worker,) = {each.id for each in psutil.Process().threads()} - others
+    assert os.sched_getaffinity(worker) == {max(before)}
     assert allowed_cores() == before
 
 
 @pytest.mark.parametrize("spin", [True, False])
-def test_many_runs_with_more_threads_than_cores_lose_no_work(spin):
+def test_many_runs_with_more_threads_than_cores_lose_no_work(spin, monkeypatch):
+    monkeypatch.setattr("sartor.runtime.options.most_threads", lambda: 999)
     network, x = shared_layer()
     model = sartor.load(network, threads=len(allowed_cores()) + 3, spin=spin)
     for shift in range(40):

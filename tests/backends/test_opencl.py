@@ -121,8 +121,8 @@ def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeyp
     model, arenas = sartor.load(NETWORK, backends=["opencl"]), []
     for size in range(8, 14):
         model.run(_noise(1, size, size, 6))
-        (memory,) = model._idle
-        arenas.append(weakref.ref(memory._arenas[model._device.memory][1]))
+        (memory,) = model._engine.lender.idle
+        arenas.append(weakref.ref(memory._arenas[model._engine.device.memory][1]))
     gc.collect()
     assert len(memory.context.local(program._Binding, dict)) == 2
     assert [each() is not None for each in arenas] == [False] * 5 + [True]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from sartor.runtime.options import checked_options
 from sartor.support.cores import cpu_quotas, usable_cores
 
 
@@ -12,6 +13,7 @@ from sartor.support.cores import cpu_quotas, usable_cores
         ({}, []),
         ({"a/b/cpu.max": "max 100000\n"}, []),
         ({"a/b/cpu.max": "150000 100000\n", "cpu.max": "50000 100000\n"}, [2, 1]),
+        ({"a/cpu.max": "140000 100000\n", "cpu.max": "10000 100000\n"}, [1, 1]),
         ({"cpu/a/cpu.cfs_quota_us": "300000\n", "cpu/a/cpu.cfs_period_us": "100000\n"}, [3]),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, []),
     ],
@@ -28,3 +30,5 @@ def test_the_least_of_the_affinity_mask_and_the_quotas_counts(monkeypatch, quota
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 4, 6}, raising=False)
     monkeypatch.setattr("sartor.support.cores.cpu_quotas", lambda *_: quotas)
     assert usable_cores() == cores
+    assert [checked_options(count).threads for count in (None, 2, 64)] == [cores, 2, cores]
+    assert checked_options(64, cores=[0, 2]).threads == 2

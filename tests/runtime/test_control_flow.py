@@ -81,7 +81,7 @@ def test_a_branch_that_is_not_taken_is_not_built():
 def test_a_known_mode_runs_no_layer_to_find_its_branch(monkeypatch):
     model, x = sartor.load(switch()), floats(3)
     model.run([x, 1])
-    monkeypatch.setattr(next(iter(model._latest)).ready, "programs", None)
+    monkeypatch.setattr(next(iter(model._engine.latest)).ready, "programs", None)
     assert_same(model.run([x, 1]).values(), [-x])
 
 

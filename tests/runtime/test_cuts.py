@@ -85,7 +85,7 @@ def test_axes_that_are_inputs_leave_the_right_rank():
 def test_a_new_count_compiles_nothing(monkeypatch):
     model = sartor.load(positives())
     model.run(with_positives(5))
-    monkeypatch.setattr(jit, "_translate", lambda *_: pytest.fail("a kernel was compiled"))
+    monkeypatch.setattr(jit, "_translated", lambda *_: pytest.fail("a kernel was compiled"))
     for count in (2, 7, 11):
         assert model.run(with_positives(count))["y"].shape == (count,)
 
@@ -96,7 +96,7 @@ def test_the_store_of_parts_is_bounded(monkeypatch):
     for count in (*range(12), 0):
         x = with_positives(count)
         assert_same([model.run(x)["y"]], [2 * x[:count]])
-    assert len(model._stages._made) == 1
+    assert len(model._engine.stages._made) == 1
 
 
 def test_the_reference_has_to_be_listed():

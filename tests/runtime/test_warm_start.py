@@ -103,7 +103,7 @@ def test_a_new_shape_needs_neither_the_file_nor_the_compiler_nor_more_weights(
     path.write_bytes(b"something else")
     x = floats(9, 37)
     assert_same(model.run(x).values(), run_onnxruntime(data, [x]))
-    steps = [stage.ready.programs[0].steps[0] for stage in model._stages._made.values()]
+    steps = [each.ready.programs[0].steps[0] for each in model._engine.stages._made.values()]
     weights = {id(at) for step in steps for at, _ in step.pointers if isinstance(at, np.ndarray)}
     assert (len(steps), len(weights), len(list(folder.glob("weights-*")))) == (2, 1, 1)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import operator
 import struct
-import threading
 import weakref
 import zlib
 from collections.abc import Hashable, Iterable
@@ -20,6 +19,7 @@ import numpy as np
 
 from sartor.ir.extents import Open, probe
 from sartor.kernels.scalar import Scalar
+from sartor.support import forks
 
 
 class Kind(IntEnum):
@@ -170,7 +170,7 @@ Term: TypeAlias = "Expr | float"
 Size: TypeAlias = "Expr | int"
 
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
-_interning = threading.Lock()
+_interning = forks.lock()
 
 
 def node(

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-from sartor.support.cores import usable_cores
+from sartor.runtime.lending import most_at_once
+from sartor.support import forks
 
-_starting = threading.Lock()
-
-
-@functools.cache
-def _executor() -> ThreadPoolExecutor:
-    # Even on one core, one inference can wait for a device while another runs.
-    return ThreadPoolExecutor(max(2, usable_cores()), "sartor-run")
-
-
-def executor() -> ThreadPoolExecutor:
-    with _starting:
-        return _executor()
-
-
+_starting = forks.lock()
+_users: weakref.WeakKeyDictionary[object, ThreadPoolExecutor] = weakref.WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_executor.cache_clear)
+    os.register_at_fork(after_in_child=_users.clear)
+
+
+def executor(user: object) -> ThreadPoolExecutor:
+    """The same for all users. Its threads end when the last user has gone, and the work is done."""
+    with _starting:
+        shared = next(iter(_users.values()), None)
+        _users[user] = shared = shared or ThreadPoolExecutor(most_at_once(), "sartor-run")
+        return shared

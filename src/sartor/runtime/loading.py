@@ -97,10 +97,11 @@ def load(
             profiler,
             checked_seed(seed),
             snapshots,
+            calls_back=debug is not None or operators is not None,
         )
-        if known and model._parsed is not None:
+        if known and model._engine.parsed is not None:
             known.keep_for_later()
-    model._recipe = Recipe.of(source, known, given | {"cores": options.cores or None})
+    model._engine.recipe = Recipe.of(source, known, given | {"cores": options.cores or None})
     return model
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sartor.backends.contract import Backend, Options
-from sartor.support.cores import allowed_cores, usable_cores
+from sartor.support.cores import allowed_cores, most_threads, usable_cores
 from sartor.support.errors import InputError
 
 PRECISIONS = ("single", "half")
@@ -26,7 +26,8 @@ def checked_options(
     if precision not in PRECISIONS:
         raise InputError(f'precision must be "single" or "half", not {precision!r}')
     pinned = () if cores is None else _checked_cores(cores)
-    count = int(threads or len(pinned) or usable_cores())
+    wanted = int(threads or len(pinned) or usable_cores())
+    count = wanted if wanted == 1 else min(wanted, len(pinned) or wanted, most_threads())
     return Options(count, device, precision, pinned, bool(spin))
 
 

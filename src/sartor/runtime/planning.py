@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ from sartor.backends.handles import Context, Memory, Slot, TensorHandle
 from sartor.ir import Graph, Value
 from sartor.runtime.aliasing import Place
 from sartor.runtime.arena import Arena, Block, pack
+from sartor.support import forks
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class WorkingMemory:
 
     def __init__(self) -> None:
         self.context = Context()
-        self.lock = threading.RLock()  # for workloads, which callers may give the same one
+        self.lock = forks.lock()  # for workloads, which callers may give the same one
         self._arenas: dict[Memory, tuple[int, Any]] = {}  # sizes and buffers
         self._fitted: Plan | None = None
         self._buffers: list[Any] = []

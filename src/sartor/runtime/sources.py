@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import gc
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from sartor.ir import Graph, Shape, TensorInfo
 from sartor.runtime.signature import is_open
 from sartor.runtime.snapshots import Snapshots
 from sartor.support import cache, limits
+
+_WORTH_COLLECTING = cache.MAPPED_FROM  # bytes of a file
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class KnownFile(ParsedModel):
     """It parses the file when a graph is first needed, or at once if the cache has not seen it."""
 
     def __init__(self, file: ModelFile, signature: str | None, store: cache.Cache) -> None:
-        self._file, self._signature, self._store = file, signature, store
+        self._source: ModelFile | ParsedModel = file
+        self._signature, self._store, self._nbytes = signature, store, len(file.data)
         self.digest = hashlib.sha256(file.data).hexdigest()
         self.path = file.path and file.path.absolute()
         outlines = Snapshots(store, (self.digest, signature, limits.current()))
@@ -52,11 +56,18 @@ class KnownFile(ParsedModel):
         self.shapeless = outline.shapeless
         self.facts = (*outlines.facts, self.side_files)
 
-    @functools.cached_property
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Graphs are cycles, and those that were built hold the file's weights or its mapping."""
+        if isinstance(self._source, ParsedModel) and self._nbytes >= _WORTH_COLLECTING:
+            vars(self).clear()
+            if not is_finalizing():
+                gc.collect()
+
+    @property
     def parsed(self) -> ParsedModel:
-        parsed = self._file.parse(self._signature)
-        del self._file
-        return parsed
+        if not isinstance(source := self._source, ParsedModel):
+            self._source = source = source.parse(self._signature)
+        return source
 
     def _digests(self, locations: Iterable[str]) -> dict[str, str | None]:
         path = self.path
@@ -67,14 +78,14 @@ class KnownFile(ParsedModel):
 
         The bytes move to the cache, where they take no memory.
         """
-        if "parsed" in vars(self) or self.side_files:
+        if isinstance(file := self._source, ParsedModel) or self.side_files:
             _ = self.parsed
             return
         entry = cache.key("source", self.digest)
         copy = self._store.read(entry)
-        if copy is None and self._store.write(entry, [self._file.data]):
+        if copy is None and self._store.write(entry, [file.data]):
             copy = self._store.read(entry)
-        self._file = replace(self._file, data=copy or self._file.data)
+        self._source = replace(file, data=copy or file.data)
 
     def default_shapes(self) -> Sequence[Shape] | None:
         return self._outline.default_shapes

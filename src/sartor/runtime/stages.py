@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import threading
 import time
 import weakref
 from collections import OrderedDict
@@ -18,7 +17,7 @@ from sartor.ir.constant import SMALL
 from sartor.runtime.observation import DebugCallback, record
 from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
 from sartor.runtime.specialisation import Boundary, Specialisation
-from sartor.support import limits
+from sartor.support import forks, limits
 from sartor.support.profiler import Phase, Profiler
 
 MOST_STAGES = 256  # beyond these, the one that has been out of use for longest is dropped
@@ -81,8 +80,7 @@ class Stages:
         # What stages and loops are called in every process.
         self._names: weakref.WeakKeyDictionary[Stage | Loop, str] = weakref.WeakKeyDictionary()
         self._made: OrderedDict[Hashable, Stage] = OrderedDict()
-        self._total = 0
-        self._making = threading.Lock()
+        self._making = forks.lock()
 
     def find(self, key: Hashable) -> Stage | None:
         try:
@@ -98,11 +96,16 @@ class Stages:
             if (stage := self.find(key)) is None:
                 begun = time.monotonic_ns()
                 stage = self._made[key] = self._fetched_or_built(key, build, profiler, is_first)
-                self._total += stage.size
+                self._drop_oldest()
                 record(profiler, Phase.LOAD, None, begun)
-                while self._total > MOST_STAGES * _FULL_SIZE:
-                    self._total -= self._made.popitem(last=False)[1].size
             return stage
+
+    def _drop_oldest(self) -> None:
+        if len(self._made) > MOST_STAGES:
+            # The plain dict's view, since runs reorder the stages meanwhile.
+            total = sum([stage.size for stage in dict.values(self._made)])
+            while total > MOST_STAGES * _FULL_SIZE:
+                total -= self._made.popitem(last=False)[1].size
 
     def _fetched_or_built(
         self, key: Key, build: Callable[[], Part], profiler: Profiler | None, is_first: bool

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import numbers
 import os
-import threading
 from collections.abc import Sequence
 
 from sartor.frontends.parsed import Variable
 from sartor.ir import Array
+from sartor.support import forks
 from sartor.support.errors import InputError
 
 
@@ -26,7 +26,7 @@ class State:
     """
 
     def __init__(self, variables: Sequence[Variable], seed: int | None) -> None:
-        self.lock = threading.RLock()  # held for a whole run, if there are variables
+        self.lock = forks.lock()  # held for a whole run, if there are variables
         self._initial, self._given_seed = [each.initial for each in variables], seed
         self.reset()
 

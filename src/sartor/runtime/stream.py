@@ -23,15 +23,16 @@ class Stream:
     inputs: tuple[TensorInfo, ...]  # those of the model that are not carried
 
     def __init__(self, model: Model, carry: Mapping[str, str]) -> None:
+        engine = model._engine
         _check_carry(model, carry)
         self._model, self._carry = model, dict(carry)
         self._fed = {info.name: info for info in model.inputs if info.name in carry.values()}
         self.inputs = tuple(info for info in model.inputs if info.name not in self._fed)
         self._names = [info.name for info in self.inputs]
-        self._state = State(model._variables, model._seed)
+        self._state = State(engine.variables, engine.seed)
         self._carried: dict[str, Array] = {}
         self._hidden: dict[str, int] = {}  # the number of each of the model's variables
-        for number, variable in enumerate(model._variables):
+        for number, variable in enumerate(engine.variables):
             name = variable.label
             while name in self._hidden or name in self._fed:
                 name += f"#{number}"
@@ -47,9 +48,12 @@ class Stream:
             for name, info in self._fed.items():
                 carried = self._carried.get(name)
                 given[name] = self._zeros(info, given) if carried is None else carried
-            results = self._model._run(given, out, self._state)
-            for output, name in self._carry.items():
-                self._carried[name] = np.array(on_host(results[output]), order="C")
+            results = self._model._engine.run(given, out, self._state, self._model._profiler)
+            if self._carry:
+                self._carried = {
+                    name: np.array(on_host(results[output]), order="C")
+                    for output, name in self._carry.items()
+                }
         return results
 
     def reset(self) -> None:
@@ -71,7 +75,7 @@ class Stream:
         arrays = {name: self._checked(name, array) for name, array in state.items()}
         with self._state.lock:
             self._carried = {name: arrays[name] for name in self._fed if name in arrays}
-            pairs = zip(self._hidden, self._model._variables, strict=True)
+            pairs = zip(self._hidden, self._model._engine.variables, strict=True)
             self._state.arrays = [arrays.get(name, each.initial) for name, each in pairs]
 
     def _variables(self) -> dict[str, Array]:
@@ -80,8 +84,8 @@ class Stream:
 
     def _checked(self, name: str, given: Any) -> Array:
         if name in self._hidden:
-            type = self._model._variables[self._hidden[name]].type
-            may_change = self._model._parsed is not None
+            type = self._model._engine.variables[self._hidden[name]].type
+            may_change = self._model._engine.parsed is not None
             info = TensorInfo(name, (None,) * type.rank if may_change else type.shape, type.dtype)
         elif name in self._fed:
             info = self._fed[name]

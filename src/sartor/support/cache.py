@@ -10,11 +10,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import mmap
 import os
 import re
 import stat
 import sys
+import time
 import warnings
 import zlib
 from collections.abc import Iterable
@@ -24,14 +24,21 @@ from typing import Any
 
 import numpy as np
 
+from sartor.support import mapping
 from sartor.support.errors import InputError
 
 DEFAULT_LIMIT = 2 * 2**30
 _OFF = ("off", "0", "no", "none", "false")
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
-_ENTRY = re.compile(r"([a-z]+)-[0-9a-f]{40}(\.[0-9a-f]+\.part)?")
+_ENTRY = re.compile(r"[a-z]+-[0-9a-f]{40}(\.[0-9a-f]+\.part)?")
 _CHECKSUM_BYTES = 4
-_MAPPED_FROM = 2**20  # bytes. Smaller entries are read, since a mapping keeps a file open
+MAPPED_FROM = 2**20  # bytes. Smaller entries are read
+_ABANDONED_AFTER = 3600  # seconds, for a partial entry whose writer was killed
+# Of the limit: the room that trimming makes, and how much a process writes before it looks again.
+_SLACK = 1 / 16
+
+# By folder: its size when this process last looked, and what the process has written since.
+_sizes: dict[Path, tuple[int, int]] = {}
 
 
 def key(kind: str, *parts: object) -> str:
@@ -77,35 +84,32 @@ class Cache:
                 status = os.fstat(file.fileno())
                 if not stat.S_ISREG(status.st_mode) or not _is_trusted(status):
                     return None
-                whole: Any = (
-                    file.read()
-                    if status.st_size < _MAPPED_FROM
-                    else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                )
+                is_mapped = status.st_size >= MAPPED_FROM
+                whole = mapping.mapped(file, status.st_size) if is_mapped else file.read()
         except (OSError, ValueError):
             return None
         contents = memoryview(whole)[:-_CHECKSUM_BYTES]
         if whole[-_CHECKSUM_BYTES:] != _checksum(key, [contents]):
             return None
-        with contextlib.suppress(OSError, AttributeError):
-            whole.madvise(mmap.MADV_DONTNEED)
+        if is_mapped:
+            mapping.page_out(contents)
         with contextlib.suppress(OSError):
             os.utime(self.folder / key)
         return contents
 
-    def write(self, key: str, chunks: Iterable[Any], trims: bool = True) -> bool:
-        """Whether the entry now holds these buffers, one after the other.
-
-        After a run of writes that do not trim, call `trim`.
-        """
+    def write(self, key: str, chunks: Iterable[Any]) -> bool:
+        """Whether the entry now holds these buffers, one after the other."""
         views = [memoryview(chunk) for chunk in chunks]
-        if self.folder is None or sum(view.nbytes for view in views) > self.limit:
+        nbytes = sum(view.nbytes for view in views) + _CHECKSUM_BYTES
+        if self.folder is None or nbytes > self.limit:
             return False
         partial = self.folder / f"{key}.{os.urandom(6).hex()}.part"
         try:
             self.folder.mkdir(self.mode, parents=True, exist_ok=True)
             if not self.is_usable():
                 return False
+            if nbytes >= MAPPED_FROM and _free_bytes(self.folder) < nbytes:
+                return False  # without first filling the disk for everyone
             with open(partial, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
                 file.writelines([*views, _checksum(key, views)])
             partial.replace(self.folder / key)
@@ -114,7 +118,9 @@ class Cache:
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
-        if trims:
+        seen, written = _sizes.get(self.folder, (self.limit, 0))
+        _sizes[self.folder] = seen, (written := written + nbytes)
+        if seen + written > self.limit or written > self.limit * _SLACK:
             self.trim()
         return True
 
@@ -133,25 +139,41 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """Least recently used first. Other files in the folder are not the cache's."""
-        found = []
-        with contextlib.suppress(OSError):
-            for path in self.folder.iterdir() if self.folder else ():
-                if match := _ENTRY.fullmatch(path.name):
-                    with contextlib.suppress(OSError):
-                        status = path.lstat()
-                        found.append(Entry(path, match[1], status.st_size, status.st_mtime))
-        return sorted(found, key=lambda entry: entry.used)
+        if self.folder is None:
+            return []
+        return [
+            Entry(self.folder / name, name.partition("-")[0], nbytes, used)
+            for used, name, nbytes in _listed(self.folder)
+        ]
 
     def trim(self, limit: int | None = None) -> None:
-        """Drops what has been out of use for longest, until the rest is within the limit."""
-        entries, room = self.entries(), self.limit if limit is None else limit
-        total = sum(entry.nbytes for entry in entries)
-        for entry in entries:
-            if total <= room and room:
-                break
-            with contextlib.suppress(OSError):
-                entry.path.unlink()
-                total -= entry.nbytes
+        """Drops what has been out of use for longest, if the whole is not within the limit."""
+        if self.folder is None:
+            return
+        listed, room = _listed(self.folder), self.limit if limit is None else limit
+        total = sum(nbytes for _, _, nbytes in listed)
+        wanted, abandoned = room * (1 - _SLACK * (total > room)), time.time() - _ABANDONED_AFTER
+        for used, name, nbytes in listed:
+            is_over = total > (room if name == listed[-1][1] else wanted)
+            if is_over or not room or (used < abandoned and name.endswith(".part")):
+                with contextlib.suppress(OSError):
+                    (self.folder / name).unlink(missing_ok=True)
+                    total -= nbytes
+        _sizes[self.folder] = total, 0
+
+
+def _listed(folder: Path) -> list[tuple[float, str, int]]:
+    """When each entry was last used, its name and its size, in that order."""
+    found = []
+    with contextlib.suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            if _ENTRY.fullmatch(file.name):
+                try:
+                    status = file.stat(follow_symlinks=False)
+                except OSError:
+                    continue
+                found.append((status.st_mtime, file.name, status.st_size))
+    return sorted(found)
 
 
 def current() -> Cache:
@@ -173,6 +195,12 @@ def _size(text: str) -> int:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())):
         raise InputError(f"SARTOR_CACHE_SIZE must be a size such as 500M or 2G, not {text!r}")
     return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _free_bytes(folder: Path) -> int:
+    import shutil  # which a warm start does without
+
+    return shutil.disk_usage(folder).free
 
 
 def _without_waiting(path: str, flags: int) -> int:

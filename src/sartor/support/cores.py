@@ -22,7 +22,12 @@ def usable_cores() -> int:
     count = len(fast_cores(allowed_cores()))
     if sys.platform == "darwin":
         count = sysctl(ctypes.CDLL(None), "hw.perflevel0.logicalcpu") or count
-    return min([count, *cpu_quotas(Path("/sys/fs/cgroup"), _own_cgroup())])
+    return min(count, most_threads())
+
+
+def most_threads() -> int:
+    """How many can run at once: on the slow cores too, within a container's CPU quota."""
+    return min([len(allowed_cores()), *cpu_quotas(Path("/sys/fs/cgroup"), _own_cgroup())])
 
 
 def fast_cores(cores: Collection[int], root: Path = Path("/sys/devices/system/cpu")) -> set[int]:
@@ -34,11 +39,11 @@ def fast_cores(cores: Collection[int], root: Path = Path("/sys/devices/system/cp
     return {core for core in cores if rated[core] >= FAST_SHARE * max(rated.values())}
 
 
-def pin_thread(cores: Collection[int], thread: int = 0) -> None:
-    """Keeps a thread, by default this one, on these cores, where the system allows that."""
+def pin_thread(cores: Collection[int]) -> None:
+    """Keeps this thread on these cores, where the system allows that."""
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # they have gone offline, or left the process's set
-            os.sched_setaffinity(thread, cores)
+            os.sched_setaffinity(0, cores)
 
 
 def sysctl(libc: ctypes.CDLL, name: str) -> int:
@@ -49,7 +54,10 @@ def sysctl(libc: ctypes.CDLL, name: str) -> int:
 
 
 def cpu_quotas(root: Path, group: Path) -> Iterator[int]:
-    """The quota, in whole cores, of each control group from `group` up that has one."""
+    """The quota of each control group from `group` up that has one, to the nearest core.
+
+    A waiting thread spins on the quota too, so a small fraction of a core is not worth a thread.
+    """
     for folder in (group, *group.parents):
         version_2 = [root / folder / "cpu.max"]
         version_1 = [root / "cpu" / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
@@ -59,7 +67,7 @@ def cpu_quotas(root: Path, group: Path) -> Iterator[int]:
             except (OSError, ValueError):  # no such group, or its quota is "max"
                 continue
             if quota > 0:
-                yield math.ceil(quota / period)
+                yield max(math.floor(quota / period + 0.5), 1)
 
 
 def _own_cgroup() -> Path:

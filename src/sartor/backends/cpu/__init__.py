@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from sartor.backends.contract import BackendWorkload, Options, Program
@@ -13,7 +14,7 @@ from sartor.backends.cpu.pool import MOST_THREADS, shared_pool
 from sartor.backends.cpu.program import CpuProgram, Step
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
-from sartor.ir import Layer
+from sartor.ir import Layer, ceil_div
 from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
 
 CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
+CYCLES_A_STEP = 250_000_000  # for each thread
 
 
 class CpuBackend(GeneratingBackend):
@@ -74,13 +76,27 @@ class CpuWorkload(GeneratedWorkload):
 
     def configure(self) -> None:
         """Packs the weights, and lets go of the calls, which hold the unpacked ones."""
-        self.steps = self.repeated([(self._step(*each), each[0].pointers) for each in self._calls])
+        self.steps = self.repeated(
+            [(step, call.pointers) for call, cost in self._calls for step in self._cut(call, cost)]
+        )
         del self._calls
 
-    def _step(self, call: Call[Schedule], cost: Cost) -> Step:
+    def _cut(self, call: Call[Schedule], cost: Cost) -> list[Step]:
+        """One step, or several if that would keep Ctrl-C waiting."""
         threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
         pointers = tuple(map(self.locate, call.pointers))
-        kernel = kernel_for(call)
-        return Step(
-            repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
+        step = Step(
+            repr(self),
+            kernel_for(call),
+            pointers,
+            call.sizes,
+            cost.units,
+            threads,
+            cost.scratch_bytes,
         )
+        count = min(cost.cycles // (threads * CYCLES_A_STEP), cost.units // threads)
+        if count < 2:
+            return [step]
+        units = ceil_div(cost.units, count * threads) * threads
+        firsts = range(0, cost.units, units)
+        return [replace(step, first_unit=n, units=min(units, cost.units - n)) for n in firsts]

@@ -30,25 +30,39 @@ BEGIN, END = symbol("begin"), symbol("end")
 KERNEL_PARAMETERS = (ARGUMENTS, CONTEXT, SCRATCH, BEGIN, END)
 
 
+class InProgram(IntEnum):
+    POOL = 0
+    STEPS = 1  # the address of its step table
+    STEP_COUNT = 2
+    SCRATCH_STRIDE = 3
+    TIMESTAMPS = 4  # null, or room for a word for each step: the nanosecond at which it ended
+    SLOT_COUNT = 5
+    SLOTS = 6  # from here on, the numbers of the slots that it uses
+
+
 class InStep(IntEnum):
     """A row of a program's step table."""
 
     KERNEL = 0
     ARGUMENTS = 1
-    UNITS = 2
-    THREADS = 3
+    FIRST_UNIT = 2
+    UNITS = 3
+    THREADS = 4
 
 
 class InContext(IntEnum):
     """What belongs to one run."""
 
     FAILED = 0  # set by a kernel whose check fails
-    CANCELLED = 1  # set by anyone, to stop after the current step
-    SCRATCH = 2
-    SCRATCH_STRIDE = 3  # bytes from one thread's scratch to the next
-    TIMESTAMPS = 4  # null, or room for a word for each step: the nanosecond at which it ended
-    NULL = 5  # the base of absolute addresses
-    SLOTS = 6  # from here on, the address of each slot's buffer
+    SCRATCH = 1
+    SCRATCH_STRIDE = 2  # bytes from one thread's scratch to the next
+    NULL = 3  # the base of absolute addresses
+    SLOTS = 4  # from here on, the address of each slot's buffer
+
+
+# Where the C interfaces of CPython and NumPy put a list's items and an array's data, in bytes.
+LIST_ITEMS = object.__basicsize__ + WORD
+ARRAY_DATA = object.__basicsize__
 
 
 def word(table: Expr, at: Size, scalar: Scalar = Scalar.INDEX) -> Expr:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ import llvmlite.binding as llvm
 
 from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.isa import Isa
-from sartor.support import cache
+from sartor.support import cache, forks
 from sartor.support.cores import usable_cores
 
 FUNCTIONS_A_HELPER = 4  # starting a process takes as long as compiling one or two
@@ -34,7 +33,10 @@ class Code:
 
 
 _known: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
-_loading = threading.Lock()
+
+# llvmlite takes this lock for each call, its finalizers' included.
+_llvm: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or forks.lock()
+forks.wait_for(_llvm)
 
 
 def _shared(key: str, image: bytes) -> Code:
@@ -74,9 +76,8 @@ def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[st
     if new := [key for key in writers if key not in found]:
         functions = (replace(writers[key](), name=_symbol(key)) for key in new)
         for key, translated in zip(new, _translated(functions, len(new), isa), strict=True):
-            store.write(key, [translated], trims=False)
+            store.write(key, [translated])
             found[key] = _shared(key, translated)
-        store.trim()
     return found
 
 
@@ -95,7 +96,7 @@ def _symbol(key: str) -> str:
 
 def load(codes: Iterable[Code]) -> None:
     """Those that have no address yet go into one library."""
-    with _loading:
+    with _llvm:
         if new := [code for code in dict.fromkeys(codes) if code.library is None]:
             library = Library(new)
             for code in new:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from sartor.kernels.expr import advance
 from sartor.kernels.fingerprint import fingerprint
 from sartor.kernels.generalise import Call, pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
+from sartor.support import forks
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Schedule
@@ -50,7 +50,7 @@ class Kernel:
 
 
 _kernels: weakref.WeakValueDictionary[Schedule, Kernel] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+_lock = forks.lock()
 
 
 def kernel_for(call: Call[Schedule]) -> Kernel:

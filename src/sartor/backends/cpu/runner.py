@@ -16,9 +16,20 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from sartor.backends.cpu import natives
-from sartor.backends.cpu.abi import CONTEXT, WORD, Function, InContext, InStep, set_word, word
+from sartor.backends.cpu.abi import (
+    ARRAY_DATA,
+    CONTEXT,
+    LIST_ITEMS,
+    WORD,
+    Function,
+    InContext,
+    InProgram,
+    InStep,
+    set_word,
+    word,
+)
 from sartor.backends.cpu.isa import Isa
-from sartor.kernels.builder import Builder
+from sartor.kernels.builder import Builder, Declare
 from sartor.kernels.expr import TRUE, Expr, Size, advance, equal, literal, select, symbol, unequal
 from sartor.kernels.scalar import Scalar
 
@@ -38,6 +49,8 @@ class InPool(IntEnum):
     CLOCK = 2
     YIELD = 3
     PATIENCE = 4  # for how many nanoseconds an idle worker stays awake
+    ENDING = 5  # set when no run can come any more
+    PROCESS = 6  # the one that the workers are in
     TAKEN = 16  # 1 while a run is sharing a step
     STEP = 32
     CONTEXT = 33
@@ -51,6 +64,9 @@ class InSeat(IntEnum):
     STRETCH = 0  # the end of its unclaimed units in the high half, and the first in the low
     ASLEEP = 1
     LOCK = 2  # held, except to wake the worker
+    POOL = 3
+    NUMBER = 4
+    THREAD = 5  # its pthread_t, once it has been started
     WORDS = 16
 
 
@@ -84,7 +100,8 @@ def _call_kernel(k: Builder, step: Expr, context: Expr, thread: Size, *units: Si
     stride = word(context, InContext.SCRATCH_STRIDE)
     scratch = advance(word(context, InContext.SCRATCH, POINTER), stride * thread)
     kernel, arguments = word(step, InStep.KERNEL, POINTER), word(step, InStep.ARGUMENTS, POINTER)
-    k.evaluate(natives.call(kernel, arguments, context, scratch, *units))
+    first = word(step, InStep.FIRST_UNIT)
+    k.evaluate(natives.call(kernel, arguments, context, scratch, *(first + x for x in units)))
 
 
 @contextmanager
@@ -125,6 +142,15 @@ def _take_part(k: Builder, thread: Size, leads: bool) -> None:
         k.evaluate(natives.atomic_add(_pool(InPool.DONE), finished))
 
 
+def _wake(k: Builder, threads: Expr) -> None:
+    k.evaluate(natives.fence())
+    for thread in k.range(1, threads):
+        asleep = _seat(thread, InSeat.ASLEEP)
+        with k.when(natives.atomic_load(asleep) > 0), k.when(natives.atomic_swap(asleep, 0) > 0):
+            lock = word(_seat(thread, InSeat.LOCK), 0, POINTER)
+            k.evaluate(natives.call(word(POOL, InPool.RELEASE, POINTER), lock))
+
+
 def _share(k: Builder, isa: Isa, step: Expr) -> None:
     units, threads = k.let(word(step, InStep.UNITS)), k.let(word(step, InStep.THREADS))
     k.store(set_word(POOL, InPool.STEP, step))
@@ -133,28 +159,38 @@ def _share(k: Builder, isa: Isa, step: Expr) -> None:
     for thread in k.range(0, threads):
         stretch = _stretch(units * thread // threads, units * (thread + 1) // threads)
         k.evaluate(natives.atomic_store(_seat(thread, InSeat.STRETCH), stretch))
-    k.evaluate(natives.fence())
-    for thread in k.range(1, threads):
-        asleep = _seat(thread, InSeat.ASLEEP)
-        with k.when(natives.atomic_load(asleep) > 0), k.when(natives.atomic_swap(asleep, 0) > 0):
-            lock = word(_seat(thread, InSeat.LOCK), 0, POINTER)
-            k.evaluate(natives.call(word(POOL, InPool.RELEASE, POINTER), lock))
+    _wake(k, threads)
     _take_part(k, 0, leads=True)
     with _spinning(k, isa, natives.atomic_load(_pool(InPool.DONE)) < units):
         pass
 
 
-def run_function(isa: Isa) -> Function:
-    """Runs the steps from `first` up to `last`, and returns the number of the first not run.
+def _fill_context(k: Builder, program: Expr, buffers: Expr) -> None:
+    """`buffers` is a Python list of arrays, which only the calling thread changes."""
+    k.store(set_word(CONTEXT, InContext.FAILED, 0))
+    k.store(set_word(CONTEXT, InContext.SCRATCH_STRIDE, word(program, InProgram.SCRATCH_STRIDE)))
+    items = k.let(word(buffers, LIST_ITEMS // WORD, POINTER))
+    for number in k.range(0, word(program, InProgram.SLOT_COUNT)):
+        slot = k.let(word(program, number + int(InProgram.SLOTS)))
+        data = word(word(items, slot, POINTER), ARRAY_DATA // WORD)
+        k.store(set_word(CONTEXT, slot + int(InContext.SLOTS), data))
 
-    It returns early after a failed check, when it is cancelled, and when its time slice is over.
+
+def run_function(isa: Isa) -> Function:
+    """Runs the steps from `first` on, and returns the number of the first that it has not run.
+
+    It returns early when its time slice is over, and after a failed check with the number negated.
     """
-    steps, first, last = symbol("steps", POINTER), symbol("first"), symbol("last")
+    program, buffers = symbol("program", POINTER), symbol("buffers", POINTER)
+    first = symbol("first")
     k = Builder()
+    k.body.append(Declare(POOL, word(program, InProgram.POOL, POINTER)))
+    _fill_context(k, program, buffers)
+    steps, stamps = (word(program, x, POINTER) for x in (InProgram.STEPS, InProgram.TIMESTAMPS))
     timespec = k.variable(natives.stack_words(2))
     deadline = _now(k, timespec) + SLICE_NANOSECONDS
     number, going = k.variable(first), k.variable(TRUE)
-    with k.repeat_while(going & (number < last)):
+    with k.repeat_while(going & (number < word(program, InProgram.STEP_COUNT))):
         step = k.let(advance(steps, number * (len(InStep) * WORD)))
         shared = k.variable(word(step, InStep.THREADS) > 1)
         with k.when(shared):  # if another run has the pool, this one goes on alone
@@ -165,22 +201,34 @@ def run_function(isa: Isa) -> Function:
         with k.otherwise():
             _call_kernel(k, step, CONTEXT, 0, 0, word(step, InStep.UNITS))
         now = _now(k, timespec)
-        with k.when(unequal(word(CONTEXT, InContext.TIMESTAMPS), 0)):
-            k.store(set_word(word(CONTEXT, InContext.TIMESTAMPS, POINTER), number, now))
-        cancelled = natives.atomic_load(advance(CONTEXT, InContext.CANCELLED * WORD))
-        k.assign(going, equal(word(CONTEXT, InContext.FAILED) | cancelled, 0) & (now < deadline))
+        with k.when(unequal(word(program, InProgram.TIMESTAMPS), 0)):
+            k.store(set_word(stamps, number, now))
+        k.assign(going, equal(word(CONTEXT, InContext.FAILED), 0) & (now < deadline))
         k.assign(number, number + 1)
-    return Function("run", (POOL, steps, CONTEXT, first, last), k.body, number)
+    result = k.let(select(equal(word(CONTEXT, InContext.FAILED), 0), number, -number))
+    return Function("run", (program, CONTEXT, buffers, first), k.body, result)
+
+
+def end_function(isa: Isa) -> Function:
+    """Tells the workers among the first `threads` to return."""
+    threads = symbol("threads")
+    k = Builder()
+    k.evaluate(natives.atomic_store(_pool(InPool.ENDING), 1))
+    _wake(k, threads)
+    return Function("end", (POOL, threads), k.body)
 
 
 def work_function(isa: Isa) -> Function:
-    """A worker's whole life: it never returns."""
-    thread = symbol("thread")
+    """A worker's whole life, as `pthread_create` starts it. It never touches Python's state."""
+    own = symbol("seat", POINTER)
     k = Builder()
+    k.body.append(Declare(POOL, word(own, InSeat.POOL, POINTER)))
+    thread = k.let(word(own, InSeat.NUMBER))
     timespec = k.variable(natives.stack_words(2))
     asleep = _seat(thread, InSeat.ASLEEP)
-    idle = ~_has_units(natives.atomic_load(_seat(thread, InSeat.STRETCH)))
-    with k.repeat_while(TRUE):
+    goes_on = equal(natives.atomic_load(_pool(InPool.ENDING)), 0)
+    idle = goes_on & ~_has_units(natives.atomic_load(_seat(thread, InSeat.STRETCH)))
+    with k.repeat_while(goes_on):
         bedtime = k.variable(_now(k, timespec) + word(POOL, InPool.PATIENCE))
         with _spinning(k, isa, idle), k.when(_now(k, timespec) > bedtime):
             k.evaluate(natives.atomic_swap(asleep, 1))
@@ -193,4 +241,4 @@ def work_function(isa: Isa) -> Function:
                 k.evaluate(natives.call(word(POOL, InPool.ACQUIRE, POINTER), lock, wait))
                 k.assign(bedtime, _now(k, timespec) + word(POOL, InPool.PATIENCE))
         _take_part(k, thread, leads=False)
-    return Function("work", (POOL, thread), k.body)
+    return Function("work", (own,), k.body)

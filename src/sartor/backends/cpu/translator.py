@@ -10,11 +10,11 @@ import contextlib
 import functools
 import marshal
 import os
+import queue
 import subprocess
 import sys
 import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,8 @@ import llvmlite.binding as llvm
 
 Target = tuple[str, str, str]  # the architecture, the processor and its features
 
-_compiling = threading.Lock()  # a target machine serves one module at a time
+# As in `jit`. It is held across calls too, since a target machine serves one module at a time.
+LLVM: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or threading.RLock()
 
 
 @functools.cache
@@ -37,7 +38,7 @@ def _machine(target: Target) -> Any:
 
 def translate(text: str, target: Target, emit: str = "emit_object") -> Any:
     # A context of its own, because the global one keeps some of every module.
-    with _compiling, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with LLVM, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -49,26 +50,51 @@ def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[by
     is_python = Path(sys.executable or "").name.startswith("python") and Path(__file__).is_file()
     if not helpers or not is_python or getattr(sys, "frozen", False):
         return [translate(text, target) for text in texts]
-    started: dict[int, subprocess.Popen[bytes]] = {}
+    written: list[str] = []
+    images: dict[int, bytes] = {}
+    waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
 
-    def ask(text: str) -> bytes:
-        try:
-            if (helper := started.get(threading.get_ident())) is None:
-                helper = started[threading.get_ident()] = _start_helper()
-            assert helper.stdin and helper.stdout
-            _send((text, target), helper.stdin)
-            return bytes(marshal.load(helper.stdout))
-        except (OSError, EOFError, TypeError, ValueError):
-            return bytes(translate(text, target))
-
-    threads = ThreadPoolExecutor(helpers)
-    try:
-        return list(threads.map(ask, texts))
-    finally:
-        threads.shutdown(cancel_futures=True)
-        for helper in started.values():
-            with contextlib.suppress(OSError), helper:
+    def serve(helper: subprocess.Popen[bytes]) -> None:
+        assert helper.stdin and helper.stdout
+        with contextlib.suppress(OSError, EOFError, TypeError, ValueError), helper:
+            try:
+                for number in iter(waiting.get, None):
+                    _send((written[number], target), helper.stdin)
+                    images[number] = bytes(marshal.load(helper.stdout))
+            finally:
                 helper.kill()
+
+    started: list[subprocess.Popen[bytes]] = []
+    threads: list[threading.Thread] = []
+    try:
+        with contextlib.suppress(OSError, RuntimeError):  # no more processes, or no more threads
+            for _ in range(helpers):
+                with LLVM:  # a child forked meanwhile would hold a pipe whose end Popen awaits
+                    started.append(_start_helper())
+                thread = threading.Thread(target=serve, args=started[-1:], daemon=True)
+                thread.start()
+                threads.append(thread)
+        for number, text in enumerate(texts):
+            written.append(text)
+            waiting.put(number)
+    except BaseException:
+        _end(started)
+        raise
+    finally:
+        for _ in started:
+            waiting.put(None)
+        try:
+            for thread in threads:
+                thread.join()
+        finally:
+            _end(started)
+    return [images.get(n) or translate(text, target) for n, text in enumerate(written)]
+
+
+def _end(helpers: Iterable[subprocess.Popen[bytes]]) -> None:
+    for helper in helpers:
+        helper.kill()
+        helper.wait()
 
 
 def _start_helper() -> subprocess.Popen[bytes]:

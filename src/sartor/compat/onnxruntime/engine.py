@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import shutil
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,12 @@ from typing import Any
 import numpy as np
 
 import sartor
-from sartor.compat import environment
 from sartor.compat.onnxruntime import errors
 from sartor.compat.onnxruntime.header import Dimension, Header, NodeArg, read_header
 from sartor.compat.onnxruntime.options import RunOptions, SessionOptions, load_arguments
 from sartor.ir import Array
 from sartor.runtime import signature
+from sartor.support import forks
 
 Ranks = tuple[int, ...]
 
@@ -33,14 +32,14 @@ class Engine:
         self._source = source
         self.header = _read(source)
         self._version = _version(source)
-        self._arguments = load_arguments(options) | {"backends": environment.backends()}
+        self._arguments = load_arguments(options)
         self.profiler = sartor.Profiler() if options.enable_profiling else None
         self.inputs = [_with_sizes(each, options._sizes) for each in self.header.inputs]
         self.outputs = [_with_sizes(each, options._sizes) for each in self.header.outputs]
         self.input_names = [each.name for each in self.inputs]
         self._output_names = [each.name for each in self.outputs]
         self._models: dict[Ranks, sartor.Model] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._latest: sartor.Model | None = None
         if self.header.shapeless.isdisjoint(self.input_names):
             self._latest = self._model(tuple(len(each.shape) for each in self.inputs))
@@ -124,7 +123,7 @@ class Engine:
     def _load(self, ranks: Ranks) -> sartor.Model:
         if _version(self._source) != self._version:
             raise errors.Fail(
-                f"inputs of a new rank need {self._source}, which has changed or gone"
+                f"inputs of a new rank need {self._source!s}, which has changed or gone"
             )
         shapes = {
             own.name: shape

@@ -88,7 +88,7 @@ class InferenceSession:
                 results, message = [], str(error)
             callback(results, user_data, message)
 
-        executor().submit(work, dict(input_feed))
+        executor(self._sess).submit(work, dict(input_feed))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from sartor.runtime.exchange import check_writable
 from sartor.runtime.lone.declaration import checked_info
 from sartor.runtime.options import checked_options
 from sartor.runtime.planning import Plan, WorkingMemory
+from sartor.support import forks
 from sartor.support.errors import InputError
 
 
@@ -49,7 +49,7 @@ class MemoryManager:
         self._plan = Plan({self._memory: Arena(self._memory.name, 0, 0)}, ())
         self._shared = WorkingMemory()  # for the workloads that are executed without one
         self._copying = Context()
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     @property
     def memory_needs(self) -> Arena:

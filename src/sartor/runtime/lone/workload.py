@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from sartor.runtime.observation import (
 )
 from sartor.runtime.planning import WorkingMemory
 from sartor.runtime.specialisation import Boundary, Specialisation
+from sartor.support import forks
 from sartor.support.errors import InputError, UnsupportedError
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo, new_guid, new_inference
 
@@ -72,7 +72,7 @@ class Workload:
             descriptor, inputs, outputs, name, layout, activation
         )
         self._forms: dict[Form, Specialisation] = {}
-        self._changing = threading.RLock()
+        self._changing = forks.lock()
         with declared.naming():
             self.manager = (
                 MemoryManager(context or CompileContext()) if manager is None else manager

@@ -1,0 +1,53 @@
+"""Files in memory. Python's own `mmap` would keep a descriptor open for each."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import weakref
+from typing import BinaryIO
+
+import numpy as np
+
+_FAILED = ctypes.c_void_p(-1).value
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    region, number = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_int
+    libc.mmap.argtypes = [*region, number, number, number, ctypes.c_long]
+    libc.mmap.restype = ctypes.c_void_p
+    libc.munmap.argtypes, libc.madvise.argtypes = region, [*region, number]
+    return libc
+
+
+def mapped(file: BinaryIO, size: int) -> memoryview:
+    """Read-only. It outlives the file, and ends with the last view of it."""
+    if os.name != "posix":
+        return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+    address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+    if address == _FAILED:
+        raise OSError(ctypes.get_errno(), "cannot map the file")
+    # Not a ctypes array, since each length of those is a class that only a collection frees.
+    region = _Region(address, size)
+    weakref.finalize(region, _libc().munmap, address, size).atexit = False
+    return np.asarray(region).data
+
+
+def page_out(view: memoryview) -> None:
+    """The start of a mapping takes no memory until it is read again."""
+    if os.name == "posix":
+        _libc().madvise(np.frombuffer(view, np.uint8).ctypes.data, len(view), mmap.MADV_DONTNEED)
+
+
+class _Region:
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {
+            "data": (address, True),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
