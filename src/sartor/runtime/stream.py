@@ -40,6 +40,9 @@ class Stream:
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> dict[str, Any]:
         """As `Model.run`, without the inputs that are carried."""
+        if not self._carry:
+            with self._state.lock:
+                return self._model._run(inputs, out, self._state)
         listed = inputs if isinstance(inputs, list | tuple | Mapping) else [inputs]
         if isinstance(listed, Mapping) and (both := self._fed.keys() & listed.keys()):
             raise InputError(f"input {min(both)!r} is carried; `set_state` gives it a value")
