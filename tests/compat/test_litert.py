@@ -185,6 +185,16 @@ def complex_numbers(api):
     yield interpreter.get_output_details()
 
 
+def sparse_weights(api):
+    writer, levels = Writer(), [2, (np.uint8([0, 1, 3]), np.int32([2, 0, 1]))]
+    stored = writer.constant(floats(3), sparsity=([0, 1], None, levels))
+    writer.tensors[stored].shape = (2, 3)
+    weights = one(writer, "DENSIFY", stored, shape=(2, 3))
+    total = one(writer, "ADD", writer.input("x", (2, 3)), weights, shape=(2, 3))
+    interpreter = started(api, writer.finish([total]))
+    yield interpreter.get_tensor_details()[stored], run(interpreter, floats(2, 3))
+
+
 def sizes_that_follow_the_data(api):
     writer = Writer()
     found = one(writer, "WHERE", writer.input("x", (3,), bool), dtype=np.int64, shape=(1, 1))
@@ -218,7 +228,7 @@ def mistakes(api):
 
 SCRIPTS = (
     *(details, arrays_are_copied, views, resizing, inner_tensors, signatures, variable_tensors),
-    *(resources, complex_numbers, sizes_that_follow_the_data, mistakes),
+    *(resources, complex_numbers, sparse_weights, sizes_that_follow_the_data, mistakes),
 )
 
 

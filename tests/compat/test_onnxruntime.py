@@ -218,6 +218,16 @@ def test_threads_and_spinning_reach_the_model(loaded):
     assert [(each["threads"], each["spin"]) for each, _ in loaded] == [(None, True), (2, False)]
 
 
+def test_the_settings_of_the_process_reach_later_sessions(loaded, monkeypatch):
+    monkeypatch.setattr(ort.options, "_PROCESS", ort.options._Process())
+    ort.set_seed(7)
+    ort.set_global_thread_pool_sizes(3, 1)
+    options = ort.SessionOptions()
+    options.use_per_session_threads = False
+    ort.InferenceSession(DENSE, options)
+    assert [(each["threads"], each["seed"]) for each, _ in loaded] == [(3, 7)]
+
+
 def test_the_environment_moves_a_session_to_opencl(loaded, monkeypatch):
     start_or_skip("opencl")
     monkeypatch.setenv("SARTOR_BACKENDS", "opencl,cpu")

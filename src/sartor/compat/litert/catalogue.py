@@ -93,14 +93,25 @@ def _sparsity(table: Any) -> dict[str, Any]:
     levels = map(table.DimMetadata, range(table.DimMetadataLength()))
     return {
         "traversal_order": _vector(table.TraversalOrderAsNumpy()),
-        "block_map": _vector(table.BlockMapAsNumpy()),
-        "dim_metadata": [
-            {"format": each.Format(), "dense_size": each.DenseSize()}
-            if each.Format() == tflite.DimensionType.DENSE
-            else {"format": each.Format()}
-            for each in levels
-        ],
+        **({"block_map": _vector(table.BlockMapAsNumpy())} if table.BlockMapLength() else {}),
+        "dim_metadata": list(map(_level, levels)),
     }
+
+
+def _level(table: Any) -> dict[str, Any]:
+    if (format := table.Format()) == tflite.DimensionType.DENSE:
+        return {"format": format, "dense_size": table.DenseSize()}
+    return {
+        "format": format,
+        "array_segments": _indices(table.ArraySegmentsType(), table.ArraySegments()),
+        "array_indices": _indices(table.ArrayIndicesType(), table.ArrayIndices()),
+    }
+
+
+def _indices(kind: int, union: Any) -> Array:
+    vector = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}[kind]()
+    vector.Init(union.Bytes, union.Pos)
+    return _vector(vector.ValuesAsNumpy())
 
 
 @dataclass(frozen=True)

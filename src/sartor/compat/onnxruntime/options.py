@@ -7,6 +7,7 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from sartor.compat import environment
 from sartor.compat.onnxruntime import errors
 from sartor.compat.onnxruntime.errors import LibraryError
 
@@ -135,6 +136,7 @@ def load_arguments(options: SessionOptions) -> dict[str, Any]:
     """What they mean to `sartor.load`."""
     threads = options.intra_op_num_threads if options.use_per_session_threads else _PROCESS.threads
     return {
+        "backends": environment.backends(),
         "threads": threads if threads > 0 else None,
         "spin": options._entries.get("session.intra_op.allow_spinning") != "0",
         "seed": _PROCESS.seed,

@@ -23,11 +23,12 @@ def _require_host(device_type: str) -> None:
 
 
 def _at_address(address: int, shape: Sequence[int], element_type: Any) -> Array:
-    dtype, shape = numpy_type(element_type), tuple(map(int, shape))
-    if min(shape, default=0) < 0 or (not address and math.prod(shape)):
-        raise LibraryError(f"there can be no tensor of shape {list(shape)} at address {address}")
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    dtype, sizes = numpy_type(element_type), [int(size) for size in shape]
+    count: int = math.prod(sizes)
+    if min(sizes, default=0) < 0 or (count and not address):
+        raise LibraryError(f"there can be no tensor of shape {sizes} at address {address}")
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(sizes)
 
 
 class OrtValue:
