@@ -42,7 +42,7 @@ class Stream:
         """As `Model.run`, without the inputs that are carried."""
         if not self._carry:
             with self._state.lock:
-                return self._model._run(inputs, out, self._state)
+                return self._model._engine.run(inputs, out, self._state, self._model._profiler)
         listed = inputs if isinstance(inputs, list | tuple | Mapping) else [inputs]
         if isinstance(listed, Mapping) and (both := self._fed.keys() & listed.keys()):
             raise InputError(f"input {min(both)!r} is carried; `set_state` gives it a value")
