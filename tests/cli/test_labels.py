@@ -1,4 +1,5 @@
 import json
+import pprint
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,12 @@ FORMS = {
     "numbered from 1": numbered("{}. {}", 1),
     "background": "background\n" + LINES,
     "numbered background": "0\t__background__\n" + numbered("{}\t{}", 1),
+    "csv": numbered('{},"{}"'),
+    "csv, all quoted": numbered('"{}";"{}"'),
+    "csv with headings": "index,name\n" + numbered('{},"{}"'),
+    "csv of one column": LINES.replace(NAMES[0], f'"{NAMES[0]}"'),
+    "python dict": pprint.pformat(BY_NUMBER, width=40),
+    "python list": repr(NAMES),
     "json list": json.dumps(NAMES),
     "json dict": json.dumps(BY_NUMBER),
     "json in utf-16": json.dumps(NAMES, ensure_ascii=False).encode("utf-16"),
@@ -57,6 +64,10 @@ def test_an_assumed_background_class_is_reported():
     [
         ("0\n1\n2\n", ["0", "1", "2"]),
         ("20 mph\n30 mph\n", ["20 mph", "30 mph"]),
+        ("1 euro\n2 euro\n", ["1 euro", "2 euro"]),
+        ("none\n1 cat\n2 dogs\n", ["none", "1 cat", "2 dogs"]),
+        ("0 a\n1\n2 c\n", ["a", "", "c"]),
+        ('"\n{\n"a"b\n', ['"', "{", '"a"b']),
         ("[PAD]\n[UNK]\n", ["[PAD]", "[UNK]"]),
         ("0 person\n3 car\n", ["person", "", "", "car"]),
         ("person\n\n\ncar\n", ["person", "", "", "car"]),
@@ -74,6 +85,7 @@ def test_names_keep_their_class(content, names):
         ("name\n" + LINES, "the first label is 'name'"),
         ("0 a\n9 b\n", "names class 9"),
         ('["a", "b"', "not valid JSON"),
+        ("{0: 'a', 1: b}", "not valid Python"),
         ('{"depths": [2]}', "id2label"),
         ('["a", null]', "has null"),
         (LINES.encode("cp1252"), "not text in UTF-8"),

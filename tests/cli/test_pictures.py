@@ -1,4 +1,5 @@
 import io
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ def fitted(data, shape, dtype=np.uint8, scaling=None, quantization=None, multipl
 
 def on_its_side(format):
     exif = Image.Exif()
+    exif[ExifTags.Base.Make] = "camera"
     exif[ExifTags.Base.Orientation] = 6
     return encoded(CLEAN.transpose(Image.Transpose.ROTATE_90), format, exif=exif, lossless=True)
 
@@ -54,6 +56,15 @@ FORMS = {
     "16-bit png": (encoded(DEEP_GREY), GREY_AS_RGB),
     "16-bit tiff": (encoded(DEEP_GREY, "TIFF"), GREY_AS_RGB),
     "16-bit pgm": (b"P5 6 4 65535\n" + GREYS.repeat(2).tobytes(), GREY_AS_RGB),
+    "16-bit tiff, 0 for white": (
+        encoded(DEEP_GREY, "TIFF").replace(*(struct.pack("<HHIH", 262, 3, 1, n) for n in (1, 0))),
+        255 - GREY_AS_RGB,
+    ),
+    "16-bit, one level transparent": (
+        encoded(DEEP_GREY, transparency=257 * int(GREYS[0, 0])),
+        np.where(GREYS[0, 0] == GREY_AS_RGB, 255, GREY_AS_RGB),
+    ),
+    "unreadable exif": (encoded(CLEAN, exif=b"Exif\0\0no tiff header"), COLOURS),
     "transparent": (encoded(Image.new("RGBA", (6, 4))), np.full((4, 6, 3), 255)),
 }
 
@@ -63,6 +74,33 @@ def test_every_form_of_a_picture_gives_its_pixels(form):
     data, expected = FORMS[form]
     array, _ = fitted(data, (1, None, None, 3))
     np.testing.assert_array_equal(array[0], expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(format, orientation):
+    """EXIF numbers them by where the stored rows and columns start in the upright picture."""
+    rows, columns = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
+    stored = GREYS[::rows, ::columns]
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image = Image.fromarray(stored.T if orientation > 4 else stored)
+    data = encoded(image, format, exif=exif, **({"quality": 100} if format == "JPEG" else {}))
+    array, _ = fitted(data, (None, None, 1))
+    np.testing.assert_allclose(array[..., 0].astype(int), GREYS, atol=format == "JPEG")
+
+
+def test_a_tag_of_an_odd_type_does_not_hide_the_orientation():
+    make, resolution = (struct.pack(">HH", tag, 2) for tag in (271, 282))  # both as text
+    data = on_its_side("WEBP")
+    assert make in data
+    array, _ = fitted(data.replace(make, resolution), (None, None, 3))
+    np.testing.assert_array_equal(array, COLOURS)
+
+
+def test_a_heic_picture_is_named():
+    with pytest.raises(InputError, match="HEIC picture; save it as"):
+        pictures.decode(Path("p"), b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
 
 
 def test_a_cmyk_jpeg_is_not_inverted():

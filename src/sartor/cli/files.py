@@ -1,6 +1,7 @@
 """Reads and writes files of arrays. Nothing here unpickles."""
 
 import io
+import json
 import tokenize
 import zipfile
 import zlib
@@ -33,9 +34,18 @@ def read_bytes(path: Path) -> bytes:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except MemoryError:
+        raise InputError(f"cannot read {path}: it does not fit in memory") from None
     if not data:
         raise InputError(f"{path} is empty")
     return data
+
+
+def decoded(origin: str, data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{origin} is not text in UTF-8 or UTF-16: {error}") from None
 
 
 def numpy_arrays(path: Path, data: bytes) -> dict[str, Array] | None:

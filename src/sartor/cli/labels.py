@@ -1,14 +1,19 @@
 """Reads a file of class names, and lines it up with a model's classes."""
 
+import ast
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sartor import InputError
+from sartor.cli import files
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]\d])')  # a plain label may be "[PAD]"
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:.,;)=]\s*|\s+)(\S.*)")
+_PYTHON = re.compile(r"""\s*(\{\s*(\d+\s*:|'[^']*'\s*:)|\[\s*'[^']*'\s*,)""")
+_NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[:.,;)=]\s*|\s+|$)(.*)')
+_QUOTED = re.compile(r'"((?:[^"]|"")+)"[,;]*')  # a cell of a spreadsheet
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|unlabell?ed|\?\?\?)[\W_]*", re.IGNORECASE)
 
 
@@ -25,16 +30,16 @@ class LabelFile:
     names_values: bool = False  # whether the output holds the numbers of classes, not scores
 
 
+@functools.lru_cache(maxsize=8)  # a batch asks for each of its files
 def read(file: LabelFile, classes: int | None = None) -> Labels:
     """Without a number of classes, there is one for each line."""
-    origin, data = file.origin, file.data
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{origin} is not text in UTF-8 or UTF-16: {error}") from None
+    origin, text = file.origin, files.decoded(file.origin, file.data)
     if classes is None:
         return Labels(_lines(text))
-    found = _from_json(origin, text) if _JSON.match(text) else _from_lines(text, classes)
+    if _JSON.match(text) or _PYTHON.match(text):
+        found = _from_json(origin, text)
+    else:
+        found = _from_lines(text, classes)
     if isinstance(found, Mapping):
         if not _is_a_run(list(found)):
             return _with_gaps(origin, found, classes)
@@ -49,20 +54,36 @@ def _lines(text: str) -> list[str]:
 def _from_lines(text: str, classes: int) -> list[str] | dict[int, str]:
     lines = _lines(text)
     filled = [line for line in lines if line]
-    matches = filter(None, map(_NUMBERED.fullmatch, filled))
-    numbered = {int(match[1]): match[2] for match in matches}
     # In a full list, numbers that do not count the classes are part of the names, as in "20 mph".
-    if len(numbered) == len(filled) > 0 and (_is_a_run(list(numbered)) or len(filled) < classes):
+    if (numbered := _numbered(filled)) and (_is_a_run(list(numbered)) or len(filled) < classes):
+        return numbered
+    # After a table's headings, they count from 0 or have too many lines to be names.
+    numbered = _numbered(filled[1:])
+    if numbered and _is_a_run(list(numbered)) and (0 in numbered or len(filled) > classes):
         return numbered
     # An empty line is a class without a name only where the count needs it to be.
-    return lines if len(lines) == classes else filled
+    return [*map(_unquoted, lines if len(lines) == classes else filled)]
+
+
+def _numbered(lines: Sequence[str]) -> dict[int, str]:
+    """Empty unless each has its own number, and what follows tells them apart, unlike "2 euro"."""
+    matches = filter(None, map(_NUMBERED.fullmatch, lines))
+    names = {int(match[1]): _unquoted(match[2]) for match in matches}
+    differ = any(names.values()) and len({*names.values()}) >= min(len(names), 2)
+    return names if len(names) == len(lines) and differ else {}
+
+
+def _unquoted(name: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(name)) else name
 
 
 def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
+    """Or from a dict or list as Python prints it."""
+    form = "Python" if _PYTHON.match(text) else "JSON"
     try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin} is not valid JSON: {error}") from None
+        value = json.loads(text if form == "JSON" else json.dumps(ast.literal_eval(text.strip())))
+    except (ValueError, RecursionError, SyntaxError, TypeError, MemoryError) as error:
+        raise InputError(f"{origin} is not valid {form}: {error}") from None
     if isinstance(value, list):
         return [_name(origin, item) for item in value]
     value = value.get("id2label", value)

@@ -1,7 +1,8 @@
 """What a TFLite file says about the scaling of its inputs and the names of its classes.
 
 The metadata is a flatbuffer of its own, for whose schema the `tflite` package has no classes, so
-its fields go by their numbers. The files that it names are in a zip archive at the model's end.
+its fields go by their numbers. So do the model's, since that package is slow to import. The files
+that it names are in a zip archive at the model's end.
 A `.sartor` file that was converted from TFLite has both too.
 """
 
@@ -26,6 +27,9 @@ from sartor.cli.labels import LabelFile
 from sartor.cli.scaling import Scaling
 from sartor.frontends.foreign import is_safetensors
 
+_BUFFERS, _ENTRIES = 4, 6  # of the file's Model
+_BUFFER = 1  # of its Metadata, whose name comes first
+_DATA, _START, _SIZE = 0, 1, 2  # of its Buffer
 _SUBGRAPHS = 3  # of ModelMetadata
 _INPUTS, _OUTPUTS = 2, 3  # of SubGraphMetadata
 _PROCESS_UNITS, _FILES = 4, 6  # of TensorMetadata
@@ -87,19 +91,21 @@ def _read(own: bytes | None, files: _Files, model: Model) -> Metadata:
 
 
 def _in_tflite(data: bytes) -> tuple[bytes | None, _Files]:
-    import tflite
-
     def archived(name: str) -> bytes:
         with zipfile.ZipFile(io.BytesIO(data)) as archive, archive.open(name) as member:
             return member.read(_LARGEST_FILE + 1)
 
-    model = tflite.Model.GetRootAs(data)
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == _KEY.encode():
-            buffer = model.Buffers(range(model.BuffersLength())[entry.Buffer()])
-            start = buffer.Offset()
-            own = data[start : start + buffer.Size()] if start > 1 else bytes(buffer.DataAsNumpy())
-            return own, archived
+    model = Table(data, struct.unpack_from("<I", data)[0])
+    for entry in _tables(model, _ENTRIES):
+        if (name := _offset(entry, _NAME)) and entry.String(entry.Pos + name) == _KEY.encode():
+            buffer = _tables(model, _BUFFERS)[_number(entry, _BUFFER, "<I")]
+            start, size = _number(buffer, _START, "<Q"), _number(buffer, _SIZE, "<Q")
+            if start <= 1:  # it lies inside the flatbuffer
+                inside = _offset(buffer, _DATA)
+                start, size = (
+                    (buffer.Vector(inside), buffer.VectorLen(inside)) if inside else (0, 0)
+                )
+            return data[start : start + size], archived
     return None, archived
 
 
@@ -112,7 +118,7 @@ def _in_stored(data: bytes) -> tuple[bytes | None, _Files]:
 
 def _scaling(tensor: Any) -> Scaling | None:
     for unit in _tables(tensor, _PROCESS_UNITS):
-        if _byte(unit, _OPTIONS_TYPE) == _NORMALIZATION:
+        if _number(unit, _OPTIONS_TYPE) == _NORMALIZATION:
             options = Table(unit.Bytes, unit.Indirect(unit.Pos + _offset(unit, _OPTIONS)))
             mean, std = _floats(options, _MEAN), _floats(options, _STD)
             if not (mean and std and all(std) and all(map(math.isfinite, mean + std))):
@@ -124,7 +130,7 @@ def _scaling(tensor: Any) -> Scaling | None:
 def _labels(tensor: Any, files: _Files) -> LabelFile | None:
     """Of several languages, the first."""
     for file in _tables(tensor, _FILES):
-        if (kind := _byte(file, _FILE_TYPE)) in (_AXIS_LABELS, _VALUE_LABELS):
+        if (kind := _number(file, _FILE_TYPE)) in (_AXIS_LABELS, _VALUE_LABELS):
             name = file.String(file.Pos + _offset(file, _NAME)).decode()
             if len(content := files(name)) > _LARGEST_FILE:
                 raise ValueError(f"{name} is too large for a list of labels")
@@ -137,9 +143,9 @@ def _offset(table: Any, number: int) -> int:
     return int(table.Offset(4 + 2 * number))
 
 
-def _byte(table: Any, number: int) -> int:
+def _number(table: Any, number: int, form: str = "B") -> int:
     offset = _offset(table, number)
-    return offset and int(table.Bytes[table.Pos + offset])
+    return offset and int(struct.unpack_from(form, table.Bytes, table.Pos + offset)[0])
 
 
 def _floats(table: Any, number: int) -> tuple[float, ...]:

@@ -1,11 +1,12 @@
 """Decodes a picture, and resizes and lays it out for a model's input."""
 
 import io
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sartor import InputError, TensorInfo
 from sartor.cli import terminal
@@ -15,6 +16,16 @@ from sartor.ir import Array
 # Pillow's other formats have no signature to tell them from a tensor, or start other programs.
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")  # the first that fits is taken
+_UPRIGHTING = {  # by the orientation in EXIF
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -43,12 +54,23 @@ def decode(path: Path, data: bytes) -> Picture | None:
     formats = sorted(_FORMATS.intersection(Image.registered_extensions().values()))
     try:
         with Image.open(io.BytesIO(data), formats=formats) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return Picture(_opaque_rgb(_eight_bits(image)))
+            image.load()  # it turns a TIFF upright, and drops that one's tag
+            turn, flat = _uprighting(image), _opaque_rgb(_eight_bits(image))
+            return Picture(flat if turn is None else flat.transpose(turn))
     except UnidentifiedImageError:
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise InputError(f"{path} is a HEIC picture; save it as JPEG or PNG") from None
         return None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the picture {path}: {error}") from None
+
+
+def _uprighting(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` writes all tags anew, and fails if any is of an odd type."""
+    try:
+        return _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return None  # as viewers show it
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
@@ -60,7 +82,12 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     levels = np.asarray(image)
     if levels.min() < 0 or levels.max() > 0xFFFF:
         raise ValueError("its pixels go beyond 16 bits; save them as .npy")
-    return Image.fromarray((levels >> 8).astype(np.uint8))
+    grey = (levels >> 8).astype(np.uint8)
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = 255 - grey  # a TIFF in which 0 is white
+    if "transparency" in image.info:
+        grey[levels == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
 
 
 def _opaque_rgb(image: Image.Image) -> Image.Image:
