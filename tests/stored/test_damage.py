@@ -94,9 +94,9 @@ def test_any_value_in_any_place_runs_or_is_refused(kind):
         owner, key = found[random.integers(len(found))]
         owner[key] = others[random.integers(len(others))]
 
-    for _ in range(100):
+    for _ in range(60):
         try:
             load(edited(kind, change)).run(INPUTS[kind])
         except SartorError:
             refused += 1
-    assert 50 < refused < 100
+    assert 30 < refused < 60

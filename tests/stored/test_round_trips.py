@@ -116,6 +116,14 @@ def test_what_the_caller_changes_later_is_not_saved():
         assert_same(load(source).run(X).values(), [(X + np.ones_like(offsets)).T])
 
 
+def test_the_bytes_of_a_network_without_outputs():
+    net = sartor.Network()
+    net.relu(net.input("x", (None, 4)), name="inner")
+    assert_alike(net, network_bytes(net), [X], outputs=["inner"])
+    with pytest.raises(sartor.SartorError, match="no outputs"):
+        load(network_bytes(net))
+
+
 def test_a_failed_call_is_not_saved():
     def build(net, x):
         with pytest.raises(ModelError):

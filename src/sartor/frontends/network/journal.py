@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,7 @@ def frozen(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return tuple(map(frozen, value))
-    if isinstance(value, list | Iterator | Set | Mapping | MappingView):
+    if isinstance(value, list | Iterator | Set | Mapping | ValuesView):
         return list(map(frozen, value))
     if isinstance(value, Op | Quantization):
         return copy.deepcopy(value)

@@ -10,6 +10,7 @@ from sartor.frontends.parsed import ParsedModel
 from sartor.frontends.wiring import name_layers
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
 from sartor.ir.types import require_possible
+from sartor.support import limits
 from sartor.support.errors import InputError, SartorError
 
 Action = Callable[..., Value | Sequence[Value]]
@@ -46,17 +47,22 @@ class Recording(ParsedModel):
         return list(self.examples.values())
 
     def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+        if not outputs:
+            raise InputError("the network has no outputs; `outputs=` can name some")
         wanted = {name: self._number(name) for name in outputs}
         inputs = [
             Value(TensorType(shape, info.dtype, info.quantization), info.name)
             for info, shape in zip(self.inputs, shapes, strict=True)
         ]
+        for each in inputs:
+            require_possible(each.type, f"input {each.name!r}")
         values = dict(zip(self.examples, inputs, strict=True))
-        for step in self._needed(set(wanted.values())):
-            try:
-                values |= step.play(values)
-            except SartorError as error:
-                raise type(error)(f"{step.label}: {error}") from None
+        with limits.counting("layers", "the network comes to {} layers"):
+            for step in self._needed(set(wanted.values())):
+                try:
+                    values |= step.play(values)
+                except SartorError as error:
+                    raise type(error)(f"{step.label}: {error}") from None
         return Graph(inputs, {name: values[number] for name, number in wanted.items()})
 
     def _number(self, name: str) -> int:
@@ -67,10 +73,11 @@ class Recording(ParsedModel):
         return self.numbers[name]
 
     def _needed(self, pending: set[int]) -> list[Step]:
-        needed = []
+        needed, stop = [], max(pending, default=0) + 1
         pending -= self.examples.keys()
         for step in reversed(self.steps):
-            if results := {number for number in pending if number >= step.first}:
+            if not pending.isdisjoint(range(step.first, stop)):
                 needed.append(step)
-                pending = (pending - results) | (set(step.operands) - self.examples.keys())
+                pending |= set(step.operands) - self.examples.keys()
+            stop = min(stop, step.first)
         return needed[::-1]
