@@ -44,15 +44,30 @@ def read(
     make_up: Callable[[TensorInfo], Source] | None = None,
 ) -> dict[str, Source]:
     """A source for each input. Files without a name fill the inputs that the others leave."""
+    found = []
+    for name, path in (_split(infos, argument) for argument in arguments):
+        found += _sources(infos, name, path, files.read_bytes(path))
+    return _assigned(infos, found, make_up)
+
+
+def from_bytes(infos: Sequence[TensorInfo], path: Path, data: bytes) -> dict[str, Source]:
+    """Likewise, from one file that has been read."""
+    return _assigned(infos, _sources(infos, None, path, data), None)
+
+
+def _assigned(
+    infos: Sequence[TensorInfo],
+    found: Sequence[tuple[str | None, Source]],
+    make_up: Callable[[TensorInfo], Source] | None,
+) -> dict[str, Source]:
     names = [info.name for info in infos]
     sources: dict[str, Source] = {}
     unnamed: list[Source] = []
-    for argument in arguments:
-        for name, source in _sources(infos, argument):
-            if name is None:
-                unnamed.append(source)
-            elif sources.setdefault(name, source) is not source:
-                raise InputError(f"input {name!r} is given twice")
+    for name, source in found:
+        if name is None:
+            unnamed.append(source)
+        elif sources.setdefault(name, source) is not source:
+            raise InputError(f"input {name!r} is given twice")
 
     free = [name for name in names if name not in sources]
     if len(unnamed) > len(free):
@@ -106,11 +121,12 @@ def _feed(info: TensorInfo, source: Source, scaling: Scaling | None, multiple: i
     return Feed(array, f"{source.origin}, {steps}")
 
 
-def _sources(infos: Sequence[TensorInfo], argument: str) -> list[tuple[str | None, Source]]:
+def _sources(
+    infos: Sequence[TensorInfo], name: str | None, path: Path, data: bytes
+) -> list[tuple[str | None, Source]]:
     """What one argument holds, each with the input that it is for if that is known."""
     names = [info.name for info in infos]
-    name, path = _split(infos, argument)
-    contents = _contents(path)
+    contents = _contents(path, data)
     if name is not None and name in contents:
         contents = {name: contents[name]}
     if len(contents) == 1:
@@ -142,8 +158,7 @@ def _split(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path
     return name, Path(os.path.expanduser(argument[len(name) + 1 :]))  # noqa: PTH111
 
 
-def _contents(path: Path) -> Mapping[str, Array | Picture]:
-    data = files.read_bytes(path)
+def _contents(path: Path, data: bytes) -> Mapping[str, Array | Picture]:
     if arrays := files.numpy_arrays(path, data):
         return arrays
     from sartor.cli import pictures
