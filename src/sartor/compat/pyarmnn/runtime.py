@@ -123,12 +123,16 @@ def Optimize(
 
 
 def _print_output(output: sartor.LayerOutput) -> None:
+    print(layer_json(output))
+
+
+def layer_json(output: sartor.LayerOutput) -> str:
     array = output.array
+    line: dict[str, object]
     line = {"layerGuid": output.guid, "layerName": output.name, "outputSlot": output.slot}
     low, high = (array.min().item(), array.max().item()) if array.size else (None, None)
-    print(
-        json.dumps(line | {"shape": array.shape, "min": low, "max": high, "data": array.tolist()})
-    )
+    line |= {"shape": array.shape, "min": low, "max": high, "data": array.tolist()}
+    return json.dumps(line)
 
 
 class IRuntime:
