@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.ir import Array, Graph, Layer, Layout, TensorType, Value
+from sartor.ir import Array, Graph, Layer, Layout, Op, TensorType, Value
 from sartor.kernels.primitives import Map, Primitive, axes
 from sartor.kernels.tensor import Operand, Target, Tensor
 from sartor.ops.base import Lowerable, in_memory, require
@@ -100,6 +100,11 @@ class Recurrence(Lowerable):
                 operands = [places.get(each) for each in layer.inputs]
                 primitives += lower_onto(layer, operands, [places[each] for each in layer.outputs])
         return primitives
+
+
+def result_count(op: Op) -> int | None:
+    """How many of an operator's outputs mean anything, or None if all do."""
+    return len(op.step.outputs) if isinstance(op, Recurrence) else None
 
 
 def _moving(x: Tensor, stride: int) -> Tensor:

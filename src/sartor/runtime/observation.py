@@ -11,6 +11,7 @@ from sartor.backends.contract import Backend, BackendWorkload, Program, Timing
 from sartor.backends.handles import Context
 from sartor.ir import Array, Layer, Quantization, TensorInfo, Value
 from sartor.ops.fused import Fused
+from sartor.ops.recurrence import result_count
 from sartor.runtime.assignment import Transfer
 from sartor.runtime.copying import download
 from sartor.support.errors import InputError
@@ -55,7 +56,7 @@ class Tap(Program):
         self, backend: Backend, workload: BackendWorkload, info: WorkloadInfo, debug: DebugCallback
     ) -> None:
         super().__init__(())
-        self._backend, self._outputs = backend, workload.outputs
+        self._backend, self._outputs = backend, workload.outputs[: result_count(workload.op)]
         self._info, self._debug = info, debug
 
     def run(self, context: Context) -> None:
