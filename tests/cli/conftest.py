@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,11 @@ class Outcome:
     status: int
     out: str
     err: str
+
+    @property
+    def json(self):
+        """Strictly: Python would also read NaN, which is no JSON."""
+        return json.loads(self.out, parse_constant=pytest.fail)
 
     def is_refusal(self, *words):
         return self.status == 1 and self.err.count("\n") <= 3 and all(w in self.err for w in words)

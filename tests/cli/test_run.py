@@ -160,6 +160,27 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"PIL", "llvmlite", "onnx", "pyopencl", "tflite"}
 
 
+def test_a_run_imports_only_what_it_needs(corpus, write_array):
+    script = (
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules));"
+        "from sartor.cli import main; main()"
+    )
+    arguments = [corpus / "models/tiny_ad_int8.tflite", write_array("x.npy", [[0] * 640], "i1")]
+    command = [sys.executable, "-c", script, "run", *arguments, *REFERENCE]
+    imported = set(subprocess.check_output(command, text=True).splitlines()[-1].split())
+    assert "sartor.cli.run" in imported
+    assert not imported & {"PIL", "llvmlite", "onnx", "pyopencl", "rich", "sartor.cli.bench"}
+
+
+def test_json_has_the_outputs_and_the_classes(sartor, write_model, write_array):
+    Path("labels.txt").write_text("ant\nbee\ncat\n")
+    arguments = [write_model([1, 3]), write_array("x.npy", [[0.25, 0.75, np.nan]]), *REFERENCE]
+    found = sartor("run", *arguments, "--labels", "labels.txt", "--top", 1, "--json").json
+    assert found["outputs"][0]["values"] == [0.25, 0.75, None]
+    assert found["classes"][0]["items"] == [[{"class": 1, "score": 0.75, "label": "bee"}]]
+    assert (found["inputs"][0]["shape"], found["layers"][0]["backend"]) == ([1, 3], "reference")
+
+
 def test_a_published_model_knows_a_parrot(sartor, corpus):
     model, photo = corpus / "models/mobilenet_v1_025_224_f32.tflite", corpus / "photos/parrot.jpg"
     done = sartor("run", model, photo, "--labels", corpus / "imagenet_labels.txt", "--top", 1)

@@ -6,11 +6,13 @@ import typer
 
 from sartor import InputError
 from sartor.cli import loading, terminal
-from sartor.runtime.signature import example_shapes
 
 
 def inspect(
     model_file: loading.ModelFile,
+    input_files: loading.InputFiles = None,
+    shape: loading.Shapes = None,
+    dot: Annotated[bool, typer.Option("--dot", help="Print the graph for Graphviz.")] = False,
     asm: Annotated[
         bool, typer.Option("--asm", help="Print the cpu back end's code for it.")
     ] = False,
@@ -20,23 +22,35 @@ def inspect(
             metavar="CPU", help="The processor for --asm, such as cortex-a76.", show_default="this"
         ),
     ] = None,
+    backends: loading.Backends = None,
+    threads: loading.Threads = None,
+    device: loading.Device = None,
     precision: loading.Precision = "single",
+    as_json: loading.Json = False,
 ) -> None:
-    """Show a model's inputs, outputs and layers, or its machine code."""
+    """Show a model's layers, their work and memory, and where each runs."""
+    if dot + asm + as_json > 1:
+        raise InputError("give only one of --dot, --asm and --json")
     if asm:
+        if input_files or any(each is not None for each in (shape, backends, threads, device)):
+            raise InputError("--asm goes with no inputs, and no flags but --target and --precision")
         _show_code(model_file, target, precision)
         return
     if target is not None:
         raise InputError("--target picks the processor for --asm, which was not given")
-    model = loading.load(model_file, None, None, None, precision)
-    model.prepare(example_shapes(model.inputs))
-    for heading, infos in (("input", model.inputs), ("output", model.outputs)):
-        terminal.table([heading, "type"], [(i.name, terminal.tensor_type(i)) for i in infos])
-        terminal.say()
-    rows = [(each.op, each.backend, each.name) for each in model.placement]
-    terminal.table(["layer", "back end", "name"], rows)
-    terminal.say()
-    loading.show_placement(model)
+    from sartor.cli import anatomy, drawing, outline
+    from sartor.runtime.options import checked_options
+
+    names = loading.backend_names(backends)
+    loading.check_device(device, names)
+    options = checked_options(threads, device, precision)
+    found = anatomy.examine(model_file, input_files, loading.shapes(shape), names, options)
+    if dot:
+        drawing.show(found)
+    elif as_json:
+        terminal.show_json(found)
+    else:
+        outline.show(found)
 
 
 def _show_code(model_file: loading.ModelFile, target: str | None, precision: str) -> None:

@@ -1,15 +1,19 @@
 """The arguments that say which model to load and where to run it, shared by the commands."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import sartor
 from sartor.cli import terminal
+from sartor.runtime.loading import DEFAULT_BACKENDS
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite or ONNX file.")]
+_MOST_DIGITS = 19
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A TFLite, ONNX or .sartor file.")]
 InputFiles = Annotated[
     list[str] | None,
     typer.Argument(
@@ -33,21 +37,73 @@ Precision = Annotated[
     str,
     typer.Option(metavar="P", help="half multiplies in float16, on processors that have it."),
 ]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="[NAME=]1,3,..", help="An input's shape. Give one for each."),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(metavar="M", help="A pixel becomes (pixel - M) / S. One number, or R,G,B."),
+]
+Std = Annotated[
+    str | None,
+    typer.Option(metavar="S", help="If it is below 1, pixels count from 0 to 1, not to 255."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 def load(
     path: Path, backends: str | None, threads: int | None, device: str | None, precision: str
 ) -> sartor.Model:
-    names = None if backends is None else backends.replace(",", " ").split()
-    if device is not None and "opencl" not in (names or ()):
-        raise sartor.InputError("--device picks an OpenCL device, so --backends must list opencl")
+    names = backend_names(backends)
+    check_device(device, names)
     return sartor.load(path, backends=names, threads=threads, device=device, precision=precision)
+
+
+def backend_names(text: str | None) -> list[str]:
+    names = DEFAULT_BACKENDS if text is None else text.replace(",", " ").split()
+    if not names:
+        raise sartor.InputError("backends must name at least one")
+    return list(dict.fromkeys(names))
+
+
+def check_device(device: str | None, names: Iterable[str]) -> None:
+    if device is not None and "opencl" not in names:
+        raise sartor.InputError("--device picks an OpenCL device, so --backends must list opencl")
+
+
+def shapes(texts: Sequence[str] | None) -> Any:
+    """As `load` takes them: by name, or all in the model's order."""
+    pairs = [_shape(text) for text in texts or ()]
+    if all(name is not None for name, _ in pairs):
+        if len(by_name := dict(pairs)) < len(pairs):
+            raise sartor.InputError("--shape names an input twice")
+        return by_name
+    if any(name is not None for name, _ in pairs):
+        raise sartor.InputError("either every --shape names its input, or none does")
+    return [shape for _, shape in pairs]
+
+
+def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    name, equals, sizes = text.rpartition("=")
+    words = sizes.strip("[]() ").replace("x", " ").replace(",", " ").split()
+    if not all(word.isdecimal() and len(word) < _MOST_DIGITS for word in words):
+        raise sartor.InputError(f"--shape takes sizes as in NAME=1,3,224,224, not {text!r}")
+    return name if equals else None, tuple(map(int, words))
 
 
 def show_placement(model: sartor.Model) -> None:
     """Says how many layers each back end ran, and why any fell back."""
-    layers = Counter(layer.backend for layer in model.placement)
-    terminal.say("Layers: " + ", ".join(f"{count} on {name}" for name, count in layers.items()))
-    fallen = Counter((layer.op, layer.reason) for layer in model.placement if layer.reason)
+    show_layer_counts(Counter(layer.backend for layer in model.placement), model.placement)
+
+
+def show_layer_counts(counts: Mapping[str, int], placement: Iterable[sartor.Placement]) -> None:
+    listed = ", ".join(f"{count} on {name}" for name, count in counts.items())
+    terminal.say(f"Layers: {listed or 'none'}")
+    show_fallbacks(placement)
+
+
+def show_fallbacks(placement: Iterable[sartor.Placement]) -> None:
+    fallen = Counter((layer.op, layer.reason) for layer in placement if layer.reason)
     for (op, reason), count in fallen.items():
         terminal.say(f"  {count} {op} fell back: {reason}", "dim")

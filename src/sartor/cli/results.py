@@ -1,6 +1,8 @@
-"""Shows a model's outputs."""
+"""Says what a model's outputs hold. The fields' names are those of `sartor run`'s JSON."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,82 +13,114 @@ from sartor.ir import Array
 
 DEFAULT_TOP = 5
 _MOST_VALUES = 10  # a larger output is shown by its range and mean
+_FORMATS = {"class": "g", "score": ".4f", "softmax": ".1%", "area": ".1%"}
+
+Row = dict[str, Any]  # by the headings of a table
 
 
-def show_outputs(infos: Sequence[TensorInfo], outputs: Mapping[str, Array]) -> None:
-    for info in infos:
-        array = outputs[info.name]
-        summary = _summary(array)
-        if info.quantization is not None:
-            summary = f"dequantized {_summary(info.dequantize(array))}"
-        terminal.say(f"Output {info.name}: {array.dtype}{list(array.shape)}, {summary}")
+@dataclass(frozen=True)
+class Summary:
+    """Of one output. The numbers are real ones where it is quantized."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    dequantized: bool
+    values: Sequence[Any] | None = None
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
 
 
-def _summary(array: Array) -> str:
+@dataclass(frozen=True)
+class Classes:
+    """The classes in one output, with a table for each item of a batch."""
+
+    output: str
+    labels: str | None  # where they came from
+    remark: str | None
+    items: Sequence[Sequence[Row]]
+
+
+def summaries(infos: Sequence[TensorInfo], outputs: Mapping[str, Array]) -> list[Summary]:
+    return [_summary(info, outputs[info.name]) for info in infos]
+
+
+def _summary(info: TensorInfo, stored: Array) -> Summary:
+    head = info.name, str(stored.dtype), stored.shape, info.quantization is not None
+    array = stored if info.quantization is None else info.dequantize(stored)
     if array.size <= _MOST_VALUES or array.dtype.kind not in "biuf":
-        values = array.ravel()[:_MOST_VALUES].tolist()
-        return "values " + " ".join(f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)
+        return Summary(*head, array.ravel()[:_MOST_VALUES].tolist())
     with np.errstate(invalid="ignore"):
         mean = array.mean(dtype=np.float64)
-    return f"from {float(array.min()):.6g} to {float(array.max()):.6g}, mean {mean:.6g}"
+    return Summary(*head, None, float(array.min()), float(array.max()), float(mean))
 
 
-def show_classes(
+def show_outputs(found: Sequence[Summary]) -> None:
+    for each in found:
+        if each.values is None:
+            text = f"from {each.min:.6g} to {each.max:.6g}, mean {each.mean:.6g}"
+        else:
+            words = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in each.values)
+            text = f"values {' '.join(words)}"
+        kind = f"{each.dtype}{list(each.shape)}"
+        terminal.say(f"Output {each.name}: {kind}, {'dequantized ' * each.dequantized}{text}")
+
+
+def best_classes(
     infos: Sequence[TensorInfo], outputs: Mapping[str, Array], file: LabelFile | None, top: int
-) -> None:
-    """The best classes of the first output that is a row of scores, for each item of a batch."""
+) -> Classes:
+    """Of the first output that is a row of scores."""
     reals = [(info, info.dequantize(outputs[info.name])) for info in infos]
     found = [(info, rows) for info, array in reals if (rows := _rows(array)) is not None]
     if not found:
         raise InputError("--labels and --top need an output that is a row of class scores")
     info, rows = found[0]
-    names = _names(file, rows.shape[1]) if file else None
-    _show_rows(info, rows, names, top, len(infos) > 1)
+    if file is None:
+        return Classes(info.name, None, None, [_best(each, None, top) for each in rows])
+    known = labels.read(file, rows.shape[1])
+    items = [_best(each, known.names, top) for each in rows]
+    return Classes(info.name, file.origin, known.remark or None, items)
 
 
-def show_labelled(info: TensorInfo, output: Array, file: LabelFile, top: int) -> None:
+def labelled(info: TensorInfo, output: Array, file: LabelFile, top: int) -> Classes | None:
     """An output that the model has labels for: rows or a map of scores, or numbers of classes."""
     array = info.dequantize(output)
     if array.size == 0 or array.ndim == 0:
-        return
+        return None
     rows = _rows(array)
     classes = None if file.names_values else (array if rows is None else rows).shape[-1]
     try:
-        names = _names(file, classes)
+        known = labels.read(file, classes)
     except InputError as error:
         terminal.warn(f"the labels of {info.name} are not used: {error}")
-        return
-    terminal.say(f"Labels of {info.name}: {file.origin}")
+        return None
     if file.names_values:
-        known = dict(enumerate(names))
-        values = enumerate(array.ravel()[:top].tolist())
-        lines = [(str(place), f"{value:g}", known.get(value, "")) for place, value in values]
-        terminal.table(["place", "class", "label"], lines, ["place", "class"])
+        items = [_named_values(array.ravel()[:top], known.names)]
     elif rows is not None:
-        _show_rows(info, rows, names, top, False)
-    else:  # a lone class is a mask of probabilities
-        winners = array.argmax(-1).ravel() if len(names) > 1 else np.zeros((array > 0.5).sum(), int)
-        shares = np.bincount(winners, minlength=len(names)) * len(names) / array.size
-        best = [each for each in np.argsort(-shares, kind="stable")[:top] if shares[each]]
-        lines = [(str(each), f"{shares[each]:.1%}", names[each]) for each in best]
-        terminal.table(["class", "area", "label"], lines, ["class", "area"])
+        items = [_best(each, known.names, top) for each in rows]
+    else:
+        items = [_areas(array, known.names, top)]
+    return Classes(info.name, file.origin, known.remark or None, items)
 
 
-def _names(file: LabelFile, classes: int | None) -> Sequence[str]:
-    found = labels.read(file, classes)
+def show_classes(found: Classes, are_own: bool, has_others: bool) -> None:
+    """`are_own` says that the model has these labels, and `has_others` that it has more outputs."""
     if found.remark:
         terminal.say(found.remark, "dim")
-    return found.names
-
-
-def _show_rows(
-    info: TensorInfo, rows: Array, names: Sequence[str] | None, top: int, titled: bool
-) -> None:
-    for number, scores in enumerate(rows):
+    if are_own:
+        terminal.say(f"Labels of {found.output}: {found.labels}")
+    for number, rows in enumerate(found.items):
         terminal.say()
-        if len(rows) > 1 or titled:
-            terminal.say(f"{info.name}, item {number}")
-        _show_best(scores, names, top)
+        if len(found.items) > 1 or (has_others and not are_own):
+            terminal.say(f"{found.output}, item {number}")
+        headers = list(rows[0]) if rows else ["class", "area", "label"]
+        cells = [[_cell(key, value) for key, value in row.items()] for row in rows]
+        terminal.table(headers, cells, [each for each in headers if each != "label"])
+
+
+def _cell(heading: str, value: Any) -> str:
+    return format(value, _FORMATS[heading]) if isinstance(value, float) else str(value)
 
 
 def _rows(array: Array) -> Array | None:
@@ -98,13 +132,26 @@ def _rows(array: Array) -> Array | None:
     return array.reshape(-1, sizes[0]).astype(np.float64)
 
 
-def _show_best(scores: Array, names: Sequence[str] | None, top: int) -> None:
+def _best(scores: Array, names: Sequence[str] | None, top: int) -> list[Row]:
     best = np.argsort(-scores, kind="stable")[:top]
-    columns = {"class": list(map(str, best)), "score": [f"{s:.4f}" for s in scores[best]]}
+    columns = {"class": best.tolist(), "score": scores[best].tolist()}
     if np.isfinite(scores).all() and (scores.min() < 0 or scores.max() > 1):
         powers = np.exp(scores - scores.max())
-        columns["softmax"] = [f"{share:.1%}" for share in powers[best] / powers.sum()]
-    numeric = list(columns)
+        columns["softmax"] = (powers[best] / powers.sum()).tolist()
     if names is not None:
         columns["label"] = [names[index] for index in best]
-    terminal.table(list(columns), zip(*columns.values(), strict=True), numeric)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _named_values(values: Array, names: Sequence[str]) -> list[Row]:
+    known = dict(enumerate(names))
+    pairs = enumerate(values.tolist())
+    return [{"place": place, "class": each, "label": known.get(each, "")} for place, each in pairs]
+
+
+def _areas(array: Array, names: Sequence[str], top: int) -> list[Row]:
+    """A lone class is a mask of probabilities."""
+    winners = array.argmax(-1).ravel() if len(names) > 1 else np.zeros((array > 0.5).sum(), int)
+    shares = np.bincount(winners, minlength=len(names)) * len(names) / array.size
+    best = [int(each) for each in np.argsort(-shares, kind="stable")[:top] if shares[each]]
+    return [{"class": each, "area": float(shares[each]), "label": names[each]} for each in best]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import files, inputs, loading, metadata, results, terminal
+from sartor.cli import files, inputs, loading, metadata, results, samples, terminal
 from sartor.cli.labels import LabelFile
 from sartor.cli.scaling import Scaling
 
@@ -22,14 +22,8 @@ def run(
         int | None,
         typer.Option(metavar="N", min=1, help="Classes to show.", show_default="5 with labels"),
     ] = None,
-    mean: Annotated[
-        str | None,
-        typer.Option(metavar="M", help="A pixel becomes (pixel - M) / S. One number, or R,G,B."),
-    ] = None,
-    std: Annotated[
-        str | None,
-        typer.Option(metavar="S", help="If it is below 1, pixels count from 0 to 1, not to 255."),
-    ] = None,
+    mean: loading.Mean = None,
+    std: loading.Std = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Save the outputs as .npz or .npy."),
@@ -38,6 +32,7 @@ def run(
     threads: loading.Threads = None,
     device: loading.Device = None,
     precision: loading.Precision = "single",
+    as_json: loading.Json = False,
 ) -> None:
     """Run a model once, and show or save its outputs."""
     scaling = Scaling.from_flags(mean, std)
@@ -49,22 +44,31 @@ def run(
     feeds = inputs.prepare(model, sources, scaling, own.scalings)
 
     start = time.perf_counter()
-    outputs = model.run({name: feed.array for name, feed in feeds.items()})
+    outputs = model.run(samples.arrays(feeds))
     elapsed = time.perf_counter() - start
     if output is not None:
         files.write_arrays(output, outputs)
 
+    count, classes = top or results.DEFAULT_TOP, []
+    if are_own := labels is None and bool(own.labels):
+        for info in model.outputs:
+            if info.name in own.labels:
+                found = results.labelled(info, outputs[info.name], own.labels[info.name], count)
+                classes += [found] if found else []
+    elif labels is not None or top is not None:
+        file = LabelFile(str(labels), files.read_bytes(labels)) if labels else None
+        classes = [results.best_classes(model.outputs, outputs, file, count)]
+    summaries = results.summaries(model.outputs, outputs)
+
+    if as_json:
+        report = {"inputs": samples.described(feeds), "layers": model.placement, "seconds": elapsed}
+        terminal.show_json(report | {"outputs": summaries, "classes": classes})
+        return
     inputs.show(feeds)
     loading.show_placement(model)
     terminal.say(f"Time: {terminal.duration(elapsed)} for this first run")
-    results.show_outputs(model.outputs, outputs)
+    results.show_outputs(summaries)
     if output is not None:
         terminal.say(f"Saved to {output}")
-    count = top or results.DEFAULT_TOP
-    if labels is None and own.labels:
-        for info in model.outputs:
-            if info.name in own.labels:
-                results.show_labelled(info, outputs[info.name], own.labels[info.name], count)
-    elif labels is not None or top is not None:
-        file = LabelFile(str(labels), files.read_bytes(labels)) if labels else None
-        results.show_classes(model.outputs, outputs, file, count)
+    for each in classes:
+        results.show_classes(each, are_own, len(outputs) > 1)

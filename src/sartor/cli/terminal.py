@@ -1,16 +1,26 @@
-"""All printing goes through here, so that names from a user's files stay text."""
+"""All printing goes through here, so that names from a user's files stay text.
 
+Rich is slow to import, so plain lines do without it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console
 
-from sartor import TensorInfo
 
 _UNWRAPPED = 10_000  # the width of a pipe or a file, where a row must stay on one line
+_SHORTEST_NAME, _LONGEST_NAME = 16, 60
+_MOST_STEPS = 6
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
@@ -25,11 +35,38 @@ def printable(text: str) -> str:
     )
 
 
+def shortened(name: str, most: int = _LONGEST_NAME) -> str:
+    """Converters join the names of fused layers, so a long one loses its middle."""
+    head = (most - 3) // 2
+    return name if len(name) <= most else f"{name[:head]}...{name[head + 3 - most :]}"
+
+
 def say(line: str = "", style: str = "") -> None:
-    _console().print(Text(printable(line), style), soft_wrap=True)
+    if style and sys.stdout.isatty():
+        _console().out(printable(line), style=style, highlight=False)
+    else:
+        print(printable(line), flush=True)
+
+
+def show_json(report: object) -> None:
+    """In ASCII, which no terminal acts on. JSON has no NaN or infinity, so those become null."""
+    print(json.dumps(_plain(report), indent=2), flush=True)
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def complain(message: str, heading: str = "error", style: str = "bold red") -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     lines = "\n".join(printable(line) for line in message.split("\n"))
     Console(stderr=True).print(Text.assemble((f"{heading}: ", style), lines), soft_wrap=True)
 
@@ -41,9 +78,14 @@ def warn(message: str) -> None:
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()
 ) -> None:
-    """The columns named in `numeric` are aligned to the right."""
+    """The columns named in `numeric` are aligned to the right, and are the last to wrap."""
+    from rich.table import Column, Table
+    from rich.text import Text
+
     columns = [
-        Column(header, justify="right" if header in numeric else "left", overflow="fold")
+        Column(header, justify="right", no_wrap=True)
+        if header in numeric
+        else Column(header, overflow="fold")
         for header in headers
     ]
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers))
@@ -56,7 +98,40 @@ def table(
         print(line.rstrip())
 
 
-def tensor_type(info: TensorInfo) -> str:
+def layer_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str]
+) -> None:
+    """One line for each layer. The last column is its name, cut to the room that is left."""
+    lines = [list(headers), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
+    room = _LONGEST_NAME
+    if sys.stdout.isatty():
+        room = max(
+            shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), _SHORTEST_NAME
+        )
+    for number, (*cells, name) in enumerate(lines):
+        columns = zip(cells, widths, headers, strict=False)
+        padded = (x.rjust(width) if h in numeric else x.ljust(width) for x, width, h in columns)
+        say("  ".join([*padded, shortened(name, room)]).rstrip(), "" if number else "bold")
+
+
+class _Typed(Protocol):
+    @property
+    def dtype(self) -> object: ...
+
+    @property
+    def shape(self) -> Sequence[object]: ...
+
+
+def fusion(op: str, fused: Sequence[str]) -> str:
+    """A layer's operator, or all those that are fused in it."""
+    if not fused:
+        return op
+    steps = "+".join(fused)
+    return steps if len(fused) <= _MOST_STEPS and op in fused else f"{op} ({len(fused)} fused)"
+
+
+def tensor_type(info: _Typed) -> str:
     sizes = ", ".join("?" if size is None else str(size) for size in info.shape)
     return f"{info.dtype}[{sizes}]"
 
@@ -66,9 +141,21 @@ def duration(seconds: float) -> str:
 
 
 def size(nbytes: int) -> str:
+    if nbytes < 1024:
+        return f"{nbytes} B"
     unit, power = ("GiB", 30) if nbytes >> 30 else ("MiB", 20) if nbytes >> 20 else ("KiB", 10)
     return f"{nbytes / 2**power:.1f} {unit}"
 
 
+def count(number: float) -> str:
+    """To three figures, as in 30.2 M."""
+    for unit, power in (("T", 12), ("G", 9), ("M", 6), ("k", 3)):
+        if number >= 0.9995 * 10**power:
+            return f"{number / 10**power:.3g} {unit}"
+    return f"{number:.3g}"
+
+
 def _console() -> Console:
+    from rich.console import Console
+
     return Console(width=None if sys.stdout.isatty() else _UNWRAPPED)

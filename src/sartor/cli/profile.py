@@ -1,0 +1,62 @@
+"""`sartor profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sartor.cli import files, inputs, loading, samples, terminal
+
+
+def profile(
+    model_file: loading.ModelFile,
+    input_files: loading.InputFiles = None,
+    shape: loading.Shapes = None,
+    runs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Runs to time.", show_default="a second's worth"),
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Show only the slowest layers, slowest first."),
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto opens.")
+    ] = None,
+    armnn: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the profile in Arm NN's JSON form.")
+    ] = None,
+    backends: loading.Backends = None,
+    threads: loading.Threads = None,
+    device: loading.Device = None,
+    precision: loading.Precision = "single",
+    as_json: loading.Json = False,
+) -> None:
+    """Time each layer, against what the device can do."""
+    from sartor.cli import layer_times, timeline
+    from sartor.runtime.explanation import Explained
+    from sartor.runtime.loading import parsed_source
+    from sartor.runtime.options import checked_options
+
+    names = loading.backend_names(backends)
+    loading.check_device(device, names)
+    options = checked_options(threads, device, precision)
+    explained = Explained(parsed_source(model_file), names, options, loading.shapes(shape))
+    feeds = inputs.prepare(explained.model, samples.sources(explained.model, input_files))
+    events = layer_times.record(explained, samples.arrays(feeds), runs)
+    if trace is not None:
+        with files.replacing(trace) as file:
+            file.write(timeline.perfetto_json(events).encode())
+    if armnn is not None:
+        from sartor.compat.pyarmnn.profiling import profile_json
+
+        with files.replacing(armnn) as file:
+            file.write(profile_json(events).encode())
+
+    found = layer_times.summarise(explained, events, samples.described(feeds), top)
+    if as_json:
+        terminal.show_json(found)
+        return
+    layer_times.show(found)
+    for path in filter(None, (trace, armnn)):
+        terminal.say(f"Saved to {path}")

@@ -1,0 +1,55 @@
+"""Inputs for the commands that care more about a model than about its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor import InputError, Model, TensorInfo
+from sartor.cli import inputs, terminal
+from sartor.ir import Array
+
+
+@dataclass(frozen=True)
+class Fed:
+    """For a report: what one input was given."""
+
+    name: str
+    source: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def sources(model: Model, input_files: Sequence[str] | None) -> dict[str, inputs.Source]:
+    return inputs.read(model.inputs, input_files or [], made_up)
+
+
+def made_up(info: TensorInfo) -> inputs.Source:
+    """A batch of one. Wide integers are often indices, and zero is an index into anything."""
+    if not all(isinstance(size, int) for size in info.shape[1:]):
+        raise InputError(
+            f"input {info.name!r} is {terminal.tensor_type(info)}, with sizes left open; "
+            "give a file for it, or its --shape"
+        )
+    shape = [size if isinstance(size, int) else 1 for size in info.shape]
+    random = np.random.default_rng(0)
+    if info.dtype.kind == "f":
+        return inputs.Source("noise", random.random(shape).astype(info.dtype))
+    if info.dtype in (np.uint8, np.int8) or info.quantization is not None:
+        limits = np.iinfo(info.dtype)
+        noise = random.integers(limits.min, limits.max, shape, info.dtype, endpoint=True)
+        return inputs.Source("noise", noise)
+    return inputs.Source("zeros", np.zeros(shape, info.dtype))
+
+
+def arrays(feeds: dict[str, inputs.Feed]) -> dict[str, Array]:
+    return {name: feed.array for name, feed in feeds.items()}
+
+
+def described(feeds: dict[str, inputs.Feed]) -> list[Fed]:
+    return [Fed(name, f.account, str(f.array.dtype), f.array.shape) for name, f in feeds.items()]
+
+
+def show(fed: Sequence[Fed]) -> None:
+    for each in fed:
+        terminal.say(f"Input {each.name}: {each.source}")
