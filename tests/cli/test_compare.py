@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -142,3 +143,18 @@ def test_float16_loosens_all_that_follows_it(sartor):
     ]
     found = sartor("compare", saved(nodes, {"x": (4,)}), "--json").json
     assert found["outputs"][0]["difference"]["allowed"] == 1e-2
+
+
+def test_a_model_may_come_through_a_pipe(sartor, chain):
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "wb") as pipe:  # noqa: PTH123
+        pipe.write(Path(chain).read_bytes())
+        pipe.close()
+        assert sartor("compare", f"/dev/fd/{reading}").status == 0
+
+
+@pytest.mark.parametrize("command", ["compare", "bench", "profile"])
+def test_an_error_says_which_values_were_made_up(sartor, command):
+    inputs = {"x": (4,), "shape": np.array([4, 1])}
+    model = saved([node("Reshape", ["x", "shape"], ["y"], allowzero=1)], inputs)
+    assert sartor(command, model).is_refusal("'x', 'shape' were made up")

@@ -41,7 +41,8 @@ def bench(
     given: Sequence[str | None] = backends or (None,)
     lists = [tuple(loading.backend_names(each)) for each in given]
     loading.check_device(device, [name for names in lists for name in names])
-    job = measuring.Job(model_file, input_files, loading.shapes(shape), device, precision, runs)
+    source = loading.rereadable(model_file)
+    job = measuring.Job(source, input_files, loading.shapes(shape), device, precision, runs)
     found = measuring.measure_all(job, lists, _counts(threads or ()))
     if as_json:
         terminal.show_json({"configurations": found})

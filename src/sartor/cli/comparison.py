@@ -31,11 +31,11 @@ class Side:
     precision: str = "single"
 
     def load(
-        self, path: Path, shapes: Any, debug: Callable[[LayerOutput], None] | None = None
+        self, source: Path | bytes, shapes: Any, debug: Callable[[LayerOutput], None] | None = None
     ) -> sartor.Model:
         """Some layers have a kernel only once they are optimised, so the reference stands by."""
         return sartor.load(
-            path,
+            source,
             backends=[*self.backends, *["reference"] * (debug is not None)],
             threads=self.threads,
             device=self.device,
@@ -83,12 +83,13 @@ class Job:
         scaling: Scaling | None,
         tested: Side,
     ) -> None:
-        self._path, self._shapes, self._tested = path, shapes, tested
-        model = tested.load(path, shapes)
+        self._source, self._shapes, self._tested = loading.rereadable(path), shapes, tested
+        model = tested.load(self._source, shapes)
         own = metadata.read(path, model).scalings
         feeds = inputs.prepare(model, samples.sources(model, input_files), scaling, own)
         self._arrays, self._fed = samples.arrays(feeds), samples.described(feeds)
-        self._outputs = model.run(self._arrays)
+        with samples.owning_up(feeds):
+            self._outputs = model.run(self._arrays)
         dtypes = [each.dtype for each in self._arrays.values()]
         self._has_half = model.precision == "half" or np.dtype(np.float16) in dtypes
 
@@ -99,7 +100,7 @@ class Job:
 
     def with_side(self, trusted: Side, allowance: Allowance) -> Comparison:
         """The outputs are those of the optimised programs, which a look at every layer misses."""
-        wanted = trusted.load(self._path, self._shapes).run(self._arrays)
+        wanted = trusted.load(self._source, self._shapes).run(self._arrays)
         try:
             with tempfile.TemporaryFile() as spool:  # all layers at once may not fit in memory
                 layers, fallbacks = self._by_layer(trusted, allowance, spool)
@@ -155,7 +156,7 @@ class Job:
             see((*key, seen[key]), output.array)
             seen[key] += 1
 
-        model = side.load(self._path, self._shapes, debug)
+        model = side.load(self._source, self._shapes, debug)
         model.run(self._arrays)
         return model.placement
 

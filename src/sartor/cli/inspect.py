@@ -28,7 +28,7 @@ def inspect(
     precision: loading.Precision = "single",
     as_json: loading.Json = False,
 ) -> None:
-    """Show a model's layers, their work and memory, and where each runs."""
+    """Show a model's layers: their work, memory and back ends."""
     if dot + asm + as_json > 1:
         raise InputError("give only one of --dot, --asm and --json")
     if asm:

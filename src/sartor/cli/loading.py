@@ -1,5 +1,6 @@
 """The arguments that say which model to load and where to run it, shared by the commands."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -58,6 +59,14 @@ def load(
     names = backend_names(backends)
     check_device(device, names)
     return sartor.load(path, backends=names, threads=threads, device=device, precision=precision)
+
+
+def rereadable(path: Path) -> Path | bytes:
+    """For a model that is loaded several times. A pipe can be read only once."""
+    with contextlib.suppress(OSError):  # loading will say what is wrong
+        if path.is_fifo():
+            return path.read_bytes()
+    return path
 
 
 def backend_names(text: str | None) -> list[str]:

@@ -31,7 +31,7 @@ _UNTHREADED = {"opencl", "reference"}
 
 @dataclass(frozen=True)
 class Job:
-    path: Path
+    source: Path | bytes
     input_files: Sequence[str] | None
     shapes: Any
     device: str | None
@@ -94,7 +94,7 @@ def _in_new_process(job: Job, asked: Configuration) -> Configuration:
 def _measure(job: Job, asked: Configuration) -> Configuration:
     start = time.perf_counter()
     model = sartor.load(
-        job.path,
+        job.source,
         backends=asked.backends,
         threads=asked.threads,
         device=job.device,
@@ -106,7 +106,8 @@ def _measure(job: Job, asked: Configuration) -> Configuration:
     start = time.perf_counter()
     feeds = inputs.prepare(model, sources)  # a model with open dimensions compiles here
     loaded, arrays = time.perf_counter(), samples.arrays(feeds)
-    model.run(arrays)
+    with samples.owning_up(feeds):
+        model.run(arrays)
     first_run_seconds = time.perf_counter() - loaded
 
     times = _latencies(model, arrays, job.runs)

@@ -43,7 +43,8 @@ def profile(
     options = checked_options(threads, device, precision)
     explained = Explained(parsed_source(model_file), names, options, loading.shapes(shape))
     feeds = inputs.prepare(explained.model, samples.sources(explained.model, input_files))
-    events = layer_times.record(explained, samples.arrays(feeds), runs)
+    with samples.owning_up(feeds):
+        events = layer_times.record(explained, samples.arrays(feeds), runs)
     if trace is not None:
         with files.replacing(trace) as file:
             file.write(timeline.perfetto_json(events).encode())

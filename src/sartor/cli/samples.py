@@ -1,6 +1,7 @@
 """Inputs for the commands that care more about a model than about its data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from sartor import InputError, Model, TensorInfo
 from sartor.cli import inputs, terminal
 from sartor.ir import Array
+
+_MADE_UP = _NOISE, _ZEROS = "noise", "zeros"
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,25 @@ def made_up(info: TensorInfo) -> inputs.Source:
     shape = [size if isinstance(size, int) else 1 for size in info.shape]
     random = np.random.default_rng(0)
     if info.dtype.kind == "f":
-        return inputs.Source("noise", random.random(shape).astype(info.dtype))
+        return inputs.Source(_NOISE, random.random(shape).astype(info.dtype))
     if info.dtype in (np.uint8, np.int8) or info.quantization is not None:
         limits = np.iinfo(info.dtype)
         noise = random.integers(limits.min, limits.max, shape, info.dtype, endpoint=True)
-        return inputs.Source("noise", noise)
-    return inputs.Source("zeros", np.zeros(shape, info.dtype))
+        return inputs.Source(_NOISE, noise)
+    return inputs.Source(_ZEROS, np.zeros(shape, info.dtype))
+
+
+@contextmanager
+def owning_up(feeds: dict[str, inputs.Feed]) -> Iterator[None]:
+    """If the model refuses its inputs, the error says which of them were made up."""
+    try:
+        yield
+    except InputError as error:
+        made = [repr(n) for n, feed in feeds.items() if feed.account.split(",")[0] in _MADE_UP]
+        if not made:
+            raise
+        hint = f"The values of {', '.join(made)} were made up; give files, as NAME=FILE."
+        raise InputError(f"{error}\n{hint}") from None
 
 
 def arrays(feeds: dict[str, inputs.Feed]) -> dict[str, Array]:
