@@ -213,7 +213,7 @@ def infer_outputs(
                 raise
             continue
         except ModelError as error:
-            failure = failure or error
+            failure = failure or str(error)  # the error would hold this frame in a cycle
             continue
         if guess is None:
             continue
@@ -230,7 +230,7 @@ def infer_outputs(
             for name, t in zip(names, guess.types, strict=False)
         )
     if failure is not None and not declared.keys() >= set(names):
-        raise failure
+        raise ModelError(failure)
     return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
 
 

@@ -1,0 +1,174 @@
+"""Ctrl-C, and the end of the interpreter."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from onnx import parser
+
+import sartor
+from sartor.backends import cpu
+from sartor.backends.cpu import translator
+from sartor.runtime import lending
+from tests.backends.test_translator import TARGET, TEXTS
+from tests.graphs import assert_close
+from tests.runtime.lasting import PATIENCE, Gate, calling, eventually, one_node
+from tests.runtime.models import noise
+from tests.runtime.test_model import network
+
+X = noise(2)
+
+
+def press_when(condition):
+    """Inside it, Ctrl-C must end what the main thread does."""
+
+    def press():
+        eventually(condition)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=press, daemon=True).start()
+    return pytest.raises(KeyboardInterrupt)
+
+
+@pytest.fixture(autouse=True)
+def usual_handler():
+    """A shell's background jobs ignore the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def is_running(model):
+    lender = model._engine.lender
+    return len(lender.idle) < len(lender._all)
+
+
+def test_an_endless_loop_ends_and_the_model_goes_on():
+    data = parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (float[2] x, int64 n) => (float[2] y) {
+            y = Loop(n, , x) <body = c (int64 i, bool on, float[2] v) => (bool on, float[2] w) {
+                w = Neg(v) }>
+        }""").SerializeToString()
+    model = sartor.load(data, limits=sartor.Limits(loop_trips=2**62))
+    model.run([X, 1])
+    with press_when(lambda: is_running(model)):
+        model.run([X, 2**60])
+    assert np.array_equal(model.run([X, 3])["y"], -X)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_one_vast_layer_ends_and_the_model_goes_on(threads):
+    data = parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (float[1, 16, n, n] x, float[16, 16, 33, 33] w) => (float[1, 16, m, m] y) {
+            y = Conv(x, w)
+        }""").SerializeToString()
+    model, w = sartor.load(data, threads=threads), np.ones((16, 16, 33, 33), np.float32)
+    small, vast = (np.ones((1, 16, n, n), np.float32) for n in (34, 1500))  # 6e11 multiply-adds
+    out = np.zeros((1, 16, 1468, 1468), np.float32)
+    model.prepare({"x": vast.shape})
+    with press_when(lambda: is_running(model)):
+        model.run([vast, w], out)
+    assert not out.all()
+    assert (model.run([small, w])["y"] == 16 * 33 * 33).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_layer_in_pieces_gives_the_same(monkeypatch, threads):
+    x, profiler = noise(3, 3, 61, 70), sartor.Profiler()
+    whole = sartor.load(network(), threads=threads)
+    expected = whole.run(x)["y"]
+    monkeypatch.setattr(cpu, "CYCLES_A_STEP", 5000)
+    model = sartor.load(network(), threads=threads, profiler=profiler)
+    assert np.array_equal(model.run(x)["y"], expected)
+    counts = [len(next(iter(m._engine.latest)).ready.programs[0].steps) for m in (whole, model)]
+    assert counts[0] < counts[1]
+
+
+def test_a_caller_that_waits_for_an_arena_leaves_the_queue(monkeypatch):
+    monkeypatch.setattr(lending, "most_at_once", lambda: 2)
+    monkeypatch.setattr(lending, "STALL_SECONDS", 10 * PATIENCE)
+    model = calling(gate := Gate())
+    futures = [model.run_async(X) for _ in range(2)]
+    gate.await_caller()
+    gate.await_caller()
+    with press_when(lambda: model._engine.lender._waiting):
+        model.run(X)
+    gate.open.set()
+    for each in futures:
+        each.result(PATIENCE)
+    assert len(model._engine.lender.idle) == 2
+
+
+def test_a_new_shape_can_be_interrupted_anywhere():
+    """Ctrl-C is raised at the start of the n-th call of a function of Sartor's."""
+    data, x = one_node("MatMul", ("n", 21), {"w": (w := noise(21, 13))}), noise(400, 21)
+    model, root = sartor.load(data), str(Path(sartor.__file__).parent)
+
+    def tracer(frame, *_):
+        nonlocal calls
+        is_plain = not frame.f_code.co_flags & 0x20  # a generator may be closed by a finalizer
+        if is_plain and frame.f_code.co_filename.startswith(root) and (calls := calls - 1) == 0:
+            raise KeyboardInterrupt
+
+    for rows in range(2, 60):
+        calls, before = int(1.17**rows) + rows, sys.gettrace()
+        try:
+            sys.settrace(tracer)
+            model.run(x[:rows])
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(before)
+        assert_close(model.run(x[:rows])["y"], x[:rows] @ w)
+
+
+def test_an_interrupted_compilation_leaves_no_helper():
+    def texts():
+        yield from TEXTS
+        raise KeyboardInterrupt
+
+    before = psutil.Process().children()
+    with pytest.raises(KeyboardInterrupt):
+        translator.translate_all(texts(), TARGET, 2)
+    assert psutil.Process().children() == before
+
+
+ENDING = """
+import atexit, threading, numpy as np
+results = []
+atexit.register(lambda: print(model.run(x)["y"].max(), len(results)))
+import sartor
+
+def loaded(size):
+    network = sartor.Network()
+    network.output(network.relu(network.input("x", (size,))), "y")
+    return sartor.load(network, threads=2)
+
+def for_ever(work):
+    begun = threading.Event()
+    def loop():
+        for number in range(1, 10**9):
+            work(number)
+            begun.set()
+    threading.Thread(target=loop, daemon=True).start()
+    begun.wait()
+
+model, x = loaded("n"), np.ones(1 << 20, np.float32)
+for_ever(lambda _: model.run(x))
+for_ever(loaded)
+for size in range(1, 7):
+    model.run_async(x[:size]).add_done_callback(lambda done: results.append(done.result()))
+"""
+
+
+def test_the_interpreter_ends_cleanly_in_the_midst_of_everything():
+    ended = subprocess.run([sys.executable, "-c", ENDING], capture_output=True, timeout=PATIENCE)
+    assert (ended.returncode, ended.stderr, ended.stdout.split()) == (0, b"", [b"1.0", b"6"])
