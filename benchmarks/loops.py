@@ -16,5 +16,10 @@ def inner_loops(assembly: str) -> list[list[str]]:
     return loops
 
 
+def busiest_loop(assembly: str) -> list[str]:
+    """The one that multiplies most, for its length. A transform's has many other instructions."""
+    return max(inner_loops(assembly), key=lambda loop: len(multiplies(loop)) ** 2 / (len(loop) + 1))
+
+
 def multiplies(loop: list[str]) -> list[str]:
     return [line for line in loop if _MULTIPLIES.match(line)]

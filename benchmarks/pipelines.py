@@ -15,7 +15,7 @@ import numpy as np
 
 import sartor
 from benchmarks import report
-from benchmarks.loops import inner_loops, multiplies
+from benchmarks.loops import busiest_loop, multiplies
 from sartor.runtime.listing import listing
 
 # The share of peak that dense float and dot-product loops must reach.
@@ -36,12 +36,12 @@ class Layer:
         window = f"{self.taps}x{self.taps}" + f"/{self.stride}" * (self.stride > 1)
         return f"{self.network} {window}, {self.inputs} to {self.outputs} at {self.size}"
 
-    def alone(self, dtype: type) -> sartor.Network:
+    def alone(self, dtype: type, weight: int = 1) -> sartor.Network:
         quantization = sartor.Quantization((0.1,), (0,)) if dtype is np.int8 else None
         network = sartor.Network()
         shape = (1, self.size, self.size, self.inputs)
         x = network.input("x", shape, dtype, quantization=quantization)
-        weights = np.ones((self.outputs, self.taps, self.taps, self.inputs), dtype)
+        weights = np.full((self.outputs, self.taps, self.taps, self.inputs), weight, dtype)
         filters = network.constant(weights, quantization=quantization)
         geometry = {"stride": self.stride, "padding": self.taps // 2}
         network.output(network.conv(x, filters, **geometry, quantization=quantization))
@@ -99,7 +99,7 @@ def main() -> int:
             cells = [str(layer)]
             for core, bound in BOUNDS.items():
                 (kernel,) = listing(layer.alone(dtype), core)
-                loop = max(inner_loops(kernel.assembly()), key=lambda each: len(multiplies(each)))
+                loop = busiest_loop(kernel.assembly())
                 share, instruction = (
                     share_of_peak(program, loop, core),
                     multiplies(loop)[0].split()[0].rstrip("2"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sartor
-from benchmarks.loops import inner_loops, multiplies
+from benchmarks.loops import busiest_loop, multiplies
 from benchmarks.pipelines import Layer
 from sartor.backends.cpu import features
 from sartor.runtime.listing import listing
@@ -37,10 +37,6 @@ def best_instructions(monkeypatch):
 def code(network, target, precision="single"):
     (kernel,) = listing(network, target, precision=precision)
     return kernel.assembly()
-
-
-def busiest_loop(assembly):
-    return max(inner_loops(assembly), key=lambda loop: len(multiplies(loop)))
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.network)
@@ -87,7 +83,7 @@ def test_requantization_multiplies_high_and_shifts_with_rounding(corpus):
     ],
 )
 def test_x86_uses_its_widest_multiply_and_none_that_saturates(target, dtype, instruction):
-    assembly = code(LAYERS[1].alone(dtype), target)
+    assembly = code(LAYERS[1].alone(dtype, weight=127), target)
     assert re.search(instruction, assembly)
     assert not re.search("pmaddubsw|vpdpbusds|vpdpwssds", assembly)
 
@@ -112,3 +108,36 @@ def test_layers_that_differ_only_in_their_weights_share_a_kernel_but_not_the_wei
     (kernel,) = listing(network)
     assert len(kernel.layers) == 2
     np.testing.assert_allclose(sartor.load(network).run(x)["y"], x @ first @ second, rtol=1e-5)
+
+
+def kernel_names(weights, size, target, **geometry):
+    network, dtype = sartor.Network(), weights.dtype
+    quantization = None if dtype == np.float32 else sartor.Quantization((0.1,), (0,))
+    x = network.input("x", (1, size, size, weights.shape[-1]), dtype, quantization=quantization)
+    filters = network.constant(weights, quantization=quantization)
+    network.output(network.conv(x, filters, quantization=quantization, **geometry))
+    return " ".join(each.kernel.schedule.name for each in listing(network, target))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "size", "depth", "stride", "start"),
+    [
+        ("x86-64-v3", np.float32, 30, 64, 1, "winograd4"),
+        ("cortex-a72", np.float32, 30, 64, 1, "winograd4"),
+        ("x86-64-v3", np.float32, 9, 384, 1, "winograd2"),
+        ("x86-64-v3", np.float32, 30, 64, 2, "contract"),
+        ("x86-64-v3", np.float32, 30, 4, 1, "contract"),
+        ("cortex-a72", np.int8, 30, 64, 1, "winograd2"),
+        ("cortex-a76", np.int8, 30, 64, 1, "contract"),
+        ("cascadelake", np.int8, 30, 64, 1, "contract"),
+    ],
+)
+def test_winograd_is_taken_only_where_it_saves_work(target, dtype, size, depth, stride, start):
+    weights = np.full((depth, 3, 3, depth), 100, dtype)
+    assert kernel_names(weights, size, target, stride=stride).startswith(start)
+
+
+@pytest.mark.parametrize(("weight", "product"), [(64, "int8"), (65, "int16")])
+def test_x86_multiplies_bytes_where_the_weights_are_small(weight, product):
+    weights = np.full((32, 1, 1, 32), weight, np.int8)
+    assert kernel_names(weights, 8, "x86-64-v3").startswith(f"contract_{product}_")

@@ -81,6 +81,10 @@ def requantizations():
     for source, (dtype, zero_point) in itertools.product((I32, I64), ((I8, -3), (I16, 0))):
         op = onto(dtype, replace(rescaling(ratios, Rounding.DOUBLE), axis=1), zero_point)
         yield case(f"requantize-double-{source}-{dtype}", op, telling(op, source))
+    for number, ratio in enumerate([1 / 2, 1 / 6, 1 / 98, 1 / 1024, 3.1e-3, 4.7e-5, 2.5e-7]):
+        dtype, zero_point = ((I8, -128), (U8, 255), (I8, 3))[number % 3]
+        op = onto(dtype, rescaling(ratio, Rounding.DOUBLE), zero_point)
+        yield case(f"requantize-double-one-scale-{number}", op, telling(op, (I32, I64)[number % 2]))
     op = onto(
         I16, replace(rescaling([*simple, *2 ** random.uniform(-31, 6, 27)], Rounding.ONCE), axis=1)
     )

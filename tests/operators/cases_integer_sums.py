@@ -79,4 +79,36 @@ def cases():
             yield case(name, MatMul(zero_point), rows, columns)
 
 
-CASES = list(cases())
+def small_weights(shape):
+    """Nearly all are small, and a few pairs are as large as they can be."""
+    random = np.random.default_rng(0)
+    weights = random.integers(-64, 65, shape)
+    rows = weights.reshape(-1, shape[-1])
+    rows[:2, 0], rows[-2:, -1], rows[2:4, shape[-1] // 2] = 127, -128, (64, 65)
+    return exactly(weights, I8, is_constant=True)
+
+
+def by_other_products():
+    """What the cpu back end sums in bytes or by Winograd's transforms, where that is quicker."""
+    for name, shape, filters, options in (
+        ("1x1", (1, 3, 9, 64), (1, 1, 64, 53), {}),
+        ("stem", (2, 9, 11, 3), (5, 5, 3, 40), {"stride": 2, "pad": 2}),
+        ("dilated", (1, 7, 7, 10), (3, 3, 10, 33), {"dilation": 2}),
+    ):
+        op, source = Conv(sliding(**options), zero_point=-3), given(shape, I8, 100, 127)
+        yield case(f"integer-conv-small-{name}", op, source, small_weights(filters))
+    op, source = Conv(sliding(), groups=2), given((1, 2, 5, 128), U8, 250, 255)
+    yield case("integer-conv-small-groups", op, source, small_weights((1, 1, 64, 40)))
+    for name, left, right in (("row", (1, 70), (70, 90)), ("batch", (2, 3, 5, 30), (2, 3, 30, 20))):
+        source = given(left, U8, 250, 255)
+        yield case(f"integer-matmul-small-{name}", MatMul(9), source, small_weights(right))
+
+    yield conv("patches", 2, (2, 11, 14, 65), (3, 3), 47, pad=UNEVEN)
+    yield conv("patches-open", 3, opened((1, 8, 9, 64), 1, 2), (3, 3), 32, pad=1)
+    for depth in (1824, 1840):  # on both sides of where four times a sum passes 31 bits
+        source = exactly(np.full((1, 12, 12, depth), 255), U8)
+        filters = exactly(np.full((3, 3, depth, 16), -128), I8, is_constant=True)
+        yield case(f"integer-conv-patches-extremes-{depth}", Conv(sliding()), source, filters)
+
+
+CASES = [*cases(), *by_other_products()]

@@ -92,6 +92,20 @@ def convolutions():
     yield case("conv-nan", Conv(sliding(pad=1)), exactly(special), fixed((3, 3, 2, 5)))
 
 
+def by_transforms():
+    """Sizes at which the cpu back end takes Winograd's patches of 4 or 2 pixels a side."""
+    for height, width, depth, channels in ((12, 16, 32, 32), (13, 18, 33, 47), (15, 11, 40, 65)):
+        yield conv(f"conv-patches-{channels}", (2, height, width, depth), (3, 3), channels, pad=1)
+    yield conv("conv-patches-bands", (1, 50, 45, 32), (3, 3), 32, pad=UNEVEN, bias=False)
+    yield conv("conv-patches-of-2", (1, 6, 7, 160), (3, 3), 128, pad=1)
+    yield conv("conv-patches-open", opened((2, 9, 14, 32), 0, 1, 2), (3, 3), 32, pad=1)
+    yield conv("conv-patches-float16", (1, 12, 12, 32), (3, 3), 32, dtype=F16, pad=1)
+    yield from conv("conv-patches", (1, 14, 14, 32), (3, 3), 32).stored(*STRIDED[1:3])
+    special = np.random.default_rng(0).uniform(-1, 1, (1, 12, 16, 32))
+    special[0, 0, 0, 0], special[0, 5, 6, 9], special[0, 11, 13, 31] = math.inf, math.nan, -math.inf
+    yield case("conv-patches-nan", Conv(sliding(pad=1)), exactly(special), fixed((3, 3, 32, 35)))
+
+
 def depthwise_convolutions():
     for channels, pixels in EDGES[1:13] + EDGES[-4:]:
         yield depthwise(f"{pixels}x{channels}", (1, 4, pixels, channels), (3, 3), pad=1)
@@ -165,4 +179,4 @@ def pools():
     yield case("MaxPool-nan", Pool(most, (2, 2)), exactly(special))
 
 
-CASES = [*convolutions(), *depthwise_convolutions(), *products(), *pools()]
+CASES = [*convolutions(), *by_transforms(), *depthwise_convolutions(), *products(), *pools()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from sartor.backends.contract import Backend, BackendWorkload, Options, Program, Resident
@@ -26,7 +26,7 @@ Facts = TypeVar("Facts")
 @dataclass
 class _Lowered:
     primitive: Primitive
-    calls: list[tuple[Call[Any], Any]] | None = None
+    calls: dict[Hashable, list[tuple[Call[Any], Any]]] = field(default_factory=dict)
 
 
 class GeneratingBackend(Backend):
@@ -97,11 +97,15 @@ class GeneratedWorkload(BackendWorkload):
         self._alone.run(context)
 
     def calls(
-        self, layer: Layer, schedule: Callable[[Primitive], Iterable[tuple[Form, Facts]]]
+        self,
+        layer: Layer,
+        schedule: Callable[[Primitive], Iterable[tuple[Form, Facts]]],
+        variant: Hashable = None,
     ) -> list[tuple[Call[Form], Facts]]:
         """The kernels that `schedule` makes of the primitives that have something to do.
 
-        The calls hold the layer's weights, so do not keep them. The facts must hold none.
+        The calls hold the layer's weights, so do not keep them. The facts must hold none. Like
+        layers share their schedules, unless their `variant`s differ.
         """
         inputs = [
             Layout.dense(value.shape) if handle is None else handle.layout
@@ -121,9 +125,10 @@ class GeneratedWorkload(BackendWorkload):
         for part in self._backend.lowered(layer, inputs, [each.layout for each in self.outputs]):
             if self._is_idle(part.primitive):
                 continue
-            if part.calls is None:
-                part.calls = [(generalise(form), facts) for form, facts in schedule(part.primitive)]
-            calls += [(replace(c, pointers=(*map(filled, c.pointers),)), f) for c, f in part.calls]
+            if (made := part.calls.get(variant)) is None:
+                made = [(generalise(form), facts) for form, facts in schedule(part.primitive)]
+                part.calls[variant] = made
+            calls += [(replace(c, pointers=(*map(filled, c.pointers),)), f) for c, f in made]
         return calls
 
     def locate(self, origin: Origin) -> tuple[Any, int]:

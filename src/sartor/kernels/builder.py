@@ -81,6 +81,10 @@ class Builder:
         value = literal(value, Scalar.INDEX)
         return value if known(value) is not None else self._declare(value, mutable=False)
 
+    def declare(self, name: Expr, value: Expr) -> None:
+        """Gives a value to a symbol that was made beforehand."""
+        self._blocks[-1].append(Declare(name, value))
+
     def evaluate(self, value: Expr) -> None:
         self._blocks[-1].append(Evaluate(value))
 

@@ -27,6 +27,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
 from sartor.ops import fractions
 from sartor.ops.base import Aligned, Permutable, require, require_axis
+from sartor.ops.short_product import ShortProduct
 
 
 class Rounding(Enum):
@@ -138,6 +139,8 @@ class Requantize(Aligned, Permutable):
                 multiplier, shift = (cast(each, I64) for each in parameters)
                 halves = (cast(x, I64) * multiplier) >> (shift - 1)
                 stored = (halves + (1 + 2 * self.zero_point)) >> 1
+            case Rounding.DOUBLE if self._short is not None:
+                stored = self._short.compute(x, self.zero_point)
             case Rounding.DOUBLE:
                 stored = double_product(x, *parameters) + self.zero_point
         stored = maximum(stored, low) if low > stored.type.lowest else stored
@@ -164,6 +167,13 @@ class Requantize(Aligned, Permutable):
 
     def _addends(self, shifts: Array) -> Array:
         return np.asarray((1 << shifts >> 1) + (self.zero_point << shifts))
+
+    @functools.cached_property
+    def _short(self) -> ShortProduct | None:
+        if len({*zip(self.multipliers, self.shifts, strict=True)}) != 1:
+            return None
+        low, high = (each - self.zero_point for each in self.bounds)
+        return ShortProduct.equal_to(self.ratio, low, high)
 
     @functools.cached_property
     def _steps(self) -> _Steps:

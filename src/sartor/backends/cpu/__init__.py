@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from sartor.backends.contract import BackendWorkload, Options, Program
-from sartor.backends.cpu import features, isa, jit
+from sartor.backends.cpu import features, jit
 from sartor.backends.cpu.kernels import kernel_for
-from sartor.backends.cpu.pool import MOST_THREADS, shared_pool
+from sartor.backends.cpu.planner import PlanningBackend
+from sartor.backends.cpu.pool import shared_pool
 from sartor.backends.cpu.program import CpuProgram, Step
-from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
+from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import TensorHandle
 from sartor.ir import Layer, ceil_div
 from sartor.kernels.generalise import Call
@@ -25,16 +26,11 @@ CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs abo
 CYCLES_A_STEP = 250_000_000  # for each thread
 
 
-class CpuBackend(GeneratingBackend):
-    name = "cpu"
-
+class CpuBackend(PlanningBackend):
     def __init__(self, options: Options) -> None:
-        super().__init__(options)
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
-        self.isa = isa.chosen(features.host(), options.precision)
-        self.precision = "half" if self.isa.halves else "single"
-        self.threads = min(options.threads, MOST_THREADS)
+        super().__init__(options, features.host())
 
     @property
     def description(self) -> str:
@@ -66,13 +62,9 @@ class CpuWorkload(GeneratedWorkload):
         inputs: Sequence[TensorHandle | None],
         outputs: Sequence[TensorHandle],
     ) -> None:
-        from sartor.backends.cpu.schedules import plan  # a warm start does without
-
         super().__init__(backend, layer, inputs, outputs)
         self._threads = backend.threads
-        self._calls = self.calls(
-            layer, lambda each: [plan(each, backend.isa, backend.threads).split()]
-        )
+        self._calls = backend.planned(self, layer)
 
     def configure(self) -> None:
         """Packs the weights, and lets go of the calls, which hold the unpacked ones."""

@@ -33,6 +33,10 @@ class Isa:
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
+    def for_small_weights(self) -> Isa:
+        """For int8 weights of which few are large."""
+        return replace(self, octets=products.PMADDUBSW) if self.pairs == products.PMADDWD else self
+
     def lanes_of(self, scalar: Scalar) -> int:
         return self.vector_bytes // scalar.size
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sartor.backends.cpu import jit
 from sartor.backends.cpu.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
-from sartor.kernels.builder import Builder, Declare
+from sartor.kernels.builder import Builder
 from sartor.kernels.expr import advance
 from sartor.kernels.fingerprint import fingerprint
 from sartor.kernels.generalise import Call, pointer_parameter, size_parameter
@@ -40,10 +40,10 @@ class Kernel:
         for number in range(self._pointers):
             base = word(CONTEXT, word(ARGUMENTS, 2 * number), Scalar.POINTER)
             address = advance(base, word(ARGUMENTS, 2 * number + 1))
-            k.body.append(Declare(pointer_parameter(number), address))
+            k.declare(pointer_parameter(number), address)
         for number in range(self._sizes):
             size = word(ARGUMENTS, 2 * self._pointers + number)
-            k.body.append(Declare(size_parameter(number), size))
+            k.declare(size_parameter(number), size)
         self.schedule.emit(k)
         name = f"{self.schedule.name}_{self.schedule.isa.name}_{suffix}"
         return Function(name, KERNEL_PARAMETERS, k.body)

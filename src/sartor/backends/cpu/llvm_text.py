@@ -6,10 +6,13 @@ import itertools
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from sartor.backends.cpu.isa import Isa
 from sartor.kernels.expr import Expr
 from sartor.kernels.scalar import Scalar
+
+if TYPE_CHECKING:
+    from sartor.backends.cpu.isa import Isa
 
 _NAMED = {
     Scalar.BOOL: "i1",

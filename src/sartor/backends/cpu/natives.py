@@ -33,6 +33,10 @@ def by_register(intrinsic: str, *args: Expr) -> Expr:
     return pure(line, Scalar.INT32, lanes, *args)
 
 
+def any_lane(condition: Expr) -> Expr:
+    return pure("call i1 @llvm.vector.reduce.or({0})", Scalar.BOOL, 1, condition)
+
+
 def _effect(scalar: Scalar, lines: tuple[str, ...], *args: Size) -> Expr:
     """It happens each time that a statement evaluates it."""
     return node(Kind.NATIVE, scalar, tuple(map(index, args)), Native(lines), mutable=True)

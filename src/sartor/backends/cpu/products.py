@@ -1,4 +1,4 @@
-"""The ways in which an instruction set multiplies and adds. None of the integer ones saturates."""
+"""The ways in which an instruction set multiplies and adds. Each integer one is exact."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sartor.backends.cpu import natives
-from sartor.kernels.expr import Expr, bitcast, cast, fma, shuffle, unify
+from sartor.backends.cpu.llvm_text import type_of
+from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle, unify
 from sartor.kernels.scalar import Scalar
 
 I8, U8, I16, I32 = Scalar.INT8, Scalar.UINT8, Scalar.INT16, Scalar.INT32
@@ -30,6 +31,9 @@ class Product:
     planar: bool = False
     # With 2, a vector holds the words of two pixels or two channels, and the sums are 2 by 2.
     pixels: int = 1
+    # Whether it is exact only for weights that `leftovers` has been through.
+    has_leftovers: bool = False
+    cost: float = 1  # of a step, in the time of a float's multiply-add
 
     @property
     def total(self) -> Scalar:
@@ -49,6 +53,19 @@ def _multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
     return fma(source, weights, total)
 
 
+def _pinned(total: Expr) -> Expr:
+    """The same sum, at this very place.
+
+    Left to itself, LLVM for x86 reorders and regroups a tile's sums, and runs out of registers.
+    """
+    fence = f'call {type_of(total)} asm sideeffect "", "=v,0"({{0}}) nounwind'
+    return natives.pure(fence, total.type, total.lanes, total)
+
+
+def _vfmadd(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _pinned(fma(source, weights, total))
+
+
 def _x86(intrinsic: str, *args: Expr) -> Expr:
     lanes = args[0].lanes * args[0].type.size // 4
     listed = ", ".join(f"{{{number}}}" for number in range(len(args)))
@@ -57,10 +74,15 @@ def _x86(intrinsic: str, *args: Expr) -> Expr:
 
 def _pmaddwd(total: Expr, source: Expr, weights: Expr) -> Expr:
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
-    total += _x86(name, bitcast(source, I16), bitcast(weights, I16))
-    # Left to itself, LLVM regroups a chain of these sums into a tree, and runs out of registers.
-    fence = f'call <{total.lanes} x i32> asm sideeffect "", "=v,0"({{0}}) nounwind'
-    return natives.pure(fence, I32, total.lanes, total)
+    return _pinned(total + _x86(name, bitcast(source, I16), bitcast(weights, I16)))
+
+
+def _pmaddubsw(total: Expr, source: Expr, weights: Expr) -> Expr:
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    lanes = 2 * total.lanes
+    line = f"call <{lanes} x i16> @llvm.x86.{name[total.lanes]}({{0}}, {{1}})"
+    pairs = natives.pure(line, I16, lanes, bitcast(source, U8), bitcast(weights, I8))
+    return _pmaddwd(total, pairs, broadcast(literal(1, I16), lanes))
 
 
 def _vpdpwssd(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -94,15 +116,16 @@ def _smmla(total: Expr, source: Expr, weights: Expr) -> Expr:
     return _neon("smmla", total, source, weights)
 
 
-FMA = Product("float32", F32, F32, 1, _multiply_add)
-MUL_ADD = Product("float32", F32, F32, 1, _multiply_add, temporaries=1)
-PMADDWD = Product("int16", I16, I16, 2, _pmaddwd, temporaries=1)
+FMA = Product("float32", F32, F32, 1, _vfmadd)
+MUL_ADD = Product("float32", F32, F32, 1, _multiply_add, temporaries=1, cost=1.5)
+PMADDWD = Product("int16", I16, I16, 2, _pmaddwd, temporaries=1, cost=1.5)
+PMADDUBSW = Product("int8", U8, I8, 4, _pmaddubsw, temporaries=2, has_leftovers=True, cost=2.2)
 VPDPWSSD = Product("int16", I16, I16, 2, _vpdpwssd)
 VPDPBUSD = Product("int8", U8, I8, 4, _vpdpbusd)
 
 FMLA = Product("float32", F32, F32, 1, _multiply_add, by_lane=True)
 FMLA_HALF = Product("float16", F16, F16, 1, _multiply_add, by_lane=True)
-SMLAL = Product("int16", I16, I16, 2, _smlal, by_lane=True, planar=True)
+SMLAL = Product("int16", I16, I16, 2, _smlal, by_lane=True, planar=True, cost=2)
 SDOT = Product("int8", I8, I8, 4, _sdot, by_lane=True)
 SMMLA = Product("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 

@@ -37,7 +37,7 @@ from sartor.ops.base import require
 from sartor.passes.integer_sums import centred
 from sartor.passes.matching import contents, is_fixed
 
-F32, U8 = np.dtype(np.float32), np.dtype(np.uint8)
+F32, U8, I32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
 FloatName = Literal["undefined", "float16", "bfloat16", "float32"]
 StoredName = Literal[
     "undefined", "int8", "uint8", "int16", "uint16", SmallFloatName, SmallIntegerName
@@ -257,8 +257,14 @@ def matmul_integer(
     a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
     _require_bytes(a, b)
-    source, offset = _source(a, _by_line(checked_zero_point(a_zero_point, a), a, -2))
+    zero_point = _by_line(checked_zero_point(a_zero_point, a), a, -2)
     weights = centred(b, _by_line(checked_zero_point(b_zero_point, b), b, -1))
+    if not is_fixed(zero_point) and is_fixed(weights) and min(a.type.rank, b.type.rank) > 1:
+        # Taking a computed zero point off the sums leaves the source in bytes, which is quicker.
+        sums = reduce(Reduction.SUM, cast(weights, I32), [b.type.rank - 2], keep=True)
+        excess = binary(BinaryFunction.MUL, cast(zero_point, I32), sums)
+        return binary(BinaryFunction.SUB, apply(ops.MatMul(), a, weights), excess)
+    source, offset = _source(a, zero_point)
     return product(ops.MatMul(offset), source, weights)
 
 

@@ -14,11 +14,20 @@ from typing import Any
 from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.products import Product
-from sartor.backends.cpu.schedules.base import CACHE_LINE, Region, Schedule, Span, blocks, vectors
+from sartor.backends.cpu.schedules.base import (
+    CACHE_LINE,
+    Region,
+    Schedule,
+    Span,
+    argument,
+    blocks,
+    vectors,
+)
+from sartor.backends.cpu.schedules.leftovers import HEAD
 from sartor.backends.cpu.schedules.staging import Stage
 from sartor.backends.cpu.schedules.tile import Step, Sums, Tile
-from sartor.ir import ceil_div
-from sartor.kernels.builder import Builder, Declare
+from sartor.ir import ceil_div, is_one
+from sartor.kernels.builder import Builder
 from sartor.kernels.expr import (
     TRUE,
     Expr,
@@ -55,6 +64,21 @@ def reduction_shape(contract: Contract, product: Product, merges_taps: bool) -> 
     taps, depth = contract.columns.taps, contract.source.shape[4]
     runs, run = (1, taps * depth) if merges_taps else (taps, depth)
     return contract.rows.taps, runs, ceil_div(run, product.depth)
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """While a unit runs, the weights of the next come into the cache at an even pace."""
+
+    nbytes: Any  # for each step
+    lines: int  # in each round of the unrolled loop
+
+    @staticmethod
+    def of(row_bytes: int, tiles: int, is_fixed: bool) -> Prefetch:
+        """For a band of this many tiles, each of which reads a row of weights in a step."""
+        lines = min(ceil_div(UNROLL * row_bytes, tiles * CACHE_LINE), UNROLL) if is_fixed else 1
+        nbytes = min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
+        return Prefetch(argument(nbytes, 4), lines)
 
 
 @dataclass(frozen=True)
@@ -102,24 +126,24 @@ class ContractSchedule(Schedule):
     """The partition is of images, groups, lines and channels.
 
     If `flat`, an image is one line of pixels, which tiles and bands cut anywhere. Otherwise bands
-    are whole rows, and a tile stays within one, so that its pixels lie a constant apart.
+    are whole rows, and a tile stays within one, so that its pixels lie a constant apart. A tile's
+    source stays in the first-level cache while a unit's weights pass by from the second.
     """
 
     contract: Contract
     product: Product
-    # Whether a row of taps lies in one run, and so counts as one longer depth.
-    merges_taps: bool
     tile: Tile
-    flat: bool
-    stage: Stage | None
+    # Whether a row of taps lies in one run, and so counts as one longer depth.
+    merges_taps: bool = False
+    flat: bool = True
+    stage: Stage | None = None
     # Where in scratch the weights are packed, if they were not packed at load time.
-    panel_offset: Any
-    # Whether a tile meets every block of channels in turn, and not a block every tile.
-    pixels_outermost: bool
-    prefetches: bool
+    panel_offset: Any = None
+    prefetch: Prefetch | None = None
     # Whether a tile's sums are parked on the stack, and the epilogue is a loop over them. Unrolled,
     # a long one would be slow to compile, and make LLVM spill sums in the loop before it.
-    loops_epilogue: bool
+    loops_epilogue: bool = False
+    leftovers: Expr | None = None  # points to their records
 
     @property
     def name(self) -> str:
@@ -144,7 +168,7 @@ class ContractSchedule(Schedule):
 
     def emit(self, k: Builder) -> None:
         if self.loops_epilogue:
-            k.body.append(Declare(PARKED, natives.stack_words(self.tile.pixels * self._width // 2)))
+            k.declare(PARKED, natives.stack_words(self.tile.pixels * self._width // 2))
         for unit in k.range(BEGIN, END):
             region = self.partition.region(k, unit)
             self.emit_region(k, region, equal(unit, BEGIN) | equal(region[3].start, 0))
@@ -154,15 +178,13 @@ class ContractSchedule(Schedule):
         band = self._band(k, images.start, groups.start, lines, is_new_band)
         if self.panel_offset is not None:
             self._pack_weights(k, band, channels)
-        if self.pixels_outermost:
-            for pixels in self._tiles(k, band):
-                for block in self._blocks(k, band, channels):
-                    self._tile(k, band, pixels, block)
-            return
-        for block in self._blocks(k, band, channels):
-            following = block.start + self._channel_bytes * self._width
-            ahead = k.variable(following) if self.prefetches else None
-            for pixels in self._tiles(k, band):
+        ahead = None
+        if self.prefetch is not None:
+            ahead = k.variable(
+                self._weights(band, channels)[1] + channels.stop * self._channel_bytes
+            )
+        for pixels in self._tiles(k, band):
+            for block in self._blocks(k, band, channels):
                 self._tile(k, band, pixels, block, ahead)
 
     def _band(self, k: Builder, image: Expr, group: Expr, span: Span, is_new: Expr) -> _Band:
@@ -209,13 +231,16 @@ class ContractSchedule(Schedule):
             for first in k.range(start, span.stop, small):
                 yield _Pixels(at, first, small, span.stop - 1)
 
-    def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[_Block]:
+    def _weights(self, band: _Band, span: Span) -> tuple[Expr, Expr]:
+        """A pointer, and the byte at which channel 0 is, or would be."""
         weights = self.contract.weights
-        if self.panel_offset is None:
-            pointer = weights.pointer
-            start = weights.offset((band.image, band.group, 0, 0, 0, 0)) * weights.element.size
-        else:
-            pointer, start = advance(SCRATCH, self.panel_offset), -span.start * self._channel_bytes
+        if self.panel_offset is not None:
+            return advance(SCRATCH, self.panel_offset), -span.start * self._channel_bytes
+        start = weights.offset((band.image, band.group, 0, 0, 0, 0))
+        return weights.pointer, start * weights.element.size
+
+    def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[_Block]:
+        pointer, start = self._weights(band, span)
         for first, count in blocks(k, span, self._width):
             channels = vectors(first, count, self._lanes, self.tile.vectors)
             yield _Block(first, count, channels, pointer, start + first * self._channel_bytes)
@@ -268,11 +293,16 @@ class ContractSchedule(Schedule):
 
         sums = Sums(k, self.isa, self.product, initials, distances)
         for unrolled in self._reduction(k, source):
-            if ahead is not None:
-                k.evaluate(natives.prefetch(advance(block.pointer, ahead)))
-                k.assign(ahead, ahead + CACHE_LINE)
+            if ahead is not None and self.prefetch is not None:
+                for line in range(self.prefetch.lines):
+                    k.evaluate(natives.prefetch(advance(block.pointer, ahead + line * CACHE_LINE)))
+                k.assign(ahead, ahead + self.prefetch.nbytes * len(unrolled))
             steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
             sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
+        if self.leftovers is not None:
+            for weights, at in self._leftover_steps(k, self.leftovers, band, block):
+                steps = [Step(weights, first + at * size)]
+                sums.add(self.leftovers, source.pointer, steps, has_slack=False)
         self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
     def _finish(
@@ -310,12 +340,9 @@ class ContractSchedule(Schedule):
     def _reduction(self, k: Builder, source: Tensor) -> Iterator[list[tuple[Expr, Expr]]]:
         """The loops over taps and depth. Yields unrolled steps: each one's number and offset."""
         rows, runs, words = self._reduction_shape
-        down, across, deeper = source.strides
-        down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
 
         def step(row: Expr, run: Size, word: Size) -> tuple[Expr, Expr]:
-            offset = weighted_sum([(row, down), (run, across), (word, deeper * self.product.depth)])
-            return (row * runs + run) * words + word, offset
+            return (row * runs + run) * words + word, self._offset(source, row, run, word)
 
         for row in k.range(0, rows):
             if known(runs * words) is not None and runs * words <= MOST_UNROLLED_STEPS:
@@ -328,6 +355,29 @@ class ContractSchedule(Schedule):
                     else:
                         for word in k.range(first, words):
                             yield [step(row, run, word)]
+
+    def _leftover_steps(
+        self, k: Builder, records: Expr, band: _Band, block: _Block
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """A loop over them. Yields the byte at which each one's weights are, and its offset."""
+
+        def word(at: Expr) -> Expr:
+            return k.let(cast(load(records, Scalar.INT32, at), Scalar.INDEX))
+
+        images, groups, *_, channels = self.contract.weights.shape
+        matrix = band.image * (groups if images > 1 else 0) + band.group * (groups > 1)
+        number = matrix * ceil_div(channels, self._width) + block.first // self._width
+        for record in k.range(word(number), word(number + 1), HEAD + self._width):
+            place = (
+                0 if is_one(n) else word(record + i) for i, n in enumerate(self._reduction_shape)
+            )
+            yield (record + HEAD) * Scalar.INT32.size, self._offset(band.source, *place)
+
+    def _offset(self, source: Tensor, row: Size, run: Size, word: Size) -> Expr:
+        """Of one step's word, from a pixel's first."""
+        down, across, deeper = source.strides
+        down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
+        return weighted_sum([(row, down), (run, across), (word, deeper * self.product.depth)])
 
     def _unrolling(self, words: Size) -> int:
         """What one load serves, or else a few steps that leave no remainder."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
 from sartor.backends.cpu.products import Product
+from sartor.backends.cpu.schedules import leftovers
 from sartor.backends.cpu.schedules.contract import reduction_shape
 from sartor.ir import Array, Constant, Layout, ceil_div
+from sartor.kernels.expr import Expr
 from sartor.kernels.primitives import Contract, axes
-from sartor.kernels.tensor import Tensor
+from sartor.kernels.tensor import Origin, Tensor
 
 
 def source_shift(contract: Contract, product: Product) -> int:
@@ -33,10 +36,12 @@ def with_packed_weights(
     """
     weights = contract.weights
     origin = weights.pointer.payload
-    layout = Layout(weights.shape, weights.strides, origin.offset // weights.element.size)
+    layout = stored_layout(weights)
     images, groups, *_, channels = weights.shape
     reduction = reduction_shape(contract, product, merges_taps)
-    packed = Constant.derived(pack, origin.source, layout, product, reduction, block, lanes)
+    packed = _packed(weights, product, reduction, block, lanes)
+    if product.has_leftovers:
+        packed = Constant.derived(leftovers.without_leftovers, packed)
     shape = (
         images,
         groups,
@@ -54,14 +59,35 @@ def with_packed_weights(
     return replace(contract, weights=table, initial=initial, zero_point=0)
 
 
-def _viewed(array: Array, layout: Layout) -> Array:
+def leftovers_of(
+    contract: Contract, product: Product, merges_taps: bool, block: int, lanes: int
+) -> Expr | None:
+    """A pointer to the `leftover_records` of its unpacked weights, if the product needs them."""
+    if not product.has_leftovers:
+        return None
+    reduction = reduction_shape(contract, product, merges_taps)
+    packed = _packed(contract.weights, product, reduction, block, lanes)
+    return Origin(Constant.derived(leftovers.leftover_records, packed, reduction, block)).pointer
+
+
+def _packed(weights: Tensor, *how: Hashable) -> Constant:
+    return Constant.derived(pack, weights.constant, stored_layout(weights), *how)
+
+
+def stored_layout(weights: Tensor) -> Layout:
+    """Within the constant that they are a view of."""
+    offset = weights.pointer.payload.offset // weights.element.size
+    return Layout(weights.shape, weights.strides, offset)
+
+
+def viewed(array: Array, layout: Layout) -> Array:
     flat = np.ravel(array)
     strides = [stride * flat.itemsize for stride in layout.strides]
     return np.lib.stride_tricks.as_strided(flat[layout.offset :], layout.shape, strides)
 
 
 def _scaled_sums(array: Array, layout: Layout, factor: int) -> Array:
-    return np.asarray(_viewed(array, layout).sum((2, 3, 4), np.int32) * factor)
+    return np.asarray(viewed(array, layout).sum((2, 3, 4), np.int32) * factor)
 
 
 def pack(
@@ -77,7 +103,7 @@ def pack(
     rows, runs, words = reduction
     run = layout.shape[3] * depth // runs
     steps, padded = math.prod(reduction), ceil_div(channels, lanes) * lanes
-    weights = _viewed(array, layout)
+    weights = viewed(array, layout)
     packed = np.empty((images, groups, steps * padded, product.depth), product.weight.value)
     for first in range(0, channels, block):
         width = min(block, padded - first)

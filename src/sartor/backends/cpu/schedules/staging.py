@@ -11,7 +11,7 @@ from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import Span, vector_blocks
 from sartor.ir import is_one
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, clamp, index, lane, literal
+from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, literal, minimum
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
@@ -57,8 +57,15 @@ class Stage:
             )
 
         def along(count: Size) -> Iterator[Expr]:
-            for block in vector_blocks(k, Span.whole(count), lanes):
-                yield from block
+            if isa.masks or known(count) is not None:
+                for block in vector_blocks(k, Span.whole(count), lanes):
+                    yield from block
+                return
+            with k.when(index(count) >= lanes):  # the last vector overlaps the one before
+                for start in k.range(0, count, lanes):
+                    yield k.let(minimum(start, count - lanes)) + lane(lanes)
+            with k.otherwise():
+                yield from k.range(0, count)
 
         for y in k.range(rows.start, rows.stop):
             row = y - rows.start

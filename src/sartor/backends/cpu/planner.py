@@ -1,0 +1,61 @@
+"""What the cpu back end and its listings share: from a layer to its scheduled calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sartor.backends.contract import Options
+from sartor.backends.cpu import isa
+from sartor.backends.cpu.features import Processor
+from sartor.backends.cpu.pool import MOST_THREADS
+from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
+from sartor.ir import Layer
+from sartor.kernels.generalise import Call
+
+if TYPE_CHECKING:
+    from sartor.backends.cpu.schedules.base import Cost, Schedule
+
+_MOST_JUDGED = 4096  # tensors of weights
+
+
+class PlanningBackend(GeneratingBackend):
+    name = "cpu"
+
+    def __init__(self, options: Options, processor: Processor) -> None:
+        super().__init__(options)
+        self.isa = isa.chosen(processor, options.precision)
+        self.precision = "half" if self.isa.halves else "single"
+        self.threads = min(options.threads, MOST_THREADS)
+        self._are_small: dict[Hashable, bool] = {}  # so that a new shape reads no weights
+
+    def planned(
+        self, workload: GeneratedWorkload, layer: Layer
+    ) -> list[tuple[Call[Schedule], Cost]]:
+        from sartor.backends.cpu.schedules import plan  # a warm start does without
+
+        chosen = self._isa_for(layer)
+        return workload.calls(
+            layer, lambda each: [plan(each, chosen, self.threads).split()], chosen
+        )
+
+    def _isa_for(self, layer: Layer) -> isa.Isa:
+        """Small weights allow a quicker product on some instruction sets."""
+        from sartor.backends.cpu.schedules.leftovers import has_few
+
+        matrices = [
+            each.constant
+            for each in layer.inputs
+            if each.constant and each.type.dtype == np.int8 and min(each.shape[-2:], default=0) > 1
+        ]
+        if not matrices or self.isa.for_small_weights() is self.isa:
+            return self.isa
+        if len(self._are_small) > _MOST_JUDGED:
+            self._are_small.clear()
+        for each in matrices:
+            if each.key not in self._are_small:
+                self._are_small[each.key] = has_few(each.array())
+        are_small = all(self._are_small[each.key] for each in matrices)
+        return self.isa.for_small_weights() if are_small else self.isa
