@@ -80,7 +80,7 @@ def _outcomes(client: Any, plugin: str, items: Sequence[Item]) -> Iterator[tuple
         terminal.warn("the cluster has no workers yet; waiting for one")
         client.wait_for_workers(1)
     running: dict[Any, Item] = {}
-    finished = distributed.as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
+    finished: Any = distributed.as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
     most = 0
 
     def next_outcome() -> tuple[Item, Outcome]:
