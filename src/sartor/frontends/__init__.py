@@ -47,7 +47,11 @@ def parse(source: Given, signature: str | None = None) -> ParsedModel:
 @contextmanager
 def _naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
     try:
-        with limits.enforced(), limits.counting("arena_bytes", "its weights come to {} bytes"):
+        with (
+            limits.enforced(),
+            limits.counting("arena_bytes", "its weights come to {} bytes"),
+            limits.counting("layers", "the model comes to {} layers"),
+        ):
             yield
     except (LimitError, ModelError) as error:
         label = "the model's bytes" if path is None else repr(os.fsdecode(path))

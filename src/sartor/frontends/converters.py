@@ -95,7 +95,12 @@ class Converter:
 
 
 def _is_beyond(value: object, kind: Any) -> bool:
-    return typing.get_origin(kind) is Literal and value not in typing.get_args(kind)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return all(_is_beyond(value, each) for each in arguments if each is not types.NoneType)
+    if origin is tuple and isinstance(value, tuple):
+        return any(_is_beyond(each, arguments[0]) for each in value)
+    return origin is Literal and value not in arguments
 
 
 def _is_of_kind(value: object, kind: Any) -> bool:

@@ -60,10 +60,13 @@ class Wiring:
         if not self._refusals:
             for name in self._work.wanted:
                 self._find(name)
-        if self._refusals:
-            raise unsupported(self._refusals)
-        if self._failure is not None:
-            raise self._failure
+        try:
+            if self._refusals:
+                raise unsupported(self._refusals)
+            if self._failure is not None:
+                raise self._failure
+        finally:
+            self._failure = None  # its traceback would hold every caller's frame in a cycle
         if not all(name in self._values for name in self._work.wanted):
             return self._before_cut()
         return self._finished({name: self._values[name] for name in self._work.wanted})
@@ -117,7 +120,9 @@ class Wiring:
             self._failure = self._failure or ModelError(f"{node}: {error}")
             return
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            self._failure = self._failure or ModelError(f"{node}: {UNFORESEEN}: {error!r}")
+            if self._failure is None:
+                self._failure = ModelError(f"{node}: {UNFORESEEN}: {error!r}")
+                self._failure.__cause__ = error
             return
         if isinstance(results, Repeat):
             name_layers(results.operands, node.name)

@@ -17,7 +17,7 @@ from sartor.ir.constant import SMALL, Constant
 from sartor.ir.extents import Shape, extent, probe
 from sartor.ir.types import Array, Quantization, TensorType, require_possible
 from sartor.support import limits
-from sartor.support.errors import ModelError, SartorError, quoted
+from sartor.support.errors import ModelError, SartorError, UnsupportedError, quoted
 
 
 class Op(ABC):
@@ -47,6 +47,8 @@ class Op(ABC):
         types = self.infer(*inputs)
         types = types if isinstance(types, tuple) else (types,)
         for each in types:
+            if each.dtype.hasobject:  # its bytes would be taken for addresses
+                raise UnsupportedError("its result is of a type that a tensor cannot hold")
             require_possible(each, "the result")
         return types
 
@@ -181,19 +183,23 @@ class Graph:
         self.inputs = list(inputs)
         self.outputs = dict(outputs)
         self._layers: dict[Layer, None] = {}
-        for value in self.outputs.values():
+        self._names: dict[Value, list[str]] = {}  # of each output
+        for name, value in self.outputs.items():
+            self._names.setdefault(value, []).append(name)
             self._attach(value)
 
     def __contains__(self, layer: Layer) -> bool:
         return layer in self._layers
 
     def is_output(self, value: Value) -> bool:
-        return value in self.outputs.values()
+        return bool(self._names.get(value))
 
     def sole_use(self, value: Value) -> Layer | None:
         """The one layer that needs `value`, if nothing else does."""
-        users = set(value.uses)
-        return users.pop() if len(users) == 1 and not self.is_output(value) else None
+        if not value.uses or self.is_output(value):
+            return None
+        first = value.uses[0]
+        return first if all(each is first for each in value.uses) else None
 
     def layers(self) -> list[Layer]:
         """In the order in which they run."""
@@ -215,8 +221,9 @@ class Graph:
     def replace(self, old: Value, new: Value) -> list[Layer]:
         """Make every reader of `old` read `new`. Returns the layers that this adds to the graph."""
         users, old.uses = old.uses, []
-        for name in [name for name, value in self.outputs.items() if value is old]:
+        for name in self._names.pop(old, ()):
             self.outputs[name] = new
+            self._names.setdefault(new, []).append(name)
         for user in users:
             user.inputs[user.inputs.index(old)] = new
             new.uses.append(user)
@@ -239,6 +246,8 @@ class Graph:
 
     def set_output(self, name: str, new: Value) -> None:
         old, self.outputs[name] = self.outputs[name], new
+        self._names[old].remove(name)
+        self._names.setdefault(new, []).append(name)
         self._attach(new)
         self._release(old)
 

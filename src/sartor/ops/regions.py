@@ -9,6 +9,7 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, Op, Shape, TensorType
+from sartor.ir.types import require_possible
 from sartor.ops.base import require, require_kind, widened
 from sartor.support.errors import InputError
 
@@ -75,6 +76,8 @@ class RegionPool(Op):
         (rows, down), (columns, across) = map(self._taps, edges, self.size, image.shape)
         if not down.size or not across.size:
             return np.zeros(())
+        shape = (*rows.shape, *columns.shape, image.shape[2])
+        require_possible(TensorType(shape, image.dtype), "the tensor of a box's samples")
         terms = widened(image[rows][:, :, columns]) * np.multiply.outer(down, across)[..., None]
         if self.pooling is RegionPooling.WEIGHTED_MAX:
             return np.asarray(terms.max((1, 3)))
@@ -85,6 +88,7 @@ class RegionPool(Op):
         first, last = ends - 0.5 if self.half_pixel else ends
         step = (last - first if self.half_pixel else np.maximum(last - first, 1)) / count
         samples = self.samples or max(math.ceil(step), 0)
+        require_possible(TensorType((count, samples), ends.dtype), "a side of a box's samples")
         # In the box's own precision, which decides whether a sample on the image's edge counts.
         bins, places = (np.arange(n, dtype=ends.dtype) for n in (count, samples))
         at = first + step * bins[:, None] + (places + 0.5) * step / samples

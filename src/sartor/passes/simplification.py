@@ -28,6 +28,8 @@ from sartor.ops import (
 )
 from sartor.passes.matching import is_fixed, sole_variable
 
+MOST_SIBLINGS = 32  # that a layer is compared with, or the time would grow with their square
+
 
 def drop_identity(graph: Graph, layer: Layer) -> Value | None:
     match layer.op:
@@ -49,8 +51,8 @@ def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
     def identity(value: Value) -> Hashable:
         return (value.constant, value.type) if is_fixed(value) else value
 
-    readers = next((value.uses for value in layer.inputs if value.constant is None), [])
-    for other in readers:
+    readers = min((x.uses for x in layer.inputs if x.constant is None), key=len, default=[])
+    for other in readers[:MOST_SIBLINGS]:
         if other is layer or other.op != layer.op:
             continue
         if list(map(identity, other.inputs)) == list(map(identity, layer.inputs)):

@@ -36,18 +36,16 @@ def place_tensors(
     def strided(layer: Layer) -> bool:
         return layer in choices and choices[layer].backend.takes_strides
 
+    def reads_well(user: Layer, value: Value, layout: Layout) -> bool:
+        op, slots = user.op, (slot for slot, each in enumerate(user.inputs) if each is value)
+        if not strided(user) or not isinstance(op, Lowerable):
+            return False
+        return isinstance(op, Movement) or all(op.reads_well(slot, layout) for slot in slots)
+
     def readable(value: Value, layout: Layout) -> bool:
-        return layout.is_dense or (
-            is_within_reach(layout)
-            and all(
-                strided(user)
-                and isinstance(user.op, Lowerable)
-                and user.op.reads_well(slot, layout)
-                for user in value.uses
-                for slot, each in enumerate(user.inputs)
-                if each is value
-            )
-        )
+        if layout.is_dense:
+            return True
+        return is_within_reach(layout) and all(reads_well(x, value, layout) for x in value.uses)
 
     def writable(value: Value, layout: Layout) -> bool:
         assert value.producer is not None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +31,7 @@ class Arena:
     scratch_nbytes: int = 0  # beside `nbytes`: what kernels need while they run
 
 
+_MOST_COMPARISONS = 64**2  # for each step. Beyond that a plan is quick rather than tight
 _ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
     lambda block: (-block.nbytes, block.first),
     lambda block: (block.first, -block.nbytes),
@@ -46,6 +49,9 @@ def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
         changes[block.last + 1] -= block.nbytes
     peak = max(itertools.accumulate(changes))
 
+    if _comparisons(blocks, steps) > _MOST_COMPARISONS * steps:
+        nbytes, offsets = _in_one_sweep(blocks)
+        return Arena(memory, nbytes, peak), offsets
     attempts = []
     for order in _ORDERS:
         attempts.append(_lowest_fit(blocks, order, steps))
@@ -53,6 +59,32 @@ def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
             break
     nbytes, offsets = min(attempts)
     return Arena(memory, nbytes, peak), offsets
+
+
+def _comparisons(blocks: Sequence[Block], steps: int) -> int:
+    """What `_lowest_fit` costs: at each step, each block that is alive meets each other."""
+    changes = [0] * steps
+    for block in blocks:
+        changes[block.first] += 1
+        changes[block.last + 1] -= 1
+    return sum(alive * alive for alive in itertools.accumulate(changes))
+
+
+def _in_one_sweep(blocks: Sequence[Block]) -> tuple[int, list[int]]:
+    """In running order, each block takes the smallest gap that holds it."""
+    gaps: list[tuple[int, int]] = []  # sizes and offsets, in order
+    alive: list[tuple[int, int, int]] = []  # a heap by last step, with sizes and offsets
+    offsets, size = [0] * len(blocks), 0
+    for number, block in sorted(enumerate(blocks), key=lambda pair: pair[1].first):
+        while alive and alive[0][0] < block.first:
+            bisect.insort(gaps, heapq.heappop(alive)[1:])
+        nbytes = ceil_div(block.nbytes, ALIGNMENT) * ALIGNMENT
+        if (place := bisect.bisect_left(gaps, (nbytes, 0))) < len(gaps):
+            room, offsets[number] = gaps.pop(place)
+        else:
+            room, offsets[number], size = nbytes, size, size + nbytes
+        heapq.heappush(alive, (block.last, room, offsets[number]))
+    return size, offsets
 
 
 def _lowest_fit(

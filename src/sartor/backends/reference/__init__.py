@@ -9,6 +9,7 @@ import numpy as np
 from sartor.backends.contract import Backend, BackendWorkload
 from sartor.backends.handles import HOST, Context, TensorHandle
 from sartor.ir import Layer, Layout
+from sartor.support import limits
 from sartor.support.errors import InputError
 
 
@@ -43,6 +44,7 @@ class ReferenceWorkload(BackendWorkload):
     ) -> None:
         super().__init__(layer, inputs, outputs)
         self._types = [value.type for value in layer.outputs]
+        self._limits = limits.current()
         self._constants = {
             slot: (backend.resident(value.constant), value.type)
             for slot, value in enumerate(layer.inputs)
@@ -54,7 +56,8 @@ class ReferenceWorkload(BackendWorkload):
             return
         handles = [handle or self._constant(slot) for slot, handle in enumerate(self.inputs)]
         try:
-            results = self.op.evaluate([context.array(each) for each in handles], self._types)
+            with limits.enforced(self._limits):
+                results = self.op.evaluate([context.array(each) for each in handles], self._types)
         except InputError as error:
             raise InputError(f"{self}: {error}") from None
         for handle, result in zip(self.outputs, results, strict=True):

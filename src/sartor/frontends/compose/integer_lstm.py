@@ -68,7 +68,9 @@ def _limited(x: Value, bounds: tuple[int, int] = (-(2**15), 2**15 - 1)) -> Value
 
 def _clip_bounds(clip: float, scale: np.float32, dtype: DType) -> tuple[int, int]:
     limits = np.iinfo(dtype)
-    steps = int(np.clip(np.float32(clip) / scale, 0, limits.max))
+    require(not math.isnan(clip), "a clip is not a number")
+    with np.errstate(over="ignore"):
+        steps = int(np.clip(np.float32(clip) / scale, 0, limits.max))
     return (-steps, steps) if steps else (limits.min, limits.max)
 
 
@@ -84,6 +86,7 @@ def products(
     biases: Sequence[Value] = (),
 ) -> Callable[..., Value]:
     """Side by side, each on its own scale. The function also takes a type and a zero point."""
+    require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     own = [grid(each.type, INT8, "the weights")[0] for each in matrices]
     ratios = np.repeat(np.array(own) * source[0] / np.array(scales), matrices[0].shape[0])
     weights = transpose_matrices(concatenate(list(map(plain, matrices)), 0))

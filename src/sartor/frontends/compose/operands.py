@@ -8,7 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, constant
+from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.ops.reductions import value_range
 from sartor.support.errors import UnsupportedError
 
 _INT64 = np.dtype(np.int64)
@@ -70,7 +72,8 @@ def number(value: Value, what: str) -> float:
 
 
 def scalar(number: float, dtype: DType) -> Value:
-    if dtype.kind != "f" and number != int(number):
+    lowest, highest = value_range(dtype)
+    if dtype.kind in "biu" and not (lowest <= number <= highest and number == int(number)):
         raise UnsupportedError(f"{number} cannot be applied to {dtype}")
     with np.errstate(over="ignore"):
         return constant(np.array(number, dtype))
@@ -105,5 +108,6 @@ def arange(start: Value, limit: Value, step: Value) -> Value:
         count = max(int(steps), 0)
     else:
         count = max(-((first - stop) // delta), 0)  # type: ignore[assignment]
+    require_possible(TensorType((count,), dtype), "the range")
     contents = Constant.derived(_progression, first, delta, count, dtype)
     return Value(TensorType((count,), dtype), constant=contents)

@@ -117,6 +117,7 @@ def _walk(size: int, part: slice) -> tuple[int, int, int]:
 
 def crop(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
     """Takes these many elements off the start and the end of each axis."""
+    require(len(margins) == x.type.rank, f"{len(margins)} margins do not fit {x.type}")
     slices = {}
     for axis, (size, (before, after)) in enumerate(zip(x.shape, margins, strict=True)):
         fits = 0 <= before <= size - after <= size

@@ -37,7 +37,7 @@ def _heads(x: Value, count: int) -> Value:
 def _visible(mask: Value, scores: Value) -> Value:
     """A mask is where each sequence ends and perhaps where it starts, or a flag for each key."""
     batch, _, _, keys = scores.shape
-    if mask.shape in ((batch,), (2 * batch,)):
+    if batch and mask.shape in ((batch,), (2 * batch,)):
         ends, *starts = split_evenly(
             reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
         )
@@ -60,6 +60,8 @@ def _attend(
     penalty: float,
 ) -> list[Value]:
     """The result, and the keys and values so far. `masks` hide keys, and add to the scores."""
+    fits = all(each.type.rank == 4 for each in (query, key, value, *past)) and query.shape[3] > 0
+    require(fits, "its queries, keys and values must be heads that have features")
     batch, heads, length, depth = query.shape
     seen = past[0].shape[2] if past else 0
     if past:
@@ -98,6 +100,7 @@ def attention(
     unidirectional: int = 0,
 ) -> list[Value]:
     require(len(qkv_hidden_sizes) in (0, 3), "qkv_hidden_sizes must be three sizes")
+    require(x.type.rank == 3, f"{x.type} is no batch of sequences")
     projected = dense(x, weights, bias)
     parts = split(projected, -1, qkv_hidden_sizes or [projected.shape[-1] // 3] * 3)
     query, key, value = (_heads(each, num_heads) for each in parts)
@@ -131,6 +134,7 @@ def multi_head_attention(
     if past_length or indirection:
         raise UnsupportedError("its past and present share a buffer")
     require((past_key is None) == (past_value is None), "past keys need past values")
+    require(query.type.rank >= 3, f"{query.type} is no batch of queries")
     width = query.shape[-1]
     biases = split(bias, 0, (width, width, bias.type.size - 2 * width)) if bias else [None] * 3
     # Keys and values that come in heads were projected earlier, and have their biases.

@@ -68,6 +68,7 @@ def tensor_scatter(
 ) -> Value:
     axis = resolve_axis(axis, cache.type.rank)
     require(axis > 0, "the sequence cannot be the batch axis")
+    require(update.type.rank == cache.type.rank, "the cache and the update differ in rank")
     places = positions(update.shape, axis)
     places = places if starts is None else add(places, _by_batch(starts, update, 0))
     places = modulo(places, cache.shape[axis]) if mode == "circular" else places

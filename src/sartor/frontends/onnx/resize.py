@@ -24,7 +24,9 @@ def _stretched(size: int, scale: float, rounding: float = 0) -> int:
 
     def stretch(count: int) -> int:
         with np.errstate(over="ignore"):
-            return math.floor(float(np.float32(count) * np.float32(scale)) + rounding)
+            product = float(np.float32(count) * np.float32(scale))
+        require(math.isfinite(product), f"a size of {count} cannot be scaled by {scale}")
+        return math.floor(product + rounding)
 
     return size if scale == 1 else extent(stretch(int(size)), stretch(probe(size)))
 
@@ -108,7 +110,7 @@ def resize(
     coordinates = Coordinates("align_corners" if crops else coordinate_transformation_mode)
     interpolation = Interpolation(nearest_mode if mode == "nearest" else "linear")
     plain = ops.Resize(shape, interpolation, coordinates, factors)
-    blurs = bool(antialias) and mode != "nearest" and min(factors) < 1
+    blurs = bool(antialias) and mode != "nearest" and min(factors, default=1) < 1
     if not (crops or blurs or mode == "cubic"):
         return _resized(plain, x)
     plain.infer(x.type)

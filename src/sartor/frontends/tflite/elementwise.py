@@ -175,6 +175,9 @@ def fake_quant(
     require_kind("f", x.type)
     require(min < max and 2 <= num_bits <= 16, "it needs a range, and from 2 to 16 bits")
     first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
+    require(
+        2.0**-100 < max - min < 2.0**100, f"the range from {min} to {max} is too wide or narrow"
+    )
     step = (np.float32(max) - np.float32(min)) / (last - first)
     zero = np.floor(np.clip(first - np.float32(min) / step, first, last) + np.float32(0.5))
     low, high = float((first - zero) * step), float((last - zero) * step)

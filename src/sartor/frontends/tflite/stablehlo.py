@@ -38,9 +38,14 @@ for name, function in (*_BINARY.items(), ("SHIFT_LEFT", BinaryFunction.SHIFT_LEF
     operator(f"STABLEHLO_{name}")(partial(binary, function))
 
 
+def _require_by_axis(x: Value, *lists: Sequence[int]) -> None:
+    for each in lists:
+        require(len(each) == x.type.rank, f"{len(each)} numbers do not fit the axes of {x.type}")
+
+
 def _spaced(x: Value, gaps: Sequence[int], filling: float) -> Value:
     """With these many elements between neighbours, on each axis."""
-    require(len(gaps) == x.type.rank, f"{len(gaps)} spacings do not fit {x.type}")
+    _require_by_axis(x, gaps)
     for axis, gap in enumerate(gaps):
         if gap and (size := x.shape[axis]):
             before, after = x.shape[:axis], x.shape[axis + 1 :]
@@ -67,6 +72,7 @@ def pad(
     interior_padding: Integers,
 ) -> Value:
     """Negative padding cuts."""
+    _require_by_axis(x, edge_padding_low, edge_padding_high)
     margins = list(zip(edge_padding_low, edge_padding_high, strict=True))
     return _padded(x, interior_padding, margins, number(value, "the value"))
 
@@ -107,6 +113,7 @@ def padded_reduce_window(
 ) -> Value:
     ones = (1,) * x.type.rank
     flat = padding or (0, 0) * x.type.rank
+    _require_by_axis(x, flat[::2], flat[1::2])
     margins = list(zip(flat[::2], flat[1::2], strict=True))
     gaps = [each - 1 for each in base_dilations or ones]
     x = _padded(x, gaps, margins, number(initial, "the initial value"))
@@ -127,6 +134,7 @@ def _function_of(graph: Subgraph) -> BinaryFunction:
 
 def _folded(function: BinaryFunction, x: Value, initial: Value, *by_axis: Integers) -> Value:
     """One axis at a time, which each of the functions allows."""
+    _require_by_axis(x, *by_axis)
     for axis, (size, taps, stride, gap) in enumerate(zip(x.shape, *by_axis, strict=True)):
         require(min(taps, stride, gap) > 0, "window sizes, strides and dilations must be positive")
         starts = size - (taps - 1) * gap
@@ -167,8 +175,10 @@ def scatter(
     columns = [
         shapes.reshape(each, batch) for each in shapes.split(starts, -1, [1] * starts.shape[-1])
     ]
+    require(len(scatter_dims_to_operand_dims) == len(columns), "its starts do not fit their axes")
     first = dict(zip(resolve_axes(scatter_dims_to_operand_dims, x.type.rank), columns, strict=True))
     inserted = resolve_axes(inserted_window_dims, x.type.rank)
+    require(len(inserted) + len(windows) == x.type.rank, f"its windows do not fit {x.type}")
     along = dict(zip([a for a in range(x.type.rank) if a not in inserted], windows, strict=True))
 
     flat, inside = scalar(0, INT64), scalar(True, np.dtype(bool))
@@ -199,6 +209,7 @@ def gather(
     """A box of `slice_sizes` for each vector of starts, moved back until it lies inside."""
     starts = _vectors(starts, index_vector_dim)
     indexed, (*batch, depth) = resolve_axes(start_index_map, x.type.rank), starts.shape
+    _require_by_axis(x, slice_sizes)
     fits = all(0 <= count <= size for count, size in zip(slice_sizes, x.shape, strict=True))
     require(fits and depth == len(indexed) > 0, f"its boxes do not fit {x.type}")
 
@@ -220,6 +231,7 @@ def gather(
     boxes = shapes.squeeze(boxes, [len(batch) + order.index(axis) for axis in collapsed])
     kept = [axis for axis in order if axis not in collapsed]
     offsets = resolve_axes(offset_dims, boxes.type.rank)
+    require(len(offsets) == len(kept), "its offset axes are not those that a box keeps")
     sources = dict(zip(offsets, (len(batch) + kept.index(a) for a in sorted(kept)), strict=True))
     outer = iter(range(len(batch)))
     return shapes.transpose(

@@ -115,6 +115,7 @@ class _Rewriter:
         inputs = [scope.read(own[name]) if name in own else name for name in node.inputs]
         outputs = list(node.outputs)
         if node.operator.removeprefix(QUANTIZED) in _RECURRENT:
+            require(outputs, f"{node} has no output")
             outputs += [name for name in node.inputs if name in own]
         outputs = [self._written(scope, own[name]) if name in own else name for name in outputs]
         return replace(node, inputs=inputs, outputs=outputs)

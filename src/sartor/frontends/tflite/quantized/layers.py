@@ -45,6 +45,7 @@ def _scales(weights: Value) -> Array:
     """In float64, for each index of the last axis."""
     if weights.type.dtype not in NARROW:
         raise UnsupportedError(f"it has no form for {weights.type.dtype} weights")
+    require(weights.type.rank >= 2, "the weights need a rank of 2 or more")
     quantization = quantization_of(weights.type, weights.name)
     by_output = quantization.axis in (None, weights.type.rank - 1)
     require(by_output, f"the scales of {quoted(weights.name)} do not follow its output channels")

@@ -1,0 +1,3 @@
+from tests.runtime.conftest import backend_name
+
+__all__ = ["backend_name"]
