@@ -172,6 +172,16 @@ print(y.shape, [name for name in ("onnx", "sartor.backends.cpu.schedules") if na
     assert said.stdout == "(3, 29) []\n", said.stderr
 
 
+@pytest.mark.parametrize("columns", [3, 40_000])
+def test_a_model_of_a_network_is_pickled_as_it_was_loaded(columns):
+    network, x, weights = sartor.Network(), floats(1, 37), floats(37, columns)
+    y = network.matmul(network.input("x", x.shape), weights)
+    network.output(y, "y")
+    model = sartor.load(network, backends=["reference"])
+    network.output(network.relu(y), "later")
+    assert_same(pickle.loads(pickle.dumps(model)).run(x).values(), model.run(x).values())
+
+
 def test_a_pickled_model_needs_no_file(tmp_path):
     data, x = dense().SerializeToString(), floats(2, 37)
     (path := tmp_path / "model.onnx").write_bytes(data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -105,6 +106,8 @@ class Backend(ABC):
     takes_strides: ClassVar[bool] = False
     # Whether it wants neighbouring layers that it supports as one `Fused` layer.
     fuses: ClassVar[bool] = False
+    # From this size on, it runs convolutions and pools in turns, with a `Band` between two.
+    least_banded_bytes: float = math.inf
     # What it multiplies floats in. It is "half" only if that was asked for and the device has it.
     precision: str = "single"
 

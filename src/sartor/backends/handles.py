@@ -24,11 +24,15 @@ class Slot:
     number: int
 
 
+class Band:
+    """Stands for a tensor of which only a few rows exist at a time, between two chained layers."""
+
+
 @dataclass(frozen=True, eq=False)
 class TensorHandle:
     """A tensor in a buffer. A sub-tensor is just another layout on the same buffer."""
 
-    buffer: Any = field(repr=False)  # a `Slot`, or a buffer of some `Memory`
+    buffer: Any = field(repr=False)  # a `Slot`, a `Band`, or a buffer of some `Memory`
     dtype: DType
     layout: Layout
     parent: TensorHandle | None = field(default=None, repr=False)

@@ -11,7 +11,8 @@ _opened: ContextVar[set[str] | None] = ContextVar("side_files", default=None)
 
 @contextmanager
 def collecting_side_files() -> Iterator[set[str]]:
-    token = _opened.set(found := set())
+    found: set[str] = set()
+    token = _opened.set(found)
     try:
         yield found
     finally:

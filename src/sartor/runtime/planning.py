@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sartor.backends.handles import Context, Memory, Slot, TensorHandle
+from sartor.backends.handles import Band, Context, Memory, Slot, TensorHandle
 from sartor.ir import Graph, Value
 from sartor.runtime.aliasing import Place
 from sartor.runtime.arena import Arena, Block, pack
@@ -31,18 +31,24 @@ def plan_memory(
     homes: Mapping[Value, Memory],
     memories: Sequence[Memory],
     twins: Sequence[Value],
+    banded: Collection[Value] = (),
 ) -> tuple[Plan, dict[Value, TensorHandle]]:
-    """The plan lacks scratch, which is known only when the kernels are."""
+    """The plan lacks scratch, which is known only when the kernels are.
+
+    The `banded` tensors take no room, and the layers that they join count as one step.
+    """
     lives: dict[Value, tuple[int, int]] = {}
-    for step, layer in enumerate(graph.layers()):
+    step = -1
+    for layer in graph.layers():
+        step += not any(value in banded for value in layer.inputs)
         for value in (*layer.inputs, *layer.outputs):
-            if value.constant is None:
+            if value.constant is None and value not in banded:
                 owner = places[value].owner
                 lives[owner] = (lives.get(owner, (step,))[0], step)
 
     callers = dict.fromkeys((*graph.inputs, *graph.outputs.values()))
     arenas = {}
-    starts: dict[Value, tuple[Slot, int]] = {}
+    starts: dict[Value, tuple[Slot | Band, int]] = {each: (Band(), 0) for each in banded}
     for number, memory in enumerate(memories):
         owners = [each for each in lives if each not in callers and homes[each] is memory]
         blocks = [Block(int(each.type.nbytes), *lives[each]) for each in owners]

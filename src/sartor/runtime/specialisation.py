@@ -23,6 +23,7 @@ from sartor.runtime.assignment import (
     assign,
     insert_transfers,
 )
+from sartor.runtime.chaining import passed_in_bands
 from sartor.runtime.observation import DebugCallback, Tap, describe, record, recording
 from sartor.runtime.planning import plan_memory
 from sartor.support import limits
@@ -80,7 +81,8 @@ class Specialisation:
         pinned |= {twin: Layout.dense(twin.shape) for twin in twins.values()}
         memories = list(dict.fromkeys([boundary.memory, *(each.memory for each in backends)]))
         places = place_tensors(graph, choices, pinned)
-        plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()))
+        banded = passed_in_bands(graph, choices, places) if debug is None else set()
+        plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()), banded)
         _check_memory(graph, plan.arenas.values())
         # By the number of the input or output: its twin's slot and memory.
         self.twins = {n: (handles[twin].buffer.number, homes[twin]) for n, twin in twins.items()}

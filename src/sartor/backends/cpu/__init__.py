@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.cpu import features, jit
+from sartor.backends.cpu.chains import LEAST_TURNS, SLIDE_BYTES, TURN_BYTES, Link
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.pool import shared_pool
-from sartor.backends.cpu.program import CpuProgram, Step
+from sartor.backends.cpu.program import CpuProgram
+from sartor.backends.cpu.steps import Step
 from sartor.backends.generated import GeneratedWorkload
-from sartor.backends.handles import TensorHandle
+from sartor.backends.handles import Band, TensorHandle
 from sartor.ir import Layer, ceil_div
 from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError
@@ -31,6 +33,7 @@ class CpuBackend(PlanningBackend):
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
         super().__init__(options, features.host())
+        self.least_banded_bytes = LEAST_TURNS * TURN_BYTES * self.threads
 
     @property
     def description(self) -> str:
@@ -50,8 +53,7 @@ class CpuBackend(PlanningBackend):
         return CpuWorkload(self, layer, inputs, outputs)
 
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
-        parts = [cast(CpuWorkload, each).steps for each in workloads]
-        return CpuProgram(workloads, parts, shared_pool(self.options.cores, self.options.spin))
+        return CpuProgram(workloads, shared_pool(self.options.cores, self.options.spin))
 
 
 class CpuWorkload(GeneratedWorkload):
@@ -63,29 +65,40 @@ class CpuWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        self._threads = backend.threads
+        self._threads, self._isa = backend.threads, backend.isa
         self._calls = backend.planned(self, layer)
 
     def configure(self) -> None:
         """Packs the weights, and lets go of the calls, which hold the unpacked ones."""
+        self.link: Link | None = None
+        if any(each and isinstance(each.buffer, Band) for each in (*self.inputs, *self.outputs)):
+            ((call, cost),) = self._calls
+            self.link = self._link(replace(self._step(call, cost), flow=cost.flow))
         self.steps = self.repeated(
             [(step, call.pointers) for call, cost in self._calls for step in self._cut(call, cost)]
         )
         del self._calls
 
+    def _link(self, step: Step) -> Link:
+        from sartor.backends.cpu.schedules.map import copying
+
+        (output,) = self.outputs
+        if not isinstance(output.buffer, Band):
+            return Link(step)
+        slide = Step(step.layer, kernel_for(copying(self._isa, SLIDE_BYTES)), (), (), 0, 1, 0)
+        return Link(step, output.buffer, int(output.shape[-1]) * output.dtype.itemsize, slide)
+
+    def _step(self, call: Call[Schedule], cost: Cost) -> Step:
+        threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
+        pointers, kernel = tuple(map(self.locate, call.pointers)), kernel_for(call)
+        return Step(
+            repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
+        )
+
     def _cut(self, call: Call[Schedule], cost: Cost) -> list[Step]:
         """One step, or several if that would keep Ctrl-C waiting."""
-        threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
-        pointers = tuple(map(self.locate, call.pointers))
-        step = Step(
-            repr(self),
-            kernel_for(call),
-            pointers,
-            call.sizes,
-            cost.units,
-            threads,
-            cost.scratch_bytes,
-        )
+        step = self._step(call, cost)
+        threads = step.threads
         count = min(cost.cycles // (threads * CYCLES_A_STEP), cost.units // threads)
         if count < 2:
             return [step]

@@ -6,48 +6,19 @@ import ctypes
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sartor.backends.contract import BackendWorkload, Program, Timing
-from sartor.backends.cpu.abi import ARRAY_DATA, WORD, InContext, InProgram
-from sartor.backends.cpu.kernels import Kernel, compile_all
+from sartor.backends.contract import Program, Timing
+from sartor.backends.cpu.abi import WORD, InContext, InProgram
+from sartor.backends.cpu.chains import take_turns
+from sartor.backends.cpu.kernels import compile_all
 from sartor.backends.cpu.pool import Pool
-from sartor.backends.handles import ALIGNMENT, HOST, Context, Slot
-from sartor.ir import Array, ceil_div
+from sartor.backends.cpu.steps import Step, address_of
+from sartor.backends.handles import ALIGNMENT, HOST, Band, Context, Slot
+from sartor.ir import ceil_div
 from sartor.support.errors import InputError
-
-_pointer_at = ctypes.c_size_t.from_address
-
-
-def address_of(array: Array) -> int:
-    """As `array.ctypes.data`, which alone would take longer than a small model's kernels."""
-    return _pointer_at(id(array) + ARRAY_DATA).value
-
-
-@dataclass(frozen=True)
-class Step:
-    """One kernel, and all that it is called with."""
-
-    layer: str
-    kernel: Kernel
-    pointers: tuple[tuple[Any, int], ...]  # each a slot or a buffer, and an offset in bytes
-    sizes: tuple[int, ...]
-    units: int
-    threads: int
-    scratch_bytes: int
-    first_unit: int = 0
-
-    def arguments(self) -> list[int]:
-        words = []
-        for buffer, offset in self.pointers:
-            if isinstance(buffer, Slot):
-                words += [InContext.SLOTS + buffer.number, offset]
-            else:
-                words += [InContext.NULL, address_of(buffer) + offset]
-        return [*words, *self.sizes]
 
 
 class _NativeContext:
@@ -63,29 +34,34 @@ class _NativeContext:
 
 
 class CpuProgram(Program):
-    def __init__(
-        self, workloads: Sequence[BackendWorkload], parts: Sequence[Sequence[Step]], pool: Pool
-    ) -> None:
-        """`parts` are the steps of each workload."""
+    def __init__(self, workloads: Sequence[Any], pool: Pool) -> None:
+        """The workloads are the cpu back end's, and configured."""
         super().__init__(workloads)
-        self.steps = steps = tuple(step for part in parts for step in part)
-        self._bounds = [0, *itertools.accumulate(map(len, parts))]
-        compile_all(step.kernel for step in steps)
+        self._owners, steps, chains = _in_order(workloads)
+        self.steps = steps
+        slides = [each.link.slide for each in workloads if each.link and each.link.slide]
+        compile_all(step.kernel for step in (*steps, *slides))
         self._pool = pool
         self._threads = max((step.threads for step in steps), default=1)
         self._pool.grow(self._threads)
         scratch = max((step.scratch_bytes for step in steps), default=0)
         stride = ceil_div(scratch, 2 * ALIGNMENT) * 2 * ALIGNMENT
-        self.scratch_bytes = self._threads * stride
+        self.scratch_bytes = shared = self._threads * stride
+        bands: dict[Band, int] = {}  # after the threads' own scratch. All chains share one room
+        for sizes in chains:
+            rooms = (ceil_div(each, ALIGNMENT) * ALIGNMENT for each in sizes.values())
+            *starts, end = itertools.accumulate(rooms, initial=shared)
+            bands.update(zip(sizes, starts, strict=True))
+            self.scratch_bytes = max(self.scratch_bytes, end)
         slots = {at.number for step in steps for at, _ in step.pointers if isinstance(at, Slot)}
         self._slot_count = max(slots, default=-1) + 1
 
-        arguments = [step.arguments() for step in steps]
+        arguments = [step.arguments(bands) for step in steps]
         self._arguments = np.array([word for each in arguments for word in each], np.int64)
-        starts = address_of(self._arguments) + WORD * np.cumsum([0, *map(len, arguments)])
+        places = address_of(self._arguments) + WORD * np.cumsum([0, *map(len, arguments)])
         table = [
             (step.kernel.code.address, at, step.first_unit, step.units, step.threads)
-            for step, at in zip(steps, starts, strict=False)
+            for step, at in zip(steps, places, strict=False)
         ]
         self._table, self._count = np.array(table, np.int64), len(steps)
         head = pool.address, address_of(self._table), len(steps), stride, 0, len(slots)
@@ -93,8 +69,7 @@ class CpuProgram(Program):
         self._address = ctypes.c_void_p(address_of(self._words))
 
     def __reduce__(self) -> Any:
-        parts = [self.steps[first:stop] for first, stop in itertools.pairwise(self._bounds)]
-        return CpuProgram, (self.workloads, parts, self._pool)
+        return CpuProgram, (self.workloads, self._pool)
 
     def run(self, context: Context, address: ctypes.c_void_p | None = None) -> None:
         """`address` is that of other words than the program's own."""
@@ -124,5 +99,23 @@ class CpuProgram(Program):
         # The runner's clock is not Python's everywhere, so both are read at the start.
         start, stamps[0] = time.monotonic_ns(), time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         self.run(context, ctypes.c_void_p(address_of(words)))
-        times = (stamps[self._bounds] - stamps[0] + start).tolist()
+        durations = np.zeros(len(self.workloads), np.int64)
+        np.add.at(durations, self._owners, np.diff(stamps))  # a chain's turns, as if end to end
+        times = [*itertools.accumulate(durations.tolist(), initial=start)]
         return [Timing(begin, end - begin) for begin, end in itertools.pairwise(times)]
+
+
+def _in_order(workloads: Sequence[Any]) -> tuple[list[int], list[Step], list[dict[Band, int]]]:
+    """The steps, the number of each one's workload, and the sizes of each chain's bands."""
+    owned, chains, links = [], [], []
+    for number, workload in enumerate(workloads):
+        if workload.link is None:
+            owned += [(number, step) for step in workload.steps]
+            continue
+        links.append(workload.link)
+        if workload.link.band is None:
+            turns, first = take_turns(links), number + 1 - len(links)
+            owned += [(first + place, step) for place, step in turns.steps]
+            chains.append(turns.bands)
+            links = []
+    return [number for number, _ in owned], [step for _, step in owned], chains

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sartor.backends.cpu.abi import BEGIN, END
+from sartor.backends.cpu.flow import Flow
 from sartor.backends.cpu.isa import Isa
 from sartor.ir import Open, ceil_div
 from sartor.kernels.builder import Builder, unravel
 from sartor.kernels.expr import Expr, Kind, Size, clamp, index, known, lane, minimum
-from sartor.kernels.primitives import Sizes
+from sartor.kernels.primitives import Contract, Sizes, Slide, Window
 from sartor.kernels.rewrite import walk
 
 CACHE_LINE = 64  # bytes
@@ -114,6 +115,7 @@ class Cost(NamedTuple):
     units: int
     cycles: int
     scratch_bytes: int
+    flow: Flow | None
 
 
 @dataclass(frozen=True)
@@ -121,10 +123,27 @@ class Plan:
     schedule: Schedule
     cycles: float  # a rough guess, for one thread
     scratch_bytes: int = 0
+    flow: Flow | None = None
 
     def split(self) -> tuple[Schedule, Cost]:
         units = self.schedule.partition.units
-        return self.schedule, Cost(units, int(self.cycles), int(self.scratch_bytes))
+        return self.schedule, Cost(units, int(self.cycles), int(self.scratch_bytes), self.flow)
+
+
+def flow_of(
+    primitive: Contract | Window, partition: Partition, along: int | None, cell: Sizes = ()
+) -> Flow:
+    """The partition's first axis is of images, and axis `along` counts cells, if any does."""
+    images, height, width = map(int, primitive.shape[:3])
+    source_height, source_width = map(int, primitive.source.shape[1:3])
+    counts = [int(each) for each in partition.counts]
+    if along is None or math.prod(counts[1:along]) > 1:
+        cell, cells, units = (height, width), 1, math.prod(counts[1:])
+    else:
+        cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
+    sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
+    is_pointwise = primitive.rows == primitive.columns == Slide() and sizes[0] == sizes[1]
+    return Flow(images, *sizes, cells, units, None if is_pointwise else primitive.rows)
 
 
 def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import Product
-from sartor.backends.cpu.schedules.base import Partition, Plan, argument, operations
+from sartor.backends.cpu.schedules.base import Partition, Plan, argument, flow_of, operations
 from sartor.backends.cpu.schedules.contract import ContractSchedule, Prefetch, reduction_shape
 from sartor.backends.cpu.schedules.packing import leftovers_of, source_shift, with_packed_weights
 from sartor.backends.cpu.schedules.staging import Stage, is_contiguous
@@ -71,7 +71,8 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     choices = (product, tile, merges, flat, stage, panel_offset, prefetch, is_long, leftovers)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
-    return Plan(ContractSchedule(isa, partition, contract, *choices), cycles, scratch)
+    flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
+    return Plan(ContractSchedule(isa, partition, contract, *choices), cycles, scratch, flow)
 
 
 def _choose_product(contract: Contract, isa: Isa, is_constant: bool) -> Product:
@@ -129,7 +130,7 @@ def _cut(
     step, count = (tile.pixels, ceil_div(height * width, tile.pixels)) if flat else (1, height)
     step_pixels = tile.pixels if flat else width
 
-    pixels = SMALL_BAND_BYTES // pixel_bytes
+    pixels = SMALL_BAND_BYTES // max(pixel_bytes, channels * size)
     if weights_bytes > CACHED_WEIGHTS_BYTES:
         pixels = max(BAND_BYTES // pixel_bytes, LEAST_BAND_PIXELS)
     bands = ceil_div(count, max(pixels // step_pixels, rows.span // rows.stride, 1))

@@ -19,10 +19,8 @@ _SAMPLE = 20_000
 def has_few(weights: Array) -> bool:
     """A guess from a sample, however the weights will be paired. No result depends on it."""
     sample = weights.flat[:: max(weights.size // _SAMPLE, 1) | 1].astype(np.int16)
-    return (
-        bool(sample.size)
-        and np.mean(abs(sample + np.roll(sample, 1)) > MOST_PAIR) <= MOST_UNSAFE_SHARE
-    )
+    unsafe = np.count_nonzero(abs(sample + np.roll(sample, 1)) > MOST_PAIR)
+    return bool(unsafe <= MOST_UNSAFE_SHARE * sample.size)
 
 
 def _left_over(packed: Array) -> Array:

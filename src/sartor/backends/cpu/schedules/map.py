@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import (
+    Partition,
     Plan,
     Region,
     Schedule,
@@ -15,10 +16,12 @@ from sartor.backends.cpu.schedules.base import (
     vector_blocks,
 )
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Kind
+from sartor.kernels.expr import Kind, load
+from sartor.kernels.generalise import Call, pointer_parameter
 from sartor.kernels.primitives import Map, axis
 from sartor.kernels.rewrite import Rewriter
-from sartor.kernels.tensor import Store
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Origin, Port, Store
 
 UNIT_ELEMENTS = 2048
 
@@ -46,6 +49,15 @@ class MapSchedule(Schedule):
         for block in vector_blocks(k, span, self.lanes, self.unroll):
             for at in block:
                 k.store(store.rewritten(Rewriter({axis(number): at})))
+
+
+def copying(isa: Isa, nbytes: int) -> Call[Schedule]:
+    """A kernel whose every unit copies the next `nbytes` from its first pointer to its second."""
+    value = load(pointer_parameter(0), Scalar.UINT8, axis(0))
+    store = Store(pointer_parameter(1), Scalar.UINT8, axis(0), value)
+    endless = Partition((nbytes << 32,), (nbytes,))
+    origins = Origin(Port(0)), Origin(Port(0, is_output=True))
+    return Call(MapSchedule(isa, endless, store, isa.vector_bytes, 4), origins, ())
 
 
 def plan_map(primitive: Map, isa: Isa) -> Plan:

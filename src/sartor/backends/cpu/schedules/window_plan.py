@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from sartor.backends.cpu.isa import Isa
-from sartor.backends.cpu.schedules.base import Partition, Plan, argument, operations
+from sartor.backends.cpu.schedules.base import Partition, Plan, argument, flow_of, operations
 from sartor.backends.cpu.schedules.planar_window import PlanarWindowSchedule
 from sartor.backends.cpu.schedules.window import EDGE_VECTORS, WindowSchedule
 from sartor.ir import ceil_div, is_one
@@ -26,7 +26,8 @@ def plan_window(window: Window, isa: Isa, threads: int) -> Plan:
     if is_one(across) and (is_one(channels) or not is_one(deeper)):
         pixels = lanes if known(taps) and taps <= MOST_UNROLLED_TAPS else 0
         partition = Partition((images, channels, height), (1, 1, PLANAR_ROWS))
-        return Plan(PlanarWindowSchedule(isa, partition, window, lanes, pixels), cycles)
+        planar = PlanarWindowSchedule(isa, partition, window, lanes, pixels)
+        return Plan(planar, cycles, flow=flow_of(window, partition, None))
 
     chunk = channels
     if known(height) is not None and height < 4:  # too few rows to share, so channels are shared
@@ -36,7 +37,8 @@ def plan_window(window: Window, isa: Isa, threads: int) -> Plan:
     pixels = _choose_pixels(window, isa, lanes) if known(taps) else 0
     if pixels and known(width):
         pixels = ceil_div(width, ceil_div(width, pixels))
-    return Plan(WindowSchedule(isa, partition, window, lanes, pixels), cycles)
+    flow = flow_of(window, partition, 1, (1, width))
+    return Plan(WindowSchedule(isa, partition, window, lanes, pixels), cycles, flow=flow)
 
 
 def _choose_lanes(window: Window, isa: Isa) -> int:

@@ -10,7 +10,14 @@ import numpy as np
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules import winograd_transforms as transforms
-from sartor.backends.cpu.schedules.base import CACHE_LINE, Partition, Plan, argument, operations
+from sartor.backends.cpu.schedules.base import (
+    CACHE_LINE,
+    Partition,
+    Plan,
+    argument,
+    flow_of,
+    operations,
+)
 from sartor.backends.cpu.schedules.contract import ContractSchedule, Prefetch
 from sartor.backends.cpu.schedules.packing import source_shift, stored_layout, with_packed_weights
 from sartor.backends.cpu.schedules.staging import Stage
@@ -169,7 +176,8 @@ class _Form:
         parts = (contract, self.transform, stage, products, sums, (first, second))
         epilogues = height * width * ceil_div(channels, lanes) * operations(contract.store.value)
         cycles = images * (self.image_cycles(int(height), int(width)) + epilogues / PIPES)
-        return Plan(WinogradSchedule(self.isa, partition, *parts), cycles, scratch)
+        flow = flow_of(contract, partition, 1, (self.transform.outputs,) * 2)
+        return Plan(WinogradSchedule(self.isa, partition, *parts), cycles, scratch, flow)
 
     def _products(
         self, partition: Partition, inputs: Tensor, sums: Tensor, band: int
