@@ -219,6 +219,16 @@ def test_external_data_is_read_beside_the_model(external):
         parse(path.read_bytes())
 
 
+def test_a_warm_start_follows_no_link_out_of_the_folder(external, tmp_path, monkeypatch):
+    monkeypatch.setenv("SARTOR_CACHE", str(tmp_path / "cache"))
+    path = external()
+    sartor.load(path, backends=["reference"])
+    (path.parent / "data" / "weights").unlink()
+    (path.parent / "data" / "weights").symlink_to(tmp_path / "outside")
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        sartor.load(path, backends=["reference"])
+
+
 @pytest.mark.parametrize(
     ("entries", "cause"),
     [

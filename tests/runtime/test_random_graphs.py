@@ -3,11 +3,20 @@
 import pytest
 
 import sartor
-from tests.graphs import assert_close
+from tests.graphs import F32, assert_close
 from tests.passes.random_graphs import RandomLayers
 from tests.runtime.models import Wired, noise
+from tests.runtime.random_windows import I8, RandomWindows
+from tests.targets import start_or_skip
+from tools.faults.trial import fenced_like, fences
 
 GRAPHS = {"reference": 100, "cpu": 40, "opencl": 4}
+WINDOWS = {
+    "reference": range(20),
+    "cpu": range(12),
+    "cpu-portable": range(12, 16),
+    "opencl": (1, 2),
+}
 NAMES = ("a", "b", "c")
 
 
@@ -25,3 +34,27 @@ def test_a_random_graph(backend_name, seed):
     outputs = sartor.load(parsed, backends=[backend_name]).run(inputs)
     for actual, wanted in zip(outputs.values(), parsed.expected(*inputs), strict=True):
         assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize(
+    ("target", "seed"), [(target, seed) for target, seeds in WINDOWS.items() for seed in seeds]
+)
+def test_a_random_graph_of_windows_between_pages_that_trap(target, seed, monkeypatch):
+    name = start_or_skip(target).name
+    if instructions := target.partition("-")[2]:
+        monkeypatch.setenv("SARTOR_ISA", instructions)
+    maker, dtype = RandomWindows(seed), [F32, I8][seed % 2]
+    image, is_open = maker.some([1, 3, 7, 16, 19], 3), seed % 4 >= 2
+
+    def wire(x):
+        return dict(zip(NAMES, RandomWindows(seed)(x), strict=True))
+
+    parsed = Wired(wire, NAMES, dtype, x=(None if is_open else 2, *image))
+    with fences():
+        model = sartor.load(parsed, backends=[name], threads=2)
+        for batch in (3, 0, 1) if is_open else (2,):
+            x = maker.noise((batch, *image), dtype)
+            for actual, wanted in zip(
+                model.run(fenced_like(x)).values(), parsed.expected(x), strict=True
+            ):
+                assert_close(actual, wanted)

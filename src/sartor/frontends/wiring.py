@@ -22,9 +22,8 @@ from sartor.ir import Array, Graph, Shape, TensorType, Value
 from sartor.ir.types import require_possible
 from sartor.ops.randomness import KEY
 from sartor.support import limits
-from sartor.support.errors import LimitError, ModelError, SartorError, UnsupportedError
+from sartor.support.errors import UNFORESEEN, LimitError, ModelError, SartorError, UnsupportedError
 
-UNFORESEEN = "its operands make no sense"  # starts the words for a fault that no check names
 _MARK = "\0"  # in a made-up name, it parts what users see from what makes it unique
 
 

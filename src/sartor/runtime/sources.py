@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sartor.frontends import ModelFile
 from sartor.frontends.parsed import ParsedModel, Part, Variable
-from sartor.frontends.side_files import collecting_side_files
+from sartor.frontends.side_files import collecting_side_files, within
 from sartor.ir import Graph, Shape, TensorInfo
 from sartor.runtime.signature import is_open
 from sartor.runtime.snapshots import Snapshots
@@ -71,7 +71,9 @@ class KnownFile(ParsedModel):
 
     def _digests(self, locations: Iterable[str]) -> dict[str, str | None]:
         path = self.path
-        return {each: _digest(path.parent / each) if path else None for each in sorted(locations)}
+        return {
+            each: _digest(within(path.parent, each)) if path else None for each in sorted(locations)
+        }
 
     def keep_for_later(self) -> None:
         """Other shapes may come after the file has changed or gone, so it must not be needed.
@@ -97,9 +99,9 @@ class KnownFile(ParsedModel):
         return self.parsed.begin(shapes, outputs)
 
 
-def _digest(path: Path) -> str | None:
+def _digest(path: Path | None) -> str | None:
     try:
-        if not path.is_file():
+        if path is None or not path.is_file():
             return None
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

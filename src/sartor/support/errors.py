@@ -25,6 +25,7 @@ class LimitError(SartorError):
     """The model asks for more than its limits allow, or than the host has."""
 
 
+UNFORESEEN = "its contents make no sense"  # starts the words for a fault that no check names
 _LONGEST_NAME = 100
 
 

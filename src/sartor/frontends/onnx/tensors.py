@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnx import numpy_helper
 
 from sartor.frontends.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.onnx.narrow import bits, element_type
-from sartor.frontends.side_files import note_side_file
+from sartor.frontends.side_files import note_side_file, within
 from sartor.ir import TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
@@ -78,9 +77,8 @@ def _external_data(tensor: onnx.TensorProto, nbytes: int, folder: Path | None, w
         raise ModelError(f"{where}, at an offset or with a length that is no number") from None
     require(length == nbytes, f"{where} with {length} bytes, but needs {nbytes}")
     try:
-        path = Path(os.path.realpath(folder / location))
-        inside = path.is_relative_to(os.path.realpath(folder))
-        require(inside, f"{where}, which lies outside the model's folder")
+        if (path := within(folder, location)) is None:
+            raise ModelError(f"{where}, which lies outside the model's folder")
         require(path.is_file(), f"{where}, but there is no such file beside the model")
         require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
         note_side_file(location)

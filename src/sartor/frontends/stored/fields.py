@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from sartor.support.errors import ModelError, quoted
+from sartor.support.errors import UNFORESEEN, ModelError, quoted
 
 T = TypeVar("T")
 
@@ -42,8 +42,10 @@ def checking() -> Iterator[None]:
         yield
     except RecursionError:
         raise damaged("it nests too deeply") from None
+    except json.JSONDecodeError as error:
+        raise damaged(f"its graph is no JSON: {error}") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise damaged(str(error)) from None
+        raise damaged(f"{UNFORESEEN}: {error}") from error
 
 
 def of_kind(value: Any, kind: type[T], what: str) -> T:

@@ -1,0 +1,75 @@
+"""Sound models to start from: those that the tests build, in all three formats."""
+
+import functools
+from collections.abc import Callable, Iterator
+from random import Random
+
+import numpy as np
+
+import sartor
+from sartor.frontends import read
+from sartor.frontends.stored import network_bytes
+from sartor.frontends.stored.conversion import converted
+from tests.frontends import (
+    further_cases,
+    quantized_cases,
+    test_bad_files,
+    test_heavy_layers,
+    test_onnx_operators,
+    test_recurrent,
+    test_tflite_further,
+    test_tflite_operators,
+    test_tflite_quantized,
+)
+from tests.frontends.harness import floats
+from tests.runtime import test_control_flow, test_cuts, test_state
+from tests.safety import models
+
+# Well above these models, and low enough that nothing within them takes long.
+LIMITS = sartor.Limits(tensor_bytes=2**21, arena_bytes=2**24, layers=2000, loop_trips=200)
+
+Seed = Callable[[], bytes]
+_MOST_BYTES = 2**16
+
+
+@functools.cache
+def _families() -> list[list[Seed]]:
+    """One list for each form of each operator, so that none crowds out the others."""
+    tables = {
+        "onnx": [*test_onnx_operators.CASES, *test_heavy_layers.ONNX],
+        "tflite": [*test_tflite_operators.CASES, *test_heavy_layers.TFLITE, *further_cases.CASES],
+        "quantized": [*quantized_cases.CASES, *test_heavy_layers.QUANTIZED, *test_recurrent.CASES],
+    }
+    families: dict[object, list[Seed]] = {}
+    for table, cases in tables.items():
+        for case in cases:
+            # Operators with few attributes, which are most of them, share a list.
+            is_plain = not getattr(case, "attributes", None) and not getattr(case, "options", None)
+            key = table, "" if is_plain and len(case.operands) == 1 else case.name
+            families.setdefault(key, []).append(lambda case=case: case.write()[0])
+    whole = [[lambda data=data: data] for data in _whole_models()]
+    return [*families.values(), *whole]
+
+
+def _whole_models() -> Iterator[bytes]:
+    further, flow = test_tflite_further, test_control_flow
+    yield from test_bad_files.SOUND.values()
+    yield from (flow.switch(), flow.growing().SerializeToString())
+    yield flow.composite(lambda writer, x: [flow.one(writer, "MUL", x, x)])
+    yield from (test_state.summing(), test_cuts.positives(), test_cuts.reshaping())
+    yield test_tflite_quantized.detector(np.float32, True, 1, 1).write()[0]
+    yield from (further.sparse_file(*each) for each in further.SPARSITIES.values())
+    yield further.blockwise_file("FULLY_CONNECTED")[0]
+    writer, _, unpooled = further.pooled_and_unpooled(floats(1, 4, 4, 2), 2, 2)
+    yield writer.finish([unpooled])
+    yield from models.with_subgraphs()
+    yield from map(network_bytes, models.networks())
+
+
+def seed(random: Random) -> bytes:
+    """One in five of the TFLite and ONNX files is converted to `.sartor`."""
+    while len(data := random.choice(random.choice(_families()))()) > _MOST_BYTES:
+        pass
+    if random.random() < 0.2 and data[8:9] != b"{":
+        return b"".join(converted(read(data)))
+    return data
