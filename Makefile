@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test test-arm lint bench operators fuzz damage
+.PHONY: demo test test-arm lint bench operators fuzz damage soak installs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
@@ -35,7 +35,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.$(BENCHMARK) $(ARGS)
 
-fuzz damage: .venv/installed-dev
+fuzz damage soak installs: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tools.$@ $(ARGS)
 
 operators: .venv/installed-dev

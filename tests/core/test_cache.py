@@ -122,6 +122,47 @@ def test_the_limit_drops_the_least_recently_used_and_no_other_file(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {keys[0], keys[2], "notes.txt"}
 
 
+def test_a_full_cache_is_seldom_listed_and_keeps_its_limit(tmp_path, monkeypatch):
+    store, looks, listed = Cache(tmp_path, limit=160 * 104), [], cache._listed
+    monkeypatch.setattr(cache, "_listed", lambda folder: looks.append(1) or listed(folder))
+    for number in range(400):
+        key = cache.key("test", number)
+        assert store.write(key, [bytes(100)])
+        assert len(list(tmp_path.iterdir())) <= 160
+        os.utime(tmp_path / key, (number, number))
+    assert len(looks) < 50
+
+
+def test_an_entry_that_just_fits_stays(tmp_path):
+    store = Cache(tmp_path, limit=1010)
+    store.write(OTHER, [bytes(100)])
+    os.utime(tmp_path / OTHER, (0, 0))
+    assert store.write(KEY, [bytes(1000)])
+    assert [entry.path.name for entry in store.entries()] == [KEY]
+
+
+def test_what_a_killed_writer_left_goes_and_a_live_ones_stays(tmp_path):
+    for name in (f"{KEY}.0a.part", f"{KEY}.0b.part"):
+        (tmp_path / name).write_bytes(b"half")
+    os.utime(tmp_path / f"{KEY}.0a.part", (0, 0))
+    Cache(tmp_path).write(OTHER, [b"code"])
+    assert {path.name for path in tmp_path.iterdir()} == {f"{KEY}.0b.part", OTHER}
+
+
+def test_a_large_entry_is_not_begun_on_a_disk_without_room(store, monkeypatch):
+    monkeypatch.setattr(cache, "_free_bytes", lambda _: 2**20)
+    assert not store.write(KEY, [bytes(2**21)])
+    assert store.write(KEY, [b"code"])
+
+
+def test_a_mapped_entry_outlives_its_file_and_cannot_be_written(store):
+    store.write(KEY, [data := os.urandom(2**21)])
+    view = store.read(KEY)[5:]
+    store.trim(0)
+    assert (view.readonly, store.entries()) == (True, [])
+    assert view == data[5:]
+
+
 def test_the_environment_moves_sizes_and_turns_it_off(monkeypatch, tmp_path):
     assert cache.current().folder is None
     monkeypatch.setenv("SARTOR_CACHE", str(tmp_path))

@@ -1,10 +1,11 @@
 import json
+import sys
 
 import numpy as np
 import onnx
 import pytest
 
-from benchmarks import corpus, engines, measure, models, start
+from benchmarks import corpus, engines, measure, models, start, threads
 
 NETWORK = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -30,12 +31,19 @@ def test_a_model_gets_a_row_in_each_table(tiny_corpus, capsys):
     assert filled == [[True, False, True, True, True], [True] * 3]  # LiteRT reads no ONNX
 
 
-def test_only_a_cold_start_imports_onnx(tiny_corpus, capsys):
+def test_a_start_has_a_time_and_a_size(tiny_corpus, capsys):
     start.main(["--rounds", "1"])
     out = capsys.readouterr().out
     assert out.count("| tiny") == 2
-    assert "cold imports onnx" in out
-    assert "warm imports onnx" not in out
+    assert "imports onnx" not in out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets each thread's affinity")
+def test_threads_are_measured_and_the_affinity_is_put_back(tiny_corpus, capsys, monkeypatch):
+    monkeypatch.setattr(threads, "TURN_SECONDS", 0)
+    before = threads.allowed_cores()
+    threads.main(["--rounds", "1"])
+    assert (capsys.readouterr().out.count("| tiny"), threads.allowed_cores()) == (2, before)
 
 
 def test_a_wrong_result_is_not_timed(tiny_corpus, capsys, monkeypatch):

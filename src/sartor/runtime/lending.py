@@ -17,8 +17,8 @@ _LOOK_SECONDS = 0.1  # a run that Ctrl-C ends may fail to pass its memory on
 
 
 def most_at_once() -> int:
-    """Even on one core, one inference can wait for a device while another runs."""
-    return max(2, most_threads())
+    """With one more than the cores, none is idle while a caller wakes up or waits for a device."""
+    return most_threads() + 1
 
 
 class Lender:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -47,7 +47,8 @@ def run(
     console, skipped = Console(stderr=True), len(items) - len(left)
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     progress = Progress(*columns, console=console, disable=not console.is_terminal)
-    with progress, closing(outcomes):
+    # Rich before 14.3 prints an empty line at the end of a bar, even of a disabled one.
+    with nullcontext() if progress.disable else progress, closing(outcomes):
         bar = progress.add_task("", total=len(items), completed=skipped)
         for item, outcome in outcomes:
             if not isinstance(outcome, str):
