@@ -68,3 +68,21 @@ def test_the_source_imports_no_other_engine():
 def test_slow_libraries_are_imported_only_when_needed():
     script = "import sys, sartor; print(*{'onnx', 'pyopencl', 'llvmlite'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_a_usual_onnx_file_does_without_the_onnx_package(tmp_path):
+    """It is slow to import. Its classes must still work when a program imports it later."""
+    import onnx
+
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }"""
+    onnx.save(onnx.parser.parse_model(text), path := str(tmp_path / "model.onnx"))
+    script = f"""
+import sys, numpy, sartor
+print(sartor.load({path!r}, backends=["reference"]).run(numpy.ones(2, "f4"))["y"])
+print({{"onnx", "ml_dtypes"}} & set(sys.modules))
+import onnx
+print(type(onnx.load({path!r}).graph) is onnx.GraphProto)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert said.stdout == "[2. 3.]\nset()\nTrue\n", said.stderr

@@ -1,11 +1,11 @@
 """A model's own functions, which are put in the places of their calls before it is read."""
 
+from __future__ import annotations
+
 import graphlib
 from collections.abc import Iterable, Iterator
 
-import onnx
-from onnx import inliner
-
+from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.tensors import text
 from sartor.frontends.survey import check_nesting
 from sartor.ops.base import require
@@ -15,7 +15,7 @@ from sartor.support.errors import ModelError, UnsupportedError
 _MOST_BYTES = 2**31
 
 
-def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _nested(nodes: Iterable[proto.NodeProto]) -> Iterator[proto.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -29,11 +29,11 @@ def _key(domain: str, name: str, overload: str) -> str:
     return "::".join(map(text, parts))
 
 
-def _callees(nodes: Iterable[onnx.NodeProto]) -> list[str]:
+def _callees(nodes: Iterable[proto.NodeProto]) -> list[str]:
     return [_key(node.domain, node.op_type, node.overload) for node in _nested(nodes)]
 
 
-def _check_size(model: onnx.ModelProto) -> None:
+def _check_size(model: proto.ModelProto) -> None:
     """The inliner would crash on recursion or deep nesting, and calls within calls multiply."""
     functions = {_key(f.domain, f.name, f.overload): f for f in model.functions}
     require(len(functions) == len(model.functions), "two of its functions have the same name")
@@ -68,15 +68,17 @@ def _check_size(model: onnx.ModelProto) -> None:
     limits.check("arena_bytes", largest * references, "its functions may come to {} bytes")
 
 
-def _references(function: onnx.FunctionProto) -> int:
+def _references(function: proto.FunctionProto) -> int:
     """The most attributes that one of its nodes takes from a call. Each gets a copy."""
     nodes = _nested(function.node)
     return max((sum(bool(a.ref_attr_name) for a in node.attribute) for node in nodes), default=0)
 
 
-def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+def inlined(model: proto.ModelProto) -> proto.ModelProto:
     if not model.functions:
         return model
+    from onnx import checker, inliner  # which are slow to import
+
     _check_size(model)
     # ONNX demands that an operator means the same in a function's operator set as in the model's.
     versions = {each.domain: each.version for each in model.opset_import}
@@ -93,5 +95,5 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             node.attribute.extend(each for each in stated if each.name not in given)
     try:
         return inliner.inline_local_functions(model)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+    except (RuntimeError, ValueError, checker.ValidationError) as error:
         raise ModelError(f"its functions do not fit their calls: {error}") from None

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal, get_args
 
-import ml_dtypes
 import numpy as np
 
 from sartor.frontends.compose.arithmetic import cast
@@ -16,33 +15,37 @@ SmallFloatName = Literal[
 SmallIntegerName = Literal["int4", "uint4", "int2", "uint2"]
 ElementName = Literal[TypeName, "bfloat16", SmallFloatName, SmallIntegerName]
 
-_FLOATS: dict[str, DType] = {
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
-    "float8e4m3fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "float8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "float8e5m2fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "float4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+_WIDER: dict[str, DType] = dict.fromkeys(["bfloat16", *get_args(SmallFloatName)], F32) | {
+    name: np.dtype(np.uint8 if name[0] == "u" else np.int8) for name in get_args(SmallIntegerName)
 }
-_INTEGERS: dict[str, DType] = {
-    name: np.dtype(getattr(ml_dtypes, name)) for name in get_args(SmallIntegerName)
+_SPELLINGS = {  # of those that ml_dtypes spells otherwise
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+    "float4e2m1": "float4_e2m1fn",
 }
-_WIDER = dict.fromkeys(_FLOATS.values(), F32) | {
-    dtype: np.dtype(np.uint8 if name[0] == "u" else np.int8) for name, dtype in _INTEGERS.items()
-}
+_WIDER_BY_SPELLING = {_SPELLINGS.get(name, name): dtype for name, dtype in _WIDER.items()}
 
 
 def element_type(name: str) -> DType:
     """`OPAQUE` for a type that a graph cannot hold."""
-    return (_FLOATS | _INTEGERS).get(name, dtype_named(name))
+    if name not in _WIDER:
+        return dtype_named(name)
+    import ml_dtypes  # which takes a second
+
+    dtype: DType = np.dtype(getattr(ml_dtypes, _SPELLINGS.get(name, name)))
+    return dtype
 
 
 def wider(dtype: DType) -> DType:
     """The type of NumPy's own that holds all values of this one."""
-    return _WIDER.get(dtype, dtype)
+    return _WIDER_BY_SPELLING.get(dtype.type.__name__, dtype)
 
 
 def _limits(dtype: DType) -> Any:
+    import ml_dtypes
+
     describe: Any = ml_dtypes.finfo if wider(dtype) == F32 else ml_dtypes.iinfo
     return describe(dtype)
 

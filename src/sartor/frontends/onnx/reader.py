@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from sartor.frontends.files import FileModel
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
 from sartor.frontends.onnx.local_functions import inlined
+from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import element_type
 from sartor.frontends.onnx.scopes import with_subgraphs
 from sartor.frontends.onnx.table import operator
@@ -23,6 +23,7 @@ from sartor.support import limits
 from sartor.support.errors import ModelError, UnsupportedError
 
 OLDEST_OPSET = 7
+_USUAL_OPSET = 24  # every release of onnx that Sartor takes knows this one
 _TYPE_ATTRIBUTES = {"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"}
 _DAMAGED = "the ONNX file is truncated or damaged"
 
@@ -32,11 +33,7 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
     model = inlined(_decode(data))
     versions = {_domain(each.domain): each.version for each in model.opset_import}
     require(versions, f"{_DAMAGED}: it names no operator set")
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= versions.get("", newest) <= newest:
-        raise UnsupportedError(
-            f"the model has ONNX opset {versions['']}; Sartor reads {OLDEST_OPSET} to {newest}"
-        )
+    _check_opset(versions.get("", OLDEST_OPSET))
 
     graph = model.graph
     inputs, body = _body(graph, versions, folder)
@@ -53,9 +50,21 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
     )
 
 
+def _check_opset(version: int) -> None:
+    if OLDEST_OPSET <= version <= _USUAL_OPSET:
+        return
+    from onnx import defs  # which is slow to import
+
+    newest = defs.onnx_opset_version()
+    if not OLDEST_OPSET <= version <= newest:
+        raise UnsupportedError(
+            f"the model has ONNX opset {version}; Sartor reads {OLDEST_OPSET} to {newest}"
+        )
+
+
 def _body(
-    graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path | None
-) -> tuple[list[onnx.ValueInfoProto], Body]:
+    graph: proto.GraphProto, versions: Mapping[str, int], folder: Path | None
+) -> tuple[list[proto.ValueInfoProto], Body]:
     """With the inputs that have no stored value."""
     limits.check("layers", len(graph.node), "the model has {} or more operators")
     stored = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
@@ -69,7 +78,9 @@ def _body(
     return inputs, Body([_node(each, versions, folder) for each in graph.node], weights, unreadable)
 
 
-def _subgraph(graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path | None) -> Subgraph:
+def _subgraph(
+    graph: proto.GraphProto, versions: Mapping[str, int], folder: Path | None
+) -> Subgraph:
     """Its inputs take the types of what they are given, so they need not declare any."""
     described, body = _body(graph, versions, folder)
     inputs = [text(each.name) for each in described]
@@ -84,10 +95,10 @@ def _subgraph(graph: onnx.GraphProto, versions: Mapping[str, int], folder: Path 
     return Subgraph(replace(body, unreadable=unreadable), inputs, outputs, declared=declared)
 
 
-def _decode(data: bytes) -> onnx.ModelProto:
+def _decode(data: bytes) -> proto.ModelProto:
     # Writers put the version of the format first, and that is all there is to know the file by.
     refusal = _DAMAGED if data[0] == 8 else "it is not a TFLite or ONNX model"
-    model = onnx.ModelProto()
+    model = proto.ModelProto()
     try:
         model.ParseFromString(data)
     except DecodeError:
@@ -100,14 +111,14 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else text(name)
 
 
-def _kind(type: onnx.TypeProto) -> str:
+def _kind(type: proto.TypeProto) -> str:
     """The name of a tensor's element type, or of what it is in place of a tensor."""
     if type.HasField("tensor_type"):
         return type_name(type.tensor_type.elem_type)
     return (type.WhichOneof("value") or "undefined").removesuffix("_type")
 
 
-def _info(value: onnx.ValueInfoProto) -> TensorInfo:
+def _info(value: proto.ValueInfoProto) -> TensorInfo:
     require(value.name, f"{_DAMAGED}: an input or output has no name")
     shape = tuple(
         each.dim_value
@@ -118,7 +129,7 @@ def _info(value: onnx.ValueInfoProto) -> TensorInfo:
     return TensorInfo(text(value.name), shape, element_type(_kind(value.type)))
 
 
-def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None) -> Node:
+def _node(node: proto.NodeProto, versions: Mapping[str, int], folder: Path | None) -> Node:
     domain, kind = _domain(node.domain), text(node.op_type)
     require(kind, f"{_DAMAGED}: a node has no operator")
     require(domain or "" in versions, f"{_DAMAGED}: it does not name ONNX's own operator set")
@@ -131,26 +142,26 @@ def _node(node: onnx.NodeProto, versions: Mapping[str, int], folder: Path | None
         {text(each.name): _attribute(each, folder) for each in node.attribute},
         versions.get(domain, 0),
     )
-    graphs = [each for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
+    graphs = [each for each in node.attribute if each.type == proto.AttributeProto.GRAPH]
     subgraphs = {text(each.name): _subgraph(each.g, versions, folder) for each in graphs}
     return with_subgraphs(read, subgraphs) if subgraphs else read
 
 
-def _attribute(attribute: onnx.AttributeProto, folder: Path | None) -> Any:
+def _attribute(attribute: proto.AttributeProto, folder: Path | None) -> Any:
     match attribute.type:
-        case onnx.AttributeProto.INT:
+        case proto.AttributeProto.INT:
             return type_name(attribute.i) if attribute.name in _TYPE_ATTRIBUTES else attribute.i
-        case onnx.AttributeProto.INTS:
+        case proto.AttributeProto.INTS:
             return tuple(attribute.ints)
-        case onnx.AttributeProto.FLOAT:
+        case proto.AttributeProto.FLOAT:
             return attribute.f
-        case onnx.AttributeProto.FLOATS:
+        case proto.AttributeProto.FLOATS:
             return tuple(attribute.floats)
-        case onnx.AttributeProto.STRING:
+        case proto.AttributeProto.STRING:
             return text(attribute.s)
-        case onnx.AttributeProto.STRINGS:
+        case proto.AttributeProto.STRINGS:
             return tuple(map(text, attribute.strings))
-        case onnx.AttributeProto.TENSOR:
+        case proto.AttributeProto.TENSOR:
             return read_tensor(attribute.t, folder)
-    kind = onnx.AttributeProto.AttributeType.Name(attribute.type).lower()
+    kind = proto.AttributeProto.AttributeType.Name(attribute.type).lower()
     return Unreadable(f"an attribute of type {kind}")

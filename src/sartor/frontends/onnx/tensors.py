@@ -5,22 +5,23 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from sartor.frontends.nodes import OPAQUE, Unreadable, Weights
+from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import bits, element_type
 from sartor.frontends.side_files import note_side_file, within
-from sartor.ir import TensorType, ceil_div
+from sartor.ir import Array, TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
 from sartor.support import limits
 from sartor.support.errors import ModelError
 
-_TYPE_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()} | {
-    onnx.TensorProto.FLOAT: "float32",
-    onnx.TensorProto.DOUBLE: "float64",
+_TYPE_NAMES = {code: name.lower() for name, code in proto.TensorProto.DataType.items()} | {
+    proto.TensorProto.FLOAT: "float32",
+    proto.TensorProto.DOUBLE: "float64",
 }
+_FIELDS = {"float32": "float_data", "int64": "int64_data"}
+_FIELDS |= dict.fromkeys(["int8", "uint8", "int16", "uint16", "int32"], "int32_data")
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
 
@@ -33,7 +34,7 @@ def text(string: str | bytes) -> str:
     return string if isinstance(string, str) else string.decode(errors="replace")
 
 
-def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unreadable:
+def read_tensor(tensor: proto.TensorProto, folder: Path | None) -> Weights | Unreadable:
     """`folder` is the model's, or None if it came as bytes."""
     kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
     type = TensorType(tuple(tensor.dims), element_type(kind))
@@ -42,7 +43,7 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unre
     require_possible(type, what)
     nbytes = ceil_div(type.size * bits(type.dtype), 8)
     limits.count("arena_bytes", type.nbytes)
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    if tensor.data_location == proto.TensorProto.EXTERNAL:
         return _unpacked(_external_data(tensor, nbytes, folder, what), nbytes, type, what)
     if tensor.HasField("raw_data"):
         return _unpacked(tensor.raw_data, nbytes, type, what)
@@ -51,9 +52,19 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Weights | Unre
         for end in ends:
             require(bounds.min <= end <= bounds.max, f"{what} holds {end}, which is no {kind}")
     try:
-        return Weights.of(numpy_helper.to_array(tensor))
+        return Weights.of(_listed(tensor, type))
     except (TypeError, ValueError):
         raise ModelError(f"the data of {what} does not make {type}") from None
+
+
+def _listed(tensor: proto.TensorProto, type: TensorType) -> Array:
+    """The usual types do without `onnx`, which is slow to import."""
+    field = _FIELDS.get(type.dtype.name)
+    if field is None or tensor.HasField("segment"):
+        from onnx import numpy_helper
+
+        return numpy_helper.to_array(tensor)
+    return np.array(getattr(tensor, field), type.dtype).reshape(type.shape)
 
 
 def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
@@ -65,7 +76,7 @@ def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
     return Weights.from_bytes(fields.ravel()[: type.size] & (2**width - 1), type, what)
 
 
-def _external_data(tensor: onnx.TensorProto, nbytes: int, folder: Path | None, what: str) -> bytes:
+def _external_data(tensor: proto.TensorProto, nbytes: int, folder: Path | None, what: str) -> bytes:
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"{what} is stored in {location!r}"

@@ -143,6 +143,8 @@ class ContractSchedule(Schedule):
     # Whether a tile's sums are parked on the stack, and the epilogue is a loop over them. Unrolled,
     # a long one would be slow to compile, and make LLVM spill sums in the loop before it.
     loops_epilogue: bool = False
+    # Whether a line's last tile repeats some pixels of the one before, and so needs no other code.
+    overlaps: bool = False
     leftovers: Expr | None = None  # points to their records
 
     @property
@@ -220,6 +222,11 @@ class ContractSchedule(Schedule):
             yield from self._along_line(k, Span.whole(self.contract.shape[2]), _in_row(y))
 
     def _along_line(self, k: Builder, span: Span, at: Callable[[Expr], Pixel]) -> Iterator[_Pixels]:
+        if self.overlaps:
+            for start in k.range(span.start, span.stop, self.tile.pixels):
+                last = span.stop - self.tile.pixels
+                yield _Pixels(at, k.let(minimum(start, last)), self.tile.pixels)
+            return
         for start, length in blocks(k, span, self.tile.pixels):
             if isinstance(length, int):
                 yield _Pixels(at, start, length)
@@ -383,4 +390,5 @@ class ContractSchedule(Schedule):
         """What one load serves, or else a few steps that leave no remainder."""
         if self.product.by_lane:
             return self.isa.lanes_of(self.product.word)
-        return next((n for n in (UNROLL, 3, 5, 2) if known(words % n) == 0), UNROLL)
+        choices = (2, 3) if self.tile.pixels * self.tile.vectors >= 8 else (UNROLL, 3, 5, 2)
+        return next((n for n in choices if known(words % n) == 0), choices[0])

@@ -25,6 +25,7 @@ CACHED_WEIGHTS_BYTES = 128 * 1024  # and these in the second, beside a band and 
 LEAST_BAND_PIXELS = 128  # for which it is worth fetching weights from further away
 BAND_BYTES = 160 * 1024
 SMALL_BAND_BYTES = 48 * 1024
+MOST_REPEATED = 1 / 45  # of a line's pixels, to spare the code for a shorter tile
 UNITS_A_THREAD = 8
 MOST_UNROLLED_OPERATIONS = 24  # of an epilogue
 
@@ -49,6 +50,10 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
 
     sharing = ceil_div(threads, images * groups)
     lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
+    line = known(height * width if flat else width)
+    overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_REPEATED * line
+    while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
+        lines += tile.pixels
     partition = Partition(
         (images, groups, height * width if flat else height, channels),
         (1, 1, argument(lines, 0), argument(chunk, 1)),
@@ -68,11 +73,12 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
         is_fixed = known(height * width) is not None
         prefetch = Prefetch.of(block * product.weight_bytes, max(int(tiles), 1), is_fixed)
     is_long = operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
-    choices = (product, tile, merges, flat, stage, panel_offset, prefetch, is_long, leftovers)
+    choices = (product, tile, merges, flat, stage, panel_offset, prefetch, is_long)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
+    schedule = ContractSchedule(isa, partition, contract, *choices, overlaps, leftovers)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
-    return Plan(ContractSchedule(isa, partition, contract, *choices), cycles, scratch, flow)
+    return Plan(schedule, cycles, scratch, flow)
 
 
 def _choose_product(contract: Contract, isa: Isa, is_constant: bool) -> Product:
