@@ -29,13 +29,17 @@ class State:
         self.lock = forks.lock()  # held for a whole run, if there are variables
         self._initial, self._given_seed = [each.initial for each in variables], seed
         self.reset()
+        forks.mend(self, State._choose_seed)  # or every child would draw the same numbers
 
     def reset(self) -> None:
         with self.lock:
             self.arrays: list[Array] = self._initial
-            seed = self._given_seed
-            self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else seed
+            self._choose_seed()
             self._runs = itertools.count()
+
+    def _choose_seed(self) -> None:
+        seed = self._given_seed
+        self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else seed
 
     def draw(self) -> tuple[int, int]:
         """The seed, and a number that no run has had since the last reset."""

@@ -7,7 +7,7 @@ import functools
 import mmap
 import os
 import weakref
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,7 +17,8 @@ _FAILED = ctypes.c_void_p(-1).value
 @functools.cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
-    region, number = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_int
+    region: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
+    number = ctypes.c_int
     libc.mmap.argtypes = [*region, number, number, number, ctypes.c_long]
     libc.mmap.restype = ctypes.c_void_p
     libc.munmap.argtypes, libc.madvise.argtypes = region, [*region, number]
