@@ -151,7 +151,16 @@ def _cut(
         bands = min(bands, count)
         chunks = ceil_div(wanted, bands) if weights_bytes > SMALL_WEIGHTS_BYTES else 1
     chunks = max(chunks, ceil_div(weights_bytes, CACHED_WEIGHTS_BYTES))
-    return ceil_div(count, bands) * step, ceil_div(ceil_div(channels, block), chunks) * block
+    blocks = ceil_div(channels, block)
+    chunk = max(ceil_div(blocks, chunks), 1)
+    while bands < count and _is_uneven(bands * ceil_div(blocks, chunk), threads):
+        bands += 1
+    return ceil_div(count, bands) * step, chunk * block
+
+
+def _is_uneven(units: int, threads: int) -> bool:
+    """Whether threads would idle for over an eighth of the time."""
+    return -units % threads > units / 8
 
 
 def _stage(contract: Contract, product: Product, flat: bool, lines: int) -> tuple[Stage, int]:

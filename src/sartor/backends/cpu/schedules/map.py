@@ -24,6 +24,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Origin, Port, Store
 
 UNIT_ELEMENTS = 2048
+FAR_RATE = 6  # bytes a cycle from another core's cache, where a thread that works alone must go
 
 
 @dataclass(frozen=True)
@@ -68,4 +69,5 @@ def plan_map(primitive: Map, isa: Isa) -> Plan:
     lanes, unroll = (lanes, 4 if cost < 8 else 2 if cost < 24 else 1) if primitive.shape else (1, 1)
     partition = partition_evenly(shape, UNIT_ELEMENTS, lanes * unroll)
     cycles = math.prod(shape) / min(lanes, shape[-1]) * (1 + cost / 2)
+    cycles += math.prod(shape) * store.element.size / FAR_RATE
     return Plan(MapSchedule(isa, partition, store, lanes, unroll), cycles)
