@@ -32,7 +32,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev .venv/installed-plot
 	$(BIN)/python -m benchmarks.$(BENCHMARK) $(ARGS)
 
 fuzz damage soak installs: .venv/installed-dev
@@ -41,7 +41,7 @@ fuzz damage soak installs: .venv/installed-dev
 operators: .venv/installed-dev
 	$(BIN)/python -m tools.operators
 
-.venv/installed-demo .venv/installed-dev: .venv/installed-%: pyproject.toml | $(BIN)/pip
+.venv/installed-demo .venv/installed-dev .venv/installed-plot: .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 

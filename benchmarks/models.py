@@ -7,10 +7,11 @@ that is too large.
 import argparse
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from benchmarks import corpus, measure, report
+from benchmarks import corpus, measure, plot, report
 from benchmarks.engines import PEERS, Engine, Job, Sartor, expected_outputs, relative_error
 from sartor import SartorError
 
@@ -31,18 +32,27 @@ class Result:
     remarks: list[str]
 
     @property
+    def rival(self) -> str | None:
+        """The fastest peer."""
+        return min(self.latencies.keys() - {Sartor.name}, key=self.latencies.get, default=None)
+
+    @property
     def lead(self) -> float | None:
-        """Sartor's speed over that of the fastest peer."""
-        peers = [seconds for name, seconds in self.latencies.items() if name != Sartor.name]
-        return min(peers) / self.latencies[Sartor.name] if peers else None
+        return self.rival and self.latencies[self.rival] / self.latencies[Sartor.name]
+
+    def cells(self) -> list[str]:
+        ours, rival = f"{self.latencies[Sartor.name] * 1e3:.3f}", self.rival
+        if rival is None:
+            return [ours, "", ""]
+        return [ours, f"{rival} {self.latencies[rival] * 1e3:.3f}", f"{self.lead:.2f}"]
 
     @property
     def arena_ratio(self) -> float:
         return self.arena_bytes / self.peak_bytes if self.peak_bytes else 1.0
 
 
-def compare(entry: corpus.Entry, options: argparse.Namespace) -> Result:
-    job = Job(entry.fetch(), entry.arrays(), options.threads, options.backends)
+def compare(entry: corpus.Entry, threads: int, options: argparse.Namespace) -> Result:
+    job = Job(entry.fetch(), entry.arrays(), threads, options.backends)
     try:
         ours = Sartor(job)
         outputs = ours()
@@ -74,62 +84,66 @@ def compare(entry: corpus.Entry, options: argparse.Namespace) -> Result:
     )
 
 
-def tables(results: Sequence[Result]) -> list[str]:
-    names = [engine.name for engine in ENGINES]
-
-    def row(result: Result) -> list[str]:
-        times = result.latencies
-        return [result.model, *(f"{times[n] * 1e3:.3f}" if n in times else "" for n in names)]
-
-    speeds = [[*row(each), f"{each.lead:.2f}" if each.lead else ""] for each in results]
-    if leads := [each.lead for each in results if each.lead]:
-        mean = statistics.geometric_mean(leads)
-        speeds.append(["Geometric mean", *[""] * len(names), f"{mean:.2f}"])
+def tables(results: Mapping[int, Mapping[str, Result]]) -> list[str]:
+    """`results` are by thread count, and then by model."""
+    firsts = {name: each for by_model in results.values() for name, each in by_model.items()}
+    headers, speeds, means = ["Model"], {name: [name] for name in firsts}, ["Geometric mean"]
+    for threads, by_model in results.items():
+        headers += [f"Sartor, {threads} thread{'s' * (threads > 1)}", "Fastest peer", "Ratio"]
+        for name, row in speeds.items():
+            row += by_model[name].cells() if name in by_model else [""] * 3
+        leads = [each.lead for each in by_model.values() if each.lead]
+        means += ["", "", f"{statistics.geometric_mean(leads):.2f}" if leads else ""]
     arenas = [
-        [
-            r.model,
-            f"{r.arena_bytes / 1024:.0f}",
-            f"{r.peak_bytes / 1024:.0f}",
-            f"{r.arena_ratio:.2f}",
-        ]
-        for r in results
+        [name, f"{r.arena_bytes / 1024:.0f}", f"{r.peak_bytes / 1024:.0f}", f"{r.arena_ratio:.2f}"]
+        for name, r in firsts.items()
     ]
-    headers = ["Model", *names]
     return [
-        report.table("Latency (ms)", [*headers, "Fastest peer / Sartor"], speeds),
+        report.table("Latency (ms)", headers, [*speeds.values(), means]),
         report.table("Sartor's arena (KiB)", ["Model", "Arena", "Alive at once", "Ratio"], arenas),
     ]
+
+
+def _counts(text: str) -> list[int]:
+    return [int(each) for each in text.split(",")]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.models", description=__doc__)
     parser.add_argument("names", nargs="*", help="models or groups (default: all)")
-    parser.add_argument("--threads", type=int, default=1, help="for every engine (default: 1)")
+    parser.add_argument("--threads", type=_counts, default=[1], help="as 1,2 (default: 1)")
+    parser.add_argument("--plot", type=Path, help="an SVG file to draw the ratios in")
     parser.add_argument("--rounds", type=int, default=7, help="turns of each engine (default: 7)")
     parser.add_argument("--backends", type=lambda text: text.split(","), help="Sartor's, as a,b")
     options = parser.parse_intermixed_args(arguments)
-    if min(options.threads, options.rounds) < 1:
+    if min(*options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
     try:
         entries = corpus.select(options.names)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
-    results, failures = [], []
+    results: dict[int, dict[str, Result]] = {threads: {} for threads in options.threads}
+    failures = []
     for number, entry in enumerate(entries, 1):
         print(f"[{number}/{len(entries)}] {entry.name}", file=sys.stderr)
         try:
-            results.append(compare(entry, options))
+            for threads, by_model in results.items():
+                by_model[entry.name] = compare(entry, threads, options)
         except MeasurementError as error:
             failures.append(f"- {entry.name}: not measured: {' '.join(str(error).split())}")
+    everything = [each for by_model in results.values() for each in by_model.values()]
     failures += [
         f"- {each.model}: the arena is over {ARENA_BOUND} times the bytes alive at once"
-        for each in results
+        for each in everything
         if each.arena_ratio > ARENA_BOUND
     ]
-    remarks = [f"- {each.model}: {remark}" for each in results for remark in each.remarks]
-    print(report.conditions(ENGINES, options.threads), *tables(results), sep="\n\n")
-    print("", *remarks, *failures, sep="\n")
+    remarks = [f"- {each.model}: {remark}" for each in everything for remark in each.remarks]
+    print(report.conditions(ENGINES, *options.threads), *tables(results), sep="\n\n")
+    print("", *dict.fromkeys(remarks + failures), sep="\n")
+    if options.plot:
+        leads = {t: {n: r.lead for n, r in each.items() if r.lead} for t, each in results.items()}
+        plot.draw(leads, options.plot)
     return 1 if failures else 0
 
 

@@ -19,9 +19,10 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> 
     return "\n".join([f"### {title}", "", *lines])
 
 
-def conditions(engines: Iterable[type[Engine]], threads: int) -> str:
+def conditions(engines: Iterable[type[Engine]], *threads: int) -> str:
+    counts = " and ".join(map(str, threads))
     versions = ", ".join(f"{engine.name} {version(engine.distribution)}" for engine in engines)
-    return f"{_processor()}, {threads} thread(s). Python {platform.python_version()}, {versions}."
+    return f"{_processor()}, {counts} thread(s). Python {platform.python_version()}, {versions}."
 
 
 def _processor() -> str:

@@ -24,11 +24,11 @@ def tiny_corpus(tmp_path, monkeypatch):
 
 
 def test_a_model_gets_a_row_in_each_table(tiny_corpus, capsys):
-    assert models.main(["g", "--rounds", "1"]) == 0
+    assert models.main(["g", "--rounds", "1", "--threads", "1,2"]) == 0
     lines = capsys.readouterr().out.splitlines()
     rows = [line.split("|")[2:-1] for line in lines if line.startswith("| tiny")]
     filled = [[bool(cell.strip()) for cell in row] for row in rows]
-    assert filled == [[True, False, True, True, True], [True] * 3]  # LiteRT reads no ONNX
+    assert filled == [[True] * 6, [True] * 3]
 
 
 def test_a_start_has_a_time_and_a_size(tiny_corpus, capsys):
