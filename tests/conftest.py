@@ -19,6 +19,9 @@ pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, help="run every n-th case of each test")
+    parser.addoption(
+        "--whole-table", action="store_true", help="on each variant of OpenCL's kernels"
+    )
 
 
 @pytest.hookimpl(trylast=True)

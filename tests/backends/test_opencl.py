@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pyopencl
@@ -198,7 +199,7 @@ def test_a_failed_allocation_is_a_backend_error(backend):
 @pytest.mark.parametrize("group_size", [1, 12, 64])
 @pytest.mark.parametrize("items", [1, 64, 65, 49152, 49153, 10**7, 2**31 - 1])
 def test_a_grid_covers_its_items_within_the_limits_of_small_devices(items, group_size):
-    function = compiler.Function("", None, None, False, "I", group_size=group_size)
+    function = compiler.Function("", None, None, False, "I", group_size)
     (width, height), local = function.grid(items)
     assert local == (group_size, 1)
     assert width % group_size == 0
@@ -207,7 +208,7 @@ def test_a_grid_covers_its_items_within_the_limits_of_small_devices(items, group
 
 
 def test_kernels_work_in_small_groups_on_several_rows(backend, monkeypatch):
-    monkeypatch.setattr(compiler, "GROUP_SIZE", 3)
+    backend.compiler.traits = replace(backend.traits, group_limit=3)
     monkeypatch.setattr(compiler, "MOST_WIDTH", 10)
     check(backend, case("", ops.Conv(sliding(pad=1)), given((2, 5, 7, 4)), fixed((3, 3, 4, 9))))
 

@@ -99,6 +99,7 @@ def _workloads(backend, case):
         assert backend.objection(layer) is None
     if backend.fuses:
         fuse(graph, dict.fromkeys(graph.layers(), backend))
+    backend.adapt(graph, set(graph.layers()))
     contents = dict(zip(graph.inputs, arrays, strict=True))
     values = [*graph.inputs, *(value for layer in graph.layers() for value in layer.outputs)]
     tensors = {

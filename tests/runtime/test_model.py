@@ -189,7 +189,7 @@ class TestOnEachBackEnd:
     ("backend_name", "compiling"),
     [
         ("cpu", "sartor.backends.cpu.jit.Library.__init__"),
-        ("opencl", "sartor.backends.opencl.compiler.Compiler._build"),
+        ("opencl", "sartor.backends.opencl.binaries.Builds.programs"),
     ],
     indirect=["backend_name"],
 )

@@ -6,7 +6,7 @@ import math
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
-from sartor.ir import Array, Constant, Layer
+from sartor.ir import Array, Constant, Graph, Layer
 from sartor.support.profiler import new_guid
 
 
@@ -25,6 +25,7 @@ class Options:
     precision: str = "single"  # or "half": float16 arithmetic, on a device that has it
     cores: tuple[int, ...] = ()  # to keep the cpu back end's threads on
     spin: bool = True
+    tuning: str | None = None  # or "rapid" or "exhaustive": time kernels, and keep the fastest
 
 
 class BackendWorkload(ABC):
@@ -136,6 +137,10 @@ class Backend(ABC):
     @abstractmethod
     def objection(self, layer: Layer) -> str | None:
         """Why it cannot run this layer, or None if it can."""
+
+    def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
+        """May rewrite its own layers after fusion. Gives each new one, with one that it replaces."""
+        return {}
 
     @abstractmethod
     def workload(

@@ -130,6 +130,15 @@ class Memory(ABC):
     def finish(self, context: Context) -> None:
         """Waits for all that the context has begun here, and raises what went wrong in it."""
 
+    def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        """A write that only this context is sure to see, until it has next waited."""
+        self.write(context, handle, array)
+
+    def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
+        """Several reads, for which a device may wait just once."""
+        for handle, array in reads:
+            self.read(context, handle, array)
+
     def dense(self, shape: Shape, dtype: DType) -> TensorHandle:
         """A tensor in a new buffer."""
         nbytes = math.prod(shape) * dtype.itemsize

@@ -18,7 +18,8 @@ def likeness(layer: Layer, layouts: Sequence[Layout] = ()) -> Hashable:
         (each.type.dtype, each.constant if is_literal(each) else each.constant is None)
         for each in layer.inputs
     ]
-    return layer.op, *inputs, *sizes, *map(probe, sizes)
+    outputs = [each.type.dtype for each in layer.outputs]  # a back end may store them narrower
+    return layer.op, *inputs, *outputs, *sizes, *map(probe, sizes)
 
 
 def without_weights(layer: Layer) -> Layer:

@@ -19,6 +19,7 @@ COMMANDS = (
     "profile",
     "compare",
     "bench",
+    "tune",
     "convert",
     "devices",
     "cache",

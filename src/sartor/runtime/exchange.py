@@ -105,7 +105,8 @@ class Exchange:
         except InputError as error:
             raise InputError(f"{what}: {error}") from None
         self._device.memory.await_owner(handle.buffer)
-        is_plain = handle.dtype == array.dtype and handle.layout.is_dense
+        is_dense = array.flags.c_contiguous or handle.layout.is_dense
+        is_plain = handle.dtype == array.dtype and is_dense
         return _Borrowed(self._device, handle, is_plain)
 
     def _stands_in(self, memory: Memory, dense: TensorHandle) -> bool:

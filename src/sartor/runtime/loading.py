@@ -44,6 +44,7 @@ def load(
     precision: str = "single",
     cores: Iterable[int] | None = None,
     spin: bool = True,
+    tuning: str | None = None,
     signature: str | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
@@ -64,11 +65,12 @@ def load(
     the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
     `seed` makes random operators give the same sequence every time. `signature` picks one of a
     TFLite file's. `operators` are Python functions for operators of your own, by name.
+    `tuning="rapid"` or `"exhaustive"` times OpenCL kernels, and keeps the fastest in the cache.
     `limits` bound what the model may ask for, in this call and in its runs.
     """
     given = {name: each for name, each in locals().items() if name not in ("source", "profiler")}
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
-    options = checked_options(threads, device, precision, cores, spin)
+    options = checked_options(threads, device, precision, cores, spin, tuning)
     with enforced(checked_limits(limits)):
         store = cache.current()
         known = KnownFile(read(source), signature, store) if isinstance(source, _FILES) else None

@@ -12,6 +12,7 @@ from sartor.support.cores import allowed_cores, most_threads, usable_cores
 from sartor.support.errors import InputError
 
 PRECISIONS = ("single", "half")
+TUNINGS = (None, "rapid", "exhaustive")
 
 
 def checked_options(
@@ -20,15 +21,18 @@ def checked_options(
     precision: str = "single",
     cores: Iterable[int] | None = None,
     spin: bool = True,
+    tuning: str | None = None,
 ) -> Options:
     if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
         raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
     if precision not in PRECISIONS:
         raise InputError(f'precision must be "single" or "half", not {precision!r}')
+    if tuning not in TUNINGS:
+        raise InputError(f'tuning must be "rapid", "exhaustive" or None, not {tuning!r}')
     pinned = () if cores is None else _checked_cores(cores)
     wanted = int(threads or len(pinned) or usable_cores())
     count = wanted if wanted == 1 else min(wanted, len(pinned) or wanted, most_threads())
-    return Options(count, device, precision, pinned, bool(spin))
+    return Options(count, device, precision, pinned, bool(spin), tuning)
 
 
 def _checked_cores(cores: Iterable[int]) -> tuple[int, ...]:

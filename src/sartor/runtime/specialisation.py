@@ -19,6 +19,7 @@ from sartor.runtime.arena import Arena
 from sartor.runtime.assignment import (
     Choice,
     Transfer,
+    TransferProgram,
     TransferWorkload,
     assign,
     insert_transfers,
@@ -69,6 +70,9 @@ class Specialisation:
             fusing = {layer: each.backend for layer, each in choices.items() if each.backend.fuses}
             for fused, members in fuse(graph, fusing).items():
                 choices[fused] = choices[members[0]]
+            for owner in backends:
+                own = {layer for layer in graph.layers() if choices[layer].backend is owner}
+                choices |= {new: choices[old] for new, old in owner.adapt(graph, own).items()}
         self.placement = tuple(
             Placement(layer.name, layer.op.name, choices[layer].backend.name, choices[layer].reason)
             for layer in graph.layers()
@@ -93,7 +97,7 @@ class Specialisation:
         for backend, layers in itertools.groupby(graph.layers(), lambda x: _backend(x, choices)):
             workloads = [self._load(each, backend, handles, profiler) for each in layers]
             if backend is None:
-                self.programs.append(Program(workloads))
+                self.programs.append(TransferProgram(workloads))
                 continue
             program = self._link(backend, workloads, profiler)
             scratch[backend.memory] = max(scratch[backend.memory], program.scratch_bytes)

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, cast
 
 from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
-from sartor.backends.opencl.compiler import Compiler, Launch, naming
+from sartor.backends.opencl.compiler import Compiler, launch_of, naming
+from sartor.backends.opencl.contract import contract_menu
+from sartor.backends.opencl.halves import store_as_halves
+from sartor.backends.opencl.map import map_menu
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_for
+from sartor.backends.opencl.menu import Menu
 from sartor.backends.opencl.program import OpenClProgram
-from sartor.backends.opencl.schedules import schedule
-from sartor.ir import Array, Layer
+from sartor.backends.opencl.reduction import reduce_menu
+from sartor.backends.opencl.separable import Chain, fuse_separable
+from sartor.backends.opencl.traits import Traits
+from sartor.backends.opencl.trials import Trials
+from sartor.backends.opencl.tuner import Tuner
+from sartor.backends.opencl.window import window_menu
+from sartor.ir import Array, Graph, Layer
+from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
 class OpenClBackend(GeneratingBackend):
@@ -22,8 +32,10 @@ class OpenClBackend(GeneratingBackend):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.memory = memory_for(options.device)
-        self._compiler = Compiler(self.memory)
-        self.dot_product = self._compiler.dot_product()
+        self.precision = options.precision
+        self.traits = Traits.of(self.memory.device)
+        self.compiler = Compiler(self.memory, self.traits)
+        self.tuner = Tuner(self.memory.device, self.traits, options.tuning)
 
     @property
     def description(self) -> str:
@@ -33,6 +45,12 @@ class OpenClBackend(GeneratingBackend):
     def queue(self) -> Any:
         return self.memory.queue
 
+    def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
+        made = fuse_separable(graph, own, self.traits)
+        if self.precision == "half":
+            store_as_halves(graph, {*own, *made})
+        return made
+
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
     ) -> BackendWorkload:
@@ -40,11 +58,24 @@ class OpenClBackend(GeneratingBackend):
 
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
         parts = [cast(OpenClWorkload, each).launches for each in workloads]
-        functions = self._compiler.functions([launch for part in parts for launch in part])
-        return OpenClProgram(workloads, self.memory, parts, functions)
+        return OpenClProgram(workloads, self.compiler, parts)
 
     def upload(self, array: Array) -> Buffer:
         return self.memory.constant(array)
+
+    def menu(self, primitive: Primitive | Chain) -> Menu:
+        device = self.traits, self.compiler.instruction, self.precision == "half"
+        match primitive:
+            case Map():
+                return map_menu(primitive)
+            case Reduce():
+                return reduce_menu(primitive)
+            case Window():
+                return window_menu(primitive)
+            case Contract():
+                return contract_menu(primitive, None, *device)
+            case Chain(window, contract):
+                return contract_menu(contract, window, *device)
 
 
 class OpenClWorkload(GeneratedWorkload):
@@ -56,18 +87,22 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        calls = self.calls(
-            layer, lambda part: [(s, None) for s in schedule(part, backend.dot_product)]
-        )
-        self._calls = [call for call, _ in calls]
+        self._traits = backend.traits
+
+        def trials() -> Trials:
+            compiler = Compiler(backend.memory, backend.traits, caches=False)
+            return Trials(backend, compiler, layer, inputs, outputs)
+
+        def chosen(primitive: Primitive) -> list[tuple[Any, None]]:
+            with naming(self):
+                return [(s, None) for s in backend.tuner.schedules(backend.menu(primitive), trials)]
+
+        self._calls = [call for call, _ in self.calls(layer, chosen)]
 
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""
         with naming(self):
-            launches = [
-                Launch(repr(self), call.form, tuple(map(self.locate, call.pointers)), call.sizes)
-                for call in self._calls
-            ]
+            launches = [launch_of(repr(self), c, self.locate, self._traits) for c in self._calls]
         origins = (call.pointers for call in self._calls)
         self.launches = self.repeated(list(zip(launches, origins, strict=True)))
         del self._calls

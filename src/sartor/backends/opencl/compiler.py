@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import struct
 import threading
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sartor.backends.opencl.alignment import WIDEST
+from sartor.backends.opencl.binaries import Builds
 from sartor.backends.opencl.devices import pyopencl, reporting
-from sartor.backends.opencl.dot_products import DOT_PRODUCTS, DotProduct, known_answers
 from sartor.backends.opencl.grid import Schedule
-from sartor.backends.opencl.memory import Buffer, DeviceMemory, Stream
-from sartor.backends.opencl.printer import Source, preamble, print_kernel
+from sartor.backends.opencl.instructions import (
+    INSTRUCTIONS,
+    WARP,
+    Form,
+    Instruction,
+    known_answers,
+)
+from sartor.backends.opencl.memory import Buffer, DeviceMemory
+from sartor.backends.opencl.printer import Source, print_kernel
+from sartor.backends.opencl.traits import Traits
 from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, index
+from sartor.kernels.generalise import Call
+from sartor.kernels.tensor import Origin
 from sartor.support.errors import BackendError
 
-GROUP_SIZE = 64
-# Work-items on the first axis of a launch. With 2**31 in all, neither axis reaches 65,535 groups.
+# Work-items on the first axis of a launch, or groups if their size is fixed. With 2**31 work-items
+# in all, neither axis reaches 65,535 groups.
 MOST_WIDTH = 3 << 14
+_KERNELS_IN_A_PROGRAM = 4  # for a GPU, whose programs are built side by side
 
-_building = threading.Lock()  # it also guards the process's warning filters while they are changed
-_verdicts: dict[tuple[DeviceMemory, DotProduct], bool] = {}
+_verdicts: dict[tuple[DeviceMemory, Instruction], bool] = {}
 
 
 @dataclass(frozen=True)
@@ -37,23 +47,42 @@ class Launch:
     schedule: Schedule  # generalised
     pointers: tuple[tuple[Any, int], ...]  # a `Buffer` or a `Slot`, and a byte offset into it
     sizes: tuple[int, ...]
+    aligned: tuple[bool, ...] = ()  # the pointers that it may take for multiples of `WIDEST`
+
+    @property
+    def form(self) -> tuple[Schedule, tuple[bool, ...]]:
+        """Launches with equal forms share a function."""
+        return self.schedule, self.aligned or (False,) * len(self.pointers)
+
+
+def launch_of(
+    layer: str, call: Call[Schedule], locate: Callable[[Origin], tuple[Any, int]], traits: Traits
+) -> Launch:
+    """It takes buffers to be aligned, except on a processor, which would gain nothing."""
+    pointers = tuple(map(locate, call.pointers))
+    aligned = [
+        traits.is_gpu and offset % WIDEST == (origin.step or 0) % WIDEST == 0
+        for (_, offset), origin in zip(pointers, call.pointers, strict=True)
+    ]
+    return Launch(layer, call.form, pointers, call.sizes, tuple(aligned))
 
 
 @dataclass
 class Function:
-    """A kernel for all launches with one schedule. `items` and `scratch_bytes` follow the sizes."""
+    """A kernel for all launches of one form. `items` and `scratch_bytes` follow the sizes."""
 
     name: str
     items: Expr
     scratch_bytes: Expr
     checks: bool
     offset_format: str
+    group_size: int
+    is_group_fixed: bool = False
     program: Any = None
-    group_size: int = GROUP_SIZE
 
     def grid(self, items: int) -> tuple[tuple[int, int], tuple[int, int]]:
         """The global and local sizes for at least this many work-items."""
-        height = ceil_div(items, MOST_WIDTH)
+        height = ceil_div(items, MOST_WIDTH * (self.group_size if self.is_group_fixed else 1))
         groups = ceil_div(ceil_div(items, height), self.group_size)
         return (groups * self.group_size, height), (self.group_size, 1)
 
@@ -82,95 +111,94 @@ def naming(layer: object) -> Iterator[None]:
 
 
 class Compiler:
-    """Builds each schedule once, and keeps it as long as the model lives."""
+    """Builds each form of launch once, and keeps it as long as the model lives."""
 
-    def __init__(self, memory: DeviceMemory) -> None:
-        self._memory = memory
+    def __init__(self, memory: DeviceMemory, traits: Traits, caches: bool = True) -> None:
+        self.memory, self.traits = memory, traits
         self._device = memory.device.native
-        self._functions: dict[Schedule, Function] = {}
-        self._options = ["-cl-std=CL1.2", "-w"]
-        exact = pyopencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        if self._device.single_fp_config & exact:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._builds = Builds(memory, caches)
+        self._functions: dict[object, Function] = {}
+        self._adding = threading.Lock()
 
     def functions(self, launches: Sequence[Launch]) -> list[Function]:
-        """One for each launch. Those that are new are built together, as one program."""
-        with _building:
-            new = {each.schedule: each for each in reversed(launches)}
-            missing = [
-                each for each in reversed(new.values()) if each.schedule not in self._functions
-            ]
+        """One for each launch. Those that are new are built together."""
+        with self._adding:
+            new = {each.form: each for each in reversed(launches)}
+            missing = [each for each in reversed(new.values()) if each.form not in self._functions]
             if missing:
                 self._add(missing)
-            return [self._functions[each.schedule] for each in launches]
+            return [self._functions[each.form] for each in launches]
 
-    def dot_product(self) -> DotProduct | None:
+    def instruction(self, form: Form) -> Instruction | None:
         """The first that the device lists, builds and gets right. Each is tried once a process."""
         listed = self._device.extensions.split()
-        with _building:
-            for each in (each for each in DOT_PRODUCTS if each.extension in listed):
-                key = self._memory, each
+        for each in INSTRUCTIONS:
+            if each.form is form and each.extension in listed:
+                key = self.memory, each
                 if key not in _verdicts:
                     _verdicts[key] = self._gives_known_answers(each)
                 if _verdicts[key]:
                     return each
         return None
 
-    def _gives_known_answers(self, dot_product: DotProduct) -> bool:
-        cl, memory = pyopencl(), self._memory
-        questions, expected = known_answers()
+    def _gives_known_answers(self, instruction: Instruction) -> bool:
+        cl, (questions, expected) = pyopencl(), known_answers(instruction.form)
         answers = np.zeros_like(expected)
         try:
-            program = self._build([Source(dot_product.trial, checks=False)])
-            buffers = memory.constant(questions), memory.allocate(answers.nbytes)
-            with reporting("try a dot product"):
-                kernel, queue = cl.Kernel(program, "trial"), Stream(memory).queue
-                kernel.set_args(*(each.native for each in buffers))
-                cl.enqueue_nd_range_kernel(queue, kernel, answers.shape, None)
-                cl.enqueue_copy(queue, answers, buffers[1].native)
+            (program,) = self._builds.programs([instruction.trial])
+            buffers = [self.memory.allocate(each.nbytes).native for each in questions]
+            with reporting("try an instruction"):
+                kernel, queue = cl.Kernel(program.native, "trial"), self.memory.new_queue()
+                for number, (buffer, question) in enumerate(zip(buffers, questions, strict=True)):
+                    cl.enqueue_copy(queue, buffer, question)
+                    kernel.set_arg(number, buffer)
+                warp = (WARP,) if instruction.form.is_matrix else None
+                cl.enqueue_nd_range_kernel(queue, kernel, (WARP,), warp)
+                cl.enqueue_copy(queue, answers, buffers[-1])
         except BackendError:
             return False
+        self._builds.keep(program)
         return np.array_equal(answers, expected)
 
     def _add(self, launches: Sequence[Launch]) -> None:
         printed = [self._print(launch, number) for number, launch in enumerate(launches)]
+        texts = [source.text for _, source in printed]
+        size = _KERNELS_IN_A_PROGRAM if self.traits.is_gpu else len(texts)
         try:
-            program = self._build([source for _, source in printed])
+            batches = ["\n".join(texts[n : n + size]) for n in range(0, len(texts), size)]
+            programs = self._builds.programs(batches)
         except BackendError:
-            for launch, (_, source) in zip(launches, printed, strict=True):
+            for launch, text in zip(launches, texts, strict=True):
                 with naming(launch.layer):
-                    self._build([source])
+                    self._builds.programs([text])
             raise
-        stream, spare = Stream(self._memory), self._memory.allocate(0)
-        for launch, (function, _) in zip(launches, printed, strict=True):
-            function.program = program
+        queue, spare = self.memory.new_queue(), self.memory.allocate(0)
+        for number, (launch, (function, _)) in enumerate(zip(launches, printed, strict=True)):
+            function.program = programs[number // size].native
             with naming(launch.layer), reporting("launch a kernel"):
-                self._try_out(function, launch, stream, spare)
-            self._functions[launch.schedule] = function
+                self._try_out(function, launch, queue, spare)
+            self._functions[launch.form] = function
+        for each in programs:
+            self._builds.keep(each)
 
     def _print(self, launch: Launch, number: int) -> tuple[Function, Source]:
-        kernel, bits = launch.schedule.kernel(), self._device.address_bits
+        (schedule, aligned), bits = launch.form, self._device.address_bits
+        kernel = schedule.kernel()
         name = f"{kernel.name}_{number}"
         with naming(launch.layer):
-            source = print_kernel(kernel, name, len(launch.pointers), len(launch.sizes), bits)
+            source = print_kernel(kernel, name, aligned, len(launch.sizes), bits)
         counts = index(kernel.items), index(kernel.scratch_bytes)
-        return Function(name, *counts, source.checks, "Q" if bits == 64 else "I"), source
+        group = kernel.group or self.traits.usual_group, kernel.group is not None
+        return Function(name, *counts, source.checks, "Q" if bits == 64 else "I", *group), source
 
-    def _build(self, sources: Sequence[Source]) -> Any:
-        cl = pyopencl()
-        with reporting("build a kernel"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always say something
-            has_fma = bool(self._device.single_fp_config & cl.device_fp_config.FMA)
-            text = "\n".join([preamble(has_fma), *(each.text for each in sources)])
-            program = cl.Program(self._memory.native, text)
-            return program.build(self._options, cache_dir=False)
-
-    def _try_out(self, function: Function, launch: Launch, stream: Stream, spare: Buffer) -> None:
+    def _try_out(self, function: Function, launch: Launch, queue: Any, spare: Buffer) -> None:
         """Launches it with nothing to do, since some drivers finish compiling only then."""
         cl = pyopencl()
         kernel = cl.Kernel(function.program, function.name)
+        if function.is_group_fixed:  # every one of its groups does some work
+            return
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        function.group_size = min(GROUP_SIZE, limit, self._device.max_work_item_sizes[0])
+        function.group_size = min(function.group_size, limit)
         for number, argument in enumerate(function.arguments(launch, 0, spare, spare, 0)):
             kernel.set_arg(number, argument if isinstance(argument, bytes) else spare.native)
-        cl.enqueue_nd_range_kernel(stream.queue, kernel, *function.grid(1)).wait()
+        cl.enqueue_nd_range_kernel(queue, kernel, *function.grid(1)).wait()

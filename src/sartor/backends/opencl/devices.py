@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from sartor.support.errors import BackendError
 
+_NO_CACHE = "PYOPENCL_NO_CACHE"  # which it reads as it is imported
 _ADVICE = (
     "Install your GPU's OpenCL driver. Without a GPU, install PoCL: "
     "`pip install pocl-binary-distribution` on x86-64 Linux, or `apt install pocl-opencl-icd`. "
@@ -28,29 +32,84 @@ class Device:
     compute_units: int
     native: Any = field(default=None, repr=False, compare=False)  # PyOpenCL's own object
 
+    @property
+    def is_unified(self) -> bool:
+        """Whether it works in the host's memory. OpenCL 2.0 lets a driver refuse to say."""
+        with suppress(pyopencl().Error):
+            return bool(self.native.host_unified_memory)
+        return False
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """All that its binaries and its best kernels may depend on."""
+        native = self.native
+        return (
+            self.name,
+            self.version,
+            native.driver_version,
+            native.platform.version,
+            native.extensions,
+        )
+
+
+_starter: int | None = None  # the process that started the drivers
+
+
+def refuse_if_forked() -> None:
+    """A driver's threads and its hold on the device stay with the parent, so a call would hang."""
+    if _starter is not None and _starter != os.getpid():
+        raise BackendError(
+            "OpenCL cannot be used in a process that was forked after it started. "
+            'Start processes with the method "spawn", or load OpenCL models only after the fork.'
+        )
+
 
 def pyopencl() -> Any:
     """The module. Importing it takes long, so nothing does before a device is wanted."""
+    refuse_if_forked()
     try:
-        return importlib.import_module("pyopencl")
+        return _import_without_caches() if sys.modules.get("pyopencl") is None else _imported()
     except (ImportError, OSError) as error:
         raise BackendError(
             f"PyOpenCL cannot be imported ({error}). Install it with `pip install pyopencl`."
         ) from None
 
 
-@contextmanager
-def reporting(action: str) -> Iterator[None]:
-    """Turns an OpenCL failure into a BackendError that says what was being done."""
+@functools.cache
+def _imported() -> Any:
+    """It waits for an import that another thread has begun."""
+    return importlib.import_module("pyopencl")
+
+
+def _import_without_caches() -> Any:
+    """PyOpenCL's own lie outside SARTOR_CACHE, grow without limit, and need a home to write to."""
+    is_left_open = _NO_CACHE not in os.environ
+    os.environ.setdefault(_NO_CACHE, "1")
     try:
-        yield
-    except pyopencl().Error as error:
-        raise BackendError(f"OpenCL failed to {action}: {error}") from None
+        return importlib.import_module("pyopencl")
+    finally:
+        if is_left_open:
+            os.environ.pop(_NO_CACHE, None)
+
+
+class reporting:  # noqa: N801 - every run passes through several, and generators are slow
+    """Turns an OpenCL failure into a BackendError that says what was being done."""
+
+    def __init__(self, action: str) -> None:
+        self._action = action
+
+    def __enter__(self) -> None:
+        refuse_if_forked()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None and isinstance(error, _imported().Error):
+            raise BackendError(f"OpenCL failed to {self._action}: {error}") from None
 
 
 def list_devices() -> tuple[Device, ...]:
     """Every usable device of every platform. Raises BackendError if there is none."""
-    cl = pyopencl()
+    global _starter
+    cl, _starter = pyopencl(), os.getpid()
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:

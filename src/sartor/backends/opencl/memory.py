@@ -14,8 +14,17 @@ from typing import Any
 import numpy as np
 
 from sartor.backends.handles import ALIGNMENT, Context, Extent, Memory, TensorHandle, handle_on
-from sartor.backends.opencl.devices import Device, choose, list_devices, pyopencl, reporting
-from sartor.ir import Array, DType, Shape
+from sartor.backends.opencl.alignment import WIDEST
+from sartor.backends.opencl.devices import (
+    Device,
+    choose,
+    list_devices,
+    pyopencl,
+    refuse_if_forked,
+    reporting,
+)
+from sartor.backends.opencl.transfers import Transfers, transfers_for
+from sartor.ir import Array, DType, Layout, Shape
 from sartor.support.errors import BackendError, InputError
 
 
@@ -29,6 +38,20 @@ class Buffer:
     native: Any
     offset: int = 0  # bytes
     owner: Any = None  # the caller's array that it was borrowed from
+
+    @functools.cached_property
+    def extent(self) -> Extent:
+        cl, native = pyopencl(), self.native
+        whole = native.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or native  # of a sub-buffer
+        start = native.get_info(cl.mem_info.OFFSET) + self.offset
+        writable = not native.flags & cl.mem_flags.READ_ONLY
+        return Extent(whole.int_ptr, start, native.size - self.offset, writable)
+
+    @functools.cached_property
+    def is_aligned(self) -> bool:
+        """Whether it starts at a multiple of `WIDEST`. A caller's host memory may lie anywhere."""
+        on_host = self.owner is not None and self.native.flags & pyopencl().mem_flags.USE_HOST_PTR
+        return self.offset % WIDEST == 0 and not on_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +71,8 @@ class DeviceMemory(Memory):
         self.device = device
         with reporting(f"open {device.name}"):
             self.native = native or pyopencl().Context([device.native])
+        flags, is_mapped = pyopencl().mem_flags, device.kind != "cpu" and device.is_unified
+        self._flags = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if is_mapped else 0)
 
     @functools.cached_property
     def queue(self) -> Any:
@@ -62,7 +87,7 @@ class DeviceMemory(Memory):
         cl = pyopencl()
         size = max(int(nbytes), ALIGNMENT)  # OpenCL has no empty buffers
         with reporting(f"allocate {size} bytes on {self.device.name}"):
-            return Buffer(cl.Buffer(self.native, cl.mem_flags.READ_WRITE, size))
+            return Buffer(cl.Buffer(self.native, self._flags, size))
 
     def constant(self, array: Array) -> Buffer:
         """A buffer that holds `array` on return, for kernels to read."""
@@ -79,11 +104,7 @@ class DeviceMemory(Memory):
     def extent(self, buffer: Any) -> Extent | None:
         if not isinstance(buffer, Buffer) or buffer.native.context != self.native:
             return None
-        cl, native = pyopencl(), buffer.native
-        whole = native.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or native  # of a sub-buffer
-        start = native.get_info(cl.mem_info.OFFSET) + buffer.offset
-        writable = not native.flags & cl.mem_flags.READ_ONLY
-        return Extent(whole.int_ptr, start, native.size - buffer.offset, writable)
+        return buffer.extent
 
     def borrow(self, array: Any) -> TensorHandle:
         if not isinstance(array, _arrays().Array):
@@ -104,6 +125,9 @@ class DeviceMemory(Memory):
                 raise InputError("the array reaches outside its buffer")
             return Buffer(native, int(array.offset) + reach.start, array)
 
+        layout = _dense_layout(array.shape, array.strides, array.dtype.itemsize)
+        if layout is not None and array.offset % array.dtype.itemsize == 0:
+            return TensorHandle(buffer_at(range(array.nbytes)), array.dtype, layout)
         return handle_on(array, array.offset, buffer_at)
 
     def new_array(self, shape: Shape, dtype: DType, like: Any) -> Any:
@@ -111,6 +135,7 @@ class DeviceMemory(Memory):
             return _arrays().Array(like.queue or self.queue, shape, dtype, allocator=like.allocator)
 
     def stream(self, context: Context) -> Stream:
+        refuse_if_forked()
         return context.local(self, lambda: Stream(self))
 
     def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
@@ -118,8 +143,15 @@ class DeviceMemory(Memory):
             self.stream(context).write(context.buffer(handle), handle.byte_offset, array)
 
     def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        self.read_all(context, [(handle, array)])
+
+    def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
         if array.size:
-            self.stream(context).read(context, handle, array)
+            self.stream(context).send(context.buffer(handle), handle.byte_offset, array)
+
+    def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
+        if reads := [(handle, array) for handle, array in reads if array.size]:
+            self.stream(context).read(context, reads)
 
     def await_owner(self, buffer: Buffer) -> None:
         if buffer.owner is not None:
@@ -132,6 +164,14 @@ class DeviceMemory(Memory):
         self.stream(context).finish(context)
 
 
+@functools.lru_cache(maxsize=256)
+def _dense_layout(shape: Shape, strides: Shape, itemsize: int) -> Layout | None:
+    """If an array with these strides in bytes has it. Most arrays of most runs do."""
+    layout = Layout.dense(tuple(map(int, shape)))
+    return layout if strides == tuple(step * itemsize for step in layout.strides) else None
+
+
+@functools.cache
 def _arrays() -> Any:
     return importlib.import_module("pyopencl.array")
 
@@ -174,7 +214,7 @@ class Stream:
         self._profiling_queue: Any = None
         # Since the last wait: for each program, the layers of its launches and their events.
         self._launched: list[tuple[Sequence[str], list[Any]]] = []
-        self._copies: list[Any] = []  # events of unfinished copies: dropping one would wait for it
+        self._plain, self._quickest = Transfers(), transfers_for(memory.device)
         self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
 
     def launching(self, layers: Sequence[str]) -> list[Any]:
@@ -200,25 +240,31 @@ class Stream:
 
     def watch(self, context: Context, word: ErrorWord) -> None:
         """Clears the word. The next wait of this run raises InputError if a kernel has set it."""
-        self.write(word.buffer, 0, np.zeros(1, np.int32))
+        with reporting("clear its error word"):
+            self._plain.send(self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True)
         self._watched[word] = context.buffers
 
     def write(self, buffer: Buffer, offset: int, array: Array) -> None:
-        """The caller may reuse `array` on return, so a copy of it queues behind any kernels."""
-        busy, offset = bool(self._launched), buffer.offset + offset
-        source = array.copy() if busy else array
-        with reporting(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
-            event = self._cl.enqueue_copy(
-                self.queue, buffer.native, source, dst_offset=offset, is_blocking=not busy
-            )
-        if busy:
-            self._copies.append(event)
+        """It is complete on return, unless it has to queue behind kernels."""
+        self._send(self._plain, buffer, offset, array)
 
-    def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
-        source = context.buffer(handle)
+    def send(self, buffer: Buffer, offset: int, array: Array) -> None:
+        self._send(self._quickest, buffer, offset, array)
+
+    def _send(self, way: Transfers, buffer: Buffer, offset: int, array: Array) -> None:
+        with reporting(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
+            way.send(self.queue, buffer.native, buffer.offset + offset, array, bool(self._launched))
+
+    def read(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
         with self._waiting(context):
-            offset = source.offset + handle.byte_offset
-            self._cl.enqueue_copy(self.queue, array, source.native, src_offset=offset)
+            completions = []
+            for handle, array in reads:
+                source = context.buffer(handle)
+                offset = source.offset + handle.byte_offset
+                completions.append(self._quickest.fetch(self.queue, source.native, offset, array))
+            self.queue.finish()
+            for complete in filter(None, completions):
+                complete()
 
     def finish(self, context: Context) -> None:
         with self._waiting(context):
@@ -234,9 +280,7 @@ class Stream:
         codes = [np.zeros(1, np.int32) for _ in words]
         try:
             for word, code in zip(words, codes, strict=True):
-                self._copies.append(
-                    self._cl.enqueue_copy(self.queue, code, word.buffer.native, is_blocking=False)
-                )
+                self._plain.fetch(self.queue, word.buffer.native, 0, code)
             yield
             # Some drivers end the wait as usual, and say only in the event that a kernel failed.
             statuses = [events[-1].command_execution_status for _, events in launched if events]
@@ -244,7 +288,8 @@ class Stream:
                 raise self._failure(launched, f"status {min(statuses)}")
         except self._cl.Error as error:
             raise self._failure(launched, error) from None
-        self._copies.clear()
+        self._plain.finished()
+        self._quickest.finished()
         for word, code in zip(words, codes, strict=True):
             if code.item():
                 raise InputError(f"{word.layers[code.item() - 1]}: an index is out of range")

@@ -9,13 +9,14 @@ import numpy as np
 
 from sartor.backends.handles import Context
 from sartor.backends.opencl import OpenClBackend
-from sartor.backends.opencl.compiler import Compiler, Launch
-from sartor.backends.opencl.dot_products import DotProduct
-from sartor.backends.opencl.grid import ITEM, Kernel
+from sartor.backends.opencl.compiler import Launch
+from sartor.backends.opencl.grid import GROUP, ITEM, MEMBER, Kernel
+from sartor.backends.opencl.instructions import WARP, Form, Instruction
 from sartor.backends.opencl.program import OpenClProgram
+from sartor.backends.opencl.traits import SAFE_GROUP
 from sartor.backends.peaks import Arithmetic, best_rate
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import fma, lane, load
+from sartor.kernels.expr import bitcast, fma, lane, load, shuffle
 from sartor.kernels.generalise import pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
@@ -25,51 +26,66 @@ _ITEMS_FOR_A_CORE = 256
 _ITEMS_FOR_A_GPU_UNIT = 8192  # several times what one holds at once
 _NARROWEST, _WIDEST = 4, 16
 _BYTES_IN_A_WORD = 4
+_MATRIX_WORDS = 16 * 8 * 8 // WARP  # the products of words in a work-item's share of a matrix
+_FORMS = {  # in the order in which contractions prefer them
+    Arithmetic.FLOAT16: (Form.HALF_MATRIX, Form.PAIR),
+    Arithmetic.INT8: (Form.BYTE_MATRIX, Form.DOT),
+}
 
 
 @dataclass(frozen=True)
 class PeakSchedule:
     """Its sizes are the rounds and the work-items. It reads one buffer and writes another.
 
-    Each sum is squared, so that no compiler can fold the rounds into fewer.
+    Each sum is squared, so that no compiler can fold the rounds into fewer. It cannot see into a
+    matrix instruction.
     """
 
     scalar: Scalar
     lanes: int
-    dot_product: DotProduct | None
+    instruction: Instruction | None
 
     def kernel(self) -> Kernel:
         b, rounds, items = Builder(), size_parameter(0), size_parameter(1)
         source, target, at = pointer_parameter(0), pointer_parameter(1), lane(self.lanes)
+        is_matrix = self.instruction is not None and self.instruction.form.is_matrix
+        item = GROUP * SAFE_GROUP + MEMBER if is_matrix else ITEM
         *totals, addend = (
-            b.variable(load(source, self.scalar, at + (ITEM % 2 + number) * self.lanes))
+            b.variable(load(source, self.scalar, at + (item % 2 + number) * self.lanes))
             for number in range(CHAINS + 1)
         )
+        words = bitcast(addend, Scalar.INT32)
         for _ in b.range(0, rounds):
             for total in totals:
-                b.assign(total, (self.dot_product or fma)(total, total, addend))
-        b.store(Store(target, self.scalar, at + ITEM * self.lanes, sum(totals, addend)))
-        return Kernel("peak", b.body, items)
+                terms = (
+                    (words, shuffle([0, 1], words), total) if is_matrix else (total, total, addend)
+                )
+                b.assign(total, (self.instruction or fma)(*terms))
+        b.store(Store(target, self.scalar, at + item * self.lanes, sum(totals, addend)))
+        return Kernel("peak", b.body, items, group=SAFE_GROUP if is_matrix else None)
 
 
 def measure(backend: OpenClBackend, arithmetic: Arithmetic) -> float:
-    """Multiply-adds a second: of float32, of int32, or of the dot product that its kernels use."""
+    """Multiply-adds a second: of float32, of int32, or of the best instruction of its kernels."""
     memory, device = backend.memory, backend.memory.device
+    offered = map(backend.compiler.instruction, _FORMS.get(arithmetic, ()))
+    instruction = next(filter(None, offered), None)
+    lanes = products = min(max(device.native.native_vector_width_float, _NARROWEST), _WIDEST)
     is_float = arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT16)
-    schedule = PeakSchedule(
-        Scalar.FLOAT32 if is_float else Scalar.INT32,
-        min(max(device.native.native_vector_width_float, _NARROWEST), _WIDEST),
-        backend.dot_product if arithmetic is Arithmetic.INT8 else None,
-    )
+    if instruction is not None:
+        is_float = instruction.form is Form.HALF_MATRIX
+        lanes, products = (4, _MATRIX_WORDS) if instruction.form.is_matrix else (lanes, lanes)
+        products *= _BYTES_IN_A_WORD // instruction.form.element.size
+    schedule = PeakSchedule(Scalar.FLOAT32 if is_float else Scalar.INT32, lanes, instruction)
     each_unit = _ITEMS_FOR_A_CORE if device.kind == "cpu" else _ITEMS_FOR_A_GPU_UNIT
     items = device.compute_units * each_unit
-    source = memory.constant(np.zeros((CHAINS + 2, schedule.lanes), np.int32))
-    pointers = ((source, 0), (memory.allocate(items * schedule.lanes * _BYTES_IN_A_WORD), 0))
-    compiler, context = Compiler(memory), Context()
+    source = memory.constant(np.zeros((CHAINS + 2, lanes), np.int32))
+    pointers = ((source, 0), (memory.allocate(items * lanes * _BYTES_IN_A_WORD), 0))
+    context = Context()
 
     def seconds(rounds: int) -> float:
         launches = [Launch("the peak's kernel", schedule, pointers, (rounds, items))]
-        program = OpenClProgram((), memory, [launches], compiler.functions(launches))
+        program = OpenClProgram((), backend.compiler, [launches])
         times = []
         for _ in range(2):  # the first run binds the arguments
             times.append(time.perf_counter())
@@ -77,5 +93,4 @@ def measure(backend: OpenClBackend, arithmetic: Arithmetic) -> float:
             memory.finish(context)
         return time.perf_counter() - times[-1]
 
-    depth = _BYTES_IN_A_WORD if schedule.dot_product else 1
-    return best_rate(seconds) * items * CHAINS * schedule.lanes * depth
+    return best_rate(seconds) * items * CHAINS * products

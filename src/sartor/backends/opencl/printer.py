@@ -7,37 +7,32 @@ one. A boolean is a uchar that holds 0 or 1, in vectors too.
 from __future__ import annotations
 
 import itertools
-import math
-import struct
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sartor.backends.opencl.grid import ITEM, SCRATCH, Kernel
+from sartor.backends.opencl import spelling
+from sartor.backends.opencl.alignment import WIDEST, Alignments
+from sartor.backends.opencl.grid import (
+    BARRIER,
+    GROUP,
+    ITEM,
+    LOCAL,
+    MEMBER,
+    SCRATCH,
+    Kernel,
+    Unrolled,
+)
+from sartor.backends.opencl.spelling import Access, Native, type_name
+from sartor.ir import ceil_div
 from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statement, While
-from sartor.kernels.expr import Expr, Kind, known, linear
+from sartor.kernels.expr import Expr, Kind, broadcast, cast, known, linear, literal
 from sartor.kernels.generalise import pointer_parameter, size_parameter
 from sartor.kernels.rewrite import active_lanes, split_lanes
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
-from sartor.support.errors import BackendError
 
-_TYPES = {
-    Scalar.BOOL: "uchar",
-    Scalar.INT8: "char",
-    Scalar.UINT8: "uchar",
-    Scalar.INT16: "short",
-    Scalar.UINT16: "ushort",
-    Scalar.INT32: "int",
-    Scalar.UINT32: "uint",
-    Scalar.INT64: "long",
-    Scalar.UINT64: "ulong",
-    Scalar.FLOAT16: "half",
-    Scalar.FLOAT32: "float",
-    Scalar.INDEX: "int",
-    Scalar.POINTER: "__global uchar *",
-}
 _WRAPPING = {Kind.ADD: "+", Kind.SUB: "-", Kind.MUL: "*", Kind.SHL: "<<"}
 _COMPARISONS = {Kind.LT: "<", Kind.LE: "<=", Kind.EQ: "==", Kind.NE: "!="}
 _TEMPLATES = {
@@ -69,14 +64,6 @@ def preamble(has_fma: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Native:
-    """The payload of `Kind.NATIVE`: a function of scalars, to be called for each lane."""
-
-    function: str
-    definition: str
-
-
-@dataclass(frozen=True)
 class Source:
     """A kernel function. Its parameters are, in order:
 
@@ -88,19 +75,19 @@ class Source:
     checks: bool
 
 
-def print_kernel(kernel: Kernel, name: str, pointers: int, sizes: int, address_bits: int) -> Source:
-    printer = _Printer()
+def print_kernel(
+    kernel: Kernel, name: str, aligned: Sequence[bool], sizes: int, address_bits: int
+) -> Source:
+    """`aligned` says of each pointer whether it will be a multiple of `WIDEST`."""
+    pointers = [pointer_parameter(number) for number in range(len(aligned))]
+    printer = _Printer(Alignments([LOCAL, *itertools.compress(pointers, aligned)]))
     printer.statements(kernel.body)
-    parameters = ["uint items"]
-    opening = [
-        "const uint number = get_global_id(1) * get_global_size(0) + get_global_id(0);",
-        "if (number >= items) return;",
-        f"const int {ITEM} = number;",
-    ]
-    for each in range(pointers):
+    parameters, opening = ["uint items"], _opening(kernel)
+    for number, pointer in enumerate(pointers):
+        # Pointers may share a buffer, but no kernel reads through one what it writes by another.
         offset = "ulong" if address_bits == 64 else "uint"
-        parameters.append(f"__global uchar *buffer{each}, {offset} offset{each}")
-        opening.append(f"__global uchar *{pointer_parameter(each)} = buffer{each} + offset{each};")
+        parameters.append(f"__global uchar *restrict buffer{number}, {offset} offset{number}")
+        opening.append(f"__global uchar *{pointer} = buffer{number} + offset{number};")
     parameters += [f"int {size_parameter(each)}" for each in range(sizes)]
     if known(kernel.scratch_bytes) != 0:
         parameters.append(f"__global uchar *{SCRATCH}")
@@ -108,7 +95,30 @@ def print_kernel(kernel: Kernel, name: str, pointers: int, sizes: int, address_b
         parameters.append("__global int *error, int code")
     body = "".join(f"  {line}\n" for line in (*opening, *printer.lines))
     text = f"__kernel void {name}({', '.join(parameters)}) {{\n{body}}}\n"
+    if kernel.group:
+        text = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1)))\n{text}"
     return Source("".join(map(_once, printer.natives)) + text, printer.checks)
+
+
+def _opening(kernel: Kernel) -> list[str]:
+    """The masks change nothing, but tell the compiler that it divides no negative numbers."""
+    if not kernel.group:
+        return [
+            "const uint number = get_global_id(1) * get_global_size(0) + get_global_id(0);",
+            "if (number >= items) return;",
+            f"const int {ITEM} = number & INT_MAX;",
+        ]
+    local = [
+        f"__local uint4 storage[{ceil_div(kernel.local_bytes, WIDEST)}];",
+        f"__local uchar *{LOCAL} = (__local uchar *)storage;",
+    ]
+    return [
+        *(local if kernel.local_bytes else ()),
+        "const uint number = get_group_id(1) * get_num_groups(0) + get_group_id(0);",
+        # A spare group repeats the last one's work. PoCL miscompiles a return before a barrier.
+        f"const int {GROUP} = min(number, items / {kernel.group} - 1) & INT_MAX;",
+        f"const int {MEMBER} = (uint)get_local_id(0) % {kernel.group};",
+    ]
 
 
 def _once(native: Native) -> str:
@@ -117,36 +127,28 @@ def _once(native: Native) -> str:
     return f"#ifndef {flag}\n#define {flag}\n{native.definition}\n#endif\n"
 
 
-def _type(scalar: Scalar, lanes: int = 1) -> str:
-    return _TYPES[scalar] + (str(lanes) if lanes > 1 else "")
+def _space(pointer: Expr) -> str:
+    while pointer.kind is Kind.ADVANCE:
+        pointer = pointer.args[0]
+    return "__local" if pointer is LOCAL else "__global"
 
 
-def _index(value: int) -> str:
-    if abs(value) >= 2**31:
-        raise BackendError(f"{value} is too large for an index of 32 bits")
-    return str(value)
+def _type_of(value: Expr) -> str:
+    is_pointer = value.type is Scalar.POINTER
+    return f"{_space(value)} uchar *" if is_pointer else type_name(value.type, value.lanes)
 
 
-def _constant(value: Expr) -> str:
-    scalar, number = value.type, value.payload
-    if not scalar.is_float:
-        return f"({_type(scalar)}){number % (1 << scalar.bits)}{'UL' if scalar.bits > 32 else 'U'}"
-    if math.isfinite(number):
-        return f"{number.hex()}f"
-    return f"as_float({struct.unpack('I', struct.pack('f', number))[0]:#x}U)"
-
-
-def _read(element: Scalar, lanes: int, address: str) -> str:
-    if element is Scalar.FLOAT16:
-        return f"vload_half{lanes if lanes > 1 else ''}(0, {address})"
-    text = f"vload{lanes}(0, {address})" if lanes > 1 else f"*({address})"
-    return f"min({text}, (uchar)1)" if element is Scalar.BOOL else text
-
-
-def _write(element: Scalar, lanes: int, address: str, value: str) -> str:
-    if element is Scalar.FLOAT16:
-        return f"vstore_half{lanes if lanes > 1 else ''}_rte({value}, 0, {address});"
-    return f"vstore{lanes}({value}, 0, {address});" if lanes > 1 else f"*({address}) = {value};"
+def _unwidened(a: Expr, b: Expr) -> tuple[Expr, ...]:
+    """The sides of a comparison. Mesa 22 miscompiles that of a widened int with a constant."""
+    if a.type is not Scalar.INT64:
+        return a, b
+    narrow = []
+    for each in (a, b):
+        if (number := known(each)) is not None and abs(number) < 2**31:
+            narrow.append(broadcast(literal(number, Scalar.INT32), each.lanes))
+        elif each.kind is Kind.CAST and each.args[0].type is Scalar.INT32:
+            narrow.append(each.args[0])
+    return tuple(narrow) if len(narrow) == 2 else (a, b)
 
 
 def _all(*conditions: str) -> str:
@@ -154,12 +156,9 @@ def _all(*conditions: str) -> str:
     return " && ".join(filter(None, conditions))
 
 
-def _or_zero(condition: str, text: str, type: str) -> str:
-    return f"({condition} ? {text} : ({type})(0))" if condition else text
-
-
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, alignments: Alignments) -> None:
+        self._alignments = alignments
         self.lines: list[str] = []
         self.checks = False
         self.natives: dict[Native, None] = {}
@@ -171,22 +170,30 @@ class _Printer:
         for statement in body:
             self._fleeting = {}
             match statement:
+                case Evaluate(value) if value is BARRIER:
+                    self._line("barrier(CLK_LOCAL_MEM_FENCE);")
                 case Evaluate(value):
                     self._value(value)
                 case Declare(name, value):
-                    self._line(f"{_type(name.type, name.lanes)} {name} = {self._value(value)};")
+                    self._alignments.define(name, value)
+                    self._line(f"{_type_of(name)} {name} = {self._value(value)};")
                 case Assign(name, value):
                     self._line(f"{name} = {self._value(value)};")
                 case Store():
                     self._store(statement)
                 case Loop(i, start, stop, step, inner):
                     first, end, stride = map(self._value, (start, stop, step))
+                    self._alignments.define(i, start, step)
+                    if isinstance(statement, Unrolled):
+                        self._line("#pragma unroll")
                     with self._block(f"for (int {i} = {first}; {i} < {end}; {i} += {stride})"):
                         self.statements(inner)
                 case While(condition, inner):
                     with self._block("for (;;)"):
                         self._line(f"if (!{self._value(condition)}) break;")
                         self.statements(inner)
+                case If(condition, inner, otherwise) if known(condition) is not None:
+                    self.statements(inner if known(condition) else otherwise)
                 case If(condition, inner, otherwise):
                     with self._block(f"if ({self._value(condition)})"):
                         self.statements(inner)
@@ -210,14 +217,14 @@ class _Printer:
         if value.kind is Kind.SYMBOL:
             return str(value)
         if value.kind is Kind.CONSTANT:
-            return _constant(value)
+            return spelling.constant(value)
         if value.kind is Kind.SUM and not value.args:
-            return _index(value.payload[0])
+            return spelling.index(value.payload[0])
         names = self._fleeting if value.mutable else self._names
         if value not in names:
             text = self._operation(value)
             names[value] = f"t{next(self._numbers)}"
-            self._line(f"{_type(value.type, value.lanes)} {names[value]} = {text};")
+            self._line(f"{_type_of(value)} {names[value]} = {text};")
         return names[value]
 
     def _lane(self, value: Expr, number: int) -> str:
@@ -227,16 +234,20 @@ class _Printer:
 
     def _operation(self, value: Expr) -> str:
         kind, scalar, lanes = value.kind, value.type, value.lanes
-        type = _type(scalar, lanes)
+        type = _type_of(value)
         match kind:
             case Kind.LOAD:
                 return self._load(value)
             case Kind.CHECK:
                 return self._check(value)
+            case Kind.NATIVE if value.payload.by_lane:
+                by_lane = ([self._lane(a, n) for a in value.args] for n in range(lanes))
+                return f"({type})({', '.join(self._call(value.payload, *a) for a in by_lane)})"
             case Kind.NATIVE:
-                self.natives[value.payload] = None
-                by_lane = (", ".join(self._lane(a, n) for a in value.args) for n in range(lanes))
-                return f"({type})({', '.join(f'{value.payload.function}({a})' for a in by_lane)})"
+                return self._call(value.payload, *map(self._value, value.args))
+            case Kind.CAST if Scalar.FLOAT16 in (scalar, value.args[0].type):
+                conversion = spelling.half_conversion(scalar, lanes)
+                return self._call(conversion, self._value(value.args[0]))
             case Kind.LANE:
                 return f"({type})({', '.join(map(str, range(lanes)))})"
             case Kind.SHUFFLE:
@@ -245,33 +256,40 @@ class _Printer:
             case Kind.SUM:
                 terms, constant = linear(value)
                 parts = [
-                    self._value(term) + (f" * {_index(factor)}" if factor != 1 else "")
+                    self._value(term) + (f" * {spelling.index(factor)}" if factor != 1 else "")
                     for term, factor in terms.items()
                 ]
-                return " + ".join([*parts, _index(constant)] if constant else parts)
+                return " + ".join([*parts, spelling.index(constant)] if constant else parts)
 
         if kind is Kind.ROUNDING_SHIFT:
             return self._value(value.args[-1])
-        args = [self._value(each) for each in value.args]
+        operands = _unwidened(*value.args) if kind in _COMPARISONS else value.args
+        args = [self._value(each) for each in operands]
         if kind in _COMPARISONS:
             test = f"{args[0]} {_COMPARISONS[kind]} {args[1]}"
             return f"convert_{type}(-({test}))" if lanes > 1 else test  # a true lane is -1
         if kind in _WRAPPING and not scalar.is_float and scalar is not Scalar.INDEX:
             # Signed overflow is undefined, and C makes even two ushorts signed to multiply them.
-            wide = _type(Scalar.UINT64 if scalar.bits > 32 else Scalar.UINT32, lanes)
+            wide = type_name(Scalar.UINT64 if scalar.bits > 32 else Scalar.UINT32, lanes)
             left, right = (f"convert_{wide}({each})" for each in args)
             return f"convert_{type}({left} {_WRAPPING[kind]} {right})"
         if kind is Kind.HIGH_PRODUCT:
             # The product's two words, since 64-bit integers are optional on small devices.
-            word = _type(Scalar.UINT32, lanes)
+            word = type_name(Scalar.UINT32, lanes)
             high = f"as_{word}(mul_hi({args[0]}, {args[1]}))"
             low = f"as_{word}({args[0]}) * as_{word}({args[1]})"
             return f"as_{type}(({high} << 1) + ((({low} >> 30) + 1) >> 1))"
-        if kind is Kind.SELECT and lanes > 1:
+        if kind is Kind.SELECT and value.args[0].kind is Kind.BROADCAST:
+            args[0] = self._lane(value.args[0], 0)
+        elif kind is Kind.SELECT and lanes > 1:
             # A vector condition is the sign bits of lanes as wide as those that it picks from.
             mask = Scalar.INT32 if scalar is Scalar.INDEX else Scalar(f"int{scalar.bits}")
-            args[0] = f"-convert_{_type(mask, lanes)}({args[0]})"
+            args[0] = f"-convert_{type_name(mask, lanes)}({args[0]})"
         return _TEMPLATES[kind].format(*args, type=type)
+
+    def _call(self, native: Native, *arguments: str) -> str:
+        self.natives[native] = None
+        return f"{native.function}({', '.join(arguments)})"
 
     def _is_active(self, vector: Expr, number: int) -> str:
         """The condition for this lane to touch memory."""
@@ -279,53 +297,57 @@ class _Printer:
         always = vector.lanes == 1 or (known(active) or 0) > number
         return "" if always else f"{number} < {self._value(active)}"
 
-    def _address(self, pointer: Expr, element: Scalar, at: str) -> str:
-        return f"(__global {_TYPES[element]} *){self._value(pointer)} + {at}"
+    def _one(self, pointer: Expr, element: Scalar, at: Expr, number: int) -> Access:
+        return Access(_space(pointer), self._value(pointer), element, self._lane(at, number))
 
-    def _start(self, pointer: Expr, element: Scalar, at: Expr) -> str | None:
-        """The address of the first lane, if the others follow it in memory."""
+    def _together(self, pointer: Expr, element: Scalar, at: Expr) -> Access | None:
+        """All lanes, if they follow each other in memory."""
         first, step = split_lanes(at) or (at, None)
         if at.lanes > 1 and step != 1:
             return None
-        return self._address(pointer, element, self._value(first))
+        names = self._value(pointer), element, self._value(first)
+        return Access(
+            _space(pointer), *names, at.lanes, self._alignments.of(pointer, element, first)
+        )
 
     def _load(self, load: Expr) -> str:
         (pointer, at, guard), element, lanes = load.args, load.payload, load.lanes
-        type = _type(load.type, lanes)
 
         def gathered() -> str:
             parts = []
             for number in range(lanes):
                 allowed = "" if known(guard) else self._lane(guard, number)
-                text = _read(element, 1, self._address(pointer, element, self._lane(at, number)))
                 wanted = _all(self._is_active(load, number), allowed)
-                parts.append(_or_zero(wanted, text, _type(load.type)))
-            return f"({type})({', '.join(parts)})"
+                parts.append(self._one(pointer, element, at, number).read(wanted))
+            return f"({type_name(element, lanes)})({', '.join(parts)})"
 
-        start = self._start(pointer, element, at) if guard.lanes == 1 else None
-        if start is None:
-            return gathered()
-        allowed = "" if known(guard) else self._value(guard)
-        whole = _or_zero(allowed, _read(element, lanes, start), type)
-        is_full = self._is_active(load, lanes - 1)
-        return f"{is_full} ? {whole} : {gathered()}" if is_full else whole
+        together = self._together(pointer, element, at) if guard.lanes == 1 else None
+        if together is None:
+            text = gathered()
+        else:
+            text = together.read("" if known(guard) else self._value(guard))
+            if is_full := self._is_active(load, lanes - 1):
+                text = f"{is_full} ? {text} : {gathered()}"
+        if element is Scalar.FLOAT16:
+            return self._call(spelling.half_conversion(load.type, lanes), text)
+        return text
 
     def _store(self, store: Store) -> None:
         pointer, element, at, lanes = store.pointer, store.element, store.at, store.at.lanes
-        value, is_full = self._value(store.value), self._is_active(at, lanes - 1)
-        start = self._start(pointer, element, at)
-        if start is not None and not is_full:
-            self._line(_write(element, lanes, start, value))
+        stored = cast(store.value, element) if element is Scalar.FLOAT16 else store.value
+        value, is_full = self._value(stored), self._is_active(at, lanes - 1)
+        together = self._together(pointer, element, at)
+        if together is not None and not is_full:
+            self._line(together.write(value))
             return
         scattered = []
         for number in range(lanes):
-            address = self._address(pointer, element, self._lane(at, number))
-            text = _write(element, 1, address, self._lane(store.value, number))
+            text = self._one(pointer, element, at, number).write(self._lane(stored, number))
             active = self._is_active(at, number)
             scattered.append(f"if ({active}) {text}" if active else text)
-        if start is not None:
-            self._line(f"if ({is_full}) {_write(element, lanes, start, value)}")
-        with self._block("" if start is None else "else"):
+        if together is not None:
+            self._line(f"if ({is_full}) {together.write(value)}")
+        with self._block("" if together is None else "else"):
             for line in scattered:
                 self._line(line)
 

@@ -7,14 +7,20 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.handles import Context, Slot
-from sartor.backends.opencl.compiler import Function, Launch, naming
+from sartor.backends.opencl.compiler import Compiler, Function, Launch, naming
 from sartor.backends.opencl.devices import pyopencl, reporting
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, ErrorWord
+from sartor.backends.opencl.silent import (
+    SilentLaunch,
+    launch_silently,
+    silent_enqueue,
+    silent_launch,
+)
 from sartor.kernels.expr import Expr, known
 from sartor.kernels.generalise import size_parameter
 from sartor.kernels.rewrite import substitute
@@ -45,18 +51,31 @@ def _evaluated(count: Expr, launch: Launch) -> int:
     return int(known(substitute(count, sizes)))
 
 
+def _aligned_slots(launch: Launch) -> list[int]:
+    pairs = zip(launch.pointers, launch.aligned, strict=False)
+    return [buffer.number for (buffer, _), flag in pairs if flag and isinstance(buffer, Slot)]
+
+
+def _without_aligning(launch: Launch, slots: frozenset[int]) -> Launch:
+    pairs = zip(launch.pointers, launch.aligned, strict=False)
+    flags = (flag and not (isinstance(to, Slot) and to.number in slots) for (to, _), flag in pairs)
+    return replace(launch, aligned=tuple(flags))
+
+
 class OpenClProgram(Program):
     def __init__(
         self,
         workloads: Sequence[BackendWorkload],
-        memory: DeviceMemory,
+        compiler: Compiler,
         parts: Sequence[Sequence[Launch]],
-        functions: Sequence[Function],
     ) -> None:
-        """`parts` are the launches of each workload, and `functions` follow all launches."""
+        """`parts` are the launches of each workload."""
         super().__init__(workloads)
-        self._memory = memory
+        self._compiler, self._memory, self._parts = compiler, compiler.memory, parts
         launches = [(number, launch) for number, part in enumerate(parts) for launch in part]
+        functions = compiler.functions([launch for _, launch in launches])
+        self._aligned_slots = {slot for _, launch in launches for slot in _aligned_slots(launch)}
+        self._unaligned: dict[frozenset[int], OpenClProgram] = {}
         steps = (
             _Step(n, launch, f, _evaluated(f.items, launch), _evaluated(f.scratch_bytes, launch))
             for (n, launch), f in zip(launches, functions, strict=True)
@@ -71,7 +90,7 @@ class OpenClProgram(Program):
         binding = self._binding(context)
         with self._memory.stream(context).profiling(context):
             end = time.monotonic_ns()
-            events = binding.run(context)
+            events = binding.run(context, is_timed=True)
         spans: list[list[tuple[int, int]]] = [[] for _ in self.workloads]
         with reporting("read its timers"):
             lag = end - events[0].profile.queued if events else 0  # between the two clocks
@@ -83,14 +102,39 @@ class OpenClProgram(Program):
             timings.append(Timing(start, end - start, sum(stop - first for first, stop in own)))
         return timings
 
+    def device_times(self, context: Context, runs: int, after: OpenClProgram) -> list[int]:
+        """Of several runs that follow one of `after`: the nanoseconds from start to end of each."""
+        before, binding = after._binding(context), self._binding(context)
+        with self._memory.stream(context).profiling(context):
+            before.run(context)
+            launched = [binding.run(context, is_timed=True) for _ in range(runs)]
+        with reporting("read its timers"):
+            return [
+                each[-1].profile.end - each[0].profile.start if each else 0 for each in launched
+            ]
+
     def _binding(self, context: Context) -> _Binding:
+        """A caller's array that is not aligned needs other kernels, built when it comes."""
+        buffers = context.buffers
+        if slots := frozenset([n for n in self._aligned_slots if not buffers[n].is_aligned]):
+            if slots not in self._unaligned:
+                parts = [[_without_aligning(each, slots) for each in part] for part in self._parts]
+                self._unaligned[slots] = OpenClProgram(self.workloads, self._compiler, parts)
+            return self._unaligned[slots]._binding(context)
         # A context outlives the programs of dropped specialisations, and must not keep them.
         bindings: weakref.WeakKeyDictionary[Program, _Binding]
         bindings = context.local(_Binding, weakref.WeakKeyDictionary)
         binding = bindings.get(self)
         if binding is None:
-            binding = bindings[self] = _Binding(self._memory, self._steps, self.scratch_bytes)
+            is_hasty = self._compiler.traits.is_gpu
+            binding = _Binding(self._memory, self._steps, self.scratch_bytes, is_hasty)
+            bindings[self] = binding
         return binding
+
+
+def _set_bytes(kernel: Any, number: int, value: bytes) -> None:
+    """PyOpenCL's `set_arg` first tries bytes as every kind of object, which is slow."""
+    getattr(kernel, "_set_arg_buf", kernel.set_arg)(number, value)
 
 
 @dataclass(frozen=True)
@@ -118,17 +162,18 @@ class _SharedKernel:
             self.native.set_arg(number, value)
 
     def ready(self) -> Any:
-        # PyOpenCL's `set_arg` first tries bytes as every kind of object, which is slow.
-        set_bytes = getattr(self.native, "_set_arg_buf", self.native.set_arg)
         for number, offset in self.offsets.items():
-            set_bytes(number, offset)
+            _set_bytes(self.native, number, offset)
         return self.native
 
 
 class _Binding:
     """One context's kernel objects for one program: one for each step, with its arguments set."""
 
-    def __init__(self, memory: DeviceMemory, steps: Sequence[_Step], scratch_bytes: int) -> None:
+    def __init__(
+        self, memory: DeviceMemory, steps: Sequence[_Step], scratch_bytes: int, is_hasty: bool
+    ) -> None:
+        """A hasty one makes only the event that tells whether all went well, unless it is timed."""
         self._memory = memory
         self._cl = pyopencl()
         self._scratch_bytes = scratch_bytes
@@ -144,6 +189,9 @@ class _Binding:
             (self._kernel(step, code), *step.function.grid(step.items))
             for code, step in enumerate(steps, 1)
         ]
+        self._silent: list[SilentLaunch] = []
+        if is_hasty and not self._shared and silent_enqueue() is not None:
+            self._silent = [silent_launch(*each) for each in self._launches[:-1]]
 
     def _kernel(self, step: _Step, code: int) -> Any:
         function, error = step.function, self._error.buffer if self._error else None
@@ -160,12 +208,14 @@ class _Binding:
                     (offset,) = struct.unpack(function.offset_format, arguments[number + 1])
                     use = _Use(kernel, number, offset, function.offset_format)
                     self._uses.setdefault(each, []).append(use)
+                elif isinstance(each, Buffer):
+                    kernel.set_arg(number, each.native)
                 else:
-                    kernel.set_arg(number, each.native if isinstance(each, Buffer) else each)
+                    _set_bytes(kernel, number, each)
         return kernel
 
-    def run(self, context: Context) -> list[Any]:
-        """Gives the event of each launch."""
+    def run(self, context: Context, is_timed: bool = False) -> list[Any]:
+        """If it is timed, it gives the event of each launch."""
         stream = self._memory.stream(context)
         for slot in self._uses:
             if slot is _SCRATCH:
@@ -174,14 +224,19 @@ class _Binding:
                 self._bind(slot, context.buffers[slot.number])
         if self._error is not None:
             stream.watch(context, self._error)
-        events = stream.launching(self._layers)
-        enqueue, queue = self._cl.enqueue_nd_range_kernel, stream.queue
+        enqueue, queue, first = self._cl.enqueue_nd_range_kernel, stream.queue, 0
+        if self._silent and not is_timed:
+            first = launch_silently(queue, self._silent)  # one that fails is tried again below
+        layers = self._layers[first:]
+        events = stream.launching(
+            [f"{layers[0]} or a layer before it", *layers[1:]] if first else layers
+        )
         try:
-            for kernel, global_size, local_size in self._launches:
+            for kernel, global_size, local_size in self._launches[first:]:
                 ready = kernel.ready() if type(kernel) is _SharedKernel else kernel
                 events.append(enqueue(queue, ready, global_size, local_size))
         except self._cl.Error as error:
-            layer = self._layers[len(events)]
+            layer = layers[len(events)]
             raise BackendError(f"{layer}: OpenCL failed to launch a kernel: {error}") from None
         with reporting("start its work"):
             queue.flush()
@@ -196,5 +251,5 @@ class _Binding:
                 use.kernel.set_arg(use.number, buffer.native)
                 if use.offset_format:
                     offset = struct.pack(use.offset_format, buffer.offset + use.offset)
-                    use.kernel.set_arg(use.number + 1, offset)
+                    _set_bytes(use.kernel, use.number + 1, offset)
         self._bound[slot] = weakref.ref(buffer)

@@ -1,0 +1,41 @@
+"""Which powers of two are known to divide the addresses in a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from sartor.kernels.expr import Expr, Kind, linear
+from sartor.kernels.scalar import Scalar
+
+WIDEST = 16  # bytes that a GPU's work-item loads at once
+
+
+class Alignments:
+    def __init__(self, aligned_pointers: Iterable[Expr]) -> None:
+        self._known = dict.fromkeys(aligned_pointers, WIDEST)
+
+    def define(self, name: Expr, *values: Expr) -> None:
+        """`name` is always a sum of multiples of these values."""
+        if name.type is Scalar.INDEX and not name.mutable:
+            self._known[name] = math.gcd(*map(self._divisor, values))
+
+    def of(self, pointer: Expr, element: Scalar, at: Expr) -> int:
+        """In bytes, up to `WIDEST`."""
+        return math.gcd(self._divisor(pointer), self._divisor(at) * element.size)
+
+    def _divisor(self, value: Expr) -> int:
+        if value not in self._known:
+            self._known[value] = math.gcd(self._derived(value), WIDEST)
+        return self._known[value]
+
+    def _derived(self, value: Expr) -> int:
+        match value.kind:
+            case Kind.SUM:
+                terms, constant = linear(value)
+                return math.gcd(constant, *(self._divisor(t) * n for t, n in terms.items()))
+            case Kind.MUL:
+                return math.prod(map(self._divisor, value.args))
+            case Kind.MIN | Kind.MAX | Kind.ADVANCE | Kind.REM | Kind.SELECT:
+                return math.gcd(*map(self._divisor, value.args[-2:]))
+        return 1

@@ -1,0 +1,67 @@
+"""Which of a graph's float32 tensors are stored as float16, when half precision is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sartor.ir import Graph, Layer, Op, Value
+from sartor.ops import Conv, ConvTranspose, MatMul, Pool, Reinterpret
+from sartor.ops.fused import Fused
+from sartor.ops.recurrence import Recurrence
+from sartor.ops.views import Movement
+
+_HEAVY = (Conv, ConvTranspose, MatMul, Pool)
+_BY_THEIR_BITS = (Recurrence, Reinterpret)  # their kernels count on the stored type
+
+
+def store_as_halves(graph: Graph, own: Collection[Layer]) -> None:
+    """Retypes what a convolution, product or pooling among the `own` layers reads or writes.
+
+    Kernels compute in float32 whatever they load, so no layer changes. Other tensors may well be
+    masks, sums of squares or coordinates, which need the range or the digits.
+    """
+    seen: set[Value] = set()
+    for layer in graph.layers():
+        for value in _activations(layer) if layer in own else ():
+            if value not in seen:
+                seen.update(alike := _rearrangements(value))
+                if all(_may_narrow(graph, each, own) for each in alike):
+                    for each in alike:
+                        each.type = replace(each.type, dtype=np.dtype(np.float16))
+
+
+def _ops(layer: Layer) -> list[Op]:
+    return [step.op for step in layer.op.steps] if isinstance(layer.op, Fused) else [layer.op]
+
+
+def _activations(layer: Layer) -> Iterator[Value]:
+    if isinstance(layer.op, _HEAVY):
+        yield from (layer.inputs[0], layer.output)
+    elif isinstance(layer.op, Fused):
+        for step in layer.op.steps:
+            if isinstance(step.op, _HEAVY):
+                yield from (*layer.inputs[step.operands[0] :][:1], layer.output)
+
+
+def _rearrangements(value: Value) -> set[Value]:
+    """The tensors that may share its storage, and so must share its type."""
+    found, pending = {value}, [value]
+    while pending:
+        each = pending.pop()
+        for layer in (each.producer, *each.uses):
+            if layer is not None and isinstance(layer.op, Movement):
+                pending += (new := {*layer.inputs, *layer.outputs} - found)
+                found |= new
+    return found
+
+
+def _may_narrow(graph: Graph, value: Value, own: Collection[Layer]) -> bool:
+    if value.type.dtype != np.float32 or value.producer is None or graph.is_output(value):
+        return False
+    return all(
+        layer in own and not any(isinstance(op, _BY_THEIR_BITS) for op in _ops(layer))
+        for layer in (value.producer, *value.uses)
+    )

@@ -1,0 +1,187 @@
+"""Whole models on OpenCL: half precision, fusion, transfers, placement, forks and freeing."""
+
+import gc
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+import pytest
+
+import sartor
+from sartor import ops
+from sartor.backends.opencl import memory, transfers
+from sartor.backends.opencl.traits import Family, Traits
+from sartor.ir import Graph, TensorType, Value, apply, constant
+from tests.backends.test_opencl import Wired, _expected, _noise
+from tests.graphs import F16, F32, add, assert_close, mul, operator, relu, sliding
+from tests.targets import start_or_skip
+
+FILTERS, WEIGHTS = _noise(3, 3, 1, 8), _noise(1, 1, 8, 8)
+X = _noise(1, 6, 6, 8)
+
+
+def _block(x):
+    y = relu(apply(ops.Conv(sliding(pad=1), 8), x, constant(FILTERS), name="depthwise"))
+    return add(apply(ops.Conv(), y, constant(WEIGHTS), name="pointwise"), x)
+
+
+BLOCK = Wired(_block, (X.shape, F32))
+
+
+@pytest.fixture(autouse=True)
+def backend():
+    return start_or_skip("opencl")
+
+
+@pytest.fixture
+def on_a_desktop(monkeypatch):
+    monkeypatch.setattr(Traits, "of", lambda _: Traits(Family.DESKTOP, 2, 64, 16 << 10))
+
+
+def _workloads(model):
+    (stage,) = model._engine.latest
+    return [each for each in stage.ready.infos if hasattr(each, "launches")]
+
+
+def test_a_desktop_gpu_fuses_a_small_pair_and_takes_arrays_that_are_not_aligned(on_a_desktop):
+    model = sartor.load(BLOCK, backends=["opencl"])
+    assert [(each.name, each.op) for each in model.placement] == [("depthwise", "Conv")]
+    assert [len(each.launches) for each in _workloads(model)] == [1]
+    for first in (4, 1):
+        whole = pyopencl.array.to_device(
+            model.queue, np.concatenate([np.ones(first, F32), X.ravel()])
+        )
+        assert_close(model.run(whole[first:].reshape(X.shape))["y"].get(), _expected(BLOCK, X))
+
+
+def test_a_depthwise_result_that_something_else_reads_stays_in_memory(on_a_desktop):
+    backend, x = start_or_skip("opencl"), Value(TensorType(X.shape, F32))
+    between = apply(ops.Conv(sliding(pad=1), 8), x, constant(FILTERS))
+    graph = Graph([x], {"y": apply(ops.Conv(), between, constant(WEIGHTS)), "z": between})
+    assert backend.adapt(graph, set(graph.layers())) == {}
+
+
+def test_half_precision_narrows_what_convolutions_pass_on_and_nothing_else():
+    def wire(x):
+        y = apply(ops.Reshape((1, 36, 8)), _block(x))
+        y = apply(ops.Softmax(2), y)
+        return apply(ops.Reduce(ops.Reduction.SUM, (1,)), mul(y, constant(np.float32(1e6))))
+
+    parsed = Wired(wire, (X.shape, F32))
+    model = sartor.load(parsed, backends=["opencl"], precision="half")
+    assert model.precision == "half"
+    *heavy, softmax, total = (each.outputs[0].dtype for each in _workloads(model))
+    assert ({*heavy}, softmax, total) == ({F16}, F32, F32)
+    np.testing.assert_allclose(model.run(X)["y"], _expected(parsed, X), rtol=1e-2)
+
+
+class _TwoOutputs(Wired):
+    def __init__(self):
+        super().__init__(None, (X.shape, F32))
+        self.outputs = tuple(sartor.TensorInfo(name, (), F32) for name in "yz")
+
+    def build(self, shapes, outputs):
+        x = Value(TensorType(X.shape, F32), "x0")
+        return Graph([x], {"y": relu(x), "z": add(x, x)})
+
+
+@pytest.mark.parametrize("most_pinned", [1 << 20, 1500], ids=["roomy", "tight"])
+@pytest.mark.parametrize("way", [transfers.Transfers, transfers.Mapped, transfers.Pinned])
+def test_each_way_of_transfer_waits_once_for_all_outputs(way, most_pinned, monkeypatch):
+    monkeypatch.setattr(memory, "transfers_for", lambda _: way())
+    monkeypatch.setattr(transfers, "MOST_PINNED", most_pinned)
+    monkeypatch.setattr(transfers, "_PIECE", 500)
+    model, waits, finish = (
+        sartor.load(_TwoOutputs(), backends=["opencl"]),
+        [],
+        pyopencl.CommandQueue.finish,
+    )
+    monkeypatch.setattr(pyopencl.CommandQueue, "finish", lambda q: waits.append(finish(q)))
+    results = [(x, model.run(x)) for x in (X, -X, 2 * X)]
+    assert len(waits) == 3
+    for x, result in results:
+        np.testing.assert_array_equal([result["y"], result["z"]], [np.maximum(x, 0), x + x])
+
+
+def _placed(middle, before=True, after=True, backends=("opencl", "reference")):
+    """Of a layer between two that have no kernel."""
+
+    def wire(x):
+        x = middle(_remainder(x) if before else x)
+        return _remainder(x) if after else x
+
+    model = sartor.load(Wired(wire, ((1, 8, 8, 128), F32)), backends=backends)
+    (found,) = (each for each in model.placement if each.name == "middle")
+    return found
+
+
+def _remainder(x):
+    return apply(operator("FloorMod"), x, constant(np.float32(3)))
+
+
+def test_a_cheap_layer_between_two_that_fell_back_stays_on_the_host():
+    def cheap(x):
+        return relu(x, name="middle")
+
+    def heavy(x):
+        return apply(ops.Conv(), x, constant(_noise(1, 1, 128, 128)), name="middle")
+
+    assert _placed(cheap).backend == "reference"
+    assert "opencl: the copies" in _placed(cheap).reason
+    assert _placed(cheap, backends=["opencl", "cpu", "reference"]).backend == "cpu"
+    others = [_placed(heavy), _placed(cheap, before=False), _placed(cheap, after=False)]
+    assert [each.backend for each in others] == ["opencl"] * 3
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["dropped", "closed"])
+def test_a_model_frees_its_buffers_without_a_collection(closes, monkeypatch):
+    made, real = [], memory.Buffer.__init__
+
+    def recorded(self, *arguments, **named):
+        real(self, *arguments, **named)
+        made.append(weakref.ref(self))
+
+    monkeypatch.setattr(memory.Buffer, "__init__", recorded)
+    gc.disable()
+    try:
+        model = sartor.load(BLOCK, backends=["opencl"])
+        model.run(X)
+        assert sum(each() is not None for each in made) >= 3
+        if closes:
+            model.close()
+        else:
+            del model
+        assert not any(each() for each in made)
+    finally:
+        gc.enable()
+
+
+_FORKING = """
+import os, signal, sys
+import numpy as np
+import sartor
+
+network = sartor.Network()
+network.output(network.relu(network.input("x", (None,))), "y")
+model, x = sartor.load(network, backends=["opencl"]), np.ones(3, np.float32)
+model.run(x)
+if os.fork() == 0:
+    signal.alarm(60)
+    loads = lambda _: sartor.load(network, backends=["opencl"])
+    for call, argument in [(model.run, x), (model.run, x[:2]), (loads, None)]:
+        try:
+            call(argument)
+        except sartor.BackendError as error:
+            print("forked" in str(error))
+    del model, call
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]), model.run(x)["y"].sum())
+"""
+
+
+def test_a_forked_child_gets_an_error_and_ends_without_harming_its_parent():
+    printed = subprocess.check_output([sys.executable, "-c", _FORKING], text=True)
+    assert printed.split() == ["True", "True", "True", "7", "3.0"]

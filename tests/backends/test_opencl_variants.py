@@ -1,0 +1,133 @@
+"""The table of operator cases on each variant of the OpenCL kernels.
+
+Without `--whole-table`, each variant takes only a few cases, and other ones than the next.
+"""
+
+import functools
+
+import numpy as np
+
+from sartor import ops
+from sartor.ir import apply
+from sartor.ops.linear import Convolution
+from sartor.ops.recurrence import Recurrence
+from tests.backends.opencl_variants import VARIANTS
+from tests.graphs import F16, add, build, evaluate, fixed, given, opened, relu, sliding
+from tests.operators import harness
+from tests.operators.cases_integer_sums import conv
+from tests.operators.harness import Prepared, Storage, case, check, compile_together
+from tests.operators.test_operators import CASES
+
+BATCH = 12
+SAMPLE = 2
+HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
+
+
+def _separable(stride):
+    def wire(x, filters, bias, weights, other):
+        x = relu(apply(ops.Conv(sliding(stride, pad=1), x.shape[-1]), x, filters, bias))
+        return add(apply(ops.Conv(), x, weights), other)
+
+    return wire
+
+
+def separable(name, shape, channels, stride=1):
+    depth = shape[-1]
+    operands = fixed((3, 3, 1, depth)), fixed((depth,)), fixed((1, 1, depth, channels))
+    return case(name, _separable(stride), given(shape), *operands, given((channels,)))
+
+
+def _two_layers(x, first, second):
+    return apply(ops.Conv(sliding(pad=1)), relu(apply(ops.Conv(), x, first)), second)
+
+
+# These fill several blocks, and leave the last ones partly empty.
+LARGE = [
+    case(
+        "deep", ops.Conv(sliding(pad=1)), given((2, 9, 8, 64)), fixed((3, 3, 64, 72)), fixed((72,))
+    ),
+    case("whole", ops.Conv(), given((1, 16, 16, 128)), fixed((1, 1, 128, 128))),
+    case("stem", ops.Conv(sliding(2, pad=3)), given((1, 23, 21, 3)), fixed((7, 7, 3, 36))),
+    case("odd", ops.Conv(sliding(pad=1), 2), given((1, 11, 7, 38)), fixed((3, 3, 19, 70))),
+    case(
+        "open",
+        ops.Conv(sliding(pad=1)),
+        given(opened((2, 7, 9, 24), 0, 1, 2)),
+        fixed((3, 3, 24, 40)),
+    ),
+    case("one-row", ops.MatMul(), given((1, 600)), fixed((600, 100)), fixed((100,))),
+    case("attention", ops.MatMul(), given(opened((3, 37, 45), 1)), given((3, 45, 50))),
+    case("halves", ops.Conv(), given((1, 9, 9, 44), F16), fixed((1, 1, 44, 64), F16)),
+    case("chain", _two_layers, given((1, 9, 9, 16)), fixed((1, 1, 16, 48)), fixed((3, 3, 48, 32))),
+    conv("bytes", 2, (2, 9, 8, 48), (3, 3), 40, pad=1),
+    conv("bytes-24", 0, (1, 12, 12, 24), (1, 1), 72),
+    conv("byte-groups", 2, (2, 4, 5, 16), (3, 3), 12, groups=2, pad=1),
+    conv("bytes-open", 0, opened((2, 4, 5, 8), 0, 1, 2), (3, 3), 9, pad=1),
+    *conv("bytes", 3, (1, 4, 5, 29), (3, 3), 33, pad=1).stored(Storage.CHANNELS),
+    case(
+        "unsigned-with-a-zero-point",
+        ops.Conv(sliding(pad=1), zero_point=201),
+        given((1, 5, 7, 16), np.uint8, 0, 255),
+        fixed((3, 3, 16, 9), np.int8, -128, 127),
+    ),
+    separable("separable", (2, 9, 7, 72), 24),
+    separable("separable-strided", opened((1, 13, 13, 20), 1), 40, stride=2),
+    case("depthwise", ops.Conv(sliding(pad=1), 24), given((2, 9, 11, 24)), fixed((3, 3, 1, 24))),
+    case("rows", ops.Softmax(1), given((37, 300))),
+    case("columns", ops.ArgExtreme(0, last=True), given((300, 5), np.int32)),
+]
+
+
+@functools.cache
+def _has(each, kinds):
+    layers = build(each.wire, *each.operands)[0].layers()
+    return any(isinstance(layer.op, kinds) for layer in layers)
+
+
+def _contracts(each):
+    return _has(each, (Convolution, ops.MatMul, Recurrence))
+
+
+def _table(variant):
+    """A variant that differs from another only in its contractions leaves out the other cases."""
+    is_all = variant.name in ("desktop", "mobile", "fma-direct", "fma-direct-64")
+    if is_all:
+        return LARGE + CASES
+    return LARGE + [each for each in CASES if _contracts(each)]
+
+
+def pytest_generate_tests(metafunc):
+    batches = {}
+    for number, variant in enumerate(VARIANTS):
+        if metafunc.config.getoption("whole_table"):
+            table = _table(variant)
+            for first in range(0, len(table), BATCH):
+                batches[f"{variant.name}-{first}"] = variant, table[first : first + BATCH]
+        else:
+            sample = [LARGE[(number * SAMPLE + n) * 7 % len(LARGE)] for n in range(SAMPLE)]
+            batches[variant.name] = variant, sample
+    metafunc.parametrize(("variant", "cases"), batches.values(), ids=batches)
+
+
+def _check_in_halves(backend, each):
+    prepared = Prepared(backend, each)
+    for actual, wanted in zip(
+        prepared.run(), evaluate(prepared.graph, prepared.arrays), strict=True
+    ):
+        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+        scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
+        allowed = HALF_TOLERANCE * scale if wanted.dtype.kind == "f" else 0
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=allowed)
+
+
+def test_cases(variant, cases, monkeypatch):
+    monkeypatch.setattr(harness, "GUARD", 64)  # so that dense tensors are aligned
+    backend = variant.start()
+    compile_together(backend, cases)
+    for each in cases:
+        is_rounded = variant.precision == "half" and (_contracts(each) or _has(each, ops.Pool))
+        try:
+            (_check_in_halves if is_rounded else check)(backend, each)
+        except Exception as error:
+            error.add_note(f"in the case {each.name}")
+            raise
