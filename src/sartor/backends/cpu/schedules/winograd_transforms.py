@@ -49,20 +49,35 @@ def _outward_2(a: Expr, b: Expr, c: Expr, d: Expr) -> Sequence[Expr]:
     return a + b + c, b - c - d
 
 
+# Patches of 4 interpolate at 0, at plus and minus these two, and at infinity. With the usual 1 and
+# 2, the largest rounding error is five times as large.
+NEAR, FAR = 5 / 8, 3 / 2
+
+
 def _inward_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> Sequence[Expr]:
-    even, odd, far_even, far_odd = fma(c, -4, e), fma(b, -4, d), e - c, d - b
-    middle = even + odd, even - odd, fma(far_odd, 2, far_even), fma(far_odd, -2, far_even)
-    return fma(a - c, 4, far_even), *middle, fma(far_odd, -4, f - d)
+    def end(low: Expr, middle: Expr, high: Expr) -> Expr:
+        return fma(low, (NEAR * FAR) ** 2, fma(middle, -(NEAR**2 + FAR**2), high))
+
+    def pair(point: float, other: float) -> Sequence[Expr]:
+        even, odd = fma(c, -(other**2), e), fma(b, -(other**2), d)
+        return fma(odd, point, even), fma(odd, -point, even)
+
+    return end(a, c, e), *pair(NEAR, FAR), *pair(FAR, NEAR), end(b, d, f)
 
 
 def _outward_4(a: Expr, b: Expr, c: Expr, d: Expr, e: Expr, f: Expr) -> Sequence[Expr]:
     even, odd, far_even, far_odd = b + c, b - c, d + e, d - e
     return (
         a + even + far_even,
-        fma(far_odd, 2, odd),
-        fma(far_even, 4, even),
-        fma(far_odd, 8, odd) + f,
+        fma(far_odd, FAR, odd * NEAR),
+        fma(far_even, FAR**2, even * NEAR**2),
+        fma(far_odd, FAR**3, fma(odd, NEAR**3, f)),
     )
+
+
+def _filter_4(point: float, other: float) -> tuple[float, float, float]:
+    scale = 1 / (2 * point**2 * (point**2 - other**2))
+    return scale, scale * point, scale * point**2
 
 
 BY_2 = Transform(
@@ -71,11 +86,8 @@ BY_2 = Transform(
 BY_4 = Transform(
     4,
     (
-        (1 / 4, 0, 0),
-        (-1 / 6, -1 / 6, -1 / 6),
-        (-1 / 6, 1 / 6, -1 / 6),
-        (1 / 24, 1 / 12, 1 / 6),
-        (1 / 24, -1 / 12, 1 / 6),
+        ((NEAR * FAR) ** -2, 0, 0),
+        *(_filter_4(*each) for each in ((NEAR, FAR), (-NEAR, FAR), (FAR, NEAR), (-FAR, NEAR))),
         (0, 0, 1),
     ),
     _inward_4,
