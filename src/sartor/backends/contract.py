@@ -81,6 +81,18 @@ class Program:
         for workload in self.workloads:
             workload.run(context)
 
+    def bound(self, context: Context, first: list[Any]) -> Callable[[list[Any]], None]:
+        """`run`, made ready for many calls. Each gives the buffers that follow the `first`."""
+
+        def call(rest: list[Any]) -> None:
+            context.buffers = first + rest
+            try:
+                self.run(context)
+            finally:
+                context.buffers = []
+
+        return call
+
     def timed(self, context: Context) -> list[Timing]:
         """Runs, and gives a timing for each workload."""
         timings = []

@@ -22,6 +22,7 @@ from sartor.runtime.inference import Inference
 from sartor.runtime.lending import Lender
 from sartor.runtime.observation import DebugCallback
 from sartor.runtime.preprocessing import Preprocessed
+from sartor.runtime.shortcut import Shortcut, no_shortcut, shortcut
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
 from sartor.runtime.snapshots import Snapshots
 from sartor.runtime.stages import Stage, Stages
@@ -82,6 +83,8 @@ class Engine:
         self.lender = Lender(calls_back)
         # The shapes of the latest run that took one stage and no more, and that stage.
         self._simple: tuple[object, Any] = None, None
+        self._may_repeat = not (self.variables or calls_back)
+        self.shortcut: Shortcut = no_shortcut  # for a run like the latest
 
         if not is_open:
             self.prepare({}, profiler)
@@ -102,7 +105,7 @@ class Engine:
         given |= signature.shapes_by_name(self.inputs, shapes)
         sizes = (*self._batched(list(given.values())), *(a.shape for a in self.state.arrays))
         self.stages.may_store += 1
-        self.latest = (self._specialise(sizes, profiler),)
+        self.latest, self.shortcut = (self._specialise(sizes, profiler),), no_shortcut
 
     def run(
         self, inputs: Arrays, out: Arrays | None, state: State, profiler: Profiler | None
@@ -120,7 +123,7 @@ class Engine:
             stage = self.stages.find(key) or self._specialise(key, profiler)
             if is_simple := stage.cut is None and not stage.keys:
                 self._simple = shapes, stage
-        lender = self.lender
+        lender, self.shortcut = self.lender, no_shortcut
         try:
             memory = lender.idle.pop()
         except IndexError:
@@ -135,6 +138,10 @@ class Engine:
                 context.buffers = [*memory.buffers(ready.plan), *arrays, *results]
                 for program in ready.programs:
                     program.run(context)
+                if self._may_repeat and state is self.state and len(ready.programs) == 1:
+                    self.shortcut = shortcut(
+                        ready, lender, (self._input_names, self._names), arrays
+                    )
             else:
                 tensors = dict(zip(self._kept_as, arrays, strict=True))
                 run = Inference(self.stages, memory, self.device, profiler, state.draw)
@@ -194,4 +201,5 @@ class Engine:
 
 def _is_nested() -> bool:
     """Whether the calling run is inside another, of any model, on this thread."""
-    return any(frame.f_code is Engine.run.__code__ for frame in forks.callers(sys._getframe(2)))
+    runs = Engine.run.__code__, *shortcut.__code__.co_consts
+    return any(frame.f_code in runs for frame in forks.callers(sys._getframe(2)))

@@ -97,6 +97,8 @@ class Model:
         OpenCL device if an input is.
         """
         engine = self._engine_if_open or _refuse()
+        if out is None and self._profiler is None and (results := engine.shortcut(inputs)):
+            return results
         if engine.variables:
             return engine.run_in_turn(inputs, out, self._profiler)
         return engine.run(inputs, out, engine.state, self._profiler)

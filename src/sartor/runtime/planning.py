@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sartor.backends.contract import Program
 from sartor.backends.handles import Band, Context, Memory, Slot, TensorHandle
 from sartor.ir import Graph, Value
 from sartor.runtime.aliasing import Place
@@ -76,15 +77,21 @@ class WorkingMemory:
         self._arenas: dict[Memory, tuple[int, Any]] = {}  # sizes and buffers
         self._fitted: Plan | None = None
         self._buffers: list[Any] = []
+        self.bound: Program | None = None  # which `call` runs here, on the callers' buffers
 
     @property
     def nbytes(self) -> int:
         return sum(size for size, _ in (*self._arenas.values(), *self.context.scratches.values()))
 
+    def bind(self, plan: Plan, program: Program) -> None:
+        self.call: Any = program.bound(self.context, self.buffers(plan))
+        self.bound = program
+
     def buffers(self, plan: Plan) -> list[Any]:
         """For the plan's slots, up to the inputs."""
         if plan is not self._fitted:
             self._fitted, self._buffers = None, []
+            self.bound = self.call = None
             for memory, arena in plan.arenas.items():
                 if memory not in self._arenas or self._arenas[memory][0] < arena.nbytes:
                     self._arenas[memory] = arena.nbytes, memory.allocate(arena.nbytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,28 @@ class CpuProgram(Program):
         while done < self._count:
             done = pool.run(address or self._address, native.address, id(buffers), done)
             if done < 0:
-                raise InputError(f"{self.steps[-done - 1].layer}: an index is out of range")
+                raise self._failure(-done - 1)
+
+    def bound(self, context: Context, first: list[Any]) -> Callable[[list[Any]], None]:
+        native, pool, threads, count = _NativeContext(), self._pool, self._threads, self._count
+        native.fit(self._slot_count)
+        native.scratch = context.scratch(self.scratch_bytes)
+        native.words[InContext.SCRATCH] = address_of(native.scratch)
+        run, address = pool.run, self._address
+
+        def call(rest: list[Any]) -> None:
+            if pool.threads < threads:  # after a fork
+                pool.grow(threads)
+            buffers, done = first + rest, 0
+            while done < count:
+                done = run(address, native.address, id(buffers), done)
+                if done < 0:
+                    raise self._failure(-done - 1)
+
+        return call
+
+    def _failure(self, step: int) -> InputError:
+        return InputError(f"{self.steps[step].layer}: an index is out of range")
 
     def timed(self, context: Context) -> list[Timing]:
         stamps, words = np.empty(len(self.steps) + 1, np.int64), self._words.copy()
