@@ -3,13 +3,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test test-arm lint bench operators fuzz damage soak installs
+.PHONY: demo test test-arm test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
 
 test: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+# The operator table on every variant of the OpenCL kernels: on the default device, and on the two
+# drivers that Debian's mesa-opencl-icd and oclgrind bring. Oclgrind logs bad accesses and races.
+VARIANTS := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q --whole-table \
+	tests/backends/test_opencl_variants.py
+OCLGRIND ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
+
+test-opencl: .venv/installed-dev
+	$(VARIANTS) -n auto --dist worksteal $(ARGS)
+
+test-rusticl: .venv/installed-dev
+	OCL_ICD_VENDORS=rusticl.icd RUSTICL_ENABLE=llvmpipe SARTOR_NEEDS_DRIVER=rusticl $(VARIANTS) $(ARGS)
+
+test-oclgrind: .venv/installed-dev
+	mkdir -p build
+	OCL_ICD_VENDORS=$(OCLGRIND) OCLGRIND_DATA_RACES=1 OCLGRIND_LOG=build/oclgrind.log \
+		SARTOR_NEEDS_DRIVER=Oclgrind $(VARIANTS) $(ARGS)
+	! grep -m 40 . build/oclgrind.log
 
 # Each processor runs the operator table on its best instruction set, and some real models.
 ARM_PROCESSORS := cortex-a53 cortex-a76 max

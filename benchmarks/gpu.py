@@ -2,17 +2,21 @@
 
 PyTorch has batch norm folded, `cudnn.benchmark` on and TF32 off, and replays a CUDA graph in the
 faster of its two memory formats. Each time is of one inference and the wait for its end.
+Sartor is timed as it comes, and tuned. Tuning takes minutes, unless the cache has its results.
 """
 
 import argparse
 import copy
 import functools
+import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -26,11 +30,18 @@ BATCHES = (1, 32)
 QUANTIZED = "mobilenet_v2_224_int8"
 HEADLINE = ("mobilenet_v2", "resnet50")  # the models in the geometric means
 HEADERS = (
-    *("Model", "Batch", "Sartor ms", "PyTorch ms", "Speed"),
-    *("Sartor from host", "PyTorch from host", "Sartor error", "PyTorch error", "Load s"),
+    *("Model", "Batch", "PyTorch ms", "Sartor ms", "Speed", "Tuned ms", "Tuned speed"),
+    *("PyTorch from host", "Sartor from host", "PyTorch error", "Sartor error", "First load s"),
 )
 
 Call = Callable[[], object]
+Load = Callable[..., tuple[list[sartor.Model], float]]
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    speeds: tuple[float, float]  # as multiples of PyTorch's: as it comes, and tuned
 
 
 @dataclass(frozen=True)
@@ -90,35 +101,56 @@ def milliseconds(contenders: list[Contender], rounds: int) -> list[tuple[float, 
     return list(zip(times[::2], times[1::2], strict=True))
 
 
-def compare(name: str, batch: int, precision: str, load: Callable[..., sartor.Model], rounds: int):
-    """A row of the table, and Sartor's speed as a multiple of PyTorch's."""
+def loaded(file: Path, tuning: str, **options: object) -> tuple[list[sartor.Model], float]:
+    """Without a cache, and tuned. And the seconds that the first took."""
+    with mock.patch.dict(os.environ, SARTOR_CACHE="off"):
+        start = time.perf_counter()
+        plain = sartor.load(file, backends=["opencl"], **options)
+        seconds = time.perf_counter() - start
+    return [plain, sartor.load(file, backends=["opencl"], tuning=tuning, **options)], seconds
+
+
+def exact_result(module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
+    source, wide = torch.from_numpy(x).cuda(), copy.deepcopy(module).to("cuda", torch.float64)
+    with torch.backends.cudnn.flags(enabled=False):
+        return wide(source.double() if x.dtype.kind == "f" else source).cpu().numpy()
+
+
+def compare(name: str, batch: int, load: Load, rounds: int) -> Iterator[tuple[str, Row]]:
+    """For each precision."""
     module, x = torch_models.make(name), torch_models.example(name, batch)
-    source = torch.from_numpy(x).cuda()
-    wide = copy.deepcopy(module).to("cuda", torch.float64)
-    expected = wide(source.double() if x.dtype.kind == "f" else source).cpu().numpy()
+    expected = exact_result(module, x)
     with tempfile.TemporaryDirectory() as folder:
         torch_models.export(module, x, file := Path(folder) / "model.onnx")
-        start = time.perf_counter()
-        model = load(file, precision=precision)
-        load_seconds = time.perf_counter() - start
-    contenders = [sartor_contender(model, x), *torch_contenders(module, x, precision)]
-    own_error, *errors = (relative_error(each.result, expected) for each in contenders)
-    if not all(each < TOLERANCES[precision] for each in (own_error, *errors)):
-        raise SystemExit(f"{name} is wrong: Sartor by {own_error}, PyTorch by {errors}")
-    own, *theirs = milliseconds(contenders, rounds)
-    best, best_from_host = map(min, zip(*theirs, strict=True))
-    times = [f"{each:.3f}" for each in (own[0], best, own[1], best_from_host)]
-    row = [name, str(batch), *times[:2], f"{best / own[0]:.2f}", *times[2:]]
-    return [*row, f"{own_error:.0e}", f"{max(errors):.0e}", f"{load_seconds:.1f}"], best / own[0]
+        for precision, tolerance in TOLERANCES.items():
+            models, seconds = load(file, precision=precision)
+            contenders = [sartor_contender(each, x) for each in models]
+            contenders += torch_contenders(module, x, precision)
+            errors = [relative_error(each.result, expected) for each in contenders]
+            if not all(each < tolerance for each in errors):
+                raise SystemExit(f"{name} is wrong: by {errors[:2]}, and in PyTorch {errors[2:]}")
+            (plain, from_host), (tuned, _), *theirs = milliseconds(contenders, rounds)
+            best, best_from_host = map(min, zip(*theirs, strict=True))
+            cells = [name, str(batch), f"{best:.3f}"]
+            for each in (plain, tuned):
+                cells += [f"{each:.3f}", f"{best / each:.2f}"]
+            cells += [f"{best_from_host:.3f}", f"{from_host:.3f}"]
+            cells += [f"{max(errors[2:]):.0e}", f"{max(errors[:2]):.0e}", f"{seconds:.1f}"]
+            print(precision, *cells, file=sys.stderr)
+            yield precision, Row(cells, (best / plain, best / tuned))
 
 
-def quantized_row(load: Callable[..., sartor.Model], rounds: int) -> list[str]:
+def quantized_table(load: Load, rounds: int) -> str:
     (entry,) = corpus.select([QUANTIZED])
     (x,) = entry.arrays()
-    own = sartor_contender(load(entry.fetch()), x)
+    contenders = [sartor_contender(each, x) for each in load(entry.fetch())[0]]
     (expected,) = sartor.load(entry.fetch(), backends=["reference"]).run(x).values()
-    np.testing.assert_array_equal(own.result, expected)
-    return [QUANTIZED, *(f"{each:.3f}" for each in milliseconds([own], rounds)[0])]
+    for each in contenders:
+        np.testing.assert_array_equal(each.result, expected)
+    (plain, from_host), (tuned, _) = milliseconds(contenders, rounds)
+    row = [QUANTIZED, *(f"{each:.3f}" for each in (plain, tuned, from_host))]
+    headers = ("Model", "Sartor ms", "Tuned ms", "Sartor from host")
+    return report.table("Quantized, and exact", headers, [row])
 
 
 @torch.no_grad()
@@ -126,27 +158,26 @@ def main() -> None:
     known = [*torch_models.MODELS, QUANTIZED]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=known, help=f"of {', '.join(known)}")
-    parser.add_argument("--tuning", choices=["rapid", "exhaustive"])
+    parser.add_argument("--tuning", choices=["rapid", "exhaustive"], default="rapid")
     parser.add_argument("--device", default="nvidia", help="the card's name or index in OpenCL")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    load = functools.partial(
-        sartor.load, backends=["opencl"], device=given.device, tuning=given.tuning
-    )
+    load = functools.partial(loaded, tuning=given.tuning, device=given.device)
 
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    print(f"{torch.cuda.get_device_name()}. {versions}. Tuning: {given.tuning}.\n")
+    print(f"{torch.cuda.get_device_name()}. {versions}. Tuning is {given.tuning}.\n")
+    cases = [(name, batch) for name in given.models if name != QUANTIZED for batch in BATCHES]
+    results = [result for each in cases for result in compare(*each, load, given.rounds)]
     for precision in TOLERANCES:
-        cases = [(name, n) for name in given.models if name != QUANTIZED for n in BATCHES]
-        results = [compare(*each, precision, load, given.rounds) for each in cases]
-        print(report.table(f"Precision {precision}", HEADERS, [row for row, _ in results]), "\n")
-        if speeds := [speed for row, speed in results if row[0] in HEADLINE]:
-            print(f"Geometric mean of the image models: {statistics.geometric_mean(speeds):.2f}\n")
+        rows = [row for each, row in results if each == precision]
+        print(report.table(f"Precision {precision}", HEADERS, [row.cells for row in rows]), "\n")
+        if speeds := [row.speeds for row in rows if row.cells[0] in HEADLINE]:
+            plain, tuned = map(statistics.geometric_mean, zip(*speeds, strict=True))
+            print(f"Geometric mean of the image models: {plain:.2f}, or tuned {tuned:.2f}\n")
     if QUANTIZED in given.models:
-        row = quantized_row(load, given.rounds)
-        print(report.table("Quantized, and exact", ("Model", "Sartor ms", "From host"), [row]))
+        print(quantized_table(load, given.rounds))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The OpenCL back end as it is on other devices, and with choices that it would seldom make."""
 
+import os
 import random
 import re
 from dataclasses import dataclass, replace
@@ -99,7 +100,7 @@ class _Drawing:
 @dataclass(frozen=True)
 class Variant:
     name: str
-    family: Family = Family.DESKTOP
+    family: Family | None = Family.DESKTOP  # None leaves the back end as it is
     group_limit: int = 512
     forms: tuple[Form, ...] = ()
     precision: str = "single"
@@ -108,6 +109,9 @@ class Variant:
     def start(self):
         device = start_or_skip("opencl").memory.device
         backend = OpenClBackend(Options(precision=self.precision))
+        assert os.environ.get("SARTOR_NEEDS_DRIVER", "") in backend.description
+        if self.family is None:
+            return backend
         limit = min(self.group_limit, device.native.max_work_group_size)
         local_bytes = min(backend.traits.local_bytes, device.native.local_mem_size - 4096)
         if any(form.is_matrix and not backend.compiler.instruction(form) for form in self.forms):
@@ -134,6 +138,7 @@ _STEPS = [
     Variant("matrix", forms=_MATRICES, precision="half"),
 ]
 VARIANTS = [
+    Variant("own", None),
     Variant("desktop", forms=(Form.DOT,)),
     Variant("mobile", Family.MOBILE, 64, (Form.DOT,)),
     Variant("mobile-half", Family.MOBILE, 64, precision="half"),

@@ -1,25 +1,38 @@
 """The table of operator cases on each variant of the OpenCL kernels.
 
-Without `--whole-table`, each variant takes only a few cases, and other ones than the next.
+Without `--whole-table`, half of the variants take one case each.
 """
 
 import functools
 
 import numpy as np
+import pytest
 
+import sartor
 from sartor import ops
 from sartor.ir import apply
 from sartor.ops.linear import Convolution
 from sartor.ops.recurrence import Recurrence
+from sartor.runtime import loading
 from tests.backends.opencl_variants import VARIANTS
-from tests.graphs import F16, add, build, evaluate, fixed, given, opened, relu, sliding
+from tests.graphs import (
+    F16,
+    add,
+    assert_close,
+    build,
+    evaluate,
+    fixed,
+    given,
+    opened,
+    relu,
+    sliding,
+)
 from tests.operators import harness
 from tests.operators.cases_integer_sums import conv
 from tests.operators.harness import Prepared, Storage, case, check, compile_together
 from tests.operators.test_operators import CASES
 
 BATCH = 12
-SAMPLE = 2
 HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
 
 
@@ -76,6 +89,20 @@ LARGE = [
     case("rows", ops.Softmax(1), given((37, 300))),
     case("columns", ops.ArgExtreme(0, last=True), given((300, 5), np.int32)),
 ]
+SAMPLE = {
+    "desktop": "rows",
+    "mobile": "depthwise",
+    "mobile-half": "chain",
+    "fma-direct": "attention",
+    "fma-split-64": "open",
+    "fma-staged-64": "odd",
+    "fma-staged-split": "separable-strided",
+    "words-direct-64": "stem",
+    "words-split": "halves",
+    "words-staged-64": "unsigned-with-a-zero-point",
+    "matrix-direct-64": "halves",
+    "matrix-staged-split-64": "unsigned-with-a-zero-point",
+}
 
 
 @functools.cache
@@ -90,23 +117,23 @@ def _contracts(each):
 
 def _table(variant):
     """A variant that differs from another only in its contractions leaves out the other cases."""
-    is_all = variant.name in ("desktop", "mobile", "fma-direct", "fma-direct-64")
-    if is_all:
-        return LARGE + CASES
-    return LARGE + [each for each in CASES if _contracts(each)]
+    is_all = variant.name in ("own", "desktop", "mobile", "fma-direct", "fma-direct-64")
+    return [each for each in CASES if is_all or _contracts(each)] + LARGE
+
+
+def _batches():
+    for variant in VARIANTS:
+        table = _table(variant)
+        for first in range(0, len(table), BATCH):
+            yield f"{variant.name}-from-{first}", (variant, table[first : first + BATCH])
 
 
 def pytest_generate_tests(metafunc):
-    batches = {}
-    for number, variant in enumerate(VARIANTS):
-        if metafunc.config.getoption("whole_table"):
-            table = _table(variant)
-            for first in range(0, len(table), BATCH):
-                batches[f"{variant.name}-{first}"] = variant, table[first : first + BATCH]
-        else:
-            sample = [LARGE[(number * SAMPLE + n) * 7 % len(LARGE)] for n in range(SAMPLE)]
-            batches[variant.name] = variant, sample
-    metafunc.parametrize(("variant", "cases"), batches.values(), ids=batches)
+    if metafunc.function is test_cases:
+        large = {each.name: each for each in LARGE}
+        sample = {v.name: (v, [large[SAMPLE[v.name]]]) for v in VARIANTS if v.name in SAMPLE}
+        batches = dict(_batches()) if metafunc.config.getoption("whole_table") else sample
+        metafunc.parametrize(("variant", "cases"), batches.values(), ids=batches)
 
 
 def _check_in_halves(backend, each):
@@ -131,3 +158,18 @@ def test_cases(variant, cases, monkeypatch):
         except Exception as error:
             error.add_note(f"in the case {each.name}")
             raise
+
+
+@pytest.mark.parametrize("variant", VARIANTS[:3], ids=lambda each: each.name)
+@pytest.mark.parametrize("name", ["tiny_kws_int8", "tiny_resnet8_f32"])
+def test_a_published_model(name, variant, corpus, request, monkeypatch):
+    if not request.config.getoption("whole_table"):
+        pytest.skip("it runs with --whole-table")
+    file = corpus / "models" / f"{name}.tflite"
+    reference = sartor.load(file, backends=["reference"])
+    monkeypatch.setattr(loading, "start", lambda *_: variant.start())
+    (info,) = reference.inputs
+    x = np.random.default_rng(0).integers(0, 128, info.shape).astype(info.dtype)
+    assert_close(
+        *sartor.load(file, backends=["opencl"]).run(x).values(), *reference.run(x).values()
+    )

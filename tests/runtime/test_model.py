@@ -244,13 +244,14 @@ class TestFallback:
 
     def test_tensors_are_copied_only_between_kinds_of_memory(self, backend_name, monkeypatch):
         copies = []
-        run = sartor.runtime.assignment.TransferWorkload.run
+        run = sartor.runtime.assignment.TransferProgram.run
 
         def recorded(self, context):
-            copies.append("to the device" if self.op.source.name == "host" else "back")
+            for each in self.workloads:
+                copies.append("to the device" if each.op.source.name == "host" else "back")
             run(self, context)
 
-        monkeypatch.setattr(sartor.runtime.assignment.TransferWorkload, "run", recorded)
+        monkeypatch.setattr(sartor.runtime.assignment.TransferProgram, "run", recorded)
         model = load(with_remainder(), [backend_name, "reference"])
         model.run(A)
         on_device = backend_name == "opencl"

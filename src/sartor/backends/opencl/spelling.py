@@ -112,7 +112,7 @@ class Access:
             loaded, text = type, f"*({self._address})"
         text = f"({condition} ? {text} : ({loaded})(0))" if condition else text
         text = f"as_{type}({text})" if words else text
-        return f"min({text}, (uchar)1)" if self.element is Scalar.BOOL else text
+        return f"min(({type}){text}, (uchar)1)" if self.element is Scalar.BOOL else text
 
     def write(self, value: str) -> str:
         """One statement."""
