@@ -42,7 +42,11 @@ class Builds:
                 return [self._program(*texts)]
             pool = ThreadPoolExecutor(usable_cores())
             try:
-                return list(pool.map(self._program, texts))
+                try:
+                    built = pool.map(self._program, texts)
+                except RuntimeError:  # no executor takes work once the main thread has ended
+                    built = map(self._program, texts)
+                return list(built)
             finally:
                 pool.shutdown(cancel_futures=True)
 
