@@ -11,7 +11,7 @@ from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import Span, vector_blocks
 from sartor.ir import is_one
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, literal, minimum
+from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, minimum
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
@@ -23,8 +23,8 @@ class Stage:
     columns: Any
     planar: bool
     element: Scalar
-    shift: int = 0  # added to each element
-    padding: int = 0
+    shift: Any = 0  # added to each element
+    padding: Any = 0
 
     def tensor(self, depth: Any) -> Tensor:
         """By row, column and depth."""
@@ -44,16 +44,16 @@ class Stage:
         first = k.let(clamp(-left, 0, self.columns))
         stop = k.let(clamp(width - left, first, self.columns))
         pixel = stage.strides[1]
+        shift, padding = (cast(index(x), self.element.computed) for x in (self.shift, self.padding))
 
         def pad(start: Expr, count: Size) -> None:
             for done in k.range(0, count, lanes):
-                padding = literal(self.padding, self.element.computed)
                 k.store(Store(SCRATCH, self.element, start + done + lane(lanes), padding))
 
         def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
             value = cast(source[image, y, left + column, group, channel], self.element.computed)
             k.store(
-                stage.store((row, column, channel), value + self.shift if self.shift else value)
+                stage.store((row, column, channel), value if known(shift) == 0 else value + shift)
             )
 
         def along(count: Size) -> Iterator[Expr]:
