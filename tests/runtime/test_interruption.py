@@ -142,7 +142,7 @@ def test_an_interrupted_compilation_leaves_no_helper():
 
 
 ENDING = """
-import atexit, threading, numpy as np
+import atexit, sys, threading, numpy as np
 results = []
 atexit.register(lambda: print(model.run(x)["y"].max(), len(results)))
 import sartor
@@ -150,7 +150,7 @@ import sartor
 def loaded(size):
     network = sartor.Network()
     network.output(network.relu(network.input("x", (size,))), "y")
-    return sartor.load(network, threads=2)
+    return sartor.load(network, backends=sys.argv[1:], threads=2)
 
 def for_ever(work):
     begun = threading.Event()
@@ -169,6 +169,8 @@ for size in range(1, 7):
 """
 
 
-def test_the_interpreter_ends_cleanly_in_the_midst_of_everything():
-    ended = subprocess.run([sys.executable, "-c", ENDING], capture_output=True, timeout=PATIENCE)
+@pytest.mark.parametrize("backend_name", ["cpu", "opencl"], indirect=True)
+def test_the_interpreter_ends_cleanly_in_the_midst_of_everything(backend_name):
+    command = [sys.executable, "-c", ENDING, backend_name]
+    ended = subprocess.run(command, capture_output=True, timeout=PATIENCE)
     assert (ended.returncode, ended.stderr, ended.stdout.split()) == (0, b"", [b"1.0", b"6"])

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib
 import os
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from sartor.support import forks
 from sartor.support.errors import BackendError
 
 _NO_CACHE = "PYOPENCL_NO_CACHE"  # which it reads as it is imported
@@ -53,20 +57,38 @@ class Device:
 
 
 _starter: int | None = None  # the process that started the drivers
+_last_thread: int | None = None  # the one that takes the interpreter apart, once that has begun
+_LONGEST_EXIT = 10  # seconds
 
 
-def refuse_if_forked() -> None:
+@atexit.register
+def _see_daemons_out() -> None:
+    """Python would end a daemon thread as it came back from PyOpenCL, which aborts the process."""
+    global _last_thread
+    _last_thread, deadline = threading.get_ident(), time.monotonic() + _LONGEST_EXIT
+    while time.monotonic() < deadline and any(
+        each.f_globals.get("__package__") == __package__
+        for thread, frame in sys._current_frames().items()
+        if thread != _last_thread
+        for each in forks.callers(frame)
+    ):
+        time.sleep(0.01)
+
+
+def require_drivers() -> None:
     """A driver's threads and its hold on the device stay with the parent, so a call would hang."""
     if _starter is not None and _starter != os.getpid():
         raise BackendError(
             "OpenCL cannot be used in a process that was forked after it started. "
             'Start processes with the method "spawn", or load OpenCL models only after the fork.'
         )
+    if _last_thread is not None and _last_thread != threading.get_ident():
+        raise SystemExit  # which ends a thread quietly
 
 
 def pyopencl() -> Any:
     """The module. Importing it takes long, so nothing does before a device is wanted."""
-    refuse_if_forked()
+    require_drivers()
     try:
         return _import_without_caches() if sys.modules.get("pyopencl") is None else _imported()
     except (ImportError, OSError) as error:
@@ -99,7 +121,7 @@ class reporting:  # noqa: N801 - every run passes through several, and generator
         self._action = action
 
     def __enter__(self) -> None:
-        refuse_if_forked()
+        require_drivers()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None and isinstance(error, _imported().Error):

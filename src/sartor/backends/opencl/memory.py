@@ -20,8 +20,8 @@ from sartor.backends.opencl.devices import (
     choose,
     list_devices,
     pyopencl,
-    refuse_if_forked,
     reporting,
+    require_drivers,
 )
 from sartor.backends.opencl.transfers import Transfers, transfers_for
 from sartor.ir import Array, DType, Layout, Shape
@@ -135,7 +135,7 @@ class DeviceMemory(Memory):
             return _arrays().Array(like.queue or self.queue, shape, dtype, allocator=like.allocator)
 
     def stream(self, context: Context) -> Stream:
-        refuse_if_forked()
+        require_drivers()
         return context.local(self, lambda: Stream(self))
 
     def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
