@@ -13,3 +13,8 @@ def unique_names(names: Sequence[str], first: Sequence[int]) -> list[str]:
             unique[index] += f"#{index}"
         taken.add(unique[index])
     return unique
+
+
+def text(string: bytes | None) -> str:
+    """A flatbuffer's string, which may be absent, or not UTF-8."""
+    return (string or b"").decode(errors="replace")

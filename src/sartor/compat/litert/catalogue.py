@@ -14,7 +14,7 @@ import numpy as np
 import tflite
 
 from sartor.compat.litert.errors import BadValueError
-from sartor.frontends.names import unique_names
+from sartor.frontends.names import text, unique_names
 from sartor.frontends.nodes import dtype_named
 from sartor.ir import Array, DType, Shape
 from sartor.support.errors import SartorError
@@ -43,10 +43,6 @@ def _reading() -> Iterator[None]:
 def _vector(found: Any, dtype: Any = np.int32) -> Array:
     """The accessors give 0 for one that is absent."""
     return np.array(found if isinstance(found, np.ndarray) else (), dtype)
-
-
-def _text(string: bytes | None) -> str:
-    return (string or b"").decode(errors="replace")
 
 
 def checked_index(index: int, count: int, what: str) -> int:
@@ -138,7 +134,7 @@ class GraphEntry:
                 kind = _TYPE_NAMES.get(table.Type(), "variant")
                 is_plain = kind in _UNLIKE_NUMPY or kind.startswith("complex")
                 self._tensors[index] = Tensor(
-                    _text(table.Name()),
+                    text(table.Name()),
                     tuple(_vector(table.ShapeAsNumpy()).tolist()),
                     tuple(_vector(table.ShapeSignatureAsNumpy()).tolist()),
                     np.dtype(_UNLIKE_NUMPY.get(kind, kind)) if is_plain else dtype_named(kind),
@@ -151,7 +147,7 @@ class GraphEntry:
     def names(self) -> list[str]:
         """What `sartor.load` calls each tensor."""
         with _reading():
-            own = [_text(self._table.Tensors(index).Name()) for index in range(self.count)]
+            own = [text(self._table.Tensors(index).Name()) for index in range(self.count)]
             return unique_names(own, (*self.inputs, *self.outputs))
 
     @functools.cached_property
@@ -190,7 +186,7 @@ class Catalogue:
             checked_index(0, len(self.graphs), "subgraph")
             signed = map(model.SignatureDefs, range(model.SignatureDefsLength()))
             self.signatures = {
-                _text(each.SignatureKey()): Signature(
+                text(each.SignatureKey()): Signature(
                     checked_index(each.SubgraphIndex(), len(self.graphs), "subgraph"),
                     _ports(each.Inputs, each.InputsLength()),
                     _ports(each.Outputs, each.OutputsLength()),
@@ -231,4 +227,4 @@ class Catalogue:
 def _ports(item: Any, count: int) -> dict[str, int]:
     """LiteRT lists them in the order of their names."""
     ports = map(item, range(count))
-    return dict(sorted((_text(each.Name()), each.TensorIndex()) for each in ports))
+    return dict(sorted((text(each.Name()), each.TensorIndex()) for each in ports))

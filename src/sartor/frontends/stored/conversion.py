@@ -13,6 +13,7 @@ from sartor.frontends import ModelFile
 from sartor.frontends.converters import Converter, Converters
 from sartor.frontends.files import FileModel
 from sartor.frontends.foreign import is_safetensors
+from sartor.frontends.names import text
 from sartor.frontends.nodes import Node, Subgraph, Unreadable
 from sartor.frontends.stored.container import Pieces
 from sartor.frontends.survey import Survey, needed_nodes, unreadable_outputs, unsupported
@@ -34,14 +35,16 @@ def converted(file: ModelFile) -> Pieces:
 def _from_onnx(data: bytes, model: FileModel) -> Pieces:
     import onnx
 
-    from sartor.frontends.onnx.tensors import text
+    from sartor.frontends.onnx import tensors
     from sartor.frontends.stored import onnx_graph
 
     _check_support([model])
     proto = onnx.ModelProto.FromString(data)
-    about: dict[str, Any] = {key: text(getattr(proto, key)) or None for key in _ABOUT_ONNX}
+    about: dict[str, Any] = {key: tensors.text(getattr(proto, key)) or None for key in _ABOUT_ONNX}
     about["model_version"] = proto.model_version or None
-    about["metadata_props"] = {text(each.key): text(each.value) for each in proto.metadata_props}
+    about["metadata_props"] = {
+        tensors.text(each.key): tensors.text(each.value) for each in proto.metadata_props
+    }
     return onnx_graph.pieces(model, about)
 
 
@@ -53,7 +56,7 @@ def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
     with reader.opened(data) as (model, graph):
         graphs = [graph(index) for index in range(model.SubgraphsLength())]
         signatures = {
-            _text(each.SignatureKey()): tflite_graph.Signature(
+            text(each.SignatureKey()): tflite_graph.Signature(
                 each.SubgraphIndex(),
                 _aliases(each.Inputs, each.InputsLength()),
                 _aliases(each.Outputs, each.OutputsLength()),
@@ -61,19 +64,15 @@ def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
             for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
         }
         metadata = reader.read_metadata(model, data)
-        about = {"description": _text(model.Description()) or None}
+        about = {"description": text(model.Description()) or None}
     others = sorted({each.subgraph for each in signatures.values()} - {0})
     _check_support([first, *(reader.assembled(graphs.__getitem__, len(graphs), n) for n in others)])
     files = _archived(data) if "TFLITE_METADATA" in metadata else {}
     return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
 
 
-def _text(string: bytes | None) -> str:
-    return (string or b"").decode(errors="replace")
-
-
 def _aliases(table: Any, count: int) -> dict[str, int]:
-    return {_text(each.Name()): each.TensorIndex() for each in map(table, range(count))}
+    return {text(each.Name()): each.TensorIndex() for each in map(table, range(count))}
 
 
 def _archived(data: bytes) -> dict[str, bytes]:

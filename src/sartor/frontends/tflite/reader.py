@@ -13,7 +13,7 @@ import numpy as np
 import tflite
 
 from sartor.frontends.files import FileModel
-from sartor.frontends.names import unique_names
+from sartor.frontends.names import text, unique_names
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.scales import checked
 from sartor.frontends.survey import check_extent, check_nesting
@@ -164,7 +164,7 @@ def read_metadata(model: Any, data: bytes) -> dict[str, bytes]:
     found, total = {}, 0
     for entry in map(model.Metadata, range(model.MetadataLength())):
         index = _at(range(model.BuffersLength()), entry.Buffer(), "buffer")
-        found[name := _text(entry.Name())] = _buffer(model.Buffers(index), data).tobytes()
+        found[name := text(entry.Name())] = _buffer(model.Buffers(index), data).tobytes()
         total += len(name) + len(found[name])
         require(total <= _MOST_READINGS * len(data), f"{_DAMAGED}: its metadata is too large")
     return found
@@ -172,7 +172,7 @@ def read_metadata(model: Any, data: bytes) -> dict[str, bytes]:
 
 def _signatures(model: Any) -> dict[str, int]:
     signatures = map(model.SignatureDefs, range(model.SignatureDefsLength()))
-    return {_text(each.SignatureKey()): int(each.SubgraphIndex()) for each in signatures}
+    return {text(each.SignatureKey()): int(each.SubgraphIndex()) for each in signatures}
 
 
 def signature_index(indices: Mapping[str, int], wanted: str) -> int:
@@ -239,15 +239,11 @@ def _at(items: Sequence[T], index: int, what: str) -> T:
     return items[index]
 
 
-def _text(string: bytes | None) -> str:
-    return (string or b"").decode(errors="replace")
-
-
 def _operator_name(code: Any) -> str:
     # Old files fill only the first field, new ones both, and the accessor reads only one of them.
     number = max(code.DeprecatedBuiltinCode(), code.BuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
-        return custom_name(_text(code.CustomCode()))
+        return custom_name(text(code.CustomCode()))
     return OPERATOR_NAMES.get(number, f"built-in operator {number}")
 
 
@@ -276,7 +272,7 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> TensorRecord:
         unreadable = Unreadable(f"{kind} tensors with this kind of quantization")
     elif tensor.Sparsity() is not None and (is_packed or parts):
         unreadable = Unreadable(f"sparse {kind} tensors")
-    name = _text(tensor.Name())
+    name = text(tensor.Name())
     type = TensorType(listed(tensor.ShapeAsNumpy()) + parts, dtype, quantization)
     try:
         require(type.rank <= MOST_AXES, f"it has {type.rank} axes, which is more than {MOST_AXES}")
