@@ -228,3 +228,14 @@ def test_without_dask_it_says_what_to_install(batch, monkeypatch):
     monkeypatch.delitem(sys.modules, "sartor.cli.batching.cluster", raising=False)
     monkeypatch.delattr("sartor.cli.batching.cluster", raising=False)
     assert batch("--scheduler", "tcp://127.0.0.1:1").is_refusal("sartor[dask]")
+
+
+def test_the_model_may_come_through_a_pipe(sartor, write_model, write_array):
+    reader, writer = os.pipe()
+    os.write(writer, Path(write_model([1], "Neg")).read_bytes())
+    os.close(writer)
+    Path("arrays").mkdir()
+    write_array("arrays/x.npy", [1])
+    done = sartor("batch", f"/dev/fd/{reader}", "arrays", "-o", "piped", "--backends", "reference")
+    os.close(reader)
+    assert (done.status, np.load("piped/outputs/x.npy.npz")["y"]) == (0, -1)

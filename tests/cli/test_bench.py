@@ -50,11 +50,13 @@ def test_back_ends_meet_thread_counts_and_a_crash_is_reported(sartor, write_mode
         raise BrokenExecutor
 
     monkeypatch.setattr(measuring, "ProcessPoolExecutor", dies)
-    flags = ["--backends", "cpu", *REFERENCE, "--threads", "1,2", "--threads", 4, "--json"]
+    monkeypatch.setattr("sartor.runtime.options.most_threads", lambda: 4)
+    flags = ["--backends", "cpu", *REFERENCE, "--threads", "1,2", "--threads", "8,9", "--json"]
     done = sartor("bench", write_model([8]), *flags)
     asked = [(*each["backends"], each["threads"]) for each in done.json["configurations"]]
     assert asked == [("cpu", 1), ("cpu", 2), ("cpu", 4), ("reference", None)]
     assert (done.status, done.err.count("its process died")) == (1, 4)
+    assert "only 4 thread(s) can run at once" in done.err
 
 
 def test_thread_counts_are_checked(sartor, write_model):

@@ -173,3 +173,11 @@ def test_numbers_are_exact():
 def test_nothing_is_passed_over(content, cause):
     with pytest.raises(InputError, match=cause):
         read(content, np.int8)
+
+
+def test_a_second_start_parses_nothing(sartor, write_model, monkeypatch, tmp_path):
+    monkeypatch.setenv("SARTOR_CACHE", str(tmp_path / "cache"))
+    arguments = ["execute-network", "-m", write_model([2], "Exp"), "-c", "CpuRef"]
+    sartor(*arguments)
+    monkeypatch.delattr("sartor.frontends.ModelFile.parse")
+    assert "y: 1.000000 1.000000" in sartor(*arguments).out

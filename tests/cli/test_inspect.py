@@ -119,7 +119,7 @@ def test_open_sizes_come_from_a_flag_a_file_or_a_guess(sartor, write_model, writ
     assert shapes("--shape", "x=1,3,6,9") == shapes("--shape", "1x3x6x9") == {"x": [1, 3, 6, 9]}
     assert shapes(write_array("x.npy", ones(1, 3, 3, 3))) == {"x": [1, 3, 3, 3]}
     guessed = sartor("inspect", model)
-    assert guessed.status == 0
+    assert guessed.is_refusal("at a guess of the sizes")
     assert "float32[1, 3, H, W]" in guessed.out
     assert "Give input files or --shape" in guessed.out
 
@@ -149,10 +149,47 @@ def test_what_is_unsupported_is_listed_and_drawn(sartor, lacking):
         {"what": "Relu with attribute 'slope'", "at": ["odd"]},
     ]
     done = sartor("inspect", lacking)
-    assert done.status == 0
+    assert done.is_refusal(found["error"], "Invented (at 'first' and 1 more)")
     assert re.search("Invented +2 +first, second", done.out)
-    drawn = sartor("inspect", lacking, "--dot").out
-    assert (drawn.count("unsupported: "), drawn.count(" -> ")) == (3, 5)
+    drawn = sartor("inspect", lacking, "--dot")
+    assert (drawn.status, drawn.out.count("unsupported: "), drawn.out.count(" -> ")) == (1, 3, 5)
+
+
+def test_made_up_values_that_the_model_refuses_are_no_error(sartor, monkeypatch):
+    monkeypatch.setenv("SARTOR_LIMITS", "loop_trips=3")
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+        g (float[N] x, bool stop) => (float[N] y) {
+            go = Not(stop)
+            y = Loop(, go, x) <body = c (int64 i, bool on, float[N] v) => (bool on, float[N] w) {
+                w = Neg(v) }> }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    for flags in ([], ["--shape", "x=2"]):
+        done = sartor("inspect", "m.onnx", "--backends", "reference", "--json", *flags)
+        assert (done.status, done.json["error"], done.json["layers"]) == (0, None, None)
+        assert "loop_trips=3" in done.json["remark"]
+
+
+def test_a_model_may_have_no_inputs(sartor):
+    model = saved([node("Relu", ["w"], ["y"])], {}, w=ones(2, 3))
+    found = sartor("inspect", model, "--json").json
+    assert (found["outputs"][0]["shape"], len(found["layers"])) == ([2, 3], 1)
+    assert sartor("inspect", model, "--asm").status == 0
+
+
+def test_an_input_of_unknown_rank_takes_a_shape(sartor, write_model):
+    arguments = ["inspect", write_model(None, "Relu"), "--backends", "reference"]
+    assert "--shape gives it one" in sartor(*arguments).out
+    assert sartor(*arguments, "--shape", "2,3").status == 0
+
+
+def test_the_drawing_joins_ends_of_any_name(sartor, write_model):
+    model = write_model([2], "Relu", ["x\0x"], ["y\0y"])
+    drawn = sartor("inspect", model, "--dot", "--backends", "reference").out
+    assert re.findall(r"\w+ -> \w+", drawn) == ["input0 -> layer0", "layer0 -> output0"]
+
+
+def test_an_operators_name_adds_no_line_to_an_error(sartor, write_model):
+    assert sartor("inspect", write_model([2], "A\nerror: B")).err.count("\n") == 2
 
 
 def test_a_layer_that_no_listed_back_end_runs_is_listed(sartor, small):

@@ -43,6 +43,12 @@ def test_shares_are_of_the_ceiling_that_binds(sartor, model, known_ceilings):
     assert found["runs"] == 3
 
 
+@pytest.mark.parametrize("peak", [1.0, 1e18])
+def test_a_share_past_the_peak_has_a_footnote(sartor, model, known_ceilings, monkeypatch, peak):
+    monkeypatch.setattr(Ceilings, "peak", lambda *_: peak)
+    assert ("Winograd" in sartor("profile", model, "--runs", 1).out) == (peak == 1)
+
+
 def test_it_measures_the_device_and_names_stay_text(sartor, model):
     done = sartor("profile", model, "--runs", 2, "--threads", 1)
     assert r"[red]product\x1b[2J" in done.out

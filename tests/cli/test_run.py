@@ -202,3 +202,20 @@ def test_a_quantized_model_shows_real_scores(sartor, corpus):
     assert label == "macaw"
     assert 0.5 < float(score) < 1
     assert "uint8[1, 1001], dequantized from 0 to 0." in done.out
+
+
+def test_a_tensor_file_is_read_without_the_onnx_package(write_model):
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([1, 2])), "x.pb")
+    script = """
+import atexit, sys, sartor.cli
+atexit.register(lambda: print("onnx" in sys.modules))
+sartor.cli.main()
+"""
+    command = [sys.executable, "-c", script, "run", write_model([2], "Neg"), "x.pb", *REFERENCE]
+    assert subprocess.check_output(command, text=True).endswith("values -1 -2\nFalse\n")
+
+
+def test_saved_outputs_keep_names_apart_that_a_zip_file_would_cut(sartor, write_model, write_array):
+    model = write_model([1], "Neg", outputs=["y\0a", "y\0b"])
+    sartor("run", model, write_array("x.npy", [1]), "-o", "y.npz", *REFERENCE)
+    assert list(np.load("y.npz")) == [r"y\x00a", r"y\x00b"]

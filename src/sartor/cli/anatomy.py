@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from sartor import Arena, InputError, Phase, Quantization, TensorInfo, UnsupportedError
+from sartor import Arena, InputError, LimitError, Phase, Quantization, TensorInfo, UnsupportedError
 from sartor.backends.contract import Options
 from sartor.cli import inputs, samples
 from sartor.frontends.files import FileModel
@@ -83,12 +84,13 @@ class Lack:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """Where there are no layers, `unsupported` or `remark` says why."""
+    """Where there are no layers, `error` or `remark` says why."""
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     nodes: Sequence[FileNode]
     unsupported: Sequence[Lack] = ()
+    error: str | None = None  # why it could not be compiled
     remark: str | None = None
     shapes: Mapping[str, tuple[int, ...]] | None = None  # at which the layers were planned
     layers: Sequence[LayerFacts] | None = None
@@ -97,33 +99,44 @@ class Anatomy:
     arenas: Sequence[Arena] = ()
 
 
+class _MadeUpError(InputError):
+    """The model compiles, and then refuses the values that were made up for it."""
+
+
 def examine(
     path: Path, files: Sequence[str] | None, shapes: Shapes, names: Sequence[str], options: Options
 ) -> Anatomy:
     parsed = parsed_source(path)
-    bare = _of_file(parsed)
+    bare, explain = _of_file(parsed), partial(Explained, parsed, names, options, shapes)
     try:
-        first = Explained(parsed, names, options, shapes)
+        first = explain()
         if files or not any(map(is_open, first.model.inputs)):
             return _at_given_sizes(bare, first, files)
-        failure = None
+        failures: list[InputError] = []
         for trial in _trial_shapes(parsed, first.model.inputs):
-            explained = first if failure is None else Explained(parsed, names, options, shapes)
             try:
-                return _planned(bare, explained, trial, None)
+                return _planned(bare, explain() if failures else first, trial, None)
             except InputError as error:
-                failure = failure or error
-        remark = (
-            f"Give input files or --shape to see the layers. At a guess of the sizes, {failure}"
-        )
-        return replace(bare, outputs=[*map(Tensor.of, first.model.outputs)], remark=remark)
-    except RefusalError as error:
-        return replace(bare, unsupported=[Lack(*each) for each in error.places.items()])
-    except NoBackendError as error:
-        remark = "No listed back end runs these layers; add reference to --backends."
-        return replace(bare, unsupported=[Lack(each, ()) for each in error.problems], remark=remark)
+                failures.append(error)
     except UnsupportedError as error:
-        return replace(bare, unsupported=[Lack(str(error), ())])
+        return _refused(bare, error, parsed.shapeless)
+    found = replace(bare, outputs=[*map(Tensor.of, first.model.outputs)])
+    advice, cause = "Give input files or --shape to see the layers.", failures[0]
+    if any(isinstance(each, _MadeUpError) for each in failures):
+        return replace(found, remark=f"{advice} At a guess of the sizes, {cause}")
+    return replace(found, error=f"at a guess of the sizes, {cause}", remark=advice)
+
+
+def _refused(bare: Anatomy, error: UnsupportedError, shapeless: Collection[str]) -> Anatomy:
+    lacks, remark = [Lack(str(error), ())], None
+    if isinstance(error, RefusalError):
+        lacks = [Lack(*each) for each in error.places.items()]
+        if any(name in shapeless for each in lacks for name in each.at):
+            remark = "The file gives an input no shape; --shape gives it one."
+    elif isinstance(error, NoBackendError):
+        lacks = [Lack(each, ()) for each in error.problems]
+        remark = "No listed back end runs these layers; add reference to --backends."
+    return replace(bare, unsupported=lacks, error=str(error), remark=remark)
 
 
 def _of_file(parsed: ParsedModel) -> Anatomy:
@@ -153,7 +166,7 @@ def _at_given_sizes(bare: Anatomy, explained: Explained, files: Sequence[str] | 
         return _planned(bare, explained, shapes, feeds)
     try:
         return _planned(bare, explained, example_shapes(model.inputs), None)
-    except InputError as error:
+    except _MadeUpError as error:
         remark = f"Give input files to see the layers. On made-up values, {error}"
         return replace(bare, remark=remark)
 
@@ -182,7 +195,11 @@ def _planned(
     if explained.is_cut:
         if feeds is None:
             pairs = zip(model.inputs, shapes, strict=True)
-            model.run([samples.made_up(replace(i, shape=tuple(s))).content for i, s in pairs])
+            made_up = [samples.made_up(replace(i, shape=tuple(s))).content for i, s in pairs]
+            try:
+                model.run(made_up)
+            except (InputError, LimitError) as error:
+                raise _MadeUpError(str(error)) from None
         else:
             model.run(samples.arrays(feeds))
         events = (each for each in explained.profiler.events if each.phase is Phase.EXECUTE)
@@ -207,11 +224,13 @@ def _planned(
 
 
 def _layers(explained: Explained, runs: Mapping[int, int]) -> Iterator[LayerFacts]:
-    ends = explained.ends()
+    ends, model = explained.ends(), explained.model
+    own = {info.name for info in (*model.inputs, *model.outputs)}
     givers: dict[Value | str, int] = {}  # from one part to the next, tensors go by their names
 
     def operand(value: Value) -> Operand:
-        name = ends.get(value, value.name).partition("\0")[0]  # what follows makes it unique
+        if (name := ends.get(value, value.name)) not in own:
+            name = name.partition("\0")[0]  # what follows makes it unique
         giver = givers.get(ends.get(value, value))
         return Operand(name, str(value.type.dtype), tuple(map(int, value.shape)), giver)
 

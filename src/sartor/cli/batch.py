@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import files, loading, metadata, results, terminal
-from sartor.cli.labels import LabelFile
+from sartor.cli import classes, loading, metadata, terminal
 from sartor.cli.scaling import Scaling
 
 
@@ -20,14 +19,8 @@ def batch(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT", help="The folder for the results.")
     ],
-    labels: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Class names, as lines of text or as JSON."),
-    ] = None,
-    top: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Classes to list.", show_default="5 with labels"),
-    ] = None,
+    labels: loading.Labels = None,
+    top: loading.Top = None,
     mean: loading.Mean = None,
     std: loading.Std = None,
     overwrite: Annotated[
@@ -46,23 +39,23 @@ def batch(
     from sartor.cli.batching import course, finding, job, ledger
 
     scaling = Scaling.from_flags(mean, std)
-    label_file = LabelFile(str(labels), files.read_bytes(labels)) if labels else None
     items = finding.find(folder, leaving=[output, model_file, *([labels] if labels else [])])
     if scheduler is not None and threads is None:
         threads = 1  # a worker runs a task on each of its cores
-    model = loading.load(model_file, backends, threads, device, precision)
+    source = loading.rereadable(model_file)
+    model = loading.load(source, backends, threads, device, precision)
     own = metadata.read(model_file, model)
+    classify = classes.Classifier(model.outputs, labels, own.labels, top)
     settings = {
-        "model": ledger.model_digest(model_file),
+        "model": ledger.model_digest(source),
         "folder": str(folder.resolve()),
-        "--labels": label_file and ledger.digest(label_file.data),
-        "--top": top or results.DEFAULT_TOP if label_file or own.labels else top,
+        "--labels": classify.file and ledger.digest(classify.file.data),
+        "--top": classify.top,
         "--mean or --std": scaling and [scaling.mean, scaling.std],
         "--backends": loading.backend_names(backends),
         "--precision": precision,
     }
     work = job.Job(model, scaling, own.scalings)
-    classify = job.Classifier(model.outputs, label_file, own.labels, top)
     with ledger.opened(output, settings, overwrite) as book:
         report = course.run(work, classify, items, book, scheduler)
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sartor import InputError
 from sartor.cli import loading, terminal
+from sartor.runtime.options import checked_options
 
 
 def bench(
@@ -36,7 +36,7 @@ def bench(
     as_json: loading.Json = False,
 ) -> None:
     """Measure load time, latency, throughput and memory."""
-    from sartor.cli import measuring
+    from sartor.cli import figures, measuring
 
     given: Sequence[str | None] = backends or (None,)
     lists = [tuple(loading.backend_names(each)) for each in given]
@@ -47,19 +47,21 @@ def bench(
     if as_json:
         terminal.show_json({"configurations": found})
     else:
-        measuring.show(found)
+        figures.show(found)
     if failed := [each for each in found if each.error]:
         terminal.complain("\n".join(f"{each.title}: {each.error}" for each in failed))
         raise typer.Exit(1)
 
 
 def _counts(texts: Sequence[str]) -> list[int]:
+    """Those that will run, since `load` cuts a count to the cores."""
     try:
         counts = [int(word) for text in texts for word in text.split(",")]
     except ValueError:
         raise typer.BadParameter(
             "give whole numbers, as in 1,2,4", param_hint="--threads"
         ) from None
-    if min(counts, default=1) < 1:
-        raise InputError(f"threads must be a whole number of 1 or more, not {min(counts)}")
-    return counts
+    fitting = [checked_options(each).threads for each in counts] or [checked_options(None).threads]
+    if max(counts, default=0) > max(fitting):
+        terminal.warn(f"only {max(fitting)} thread(s) can run at once, so larger counts are cut")
+    return fitting

@@ -14,7 +14,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Remove every entry first.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Shows or clears the disk cache. SARTOR_CACHE moves it, or turns it off."""
+    """Show or clear the disk cache. SARTOR_CACHE moves it, or turns it off."""
     store = current()
     if clear:
         store.trim(0)

@@ -46,7 +46,7 @@ def compare(
     as_json: loading.Json = False,
 ) -> None:
     """Find the first layer at which back ends differ, or check outputs against a file."""
-    from sartor.cli import comparison
+    from sartor.cli import comparison, verdict
     from sartor.cli.differences import Allowance
 
     if expected and against is not None:
@@ -67,6 +67,6 @@ def compare(
     if as_json:
         terminal.show_json(found)
     else:
-        comparison.show(found, every)
+        verdict.show(found, every)
     if not found.same:
         raise typer.Exit(DIFFERS)

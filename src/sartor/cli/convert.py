@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from sartor import InputError, frontends
-from sartor.cli import files, loading, terminal
+from sartor.cli import loading, terminal
+from sartor.support.replacing import replacing
 
 
 def convert(
@@ -31,7 +32,7 @@ def convert(
     output = output or model_file.with_suffix(".sartor")
     if os.path.realpath(output) == os.path.realpath(model_file):
         raise InputError(f"cannot write {output}: it is the model itself; give -o another name")
-    with files.replacing(output) as file:
+    with replacing(output) as file:
         file.writelines(pieces)
     nbytes = sum(map(len, pieces))
     if as_json:

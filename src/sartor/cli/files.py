@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sartor import InputError
+from sartor import InputError, ModelError
 from sartor.ir import Array
-from sartor.support.replacing import replacing as replacing
+from sartor.support.replacing import replacing
 
 # What NumPy's reader and zipfile raise for a damaged file. A header can claim any size.
 _DAMAGE = (
@@ -64,21 +64,27 @@ def numpy_arrays(path: Path, data: bytes) -> dict[str, Array] | None:
 
 def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
     """The array of an ONNX TensorProto under its name. None for any other format."""
-    import onnx
     from google.protobuf.message import DecodeError
 
+    from sartor.frontends.nodes import Unreadable
+    from sartor.frontends.onnx.messages import proto
+    from sartor.frontends.onnx.tensors import TYPE_CODES, read_tensor, text
+
     try:
-        tensor = onnx.load_tensor_from_string(data)
+        tensor = proto.TensorProto.FromString(data)
     except DecodeError:
         return None
-    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+    if not tensor.data_type or tensor.data_type not in TYPE_CODES.values():
         return None  # protobuf has no signature, and reads many foreign files as empty messages
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    if tensor.data_location == proto.TensorProto.EXTERNAL:
         raise InputError(f"{path} keeps its values in another file; save them inside it")
     try:
-        return {tensor.name: onnx.numpy_helper.to_array(tensor)}
-    except (TypeError, ValueError) as error:
+        found = read_tensor(tensor, None)
+    except ModelError as error:
         raise InputError(f"cannot read {path} as an ONNX tensor: {error}") from None
+    if isinstance(found, Unreadable):
+        raise InputError(f"cannot read {path}: Sartor has no {found.what}")
+    return {text(tensor.name): found.constant.array()}
 
 
 def check_destination(path: Path, count: int) -> None:
@@ -99,5 +105,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         # np.savez takes names as keywords, so it cannot store an output that is named "file".
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # A NUL would end the name, and a lone surrogate has no UTF-8.
+                key = name.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)

@@ -108,11 +108,6 @@ def prepare(
         return attempt(_PYRAMID_STRIDE)
 
 
-def show(feeds: Mapping[str, Feed]) -> None:
-    for name, feed in feeds.items():
-        terminal.say(f"Input {name}: {feed.account}")
-
-
 def _feed(info: TensorInfo, source: Source, scaling: Scaling | None, multiple: int) -> Feed:
     content = source.content
     if isinstance(content, np.ndarray):

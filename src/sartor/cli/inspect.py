@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sartor import InputError
+from sartor import InputError, SartorError
 from sartor.cli import loading, terminal
 
 
@@ -39,11 +39,8 @@ def inspect(
     if target is not None:
         raise InputError("--target picks the processor for --asm, which was not given")
     from sartor.cli import anatomy, drawing, outline
-    from sartor.runtime.options import checked_options
 
-    names = loading.backend_names(backends)
-    loading.check_device(device, names)
-    options = checked_options(threads, device, precision)
+    names, options = loading.choices(backends, threads, device, precision)
     found = anatomy.examine(model_file, input_files, loading.shapes(shape), names, options)
     if dot:
         drawing.show(found)
@@ -51,6 +48,8 @@ def inspect(
         terminal.show_json(found)
     else:
         outline.show(found)
+    if found.error:
+        raise SartorError(found.error)
 
 
 def _show_code(model_file: loading.ModelFile, target: str | None, precision: str) -> None:

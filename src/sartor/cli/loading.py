@@ -1,16 +1,16 @@
 """The arguments that say which model to load and where to run it, shared by the commands."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import sartor
-from sartor.cli import terminal
+from sartor.backends.contract import Options
 from sartor.runtime.loading import DEFAULT_BACKENDS
+from sartor.runtime.options import checked_options
 
 _MOST_DIGITS = 19
 
@@ -42,6 +42,13 @@ Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1,3,..", help="An input's shape. Give one for each."),
 ]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Class names, as lines of text or as JSON.")
+]
+Top = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, help="Classes to list.", show_default="5 with labels"),
+]
 Mean = Annotated[
     str | None,
     typer.Option(metavar="M", help="A pixel becomes (pixel - M) / S. One number, or R,G,B."),
@@ -54,11 +61,22 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 def load(
-    path: Path, backends: str | None, threads: int | None, device: str | None, precision: str
+    source: Path | bytes,
+    backends: str | None,
+    threads: int | None,
+    device: str | None,
+    precision: str,
 ) -> sartor.Model:
+    names, _ = choices(backends, threads, device, precision)
+    return sartor.load(source, backends=names, threads=threads, device=device, precision=precision)
+
+
+def choices(
+    backends: str | None, threads: int | None, device: str | None, precision: str
+) -> tuple[list[str], Options]:
     names = backend_names(backends)
     check_device(device, names)
-    return sartor.load(path, backends=names, threads=threads, device=device, precision=precision)
+    return names, checked_options(threads, device, precision)
 
 
 def rereadable(path: Path) -> Path | bytes:
@@ -99,20 +117,3 @@ def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
     if not all(word.isdecimal() and len(word) < _MOST_DIGITS for word in words):
         raise sartor.InputError(f"--shape takes sizes as in NAME=1,3,224,224, not {text!r}")
     return name if equals else None, tuple(map(int, words))
-
-
-def show_placement(model: sartor.Model) -> None:
-    """Says how many layers each back end ran, and why any fell back."""
-    show_layer_counts(Counter(layer.backend for layer in model.placement), model.placement)
-
-
-def show_layer_counts(counts: Mapping[str, int], placement: Iterable[sartor.Placement]) -> None:
-    listed = ", ".join(f"{count} on {name}" for name, count in counts.items())
-    terminal.say(f"Layers: {listed or 'none'}")
-    show_fallbacks(placement)
-
-
-def show_fallbacks(placement: Iterable[sartor.Placement]) -> None:
-    fallen = Counter((layer.op, layer.reason) for layer in placement if layer.reason)
-    for (op, reason), count in fallen.items():
-        terminal.say(f"  {count} {op} fell back: {reason}", "dim")

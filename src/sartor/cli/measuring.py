@@ -7,7 +7,6 @@ import multiprocessing
 import sys
 import time
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,14 +17,13 @@ import numpy as np
 
 import sartor
 from sartor import Arena, Model, Placement, SartorError
-from sartor.cli import inputs, loading, samples, terminal
+from sartor.cli import inputs, placement, samples, terminal
 from sartor.ir import Array
-from sartor.support.cores import usable_cores
 
 _SECONDS = 2.0
 _FEWEST_RUNS = 10
 _WARM_UP_RUNS = 2  # after the first
-_PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
+PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
 _UNTHREADED = {"opencl", "reference"}
 
 
@@ -70,7 +68,7 @@ def measure_all(
     wanted = dict.fromkeys(
         (names, None if _UNTHREADED.issuperset(names) else count)
         for names in lists
-        for count in threads or [usable_cores()]
+        for count in threads
     )
     asked = [Configuration(names, count) for names, count in wanted]
     return [_measure(job, *asked)] if len(asked) == 1 else [_apart(job, each) for each in asked]
@@ -115,14 +113,12 @@ def _measure(job: Job, asked: Configuration) -> Configuration:
     return replace(
         asked,
         inputs=samples.described(feeds),
-        layers=dict(Counter(each.backend for each in model.placement)),
+        layers=placement.counted(model.placement),
         fallbacks=[each for each in model.placement if each.reason],
         load_seconds=load_seconds + loaded - start,
         first_run_seconds=first_run_seconds,
         runs=len(times),
-        latency_seconds={
-            name: float(np.percentile(times, at)) for name, at in _PERCENTILES.items()
-        },
+        latency_seconds={name: float(np.percentile(times, at)) for name, at in PERCENTILES.items()},
         runs_per_second=len(times) / sum(times),
         arenas=model.arenas,
         resident_bytes=resident,
@@ -154,34 +150,3 @@ def resident_bytes(status: Path = Path("/proc/self/status")) -> tuple[int | None
             return None, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return None, None
     return now, peak
-
-
-def show(found: Sequence[Configuration]) -> None:
-    if not (done := [each for each in found if each.error is None]):
-        return
-    samples.show(done[0].inputs)
-    for each in {tuple(each.backends): each for each in done}.values():
-        loading.show_layer_counts(each.layers, each.fallbacks)
-    heads = [(",".join(each.backends), each.threads or "") for each in done]
-    for headers, cells in (
-        (["load", "first run", "arenas", "resident", "peak"], _costs),
-        (["runs", *_PERCENTILES, "runs/s"], _speeds),
-    ):
-        terminal.say()
-        rows = [(*head, *cells(each)) for head, each in zip(heads, done, strict=True)]
-        terminal.table(["back ends", "threads", *headers], rows, ["threads", *headers])
-
-
-def _costs(each: Configuration) -> list[str]:
-    arenas = sum(arena.nbytes + arena.scratch_nbytes for arena in each.arenas)
-    sizes = (arenas, each.resident_bytes, each.peak_resident_bytes)
-    times = (each.load_seconds, each.first_run_seconds)
-    return [
-        *(terminal.duration(seconds or 0) for seconds in times),
-        *("?" if size is None else terminal.size(size) for size in sizes),
-    ]
-
-
-def _speeds(each: Configuration) -> list[str]:
-    latencies = map(terminal.duration, each.latency_seconds.values())
-    return [str(each.runs), *latencies, f"{each.runs_per_second:.1f}"]

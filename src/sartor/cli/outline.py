@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sartor import Placement
-from sartor.cli import loading, terminal
+from sartor.cli import placement, terminal
 from sartor.cli.anatomy import Anatomy, LayerFacts, Tensor
 
 
@@ -79,8 +79,7 @@ def _show_totals(found: Anatomy, layers: Sequence[LayerFacts]) -> None:
     for name, shape in (found.shapes or {}).items():
         if shape != declared[name]:
             terminal.say(f"Sizes taken for {name}: {list(shape)} (--shape changes them)")
-    placement = [Placement(each.name, each.op, each.backend, each.reason) for each in layers]
-    loading.show_layer_counts(Counter(each.backend for each in layers), placement)
+    placement.show([Placement(each.name, each.op, each.backend, each.reason) for each in layers])
     if fused := [len(each.fused) for each in layers if each.fused]:
         terminal.say(f"Fused: {sum(fused)} operators into {len(fused)} layer(s)")
     terminal.say(f"Multiply-adds: {terminal.count(found.multiply_adds or 0)}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import files, inputs, loading, samples, terminal
+from sartor.cli import inputs, loading, samples, terminal
 
 
 def profile(
@@ -33,31 +33,29 @@ def profile(
     as_json: loading.Json = False,
 ) -> None:
     """Time each layer, against what the device can do."""
-    from sartor.cli import layer_times, timeline
+    from sartor.cli import layer_times, time_table, timeline
     from sartor.runtime.explanation import Explained
     from sartor.runtime.loading import parsed_source
-    from sartor.runtime.options import checked_options
+    from sartor.support.replacing import replacing
 
-    names = loading.backend_names(backends)
-    loading.check_device(device, names)
-    options = checked_options(threads, device, precision)
+    names, options = loading.choices(backends, threads, device, precision)
     explained = Explained(parsed_source(model_file), names, options, loading.shapes(shape))
     feeds = inputs.prepare(explained.model, samples.sources(explained.model, input_files))
     with samples.owning_up(feeds):
         events = layer_times.record(explained, samples.arrays(feeds), runs)
     if trace is not None:
-        with files.replacing(trace) as file:
+        with replacing(trace) as file:
             file.write(timeline.perfetto_json(events).encode())
     if armnn is not None:
         from sartor.compat.pyarmnn.profiling import profile_json
 
-        with files.replacing(armnn) as file:
+        with replacing(armnn) as file:
             file.write(profile_json(events).encode())
 
     found = layer_times.summarise(explained, events, samples.described(feeds), top)
     if as_json:
         terminal.show_json(found)
         return
-    layer_times.show(found)
+    time_table.show(found)
     for path in filter(None, (trace, armnn)):
         terminal.say(f"Saved to {path}")

@@ -6,22 +6,25 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import files, inputs, loading, metadata, results, samples, terminal
-from sartor.cli.labels import LabelFile
+from sartor.cli import (
+    classes,
+    files,
+    inputs,
+    loading,
+    metadata,
+    placement,
+    results,
+    samples,
+    terminal,
+)
 from sartor.cli.scaling import Scaling
 
 
 def run(
     model_file: loading.ModelFile,
     input_files: loading.InputFiles = None,
-    labels: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Class names, as lines of text or as JSON."),
-    ] = None,
-    top: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Classes to show.", show_default="5 with labels"),
-    ] = None,
+    labels: loading.Labels = None,
+    top: loading.Top = None,
     mean: loading.Mean = None,
     std: loading.Std = None,
     output: Annotated[
@@ -49,26 +52,19 @@ def run(
     if output is not None:
         files.write_arrays(output, outputs)
 
-    count, classes = top or results.DEFAULT_TOP, []
-    if are_own := labels is None and bool(own.labels):
-        for info in model.outputs:
-            if info.name in own.labels:
-                found = results.labelled(info, outputs[info.name], own.labels[info.name], count)
-                classes += [found] if found else []
-    elif labels is not None or top is not None:
-        file = LabelFile(str(labels), files.read_bytes(labels)) if labels else None
-        classes = [results.best_classes(model.outputs, outputs, file, count)]
+    classify = classes.Classifier(model.outputs, labels, own.labels, top)
+    found, fed = classify(outputs), samples.described(feeds)
     summaries = results.summaries(model.outputs, outputs)
 
     if as_json:
-        report = {"inputs": samples.described(feeds), "layers": model.placement, "seconds": elapsed}
-        terminal.show_json(report | {"outputs": summaries, "classes": classes})
+        report = {"inputs": fed, "layers": model.placement, "seconds": elapsed}
+        terminal.show_json(report | {"outputs": summaries, "classes": found})
         return
-    inputs.show(feeds)
-    loading.show_placement(model)
+    samples.show(fed)
+    placement.show(model.placement)
     terminal.say(f"Time: {terminal.duration(elapsed)} for this first run")
     results.show_outputs(summaries)
     if output is not None:
         terminal.say(f"Saved to {output}")
-    for each in classes:
-        results.show_classes(each, are_own, len(outputs) > 1)
+    for each in found:
+        classes.show(each, classify.uses_own, len(outputs) > 1)

@@ -49,17 +49,18 @@ def say(line: str = "", style: str = "") -> None:
 
 
 def show_json(report: object) -> None:
-    """In ASCII, which no terminal acts on. JSON has no NaN or infinity, so those become null."""
-    print(json.dumps(_plain(report), indent=2), flush=True)
+    """In ASCII, which no terminal acts on."""
+    print(json.dumps(plain(report), indent=2), flush=True)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """What JSON can hold. It has no NaN or infinity, so those become None."""
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [plain(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

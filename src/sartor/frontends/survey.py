@@ -133,7 +133,8 @@ def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
     lines = ["the model needs what Sartor does not support:"]
     for what, (first, *others) in places.items():
         more = f" and {len(others)} more" if others else ""
-        lines.append(f"  {what} (at {quoted(first)}{more})")
+        spelled = what if what.isprintable() else quoted(what)
+        lines.append(f"  {spelled} (at {quoted(first)}{more})")
     error = RefusalError("\n".join(lines))
     error.places = places
     return error

@@ -136,7 +136,7 @@ def shapes_by_name(infos: Sequence[TensorInfo], given: Shapes) -> dict[str, tupl
     elif not isinstance(given, list | tuple):
         raise InputError(f"shapes must be a dict by input name or a list, not {given!r}")
     else:
-        nested = all(isinstance(each, list | tuple) for each in given) and len(given) > 0
+        nested = all(isinstance(each, list | tuple) for each in given) and (given or not infos)
         listed = in_order(infos, given if nested else [given], "shape")
         given = {info.name: shape for info, shape in zip(infos, listed, strict=True)}
     for name, shape in given.items():

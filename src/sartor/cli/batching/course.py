@@ -12,8 +12,9 @@ from rich.text import Text
 from sartor import InputError
 from sartor.cli import terminal
 from sartor.cli.batching.finding import Item
-from sartor.cli.batching.job import Classifier, Job
+from sartor.cli.batching.job import Job
 from sartor.cli.batching.ledger import Ledger
+from sartor.cli.classes import Classifier
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def run(
     job: Job, classify: Classifier, items: Sequence[Item], ledger: Ledger, scheduler: str | None
 ) -> Report:
     start, left, failed = time.perf_counter(), ledger.left_of(items), []
+    remarks: dict[str, None] = {}
     if scheduler is None:
         outcomes = job.run_here(left)
     else:
@@ -53,6 +55,7 @@ def run(
         for item, outcome in outcomes:
             if not isinstance(outcome, str):
                 classes = classify(outcome)  # labels that do not fit would fail every file
+                remarks |= {each.remark: None for each in classes if each.remark}
                 try:
                     ledger.save(item, outcome, classes)
                 except InputError as error:
@@ -63,7 +66,7 @@ def run(
                 line = terminal.printable(f"{item.name}: {outcome}")
                 console.print(Text.assemble(("failed: ", "red"), line), soft_wrap=True)
             progress.advance(bar)
-    for remark in classify.remarks:
+    for remark in remarks:
         terminal.warn(remark)
     seconds = time.perf_counter() - start
     return Report(str(ledger.folder), len(items), len(left) - len(failed), skipped, failed, seconds)

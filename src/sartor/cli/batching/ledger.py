@@ -18,6 +18,7 @@ from typing import Any
 from sartor import InputError, frontends
 from sartor.cli import files, terminal
 from sartor.cli.batching.finding import Item
+from sartor.cli.classes import Classes
 from sartor.ir import Array
 from sartor.runtime.sources import KnownFile
 from sartor.support import cache
@@ -33,9 +34,9 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def model_digest(path: Path) -> list[str | None]:
+def model_digest(source: Path | bytes) -> list[str | None]:
     """Of the file, and of those beside it that hold its weights."""
-    known = KnownFile(frontends.read(path), None, cache.current())
+    known = KnownFile(frontends.read(source), None, cache.current())
     return [known.digest, *known.side_files.values()]
 
 
@@ -112,14 +113,20 @@ class Ledger:
         """It has the input's whole name, since cat.jpg and cat.png may both be there."""
         return self._outputs / f"{item.name}.npz"
 
-    def save(self, item: Item, outputs: Mapping[str, Array], classes: Sequence[Entry]) -> None:
+    def save(self, item: Item, outputs: Mapping[str, Array], classes: Sequence[Classes]) -> None:
         path = self._result(item)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         files.write_arrays(path, outputs)
-        self._note(item, path.relative_to(self.folder).as_posix(), classes, None)
+        rows = [
+            {"output": each.output, "item": number} | terminal.plain(row)
+            for each in classes
+            for number, table in enumerate(each.items)
+            for row in table
+        ]
+        self._note(item, path.relative_to(self.folder).as_posix(), rows, None)
 
     def fail(self, item: Item, error: str) -> None:
         with suppress(OSError):  # the outputs for what the file held before

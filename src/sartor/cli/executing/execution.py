@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from sartor import InputError, LayerOutput, Model, Profiler, TensorInfo
-from sartor.cli import files, terminal
+from sartor.cli import terminal
 from sartor.cli.executing import setup, text_tensors
 from sartor.compat.pyarmnn.profiling import profile_json
 from sartor.compat.pyarmnn.runtime import layer_json
 from sartor.ir import Array, Shape
+from sartor.support.replacing import replacing
 
 Outputs = Sequence[tuple[TensorInfo, Array]]
 
@@ -119,7 +120,7 @@ def _watch(folder: Path | None, numbers: Iterator[int], output: LayerOutput) -> 
     if folder is None:
         print(layer_json(output))
         return
-    with files.replacing(folder / f"{next(numbers):04}.json") as file:
+    with replacing(folder / f"{next(numbers):04}.json") as file:
         file.write(layer_json(output).encode() + b"\n")
 
 
@@ -130,5 +131,5 @@ def _draw(flags: Namespace, backends: Sequence[str], shapes: Mapping[str, Shape]
     if path.suffix == ".dot":
         raise InputError(f"cannot write {path}: it is the model itself")
     found = anatomy.examine(path, None, shapes, backends, setup.options(flags))
-    with files.replacing(path.with_suffix(".dot")) as file:
+    with replacing(path.with_suffix(".dot")) as file:
         file.write(drawing.dot(found))

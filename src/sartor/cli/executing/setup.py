@@ -20,6 +20,8 @@ from sartor.ir import Array, Shape
 from sartor.runtime.loading import DEFAULT_BACKENDS
 from sartor.runtime.options import checked_options
 from sartor.runtime.signature import is_open
+from sartor.runtime.sources import KnownFile
+from sartor.support import cache
 
 
 def options(flags: Namespace) -> Options:
@@ -45,7 +47,7 @@ def backends(names: Sequence[str], flags: Namespace) -> list[str]:
 
 def shapes(flags: Namespace) -> dict[str, Shape]:
     """For each input, in the order of their files."""
-    parsed = frontends.parse(flags.model_path)
+    parsed = KnownFile(frontends.read(flags.model_path), None, cache.current())
     infos = {info.name: info for info in parsed.inputs}
     if sorted(order := flags.input_name or list(infos)) != sorted(infos):
         raise InputError(f"-i must name each input once; they are {', '.join(map(repr, infos))}")

@@ -9,6 +9,7 @@ import numpy as np
 from sartor import InputError, TensorInfo
 from sartor.cli import files, terminal
 from sartor.ir import Array, Shape
+from sartor.support.replacing import replacing
 
 # An output file starts with "name: ", or in later releases of Arm NN with "name, Float32 : ".
 _HEADING = re.compile(r"([^\r\n]*?):\s")
@@ -93,5 +94,5 @@ def write(path: Path, name: str, array: Array) -> None:
         return
     is_float = array.dtype.kind == "f"
     numbers = "".join(f"{each!s} " for each in array.ravel()) if is_float else printed(array)
-    with files.replacing(path) as file:
+    with replacing(path) as file:
         file.write(f"{terminal.printable(name)}: {numbers}".encode())
