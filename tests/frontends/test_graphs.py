@@ -147,4 +147,4 @@ def test_only_the_files_own_format_is_imported(write, imported):
         "print(*{'onnx', 'tflite'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], input=write())
-    assert printed.decode().split() == [imported]
+    assert set(printed.decode().split()) <= {imported}

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, defs, helper, numpy_helper
 
 from sartor.frontends.onnx.functions import THROUGH_BODIES
 from sartor.frontends.onnx.table import operator
@@ -250,6 +250,8 @@ CASES += onnx_quantized_cases.CASES + onnx_composed_cases.CASES
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_agrees_with_its_peer(case):
+    if case.opset > defs.onnx_opset_version():
+        pytest.skip("the installed onnx is older than this opset")
     data, arrays = case.write()
     assert_same(run_sartor(data, arrays), case.peer(data, arrays))
 
