@@ -20,18 +20,19 @@ from tools.faults.workers import CRASHED, HUNG, STRAY, outcomes
 
 # Each model's share of the copies, in percent. Those that load quickly have more.
 SHARES = {
+    "mnist_lstm_f32": 9,
     "mnist_lstm_int8": 6,
-    "tiny_kws_int8": 12,
-    "tiny_kws_dynrange": 8,
-    "kws_ds_cnn_int16x8": 6,
-    "tiny_resnet8_f32": 12,
-    "tiny_ad_int8": 6,
-    "mp_face_detect_short": 4,
-    "mnist_cnn": 30,
-    "yunet_n_dynamic": 6,
-    "ppocr_v2_cls": 3,
-    "silero_vad": 4,
-    "shufflenet_v2_qlinear": 3,
+    "tiny_resnet8_f32": 20,
+    "tiny_kws_int8": 10,
+    "tiny_kws_dynrange": 4,
+    "kws_ds_cnn_int16x8": 4,
+    "tiny_ad_int8": 3,
+    "mp_face_detect_short": 2,
+    "mnist_cnn": 35,
+    "yunet_n_dynamic": 2,
+    "silero_vad": 3,
+    "ppocr_v2_cls": 1,
+    "shufflenet_v2_qlinear": 1,
 }
 MEMORY_BYTES, CPU_SECONDS = 2**30, 30
 # What a program that has this much memory to spare would set.
@@ -40,16 +41,16 @@ COLUMNS = (RAN, REFUSED, CRASHED, HUNG, STRAY)
 
 
 def survey(entry: corpus.Entry, count: int, seed: int, findings: Path) -> collections.Counter[str]:
-    sound, shapes = entry.fetch().read_bytes(), [each.shape for each in entry.inputs]
+    sound, examples = entry.fetch().read_bytes(), entry.arrays()
     # While this lives, the workers need not compile the kernels that a copy has in common with it.
     model = sartor.load(sound, threads=1, limits=LIMITS)
-    model.run(entry.arrays())
+    model.run(examples)
 
     def copy(number: int) -> bytes:
         return mutated(sound, Random(f"{seed} {entry.name} {number}"))
 
     def attempt(number: int) -> str:
-        return trial(copy(number), LIMITS, shapes=shapes)
+        return trial(copy(number), LIMITS, examples=examples)
 
     tally = collections.Counter[str]()
     for number, (outcome, cause) in enumerate(outcomes(attempt, count, MEMORY_BYTES, CPU_SECONDS)):

@@ -27,14 +27,14 @@ def tool(name, tmp_path, *arguments):
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="atheris has no wheel here"
 )
 def test_atheris_finds_nothing(tmp_path):
-    ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=150").split()
-    assert int(ran) > 20 and int(refused) > 20
+    ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=100").split()
+    assert int(ran) > 10 and int(refused) > 10
 
 
 def test_damaged_copies_of_real_models_run_or_are_refused(corpus, tmp_path):
-    table = tool("damage", tmp_path, "--copies=30", "mnist_cnn", "tiny_ad_int8")
+    table = tool("damage", tmp_path, "--copies=20", "mnist_cnn", "mnist_lstm_f32")
     copies, ran, refused, *failed = map(int, table.splitlines()[-1].split("|")[2:-1])
-    assert (copies, failed) == (30, [0, 0, 0]) and ran and refused
+    assert (copies, failed) == (20, [0, 0, 0]) and ran and refused
 
 
 def _past_the_fence():

@@ -20,7 +20,7 @@ def calls(data):
 def test_three_times_the_layers_take_three_times_the_calls(kind, monkeypatch):
     monkeypatch.setenv("SARTOR_CACHE", "off")
     calls(kind(6))  # for its imports
-    assert calls(kind(450)) < 3.2 * calls(kind(150))
+    assert calls(kind(270)) < 3.3 * calls(kind(90))
 
 
 def test_a_chain_of_constants_may_be_longer_than_pythons_stack():

@@ -15,6 +15,7 @@ from sartor.runtime.assignment import assign
 from sartor.support.limits import enforced
 from tests.graphs import F32, sliding
 from tests.network.helpers import network
+from tests.safety.models import onnx_text
 from tests.targets import start_or_skip
 
 IMAGE, FILTERS = (1, 4, 4, 2), (1, 1, 2, 2)
@@ -55,6 +56,8 @@ def test_the_shape_rule_refuses(op, shapes, cause):
 
 
 def test_no_result_is_of_python_objects():
+    with pytest.raises(UnsupportedError, match="dtype='undefined'"):
+        sartor.load(onnx_text("g(float[2, 2] x) => (float[] y) { y = EyeLike<dtype = 0>(x) }"))
     with pytest.raises(UnsupportedError, match="cannot hold"):
         Layer(ops.Cast(np.dtype(object)), [value((2,))])
 

@@ -49,7 +49,7 @@ def _whole(number: int, random: Random) -> int:
 
 
 def _changed(value: Any, random: Random, words: list[str]) -> Any:
-    match value:
+    match value if random.random() < 0.9 else None:
         case bool():
             return not value
         case int():
@@ -84,7 +84,7 @@ def _changed(value: Any, random: Random, words: list[str]) -> Any:
             return items
         case dict() if value:
             return {key: each for key, each in value.items() if random.random() < 0.8}
-    return random.choice([[1], [], 0, None])
+    return random.choice([[1], [], [[1]], 0, 0.5, "", {}, None])
 
 
 def _flipped(data: bytes, random: Random) -> bytes:

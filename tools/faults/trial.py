@@ -55,12 +55,16 @@ def fences() -> Iterator[None]:
 
 
 def inputs_for(
-    model: sartor.Model, seed: int, shapes: Sequence[Sequence[int]] = ()
+    model: sartor.Model, seed: int, examples: Sequence[np.ndarray] = ()
 ) -> Iterator[list[np.ndarray]]:
-    """Tame values, and then some from the ends of each type. `shapes` give the open sizes."""
+    """Tame values, and then some from the ends of each type.
+
+    `examples` are inputs of the sound model. They give the open sizes and the tame values.
+    """
     random, tame = np.random.default_rng(seed), []
-    for info, usual in itertools.zip_longest(model.inputs, shapes[: len(model.inputs)]):
-        usual = usual if usual and len(usual) == len(info.shape) else [OPEN_SIZE] * len(info.shape)
+    for info, example in itertools.zip_longest(model.inputs, examples[: len(model.inputs)]):
+        fits = example is not None and example.ndim == len(info.shape)
+        usual = example.shape if fits else [OPEN_SIZE] * len(info.shape)
         shape = tuple(
             s if isinstance(s, int) else u for s, u in zip(info.shape, usual, strict=True)
         )
@@ -68,7 +72,8 @@ def inputs_for(
         require_possible(TensorType(shape, dtype), "an input")
         count = min(math.prod(shape), 1021)
         values = random.normal(size=count) if dtype.kind == "f" else random.choice(2, count)
-        tame.append(np.resize(values.astype(dtype), shape))
+        with np.errstate(all="ignore"):
+            tame.append(np.resize((example if fits else values).astype(dtype), shape))
     yield tame
     wild = [each.copy() for each in tame]
     for array in wild:
@@ -87,7 +92,7 @@ def trial(
     data: bytes,
     limits: sartor.Limits,
     backends: Sequence[str] | None = None,
-    shapes: Sequence[Sequence[int]] = (),
+    examples: Sequence[np.ndarray] = (),
 ) -> str:
     """Whether it `RAN` or was `REFUSED`. Anything that it raises is a fault of Sartor's."""
     outcome = REFUSED
@@ -95,7 +100,7 @@ def trial(
         with fences():
             model = sartor.load(data, backends=backends, threads=1, limits=limits)
             with enforced(limits):
-                tame, wild = inputs_for(model, zlib.crc32(data), shapes)
+                tame, wild = inputs_for(model, zlib.crc32(data), examples)
             outputs = model.run([*map(fenced_like, tame)])
             outcome = RAN
             out = [*map(fenced_like, outputs.values())]

@@ -88,7 +88,8 @@ def products(
     """Side by side, each on its own scale. The function also takes a type and a zero point."""
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     own = [grid(each.type, INT8, "the weights")[0] for each in matrices]
-    ratios = np.repeat(np.array(own) * source[0] / np.array(scales), matrices[0].shape[0])
+    with np.errstate(over="ignore"):  # an infinite ratio is refused
+        ratios = np.repeat(np.array(own) * source[0] / np.array(scales), matrices[0].shape[0])
     weights = transpose_matrices(concatenate(list(map(plain, matrices)), 0))
     operands = [weights, *_biases(biases)]
     return lambda x, *target: rescaled(apply(ops.MatMul(source[1]), x, *operands), ratios, *target)

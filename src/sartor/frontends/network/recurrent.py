@@ -23,7 +23,7 @@ from sartor.frontends.compose.recurrent import (
     zeros,
 )
 from sartor.frontends.compose.shapes import concatenate, squeeze, unsqueeze
-from sartor.frontends.network.arguments import real
+from sartor.frontends.network.arguments import listed, real
 from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.recorder import Recorder, layer
 from sartor.frontends.network.tensor import Operand, Tensor
@@ -69,14 +69,19 @@ class Recurrent(Recorder):
         input gate is the forget gate's complement. The cell gate has no peephole. `state` is the
         first hidden and cell state. An `x` of rank 2 is a single step.
         """
+        for each in (weights, recurrent, biases, peepholes, layer_norm):
+            listed(each, "the gates' tensors")
         require(len(weights) in (3, 4), f"it takes weights for 3 or 4 gates, not {len(weights)}")
         require(activation in _ACTIVATIONS, f"the activation must be one of {list(_ACTIVATIONS)}")
-        require(state is None or len(state) == 2, "the state must be a hidden and a cell state")
+        require(
+            state is None or len(listed(state, "the state")) == 2,
+            "the state must be a hidden and a cell state",
+        )
         require(self._rank(x) in (2, 3), "its input must have rank 2 or 3")
         gates = "ifco"[-len(weights) :]
         clips = real(cell_clip, "cell_clip"), real(projection_clip, "projection_clip")
         require(min(clips) >= 0, "a clip must not be negative")
-        scales = [real(each, "a scale") for each in layer_norm_scales]
+        scales = [real(each, "a scale") for each in listed(layer_norm_scales, "the scales")]
         require(min(scales, default=1) > 0, "layer_norm_scales must be positive")
         inner = unprojected and checked(unprojected, np.dtype(np.int8), ())
 

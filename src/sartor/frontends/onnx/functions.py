@@ -35,9 +35,13 @@ def _attribute(name: str, value: Any, schema: onnx.defs.OpSchema) -> onnx.Attrib
         raise UnsupportedError(f"it has attribute {name!r}")
     elif kind == onnx.defs.OpSchema.AttrType.INT:
         value = TYPE_CODES.get(str(value), value)
+    require(
+        isinstance(value, tuple) == kind.name.endswith("S"),
+        f"attribute {name!r} has the wrong type",
+    )
     try:
         return helper.make_attribute(name, value, attr_type=kind.value)
-    except TypeError:
+    except (TypeError, ValueError):
         raise ModelError(f"attribute {name!r} has the wrong type") from None
 
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from sartor.frontends.network import Network, Tensor
-from sartor.frontends.network.arguments import copied, element_type
+from sartor.frontends.network.arguments import copied, element_type, listed
 from sartor.frontends.network.journal import Call, Numbered
 from sartor.frontends.stored import descriptors, values
 from sartor.frontends.stored.container import Arrays, Pieces, Shelf, named_dtype
-from sartor.frontends.stored.fields import Fields, misplaced, unknown
+from sartor.frontends.stored.fields import Fields, damaged, misplaced, unknown
 from sartor.frontends.stored.vocabulary import CALLS
 from sartor.ir import Op, Quantization
 from sartor.support import limits
@@ -86,7 +86,13 @@ def read(graph: Fields, arrays: Arrays) -> Network:
             given = {key: values.read(fields.take(key, object), special) for key in keys}
         if given.get("dtype") is not None:
             given["dtype"] = named_dtype(given["dtype"])
-        operands = (given.pop("descriptor"), *given.pop("inputs")) if method == "apply" else ()
+        operands: tuple[Any, ...] = ()
+        if method == "apply":
+            operands = (given.pop("descriptor", None), *listed(given.pop("inputs", ()), "inputs"))
+        try:
+            inspect.signature(getattr(network, method)).bind(*operands, **given)
+        except TypeError as error:
+            raise damaged(f"a call of {method!r} does not fit: {error}") from None
         made = getattr(network, method)(*operands, **given)
         tensors += [made] if isinstance(made, Tensor) else made or []
     return network
