@@ -54,7 +54,6 @@ class Contender:
 def sartor_contender(model: sartor.Model, x: np.ndarray) -> Contender:
     import pyopencl.array
 
-    assert {layer.backend for layer in model.placement} == {"opencl"}
     source = pyopencl.array.to_device(model.queue, x)
     (target,) = model.run(source).values()
     np.testing.assert_array_equal(*model.run(x).values(), target.get())

@@ -72,8 +72,8 @@ def with_exchange(text):
 class _Compiler(Compiler):
     def __init__(self, memory, traits, forms):
         super().__init__(memory, traits)
-        self._forms, programs = forms, self._builds.programs
-        self._builds.programs = lambda texts: programs([*map(with_exchange, texts)])
+        self._forms, program = forms, self._builds.program
+        self._builds.program = lambda text: program(with_exchange(text))
 
     def instruction(self, form):
         return (super().instruction(form) or stand_in(form)) if form in self._forms else None

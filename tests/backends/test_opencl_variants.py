@@ -169,7 +169,11 @@ def test_a_published_model(name, variant, corpus, request, monkeypatch):
     reference = sartor.load(file, backends=["reference"])
     monkeypatch.setattr(loading, "start", lambda *_: variant.start())
     (info,) = reference.inputs
-    x = np.random.default_rng(0).integers(0, 128, info.shape).astype(info.dtype)
+    x = (
+        np.random.default_rng(0)
+        .integers(0, 128, [size or 1 for size in info.shape])
+        .astype(info.dtype)
+    )
     assert_close(
         *sartor.load(file, backends=["opencl"]).run(x).values(), *reference.run(x).values()
     )

@@ -189,7 +189,7 @@ class TestOnEachBackEnd:
     ("backend_name", "compiling"),
     [
         ("cpu", "sartor.backends.cpu.jit.Library.__init__"),
-        ("opencl", "sartor.backends.opencl.binaries.Builds.programs"),
+        ("opencl", "sartor.backends.opencl.binaries.Builds.program"),
     ],
     indirect=["backend_name"],
 )

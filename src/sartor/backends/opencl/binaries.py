@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +12,9 @@ from sartor.backends.opencl.devices import pyopencl, reporting
 from sartor.backends.opencl.memory import DeviceMemory
 from sartor.backends.opencl.printer import preamble
 from sartor.support import cache
-from sartor.support.cores import usable_cores
 
-_building = threading.Lock()  # it guards the process's warning filters while they are changed
+# Some drivers crash in two builds at once. It also guards the process's warning filters.
+_building = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -34,21 +32,10 @@ class Builds:
         if features & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
-    def programs(self, texts: Sequence[str]) -> list[Built]:
-        cl = pyopencl()
+    def program(self, text: str) -> Built:
         with _building, reporting("build a kernel"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always say something
-            if len(texts) == 1:
-                return [self._program(*texts)]
-            pool = ThreadPoolExecutor(usable_cores())
-            try:
-                try:
-                    built = pool.map(self._program, texts)
-                except RuntimeError:  # no executor takes work once the main thread has ended
-                    built = map(self._program, texts)
-                return list(built)
-            finally:
-                pool.shutdown(cancel_futures=True)
+            warnings.simplefilter("ignore", pyopencl().CompilerWarning)  # some always say something
+            return self._program(self._preamble + text)
 
     def keep(self, built: Built) -> None:
         """For after its kernels have been launched, which adds to some drivers' binaries."""
@@ -63,7 +50,7 @@ class Builds:
 
     def _program(self, text: str) -> Built:
         cl, context, device = pyopencl(), self._memory.native, self._memory.device
-        text, key = self._preamble + text, None
+        key = None
         if self._store.folder is not None:
             key = cache.key("opencl", text, self._options, device.identity)
             if (binary := self._store.read(key)) is not None:

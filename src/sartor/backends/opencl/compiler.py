@@ -34,7 +34,6 @@ from sartor.support.errors import BackendError
 # Work-items on the first axis of a launch, or groups if their size is fixed. With 2**31 work-items
 # in all, neither axis reaches 65,535 groups.
 MOST_WIDTH = 3 << 14
-_KERNELS_IN_A_PROGRAM = 4  # for a GPU, whose programs are built side by side
 
 _verdicts: dict[tuple[DeviceMemory, Instruction], bool] = {}
 
@@ -121,7 +120,7 @@ class Compiler:
         self._adding = threading.Lock()
 
     def functions(self, launches: Sequence[Launch]) -> list[Function]:
-        """One for each launch. Those that are new are built together."""
+        """One for each launch. Those that are new are built together, as one program."""
         with self._adding:
             new = {each.form: each for each in reversed(launches)}
             missing = [each for each in reversed(new.values()) if each.form not in self._functions]
@@ -145,7 +144,7 @@ class Compiler:
         cl, (questions, expected) = pyopencl(), known_answers(instruction.form)
         answers = np.zeros_like(expected)
         try:
-            (program,) = self._builds.programs([instruction.trial])
+            program = self._builds.program(instruction.trial)
             buffers = [self.memory.allocate(each.nbytes).native for each in questions]
             with reporting("try an instruction"):
                 kernel, queue = cl.Kernel(program.native, "trial"), self.memory.new_queue()
@@ -163,23 +162,20 @@ class Compiler:
     def _add(self, launches: Sequence[Launch]) -> None:
         printed = [self._print(launch, number) for number, launch in enumerate(launches)]
         texts = [source.text for _, source in printed]
-        size = _KERNELS_IN_A_PROGRAM if self.traits.is_gpu else len(texts)
         try:
-            batches = ["\n".join(texts[n : n + size]) for n in range(0, len(texts), size)]
-            programs = self._builds.programs(batches)
+            program = self._builds.program("\n".join(texts))
         except BackendError:
             for launch, text in zip(launches, texts, strict=True):
                 with naming(launch.layer):
-                    self._builds.programs([text])
+                    self._builds.program(text)
             raise
         queue, spare = self.memory.new_queue(), self.memory.allocate(0)
-        for number, (launch, (function, _)) in enumerate(zip(launches, printed, strict=True)):
-            function.program = programs[number // size].native
+        for launch, (function, _) in zip(launches, printed, strict=True):
+            function.program = program.native
             with naming(launch.layer), reporting("launch a kernel"):
                 self._try_out(function, launch, queue, spare)
             self._functions[launch.form] = function
-        for each in programs:
-            self._builds.keep(each)
+        self._builds.keep(program)
 
     def _print(self, launch: Launch, number: int) -> tuple[Function, Source]:
         (schedule, aligned), bits = launch.form, self._device.address_bits

@@ -160,7 +160,7 @@ class ContractProblem(Problem):
     def cost(self, choice: Tiling, traits: Traits) -> float:
         if not traits.is_gpu:
             return abs(math.log2(choice.pixels / 4)) + choice.vectors
-        return _time(self._work(choice, traits), _COSTS)
+        return _time(self._work(choice, traits), _MATRIX_COSTS if self.step.rows > 1 else _COSTS)
 
     def _work(self, tiling: Tiling, traits: Traits) -> _Work:
         step, block = self.step, Block(self.step, tiling)
@@ -193,6 +193,7 @@ class ContractProblem(Problem):
             narrow_stores=block.sums / block.vectors,
             joins=(tiling.slices > 1) * (block.sums + tiling.slices),
             start=1,
+            barriers=turns * warps * tiling.is_staged,
         )
         traffic = blocks * self._chunks * (block.pixels + block.channels)
         return _Work(own, blocks * warps, max(blocks / max(at_once, 1), 1), turns, traffic)
@@ -211,6 +212,7 @@ class _Own(NamedTuple):
     narrow_stores: float
     joins: float
     start: float
+    barriers: float  # times the warps that meet there
 
 
 class _Work(NamedTuple):
@@ -235,21 +237,41 @@ class _Costs(NamedTuple):
 
 _COSTS = _Costs(
     _Own(
-        products=0.11,
-        local_loads=2.3,
-        chunks=3.1,
-        window_taps=6.8,
-        weights=4.8,
-        lines=0.27,
-        stores=0.24,
-        narrow_stores=6.7,
-        joins=0.31,
-        start=36.0,
+        products=0.043,
+        local_loads=0.032,
+        chunks=5.5,
+        window_taps=2.9,
+        weights=4.9,
+        lines=0.19,
+        stores=0.2,
+        narrow_stores=1.9,
+        joins=0.25,
+        start=57.0,
+        barriers=4.6,
     ),
-    alone=5.9,
-    turn=62.0,
-    wave=88.0,
-    traffic=0.14,
+    alone=7.7,
+    turn=170.0,
+    wave=56.0,
+    traffic=0.27,
+)
+_MATRIX_COSTS = _Costs(
+    _Own(
+        products=0.075,
+        local_loads=2.0,
+        chunks=1.7,
+        window_taps=9.0,
+        weights=8.1,
+        lines=5.5,
+        stores=0.3,
+        narrow_stores=6.7,
+        joins=1.0,
+        start=7.8,
+        barriers=7.6,
+    ),
+    alone=4.7,
+    turn=370.0,
+    wave=82.0,
+    traffic=0.31,
 )
 
 
