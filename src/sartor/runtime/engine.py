@@ -156,7 +156,7 @@ class Engine:
             context.buffers = []
             lender.idle.append(memory)
             if lender.is_crowded:
-                lender.settle()
+                lender.pass_on()
         if self.variables:
             state.arrays = results[len(self._names) :]
         elif len(results) == 1:

@@ -13,6 +13,7 @@ from sartor.support import forks
 from sartor.support.cores import most_threads
 
 STALL_SECONDS = 1.0
+_TURN_SECONDS = 0.001
 _LOOK_SECONDS = 0.1  # a run that Ctrl-C ends may fail to pass its memory on
 
 
@@ -24,7 +25,7 @@ def most_at_once() -> int:
 class Lender:
     """A run pops one from `idle`, or else calls `take`.
 
-    At its end it appends that to `idle`, and calls `settle` if `is_crowded`. So a lone caller takes
+    At its end it appends that to `idle`, and calls `pass_on` if `is_crowded`. So a lone caller takes
     no lock, and gets the memory that is still in the processor's caches.
     """
 
@@ -53,7 +54,7 @@ class Lender:
                 self._waiting.append(box)
                 self.is_crowded = True
             while True:
-                self.settle()
+                self._settle()
                 with contextlib.suppress(queue.Empty):
                     return box.get(timeout=_LOOK_SECONDS)
         except BaseException:
@@ -64,7 +65,16 @@ class Lender:
                     self.idle.append(box.get())
             raise
 
-    def settle(self) -> None:
+    def pass_on(self) -> None:
+        """Waking a caller costs more than a small model's run, so one may keep its place a while.
+
+        That idles no core as long as all the other memories are in use.
+        """
+        is_turn_over = time.monotonic() > self._progress + _TURN_SECONDS
+        if is_turn_over or len(self.idle) > 1 or not self._waiting:
+            self._settle()
+
+    def _settle(self) -> None:
         """Drops the idle ones that are too many, and serves those who wait."""
         with self._lock:
             while self._has(1) and (surplus := self._popped()):

@@ -55,7 +55,7 @@ def shortcut(
         finally:
             idle.append(memory)
             if lender.is_crowded:
-                lender.settle()
+                lender.pass_on()
         return dict(zip(outputs, results, strict=True)) if only is None else {only: results[0]}
 
     return run
