@@ -85,6 +85,8 @@ def requantizations():
         dtype, zero_point = ((I8, -128), (U8, 255), (I8, 3))[number % 3]
         op = onto(dtype, rescaling(ratio, Rounding.DOUBLE), zero_point)
         yield case(f"requantize-double-one-scale-{number}", op, telling(op, (I32, I64)[number % 2]))
+    op = replace(onto(I16, rescaling(0.01, Rounding.DOUBLE), 1100), bounds=(1000, 1200))
+    yield case("requantize-double-one-scale-far-zero", op, telling(op, I32))
     op = onto(
         I16, replace(rescaling([*simple, *2 ** random.uniform(-31, 6, 27)], Rounding.ONCE), axis=1)
     )

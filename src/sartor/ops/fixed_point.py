@@ -172,8 +172,7 @@ class Requantize(Aligned, Permutable):
     def _short(self) -> ShortProduct | None:
         if len({*zip(self.multipliers, self.shifts, strict=True)}) != 1:
             return None
-        low, high = (each - self.zero_point for each in self.bounds)
-        return ShortProduct.equal_to(self.ratio, low, high)
+        return ShortProduct.equal_to(self.ratio, self.bounds, self.zero_point)
 
     @functools.cached_property
     def _steps(self) -> _Steps:

@@ -24,14 +24,16 @@ class ShortProduct:
     multiplier: int
 
     @staticmethod
-    def equal_to(ratio: float, low: int, high: int) -> ShortProduct | None:
-        """One that rounds x * ratio as float64 does, for all x, once within `low` and `high`.
+    def equal_to(ratio: float, bounds: tuple[int, int], zero_point: int) -> ShortProduct | None:
+        """One that rounds x * ratio as float64 does, for all x, once stored within `bounds`.
 
         Both rise with x, so it is enough that they agree on either side of every step.
         """
         fraction, exponent = math.frexp(ratio)
         raised = _FRACTION_BITS + exponent
-        if ratio <= 0 or not 0 <= raised <= _FRACTION_BITS or not -256 < low <= high < 256:
+        low, high = (each - zero_point for each in bounds)
+        fits = low <= high and all(abs(each) < 256 for each in (low, high, zero_point))
+        if ratio <= 0 or not 0 <= raised <= _FRACTION_BITS or not fits:
             return None
         multiplier = min(round(fraction * 2**31), 2**31 - 1)
         short = ShortProduct(math.ceil(257 / ratio), raised, multiplier)
