@@ -12,6 +12,7 @@ from sartor.runtime.aliasing import Place
 from sartor.runtime.assignment import Choice
 
 MOST_LINKS = 15  # in a chain, since all its bands and ends take memory at once
+LEAST_PIECES = 4  # of a tensor. With fewer, a band would hold about all of it
 
 
 def passed_in_bands(
@@ -34,6 +35,7 @@ def passed_in_bands(
             or graph.sole_use(value) is not layer
             or places[value].owner is not value
             or not _only_slides_over(layer, value)
+            or min(_most_pieces(each) for each in (before, layer)) < LEAST_PIECES
         ):
             links = 0
             continue
@@ -43,6 +45,14 @@ def passed_in_bands(
 
 def _anchor(op: Op) -> Op:
     return op.steps[op.anchor].op if isinstance(op, Fused) else op
+
+
+def _most_pieces(layer: Layer) -> int:
+    """Rows of all images; or only images, where the loop over groups is outside that over rows."""
+    op, (images, height, _, channels) = _anchor(layer.op), layer.output.shape
+    if isinstance(op, Conv) and 1 < op.groups < channels:
+        return images
+    return images * height
 
 
 def _only_slides_over(layer: Layer, value: Value) -> bool:

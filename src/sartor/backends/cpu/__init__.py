@@ -17,7 +17,7 @@ from sartor.backends.cpu.program import CpuProgram
 from sartor.backends.cpu.steps import Step
 from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import Band, TensorHandle
-from sartor.ir import Layer, ceil_div
+from sartor.ir import Layer, Open, ceil_div
 from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError
 
@@ -71,22 +71,36 @@ class CpuWorkload(GeneratedWorkload):
     def configure(self) -> None:
         """Packs the weights, and lets go of the calls, which hold the unpacked ones."""
         self.link: Link | None = None
+        self.steps: list[Step] = []  # a link has none, since it cannot run by itself
+        # Kernels that a program must have ready, beside those of its steps.
+        self.spares = [self._slide().kernel] if self._may_write_band() else []
         if any(each and isinstance(each.buffer, Band) for each in (*self.inputs, *self.outputs)):
             ((call, cost),) = self._calls
             self.link = self._link(replace(self._step(call, cost), flow=cost.flow))
-        self.steps = self.repeated(
-            [(step, call.pointers) for call, cost in self._calls for step in self._cut(call, cost)]
-        )
+        else:
+            cut = [(step, x.pointers) for x, cost in self._calls for step in self._cut(x, cost)]
+            self.steps = self.repeated(cut)
         del self._calls
 
-    def _link(self, step: Step) -> Link:
+    def _may_write_band(self) -> bool:
+        """At these sizes or at others, which must then find nothing left to compile."""
+        return any(cost.flow for _, cost in self._calls) and any(
+            isinstance(each.buffer, Band)
+            or (len(each.shape) == 4 and any(isinstance(size, Open) for size in each.shape))
+            for each in self.outputs
+        )
+
+    def _slide(self) -> Step:
         from sartor.backends.cpu.schedules.map import copying
 
+        return Step(repr(self), kernel_for(copying(self._isa, SLIDE_BYTES)), (), (), 0, 1, 0)
+
+    def _link(self, step: Step) -> Link:
         (output,) = self.outputs
         if not isinstance(output.buffer, Band):
             return Link(step)
-        slide = Step(step.layer, kernel_for(copying(self._isa, SLIDE_BYTES)), (), (), 0, 1, 0)
-        return Link(step, output.buffer, int(output.shape[-1]) * output.dtype.itemsize, slide)
+        pixel_bytes = int(output.shape[-1]) * output.dtype.itemsize
+        return Link(step, output.buffer, pixel_bytes, self._slide())
 
     def _step(self, call: Call[Schedule], cost: Cost) -> Step:
         threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)

@@ -30,7 +30,7 @@ class Flow:
     cell: tuple[int, int]  # one pixel, whole rows, or a square
     cells: int
     units: int
-    rows: Slide | None  # None where each pixel reads only its counterpart
+    rows: Slide | None  # None for a single row, of which each pixel reads only its counterpart
 
     def pieces(self) -> Iterator[Piece]:
         (height, width), (tall, wide) = self.output, self.cell
@@ -47,8 +47,7 @@ class Flow:
                 if self.cell == (1, 1):
                     finished = touched = stop
                 if self.rows is None:
-                    start = first if self.cell == (1, 1) else top * width
-                    reads = range(before + start, before + touched)
+                    reads = range(before + first, before + touched)
                 else:
                     reads = self._rows_read(self.rows, image, top, bottom)
                 yield Piece(unit, unit + self.units, reads, before + finished, before + touched)

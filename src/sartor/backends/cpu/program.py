@@ -39,8 +39,8 @@ class CpuProgram(Program):
         super().__init__(workloads)
         self._owners, steps, chains = _in_order(workloads)
         self.steps = steps
-        slides = [each.link.slide for each in workloads if each.link and each.link.slide]
-        compile_all(step.kernel for step in (*steps, *slides))
+        spares = (kernel for each in workloads for kernel in each.spares)
+        compile_all([*(step.kernel for step in steps), *spares])
         self._pool = pool
         self._threads = max((step.threads for step in steps), default=1)
         self._pool.grow(self._threads)
@@ -139,4 +139,5 @@ def _in_order(workloads: Sequence[Any]) -> tuple[list[int], list[Step], list[dic
             owned += [(first + place, step) for place, step in turns.steps]
             chains.append(turns.bands)
             links = []
+    assert not links, "a program must hold the whole of a chain"
     return [number for number, _ in owned], [step for _, step in owned], chains

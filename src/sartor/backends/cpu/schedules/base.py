@@ -143,7 +143,8 @@ def flow_of(
         cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
     sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
     is_pointwise = primitive.rows == primitive.columns == Slide() and sizes[0] == sizes[1]
-    return Flow(images, *sizes, cells, units, None if is_pointwise else primitive.rows)
+    in_one_row = is_pointwise and height == 1  # of several, a stage copies each one whole
+    return Flow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
 
 
 def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:

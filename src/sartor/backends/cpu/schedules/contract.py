@@ -1,12 +1,7 @@
-"""Contract: a tile of pixels by vectors of channels stays in registers while its sums run.
-
-Each step takes a row of packed weights, and one word of the source for each pixel. A word of
-integers holds several. Where they run past the depth, the weights are 0.
-"""
+"""Contract: a tile of pixels by vectors of channels stays in registers while its sums run."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,28 +9,20 @@ from typing import Any
 from sartor.backends.cpu import natives
 from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.products import Product
-from sartor.backends.cpu.schedules.base import (
-    CACHE_LINE,
-    Region,
-    Schedule,
-    Span,
-    argument,
-    blocks,
-    vectors,
-)
-from sartor.backends.cpu.schedules.leftovers import HEAD
+from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
+from sartor.backends.cpu.schedules.leftovers import leftover_steps
+from sartor.backends.cpu.schedules.packing import pack_in_kernel
+from sartor.backends.cpu.schedules.prefetch import Prefetch
 from sartor.backends.cpu.schedules.staging import Stage
+from sartor.backends.cpu.schedules.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.tile import Step, Sums, Tile
-from sartor.ir import ceil_div, is_one
+from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import (
     TRUE,
     Expr,
     Size,
     advance,
-    bitcast,
-    broadcast,
-    cast,
     equal,
     index,
     known,
@@ -44,41 +31,15 @@ from sartor.kernels.expr import (
     minimum,
     shuffle,
     symbol,
-    weighted_sum,
 )
-from sartor.kernels.primitives import Contract, Sizes, axis, folded
-from sartor.kernels.rewrite import Rewriter, guarded, substitute
+from sartor.kernels.primitives import Contract, axis, folded
+from sartor.kernels.rewrite import Rewriter, substitute
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
-
-UNROLL = 4
-MOST_UNROLLED_STEPS = 9
 
 PARKED = symbol("parked", Scalar.POINTER, mutable=True)
 
 Pixel = tuple[Expr, Expr]  # row and column
-
-
-def reduction_shape(contract: Contract, product: Product, merges_taps: bool) -> Sizes:
-    """The steps of one sum: rows of taps, runs in a row, and words in a run."""
-    taps, depth = contract.columns.taps, contract.source.shape[4]
-    runs, run = (1, taps * depth) if merges_taps else (taps, depth)
-    return contract.rows.taps, runs, ceil_div(run, product.depth)
-
-
-@dataclass(frozen=True)
-class Prefetch:
-    """While a unit runs, the weights of the next come into the cache at an even pace."""
-
-    nbytes: Any  # for each step
-    lines: int  # in each round of the unrolled loop
-
-    @staticmethod
-    def of(row_bytes: int, tiles: int, is_fixed: bool) -> Prefetch:
-        """For a band of this many tiles, each of which reads a row of weights in a step."""
-        lines = min(ceil_div(UNROLL * row_bytes, tiles * CACHE_LINE), UNROLL) if is_fixed else 1
-        nbytes = min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
-        return Prefetch(argument(nbytes, 4), lines)
 
 
 @dataclass(frozen=True)
@@ -133,8 +94,7 @@ class ContractSchedule(Schedule):
     contract: Contract
     product: Product
     tile: Tile
-    # Whether a row of taps lies in one run, and so counts as one longer depth.
-    merges_taps: bool = False
+    merges_taps: bool = False  # see `SumSteps`
     flat: bool = True
     stage: Stage | None = None
     # Where in scratch the weights are packed, if they were not packed at load time.
@@ -160,13 +120,13 @@ class ContractSchedule(Schedule):
         return self.tile.vectors * self._lanes
 
     @property
-    def _reduction_shape(self) -> Sizes:
-        return reduction_shape(self.contract, self.product, self.merges_taps)
+    def _steps(self) -> SumSteps:
+        return SumSteps(self.contract, self.product, self.merges_taps)
 
     @property
     def _channel_bytes(self) -> Any:
         """Of one channel's packed weights."""
-        return math.prod(self._reduction_shape) * self.product.weight_bytes
+        return self._steps.count * self.product.weight_bytes
 
     def emit(self, k: Builder) -> None:
         if self.loops_epilogue:
@@ -179,12 +139,13 @@ class ContractSchedule(Schedule):
         images, groups, lines, channels = region
         band = self._band(k, images.start, groups.start, lines, is_new_band)
         if self.panel_offset is not None:
-            self._pack_weights(k, band, channels)
+            for block in self._blocks(k, band, channels):
+                panel, matrix = advance(block.pointer, block.start), (band.image, band.group)
+                pack_in_kernel(k, self._steps, matrix, block.channels, panel)
         ahead = None
         if self.prefetch is not None:
-            ahead = k.variable(
-                self._weights(band, channels)[1] + channels.stop * self._channel_bytes
-            )
+            _, start = self._weights(band, channels)
+            ahead = k.variable(start + channels.stop * self._channel_bytes)
         for pixels in self._tiles(k, band):
             for block in self._blocks(k, band, channels):
                 self._tile(k, band, pixels, block, ahead)
@@ -252,38 +213,8 @@ class ContractSchedule(Schedule):
             channels = vectors(first, count, self._lanes, self.tile.vectors)
             yield _Block(first, count, channels, pointer, start + first * self._channel_bytes)
 
-    def _pack_weights(self, k: Builder, band: _Band, span: Span) -> None:
-        """As `packing.pack` does at load time, for single floats and pairs of integers."""
-        weights, product, lanes = self.contract.weights, self.product, self._lanes
-        _, runs, words = self._reduction_shape
-
-        def vector(row: Expr, column: Expr, level: Expr, channel: Expr) -> Expr:
-            first, second = (
-                cast(weights[band.image, band.group, row, column, each, channel], product.weight)
-                for each in (level, level + 1)
-            )
-            if product.depth == 1:
-                return first
-            second = guarded(level + 1 < weights.shape[4], second)
-            picks = [
-                each if product.planar else each // 2 + each % 2 * lanes
-                for each in range(2 * lanes)
-            ]
-            return bitcast(
-                shuffle(picks, broadcast(first, lanes), broadcast(second, lanes)), product.total
-            )
-
-        for block in self._blocks(k, band, span):
-            panel = advance(block.pointer, block.start)
-            for row, column, word in k.grid(self._reduction_shape):
-                step = (row * runs + column) * words + word
-                for number, channel in enumerate(block.channels):
-                    at = (step * len(block.channels) + number) * lanes + lane(lanes)
-                    packed = vector(row, column, word * product.depth, channel)
-                    k.store(Store(panel, product.total, at, packed))
-
     def _tile(
-        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, ahead: Expr | None = None
+        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, ahead: Expr | None
     ) -> None:
         contract, source, size = self.contract, band.source, band.source.element.size
         corners = [
@@ -299,16 +230,15 @@ class ContractSchedule(Schedule):
         row_bytes = len(initials) * self._lanes * self.product.weight_bytes
 
         sums = Sums(k, self.isa, self.product, initials, distances)
-        for unrolled in self._reduction(k, source):
+        for unrolled in self._steps.loops(k, source, self.tile, self.isa.vector_bytes):
             if ahead is not None and self.prefetch is not None:
-                for line in range(self.prefetch.lines):
-                    k.evaluate(natives.prefetch(advance(block.pointer, ahead + line * CACHE_LINE)))
-                k.assign(ahead, ahead + self.prefetch.nbytes * len(unrolled))
+                self.prefetch.emit(k, block.pointer, ahead, len(unrolled))
             steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
             sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
         if self.leftovers is not None:
-            for weights, at in self._leftover_steps(k, self.leftovers, band, block):
-                steps = [Step(weights, first + at * size)]
+            which = band.image, band.group, block.first
+            for row, place in leftover_steps(k, self.leftovers, self._steps, which, self._width):
+                steps = [Step(row, first + self._steps.offset(source, *place) * size)]
                 sums.add(self.leftovers, source.pointer, steps, has_slack=False)
         self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
@@ -343,52 +273,3 @@ class ContractSchedule(Schedule):
             for pixel, row in enumerate(totals):
                 parts = row[number : number + together]
                 finish(column, pixel, shuffle(range(lanes), *parts) if parts[1:] else parts[0])
-
-    def _reduction(self, k: Builder, source: Tensor) -> Iterator[list[tuple[Expr, Expr]]]:
-        """The loops over taps and depth. Yields unrolled steps: each one's number and offset."""
-        rows, runs, words = self._reduction_shape
-
-        def step(row: Expr, run: Size, word: Size) -> tuple[Expr, Expr]:
-            return (row * runs + run) * words + word, self._offset(source, row, run, word)
-
-        for row in k.range(0, rows):
-            if known(runs * words) is not None and runs * words <= MOST_UNROLLED_STEPS:
-                yield [step(row, run, word) for run in range(runs) for word in range(words)]
-                continue
-            for run in k.range(0, runs):
-                for first, count in blocks(k, Span.whole(words), self._unrolling(words)):
-                    if isinstance(count, int):
-                        yield [step(row, run, first + each) for each in range(count)]
-                    else:
-                        for word in k.range(first, words):
-                            yield [step(row, run, word)]
-
-    def _leftover_steps(
-        self, k: Builder, records: Expr, band: _Band, block: _Block
-    ) -> Iterator[tuple[Expr, Expr]]:
-        """A loop over them. Yields the byte at which each one's weights are, and its offset."""
-
-        def word(at: Expr) -> Expr:
-            return k.let(cast(load(records, Scalar.INT32, at), Scalar.INDEX))
-
-        images, groups, *_, channels = self.contract.weights.shape
-        matrix = band.image * (groups if images > 1 else 0) + band.group * (groups > 1)
-        number = matrix * ceil_div(channels, self._width) + block.first // self._width
-        for record in k.range(word(number), word(number + 1), HEAD + self._width):
-            place = (
-                0 if is_one(n) else word(record + i) for i, n in enumerate(self._reduction_shape)
-            )
-            yield (record + HEAD) * Scalar.INT32.size, self._offset(band.source, *place)
-
-    def _offset(self, source: Tensor, row: Size, run: Size, word: Size) -> Expr:
-        """Of one step's word, from a pixel's first."""
-        down, across, deeper = source.strides
-        down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
-        return weighted_sum([(row, down), (run, across), (word, deeper * self.product.depth)])
-
-    def _unrolling(self, words: Size) -> int:
-        """What one load serves, or else a few steps that leave no remainder."""
-        if self.product.by_lane:
-            return self.isa.lanes_of(self.product.word)
-        choices = (2, 3) if self.tile.pixels * self.tile.vectors >= 8 else (UNROLL, 3, 5, 2)
-        return next((n for n in choices if known(words % n) == 0), choices[0])

@@ -8,9 +8,11 @@ from dataclasses import replace
 from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules.base import Partition, Plan, argument, flow_of, operations
-from sartor.backends.cpu.schedules.contract import ContractSchedule, Prefetch, reduction_shape
+from sartor.backends.cpu.schedules.contract import ContractSchedule
 from sartor.backends.cpu.schedules.packing import leftovers_of, source_shift, with_packed_weights
+from sartor.backends.cpu.schedules.prefetch import Prefetch
 from sartor.backends.cpu.schedules.staging import Stage, is_contiguous
+from sartor.backends.cpu.schedules.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.tile import Tile
 from sartor.backends.cpu.schedules.tile_choice import PIPES, choose_tile
 from sartor.backends.cpu.schedules.winograd_plan import plan_winograd
@@ -42,18 +44,26 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
         return fewer
     is_staged = _needs_stage(contract, product)
     merges = is_constant and _merges_taps(contract, product, is_staged)
-    steps = math.prod(reduction_shape(contract, product, merges))
+    sum_steps = SumSteps(contract, product, merges)
+    steps = sum_steps.count
     tile, flat = choose_tile(isa, product, *map(known, (height, width, channels, steps)))
     lanes = isa.lanes_of(product.total)
     block = tile.vectors * lanes
     weights_bytes = steps * channels * product.weight_bytes
 
-    sharing = ceil_div(threads, images * groups)
-    lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
     line = known(height * width if flat else width)
     overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_REPEATED * line
-    while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
-        lines += tile.pixels
+
+    def cut(images: int) -> tuple[int, int, int]:
+        """The lines in a band, its tiles, and the channels in a chunk."""
+        sharing = ceil_div(threads, images * groups)
+        lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
+        while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
+            lines += tile.pixels
+        tiles = ceil_div(lines, tile.pixels) if flat else lines * ceil_div(width, tile.pixels)
+        return lines, max(int(tiles), 1), chunk
+
+    lines, tiles, chunk = cut(images)
     partition = Partition(
         (images, groups, height * width if flat else height, channels),
         (1, 1, argument(lines, 0), argument(chunk, 1)),
@@ -61,22 +71,21 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     stage, scratch = _stage(contract, product, flat, lines) if is_staged else (None, 0)
     panel_offset = leftovers = None
     if is_constant:
-        leftovers = leftovers_of(contract, product, merges, block, lanes)
-        contract = with_packed_weights(contract, product, merges, block, lanes)
+        leftovers = leftovers_of(sum_steps, block, lanes)
+        packed = with_packed_weights(sum_steps, block, lanes)
     else:
-        panel_offset = argument(scratch, 2)
+        packed, panel_offset = contract, argument(scratch, 2)
         scratch += steps * chunk * product.weight_bytes
 
     prefetch = None
     if is_constant and known(height * width) != 1 and weights_bytes > CACHED_WEIGHTS_BYTES:
-        tiles = ceil_div(lines, tile.pixels) if flat else lines * ceil_div(width, tile.pixels)
-        is_fixed = known(height * width) is not None
-        prefetch = Prefetch.of(block * product.weight_bytes, max(int(tiles), 1), is_fixed)
+        usual_tiles = cut(known(images) or 1)[1] if known(height * width) else 0
+        prefetch = Prefetch.of(block * product.weight_bytes, tiles, usual_tiles)
     is_long = operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
     choices = (product, tile, merges, flat, stage, panel_offset, prefetch, is_long)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
-    schedule = ContractSchedule(isa, partition, contract, *choices, overlaps, leftovers)
+    schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
     return Plan(schedule, cycles, scratch, flow)
 
@@ -176,4 +185,8 @@ def _stage(contract: Contract, product: Product, flat: bool, lines: int) -> tupl
     nbytes = (ceil_div(elements * product.source.size, ALIGNMENT) + 1) * ALIGNMENT
     shift = source_shift(contract, product)
     planar = _is_planar(source, product)
-    return Stage(pitch, planar, product.source, shift, contract.zero_point + shift), nbytes
+    padding = contract.zero_point + shift
+    if source.element.size == 1:  # so that layers share a kernel, whatever their zero points
+        is_widened = product.source.size > 1
+        shift, padding = (argument(shift, 5), 0) if is_widened else (shift, argument(padding, 5))
+    return Stage(pitch, planar, product.source, shift, padding), nbytes

@@ -6,9 +6,15 @@ second is packed as 0 and *left over* for a further step, which follows the tile
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from sartor.ir import Array
+from sartor.backends.cpu.schedules.sum_steps import SumSteps
+from sartor.ir import Array, ceil_div, is_one
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, Size, cast, load
+from sartor.kernels.scalar import Scalar
 
 MOST_PAIR = 128  # 255 times this is below 2**15
 MOST_UNSAFE_SHARE = 0.004  # of pairs. A step of 16 channels then has a leftover one time in eight
@@ -53,3 +59,23 @@ def leftover_records(packed: Array, reduction: tuple[int, int, int], block: int)
             tables.append(table.ravel())
     bounds = np.cumsum([len(tables) + 1, *map(len, tables)])
     return np.concatenate([bounds, *tables], dtype=np.int32)
+
+
+def leftover_steps(
+    k: Builder, records: Expr, steps: SumSteps, which: tuple[Expr, Expr, Expr], block: int
+) -> Iterator[tuple[Expr, list[Size]]]:
+    """A loop over the records of one block. `which` is its image, group and first channel.
+
+    Yields the byte of `records` at which each one's weights are, and its row, run and word.
+    """
+
+    def word(at: Expr) -> Expr:
+        return k.let(cast(load(records, Scalar.INT32, at), Scalar.INDEX))
+
+    image, group, channel = which
+    images, groups, *_, channels = steps.contract.weights.shape
+    matrix = image * (groups if images > 1 else 0) + group * (groups > 1)
+    number = matrix * ceil_div(channels, block) + channel // block
+    for record in k.range(word(number), word(number + 1), HEAD + block):
+        place = [0 if is_one(size) else word(record + n) for n, size in enumerate(steps.shape)]
+        yield (record + HEAD) * Scalar.INT32.size, place

@@ -1,20 +1,22 @@
-"""Lays out a contraction's constant weights in the order in which its tiles read them."""
+"""Lays out a contraction's weights in the order in which its tiles read them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sartor.backends.cpu.products import Product
 from sartor.backends.cpu.schedules import leftovers
-from sartor.backends.cpu.schedules.contract import reduction_shape
+from sartor.backends.cpu.schedules.sum_steps import SumSteps
 from sartor.ir import Array, Constant, Layout, ceil_div
-from sartor.kernels.expr import Expr
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, bitcast, broadcast, cast, lane, shuffle
 from sartor.kernels.primitives import Contract, axes
-from sartor.kernels.tensor import Origin, Tensor
+from sartor.kernels.rewrite import guarded
+from sartor.kernels.tensor import Origin, Store, Tensor
 
 
 def source_shift(contract: Contract, product: Product) -> int:
@@ -27,50 +29,39 @@ def source_shift(contract: Contract, product: Product) -> int:
     return int(product.source.lowest - contract.source.element.lowest)
 
 
-def with_packed_weights(
-    contract: Contract, product: Product, merges_taps: bool, block: int, lanes: int
-) -> Contract:
+def with_packed_weights(steps: SumSteps, block: int, lanes: int) -> Contract:
     """Only the batch and group of the new weights can be indexed; within those, blocks follow on.
 
     What is left of the zero point goes into the sums' start.
     """
-    weights = contract.weights
-    origin = weights.pointer.payload
-    layout = stored_layout(weights)
+    contract, product, weights = steps.contract, steps.product, steps.contract.weights
     images, groups, *_, channels = weights.shape
-    reduction = reduction_shape(contract, product, merges_taps)
-    packed = _packed(weights, product, reduction, block, lanes)
+    packed = _packed(steps, block, lanes)
     if product.has_leftovers:
         packed = Constant.derived(leftovers.without_leftovers, packed)
-    shape = (
-        images,
-        groups,
-        math.prod(reduction) * ceil_div(channels, lanes) * lanes * product.depth,
-    )
+    shape = images, groups, steps.count * ceil_div(channels, lanes) * lanes * product.depth
     table = Tensor.at(packed, np.dtype(product.weight.value), Layout.dense(shape))
     table = replace(table, shape=weights.shape, strides=(*table.strides[:2], 0, 0, 0, 0))
 
     initial = contract.initial
     if zero_point := contract.zero_point + source_shift(contract, product):
-        sums = Constant.derived(_scaled_sums, origin.source, layout, zero_point)
+        sums = Constant.derived(_scaled_sums, weights.constant, stored_layout(weights), zero_point)
         image, _, _, group, channel = axes(contract.shape)
         excess = Tensor.at(sums, np.dtype(np.int32), Layout.dense((images, groups, channels)))
         initial -= excess[image, group, channel]
     return replace(contract, weights=table, initial=initial, zero_point=0)
 
 
-def leftovers_of(
-    contract: Contract, product: Product, merges_taps: bool, block: int, lanes: int
-) -> Expr | None:
+def leftovers_of(steps: SumSteps, block: int, lanes: int) -> Expr | None:
     """A pointer to the `leftover_records` of its unpacked weights, if the product needs them."""
-    if not product.has_leftovers:
+    if not steps.product.has_leftovers:
         return None
-    reduction = reduction_shape(contract, product, merges_taps)
-    packed = _packed(contract.weights, product, reduction, block, lanes)
-    return Origin(Constant.derived(leftovers.leftover_records, packed, reduction, block)).pointer
+    packed = _packed(steps, block, lanes)
+    return Origin(Constant.derived(leftovers.leftover_records, packed, steps.shape, block)).pointer
 
 
-def _packed(weights: Tensor, *how: Hashable) -> Constant:
+def _packed(steps: SumSteps, block: int, lanes: int) -> Constant:
+    weights, how = steps.contract.weights, (steps.product, steps.shape, block, lanes)
     return Constant.derived(pack, weights.constant, stored_layout(weights), *how)
 
 
@@ -117,3 +108,32 @@ def pack(
         place = packed[:, :, first * steps : (first + width) * steps]
         place[...] = in_words.reshape(place.shape)
     return packed
+
+
+def pack_in_kernel(
+    k: Builder, steps: SumSteps, matrix: tuple[Expr, Expr], channels: Sequence[Expr], panel: Expr
+) -> None:
+    """As `pack` does for one block of one image and group, in single floats or pairs of integers.
+
+    There is an index in `channels` for each of the block's vectors.
+    """
+    weights, product, lanes = steps.contract.weights, steps.product, channels[0].lanes
+
+    def vector(row: Expr, column: Expr, level: Expr, channel: Expr) -> Expr:
+        first, second = (
+            cast(weights[*matrix, row, column, each, channel], product.weight)
+            for each in (level, level + 1)
+        )
+        if product.depth == 1:
+            return first
+        second = guarded(level + 1 < weights.shape[4], second)
+        picks = [n if product.planar else n // 2 + n % 2 * lanes for n in range(2 * lanes)]
+        pairs = shuffle(picks, broadcast(first, lanes), broadcast(second, lanes))
+        return bitcast(pairs, product.total)
+
+    for row, column, word in k.grid(steps.shape):
+        step = steps.number(row, column, word)
+        for number, channel in enumerate(channels):
+            at = (step * len(channels) + number) * lanes + lane(lanes)
+            packed = vector(row, column, word * product.depth, channel)
+            k.store(Store(panel, product.total, at, packed))

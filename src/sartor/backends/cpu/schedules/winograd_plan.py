@@ -18,9 +18,11 @@ from sartor.backends.cpu.schedules.base import (
     flow_of,
     operations,
 )
-from sartor.backends.cpu.schedules.contract import ContractSchedule, Prefetch
+from sartor.backends.cpu.schedules.contract import ContractSchedule
 from sartor.backends.cpu.schedules.packing import source_shift, stored_layout, with_packed_weights
+from sartor.backends.cpu.schedules.prefetch import Prefetch
 from sartor.backends.cpu.schedules.staging import Stage
+from sartor.backends.cpu.schedules.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.tile import Tile
 from sartor.backends.cpu.schedules.tile_choice import PIPES, choose_tile, tile_cycles
 from sartor.backends.cpu.schedules.winograd import INPUTS, SUMS, WinogradSchedule
@@ -172,7 +174,10 @@ class _Form:
         stage = Stage(self.transform.inputs, False, product.source, shift)
         if not product.total.is_float:  # only floats are ever summed directly
             contract = replace(contract, weights=replace(contract.weights, pointer=SUMS))
-        products = self._products(partition, inputs, sums, band)
+        usual_band = self.cut(patches, known(images) or 1, threads)[0] if known(patches) else 0
+        tiles = (each // self.tile.pixels for each in (band, usual_band))
+        prefetch = Prefetch.of(self.width * product.weight_bytes, *tiles)
+        products = self._products(partition, inputs, sums, prefetch)
         parts = (contract, self.transform, stage, products, sums, (first, second))
         epilogues = height * width * ceil_div(channels, lanes) * operations(contract.store.value)
         cycles = images * (self.image_cycles(int(height), int(width)) + epilogues / PIPES)
@@ -180,7 +185,7 @@ class _Form:
         return Plan(WinogradSchedule(self.isa, partition, *parts), cycles, scratch, flow)
 
     def _products(
-        self, partition: Partition, inputs: Tensor, sums: Tensor, band: int
+        self, partition: Partition, inputs: Tensor, sums: Tensor, prefetch: Prefetch
     ) -> ContractSchedule:
         product, weights = self.product, self.contract.weights
         blocks, _, patches, points, depth = inputs.shape
@@ -195,9 +200,7 @@ class _Form:
         inner = Contract(
             shape, inputs, Slide(), Slide(), transformed, literal(0, sums.element), store
         )
-        inner = with_packed_weights(inner, product, False, self.width, self.isa.lanes)
-        row_bytes, tiles = self.width * product.weight_bytes, band // self.tile.pixels
-        prefetch = Prefetch.of(row_bytes, tiles, known(patches) is not None)
+        inner = with_packed_weights(SumSteps(inner, product, False), self.width, self.isa.lanes)
         return ContractSchedule(self.isa, partition, inner, product, self.tile, prefetch=prefetch)
 
 
