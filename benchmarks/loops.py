@@ -18,7 +18,11 @@ def inner_loops(assembly: str) -> list[list[str]]:
 
 def busiest_loop(assembly: str) -> list[str]:
     """The one that multiplies most, for its length. A transform's has many other instructions."""
-    return max(inner_loops(assembly), key=lambda loop: len(multiplies(loop)) ** 2 / (len(loop) + 1))
+    return max(inner_loops(assembly), key=lambda loop: len(multiplies(loop)) * _density(loop) ** 2)
+
+
+def _density(loop: list[str]) -> float:
+    return len(multiplies(loop)) / (len(loop) + 1)
 
 
 def multiplies(loop: list[str]) -> list[str]:
