@@ -25,8 +25,8 @@ def most_at_once() -> int:
 class Lender:
     """A run pops one from `idle`, or else calls `take`.
 
-    At its end it appends that to `idle`, and calls `pass_on` if `is_crowded`. So a lone caller takes
-    no lock, and gets the memory that is still in the processor's caches.
+    At its end it appends that to `idle`, and calls `pass_on` if `is_crowded`. So a lone caller
+    takes no lock, and gets the memory that is still in the processor's caches.
     """
 
     def __init__(self, calls_back: bool) -> None:
