@@ -160,9 +160,10 @@ def test_a_model_frees_its_buffers_without_a_collection(closes, monkeypatch):
 
 
 _FORKING = """
-import os, signal, sys
+import gc, os, signal, sys, weakref
 import numpy as np
 import sartor
+from sartor.backends.opencl import compiler, memory, program
 
 network = sartor.Network()
 network.output(network.relu(network.input("x", (None,))), "y")
@@ -170,6 +171,8 @@ model, x = sartor.load(network, backends=["opencl"]), np.ones(3, np.float32)
 model.run(x)
 if os.fork() == 0:
     signal.alarm(60)
+    kinds = compiler.Function, memory.Stream, program._Binding
+    held = [weakref.ref(each) for each in gc.get_objects() if type(each) in kinds]
     loads = lambda _: sartor.load(network, backends=["opencl"])
     for call, argument in [(model.run, x), (model.run, x[:2]), (loads, None)]:
         try:
@@ -177,6 +180,8 @@ if os.fork() == 0:
         except sartor.BackendError as error:
             print("forked" in str(error))
     del model, call
+    gc.collect()
+    print(len(held) >= 3 and all(each() for each in held))
     sys.exit(7)
 print(os.waitstatus_to_exitcode(os.wait()[1]), model.run(x)["y"].sum())
 """
@@ -184,4 +189,4 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), model.run(x)["y"].sum())
 
 def test_a_forked_child_gets_an_error_and_ends_without_harming_its_parent():
     printed = subprocess.check_output([sys.executable, "-c", _FORKING], text=True)
-    assert printed.split() == ["True", "True", "True", "7", "3.0"]
+    assert printed.split() == ["True", "True", "True", "True", "7", "3.0"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from typing import Any
 from sartor.backends.opencl.devices import pyopencl, reporting
 from sartor.backends.opencl.memory import DeviceMemory
 from sartor.backends.opencl.printer import preamble
-from sartor.support import cache
+from sartor.support import cache, forks
 
 # Some drivers crash in two builds at once. It also guards the process's warning filters.
-_building = threading.Lock()
+_building = forks.lock()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import numpy as np
 
 from sartor.backends.opencl.alignment import WIDEST
 from sartor.backends.opencl.binaries import Builds
-from sartor.backends.opencl.devices import pyopencl, reporting
+from sartor.backends.opencl.devices import left_to_parent, pyopencl, reporting
 from sartor.backends.opencl.grid import Schedule
 from sartor.backends.opencl.instructions import (
     INSTRUCTIONS,
@@ -29,6 +28,7 @@ from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, index
 from sartor.kernels.generalise import Call
 from sartor.kernels.tensor import Origin
+from sartor.support import forks
 from sartor.support.errors import BackendError
 
 # Work-items on the first axis of a launch, or groups if their size is fixed. With 2**31 work-items
@@ -117,7 +117,8 @@ class Compiler:
         self._device = memory.device.native
         self._builds = Builds(memory, caches)
         self._functions: dict[object, Function] = {}
-        self._adding = threading.Lock()
+        self._adding = forks.lock()
+        left_to_parent(self)
 
     def functions(self, launches: Sequence[Launch]) -> list[Function]:
         """One for each launch. Those that are new are built together, as one program."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import functools
 import importlib
 import os
@@ -12,10 +13,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from sartor.support import forks
 from sartor.support.errors import BackendError
+
+T = TypeVar("T")
 
 _NO_CACHE = "PYOPENCL_NO_CACHE"  # which it reads as it is imported
 _ADVICE = (
@@ -84,6 +87,18 @@ def require_drivers() -> None:
         )
     if _last_thread is not None and _last_thread != threading.get_ident():
         raise SystemExit  # which ends a thread quietly
+
+
+def left_to_parent(holder: T) -> T:
+    """A child of `fork` never frees the holder, nor so the OpenCL objects in it.
+
+    They are the parent's too: releasing them in a child breaks the parent's context on NVIDIA.
+    """
+    return forks.mend(holder, _keep_for_ever)
+
+
+def _keep_for_ever(holder: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))  # a list would be emptied at exit
 
 
 def pyopencl() -> Any:

@@ -18,6 +18,7 @@ from sartor.backends.opencl.alignment import WIDEST
 from sartor.backends.opencl.devices import (
     Device,
     choose,
+    left_to_parent,
     list_devices,
     pyopencl,
     reporting,
@@ -69,6 +70,7 @@ class DeviceMemory(Memory):
 
     def __init__(self, device: Device, native: Any = None) -> None:
         self.device = device
+        left_to_parent(self)
         with reporting(f"open {device.name}"):
             self.native = native or pyopencl().Context([device.native])
         flags, is_mapped = pyopencl().mem_flags, device.kind != "cpu" and device.is_unified
@@ -87,7 +89,7 @@ class DeviceMemory(Memory):
         cl = pyopencl()
         size = max(int(nbytes), ALIGNMENT)  # OpenCL has no empty buffers
         with reporting(f"allocate {size} bytes on {self.device.name}"):
-            return Buffer(cl.Buffer(self.native, self._flags, size))
+            return left_to_parent(Buffer(cl.Buffer(self.native, self._flags, size)))
 
     def constant(self, array: Array) -> Buffer:
         """A buffer that holds `array` on return, for kernels to read."""
@@ -96,7 +98,8 @@ class DeviceMemory(Memory):
         cl = pyopencl()
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         with reporting(f"allocate {array.nbytes} bytes on {self.device.name}"):
-            return Buffer(cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array)))
+            native = cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array))
+        return left_to_parent(Buffer(native))
 
     def advanced(self, buffer: Buffer, offset: int) -> Buffer:
         return replace(buffer, offset=buffer.offset + offset)
@@ -136,7 +139,7 @@ class DeviceMemory(Memory):
 
     def stream(self, context: Context) -> Stream:
         require_drivers()
-        return context.local(self, lambda: Stream(self))
+        return context.local(self, lambda: left_to_parent(Stream(self)))
 
     def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
         if array.size:

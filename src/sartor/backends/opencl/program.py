@@ -13,7 +13,7 @@ from typing import Any
 from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.handles import Context, Slot
 from sartor.backends.opencl.compiler import Compiler, Function, Launch, naming
-from sartor.backends.opencl.devices import pyopencl, reporting
+from sartor.backends.opencl.devices import left_to_parent, pyopencl, reporting
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, ErrorWord
 from sartor.backends.opencl.silent import (
     SilentLaunch,
@@ -128,7 +128,7 @@ class OpenClProgram(Program):
         if binding is None:
             is_hasty = self._compiler.traits.is_gpu
             binding = _Binding(self._memory, self._steps, self.scratch_bytes, is_hasty)
-            bindings[self] = binding
+            bindings[self] = left_to_parent(binding)
         return binding
 
 
