@@ -11,6 +11,7 @@ import pytest
 import sartor
 from sartor import ops
 from sartor.ir import apply
+from sartor.ops.counting import products_in
 from sartor.ops.linear import Convolution
 from sartor.ops.recurrence import Recurrence
 from sartor.runtime import loading
@@ -33,6 +34,9 @@ from tests.operators.harness import Prepared, Storage, case, check, compile_toge
 from tests.operators.test_operators import CASES
 
 BATCH = 12
+MOST_SIMULATED = 4_000_000  # multiply-adds, of which Oclgrind does some 200,000 a second
+# Oclgrind 21 makes 255 of `(int4)1 > x ? (int4)1 : x`. It still watches these cases' accesses.
+MISCOMPUTED = ("Atan", "Cast-float32-", "quantized-div", "requantize-double-int64")
 HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
 
 
@@ -147,14 +151,28 @@ def _check_in_halves(backend, each):
         np.testing.assert_allclose(actual, wanted, rtol=0, atol=allowed)
 
 
+def _simulate(backend, each, checking):
+    layers = build(each.wire, *each.operands)[0].layers()
+    if sum(part.count for layer in layers for part in products_in(layer)) > MOST_SIMULATED:
+        return
+    if each.name.startswith(MISCOMPUTED):
+        Prepared(backend, each).run()
+    else:
+        checking(backend, each)
+
+
 def test_cases(variant, cases, monkeypatch):
     monkeypatch.setattr(harness, "GUARD", 64)  # so that dense tensors are aligned
     backend = variant.start()
     compile_together(backend, cases)
     for each in cases:
         is_rounded = variant.precision == "half" and (_contracts(each) or _has(each, ops.Pool))
+        checking = _check_in_halves if is_rounded else check
         try:
-            (_check_in_halves if is_rounded else check)(backend, each)
+            if "Oclgrind" in backend.description:
+                _simulate(backend, each, checking)
+            else:
+                checking(backend, each)
         except Exception as error:
             error.add_note(f"in the case {each.name}")
             raise
