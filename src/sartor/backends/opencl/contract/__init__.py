@@ -21,6 +21,7 @@ from sartor.kernels.scalar import Scalar
 
 Instructions = Callable[[Form], Instruction | None]  # the device's
 _FEWEST_MATRIX_CHANNELS = 8  # of the 32 that a warp computes
+_LEAST_DEPTH = 3  # less would leave words mostly empty
 _LEAST_MATRIX_BYTES = 16  # of depth, which is one chunk
 
 
@@ -62,6 +63,8 @@ def _packing_step(contract: Contract, traits: Traits, has: Instructions) -> Step
     scalar, weights = contract.initial.type, contract.weights
     depth, channels = weights.shape[4:]
     fills_warp = channels >= _FEWEST_MATRIX_CHANNELS and traits.group_limit >= WARP
+    if depth < _LEAST_DEPTH:
+        return None
     if scalar.is_float:
         matrix, single, kind = Form.HALF_MATRIX, Form.PAIR, PairStep
     elif weights.element is Scalar.INT8 and contract.source.element.size == 1:
@@ -74,7 +77,7 @@ def _packing_step(contract: Contract, traits: Traits, has: Instructions) -> Step
     if fills_warp and (instruction := has(matrix)):
         return MatrixStep(scalar, 4, 4, instruction)
     in_word = WORD // single.element.size
-    if depth >= WORD - 1 and (instruction := has(single)):
+    if instruction := has(single):
         return kind(
             scalar, lanes_for(channels, 4), lanes_for(ceil_div(depth, in_word), 4), instruction
         )
