@@ -34,6 +34,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
 LEAST_DEPTH = 8
+LEAST_USES = 8  # of each weight in an image. With fewer, a small core only waits for memory
 BAND_BYTES = 320 * 1024  # of a band's inputs, which every block of channels reads
 LEAST_PATCHES, MOST_PATCHES = 24, 72  # in a band, which reads all the weights
 OPEN_SIDE = 32  # stands for an open height or width
@@ -57,6 +58,7 @@ def plan_winograd(contract: Contract, isa: Isa, threads: int, direct: Product) -
     else:
         return None
     sides = [known(each) or OPEN_SIDE for each in contract.shape[1:3]]
+    choices = [each for each in choices if _patches(each, *sides) >= LEAST_USES]
     forms = [_Form.of(contract, isa, product, each) for each in choices]
     form = min(forms, key=lambda each: each.image_cycles(*sides), default=None)
     steps = TAPS**2 * ceil_div(depth, direct.depth)
