@@ -43,8 +43,8 @@ def patches(x):
 
 @pytest.fixture(params=[2048, 40_000])
 def small_turns(request, monkeypatch):
-    monkeypatch.setattr(chains, "TURN_BYTES", request.param)
-    monkeypatch.setattr(cpu, "TURN_BYTES", 256)
+    monkeypatch.setattr(chains, "turn_bytes", lambda threads: request.param * threads)
+    monkeypatch.setattr(cpu, "turn_bytes", lambda threads: 256)
 
 
 @pytest.mark.usefixtures("small_turns")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.cpu import features, jit
-from sartor.backends.cpu.chains import LEAST_TURNS, SLIDE_BYTES, TURN_BYTES, Link
+from sartor.backends.cpu.chains import LEAST_TURNS, SLIDE_BYTES, Link, turn_bytes
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.pool import shared_pool
@@ -33,7 +33,7 @@ class CpuBackend(PlanningBackend):
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
         super().__init__(options, features.host())
-        self.least_banded_bytes = LEAST_TURNS * TURN_BYTES * self.threads
+        self.least_banded_bytes = LEAST_TURNS * turn_bytes(self.threads)
 
     @property
     def description(self) -> str:

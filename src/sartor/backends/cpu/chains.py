@@ -15,7 +15,10 @@ from sartor.backends.cpu.steps import Step
 from sartor.backends.handles import ALIGNMENT, Band
 from sartor.ir import ceil_div
 
-TURN_BYTES = 128 * 1024  # that each thread writes in a turn. A few such fit a second-level cache
+TURN_BYTES = 128 * 1024  # that a lone thread writes in a turn. A few fit a second-level cache
+# Several threads each write this many times more. In small turns, most rows that a thread meets
+# were last in another core's cache, which costs more than the chain saves.
+SHARED_TURN = 8
 LEAST_TURNS = 4  # for a chain to gain anything
 SLIDE_BYTES = 1024  # that a unit of the sliding kernel copies
 
@@ -50,6 +53,10 @@ class Turns:
     bands: dict[Band, int] = field(default_factory=dict)
 
 
+def turn_bytes(threads: int) -> int:
+    return TURN_BYTES if threads == 1 else TURN_BYTES * SHARED_TURN * threads
+
+
 def take_turns(links: Sequence[Link]) -> Turns:
     return _Chain(links).turns
 
@@ -58,7 +65,7 @@ class _Chain:
     def __init__(self, links: Sequence[Link]) -> None:
         self.turns = Turns()
         self._all = [_Progress(x, [*x.step.flow.pieces()] if x.step.flow else []) for x in links]
-        self._turn_bytes = TURN_BYTES * max(each.step.threads for each in links)
+        self._turn_bytes = turn_bytes(max(each.step.threads for each in links))
         self._advance(0)
 
     def _advance(self, number: int) -> None:
