@@ -4,6 +4,7 @@ Without `--whole-table`, half of the variants take one case each.
 """
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -35,8 +36,9 @@ from tests.operators.test_operators import CASES
 
 BATCH = 12
 MOST_SIMULATED = 4_000_000  # multiply-adds, of which Oclgrind does some 200,000 a second
-# Oclgrind 21 makes 255 of `(int4)1 > x ? (int4)1 : x`. It still watches these cases' accesses.
-MISCOMPUTED = ("Atan", "Cast-float32-", "quantized-div", "requantize-double-int64")
+# Once they are optimised, Oclgrind 21 fails on these: it makes 255 of `(int4)1 > x ? (int4)1 : x`,
+# and lacks `llvm.usub.sat`.
+UNOPTIMISED = re.compile("^Atan|^Cast-float32|quantized-div|double-int64|Pool.*only-padding")
 HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
 
 
@@ -151,13 +153,14 @@ def _check_in_halves(backend, each):
         np.testing.assert_allclose(actual, wanted, rtol=0, atol=allowed)
 
 
-def _simulate(backend, each, checking):
+def _simulate(variant, backend, each, checking):
     layers = build(each.wire, *each.operands)[0].layers()
     if sum(part.count for layer in layers for part in products_in(layer)) > MOST_SIMULATED:
         return
-    if each.name.startswith(MISCOMPUTED):
-        Prepared(backend, each).run()
-    else:
+    with pytest.MonkeyPatch.context() as patch:
+        if UNOPTIMISED.search(each.name):
+            patch.setenv("OCLGRIND_BUILD_OPTIONS", "-O0")
+            backend = variant.start()
         checking(backend, each)
 
 
@@ -170,7 +173,7 @@ def test_cases(variant, cases, monkeypatch):
         checking = _check_in_halves if is_rounded else check
         try:
             if "Oclgrind" in backend.description:
-                _simulate(backend, each, checking)
+                _simulate(variant, backend, each, checking)
             else:
                 checking(backend, each)
         except Exception as error:
