@@ -23,7 +23,7 @@ from tools.faults.seeds import LIMITS, seed
 from tools.faults.trial import RAN, REFUSED, described, trial
 
 # Coverage of these guides the search. The code generators would make it several times slower.
-_WATCHED = ("sartor.frontends", "sartor.ops")
+_WATCHED = "frontends,ops"
 _FRESH = 0.6  # how often a new seed is taken in place of what libFuzzer has kept
 
 
@@ -33,25 +33,27 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=5000, help="files to try (default: 5000)")
     parser.add_argument("--seed", type=int, default=1, help="above 0 (default: 1)")
     parser.add_argument("--backends", default="cpu,reference", help="(default: cpu,reference)")
+    parser.add_argument("--watch", default=_WATCHED, help=f"modules to cover (default: {_WATCHED})")
     parser.add_argument("--findings", type=Path, default=Path("build/findings"))
     return parser.parse_args()
 
 
-def _instrument() -> None:
+def _instrument(watched: str) -> None:
     """`instrument_imports` would take in the whole of a top-level package."""
     for name in ("onnx.reader", "tflite", "network", "stored.calls"):
         importlib.import_module(f"sartor.frontends.{name}")
     for name in ("onnx_graph", "tflite_graph"):
         importlib.import_module(f"sartor.frontends.stored.{name}")
+    modules = tuple(f"sartor.{each}" for each in watched.split(","))
     for function in gc.get_objects():
-        if isinstance(function, FunctionType) and str(function.__module__).startswith(_WATCHED):
+        if isinstance(function, FunctionType) and str(function.__module__).startswith(modules):
             atheris.instrument_func(function)
 
 
 def main() -> None:
     arguments = _arguments()
     os.environ["SARTOR_CACHE"] = "off"
-    _instrument()
+    _instrument(arguments.watch)
     backends, tally = arguments.backends.split(","), collections.Counter[str]()
     warnings.simplefilter("error", RuntimeWarning)
     for file in arguments.files:

@@ -27,7 +27,9 @@ def tool(name, tmp_path, *arguments):
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="atheris has no wheel here"
 )
 def test_atheris_finds_nothing(tmp_path):
-    ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=100").split()
+    """It covers the readers alone, since instrumenting the rest takes longer than this run."""
+    readers = "--watch=frontends.tflite.reader,frontends.onnx.reader,frontends.stored.container"
+    ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=100", readers).split()
     assert int(ran) > 10 and int(refused) > 10
 
 

@@ -13,6 +13,8 @@ from tests.network.helpers import I8, network, q
 from tests.safety.models import onnx_text
 
 node = helper.make_node
+# OpenCL is slow to compile, and the table of operators holds it to the reference on these values.
+ON_THE_HOST = ["reference", "cpu"]
 ODD = np.array([np.nan, np.inf, -np.inf, 0, -1.5, 2.5, 7], np.float32)
 
 
@@ -101,6 +103,7 @@ def test_empty_tensors_work(backend_name):
         assert_same(model.run(arrays).values(), run_onnxruntime(data, arrays))
 
 
+@pytest.mark.parametrize("backend_name", ON_THE_HOST)
 def test_nan_and_infinity_pass_as_onnx_defines(backend_name):
     unary = "Relu Exp Log Tanh Erf Round"
     binary = "Add Div Min Max Less"
@@ -117,6 +120,7 @@ def test_nan_and_infinity_pass_as_onnx_defines(backend_name):
     assert_same(outputs(model.SerializeToString(), backend_name, *inputs.values()), expected)
 
 
+@pytest.mark.parametrize("backend_name", ON_THE_HOST)
 def test_nan_and_infinity_pass_as_in_litert(backend_name):
     """Its pools make the largest float of an infinity, so they are given NaN alone."""
     writer, image = Writer(), np.array([np.nan, 1, 2, np.nan, -3], np.float32).reshape(1, 1, 5, 1)
