@@ -15,8 +15,8 @@ def launches(monkeypatch):
     """How many kernels each layer has, by its name."""
     counts, calls = {}, GeneratedWorkload.calls
 
-    def counted(self, layer, schedule):
-        made = calls(self, layer, schedule)
+    def counted(self, layer, *rest):
+        made = calls(self, layer, *rest)
         counts[layer.name] = counts.get(layer.name, 0) + len(made)
         return made
 
