@@ -294,3 +294,14 @@ def test_a_tflite_file_may_not_list_one_long_table_over_and_over():
     builder.Finish(_table(builder, "Model", version=3, subgraphs=graphs), b"TFL3")
     with pytest.raises(ModelError, match="list far more than it holds"):
         run(bytes(builder.Output()))
+
+
+def test_a_function_may_take_a_plain_graph():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21, "own": 1]>
+        g (bool c) => (float y) {
+            y = own.Pick<a = t () => (float p) { p = Constant<value = float {2}>() }>(c)
+        }
+        <domain: "own", opset_import: ["" : 21]>
+        Pick<a>(c) => (y) { y = If(c) <then_branch: graph = @a, else_branch: graph = @a> }""")
+    assert sartor.load(model.SerializeToString()).run(np.array(True))["y"] == 2

@@ -32,7 +32,7 @@ class Limits:
     tensor_bytes: int = 2**32  # any one tensor, stored or computed
     arena_bytes: int = 2**34  # each of: a run's working memory, its outputs, and the weights
     layers: int = 200_000
-    nesting: int = 32  # subgraphs or functions within each other
+    nesting: int = 64  # subgraphs or functions within each other
     loop_trips: int = 1_000_000  # in one run
 
     def __post_init__(self) -> None:

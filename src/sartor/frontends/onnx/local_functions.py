@@ -60,9 +60,16 @@ def _check_size(model: proto.ModelProto) -> None:
         for node in _nested(owner.node):
             if _key(node.domain, node.op_type, node.overload) in functions:
                 given += node.attribute
-    # A graph that is handed on could call the function that takes it.
-    if any(each.HasField("g") or each.graphs for each in given):
-        raise UnsupportedError("the model has a function that takes a graph as an attribute")
+    # A graph that is handed on could call the function that takes it, or double with each call.
+    for node in _nested(
+        n for each in given for graph in (each.g, *each.graphs) for n in graph.node
+    ):
+        is_call = _key(node.domain, node.op_type, node.overload) in functions
+        if is_call or any(each.ref_attr_name for each in node.attribute):
+            raise UnsupportedError(
+                "the model has a function that takes a graph as an attribute, "
+                "and that graph has a call or a reference in it"
+            )
     largest = max((each.ByteSize() for each in given), default=0)
     references = counts[""] * max((_references(each) for each in model.functions), default=0)
     limits.check("arena_bytes", largest * references, "its functions may come to {} bytes")
