@@ -19,6 +19,7 @@ pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1, help="run every n-th case of each test")
+    parser.addoption("--thin", action="store_true", help="a part of the slowest repetitions")
     parser.addoption(
         "--whole-table", action="store_true", help="on each variant of OpenCL's kernels"
     )
@@ -28,6 +29,20 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     tests = itertools.groupby(items, lambda item: (item.path, item.originalname))
     items[:] = [item for _, cases in tests for item in list(cases)[:: config.getoption("every")]]
+    if config.getoption("thin"):
+        groups = itertools.groupby(items, lambda item: (item.path, item.originalname))
+        items[:] = [item for _, cases in groups for item in _thinned(list(cases))]
+
+
+def _thinned(cases):
+    """Half of ONNX's node tests, and a third of what repeats the operator table on OpenCL."""
+    if cases[0].path.name == "test_onnx_node_tests.py":
+        return cases[::2]
+    if cases[0].path.parent.name not in ("frontends", "network", "runtime", "workloads"):
+        return cases
+    left_out = [each for each in cases if "opencl" in each.name.partition("[")[2]]
+    del left_out[::3]
+    return [each for each in cases if each not in left_out]
 
 
 @pytest.fixture(scope="session")

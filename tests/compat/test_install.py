@@ -67,13 +67,13 @@ def test_the_originals_names_lead_to_the_stand_ins():
     assert printed(NAMES) == []
 
 
-def test_only_a_cold_start_on_an_onnx_file_imports_onnx(tmp_path):
+def test_no_start_imports_onnx(tmp_path):
     (tmp_path / "model.tflite").write_bytes(dense())
     (tmp_path / "model.onnx").write_bytes(sum_of(("n",), ("n",)))
     environment = os.environ | {"SARTOR_CACHE": str(tmp_path / "cache")}
-    for is_cold in (True, False):
+    for _ in ("cold", "warm"):
         lines = printed(START, cwd=tmp_path, env=environment)
-        assert lines == ["[[0.0, 0.0, 0.0]]", "False", "graph [2.0, 2.0]", str(is_cold)]
+        assert lines == ["[[0.0, 0.0, 0.0]]", "False", "graph [2.0, 2.0]", "False"]
 
 
 def test_nothing_is_installed_beside_an_original_that_is_imported():
