@@ -1,6 +1,7 @@
 """Whole models on OpenCL: half precision, fusion, transfers, placement, forks and freeing."""
 
 import gc
+import linecache
 import subprocess
 import sys
 import weakref
@@ -190,3 +191,12 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), model.run(x)["y"].sum())
 def test_a_forked_child_gets_an_error_and_ends_without_harming_its_parent():
     printed = subprocess.check_output([sys.executable, "-c", _FORKING], text=True)
     assert printed.split() == ["True", "True", "True", "True", "7", "3.0"]
+
+
+def test_kernel_objects_leave_no_source_behind():
+    start_or_skip("opencl")
+    before = set(linecache.cache)
+    network = sartor.Network()
+    network.output(network.relu(network.input("x", (3,))))
+    sartor.load(network, backends=["opencl"]).run(np.ones(3, F32))
+    assert not [file for file in set(linecache.cache) - before if "pyopencl invoker" in file]

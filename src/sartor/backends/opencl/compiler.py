@@ -12,7 +12,7 @@ import numpy as np
 
 from sartor.backends.opencl.alignment import WIDEST
 from sartor.backends.opencl.binaries import Builds
-from sartor.backends.opencl.devices import left_to_parent, pyopencl, reporting
+from sartor.backends.opencl.devices import left_to_parent, new_kernel, pyopencl, reporting
 from sartor.backends.opencl.grid import Schedule
 from sartor.backends.opencl.instructions import (
     INSTRUCTIONS,
@@ -148,7 +148,7 @@ class Compiler:
             program = self._builds.program(instruction.trial)
             buffers = [self.memory.allocate(each.nbytes).native for each in questions]
             with reporting("try an instruction"):
-                kernel, queue = cl.Kernel(program.native, "trial"), self.memory.new_queue()
+                kernel, queue = new_kernel(program.native, "trial"), self.memory.new_queue()
                 for number, (buffer, question) in enumerate(zip(buffers, questions, strict=True)):
                     cl.enqueue_copy(queue, buffer, question)
                     kernel.set_arg(number, buffer)
@@ -191,7 +191,7 @@ class Compiler:
     def _try_out(self, function: Function, launch: Launch, queue: Any, spare: Buffer) -> None:
         """Launches it with nothing to do, since some drivers finish compiling only then."""
         cl = pyopencl()
-        kernel = cl.Kernel(function.program, function.name)
+        kernel = new_kernel(function.program, function.name)
         if function.is_group_fixed:  # every one of its groups does some work
             return
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)

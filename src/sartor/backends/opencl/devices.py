@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import functools
 import importlib
+import linecache
 import os
 import sys
 import threading
@@ -127,6 +128,15 @@ def _import_without_caches() -> Any:
     finally:
         if is_left_open:
             os.environ.pop(_NO_CACHE, None)
+
+
+def new_kernel(program: Any, name: str) -> Any:
+    """PyOpenCL writes some Python for each kernel object, and would keep its source for ever."""
+    kernel = pyopencl().Kernel(program, name)
+    for file in list(linecache.cache):
+        if file.startswith("<generated: 'pyopencl") and name in file:
+            linecache.cache.pop(file, None)
+    return kernel
 
 
 class reporting:  # noqa: N801 - every run passes through several, and generators are slow

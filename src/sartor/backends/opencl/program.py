@@ -13,7 +13,7 @@ from typing import Any
 from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.handles import Context, Slot
 from sartor.backends.opencl.compiler import Compiler, Function, Launch, naming
-from sartor.backends.opencl.devices import left_to_parent, pyopencl, reporting
+from sartor.backends.opencl.devices import left_to_parent, new_kernel, pyopencl, reporting
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, ErrorWord
 from sartor.backends.opencl.silent import (
     SilentLaunch,
@@ -197,7 +197,7 @@ class _Binding:
         function, error = step.function, self._error.buffer if self._error else None
         arguments = function.arguments(step.launch, step.items, _SCRATCH, error, code)
         with naming(step.launch.layer), reporting("set up a kernel"):
-            kernel = self._shared.get(step.kind) or self._cl.Kernel(function.program, function.name)
+            kernel = self._shared.get(step.kind) or new_kernel(function.program, function.name)
             if step.kind in self._shared:
                 self._shared[step.kind] = kernel
                 kernel = _SharedKernel(kernel, range(2, 2 * len(step.launch.pointers) + 1, 2))
