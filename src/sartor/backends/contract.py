@@ -151,7 +151,7 @@ class Backend(ABC):
         """Why it cannot run this layer, or None if it can."""
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
-        """May rewrite its own layers after fusion. Gives each new one, with one that it replaces."""
+        """May rewrite its own layers after fusion. Gives each new one with one it replaces."""
         return {}
 
     @abstractmethod
