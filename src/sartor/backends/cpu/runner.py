@@ -29,7 +29,7 @@ from sartor.backends.cpu.abi import (
     word,
 )
 from sartor.backends.cpu.isa import Isa
-from sartor.kernels.builder import Builder, Declare
+from sartor.kernels.builder import Builder
 from sartor.kernels.expr import TRUE, Expr, Size, advance, equal, literal, select, symbol, unequal
 from sartor.kernels.scalar import Scalar
 
@@ -184,7 +184,7 @@ def run_function(isa: Isa) -> Function:
     program, buffers = symbol("program", POINTER), symbol("buffers", POINTER)
     first = symbol("first")
     k = Builder()
-    k.body.append(Declare(POOL, word(program, InProgram.POOL, POINTER)))
+    k.declare(POOL, word(program, InProgram.POOL, POINTER))
     _fill_context(k, program, buffers)
     steps, stamps = (word(program, x, POINTER) for x in (InProgram.STEPS, InProgram.TIMESTAMPS))
     timespec = k.variable(natives.stack_words(2))
@@ -222,7 +222,7 @@ def work_function(isa: Isa) -> Function:
     """A worker's whole life, as `pthread_create` starts it. It never touches Python's state."""
     own = symbol("seat", POINTER)
     k = Builder()
-    k.body.append(Declare(POOL, word(own, InSeat.POOL, POINTER)))
+    k.declare(POOL, word(own, InSeat.POOL, POINTER))
     thread = k.let(word(own, InSeat.NUMBER))
     timespec = k.variable(natives.stack_words(2))
     asleep = _seat(thread, InSeat.ASLEEP)
