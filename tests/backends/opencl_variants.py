@@ -16,56 +16,62 @@ from sartor.backends.opencl.tuner import Tuner
 from tests.targets import start_or_skip
 
 DOT = "int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b));"
-# The two finite halves in a word. Some drivers take minutes to build as many `vload_half`s.
-_FLOATS = "(as_float2((int2)({0} << 16, {0}) >> 3 & (int)0x8FFFE000) * 0x1p112f)"
+# The halves at the top of some words. Some drivers take minutes to build as many `vload_half`s.
+_FLOATS = """#define FLOATS(n, x) (0x1p112f * as_float##n( \\
+    (x) >> 3 & (int)0x8FFFE000 | (((x) & 0x7C000000) == 0x7C000000) & 0x7F800000))
+"""
+_PAIR = f"""
+    {_FLOATS}
+    int2 x = (int2)(a << 16, a), y = (int2)(b << 16, b), z = (int2)(total << 16, total);
+    float2 sum = FLOATS(2, x) * FLOATS(2, y) + FLOATS(2, z);
+    uint2 bits = as_uint2(sum * 0x1p-112f);
+    bits = bits >> 16 & 0x8000 | min(((bits & INT_MAX) + 0x1000) >> 13, (uint2)0x7C00);
+    bits |= as_uint2(isnan(sum)) & 0x200;
+    return bits.x | bits.y << 16;"""
 _PRODUCTS = {
-    Form.BYTE_MATRIX: "int4 p = convert_int4(as_char4(x)) * convert_int4(as_char4(y));"
-    " sums[n] += p.x + p.y + p.z + p.w;",
-    Form.HALF_MATRIX: f"float2 p = {_FLOATS.format('x')} * {_FLOATS.format('y')};"
-    " sums[n] += p.x + p.y;",
+    Form.BYTE_MATRIX: " + ".join(f"(x << {n} >> 24) * (y << {n} >> 24)" for n in (0, 8, 16, 24)),
+    Form.HALF_MATRIX: "FLOATS(4, x) * FLOATS(4, y) + FLOATS(4, x << 16) * FLOATS(4, y << 16)",
 }
 
 
 def _matrix(form):
     """By the fragment layouts of `mma.m16n8k16` and `mma.m16n8k32` in the PTX manual."""
-    scalar = form.types[2][:-1]
     return f"""
+        {_FLOATS}
         int own = get_local_id(0), g = own % 32 / 4, t = own % 4;
-        __local int *warp = exchange + own / 32 * 32 * 6;
-        vstore4(a, 0, exchange + own * 6);
-        vstore2(b, 0, exchange + own * 6 + 4);
+        __local int *rows = exchange + own / 32 * 24 * 8, *columns = rows + 16 * 8;
+        __local int *upper = rows + g * 8, *lower = upper + 8 * 8, *two = columns + 2 * t * 8;
+        upper[t] = a.x, lower[t] = a.y, upper[t + 4] = a.z, lower[t + 4] = a.w;
+        columns[g * 8 + t] = b.x, columns[g * 8 + t + 4] = b.y;
         barrier(CLK_LOCAL_MEM_FENCE);
-        {scalar} sums[4] = {{total.x, total.y, total.z, total.w}};
-        for (int n = 0; n < 4; n++) for (int k = 0; k < 8; k++) {{
-          int x = warp[(g * 4 + k % 4) * 6 + k / 4 * 2 + n / 2];
-          int y = warp[((2 * t + n % 2) * 4 + k % 4) * 6 + 4 + k / 4];
-          {_PRODUCTS[form]}
+        #pragma nounroll
+        for (int k = 0; k < 8; k++) {{
+          int4 x = (int4)(upper[k], upper[k], lower[k], lower[k]);
+          int4 y = (int4)(two[k], two[k + 8], two[k], two[k + 8]);
+          total += {_PRODUCTS[form]};
         }}
         barrier(CLK_LOCAL_MEM_FENCE);
-        return vload4(0, sums);"""
+        return total;"""
 
 
 # Plain C for each form of instruction, for the devices that have none.
 STAND_INS = {
     Form.DOT: f"{DOT} return (uint)total + p.x + p.y + p.z + p.w;",
-    Form.PAIR: f"float2 sum = {_FLOATS.format('a')} * {_FLOATS.format('b')}"
-    f" + {_FLOATS.format('total')}; uint2 bits = as_uint2(sum * 0x1p-112f);"
-    " bits = bits >> 16 & 0x8000 | min((bits & INT_MAX) + 0x1000 >> 13, 0x7C00U);"
-    " return bits.x | bits.y << 16;",
+    Form.PAIR: _PAIR,
     **{form: _matrix(form) for form in _PRODUCTS},
 }
 
 
 def stand_in(form):
-    return Instruction("warp" if form.is_matrix else "plain", form, "", STAND_INS[form])
+    return Instruction(form.name.lower(), form, "", STAND_INS[form])
 
 
 def with_exchange(text):
     """Gives the stand-in for a matrix instruction the local memory that only a kernel can have."""
-    if "multiply_warp" not in text:
+    if "_matrix(" not in text:
         return text
-    text = re.sub(r"multiply_warp\((?!int4 a)", "multiply_warp(exchange, ", text)
-    text = text.replace("multiply_warp(int4 a", "multiply_warp(__local int *exchange, int4 a")
+    text = re.sub(r"_matrix\((?!int4 a)", "_matrix(exchange, ", text)
+    text = text.replace("_matrix(int4 a", "_matrix(__local int *exchange, int4 a")
     return re.sub(r"(__kernel .*\{\n)", r"\1__local int exchange[128 * 6];\n", text)
 
 

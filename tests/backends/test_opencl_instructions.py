@@ -50,7 +50,7 @@ def test_a_faulty_instruction_is_passed_over(taken, body):
 
 
 def test_a_matrix_instruction_with_another_layout_is_passed_over(taken):
-    body = STAND_INS[Form.BYTE_MATRIX].replace("k / 4 * 2 + n / 2", "k / 4 + n / 2 * 2")
+    body = STAND_INS[Form.BYTE_MATRIX].replace("= a.y, upper[t + 4] = a.z", "= a.z, upper[t + 4] = a.y")
     assert taken(replace(stand_in(Form.BYTE_MATRIX), body=body)) is None
 
 

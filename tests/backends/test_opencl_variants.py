@@ -168,6 +168,7 @@ def test_cases(variant, cases, monkeypatch):
     monkeypatch.setattr(harness, "GUARD", 64)  # so that dense tensors are aligned
     backend = variant.start()
     compile_together(backend, cases)
+    failures = []
     for each in cases:
         is_rounded = variant.precision == "half" and (_contracts(each) or _has(each, ops.Pool))
         checking = _check_in_halves if is_rounded else check
@@ -178,7 +179,9 @@ def test_cases(variant, cases, monkeypatch):
                 checking(backend, each)
         except Exception as error:
             error.add_note(f"in the case {each.name}")
-            raise
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup(", ".join(each.__notes__[-1] for each in failures), failures)
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:3], ids=lambda each: each.name)

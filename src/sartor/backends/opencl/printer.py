@@ -279,6 +279,9 @@ class _Printer:
             high = f"as_{word}(mul_hi({args[0]}, {args[1]}))"
             low = f"as_{word}({args[0]}) * as_{word}({args[1]})"
             return f"as_{type}(({high} << 1) + ((({low} >> 30) + 1) >> 1))"
+        if kind is Kind.SELECT and lanes == scalar.size == 1:
+            # Mesa 22 crashes on one `?:` of bytes within another.
+            return f"bitselect({args[2]}, {args[1]}, ({type})-{args[0]})"
         if kind is Kind.SELECT and value.args[0].kind is Kind.BROADCAST:
             args[0] = self._lane(value.args[0], 0)
         elif kind is Kind.SELECT and lanes > 1:

@@ -62,12 +62,16 @@ def constant(value: Expr) -> str:
 
 
 def half_conversion(target: Scalar, lanes: int) -> Native:
-    """Between floats and the bits of halves. Core OpenCL has that only as loads and stores."""
-    n = _suffix(lanes)
+    """Between floats and the bits of halves. Core OpenCL has that only as loads and stores.
+
+    The bits lie in bytes, since C lets a `half` pointer reach no other type. PoCL 3 also takes
+    other types to be the same for all work-items after a barrier.
+    """
+    n, held = _suffix(lanes), f"uchar{2 * lanes}"
     if target is Scalar.FLOAT16:
-        body = f"ushort{n} bits; vstore_half{n}_rte(x, 0, (half *)&bits); return bits;"
+        body = f"{held} b; vstore_half{n}_rte(x, 0, (half *)&b); return as_ushort{n}(b);"
         return Native(f"to_half{n}", f"ushort{n} to_half{n}(float{n} x) {{ {body} }}", False)
-    body = f"return vload_half{n}(0, (const half *)&bits);"
+    body = f"{held} b = as_{held}(bits); return vload_half{n}(0, (const half *)&b);"
     return Native(f"from_half{n}", f"float{n} from_half{n}(ushort{n} bits) {{ {body} }}", False)
 
 
