@@ -13,6 +13,7 @@ from sartor.backends.opencl.compiler import Launch
 from sartor.backends.opencl.grid import GROUP, ITEM, MEMBER, Kernel
 from sartor.backends.opencl.instructions import WARP, Form, Instruction
 from sartor.backends.opencl.program import OpenClProgram
+from sartor.backends.opencl.spelling import WORD
 from sartor.backends.opencl.traits import SAFE_GROUP
 from sartor.backends.peaks import Arithmetic, best_rate
 from sartor.kernels.builder import Builder
@@ -25,7 +26,6 @@ CHAINS = 12  # sums under way at once in a work-item, to hide the latency of eac
 _ITEMS_FOR_A_CORE = 256
 _ITEMS_FOR_A_GPU_UNIT = 8192  # several times what one holds at once
 _NARROWEST, _WIDEST = 4, 16
-_BYTES_IN_A_WORD = 4
 _MATRIX_WORDS = 16 * 8 * 8 // WARP  # the products of words in a work-item's share of a matrix
 _FORMS = {  # in the order in which contractions prefer them
     Arithmetic.FLOAT16: (Form.HALF_MATRIX, Form.PAIR),
@@ -75,12 +75,12 @@ def measure(backend: OpenClBackend, arithmetic: Arithmetic) -> float:
     if instruction is not None:
         is_float = instruction.form is Form.HALF_MATRIX
         lanes, products = (4, _MATRIX_WORDS) if instruction.form.is_matrix else (lanes, lanes)
-        products *= _BYTES_IN_A_WORD // instruction.form.element.size
+        products *= WORD // instruction.form.element.size
     schedule = PeakSchedule(Scalar.FLOAT32 if is_float else Scalar.INT32, lanes, instruction)
     each_unit = _ITEMS_FOR_A_CORE if device.kind == "cpu" else _ITEMS_FOR_A_GPU_UNIT
     items = device.compute_units * each_unit
     source = memory.constant(np.zeros((CHAINS + 2, lanes), np.int32))
-    pointers = ((source, 0), (memory.allocate(items * lanes * _BYTES_IN_A_WORD), 0))
+    pointers = ((source, 0), (memory.allocate(items * lanes * WORD), 0))
     context = Context()
 
     def seconds(rounds: int) -> float:

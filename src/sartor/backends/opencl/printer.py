@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from sartor.backends.opencl import spelling
@@ -33,8 +33,10 @@ from sartor.kernels.rewrite import active_lanes, split_lanes
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
 
+_NEVER = "false"
 _WRAPPING = {Kind.ADD: "+", Kind.SUB: "-", Kind.MUL: "*", Kind.SHL: "<<"}
 _COMPARISONS = {Kind.LT: "<", Kind.LE: "<=", Kind.EQ: "==", Kind.NE: "!="}
+_EXTREMES = {Kind.MIN: "min", Kind.MAX: "max"}
 _TEMPLATES = {
     **{kind: f"{{0}} {sign} {{1}}" for kind, sign in _WRAPPING.items()},
     Kind.DIV: "{0} / {1}",
@@ -153,7 +155,7 @@ def _unwidened(a: Expr, b: Expr) -> tuple[Expr, ...]:
 
 def _all(*conditions: str) -> str:
     """The conditions together. The empty string always holds."""
-    return " && ".join(filter(None, conditions))
+    return _NEVER if _NEVER in conditions else " && ".join(filter(None, conditions))
 
 
 class _Printer:
@@ -222,10 +224,16 @@ class _Printer:
             return spelling.index(value.payload[0])
         names = self._fleeting if value.mutable else self._names
         if value not in names:
-            text = self._operation(value)
-            names[value] = f"t{next(self._numbers)}"
-            self._line(f"{_type_of(value)} {names[value]} = {text};")
+            is_load = value.kind is Kind.LOAD
+            names[value] = (
+                self._load(value) if is_load else self._let(_type_of(value), self._operation(value))
+            )
         return names[value]
+
+    def _let(self, type: str, text: str) -> str:
+        name = f"t{next(self._numbers)}"
+        self._line(f"{type} {name} = {text};")
+        return name
 
     def _lane(self, value: Expr, number: int) -> str:
         if value.kind is Kind.BROADCAST:
@@ -236,8 +244,6 @@ class _Printer:
         kind, scalar, lanes = value.kind, value.type, value.lanes
         type = _type_of(value)
         match kind:
-            case Kind.LOAD:
-                return self._load(value)
             case Kind.CHECK:
                 return self._check(value)
             case Kind.NATIVE if value.payload.by_lane:
@@ -279,8 +285,10 @@ class _Printer:
             high = f"as_{word}(mul_hi({args[0]}, {args[1]}))"
             low = f"as_{word}({args[0]}) * as_{word}({args[1]})"
             return f"as_{type}(({high} << 1) + ((({low} >> 30) + 1) >> 1))"
+        # Mesa 22 crashes on some `?:` of single bytes.
+        if kind in _EXTREMES and lanes == scalar.size == 1:
+            return f"{_EXTREMES[kind]}((int){args[0]}, (int){args[1]})"
         if kind is Kind.SELECT and lanes == scalar.size == 1:
-            # Mesa 22 crashes on one `?:` of bytes within another.
             return f"bitselect({args[2]}, {args[1]}, ({type})-{args[0]})"
         if kind is Kind.SELECT and value.args[0].kind is Kind.BROADCAST:
             args[0] = self._lane(value.args[0], 0)
@@ -296,9 +304,11 @@ class _Printer:
 
     def _is_active(self, vector: Expr, number: int) -> str:
         """The condition for this lane to touch memory."""
-        active = active_lanes(vector)
-        always = vector.lanes == 1 or (known(active) or 0) > number
-        return "" if always else f"{number} < {self._value(active)}"
+        if vector.lanes == 1:
+            return ""
+        if (fixed := known(active := active_lanes(vector))) is not None:
+            return "" if number < fixed else _NEVER
+        return f"{number} < {self._value(active)}"
 
     def _one(self, pointer: Expr, element: Scalar, at: Expr, number: int) -> Access:
         return Access(_space(pointer), self._value(pointer), element, self._lane(at, number))
@@ -314,45 +324,58 @@ class _Printer:
         )
 
     def _load(self, load: Expr) -> str:
+        """Gives its name. What a guard keeps from memory is 0.
+
+        Guards are `if`s: Mesa nests each `?:` in the one before, and llvmpipe drops the 81st.
+        """
         (pointer, at, guard), element, lanes = load.args, load.payload, load.lanes
-
-        def gathered() -> str:
-            parts = []
-            for number in range(lanes):
-                allowed = "" if known(guard) else self._lane(guard, number)
-                wanted = _all(self._is_active(load, number), allowed)
-                parts.append(self._one(pointer, element, at, number).read(wanted))
-            return f"({type_name(element, lanes)})({', '.join(parts)})"
-
+        allowed = "" if known(guard) or guard.lanes > 1 else self._value(guard)
         together = self._together(pointer, element, at) if guard.lanes == 1 else None
-        if together is None:
-            text = gathered()
-        else:
-            text = together.read("" if known(guard) else self._value(guard))
-            if is_full := self._is_active(load, lanes - 1):
-                text = f"{is_full} ? {text} : {gathered()}"
+        is_full, gathered = self._is_active(load, lanes - 1), []
+        type = held = type_name(element, lanes)
+        if together is not None and not is_full:
+            held = together.carrier  # NVIDIA would take narrow lanes apart at the end of an `if`
+        whole = f"as_{held}({together.read()})" if together else ""
+        is_direct = together is not None and not (allowed or is_full)
+        name = self._let(held, whole if is_direct else f"({held})(0)")
+        for number in range(lanes if together is None or is_full else 0):
+            own = self._lane(guard, number) if guard.lanes > 1 else ""
+            text = self._one(pointer, element, at, number).read()
+            target = f"{name}.s{number:x}" if lanes > 1 else name
+            gathered.append((_all(self._is_active(load, number), own), f"{target} = {text};"))
+        if not is_direct:
+            with self._block(f"if ({allowed})") if allowed else nullcontext():
+                self._either(whole and f"{name} = {whole};", is_full, gathered)
+        text = name if held == type else f"as_{type}({name})"
         if element is Scalar.FLOAT16:
-            return self._call(spelling.half_conversion(load.type, lanes), text)
-        return text
+            text = self._call(spelling.half_conversion(load.type, lanes), text)
+        elif element is Scalar.BOOL:
+            text = f"min({text}, (uchar)1)"
+        return name if text == name else self._let(_type_of(load), text)
+
+    def _either(self, whole: str, is_full: str, parts: Sequence[tuple[str, str]]) -> None:
+        """One statement for a full vector, if there is such, or else each lane's on a condition."""
+        if whole and not is_full:
+            self._line(whole)
+            return
+        has_choice = whole and is_full != _NEVER
+        if has_choice:
+            self._line(f"if ({is_full}) {whole}")
+        with self._block("else") if has_choice else nullcontext():
+            for condition, statement in parts:
+                if condition != _NEVER:
+                    self._line(f"if ({condition}) {statement}" if condition else statement)
 
     def _store(self, store: Store) -> None:
         pointer, element, at, lanes = store.pointer, store.element, store.at, store.at.lanes
         stored = cast(store.value, element) if element is Scalar.FLOAT16 else store.value
         value, is_full = self._value(stored), self._is_active(at, lanes - 1)
         together = self._together(pointer, element, at)
-        if together is not None and not is_full:
-            self._line(together.write(value))
-            return
         scattered = []
-        for number in range(lanes):
+        for number in range(lanes if together is None or is_full else 0):
             text = self._one(pointer, element, at, number).write(self._lane(stored, number))
-            active = self._is_active(at, number)
-            scattered.append(f"if ({active}) {text}" if active else text)
-        if together is not None:
-            self._line(f"if ({is_full}) {together.write(value)}")
-        with self._block("" if together is None else "else"):
-            for line in scattered:
-                self._line(line)
+            scattered.append((self._is_active(at, number), text))
+        self._either(together.write(value) if together else "", is_full, scattered)
 
     def _check(self, check: Expr) -> str:
         self.checks = True

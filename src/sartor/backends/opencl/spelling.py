@@ -24,7 +24,7 @@ _TYPES = {
     Scalar.FLOAT32: "float",
     Scalar.INDEX: "int",
 }
-_WORD = 4
+WORD = 4  # bytes
 _MOST_LANES = 16
 
 
@@ -64,15 +64,37 @@ def constant(value: Expr) -> str:
 def half_conversion(target: Scalar, lanes: int) -> Native:
     """Between floats and the bits of halves. Core OpenCL has that only as loads and stores.
 
-    The bits lie in bytes, since C lets a `half` pointer reach no other type. PoCL 3 also takes
-    other types to be the same for all work-items after a barrier.
+    The bits lie in a union or in bytes, since C lets a `half` pointer reach no other type.
     """
-    n, held = _suffix(lanes), f"uchar{2 * lanes}"
-    if target is Scalar.FLOAT16:
-        body = f"{held} b; vstore_half{n}_rte(x, 0, (half *)&b); return as_ushort{n}(b);"
-        return Native(f"to_half{n}", f"ushort{n} to_half{n}(float{n} x) {{ {body} }}", False)
-    body = f"{held} b = as_{held}(bits); return vload_half{n}(0, (const half *)&b);"
-    return Native(f"from_half{n}", f"float{n} from_half{n}(ushort{n} bits) {{ {body} }}", False)
+    n = _suffix(lanes)
+    place = f"union {{ ushort{n} bits; }} u"
+    if target is not Scalar.FLOAT16:
+        body = f"{place} = {{bits}}; return vload_half{n}(0, (const half *)&u);"
+        return Native(f"from_half{n}", f"float{n} from_half{n}(ushort{n} bits) {{ {body} }}", False)
+    store = f"vstore_half{n}_rte(x, 0, (half *)&u);"
+    # PoCL 3 would give all work-items the same union after a barrier. Elsewhere, bytes are slow.
+    text = f"""ushort{n} to_half{n}(float{n} x) {{
+        #if defined(POCL_DEVICE_ADDRESS_BITS)
+          uchar{2 * lanes} u; {store} return as_ushort{n}(u);
+        #elif defined(__NV_CL_C_VERSION) && {lanes} > 1
+          {_in_pairs(lanes)}
+        #else
+          {place}; {store} return u.bits;
+        #endif
+        }}"""
+    return Native(f"to_half{n}", text, False)
+
+
+def _in_pairs(lanes: int) -> str:
+    """In PTX, from which NVIDIA's assembler makes one instruction for each word."""
+    ptx = "{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+    words = [f"w{first}" for first in range(0, lanes, 2)]
+    lines = (
+        f'uint {word}; asm("{ptx}" : "=r"({word}) : "f"(x.s{2 * n:x}), "f"(x.s{2 * n + 1:x}));'
+        for n, word in enumerate(words)
+    )
+    joined = f"(uint{_suffix(len(words))})({', '.join(words)})"
+    return f"{' '.join(lines)} return as_ushort{lanes}({joined});"
 
 
 @dataclass(frozen=True)
@@ -96,7 +118,7 @@ class Access:
     @property
     def _pieces(self) -> tuple[int, int]:
         """The words in all and in each aligned piece, or zeros."""
-        words, piece = self.lanes * self.element.size // _WORD, self.alignment // _WORD
+        words, piece = self.lanes * self.element.size // WORD, self.alignment // WORD
         gains = self.lanes > 1 and self.alignment > self.element.size
         fits = piece and 0 < words <= _MOST_LANES
         return (words, min(piece, words)) if gains and fits else (0, 0)
@@ -104,19 +126,20 @@ class Access:
     def _piece(self, words: int, number: int) -> str:
         return f"(({self.space} uint{_suffix(words)} *)({self._address}))[{number}]"
 
-    def read(self, condition: str = "") -> str:
-        """Gives 0, and touches no memory, unless the condition holds."""
-        (words, piece), type = self._pieces, type_name(self.element, self.lanes)
+    @property
+    def carrier(self) -> str:
+        """The type that `read` gives, which has the size of all lanes."""
+        words, _ = self._pieces
+        return f"uint{_suffix(words)}" if words else type_name(self.element, self.lanes)
+
+    def read(self) -> str:
+        words, piece = self._pieces
         if words:
-            loaded = f"uint{_suffix(words)}"
-            text = f"({loaded})({', '.join(self._piece(piece, n) for n in range(words // piece))})"
-        elif self.lanes > 1:
-            loaded, text = type, f"vload{self.lanes}(0, {self._address})"
-        else:
-            loaded, text = type, f"*({self._address})"
-        text = f"({condition} ? {text} : ({loaded})(0))" if condition else text
-        text = f"as_{type}({text})" if words else text
-        return f"min(({type}){text}, (uchar)1)" if self.element is Scalar.BOOL else text
+            pieces = ", ".join(self._piece(piece, n) for n in range(words // piece))
+            return f"({self.carrier})({pieces})"
+        if self.lanes > 1:
+            return f"vload{self.lanes}(0, {self._address})"
+        return f"*({self._address})"
 
     def write(self, value: str) -> str:
         """One statement."""

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from sartor.backends.opencl.contract.factors import pixel_shape
 from sartor.backends.opencl.contract.packing import can_pack, packed
 from sartor.backends.opencl.contract.schedule import ContractSchedule
-from sartor.backends.opencl.contract.steps import WORD, DotStep, MatrixStep, PairStep, Step
+from sartor.backends.opencl.contract.steps import DotStep, MatrixStep, PairStep, Step
 from sartor.backends.opencl.contract.tiling import ContractProblem, Tiling
 from sartor.backends.opencl.grid import lanes_for
 from sartor.backends.opencl.instructions import WARP, Form, Instruction
 from sartor.backends.opencl.menu import Menu
+from sartor.backends.opencl.spelling import WORD
 from sartor.backends.opencl.traits import Traits
 from sartor.ir import ceil_div, is_one
 from sartor.kernels.expr import known

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from sartor.backends.opencl.contract.packing import SIGN_BIT
-from sartor.backends.opencl.contract.steps import WORD, Step
+from sartor.backends.opencl.contract.steps import Step
 from sartor.backends.opencl.grid import (
     GroupBuilder,
     count,
@@ -17,6 +17,7 @@ from sartor.backends.opencl.grid import (
     vector,
     within,
 )
+from sartor.backends.opencl.spelling import WORD
 from sartor.backends.opencl.window import unrolled_fold
 from sartor.ir import is_one
 from sartor.kernels.expr import (

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from sartor.backends.opencl.contract.steps import WORD, Step
+from sartor.backends.opencl.contract.steps import Step
+from sartor.backends.opencl.spelling import WORD
 from sartor.ir import Array, Constant, DType, Layout, Open, Shape, TensorType, ceil_div
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, axes

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from sartor.backends.opencl.instructions import Instruction
+from sartor.backends.opencl.spelling import WORD
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, bitcast, cast, fma, literal, shuffle
 from sartor.kernels.scalar import Scalar
 
-WORD = 4  # bytes
 Grid = list[list[Expr]]  # by the pixels and then the vectors of a work-item's tile
 
 
@@ -35,6 +35,7 @@ class Step:
 
     rows: ClassVar[int] = 1
     depths: ClassVar[int] = 1
+    least_pixels: ClassVar[int] = 1  # of a work-item
 
     @property
     def name(self) -> str:
@@ -125,6 +126,7 @@ class MatrixStep(DotStep):
 
     rows: ClassVar[int] = 8
     depths: ClassVar[int] = 4
+    least_pixels: ClassVar[int] = 2
 
     def totals(self, b: Builder, pixels: int, vectors: int) -> Grid:
         """One for each instruction: by pairs of pixels, and then by the lanes of each vector."""

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sartor.backends.opencl.contract.steps import WORD, MatrixStep, PairStep, Step
+from sartor.backends.opencl.contract.steps import PairStep, Step
 from sartor.backends.opencl.instructions import WARP
 from sartor.backends.opencl.menu import Problem
-from sartor.backends.opencl.traits import Family, Traits
+from sartor.backends.opencl.spelling import WORD
+from sartor.backends.opencl.traits import SAFE_GROUP, Family, Traits
 from sartor.ir import Layout, ceil_div
 
 _PADDING = 8  # words after each staged chunk, so that four chunks fall on different banks
@@ -99,14 +100,14 @@ class ContractProblem(Problem):
     def choices(self, traits: Traits) -> list[Tiling]:
         if not traits.is_gpu:
             return [Tiling(p, v) for p in _up_to(8, self.pixels) for v in (1, 2)]
-        least = Tiling(2 if isinstance(self.step, MatrixStep) else 1, 1)  # it fits any device
+        least = Tiling(self.step.least_pixels, 1)  # it fits any device
         fitting = [each for each in self._tilings(traits) if self._fits(each, traits)]
         return list(dict.fromkeys([least, *fitting]))
 
     def _tilings(self, traits: Traits) -> Iterator[Tiling]:
         """It leaves out the shapes that timings have never favoured, which are most."""
         step, team = self.step, self.step.rows * self.step.depths
-        teams, least = traits.group_limit // team, 2 if isinstance(step, MatrixStep) else 1
+        teams, least = traits.group_limit // team, step.least_pixels
         rows = max(ceil_div(self.pixels, step.rows), least)
         columns = ceil_div(self.channels, step.rows * step.lanes)
         steps = ceil_div(self._chunks, step.depths)
@@ -127,7 +128,7 @@ class ContractProblem(Problem):
                 items = blocks * slices * down * across * team
                 if (slices > 1 or sums < _USUAL_SUMS) and items > _ENOUGH_ITEMS:
                     continue
-                if slices * down * across * team < min(64, traits.group_limit):
+                if slices * down * across * team < min(SAFE_GROUP, traits.group_limit):
                     continue
                 for rounds in _up_to(4, ceil_div(steps, slices)):
                     if rounds <= 2:
