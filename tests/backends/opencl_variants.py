@@ -76,13 +76,16 @@ def with_exchange(text):
 
 
 class _Compiler(Compiler):
-    def __init__(self, memory, traits, forms):
+    def __init__(self, memory, traits, forms, kernel_limit):
         super().__init__(memory, traits)
-        self._forms, program = forms, self._builds.program
+        self._forms, self._kernel_limit, program = forms, kernel_limit, self._builds.program
         self._builds.program = lambda text: program(with_exchange(text))
 
     def instruction(self, form):
         return (super().instruction(form) or stand_in(form)) if form in self._forms else None
+
+    def _group_limit(self, kernel, function):
+        return min(super()._group_limit(kernel, function), self._kernel_limit)
 
 
 class _Drawing:
@@ -111,6 +114,7 @@ class Variant:
     forms: tuple[Form, ...] = ()
     precision: str = "single"
     drawn: tuple[bool, bool] | None = None  # whether its contractions are staged, and split
+    kernel_limit: int = 512  # on a group, which the driver tells only of a built kernel
 
     def start(self):
         device = start_or_skip("opencl").memory.device
@@ -126,7 +130,7 @@ class Variant:
             local_bytes = backend.traits.local_bytes
         units = 8 if self.family is Family.MOBILE else 132
         traits = backend.traits = Traits(self.family, units, limit, local_bytes)
-        backend.compiler = _Compiler(backend.memory, traits, self.forms)
+        backend.compiler = _Compiler(backend.memory, traits, self.forms, self.kernel_limit)
         backend.tuner = _Drawing(traits, *self.drawn) if self.drawn else Tuner(device, traits, None)
         return backend
 
@@ -148,6 +152,7 @@ VARIANTS = [
     Variant("desktop", forms=(Form.DOT,)),
     Variant("mobile", Family.MOBILE, 64, (Form.DOT,)),
     Variant("mobile-half", Family.MOBILE, 64, precision="half"),
+    Variant("halved", drawn=(True, True), kernel_limit=12),
     *(
         replace(step, name=f"{step.name}-{name}{suffix}", drawn=drawn, group_limit=limit)
         for step in _STEPS

@@ -95,6 +95,13 @@ def test_half_precision_is_never_the_default_and_says_so_where_it_is_lacking():
         assert ".8h" not in code(network, "cortex-a53", "half")
 
 
+@pytest.mark.parametrize(("scale", "is_half"), [(1, True), (1e6, False), (1e-9, False)])
+def test_half_precision_leaves_alone_the_weights_that_it_would_spoil(scale, is_half):
+    network, weights = sartor.Network(), np.full((16, 32), scale, np.float32)
+    network.output(network.matmul(network.input("x", (8, 16)), weights))
+    assert (".8h" in code(network, "cortex-a76", "half")) == is_half
+
+
 def test_an_unknown_target_is_refused_with_the_choices():
     with pytest.raises(sartor.InputError, match=r"no target 'z80'.*cortex-a76"):
         features.named("z80")

@@ -1,6 +1,7 @@
 """What the OpenCL back end promises beyond the table of operator cases."""
 
 import gc
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pytest
 import sartor
 from sartor import BackendError, InputError, TensorInfo, ops
 from sartor.backends.handles import Context, TensorHandle
-from sartor.backends.opencl import compiler, printer, program
+from sartor.backends.opencl import binaries, compiler, printer, program
 from sartor.backends.opencl.reduction import PartSchedule, RowSchedule
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Graph, Layout, TensorType, Value, apply, constant
@@ -173,6 +174,30 @@ def test_a_failed_build_names_its_layer(monkeypatch):
     monkeypatch.setattr(compiler, "print_kernel", spoiled)
     with pytest.raises(BackendError, match="'culprit': OpenCL failed to build"):
         sartor.load(_two_layers(), backends=["opencl"])
+
+
+def test_kernels_are_built_apart_if_the_driver_fails_on_them_together(monkeypatch):
+    build = binaries.Builds._program
+
+    def short_of_memory(self, text):
+        return build(self, text if text.count("__kernel") == 1 else "no C at all")
+
+    monkeypatch.setattr(binaries.Builds, "_program", short_of_memory)
+    model, x = sartor.load(_two_layers(), backends=["opencl"]), _noise(1, 4, 4)
+    assert_close(model.run(x)["y"], _expected(_two_layers(), x))
+
+
+def test_a_build_leaves_the_warning_filters_that_others_set_meanwhile(monkeypatch):
+    build, before = binaries.Builds._program, list(warnings.filters)
+
+    def interrupted(self, text):
+        warnings.filterwarnings("ignore", "another thread's")
+        return build(self, text)
+
+    monkeypatch.setattr(binaries.Builds, "_program", interrupted)
+    sartor.load(_two_layers(), backends=["opencl"])
+    assert warnings.filters[0][1].pattern == "another thread's"
+    assert warnings.filters[1:] == before
 
 
 def test_a_failed_launch_names_its_layer(monkeypatch):

@@ -3,13 +3,14 @@
 import itertools
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sartor
 from sartor import InputError, cli, ops
-from sartor.backends.opencl import binaries, program, tuner
+from sartor.backends.opencl import binaries, program, trials, tuner
 from sartor.backends.opencl.contract import schedule
 from sartor.backends.opencl.contract.steps import MatrixStep, Step
 from sartor.backends.opencl.contract.tiling import Block, ContractProblem, Tiling
@@ -44,6 +45,14 @@ def test_every_product_has_tilings_and_all_fit_the_device(traits):
         assert max(each.items for each in blocks) <= traits.group_limit
         assert max(each.local_bytes for each in blocks) <= traits.local_bytes
         assert traits.family is Family.DESKTOP or not any(each.tiling.is_staged for each in blocks)
+
+
+def test_a_limit_on_groups_that_is_no_power_of_two_leaves_register_tiles():
+    sizes = {"max_work_group_size": 12, "max_work_item_sizes": [12], "local_mem_size": 16 << 10}
+    native = SimpleNamespace(local_mem_type=None, **sizes)
+    traits = Traits.of(SimpleNamespace(native=native, kind="gpu", compute_units=1))
+    assert traits.group_limit == 8
+    assert ranked(product(3136, 64, 64), traits)[0].pixels > 1
 
 
 def test_a_large_product_is_staged_only_where_local_memory_is_fast():
@@ -127,6 +136,22 @@ def test_a_kernel_with_a_wrong_result_never_wins(file, later_is_faster, monkeypa
     assert (winner, outcome.refused) == (guess, 1)
 
 
+def test_the_rounding_of_a_long_sum_does_not_count_against_better_kernels(file):
+    network, heard = sartor.Network(), []
+    x = network.input("x", (1, 1 << 21))
+    network.output(network.reduce("mean", x * x, (1,)))
+    with tuner.listening(heard.append):
+        sartor.load(network, backends=["opencl"], tuning="rapid")
+    assert [each.refused for each in heard if each] == [0]
+
+
+def test_only_a_few_integers_may_round_the_other_way():
+    checker, expected = SimpleNamespace(_has_floats=True), np.arange(100, dtype=np.int8)
+    assert trials.Trials._agree(checker, expected + (expected == 7), expected)
+    assert not trials.Trials._agree(checker, expected + 1, expected)
+    assert not trials.Trials._agree(checker, expected < 50, expected >= 50)
+
+
 def test_an_unknown_tuning_is_refused():
     with pytest.raises(InputError, match='tuning must be "rapid"'):
         sartor.load(b"", tuning="fast")
@@ -143,7 +168,22 @@ def test_the_command_tunes_once(file, capsys):
     (layer,) = json.loads(text)["layers"]
     assert (status, layer["tried"], layer["refused"]) == (0, 2, 0)
     assert layer["best_ns"] <= layer["guessed_ns"]
-    assert _tune(capsys, file, "--shape", "6,5") == (0, "Nothing is left to tune.\n")
+    np.save(given := file.with_name("x.npy"), X)
+    assert _tune(capsys, file, given) == (0, "Nothing is left to tune.\n")
+
+
+def test_the_command_reaches_what_follows_a_branch(file, capsys):
+    import onnx
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]> model (float[6, 6] x, bool c) => (y) {
+            y = If <then_branch = a () => (p) { p = Identity(x) },
+                    else_branch = b () => (q) { q = MatMul(x, x) }> (c)
+        }""")
+    onnx.save(model, branching := file.with_name("branching.onnx"))
+    status, text = _tune(capsys, branching, "--json")
+    assert status == 0
+    assert any("MatMul" in each["layer"] for each in json.loads(text)["layers"])
 
 
 @pytest.mark.parametrize(
@@ -151,6 +191,7 @@ def test_the_command_tunes_once(file, capsys):
     [
         (None, [], "--shape"),
         (None, ["--backends", "cpu"], "must list opencl"),
+        (None, ["--shape", "6,5", "--backends", "cpu,opencl"], "no layer runs on opencl"),
         ("off", [], "is off"),
     ],
 )
@@ -160,6 +201,7 @@ def test_the_command_says_what_it_lacks(file, capsys, monkeypatch, place, argume
     status, text = _tune(capsys, file, *arguments)
     assert status == 1
     assert message in text
+    assert all(each.kind not in ("trial", "tuning") for each in binaries.cache.current().entries())
 
 
 def test_a_second_load_builds_from_a_binary_unless_the_driver_refuses_it(file, monkeypatch):

@@ -28,6 +28,11 @@ def test_choice(wanted, index):
     assert choose(DEVICES, wanted).index == index
 
 
+def test_one_digit_is_never_part_of_a_name():
+    with pytest.raises(BackendError, match="no OpenCL device '7'"):
+        choose(DEVICES, "7")
+
+
 def test_any_device_serves_where_there_is_no_gpu():
     assert choose(DEVICES[:1], None).kind == "cpu"
 
@@ -45,6 +50,7 @@ def test_back_ends_on_one_device_share_its_memory():
     assert device.memory_bytes > 0
     assert device.name in first.description
     assert start("opencl", Options(device=device.index)).memory is first.memory
+    assert start("opencl", Options(device=device.native)).memory is first.memory
 
 
 def test_without_pyopencl_it_says_what_to_install(monkeypatch):

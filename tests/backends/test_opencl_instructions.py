@@ -46,11 +46,13 @@ def test_a_sound_instruction_passes(taken, form):
 def test_a_faulty_instruction_is_passed_over(taken, body):
     faulty = replace(PLAIN, name="faulty", body=body)
     assert taken(faulty) is None
-    assert taken(faulty, PLAIN) == "plain"
+    assert taken(faulty, PLAIN) == PLAIN.name
 
 
 def test_a_matrix_instruction_with_another_layout_is_passed_over(taken):
-    body = STAND_INS[Form.BYTE_MATRIX].replace("= a.y, upper[t + 4] = a.z", "= a.z, upper[t + 4] = a.y")
+    body = STAND_INS[Form.BYTE_MATRIX].replace(
+        "= a.y, upper[t + 4] = a.z", "= a.z, upper[t + 4] = a.y"
+    )
     assert taken(replace(stand_in(Form.BYTE_MATRIX), body=body)) is None
 
 

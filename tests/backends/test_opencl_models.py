@@ -4,6 +4,7 @@ import gc
 import linecache
 import subprocess
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -77,6 +78,60 @@ def test_half_precision_narrows_what_convolutions_pass_on_and_nothing_else():
     *heavy, softmax, total = (each.outputs[0].dtype for each in _workloads(model))
     assert ({*heavy}, softmax, total) == ({F16}, F32, F32)
     np.testing.assert_allclose(model.run(X)["y"], _expected(parsed, X), rtol=1e-2)
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e-9])
+def test_half_precision_leaves_alone_a_layer_whose_weights_it_would_spoil(scale):
+    def wire(x):
+        y = apply(ops.Conv(), x, constant(WEIGHTS * F32.type(scale)))
+        return apply(ops.Conv(), y, constant(WEIGHTS / F32.type(scale)))
+
+    parsed = Wired(wire, (X.shape, F32))
+    model = sartor.load(parsed, backends=["opencl"], precision="half")
+    assert_close(model.run(X)["y"], _expected(parsed, X))
+
+
+def test_a_failed_run_ends_only_when_the_device_has(monkeypatch):
+    model, events = sartor.load(BLOCK, backends=["opencl"]), []
+    x = pyopencl.array.to_device(model.queue, X)
+    gate, launch = pyopencl.UserEvent(model.queue.context), pyopencl.enqueue_nd_range_kernel
+    opening = threading.Timer(0.2, gate.set_status, [pyopencl.command_execution_status.COMPLETE])
+
+    def interrupted(*arguments):
+        events.append(launch(*arguments, wait_for=[gate]))
+        opening.start()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.run(x)
+    assert events[0].command_execution_status == pyopencl.command_execution_status.COMPLETE
+
+
+def test_a_run_whose_outputs_are_empty_still_waits(backend):
+    parsed = Wired(lambda x, w: add(x, apply(ops.Softmax(0), w)), ((0, 4), F32), ((4,), F32))
+    model = sartor.load(parsed, backends=["opencl"])
+    assert model.run([_noise(0, 4), _noise(4)])["y"].shape == (0, 4)
+    (working,) = model._engine.lender.idle
+    assert backend.memory.stream(working.context)._launched == []
+
+
+def test_the_copy_of_a_strided_array_is_linked_once(monkeypatch):
+    model = sartor.load(BLOCK, backends=["opencl"])
+    x = pyopencl.array.to_device(model.queue, np.repeat(X, 2, axis=3))[..., ::2]
+    model.run(x)
+    monkeypatch.delattr(pyopencl, "Kernel")
+    assert_close(model.run(x)["y"].get(), _expected(BLOCK, X))
+
+
+def test_what_exceeds_the_largest_buffer_falls_back_or_is_refused_at_once(backend, monkeypatch):
+    monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes - 1)
+    (placed,) = sartor.load(Wired(relu, (X.shape, F32)), backends=["opencl", "cpu"]).placement
+    assert placed.backend == "cpu"
+    assert f"the device allows {2 * X.nbytes - 1}" in placed.reason
+    monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes)
+    with pytest.raises(sartor.BackendError, match=f"the device allows {2 * X.nbytes};"):
+        sartor.load(_TwoOutputs(), backends=["opencl"])
 
 
 class _TwoOutputs(Wired):

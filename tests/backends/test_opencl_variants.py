@@ -99,6 +99,7 @@ SAMPLE = {
     "desktop": "rows",
     "mobile": "depthwise",
     "mobile-half": "chain",
+    "halved": "open",
     "fma-direct": "attention",
     "fma-split-64": "open",
     "fma-staged-64": "odd",
@@ -177,11 +178,23 @@ def test_cases(variant, cases, monkeypatch):
                 _simulate(variant, backend, each, checking)
             else:
                 checking(backend, each)
-        except Exception as error:
+        except (AssertionError, sartor.SartorError) as error:
             error.add_note(f"in the case {each.name}")
             failures.append(error)
     if failures:
         raise ExceptionGroup(", ".join(each.__notes__[-1] for each in failures), failures)
+
+
+def test_the_faults_of_drivers_are_avoided(monkeypatch):
+    faults = {
+        "mobile": "arithmetic-int8",  # Mesa 22 crashes on `?:` of bytes
+        "desktop": "Clamp-int8",
+        "fma-direct": "depthwise-stride-same",  # and drops the conditions after 80 `?:`
+        "words-staged-64": "conv-3x3-13x5",  # PoCL 3 mixes up halves at a barrier
+    }
+    for variant in (each for each in VARIANTS if each.name in faults):
+        (each,) = (each for each in CASES if each.name == faults[variant.name])
+        test_cases(variant, [each], monkeypatch)
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:3], ids=lambda each: each.name)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from sartor.backends.contract import Backend, BackendWorkload, Options, Program, Resident
 from sartor.backends.handles import Context, TensorHandle
 from sartor.backends.likeness import likeness, without_weights
-from sartor.ir import Constant, Layer, Layout
+from sartor.ir import Array, Constant, Layer, Layout
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.generalise import Call, generalise
 from sartor.kernels.primitives import Map, Primitive
@@ -21,6 +23,8 @@ from sartor.support.errors import UnsupportedError
 Launch = TypeVar("Launch", bound=Any)  # a dataclass, whose `pointers` come from `locate`
 Form = TypeVar("Form")
 Facts = TypeVar("Facts")
+
+_MOST_JUDGED = 4096  # tensors of weights
 
 
 @dataclass
@@ -40,6 +44,23 @@ class GeneratingBackend(Backend):
         # By the likeness of layers, until the next link.
         self._objections: dict[Hashable, str | None] = {}
         self._lowered: dict[Hashable, list[_Lowered]] = {}
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def judged(self, test: Callable[[Array], bool], constant: Constant) -> bool:
+        """It remembers, so that a new shape reads no weights."""
+        if (verdict := self._verdicts.get((test, constant.key))) is None:
+            if len(self._verdicts) >= _MOST_JUDGED:
+                self._verdicts.clear()
+            verdict = self._verdicts[test, constant.key] = test(constant.array())
+        return verdict
+
+    def takes_halves(self, layer: Layer) -> bool:
+        """In half precision, a layer keeps float32 if float16 would spoil its weights or masks."""
+        return self.precision == "half" and all(
+            self.judged(_fits_halves, each.constant)
+            for each in layer.inputs
+            if each.constant and each.type.dtype == np.float32 and each.type.rank > 1
+        )
 
     def objection(self, layer: Layer) -> str | None:
         key = likeness(layer)
@@ -62,6 +83,11 @@ class GeneratingBackend(Backend):
         self._objections.clear()
         self._lowered.clear()
         return super().link(workloads, *rest, **named)
+
+
+def _fits_halves(array: Array) -> bool:
+    largest, half = np.abs(array).max(initial=0), np.finfo(np.float16)
+    return bool(array.size == 1 or largest == 0 or half.smallest_normal <= largest <= half.max)
 
 
 def _objection(layer: Layer) -> str | None:

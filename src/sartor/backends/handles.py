@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from sartor.ir import Array, DType, Layout, Shape
-from sartor.support.errors import InputError
+from sartor.support.errors import InputError, SartorError
 
 T = TypeVar("T")
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
@@ -93,6 +94,7 @@ class Memory(ABC):
     """
 
     name: str
+    largest_buffer: float = math.inf  # bytes
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -129,6 +131,11 @@ class Memory(ABC):
     @abstractmethod
     def finish(self, context: Context) -> None:
         """Waits for all that the context has begun here, and raises what went wrong in it."""
+
+    def settle(self, context: Context) -> None:
+        """After a run has failed, so that nothing of it still writes to a caller's array."""
+        with suppress(SartorError):
+            self.finish(context)
 
     def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
         """A write that only this context is sure to see, until it has next waited."""

@@ -1,7 +1,7 @@
 """`sartor tune`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 def tune(
     model_file: loading.ModelFile,
+    input_files: loading.InputFiles = None,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Try 64 kernels for each layer, instead of 8.")
     ] = False,
@@ -32,7 +33,7 @@ def tune(
     if "opencl" not in (names := loading.backend_names(backends)):
         raise sartor.InputError("only OpenCL kernels are tuned, so --backends must list opencl")
     store = cache.current()
-    if not store.write(cache.key("tuning", "trial"), [b""]):
+    if not store.is_writable():
         cause = "it is off" if store.folder is None else f"{store.folder} cannot be written"
         raise sartor.InputError(f"the results are kept in the cache, but {cause}; set SARTOR_CACHE")
     load = functools.partial(
@@ -43,7 +44,7 @@ def tune(
         precision=precision,
         shapes=loading.shapes(shapes),
     )
-    outcomes = _with_progress(load, "exhaustive" if exhaustive else "rapid")
+    outcomes = _with_progress(load, input_files, "exhaustive" if exhaustive else "rapid")
     if as_json:
         terminal.show_json({"layers": outcomes})
     elif outcomes:
@@ -54,7 +55,9 @@ def tune(
         terminal.say("Nothing is left to tune.")
 
 
-def _with_progress(load: Callable[..., sartor.Model], tuning: str) -> "list[Outcome]":
+def _with_progress(
+    load: Callable[..., sartor.Model], input_files: Sequence[str] | None, tuning: str
+) -> "list[Outcome]":
     """A load without tuning counts the kernels first."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -67,20 +70,33 @@ def _with_progress(load: Callable[..., sartor.Model], tuning: str) -> "list[Outc
     with Progress(*columns, TimeRemainingColumn(), console=console, disable=hidden) as progress:
         bar = progress.add_task("", total=None)
         with listening(heard.append), load() as model:
-            if (info := next(filter(is_open, model.inputs), None)) is not None:
-                raise sartor.InputError(
-                    f"input {info.name!r} is {terminal.tensor_type(info)}, with sizes left open; "
-                    "give the sizes to tune for with --shape"
-                )
+            _reach_every_part(model, input_files)
         progress.update(bar, total=len(heard))
 
         def hear(outcome: "Outcome | None") -> None:
             heard.append(outcome)
             progress.advance(bar)
 
-        with listening(hear):
-            load(tuning=tuning).close()
+        with listening(hear), load(tuning=tuning) as model:
+            _reach_every_part(model, input_files)
     return [*filter(None, heard)]
+
+
+def _reach_every_part(model: sartor.Model, input_files: Sequence[str] | None) -> None:
+    """What follows a branch, a loop or a shape that depends on values is compiled only in a run."""
+    from sartor.cli import inputs, samples
+
+    if not input_files and (info := next(filter(is_open, model.inputs), None)) is not None:
+        raise sartor.InputError(
+            f"input {info.name!r} is {terminal.tensor_type(info)}, with sizes left open; "
+            "give the sizes to tune for with --shape"
+        )
+    feeds = inputs.prepare(model, samples.sources(model, input_files))
+    if any(stage.cut for stage in model._engine.latest):
+        with samples.owning_up(feeds):
+            model.run(samples.arrays(feeds))
+    if all(each.backend != "opencl" for each in model.placement):
+        raise sartor.InputError("no layer runs on opencl; put it first in --backends")
 
 
 def _row(outcome: "Outcome") -> list[object]:

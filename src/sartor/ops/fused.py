@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.ir import Array, Layout, TensorType
+from sartor.ir import Array, Layer, Layout, TensorType
 from sartor.kernels.expr import Expr
 from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
@@ -86,6 +86,14 @@ class Fused(Lowerable):
         epilogue = Epilogue(anchor.type.shape, Scalar.of(anchor.type.dtype), store)
         before = operands(None)
         return anchor.op.lower([epilogue], [before[each] for each in anchor.operands])
+
+
+def steps_of(layer: Layer) -> tuple[Step, ...]:
+    """A layer that is not fused is its own one step, which has the type of its first output."""
+    if isinstance(layer.op, Fused):
+        return layer.op.steps
+    assert isinstance(layer.op, Lowerable)
+    return (Step(layer.op, tuple(range(len(layer.inputs))), layer.outputs[0].type),)
 
 
 def _element(

@@ -145,7 +145,7 @@ def _transfer(workloads: Sequence[TransferWorkload], context: Context) -> None:
         assert source is not None
         on_host = source if op.source is HOST else target
         # Without a buffer on the host, the tensor on the device is a caller's own.
-        if 0 not in source.shape and context.buffer(on_host) is not None:
+        if context.buffer(on_host) is not None:
             if op.source is HOST:
                 op.target.send(context, target, context.array(source))
             else:

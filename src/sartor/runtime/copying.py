@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from types import SimpleNamespace
 
 import numpy as np
 
-from sartor.backends.contract import Backend
+from sartor.backends.contract import Backend, Program
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.ir import Array, Layer, TensorType, Value
 from sartor.ops import Reshape
 
 _MOST_WORK = 100_000  # candidates that NumPy may try; if that settles nothing, they overlap
+_MOST_COPIES = 32  # kinds that a context keeps ready
 
 
 def copy(backend: Backend, context: Context, source: TensorHandle, target: TensorHandle) -> None:
@@ -21,11 +23,17 @@ def copy(backend: Backend, context: Context, source: TensorHandle, target: Tenso
         return
     # Only slots take buffers with offsets, so the two go into slots for as long as this takes.
     buffers, first = context.buffers, len(context.buffers)
-    buffers += [context.buffer(source), context.buffer(target)]
-    try:
+    programs: dict[Hashable, Program] = context.local(copy, dict)
+    key = backend, first, source.dtype, source.layout, target.layout
+    if key not in programs:
+        if len(programs) >= _MOST_COPIES:
+            programs.clear()
         layer = Layer(Reshape(source.shape), [Value(TensorType(source.shape, source.dtype))])
         workload = backend.workload(layer, [source.in_slot(first)], [target.in_slot(first + 1)])
-        backend.link([workload]).run(context)
+        programs[key] = backend.link([workload])
+    buffers += [context.buffer(source), context.buffer(target)]
+    try:
+        programs[key].run(context)
     finally:
         del buffers[first:]
 

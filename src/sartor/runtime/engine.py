@@ -150,8 +150,12 @@ class Engine:
                 else:
                     results = run.fully(stage, tensors, signature.listed_outputs(self._names, out))
                 self.latest = run.visited
-        except MemoryError as error:
-            raise out_of_memory(error) from None
+        except BaseException as error:
+            for backend in self.backends:
+                backend.memory.settle(context)
+            if isinstance(error, MemoryError):
+                raise out_of_memory(error) from None
+            raise
         finally:
             context.buffers = []
             lender.idle.append(memory)

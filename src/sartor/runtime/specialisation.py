@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from sartor.runtime.chaining import passed_in_bands
 from sartor.runtime.observation import DebugCallback, Tap, describe, record, recording
 from sartor.runtime.planning import plan_memory
 from sartor.support import limits
+from sartor.support.errors import BackendError
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo
 
 
@@ -87,7 +88,7 @@ class Specialisation:
         places = place_tensors(graph, choices, pinned)
         banded = passed_in_bands(graph, choices, places) if debug is None else set()
         plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()), banded)
-        _check_memory(graph, plan.arenas.values())
+        _check_memory(graph, plan.arenas)
         # By the number of the input or output: its twin's slot and memory.
         self.twins = {n: (handles[twin].buffer.number, homes[twin]) for n, twin in twins.items()}
 
@@ -108,7 +109,7 @@ class Specialisation:
                     tap = Tap(backend, each, self.infos[each], debug)
                     self.programs += [backend.program([each]), tap]
         arenas = {m: replace(arena, scratch_nbytes=scratch[m]) for m, arena in plan.arenas.items()}
-        _check_arenas(arenas.values())
+        _check_arenas(arenas)
         self.plan = replace(plan, arenas=arenas)
         self.output_types = {name: value.type for name, value in graph.outputs.items()}
         self.outputs = [(tuple(map(int, t.shape)), t.dtype) for t in self.output_types.values()]
@@ -158,7 +159,7 @@ class Specialisation:
         ]
 
 
-def _check_memory(graph: Graph, arenas: Iterable[Arena]) -> None:
+def _check_memory(graph: Graph, arenas: Mapping[Memory, Arena]) -> None:
     """For before any weight is worked out, since a small file can fold to vast constants."""
     inputs = (value for layer in graph.layers() for value in layer.inputs)
     weights = {value.constant: value.type.nbytes for value in inputs if value.constant}
@@ -168,9 +169,14 @@ def _check_memory(graph: Graph, arenas: Iterable[Arena]) -> None:
     _check_arenas(arenas)
 
 
-def _check_arenas(arenas: Iterable[Arena]) -> None:
-    for each in arenas:
+def _check_arenas(arenas: Mapping[Memory, Arena]) -> None:
+    for memory, each in arenas.items():
         limits.check("arena_bytes", each.nbytes + each.scratch_nbytes, "an arena needs {} bytes")
+        if each.nbytes > memory.largest_buffer:
+            raise BackendError(
+                f"the tensors on {memory.name} need a buffer of {each.nbytes} bytes, and the "
+                f"device allows {memory.largest_buffer}; use smaller inputs or another back end"
+            )
 
 
 def _backend(layer: Layer, choices: Mapping[Layer, Choice]) -> Backend | None:

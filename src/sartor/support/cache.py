@@ -124,6 +124,13 @@ class Cache:
             self.trim()
         return True
 
+    def is_writable(self) -> bool:
+        trial = key("trial")
+        if is_written := self.write(trial, []):
+            assert self.folder is not None
+            (self.folder / trial).unlink(missing_ok=True)
+        return is_written
+
     def is_usable(self) -> bool:
         """Whether the folder is there, and only this user and root can write to it."""
         try:

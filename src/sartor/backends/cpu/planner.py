@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,8 +18,6 @@ from sartor.kernels.generalise import Call
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
 
-_MOST_JUDGED = 4096  # tensors of weights
-
 
 class PlanningBackend(GeneratingBackend):
     name = "cpu"
@@ -29,7 +27,6 @@ class PlanningBackend(GeneratingBackend):
         self.isa = isa.chosen(processor, options.precision)
         self.precision = "half" if self.isa.halves else "single"
         self.threads = min(options.threads, MOST_THREADS)
-        self._are_small: dict[Hashable, bool] = {}  # so that a new shape reads no weights
 
     def planned(
         self, workload: GeneratedWorkload, layer: Layer
@@ -45,6 +42,8 @@ class PlanningBackend(GeneratingBackend):
         """Small weights allow a quicker product on some instruction sets."""
         from sartor.backends.cpu.schedules.leftovers import has_few
 
+        if self.isa.halves and not self.takes_halves(layer):
+            return replace(self.isa, halves=None)
         matrices = [
             each.constant
             for each in layer.inputs
@@ -52,10 +51,5 @@ class PlanningBackend(GeneratingBackend):
         ]
         if not matrices or self.isa.for_small_weights() is self.isa:
             return self.isa
-        if len(self._are_small) > _MOST_JUDGED:
-            self._are_small.clear()
-        for each in matrices:
-            if each.key not in self._are_small:
-                self._are_small[each.key] = has_few(each.array())
-        are_small = all(self._are_small[each.key] for each in matrices)
+        are_small = all(self.judged(has_few, each) for each in matrices)
         return self.isa.for_small_weights() if are_small else self.isa

@@ -45,10 +45,19 @@ class OpenClBackend(GeneratingBackend):
     def queue(self) -> Any:
         return self.memory.queue
 
+    def objection(self, layer: Layer) -> str | None:
+        """Each constant has a buffer of its own, and the other tensors share the arena."""
+        values = dict.fromkeys((*layer.inputs, *layer.outputs))
+        shared = sum(each.type.nbytes for each in values if each.constant is None)
+        needed = max(shared, *(each.type.nbytes for each in values))
+        if needed > (largest := self.memory.largest_buffer):
+            return f"it needs a buffer of {needed} bytes, and the device allows {largest}"
+        return super().objection(layer)
+
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
         made = fuse_separable(graph, own, self.traits)
         if self.precision == "half":
-            store_as_halves(graph, {*own, *made})
+            store_as_halves(graph, {*filter(self.takes_halves, (*own, *made))})
         return made
 
     def workload(
@@ -63,8 +72,8 @@ class OpenClBackend(GeneratingBackend):
     def upload(self, array: Array) -> Buffer:
         return self.memory.constant(array)
 
-    def menu(self, primitive: Primitive | Chain) -> Menu:
-        device = self.traits, self.compiler.instruction, self.precision == "half"
+    def menu(self, primitive: Primitive | Chain, halves: bool) -> Menu:
+        device = self.traits, self.compiler.instruction, halves
         match primitive:
             case Map():
                 return map_menu(primitive)
@@ -87,7 +96,7 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        self._traits = backend.traits
+        self._traits, halves = backend.traits, backend.takes_halves(layer)
 
         def trials() -> Trials:
             compiler = Compiler(backend.memory, backend.traits, caches=False)
@@ -95,9 +104,10 @@ class OpenClWorkload(GeneratedWorkload):
 
         def chosen(primitive: Primitive) -> list[tuple[Any, None]]:
             with naming(self):
-                return [(s, None) for s in backend.tuner.schedules(backend.menu(primitive), trials)]
+                menu = backend.menu(primitive, halves)
+                return [(each, None) for each in backend.tuner.schedules(menu, trials)]
 
-        self._calls = [call for call, _ in self.calls(layer, chosen)]
+        self._calls = [call for call, _ in self.calls(layer, chosen, halves)]
 
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""

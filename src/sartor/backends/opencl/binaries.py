@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +13,26 @@ from sartor.backends.opencl.memory import DeviceMemory
 from sartor.backends.opencl.printer import preamble
 from sartor.support import cache, forks
 
-# Some drivers crash in two builds at once. It also guards the process's warning filters.
-_building = forks.lock()
+_building = forks.lock()  # some drivers crash in two builds at once
 
 
 @dataclass(frozen=True)
 class Built:
     native: Any
     key: str | None  # to keep its binary under, unless that is where it came from
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Some compilers always say something. `catch_warnings` would undo other threads' filters."""
+    warnings.filterwarnings("ignore", "(?#while Sartor builds)", pyopencl().CompilerWarning)
+    filters: Any = warnings.filters
+    own = next(each for each in filters if each[2] is pyopencl().CompilerWarning)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(own)
 
 
 class Builds:
@@ -32,8 +45,7 @@ class Builds:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def program(self, text: str) -> Built:
-        with _building, reporting("build a kernel"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", pyopencl().CompilerWarning)  # some always say something
+        with _building, reporting("build a kernel"), _quietly():
             return self._program(self._preamble + text)
 
     def keep(self, built: Built) -> None:

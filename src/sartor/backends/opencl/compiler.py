@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import struct
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from sartor.backends.opencl.alignment import WIDEST
 from sartor.backends.opencl.binaries import Builds
 from sartor.backends.opencl.devices import left_to_parent, new_kernel, pyopencl, reporting
-from sartor.backends.opencl.grid import Schedule
+from sartor.backends.opencl.grid import GroupedSchedule, Schedule
 from sartor.backends.opencl.instructions import (
     INSTRUCTIONS,
+    NVIDIA,
     WARP,
     Form,
     Instruction,
@@ -35,7 +37,8 @@ from sartor.support.errors import BackendError
 # in all, neither axis reaches 65,535 groups.
 MOST_WIDTH = 3 << 14
 
-_verdicts: dict[tuple[DeviceMemory, Instruction], bool] = {}
+_verdicts: weakref.WeakKeyDictionary[DeviceMemory, dict[Instruction, bool]]
+_verdicts = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -123,21 +126,22 @@ class Compiler:
     def functions(self, launches: Sequence[Launch]) -> list[Function]:
         """One for each launch. Those that are new are built together, as one program."""
         with self._adding:
-            new = {each.form: each for each in reversed(launches)}
-            missing = [each for each in reversed(new.values()) if each.form not in self._functions]
-            if missing:
-                self._add(missing)
-            return [self._functions[each.form] for each in launches]
+            return self._found(launches)
+
+    def _found(self, launches: Sequence[Launch]) -> list[Function]:
+        new = {each.form: each for each in reversed(launches)}
+        if missing := [x for x in reversed(new.values()) if x.form not in self._functions]:
+            self._add(missing)
+        return [self._functions[each.form] for each in launches]
 
     def instruction(self, form: Form) -> Instruction | None:
         """The first that the device lists, builds and gets right. Each is tried once a process."""
-        listed = self._device.extensions.split()
+        listed, verdicts = self._device.extensions.split(), _verdicts.setdefault(self.memory, {})
         for each in INSTRUCTIONS:
             if each.form is form and each.extension in listed:
-                key = self.memory, each
-                if key not in _verdicts:
-                    _verdicts[key] = self._gives_known_answers(each)
-                if _verdicts[key]:
+                if each not in verdicts:
+                    verdicts[each] = self._gives_known_answers(each)
+                if verdicts[each]:
                     return each
         return None
 
@@ -162,21 +166,31 @@ class Compiler:
 
     def _add(self, launches: Sequence[Launch]) -> None:
         printed = [self._print(launch, number) for number, launch in enumerate(launches)]
-        texts = [source.text for _, source in printed]
         try:
-            program = self._builds.program("\n".join(texts))
+            with naming(launches[0].layer):
+                program = self._builds.program("\n".join(source.text for _, source in printed))
         except BackendError:
-            for launch, text in zip(launches, texts, strict=True):
-                with naming(launch.layer):
-                    self._builds.program(text)
-            raise
+            if len(launches) == 1:
+                raise
+            for launch in launches:  # to find the culprit, unless only the whole was too much
+                self._add([launch])
+            return
         queue, spare = self.memory.new_queue(), self.memory.allocate(0)
+        smaller = {}
         for launch, (function, _) in zip(launches, printed, strict=True):
             function.program = program.native
             with naming(launch.layer), reporting("launch a kernel"):
-                self._try_out(function, launch, queue, spare)
+                kernel = new_kernel(function.program, function.name)
+                limit = self._group_limit(kernel, function)
+                if not function.is_group_fixed:
+                    function.group_size = min(function.group_size, limit)
+                    _launch_idle(kernel, function, launch, queue, spare)
+                elif function.group_size > limit:
+                    smaller[launch.form] = replace(launch, schedule=_within(launch.schedule, limit))
+                    continue
             self._functions[launch.form] = function
         self._builds.keep(program)
+        self._functions.update(zip(smaller, self._found([*smaller.values()]), strict=True))
 
     def _print(self, launch: Launch, number: int) -> tuple[Function, Source]:
         (schedule, aligned), bits = launch.form, self._device.address_bits
@@ -188,14 +202,24 @@ class Compiler:
         group = kernel.group or self.traits.usual_group, kernel.group is not None
         return Function(name, *counts, source.checks, "Q" if bits == 64 else "I", *group), source
 
-    def _try_out(self, function: Function, launch: Launch, queue: Any, spare: Buffer) -> None:
-        """Launches it with nothing to do, since some drivers finish compiling only then."""
-        cl = pyopencl()
-        kernel = new_kernel(function.program, function.name)
-        if function.is_group_fixed:  # every one of its groups does some work
-            return
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        function.group_size = min(function.group_size, limit)
-        for number, argument in enumerate(function.arguments(launch, 0, spare, spare, 0)):
-            kernel.set_arg(number, argument if isinstance(argument, bytes) else spare.native)
-        cl.enqueue_nd_range_kernel(queue, kernel, *function.grid(1)).wait()
+    def _group_limit(self, kernel: Any, function: Function) -> int:
+        """A kernel with many registers has a lower one than its device."""
+        if function.is_group_fixed and NVIDIA in self._device.extensions:
+            return function.group_size  # it says 256 of all, but fits the registers to the group
+        wanted = pyopencl().kernel_work_group_info.WORK_GROUP_SIZE
+        return int(kernel.get_work_group_info(wanted, self._device))
+
+
+def _within(schedule: Schedule, limit: int) -> Schedule:
+    while (schedule.kernel().group or 0) > limit:
+        schedule = cast(GroupedSchedule, schedule).halved()
+    return schedule
+
+
+def _launch_idle(
+    kernel: Any, function: Function, launch: Launch, queue: Any, spare: Buffer
+) -> None:
+    """Some drivers finish compiling only at a launch. A fixed group would always do some work."""
+    for number, argument in enumerate(function.arguments(launch, 0, spare, spare, 0)):
+        kernel.set_arg(number, argument if isinstance(argument, bytes) else spare.native)
+    pyopencl().enqueue_nd_range_kernel(queue, kernel, *function.grid(1)).wait()

@@ -187,13 +187,13 @@ def _describe(index: int, native: Any) -> Device:
     )
 
 
-def choose(devices: Sequence[Device], wanted: str | int | None) -> Device:
+def choose(devices: Sequence[Device], wanted: Any) -> Device:
     """The device with this index or part of a name. Of several, the first GPU, else the first.
 
-    A string of digits is an index if a device has that index, and otherwise part of a name.
+    One digit is an index. More are an index if a device has it, and otherwise part of a name.
     """
-    matches = [each for each in devices if wanted is None or str(each.index) == str(wanted)]
-    if not matches and isinstance(wanted, str):
+    matches = [d for d in devices if wanted in (None, d.native) or str(d.index) == str(wanted)]
+    if not matches and isinstance(wanted, str) and not (len(wanted) == 1 and wanted.isdigit()):
         matches = [each for each in devices if wanted.casefold() in each.name.casefold()]
     if not matches:
         listed = ", ".join(f"{each.index} ({each.name})" for each in devices)

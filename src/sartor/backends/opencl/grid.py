@@ -48,6 +48,13 @@ class Schedule(Protocol):
     def kernel(self) -> Kernel: ...
 
 
+class GroupedSchedule(Schedule, Protocol):
+    """One whose kernel may have a `group`."""
+
+    def halved(self) -> Schedule:
+        """With half of the work-items in a group, for a driver that cannot run so many."""
+
+
 class Unrolled(Loop):
     """A loop that the driver's compiler is to write out."""
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sartor.ir import Graph, Layer, Op, Value
+from sartor.ir import Graph, Layer, Value
 from sartor.ops import Conv, ConvTranspose, MatMul, Pool, Reinterpret
-from sartor.ops.fused import Fused
+from sartor.ops.fused import steps_of
 from sartor.ops.recurrence import Recurrence
 from sartor.ops.views import Movement
 
@@ -18,7 +18,7 @@ _BY_THEIR_BITS = (Recurrence, Reinterpret)  # their kernels count on the stored 
 
 
 def store_as_halves(graph: Graph, own: Collection[Layer]) -> None:
-    """Retypes what a convolution, product or pooling among the `own` layers reads or writes.
+    """Retypes what a convolution, product or pooling reads or writes, within the `own` layers.
 
     Kernels compute in float32 whatever they load, so no layer changes. Other tensors may well be
     masks, sums of squares or coordinates, which need the range or the digits.
@@ -33,17 +33,10 @@ def store_as_halves(graph: Graph, own: Collection[Layer]) -> None:
                         each.type = replace(each.type, dtype=np.dtype(np.float16))
 
 
-def _ops(layer: Layer) -> list[Op]:
-    return [step.op for step in layer.op.steps] if isinstance(layer.op, Fused) else [layer.op]
-
-
 def _activations(layer: Layer) -> Iterator[Value]:
-    if isinstance(layer.op, _HEAVY):
-        yield from (layer.inputs[0], layer.output)
-    elif isinstance(layer.op, Fused):
-        for step in layer.op.steps:
-            if isinstance(step.op, _HEAVY):
-                yield from (*layer.inputs[step.operands[0] :][:1], layer.output)
+    for step in steps_of(layer):
+        if isinstance(step.op, _HEAVY):
+            yield from (*layer.inputs[step.operands[0] :][:1], layer.output)
 
 
 def _rearrangements(value: Value) -> set[Value]:
@@ -62,6 +55,6 @@ def _may_narrow(graph: Graph, value: Value, own: Collection[Layer]) -> bool:
     if value.type.dtype != np.float32 or value.producer is None or graph.is_output(value):
         return False
     return all(
-        layer in own and not any(isinstance(op, _BY_THEIR_BITS) for op in _ops(layer))
+        layer in own and not any(isinstance(x.op, _BY_THEIR_BITS) for x in steps_of(layer))
         for layer in (value.producer, *value.uses)
     )

@@ -105,13 +105,13 @@ def _mma(shape_and_types: str, register: str) -> str:
         return ({scalar}4)(t0, t1, t2, t3);"""
 
 
-_NVIDIA = "cl_nv_device_attribute_query"
+NVIDIA = "cl_nv_device_attribute_query"  # an extension of its driver alone
 _ARM, _ARM_ACCUMULATE = (f"cl_arm_integer_dot_product{each}_int8" for each in ("", "_accumulate"))
 
 # In order of preference. The forms that saturate are of no use, since sums may wrap on the way.
 INSTRUCTIONS = (
-    Instruction("mma", Form.HALF_MATRIX, _NVIDIA, _mma("m16n8k16.row.col.f32.f16.f16.f32", "f")),
-    Instruction("imma", Form.BYTE_MATRIX, _NVIDIA, _mma("m16n8k32.row.col.s32.s8.s8.s32", "r")),
+    Instruction("mma", Form.HALF_MATRIX, NVIDIA, _mma("m16n8k16.row.col.f32.f16.f16.f32", "f")),
+    Instruction("imma", Form.BYTE_MATRIX, NVIDIA, _mma("m16n8k32.row.col.s32.s8.s8.s32", "r")),
     Instruction(
         "half2",
         Form.PAIR,
@@ -122,13 +122,13 @@ INSTRUCTIONS = (
     Instruction(
         "hfma2",
         Form.PAIR,
-        _NVIDIA,
+        NVIDIA,
         'asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
     ),
     Instruction(
         "dp4a",
         Form.DOT,
-        _NVIDIA,
+        NVIDIA,
         'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
     ),
     Instruction(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,6 +25,7 @@ from sartor.backends.opencl.devices import (
 )
 from sartor.backends.opencl.transfers import Transfers, transfers_for
 from sartor.ir import Array, DType, Layout, Shape
+from sartor.support import forks
 from sartor.support.errors import BackendError, InputError
 
 
@@ -69,7 +69,7 @@ class DeviceMemory(Memory):
     name = "opencl"
 
     def __init__(self, device: Device, native: Any = None) -> None:
-        self.device = device
+        self.device, self.largest_buffer = device, device.native.max_mem_alloc_size
         left_to_parent(self)
         with reporting(f"open {device.name}"):
             self.native = native or pyopencl().Context([device.native])
@@ -153,8 +153,8 @@ class DeviceMemory(Memory):
             self.stream(context).send(context.buffer(handle), handle.byte_offset, array)
 
     def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
-        if reads := [(handle, array) for handle, array in reads if array.size]:
-            self.stream(context).read(context, reads)
+        """It waits even if all are empty, since that wait may be the run's only one."""
+        self.stream(context).read(context, [each for each in reads if each[1].size])
 
     def await_owner(self, buffer: Buffer) -> None:
         if buffer.owner is not None:
@@ -181,11 +181,11 @@ def _arrays() -> Any:
 
 _memories: dict[Any, DeviceMemory] = {}  # by device
 _in_use: weakref.WeakValueDictionary[Any, DeviceMemory] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+_opening = forks.lock()
 
 
 def memory_for(wanted: Any) -> DeviceMemory:
-    """For a device's index or name, or for a caller's own context or queue.
+    """For a device's index or name, or for a caller's own device, context or queue.
 
     A device has one memory in a process, so that all models on it can share buffers.
     """

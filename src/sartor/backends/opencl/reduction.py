@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sartor.backends.opencl.grid import (
     GROUP,
@@ -59,7 +59,9 @@ def reduce_menu(reduce: Reduce) -> Menu:
     rows, length = map(math.prod, _kept_and_reduced(reduce))
     is_along = bool(reduce.reduced) and reduce.reduced[-1]
     problem = ReduceProblem(rows, length, len(reduce.folds), is_along)
-    return Menu(problem, schedules, lambda: schedules(Sharing()))
+    # One float sum of a long row would be too rough to hold the others against.
+    parts = MOST_PARTS if length >= MOST_PARTS**2 else 1
+    return Menu(problem, schedules, lambda: schedules(Sharing(parts)))
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,11 @@ class GroupSchedule:
         return Kernel(
             name, b.body, tiles(count(kept), rows) * size, 0, size, size * Scalar.INT64.size
         )
+
+    def halved(self) -> GroupSchedule:
+        parts, rows = self.sharing.parts, self.sharing.rows
+        sharing = Sharing(parts, rows // 2) if rows > 1 else Sharing(parts // 2, 1)
+        return replace(self, sharing=sharing)
 
     def _join(self, b: GroupBuilder, combine: Combine, total: Expr, part: Expr, step: int) -> None:
         """Leaves the same total with every part. Those of a row are `step` members apart."""

@@ -13,8 +13,7 @@ from sartor.kernels.primitives import Contract, Primitive, Window
 from sartor.kernels.simplify import simplify
 from sartor.kernels.tensor import Operand, Port, Target, Tensor
 from sartor.ops import Conv, Sliding
-from sartor.ops.base import Lowerable
-from sartor.ops.fused import Fused, Step
+from sartor.ops.fused import Fused, Step, steps_of
 
 _MOST_PRODUCTS = 200_000  # of a compute unit, which then takes about as long as a launch
 
@@ -63,18 +62,11 @@ def gains(between: Value, output: Value, traits: Traits) -> bool:
     return traits.family is Family.DESKTOP and products <= traits.units * _MOST_PRODUCTS
 
 
-def _steps(layer: Layer) -> tuple[Step, ...]:
-    if isinstance(layer.op, Fused):
-        return layer.op.steps
-    assert isinstance(layer.op, Lowerable)
-    return (Step(layer.op, tuple(range(len(layer.inputs))), layer.output.type),)
-
-
 def _convolution(layer: Layer) -> tuple[Conv, Step] | None:
     """The layer's one convolution, if its source and its constant weights are 4-D inputs."""
     if type(layer.op) not in (Conv, Fused):
         return None
-    for step in _steps(layer):
+    for step in steps_of(layer):
         if isinstance(step.op, Conv):
             weights = layer.inputs[step.operands[1]]
             is_fixed = weights.constant and not any(isinstance(n, Open) for n in weights.shape)
@@ -97,7 +89,7 @@ def _pointwise_source(layer: Layer) -> Value | None:
         return None
     op, step = found
     source, weights = (layer.inputs[slot] for slot in step.operands[:2])
-    reads = [slot for each in _steps(layer) for slot in each.operands]
+    reads = [slot for each in steps_of(layer) for slot in each.operands]
     is_plain = op.groups == 1 and op.sliding == Sliding()
     is_alone = reads.count(step.operands[0]) == layer.inputs.count(source) == 1
     fills_vectors = weights.shape[:2] == (1, 1) and weights.shape[2] % 4 == 0
@@ -109,8 +101,8 @@ def _merged(first: Layer, second: Layer) -> Layer:
     inputs = list(dict.fromkeys(both))
     steps: list[Step] = []
     for layer in (first, second):
-        done, own = len(inputs) + len(steps), _steps(layer)
+        done, own = len(inputs) + len(steps), steps_of(layer)
         numbers = [done - 1 if x is first.output else inputs.index(x) for x in layer.inputs]
         numbers += range(done, done + len(own))
         steps += [replace(s, operands=tuple(numbers[n] for n in s.operands)) for s in own]
-    return Layer(Separable(tuple(steps), len(_steps(first))), inputs, first.name)
+    return Layer(Separable(tuple(steps), len(steps_of(first))), inputs, first.name)

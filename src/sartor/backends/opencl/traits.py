@@ -12,6 +12,11 @@ _LARGEST_GROUP = 512
 _MOST_LOCAL_BYTES = 47 << 10  # NVIDIA's driver takes a few of its 48 KiB for itself
 
 
+def power_of_two(most: int) -> int:
+    """The largest within a limit, since the sizes of all groups are such."""
+    return 1 << most.bit_length() - 1
+
+
 class Family(Enum):
     PROCESSOR = "processor"  # its work-items are turns of a loop, so sharing work gains nothing
     MOBILE = "mobile"  # its local memory is no faster than the rest
@@ -36,7 +41,7 @@ class Traits:
         wanted = _LARGEST_GROUP if family is Family.DESKTOP else SAFE_GROUP
         limit = min(wanted, native.max_work_group_size, native.max_work_item_sizes[0])
         local_bytes = min(native.local_mem_size, _MOST_LOCAL_BYTES)
-        return Traits(family, device.compute_units, limit, local_bytes)
+        return Traits(family, device.compute_units, power_of_two(limit), local_bytes)
 
     @property
     def is_gpu(self) -> bool:

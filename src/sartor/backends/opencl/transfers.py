@@ -109,9 +109,12 @@ class Pinned(Transfers):
             return None
         if stop > self._pages.size:
             cl, size = self._cl, min(1 << (stop - 1).bit_length(), MOST_PINNED)
-            buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
             both = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pages, _ = cl.enqueue_map_buffer(queue, buffer, both, 0, size, np.uint8)
+            try:
+                buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+                self._pages, _ = cl.enqueue_map_buffer(queue, buffer, both, 0, size, np.uint8)
+            except cl.Error:  # a system may limit what is pinned
+                return None
         self._used = stop
         return self._pages[first : first + nbytes]
 

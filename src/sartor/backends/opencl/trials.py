@@ -27,6 +27,7 @@ _RUNS = 7
 _DELAY_ROUNDS = 2**18  # 0.6 ms on a desktop GPU, and some ten times that on a small one
 # Of the largest element: the rounding of sums in another order, and of halves.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+_MOST_ROUNDED_APART = 0.05  # of the integers that floats are rounded to
 _NOISE = 65521  # elements that are drawn, and then repeated. It is prime, so no axis follows it.
 
 
@@ -143,7 +144,8 @@ class Trials:
         if np.array_equal(actual.view(bits), expected.view(bits)):
             return True
         if actual.dtype.kind != "f":  # a float sum may fall on either side of a rounding step
-            return self._has_floats and np.abs(actual.astype(np.int64) - expected).max() <= 1
+            apart = np.abs(actual.astype(np.int64) - expected)
+            return self._has_floats and apart.max() <= 1 and apart.mean() <= _MOST_ROUNDED_APART
         is_half = self._backend.precision == "half" or actual.dtype == np.float16
         actual, expected = np.asarray(actual, np.float32), np.asarray(expected, np.float32)
         is_finite = np.isfinite(expected)

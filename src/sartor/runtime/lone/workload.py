@@ -181,6 +181,9 @@ class Workload:
                             [timing for _, timing in state.ready.timed(context)]
                         )
                     memory.finish(context)
+                except BaseException:
+                    memory.settle(context)
+                    raise
                 finally:
                     context.buffers = []
         if profiler is not None:

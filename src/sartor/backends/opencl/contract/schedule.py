@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from sartor.backends.opencl.contract.factors import Factors, Spot, pixel_shape
-from sartor.backends.opencl.contract.steps import WORD, Grid, Step
+from sartor.backends.opencl.contract.steps import Grid, Step
 from sartor.backends.opencl.contract.tiling import Block, Tiling
 from sartor.backends.opencl.grid import (
     GROUP,
@@ -19,11 +20,13 @@ from sartor.backends.opencl.grid import (
     shares,
     tiles,
 )
+from sartor.backends.opencl.spelling import WORD
 from sartor.ir import Layout, is_one
 from sartor.kernels.builder import unravel
 from sartor.kernels.expr import Expr, advance, index, known, lane
 from sartor.kernels.primitives import Contract, Window
 from sartor.kernels.tensor import Tensor
+from sartor.support.errors import BackendError
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,14 @@ class ContractSchedule:
         name = f"{'separable' if self.producer else 'contract'}_{step.name}_{block}"
         size = block.items if block.is_group else None
         return Kernel(name, b.body, count(grid) * block.items, 0, size, block.local_bytes)
+
+    def halved(self) -> ContractSchedule:
+        """It no longer stages, which would take each work-item more registers than before."""
+        teams: Any = {name: getattr(self.tiling, name) for name in ("down", "across", "slices")}
+        teams[max(teams, key=teams.get)] //= 2
+        if not all(teams.values()):
+            raise BackendError("the OpenCL driver cannot run its kernel on a whole warp")
+        return replace(self, tiling=replace(self.tiling, **teams, is_staged=False))
 
 
 def _sum_direct(b: GroupBuilder, factors: Factors, seat: _Seat, totals: Grid) -> None:
