@@ -8,6 +8,7 @@ import pytest
 from sartor import BackendError
 from sartor.backends import start
 from sartor.backends.contract import Options
+from sartor.backends.opencl.devices import REPLACE_POCL
 
 INSTRUCTION_SETS = ("avx512vnni", "avx512", "avx2vnni", "avx2", "i8mm", "dotprod", "portable")
 TARGETS = ("reference", *(f"cpu-{name}" for name in INSTRUCTION_SETS), "opencl")
@@ -24,6 +25,6 @@ def start_or_skip(target, threads=1):
         try:
             return start(name, Options(threads))
         except BackendError as error:
-            if not optional:
+            if not optional and REPLACE_POCL not in str(error):
                 raise
             pytest.skip(str(error))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pyopencl
 import pytest
@@ -35,6 +36,20 @@ def test_one_digit_is_never_part_of_a_name():
 
 def test_any_device_serves_where_there_is_no_gpu():
     assert choose(DEVICES[:1], None).kind == "cpu"
+
+
+def test_a_pocl_that_does_not_know_the_processor_is_passed_over():
+    old, on_arm, newer = (
+        replace(DEVICES[0], index=index, version=f"OpenCL 3.0 PoCL HSTR: pthread-{target}")
+        for index, target in enumerate(
+            ["x86_64-unknown-linux-gnu-generic", "aarch64-linux-gnu-generic", "x86_64-pc-haswell"]
+        )
+    )
+    assert choose([old, on_arm], None) is on_arm
+    assert choose([old, newer], "cortex") is newer
+    for devices, wanted in (([old], None), ([old, newer], 0)):
+        with pytest.raises(BackendError, match=r"too old to know this processor.*pocl-opencl-icd"):
+            choose(devices, wanted)
 
 
 @pytest.mark.parametrize("wanted", [3, -1, 750, True, "radeon"])

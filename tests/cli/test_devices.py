@@ -79,6 +79,12 @@ def test_a_gpu_without_its_driver_is_noticed_beside_pocl(board):
     assert "libnvidia-opencl.so.1" in board.only("no_gpu_driver", POCL)
 
 
+def test_a_pocl_that_is_older_than_the_processor(board):
+    board.write("wheel/pocl.icd", LOADS)
+    old = replace(POCL, version="OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic")
+    assert "apt install pocl-opencl-icd" in board.only("old_pocl", old)
+
+
 def test_rusticl_needs_to_be_enabled(board):
     board.icd("rusticl")
     assert "RUSTICL_ENABLE=llvmpipe" in board.only("rusticl_unset")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sartor.backends.opencl.devices import Device
+from sartor.backends.opencl.devices import INSTALL_POCL, REPLACE_POCL, Device
 
 _VENDORS = "etc/OpenCL/vendors"
 _OVERRIDES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")  # the first that is set counts
@@ -30,10 +30,6 @@ _MESA = {
     "v3d": "v3d",
     "xe": "iris",
 }
-_POCL = (
-    "Without a GPU, install PoCL: `pip install pocl-binary-distribution` on x86-64 Linux, "
-    "or `apt install pocl-opencl-icd`."
-)
 
 
 def _may_use(node: Path) -> bool:
@@ -86,7 +82,7 @@ def problems(machine: Machine, found: Sequence[Device]) -> list[Problem]:
         listed += [*_absent_nodes(machine), *_idle_rusticl(machine, drivers, gpus, found)]
     if not drivers and not found:
         finding = f"No OpenCL driver is registered: there is no ICD file in {_vendors(machine)}."
-        advice = _installing(gpus) or f"Install your GPU's OpenCL driver. {_POCL}"
+        advice = _installing(gpus) or f"Install your GPU's OpenCL driver. {INSTALL_POCL}"
         listed.append(Problem("no_icd", finding, advice))
     elif not listed and not has_gpu and (installing := _installing(gpus)):
         finding = f"Linux has a GPU ({', '.join(gpus)}), but no OpenCL driver offers it."
@@ -94,11 +90,9 @@ def problems(machine: Machine, found: Sequence[Device]) -> list[Problem]:
     elif not listed and not found:
         names = ", ".join(each.library for each in drivers)
         finding = f"The OpenCL drivers ({names}) load, but none finds a device."
-        advice = (
-            f"Check that a driver suits this GPU, and that its kernel module is loaded. {_POCL}"
-        )
-        listed.append(Problem("no_device", finding, advice))
-    return listed
+        advice = "Check that a driver suits this GPU, and that its kernel module is loaded."
+        listed.append(Problem("no_device", finding, f"{advice} {INSTALL_POCL}"))
+    return listed + [Problem("old_pocl", each.fault, REPLACE_POCL) for each in found if each.fault]
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

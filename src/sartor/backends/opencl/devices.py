@@ -8,6 +8,7 @@ import functools
 import importlib
 import linecache
 import os
+import re
 import sys
 import threading
 import time
@@ -22,9 +23,13 @@ from sartor.support.errors import BackendError
 T = TypeVar("T")
 
 _NO_CACHE = "PYOPENCL_NO_CACHE"  # which it reads as it is imported
+INSTALL_POCL = (
+    "Without a GPU, install PoCL: `apt install pocl-opencl-icd`, "
+    "or `pip install pocl-binary-distribution` on x86-64 Linux."
+)
+REPLACE_POCL = "Install another: `apt install pocl-opencl-icd`, or conda-forge's `pocl`."
 _ADVICE = (
-    "Install your GPU's OpenCL driver. Without a GPU, install PoCL: "
-    "`pip install pocl-binary-distribution` on x86-64 Linux, or `apt install pocl-opencl-icd`. "
+    f"Install your GPU's OpenCL driver. {INSTALL_POCL} "
     "Mesa's Rusticl shows a device only if RUSTICL_ENABLE names its driver."
 )
 
@@ -39,6 +44,16 @@ class Device:
     memory_bytes: int
     compute_units: int
     native: Any = field(default=None, repr=False, compare=False)  # PyOpenCL's own object
+
+    @property
+    def fault(self) -> str | None:
+        """LLVM calls a processor that it does not know "generic", which Clang refuses on x86."""
+        if not re.search(r"PoCL HSTR: \S*x86_64\S*-generic$", self.version, re.IGNORECASE):
+            return None
+        return (
+            f"OpenCL device {self.index} ({self.name}) can build no kernel: "
+            "its PoCL is too old to know this processor."
+        )
 
     @property
     def is_unified(self) -> bool:
@@ -154,7 +169,7 @@ class reporting:  # noqa: N801 - every run passes through several, and generator
 
 
 def list_devices() -> tuple[Device, ...]:
-    """Every usable device of every platform. Raises BackendError if there is none."""
+    """Every available device of every platform. Raises BackendError if there is none."""
     global _starter
     cl, _starter = pyopencl(), os.getpid()
     try:
@@ -198,4 +213,7 @@ def choose(devices: Sequence[Device], wanted: Any) -> Device:
     if not matches:
         listed = ", ".join(f"{each.index} ({each.name})" for each in devices)
         raise BackendError(f"there is no OpenCL device {wanted!r}; choose from {listed}")
-    return min(matches, key=lambda each: each.kind != "gpu")
+    best = min(matches, key=lambda each: (each.fault is not None, each.kind != "gpu"))
+    if best.fault is not None:
+        raise BackendError(f"{best.fault} {REPLACE_POCL}")
+    return best
