@@ -36,9 +36,11 @@ from tests.operators.test_operators import CASES
 
 BATCH = 12
 MOST_SIMULATED = 4_000_000  # multiply-adds, of which Oclgrind does some 200,000 a second
-# Once they are optimised, Oclgrind 21 fails on these: it makes 255 of `(int4)1 > x ? (int4)1 : x`,
-# and lacks `llvm.usub.sat`.
-UNOPTIMISED = re.compile("^Atan|^Cast-float32|quantized-div|double-int64|Pool.*only-padding")
+# Once they are optimised, Oclgrind 21 fails on these: it makes 255 of a true lane, as in
+# `convert_uchar4(-(a == b))`, and lacks `llvm.usub.sat`.
+UNOPTIMISED = re.compile(
+    "^Atan|^Cast-float32|^Pow|^shifts|quantized-div|double-int64|Pool.*only-padding"
+)
 HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
 
 
