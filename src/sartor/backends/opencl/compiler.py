@@ -195,7 +195,7 @@ class Compiler:
     def _print(self, launch: Launch, number: int) -> tuple[Function, Source]:
         (schedule, aligned), bits = launch.form, self._device.address_bits
         kernel = schedule.kernel()
-        name = f"{kernel.name}_{number}"
+        name = f"{kernel.name}_{number:03}"  # Oclgrind would give `f_1` the local memory of `f_11`
         with naming(launch.layer):
             source = print_kernel(kernel, name, aligned, len(launch.sizes), bits)
         counts = index(kernel.items), index(kernel.scratch_bytes)
