@@ -29,6 +29,9 @@ from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
 if TYPE_CHECKING:
     from sartor.frontends.network import Network, Tensor
 
+# The build reads the package's version from this line.
+__version__ = "0.1.0"
+
 __all__ = [
     "Arena",
     "BackendError",
