@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, Size, Term, broadcast, index, known, literal, shuffle, symbol
 from sartor.kernels.rewrite import invariants
 from sartor.kernels.scalar import Scalar
@@ -41,6 +42,7 @@ class Loop:
     stop: Expr
     step: Expr
     body: list[Statement] = field(default_factory=list)
+    most_trips: int | None = None  # None where only the run can tell
 
 
 @dataclass
@@ -99,8 +101,13 @@ class Builder:
         value = shuffle([0], value) if lanes < value.lanes else broadcast(value, lanes)
         self._blocks[-1].append(Store(store.pointer, store.element, store.at, value))
 
-    def range(self, start: Size, stop: Size, step: Size = 1) -> Iterator[Expr]:
-        """A loop. The body of the Python `for` runs once, to write the body of the kernel's."""
+    def range(
+        self, start: Size, stop: Size, step: Size = 1, most_trips: Size | None = None
+    ) -> Iterator[Expr]:
+        """A loop. The body of the Python `for` runs once, to write the body of the kernel's.
+
+        Give `most_trips` where the ends are computed, but lie a bounded distance apart.
+        """
         start, stop, step = index(start), index(stop), index(step)
         length = known(stop - start)
         if length is not None and length <= 0:
@@ -109,7 +116,11 @@ class Builder:
             yield start
             return
         loop = Loop(self._name(Scalar.INDEX, depth=len(self._blocks)), start, stop, step)
-        with self._inside(loop, loop.body):
+        if length is not None and known(step):
+            loop.most_trips = ceil_div(length, known(step))
+        elif most_trips is not None:
+            loop.most_trips = known(most_trips)
+        with self.inside(loop, loop.body):
             yield loop.counter
 
     def grid(self, shape: Sequence[Size]) -> Iterator[tuple[Expr, ...]]:
@@ -124,13 +135,13 @@ class Builder:
     @contextmanager
     def repeat_while(self, condition: Expr) -> Iterator[None]:
         loop = While(condition)
-        with self._inside(loop, loop.body):
+        with self.inside(loop, loop.body):
             yield
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         branch = If(condition)
-        with self._inside(branch, branch.body):
+        with self.inside(branch, branch.body):
             yield
 
     @contextmanager
@@ -138,11 +149,24 @@ class Builder:
         """Follows a `when` at once."""
         branch = self._blocks[-1].pop()
         assert isinstance(branch, If)
-        with self._inside(branch, branch.otherwise):
+        with self.inside(branch, branch.otherwise):
             yield
 
     @contextmanager
-    def _inside(self, statement: Statement, block: list[Statement]) -> Iterator[None]:
+    def taking_back(self) -> Iterator[list[Statement]]:
+        """Moves what is written inside the `with` to a list, to be changed and written again."""
+        block, taken = self._blocks[-1], list[Statement]()
+        first = len(block)
+        yield taken
+        taken += block[first:]
+        del block[first:]
+
+    def extend(self, statements: Sequence[Statement]) -> None:
+        self._blocks[-1] += statements
+
+    @contextmanager
+    def inside(self, statement: Statement, block: list[Statement]) -> Iterator[None]:
+        """Writes `statement`. What is written inside the `with` goes to `block`, a body of it."""
         self._blocks[-1].append(statement)
         self._blocks.append(block)
         yield

@@ -69,8 +69,8 @@ class GroupBuilder(Builder):
             yield index(0)
             return
         counter = self._name(Scalar.INDEX, depth=len(self._blocks))
-        loop = Unrolled(counter, index(0), index(count), index(1))
-        with self._inside(loop, loop.body):
+        loop = Unrolled(counter, index(0), index(count), index(1), most_trips=count)
+        with self.inside(loop, loop.body):
             yield counter
 
     def unravel(self, flat: Expr, shape: Sequence[Size]) -> list[Expr]:

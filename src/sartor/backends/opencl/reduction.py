@@ -28,6 +28,7 @@ from sartor.kernels.expr import Expr, Size, advance, minimum
 from sartor.kernels.primitives import Combine, Reduce, axis, folded
 from sartor.kernels.rewrite import depends
 from sartor.kernels.scalar import Scalar
+from sartor.kernels.summation import summing_in_blocks
 from sartor.kernels.tensor import Tensor
 
 ENOUGH_ITEMS = 16384  # to keep a processor busy
@@ -59,7 +60,7 @@ def reduce_menu(reduce: Reduce) -> Menu:
     rows, length = map(math.prod, _kept_and_reduced(reduce))
     is_along = bool(reduce.reduced) and reduce.reduced[-1]
     problem = ReduceProblem(rows, length, len(reduce.folds), is_along)
-    # One float sum of a long row would be too rough to hold the others against.
+    # One work-item would take too long over a long row.
     parts = MOST_PARTS if length >= MOST_PARTS**2 else 1
     return Menu(problem, schedules, lambda: schedules(Sharing(parts)))
 
@@ -123,9 +124,10 @@ class RowSchedule:
         totals: dict[Expr, Expr] = {}
         for number, fold in enumerate(reduce.folds):
             total = b.variable(fold.combine.identity(fold.term.type))
-            for inner in b.grid(reduced):
-                term = placed(_merged(reduce, row, inner), totals)(fold.term)
-                b.assign(total, fold.combine(total, term))
+            with summing_in_blocks(b, [total], combine=fold.combine):
+                for inner in b.grid(reduced):
+                    term = placed(_merged(reduce, row, inner), totals)(fold.term)
+                    b.assign(total, fold.combine(total, term))
             totals[folded(total.type, number)] = total
         for inner in b.grid(reduced if _stores_every_element(reduce) else [1] * len(reduced)):
             b.store(reduce.store.rewritten(placed(_merged(reduce, row, inner), totals)))
@@ -143,9 +145,10 @@ def _fold_part(
     """The fold that follows those in `totals`, of every `parts`-th element of a row."""
     fold, (_, reduced) = reduce.folds[len(totals)], _kept_and_reduced(reduce)
     total = b.variable(fold.combine.identity(fold.term.type))
-    for flat in b.range(part, count(reduced), parts):
-        at = _merged(reduce, row, unravel(flat, reduced))
-        b.assign(total, fold.combine(total, placed(at, totals)(fold.term)))
+    with summing_in_blocks(b, [total], combine=fold.combine):
+        for flat in b.range(part, count(reduced), parts, most_trips=tiles(count(reduced), parts)):
+            at = _merged(reduce, row, unravel(flat, reduced))
+            b.assign(total, fold.combine(total, placed(at, totals)(fold.term)))
     return total
 
 
@@ -238,8 +241,9 @@ class PartSchedule:
         totals: dict[Expr, Expr] = {}
         for number, fold in enumerate(reduce.folds[: self.stage]):
             total = b.variable(fold.combine.identity(fold.term.type))
-            for other in b.range(0, self.parts):
-                b.assign(total, fold.combine(total, self._partials(number, rows)[other, row]))
+            with summing_in_blocks(b, [total], combine=fold.combine):
+                for other in b.range(0, self.parts):
+                    b.assign(total, fold.combine(total, self._partials(number, rows)[other, row]))
             totals[folded(total.type, number)] = total
 
         if is_last:

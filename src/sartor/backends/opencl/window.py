@@ -25,6 +25,7 @@ from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Size, broadcast, cast, fma, known, select
 from sartor.kernels.primitives import Combine, Window, folded, tapped
 from sartor.kernels.rewrite import guarded
+from sartor.kernels.summation import summing_in_blocks
 
 MOST_UNROLLED = 49  # taps
 # In the time of one product, fitted to timings on an NVIDIA H100.
@@ -151,13 +152,15 @@ def _looped_fold(b: Builder, window: Window, at: Sequence[Expr]) -> Expr:
     (image, row, column, channel), source = at, window.source
     rows, columns = window.rows, window.columns
     total = b.variable(placed(at)(window.initial), channel.lanes)
-    for row_tap in b.range(*rows.taps_within(row, source.shape[1])):
-        for column_tap in b.range(*columns.taps_within(column, source.shape[2])):
-            y = rows.start(row) + row_tap * rows.dilation
-            x = columns.start(column) + column_tap * columns.dilation
-            seen = source[image, y, x, channel]
-            term = placed(at, {tapped(seen.type): seen})(window.term)
-            b.assign(total, _taken_in(window, total, term, (row_tap, column_tap), channel))
+    with summing_in_blocks(b, [total], combine=window.combine):
+        for row_tap in b.range(*rows.taps_within(row, source.shape[1]), most_trips=rows.taps):
+            inside = columns.taps_within(column, source.shape[2])
+            for column_tap in b.range(*inside, most_trips=columns.taps):
+                y = rows.start(row) + row_tap * rows.dilation
+                x = columns.start(column) + column_tap * columns.dilation
+                seen = source[image, y, x, channel]
+                term = placed(at, {tapped(seen.type): seen})(window.term)
+                b.assign(total, _taken_in(window, total, term, (row_tap, column_tap), channel))
     return total
 
 

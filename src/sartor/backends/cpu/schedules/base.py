@@ -178,7 +178,7 @@ def vector_blocks(k: Builder, span: Span, lanes: int, unroll: int = 1) -> Iterat
         if known(length) is not None or unroll == 1:
             yield vectors(start, length, lanes)
         else:
-            for first in k.range(start, start + length, lanes):
+            for first in k.range(start, start + length, lanes, most_trips=unroll):
                 yield vectors(first, start + length - first, lanes)
 
 

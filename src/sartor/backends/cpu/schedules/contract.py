@@ -230,11 +230,12 @@ class ContractSchedule(Schedule):
         row_bytes = len(initials) * self._lanes * self.product.weight_bytes
 
         sums = Sums(k, self.isa, self.product, initials, distances)
-        for unrolled in self._steps.loops(k, source, self.tile, self.isa.vector_bytes):
-            if ahead is not None and self.prefetch is not None:
-                self.prefetch.emit(k, block.pointer, ahead, len(unrolled))
-            steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
-            sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
+        with sums.in_blocks():
+            for unrolled in self._steps.loops(k, source, self.tile, self.isa.vector_bytes):
+                if ahead is not None and self.prefetch is not None:
+                    self.prefetch.emit(k, block.pointer, ahead, len(unrolled))
+                steps = [Step(block.start + n * row_bytes, first + at * size) for n, at in unrolled]
+                sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
         if self.leftovers is not None:
             which = band.image, band.group, block.first
             for row, place in leftover_steps(k, self.leftovers, self._steps, which, self._width):

@@ -8,6 +8,7 @@ from sartor.backends.cpu.schedules.base import Region, Span
 from sartor.backends.cpu.schedules.window import Row, WindowSchedule
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, lane
+from sartor.kernels.summation import summing_in_blocks
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,13 @@ class PlanarWindowSchedule(WindowSchedule):
     def _tile(self, k: Builder, row: Row, x: Expr, length: int) -> None:
         columns, channel, x = self.window.columns, row.channels.start, x + lane(length)
         total = self._start(k, channel, length)
-        for tap_row in k.range(*row.taps):
-            for tap in range(columns.taps):
-                term = self._term(row, tap_row, columns.start(x) + tap * columns.dilation, channel)
-                self._take(k, total, term, self._weight(tap_row, tap, channel))
+        with summing_in_blocks(k, [total], combine=self.window.combine):
+            for tap_row in self._tap_rows(k, row):
+                for tap in range(columns.taps):
+                    term = self._term(
+                        row, tap_row, columns.start(x) + tap * columns.dilation, channel
+                    )
+                    self._take(k, total, term, self._weight(tap_row, tap, channel))
         self._finish(k, (row.image, row.y, x, channel), total)
 
     def _lone_pixel(self, k: Builder, row: Row, x: Expr) -> None:

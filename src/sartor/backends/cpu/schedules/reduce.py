@@ -24,6 +24,7 @@ from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Kind, Size, advance, known, lane, load, select, shuffle
 from sartor.kernels.primitives import Combine, Fold, Reduce, axis, folded
 from sartor.kernels.rewrite import Rewriter, active_lanes, depends, split_lanes, walk
+from sartor.kernels.summation import summing_in_blocks
 from sartor.kernels.tensor import Store
 
 UNIT_ELEMENTS = 2048
@@ -84,9 +85,10 @@ class AcrossSchedule(_ReduceSchedule):
     def _fold(self, k: Builder, fold: Fold, columns: list[Bindings]) -> list[Expr]:
         identity = fold.combine.identity(fold.term.type)
         totals = [k.variable(identity, self.isa.lanes) for _ in columns]
-        for inner in self._terms(k, self._axes(reduced=True)):
-            for total, column in zip(totals, columns, strict=True):
-                k.assign(total, fold.combine(total, Rewriter(column | inner)(fold.term)))
+        with summing_in_blocks(k, totals, combine=fold.combine):
+            for inner in self._terms(k, self._axes(reduced=True)):
+                for total, column in zip(totals, columns, strict=True):
+                    k.assign(total, fold.combine(total, Rewriter(column | inner)(fold.term)))
         return totals
 
 
@@ -140,17 +142,18 @@ class AlongSchedule(_ReduceSchedule):
         lanes, last = self.isa.lanes, axis(len(self.reduce.shape) - 1)
         identity = fold.combine.identity(fold.term.type)
         totals = [k.variable(identity, lanes) for _ in range(UNROLL)]
-        for block in self._vectors(k):
-            for number, (total, inner) in enumerate(zip(totals, block, strict=False)):
-                rewrite = Rewriter(bound | inner)
-                if keep and number * self.isa.vector_bytes % CACHE_LINE == 0:
-                    self._prefetch(k, rewrite)
-                term, at = rewrite(fold.term), rewrite(last)
-                if keep:
-                    k.store(Store(SCRATCH, term.type, at, term))
-                if known(active_lanes(at)) != lanes:
-                    term = select(lane(lanes) < active_lanes(at), term, identity)
-                k.assign(total, fold.combine(total, term))
+        with summing_in_blocks(k, totals, combine=fold.combine):
+            for block in self._vectors(k):
+                for number, (total, inner) in enumerate(zip(totals, block, strict=False)):
+                    rewrite = Rewriter(bound | inner)
+                    if keep and number * self.isa.vector_bytes % CACHE_LINE == 0:
+                        self._prefetch(k, rewrite)
+                    term, at = rewrite(fold.term), rewrite(last)
+                    if keep:
+                        k.store(Store(SCRATCH, term.type, at, term))
+                    if known(active_lanes(at)) != lanes:
+                        term = select(lane(lanes) < active_lanes(at), term, identity)
+                    k.assign(total, fold.combine(total, term))
         return k.let(_fold_lanes(fold.combine, functools.reduce(fold.combine, totals)))
 
 

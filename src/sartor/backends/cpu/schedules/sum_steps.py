@@ -73,7 +73,7 @@ class SumSteps:
                     if isinstance(count, int):
                         yield [step(row, run, first + each) for each in range(count)]
                     else:
-                        for word in k.range(first, words):
+                        for word in k.range(first, words, most_trips=unrolling):
                             yield [step(row, run, word)]
 
     def _unrolling(self, tile: Tile, vector_bytes: int) -> int:

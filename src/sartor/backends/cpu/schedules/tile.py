@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from sartor.backends.cpu import natives
@@ -12,6 +13,7 @@ from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, advance, bitcast, broadcast, cast, known, lane, load, shuffle
 from sartor.kernels.scalar import Scalar
+from sartor.kernels.summation import HALF_BLOCK, PRODUCT_BLOCK, summing_in_blocks
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Step:
 
 
 class Sums:
-    """Start it, `add` steps inside the reduction's loops, and take the `results`."""
+    """Start it, `add` steps in loops that are written `in_blocks`, and take the `results`."""
 
     def __init__(
         self,
@@ -52,6 +54,10 @@ class Sums:
         row = [broadcast(cast(each, product.total), self._lanes) for each in initials]
         rows = self._transposed([row] * len(self._distances))
         self._totals = [[k.variable(each) for each in row] for row in rows]
+
+    def in_blocks(self) -> AbstractContextManager[None]:
+        block = HALF_BLOCK if self._product.total is Scalar.FLOAT16 else PRODUCT_BLOCK
+        return summing_in_blocks(self._k, [each for row in self._totals for each in row], block)
 
     def add(self, weights: Expr, source: Expr, steps: Sequence[Step], has_slack: bool) -> None:
         """The steps count from these pointers. With slack, a load may run past its last word."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sartor.backends.cpu.products import multiply_add_16
@@ -23,6 +23,7 @@ from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select
 from sartor.kernels.primitives import Window, axis, folded, tapped
 from sartor.kernels.rewrite import Rewriter, substitute
+from sartor.kernels.summation import summing_in_blocks
 
 MOST_EDGE_TILES = 5
 EDGE_VECTORS = 4  # a lone pixel takes several vectors of channels, to keep its sums independent
@@ -121,12 +122,13 @@ class WindowSchedule(Schedule):
 
         for (channel,) in vector_blocks(k, row.channels, self.lanes):
             totals = [self._start(k, channel, self.lanes) for _ in range(length)]
-            for tap_row in k.range(*row.taps):
-                weights = [self._weight(tap_row, tap, channel) for tap in range(columns.taps)]
-                for at in inside:
-                    term = self._term(row, tap_row, left + at, channel)
-                    for pixel, tap in readers[at]:
-                        self._take(k, totals[pixel], term, weights[tap])
+            with summing_in_blocks(k, totals, combine=window.combine):
+                for tap_row in self._tap_rows(k, row):
+                    weights = [self._weight(tap_row, tap, channel) for tap in range(columns.taps)]
+                    for at in inside:
+                        term = self._term(row, tap_row, left + at, channel)
+                        for pixel, tap in readers[at]:
+                            self._take(k, totals[pixel], term, weights[tap])
             for pixel, total in enumerate(totals):
                 self._finish(k, (row.image, row.y, x + pixel, channel), total)
 
@@ -139,14 +141,18 @@ class WindowSchedule(Schedule):
         columns = self.window.columns
         taps = [k.let(each) for each in columns.taps_within(x, self.window.source.shape[2])]
         totals = [self._start(k, channel, lanes) for channel in channels]
-        for tap_row in k.range(*row.taps):
-            for tap in k.range(*taps):
-                column = columns.start(x) + tap * columns.dilation
-                for channel, total in zip(channels, totals, strict=True):
-                    term = self._term(row, tap_row, column, channel)
-                    self._take(k, total, term, self._weight(tap_row, tap, channel))
+        with summing_in_blocks(k, totals, combine=self.window.combine):
+            for tap_row in self._tap_rows(k, row):
+                for tap in k.range(*taps, most_trips=columns.taps):
+                    column = columns.start(x) + tap * columns.dilation
+                    for channel, total in zip(channels, totals, strict=True):
+                        term = self._term(row, tap_row, column, channel)
+                        self._take(k, total, term, self._weight(tap_row, tap, channel))
         for channel, total in zip(channels, totals, strict=True):
             self._finish(k, (row.image, row.y, x, channel), total)
+
+    def _tap_rows(self, k: Builder, row: Row) -> Iterator[Expr]:
+        return k.range(*row.taps, most_trips=self.window.rows.taps)
 
     def _start(self, k: Builder, channel: Expr, lanes: int) -> Expr:
         return k.variable(substitute(self.window.initial, {axis(3): channel}), lanes)

@@ -25,6 +25,7 @@ from sartor.ir import Layout, is_one
 from sartor.kernels.builder import unravel
 from sartor.kernels.expr import Expr, advance, index, known, lane
 from sartor.kernels.primitives import Contract, Window
+from sartor.kernels.summation import PRODUCT_BLOCK, summing_in_blocks
 from sartor.kernels.tensor import Tensor
 from sartor.support.errors import BackendError
 
@@ -85,7 +86,8 @@ class ContractSchedule:
         factors = Factors(b, contract, step, self.is_packed, self.producer, matrix, group)
 
         totals = step.totals(b, tiling.pixels, tiling.vectors)
-        (_sum_staged if tiling.is_staged else _sum_direct)(b, factors, seat, totals)
+        with summing_in_blocks(b, [each for row in totals for each in row], PRODUCT_BLOCK):
+            (_sum_staged if tiling.is_staged else _sum_direct)(b, factors, seat, totals)
         (_store_joined if tiling.slices > 1 else _store)(b, factors, seat, step.results(totals))
 
         name = f"{'separable' if self.producer else 'contract'}_{step.name}_{block}"

@@ -1,0 +1,120 @@
+"""Sums floats in blocks, so that the rounding error does not grow with the number of terms.
+
+A running float32 sum loses more of each term as it grows: eight million terms of 0.7 average 0.66.
+So a long sum keeps only the latest block of terms in its variable. After each block that variable
+is added to a second one, which holds the finished blocks, and keeps what this addition rounded off.
+That is Kahan's compensated summation, applied once for each block, so the inner loop is unchanged
+and the error is about that of one block, however many there are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sartor.ir import ceil_div
+from sartor.kernels.builder import Assign, Builder, If, Loop, Statement
+from sartor.kernels.expr import Expr, equal, known, literal, minimum, select
+from sartor.kernels.primitives import Combine
+
+# Additions in a block. A sum of up to twice as many is left as it is.
+FOLD_BLOCK = 64  # for reductions and windows
+PRODUCT_BLOCK = 512  # for contractions, whose many sums must leave their registers after each block
+HALF_BLOCK = 128  # for contractions that sum in float16
+
+
+@contextmanager
+def summing_in_blocks(
+    k: Builder, totals: Sequence[Expr], block: int = FOLD_BLOCK, combine: Combine = Combine.SUM
+) -> Iterator[None]:
+    """Surrounds the loops that add terms to the variables `totals`, and cuts them into blocks.
+
+    Afterwards each variable holds its whole sum. The loops may read the variables only to add to
+    them. Short sums, sums of integers and folds other than sums are left as they were written.
+    """
+    with k.taking_back() as body:
+        yield
+    is_float_sum = combine is Combine.SUM and all(each.type.is_float for each in totals)
+    if is_float_sum and _additions(body, totals) > 2 * block:
+        _BlockedSums(k, totals, block).emit(body)
+    else:
+        k.extend(body)
+
+
+def _additions(body: Sequence[Statement], totals: Sequence[Expr]) -> float:
+    """The most times that `body` adds to any one of the totals. Without a bound it is infinite."""
+
+    def to(total: Expr, statements: Sequence[Statement]) -> float:
+        count = 0.0
+        for statement in statements:
+            if isinstance(statement, Assign):
+                count += statement.name is total
+            elif isinstance(statement, If):
+                count += max(to(total, statement.body), to(total, statement.otherwise))
+            elif isinstance(statement, Loop) and (in_a_trip := to(total, statement.body)):
+                trips = math.inf if statement.most_trips is None else statement.most_trips
+                count += trips * in_a_trip
+        return count
+
+    return max((to(total, body) for total in totals), default=0)
+
+
+class _BlockedSums:
+    def __init__(self, k: Builder, totals: Sequence[Expr], block: int) -> None:
+        self._k, self._totals, self._block = k, totals, block
+        # Adding -0.0 changes no number, not even the sign of a zero.
+        self._finished = [k.variable(literal(-0.0, each.type), each.lanes) for each in totals]
+        self._pending = k.variable(0)  # additions since the last block ended
+
+    def emit(self, body: Sequence[Statement]) -> None:
+        self._statements(body)
+        for total, finished in zip(self._totals, self._finished, strict=True):
+            self._k.assign(total, finished + total)
+
+    def _statements(self, body: Sequence[Statement]) -> int:
+        """Writes `body` with its long loops cut. Returns the additions that are outside those."""
+        k, uncounted = self._k, 0
+        for statement in body:
+            if (additions := _additions([statement], self._totals)) <= self._block:
+                k.extend([statement])
+                uncounted += int(additions)
+            elif isinstance(statement, If):
+                with k.when(statement.condition):
+                    self._nested(statement.body)
+                with k.otherwise():
+                    self._nested(statement.otherwise)
+            else:
+                assert isinstance(statement, Loop)
+                self._loop(statement)
+        return uncounted
+
+    def _nested(self, body: Sequence[Statement]) -> None:
+        if uncounted := self._statements(body):
+            self._count(uncounted)
+
+    def _loop(self, loop: Loop) -> None:
+        k, in_a_trip, step = self._k, _additions(loop.body, self._totals), known(loop.step)
+        if in_a_trip > self._block:
+            with k.inside(again := replace(loop, body=[]), again.body):
+                self._nested(loop.body)
+            return
+        width = ceil_div(self._block, int(in_a_trip)) * step
+        for first in k.range(loop.start, loop.stop, width):
+            stop = k.let(minimum(first + width, loop.stop))
+            k.extend([replace(loop, start=first, stop=stop)])
+            self._count((stop - first + (step - 1)) // step * int(in_a_trip))
+
+    def _count(self, additions: Expr | int) -> None:
+        """Notes these additions, and ends the block if it is full."""
+        k = self._k
+        k.assign(self._pending, self._pending + additions)
+        with k.when(self._pending >= self._block):
+            k.assign(self._pending, 0)
+            for total, finished in zip(self._totals, self._finished, strict=True):
+                both = k.let(finished + total)
+                rounded_off = k.let(total - (both - finished))
+                k.assign(finished, both)
+                # An infinite sum has rounded nothing off, and must not be made NaN.
+                k.assign(total, select(equal(rounded_off - rounded_off, 0), rounded_off, 0))
