@@ -40,15 +40,28 @@ class Coordinates(Enum):
     TF_HALF_PIXEL_FOR_NN = "tf_half_pixel_for_nn"
 
 
-def nearest(positions: Array, size: int, interpolation: Interpolation) -> Array:
+# The forms of nearest resize that TFLite and Arm NN have.
+_TFLITE_FORMS = {
+    (Coordinates.ASYMMETRIC, Interpolation.FLOOR),
+    (Coordinates.TF_HALF_PIXEL_FOR_NN, Interpolation.FLOOR),
+    (Coordinates.ALIGN_CORNERS, Interpolation.HALF_UP),
+}
+# ONNX Runtime takes a position that is this close to the middle of two elements for a tie.
+ONNX_TIE_MARGIN = 1e-6
+
+
+def nearest(
+    positions: Array, size: int, interpolation: Interpolation, tie_margin: float = 0
+) -> Array:
+    """Rounds positions to indices. One within `tie_margin` of a half counts as a tie."""
     positions = np.clip(widened(positions), 0, size - 1)
     match interpolation:
         case Interpolation.CEIL:
             positions = np.ceil(positions)
         case Interpolation.HALF_DOWN:
-            positions = np.ceil(positions - 0.5)
+            positions = np.ceil(positions - 0.5 - tie_margin)
         case Interpolation.HALF_UP:
-            positions = positions + 0.5
+            positions = positions + 0.5 + tie_margin
     return np.asarray(np.floor(positions), np.int32)
 
 
@@ -64,30 +77,45 @@ class Sampling:
     coordinates: Coordinates
 
     def positions(self) -> Array:
-        """In float32 as the formats have it, since that decides which way a tie goes."""
-        outputs = np.arange(self.count, dtype=F32)
+        """Where in the input each output lies.
 
-        def shrink(x: Array) -> Array:
-            return x * (F32(self.size) / F32(self.count)) if self.scale is None else x / self.scale
+        A rounding error here can pick another element, so the arithmetic is that of the format's
+        own runtime: ONNX Runtime's if there is a scale, and otherwise LiteRT's, which is Arm NN's
+        too. The nearest resizes that those two lack are exact.
+        """
+        lone_at_start = (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL)
+        if self.count == 1 and self.coordinates in lone_at_start:
+            return np.zeros(1, F32)
+        if self.scale is not None:
+            return self._divided_by_scale(F32(self.scale))
+        corners = int(self.coordinates is Coordinates.ALIGN_CORNERS)
+        span, steps = self.size - corners, self.count - corners
+        before, after = self._offsets()
+        form = (self.coordinates, self.interpolation)
+        if self.interpolation is Interpolation.LINEAR or form in _TFLITE_FORMS:
+            return (np.arange(self.count, dtype=F32) + before) * (F32(span) / F32(steps)) - after
+        return (np.arange(self.count) + before) * span / steps - after
 
-        match self.coordinates:
-            case Coordinates.ASYMMETRIC:
-                return shrink(outputs)
-            case Coordinates.ALIGN_CORNERS | Coordinates.PYTORCH_HALF_PIXEL if self.count == 1:
-                return outputs
-            case Coordinates.ALIGN_CORNERS if self.scale is None:
-                return outputs * (F32(self.size - 1) / F32(self.count - 1))
-            case Coordinates.ALIGN_CORNERS:
-                return outputs * (self.size - 1) / (self.count - 1)
-            case Coordinates.TF_HALF_PIXEL_FOR_NN:
-                return shrink(outputs + 0.5)
-            case Coordinates.HALF_PIXEL_SYMMETRIC if self.scale is not None:
-                return shrink(outputs - (self.count - 1) / 2) + (self.size - 1) / 2
-        return shrink(outputs + 0.5) - 0.5
+    def _offsets(self) -> tuple[float, float]:
+        """What is added to an output's index before it is scaled, and what is subtracted after."""
+        if self.coordinates in (Coordinates.ASYMMETRIC, Coordinates.ALIGN_CORNERS):
+            return 0, 0
+        return 0.5, 0 if self.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN else 0.5
+
+    def _divided_by_scale(self, scale: np.float32) -> Array:
+        outputs, size = np.arange(self.count, dtype=F32), F32(self.size)
+        if self.coordinates is Coordinates.ALIGN_CORNERS:
+            return np.asarray(outputs * (size - 1) / F32(self.count - 1))
+        if self.coordinates is Coordinates.HALF_PIXEL_SYMMETRIC:
+            shift = size / 2 * (1 - F32(self.count) / (scale * size))
+            return np.asarray(shift + (widened(outputs) + 0.5) / scale - 0.5, F32)
+        before, after = self._offsets()
+        return np.asarray((outputs + before) / scale - after)
 
     def indices(self) -> Array:
         """The nearest element, or the first of the two to interpolate between."""
-        return nearest(self.positions(), self.size, self.interpolation)
+        margin = 0 if self.scale is None else ONNX_TIE_MARGIN
+        return nearest(self.positions(), self.size, self.interpolation, margin)
 
     def fractions(self) -> Array:
         return np.asarray(np.clip(self.positions(), 0, self.size - 1) - self.indices(), F32)

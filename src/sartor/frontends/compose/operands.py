@@ -94,14 +94,22 @@ def _positions(shape: Shape, dtype: DType) -> Array:
 
 
 def arange(start: Value, limit: Value, step: Value) -> Value:
-    """From `start` up to but without `limit`."""
+    """From `start` up to but without `limit`, with the length that ONNX gives it."""
+    return arange_counted_in(np.dtype(np.float64), start, limit, step)
+
+
+def arange_counted_in(precision: DType, start: Value, limit: Value, step: Value) -> Value:
+    """A range whose length, if it is of floats, is worked out in at least this precision.
+
+    From 0 to 0.3 in float32 tenths there are 4 steps in float64, and 3 in float32.
+    """
     dtype = start.type.dtype
     require(dtype == limit.type.dtype == step.type.dtype, "the inputs differ in type")
     read = number if dtype.kind == "f" else integer
     first, stop, delta = read(start, "the start"), read(limit, "the limit"), read(step, "the step")
     require(delta != 0, "the step is 0")
     if dtype.kind == "f":
-        real = np.promote_types(dtype, np.float32).type  # its rounding decides the count
+        real = np.promote_types(dtype, precision).type
         with np.errstate(all="ignore"):
             steps = np.ceil((real(stop) - real(first)) / real(delta))
         require(np.isfinite(steps), "the range is not finite")

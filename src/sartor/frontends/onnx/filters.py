@@ -10,7 +10,7 @@ from sartor.frontends.onnx.formulas import I32, multiply, tabulated, where
 from sartor.ir import Array, Value
 from sartor.ops import Interpolation, Reduction
 from sartor.ops.base import require_kind
-from sartor.ops.resize import Sampling, nearest
+from sartor.ops.resize import F32, ONNX_TIE_MARGIN, Sampling, nearest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,13 @@ class Filter:
         return (self._positions() >= 0) & (self._positions() <= self.sampling.size - 1)
 
     def nearest(self) -> Array:
-        return nearest(self._positions(), self.sampling.size, self.sampling.interpolation)
+        """The element that each output of a crop takes, by ONNX Runtime's float32 arithmetic."""
+        positions, size, count = self._positions(), self.sampling.size, self.sampling.count
+        if self.crop is not None and count > 1:
+            (start, end), last = map(F32, self.crop), F32(size - 1)
+            moved = np.arange(count, dtype=F32) * (end - start) * last / F32(count - 1)
+            positions = start * last + moved
+        return nearest(positions, size, self.sampling.interpolation, ONNX_TIE_MARGIN)
 
     @property
     def _sharpness(self) -> float:

@@ -114,12 +114,13 @@ def grid_sample(
         at = add(multiply(add(column, 1), (high - low) / 2), low)
         if padding_mode == "border" and kind != "cubic":
             at = clamp(at, 0, size - 1)
-        elif padding_mode == "reflection" and kind != "cubic":
+        elif padding_mode == "reflection" and kind == "linear":
             at = _reflected(at, low, high)
         pixels, weights = _taps(at, kind)
         if padding_mode == "zeros":
             pixels, weights = _zero_outside((pixels, weights), size)
-        elif padding_mode == "reflection" and kind == "cubic":
+        elif padding_mode == "reflection" and kind != "linear":
+            # A tie for the nearest pixel is settled before the reflection, which would turn it.
             pixels = _reflected(pixels, low, high)
         taps.append((pixels, weights))
     result = _sample(channels_last(cast(x, dtype)), taps)

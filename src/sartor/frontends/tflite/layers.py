@@ -3,17 +3,21 @@
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from sartor import ops
 from sartor.frontends.compose.arithmetic import dense
 from sartor.frontends.compose.operands import integers
 from sartor.frontends.compose.shapes import reshape, transpose, transpose_matrices
-from sartor.frontends.nodes import Node
+from sartor.frontends.nodes import Integers, Node
 from sartor.frontends.tflite.elementwise import Activation, activate
 from sartor.frontends.tflite.options import POOLS_3D
 from sartor.frontends.tflite.table import QUANTIZED, operator
-from sartor.ir import Shape, Value, apply
+from sartor.ir import Array, Constant, Shape, TensorType, Value, apply
+from sartor.ir.types import require_possible
 from sartor.ops import Coordinates, Interpolation
 from sartor.ops.base import require
+from sartor.ops.resize import nearest
 from sartor.support.errors import UnsupportedError
 
 Padding = Literal["SAME", "VALID"]
@@ -164,6 +168,25 @@ def linear_coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordin
     return Coordinates.HALF_PIXEL if half_pixel_centers else Coordinates.ASYMMETRIC
 
 
+def _indices_with_both_flags(size: int, count: int) -> Array:
+    """LiteRT takes the step from `align_corners` and the offset from `half_pixel_centers`."""
+    corners = int(count > 1)
+    step = np.float32(size - corners) / np.float32(count - corners)
+    positions = (np.arange(count, dtype=np.float32) + 0.5) * step
+    return nearest(positions, size, Interpolation.HALF_UP)
+
+
+def _nearest_with_both_flags(x: Value, sizes: Integers) -> Value:
+    """It shifts even an axis that keeps its size, which no `Resize` does, so it is two gathers."""
+    require(min(*sizes, *x.shape[1:3]) > 0, f"{x.type} cannot be resized to {list(sizes)}")
+    for axis, count in enumerate(sizes, 1):
+        table = TensorType((count,), np.dtype(np.int32))
+        require_possible(table, "the table of indices")
+        indices = Constant.derived(_indices_with_both_flags, x.shape[axis], count)
+        x = apply(ops.Gather(axis), x, Value(table, constant=indices))
+    return x
+
+
 def _resize(
     linear: bool,
     x: Value,
@@ -174,12 +197,14 @@ def _resize(
 ) -> Value:
     sizes = integers(size, "the size")
     require(x.type.rank == 4 and len(sizes) == 2, f"{x.type} cannot be resized to {list(sizes)}")
+    if align_corners and half_pixel_centers and not linear:
+        return _nearest_with_both_flags(x, sizes)
     coordinates = linear_coordinates(align_corners, half_pixel_centers)
     if half_pixel_centers and not linear:
         coordinates = Coordinates.TF_HALF_PIXEL_FOR_NN
-    nearest = Interpolation.HALF_UP if align_corners else Interpolation.FLOOR
+    rounding = Interpolation.HALF_UP if align_corners else Interpolation.FLOOR
     shape = (x.shape[0], *sizes, x.shape[3])
-    return apply(ops.Resize(shape, Interpolation.LINEAR if linear else nearest, coordinates), x)
+    return apply(ops.Resize(shape, Interpolation.LINEAR if linear else rounding, coordinates), x)
 
 
 operator("RESIZE_BILINEAR")(partial(_resize, True))

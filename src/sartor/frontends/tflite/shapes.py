@@ -7,7 +7,7 @@ import numpy as np
 from sartor.frontends.compose import shapes
 from sartor.frontends.compose.arithmetic import cast, select, with_number
 from sartor.frontends.compose.operands import (
-    arange,
+    arange_counted_in,
     integer,
     integers,
     number,
@@ -21,7 +21,10 @@ from sartor.ir import Value, apply, shape_of
 from sartor.ops import BinaryFunction, GatherND, PadMode
 from sartor.ops.base import broadcast_shape, require
 
-operator("RANGE")(arange)
+
+@operator("RANGE")
+def range_(start: Value, limit: Value, step: Value) -> Value:
+    return arange_counted_in(np.dtype(np.float32), start, limit, step)
 
 
 @operator("SHAPE")
