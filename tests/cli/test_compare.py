@@ -50,15 +50,14 @@ def test_the_first_layer_that_differs_is_named(sartor, chain, monkeypatch):
     assert sartor("compare", chain, "--tolerance", 0.9).status == 0
 
 
-def test_a_fault_of_optimising_shows_in_the_outputs(sartor, monkeypatch):
+@pytest.mark.parametrize("flags", [(), REFERENCE, ("--against", "reference")])
+def test_a_fault_of_a_pass_shows_in_the_outputs(sartor, monkeypatch, flags):
     def harmful(graph):
-        graph.layers()[0].op = Unary(UnaryFunction.ABS) if calls else graph.layers()[0].op
-        calls.append(graph)
+        graph.layers()[0].op = Unary(UnaryFunction.ABS)
 
-    calls = []
     monkeypatch.setenv("SARTOR_CACHE", "off")
     monkeypatch.setattr(specialisation, "optimise", harmful)
-    done = sartor("compare", saved([node("Neg", ["x"], ["y"])], {"x": (4,)}))
+    done = sartor("compare", saved([node("Neg", ["x"], ["y"])], {"x": (4,)}), *flags)
     assert done.status == 3
     assert "Output y differs" in done.out
     assert "folding or fusing" in done.out
@@ -98,7 +97,7 @@ def test_outputs_are_held_against_what_run_saved(sartor, write_model, write_arra
         ("--expected x.npy --expected x.npy", "more expected arrays"),
         ("--expected x.npy --against cpu", "either"),
         ("--tolerance nan", "0 or more"),
-        ("--against reference", "nothing to compare"),
+        ("--backends cpu --against cpu", "nothing to compare"),
     ],
 )
 def test_a_mistake_is_no_difference(sartor, write_model, write_array, arguments, cause):

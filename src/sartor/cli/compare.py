@@ -20,7 +20,9 @@ def compare(
     backends: loading.Backends = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="The back ends to trust.", show_default="reference"),
+        typer.Option(
+            metavar="A,B", help="The back ends to trust.", show_default="reference, unoptimised"
+        ),
     ] = None,
     expected: Annotated[
         list[Path] | None,
@@ -56,7 +58,7 @@ def compare(
     tested = comparison.Side(loading.backend_names(backends), threads, device, precision)
     trusted = comparison.Side(loading.backend_names(against or "reference"), threads, device)
     loading.check_device(device, [*tested.backends, *trusted.backends])
-    if tested == trusted and not expected:
+    if tested == trusted and not (expected or trusted.is_reference):
         raise InputError("--backends and --against are the same, so there is nothing to compare")
 
     job = comparison.Job(

@@ -29,6 +29,11 @@ class Side:
     device: str | None
     precision: str = "single"
 
+    @property
+    def is_reference(self) -> bool:
+        """Whether `reference` runs every layer, as it does from the head of the list."""
+        return self.backends[0] == "reference"
+
     def load(
         self, source: Path | bytes, shapes: Any, debug: Callable[[LayerOutput], None] | None = None
     ) -> sartor.Model:
@@ -98,15 +103,20 @@ class Job:
         return Comparison(same, self._tested.backends, [*map(str, paths)], self._fed, outputs)
 
     def with_side(self, trusted: Side, allowance: Allowance) -> Comparison:
-        """The outputs are those of the optimised programs, which a look at every layer misses."""
-        wanted = trusted.load(self._source, self._shapes).run(self._arrays)
+        """Compares each layer of the unoptimised graphs, and then the outputs as users get them.
+
+        Where `reference` is trusted, its outputs are those of the unoptimised graph. Otherwise
+        both sides would share any fault of a pass, and agree.
+        """
         try:
             with tempfile.TemporaryFile() as spool:  # all layers at once may not fit in memory
-                layers, fallbacks = self._by_layer(trusted, allowance, spool)
+                layers, fallbacks, wanted = self._by_layer(trusted, allowance, spool)
         except OSError as error:
             raise InputError(
                 f"cannot keep the layers' outputs in a temporary file: {error}"
             ) from None
+        if not trusted.is_reference:
+            wanted = trusted.load(self._source, self._shapes).run(self._arrays)
         outputs = self._checked(wanted, allowance)
         first = next((each for each in layers if not each.difference.same), None)
         same = first is None and all(each.difference and each.difference.same for each in outputs)
@@ -126,7 +136,8 @@ class Job:
 
     def _by_layer(
         self, trusted: Side, allowance: Allowance, spool: IO[bytes]
-    ) -> tuple[list[LayerCheck], list[Placement]]:
+    ) -> tuple[list[LayerCheck], list[Placement], Mapping[str, Array]]:
+        """The checks, the tested layers that fell back, and the trusted side's outputs."""
         places: dict[_Key, int] = {}
         checks: list[LayerCheck] = []
 
@@ -141,13 +152,15 @@ class Job:
                 difference = self._between(array, np.load(spool, allow_pickle=False), allowance)
             checks.append(LayerCheck(*key[:3], difference))
 
-        self._watch(trusted, keep)
-        placement = self._watch(self._tested, check)
+        wanted, _ = self._watch(trusted, keep)
+        _, placement = self._watch(self._tested, check)
         missed = Difference(False, "a layer that only the trusted side reaches")
         checks += [LayerCheck(*key[:3], missed) for key in places]
-        return checks, [each for each in placement if each.reason]
+        return checks, [each for each in placement if each.reason], wanted
 
-    def _watch(self, side: Side, see: Callable[[_Key, Array], None]) -> Sequence[Placement]:
+    def _watch(
+        self, side: Side, see: Callable[[_Key, Array], None]
+    ) -> tuple[Mapping[str, Array], Sequence[Placement]]:
         seen: Counter[tuple[str, str, int]] = Counter()
 
         def debug(output: LayerOutput) -> None:
@@ -156,8 +169,7 @@ class Job:
             seen[key] += 1
 
         model = side.load(self._source, self._shapes, debug)
-        model.run(self._arrays)
-        return model.placement
+        return model.run(self._arrays), model.placement
 
 
 def _saved_outputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Array]:
