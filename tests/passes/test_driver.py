@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sartor import ops
+from sartor.ir import apply
 from sartor.ir.extents import probe
 from sartor.passes import RULES, optimise
 from sartor.passes.driver import Driver
@@ -14,7 +15,6 @@ from tests.graphs import (
     evaluate,
     fixed,
     given,
-    mul,
     opened,
     relu,
 )
@@ -23,12 +23,12 @@ from tests.passes.random_graphs import RandomLayers
 
 
 def blocks(count):
-    def wire(x, weights, scale):
+    def wire(x, weights, vector):
         for _ in range(count):
-            x = relu(add(mul(conv_first(x, weights), scale), x))
+            x = relu(add(apply(ops.BatchNorm(1), conv_first(x, weights), *[vector] * 4), x))
         return x
 
-    return build(wire, given((1, 4, 3, 5)), fixed((1, 1, 4, 4)), fixed((4, 1, 1)))
+    return build(wire, given((1, 4, 3, 5)), fixed((1, 1, 4, 4)), fixed((4,), low=0.5, high=1))
 
 
 def test_the_graph_is_sound_after_any_number_of_rewrites():
@@ -36,7 +36,7 @@ def test_the_graph_is_sound_after_any_number_of_rewrites():
     (expected,) = evaluate(graph, arrays)
     rewrites = optimise(graph)
     assert [each.number for each in rewrites] == list(range(1, len(rewrites) + 1))
-    assert {"choose_layouts", "fold_affine"} <= {each.rule for each in rewrites}
+    assert {"choose_layouts", "fold_batch_norm"} <= {each.rule for each in rewrites}
     for limit in range(len(rewrites)):
         graph, arrays = blocks(2)
         assert optimise(graph, limit) == rewrites[:limit]

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from sartor import ops
-from sartor.ir import Constant, Graph, TensorType, Value, apply, shape_of
+from sartor.ir import Constant, Graph, TensorType, Value, apply, constant
 from sartor.ops import PadMode, Pooling
 from sartor.passes import optimise
-from tests.graphs import F16, F32, add, fixed, given, mul, opened, sliding, sub
-from tests.passes.checks import conv, left_of, names, optimised
+from sartor.passes.fusion import fuse
+from tests.graphs import F16, F32, add, exactly, fixed, given, mul, opened, sliding, sub
+from tests.passes.checks import conv, left_of, names, optimised, transpose
 
 IMAGE, WEIGHTS = given((2, 5, 6, 3)), fixed((3, 3, 3, 6))
 AROUND = ((0, 0), (1, 2), (0, 1), (0, 0))
@@ -17,7 +18,11 @@ def statistics(channels, dtype=F32):
     return vector, fixed((channels,), dtype, 0.1, 2), vector, vector
 
 
-@pytest.mark.parametrize("dtype", [F32, F16])
+def normalised(x, weights, *statistics):
+    return apply(ops.BatchNorm(3), conv(x, weights), *statistics)
+
+
+@pytest.mark.parametrize("dtype", [F32, np.float64])
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_batch_norm_folds_into_a_convolution(dtype, has_bias):
     def wire(x, weights, bias, *rest):
@@ -25,6 +30,36 @@ def test_batch_norm_folds_into_a_convolution(dtype, has_bias):
 
     operands = given((1, 4, 4, 3), dtype), fixed((3, 3, 3, 6), dtype), fixed((6,), dtype)
     assert left_of(wire, *operands, *statistics(6, dtype)) == "Conv"
+
+
+def test_batch_norm_with_dead_channels_folds():
+    mean, variance = [0.1, 0, 1e-9, 0.1, 2, -3], [1, 0, 1e-18, 1e-12, 1, 40]
+    gamma = [1, 0, 1e-9, 1e-3, 1e-22, -2]
+    vectors = (exactly(each, is_constant=True) for each in (mean, variance, [0.5] * 6, gamma))
+    assert left_of(normalised, IMAGE, WEIGHTS, *vectors) == "Conv"
+
+
+@pytest.mark.parametrize(
+    ("weight", "mean", "variance", "beta", "gamma"),
+    [
+        (1e36, 0, 1, 0, 1e3),  # the weights would overflow
+        (1e-30, 0, 1, 0, 1e-12),  # or become subnormal
+        (1, 1e6, 1, 0, 1),  # the mean would swallow the sum
+        (1, 3, 1, 0, -1e8),  # or its rounding would be magnified
+        (1, 0, 1, 2**23, 1),
+        (1, 0, -1, 0, 1),
+        (1, 0, 1, 0, np.inf),
+    ],
+)
+def test_batch_norm_that_would_change_the_range_stays(weight, mean, variance, beta, gamma):
+    vectors = (exactly([each] * 6, is_constant=True) for each in (mean, variance, beta, gamma))
+    weights = fixed(WEIGHTS.shape, F32, -weight, weight)
+    assert left_of(normalised, IMAGE, weights, *vectors) == "Conv BatchNorm"
+
+
+def test_batch_norm_stays_out_of_float16_weights():
+    operands = given(IMAGE.shape, F16), fixed(WEIGHTS.shape, F16), *statistics(6, F16)
+    assert left_of(normalised, *operands) == "Conv BatchNorm"
 
 
 def test_batch_norm_on_another_axis_stays():
@@ -36,66 +71,54 @@ def test_batch_norm_on_another_axis_stays():
 
 @pytest.mark.parametrize("shape", [(), (6,), (1, 1, 1, 6)])
 @pytest.mark.parametrize("function", [add, sub, mul])
-@pytest.mark.parametrize("order", [1, -1])
-def test_arithmetic_by_channel_folds(shape, function, order):
-    def wire(x, weights, bias, c):
-        return function(*(conv(x, weights, bias), c)[::order])
-
-    assert left_of(wire, IMAGE, WEIGHTS, fixed((6,)), fixed(shape)) == "Conv"
-
-
-@pytest.mark.parametrize("operand", [fixed((6, 1)), fixed((1, 1, 1, 1, 6)), given((6,))])
-def test_other_arithmetic_stays(operand):
-    assert left_of(lambda x, w, c: mul(conv(x, w), c), IMAGE, WEIGHTS, operand) == "Conv Mul"
+def test_arithmetic_by_channel_is_left_to_the_epilogue(shape, function):
+    graph = optimised(lambda x, w, c: function(conv(x, w), c), IMAGE, WEIGHTS, fixed(shape))
+    assert len(graph.layers()) == 2
+    fuse(graph, dict.fromkeys(graph.layers(), "one back end"))
+    assert names(graph) == "Conv"
 
 
 def test_a_result_that_is_read_twice_stays():
-    def wire(x, weights, c):
+    def wire(x, weights, *rest):
         y = conv(x, weights)
-        return [y, mul(y, c), mul(y, y)]
+        return [y, apply(ops.BatchNorm(3), y, *rest)]
 
-    assert left_of(wire, IMAGE, WEIGHTS, fixed((6,))) == "Conv Mul Mul"
+    assert left_of(wire, IMAGE, WEIGHTS, *statistics(6)) == "Conv BatchNorm"
 
 
 def test_shared_weights_fold_for_each_reader_alone():
-    def wire(x, y, weights, c):
-        return [mul(conv(x, weights), c), conv(y, weights)]
+    def wire(x, y, weights, *rest):
+        return [normalised(x, weights, *rest), conv(y, weights)]
 
-    assert left_of(wire, IMAGE, IMAGE, WEIGHTS, fixed((6,))) == "Conv Conv"
-
-
-@pytest.mark.parametrize(("weights", "left"), [(fixed, "MatMul"), (given, "MatMul Mul")])
-def test_a_product_takes_any_bias_but_scales_only_known_weights(weights, left):
-    def wire(a, b, offset, scale):
-        return mul(add(apply(ops.MatMul(), a, b), offset), scale)
-
-    assert left_of(wire, given((2, 3, 4)), weights((2, 4, 5)), fixed((5,)), fixed((5,))) == left
+    assert left_of(wire, IMAGE, IMAGE, WEIGHTS, *statistics(6)) == "Conv Conv"
 
 
-def test_a_scale_that_follows_an_open_size_is_kept_out_of_the_weights():
-    def wire(a, b):
-        return mul(apply(ops.MatMul(), a, b), apply(ops.Cast(F32), shape_of(a)))
+@pytest.mark.parametrize(("weights", "left"), [(fixed, "MatMul"), (given, "MatMul BatchNorm")])
+def test_a_product_takes_batch_norm_only_into_known_weights(weights, left):
+    def wire(a, b, *rest):
+        return apply(ops.BatchNorm(2), apply(ops.MatMul(), a, b), *rest)
 
-    assert left_of(wire, given(opened((3, 4), 0)), fixed((4, 2))) == "MatMul Mul"
+    assert left_of(wire, given((2, 3, 4)), weights((2, 4, 5)), *statistics(5)) == left
 
 
-def test_folding_reads_no_weights_and_makes_the_same_recipes_again():
-    def unreadable(name):
-        raise AssertionError(f"{name} was read")
+def test_a_new_shape_reads_no_weights_and_makes_the_same_recipes():
+    def read(name):
+        reads.append(name)
+        return np.ones((100, 3, 3, 3), F32)
 
-    def lazy(name, *shape):
-        return Value(TensorType(shape, F32), name, Constant.derived(unreadable, name))
+    reads, stored = [], Constant.derived(read, "weights")
+    vector = constant(np.ones(100, F32))
 
     def folded(size):
         x = Value(TensorType(opened((1, size, size, 3), 1, 2), F32))
-        y = conv(x, lazy("weights", 3, 3, 3, 100))
-        y = apply(ops.BatchNorm(3), y, *(lazy(name, 100) for name in "abcd"))
-        graph = Graph([x], {"y": sub(mul(y, lazy("scale", 100)), lazy("offset", 1, 100))})
+        weights = transpose(Value(TensorType((100, 3, 3, 3), F32), constant=stored), 2, 3, 1, 0)
+        graph = Graph([x], {"y": normalised(x, weights, *[vector] * 4)})
         optimise(graph)
         (layer,) = graph.layers()
         return [value.constant for value in layer.inputs[1:]]
 
     assert folded(4) == folded(9)
+    assert reads == ["weights"]
 
 
 def test_zero_padding_adds_to_that_of_a_convolution():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.ir import Array, Constant, Op, Shape, TensorType
+from sartor.ir import Array, Constant, DType, Op, Shape, TensorType
 from sartor.kernels import maths
 from sartor.kernels.expr import Expr, cast, equal, fma, select
 from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, axes, folded
@@ -23,12 +23,8 @@ from sartor.ops.base import (
 )
 
 
-def _multiplier(epsilon: float, variance: Array, gamma: Array) -> Array:
-    return np.asarray(widened(gamma) / np.sqrt(widened(variance) + epsilon), np.float32)
-
-
-def _offset(multiplier: Array, mean: Array, beta: Array) -> Array:
-    return np.asarray(widened(beta) - widened(mean) * multiplier, np.float32)
+def _multiplier(epsilon: float, variance: Array, gamma: Array, dtype: DType) -> Array:
+    return np.asarray(widened(gamma) / np.sqrt(widened(variance) + epsilon), dtype)
 
 
 @dataclass(frozen=True)
@@ -58,20 +54,19 @@ class BatchNorm(Aligned, Permutable):
         mean, variance, beta, gamma = (widened(each).reshape(-1, *trailing) for each in statistics)
         return np.asarray(gamma * (x - mean) / np.sqrt(variance + self.epsilon) + beta)
 
-    def combined(self, statistics: Sequence[Constant]) -> tuple[Constant, Constant]:
-        """The float32 multiplier and offset that the four constant inputs come to."""
-        mean, variance, beta, gamma = statistics
-        multiplier = Constant.derived(_multiplier, self.epsilon, variance, gamma)
-        return multiplier, Constant.derived(_offset, multiplier, mean, beta)
+    def multiplier(self, variance: Constant, gamma: Constant, dtype: DType) -> Constant:
+        """What each channel is multiplied by, once its mean has been taken off."""
+        return Constant.derived(_multiplier, self.epsilon, variance, gamma, dtype)
 
     def element(self, at: Index, shape: Shape, x: Operand, *statistics: Operand) -> Expr:
+        """The mean comes off first. Merged with beta, a large one would cancel the result."""
         channel = [at[self.axis]]
-        constants = [s.constant for s in statistics if isinstance(s, Tensor) and s.constant]
-        if len(constants) == len(statistics):
-            vector = TensorType((shape[self.axis],), np.dtype(np.float32))
-            multiplier, offset = (Tensor.table(each, vector) for each in self.combined(constants))
-            return fma(x[at], multiplier[channel], offset[channel])
         mean, variance, beta, gamma = (each[channel] for each in statistics)
+        match statistics:
+            case _, Tensor(constant=Constant() as spread), _, Tensor(constant=Constant() as gain):
+                vector = TensorType((shape[self.axis],), np.dtype(np.float32))
+                table = Tensor.table(self.multiplier(spread, gain, vector.dtype), vector)
+                return fma(x[at] - mean, table[channel], beta)
         return fma(x[at] - mean, gamma / maths.sqrt(variance + self.epsilon), beta)
 
     def permuted(self, permutation: Sequence[int]) -> Op:

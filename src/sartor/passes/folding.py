@@ -1,93 +1,105 @@
 """Rules that fold a layer into the weights, the bias or the padding of its neighbour.
 
-New weights are recipes. No rule here reads one, so a second specialisation makes the same recipes
-and finds their arrays in the back end.
+A plain Mul, Add or Sub after a convolution or a matrix product is not folded. Files use those for
+masks, epsilons and rounding, as in `(t - 3) * -1e38` or `t + 1e-8`, which hold only in the order
+in which they are written. Fusion puts them in the layer's epilogue, at one instruction each.
+
+New weights are recipes, so a second specialisation finds their arrays in the back end.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import weakref
+from dataclasses import replace
 
 import numpy as np
 
 from sartor.ir import Array, Constant, DType, Graph, Layer, Open, TensorType, Value, apply
-from sartor.ops import BatchNorm, Binary, BinaryFunction, Conv, MatMul, Pad, PadMode, Pool, Pooling
+from sartor.ops import BatchNorm, Cast, Conv, MatMul, Pad, PadMode, Pool, Pooling
 from sartor.ops.linear import Convolution
-from sartor.passes.matching import is_fixed, sole_variable
+from sartor.ops.views import Movement
+from sartor.passes.matching import contents, is_fixed
 
-_ZERO, _ONE, _MINUS_ONE = (Constant.of(np.array(each, np.float32)) for each in (0, 1, -1))
+# The largest weight must lie between these, both as it is and times each channel's multiplier.
+# Float32 then has room above it for inputs of 1e29, and room below it for 24 bits of other weights.
+_LEAST_WEIGHT, _MOST_WEIGHT = 2.0**-100, 2.0**30
+# A folded layer sums the products and the mean together, so its rounding error grows with the mean.
+# The mean and beta may be this large, in standard deviations and also in units of the result.
+_MOST_SHIFT = 64
+
+_largest_weights: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class _Affine:
-    """x * scale + offset. Each has one element, or one for each index of the last axis."""
+def _largest_weight(weights: Value) -> float:
+    """Remembered for as long as the model holds the weights, so a new shape does not read them."""
+    while (layer := weights.folded_from) and len(layer.inputs) == 1:
+        is_widening = isinstance(layer.op, Cast) and np.can_cast(
+            layer.inputs[0].type.dtype, weights.type.dtype
+        )
+        rearranges = (
+            isinstance(layer.op, Movement) and layer.inputs[0].type.size == weights.type.size
+        )
+        if not (is_widening or rearranges):
+            break
+        (weights,) = layer.inputs
+    assert weights.constant is not None
+    if (largest := _largest_weights.get(weights.constant)) is None:
+        array = contents(weights)
+        largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+        _largest_weights[weights.constant] = largest
+    return largest
 
-    scale: Constant = _ONE
-    offset: Constant = _ZERO
+
+def _is_safe_to_fold(norm: BatchNorm, statistics: list[Value], linear: Layer) -> bool:
+    """Whether the folded layer keeps the range and the accuracy of the two. NaN fails each test."""
+    _, weights, *bias = linear.inputs
+    mean, variance, beta, gamma = (contents(each).astype(np.float64) for each in statistics)
+    with np.errstate(all="ignore"):
+        deviation = np.sqrt(variance + norm.epsilon)
+        shift = np.abs(mean - (contents(bias[0]) if bias else 0)) / deviation
+        shifts = np.concatenate([shift, shift * np.abs(gamma), np.abs(beta)])
+        multipliers = np.append(np.abs(gamma / deviation), 1)
+        largest = _largest_weight(weights) * multipliers[multipliers != 0]
+    in_range = np.all((largest >= _LEAST_WEIGHT) & (largest <= _MOST_WEIGHT))
+    return bool(in_range and np.all(shifts <= _MOST_SHIFT))
 
 
-def _affine(layer: Layer, x: Value) -> _Affine | None:
-    """What the layer does to `x`, if that is all."""
-    others = [value for value in layer.inputs if value is not x]
-    constants = [value.constant for value in others if value.constant and is_fixed(value)]
-    if len(constants) != len(layer.inputs) - 1 or x.type != layer.outputs[0].type:
+def _new_bias(
+    multiplier: Array, mean: Array, beta: Array, dtype: DType, bias: Array | int
+) -> Array:
+    return np.asarray((bias - mean.astype(np.float64)) * multiplier + beta, dtype)
+
+
+def fold_batch_norm(graph: Graph, layer: Layer) -> Value | None:
+    """A batch normalization, into the weights and the bias of the layer before it."""
+    if not isinstance(norm := layer.op, BatchNorm):
         return None
-    first = layer.inputs[0] is x
-    match layer.op:
-        case BatchNorm(axis=axis) as norm if first and axis == x.type.rank - 1:
-            return _Affine(*norm.combined(constants))
-        case Binary(function) if set(others[0].shape[:-1]) <= {1}:
-            (c,) = constants
-            subtraction = (
-                _Affine(offset=Constant.derived(np.negative, c))
-                if first
-                else _Affine(_MINUS_ONE, c)
-            )
-            return {
-                BinaryFunction.MUL: _Affine(scale=c),
-                BinaryFunction.ADD: _Affine(offset=c),
-                BinaryFunction.SUB: subtraction,
-            }.get(function)
-    return None
-
-
-def _scaled_weights(weights: Array, scale: Array) -> Array:
-    product = np.multiply(
-        weights, scale.ravel(), dtype=np.float32 if weights.itemsize < 4 else None
-    )
-    return np.asarray(product, weights.dtype)
-
-
-def _new_bias(bias: Array, scale: Array, offset: Array, channels: int, dtype: DType) -> Array:
-    total = bias.astype(np.float64) * scale.ravel() + offset.ravel()
-    return np.broadcast_to(total, (channels,)).astype(dtype)
-
-
-def fold_affine(graph: Graph, layer: Layer) -> Value | None:
-    """Scaling and shifting each channel of a convolution or a matrix product."""
-    x = sole_variable(layer)
-    if (
-        x is None
-        or (linear := x.producer) is None
-        or not isinstance(linear.op, Convolution | MatMul)
-    ):
+    x, *statistics = layer.inputs
+    if (linear := x.producer) is None or not isinstance(linear.op, Convolution | MatMul):
         return None
     channels, dtype = x.shape[-1], x.type.dtype
-    if graph.sole_use(x) is not layer or dtype.kind != "f" or isinstance(channels, Open):
+    if graph.sole_use(x) is not layer or norm.axis != x.type.rank - 1 or isinstance(channels, Open):
         return None
     source, weights, *bias = linear.inputs
-    if not all(map(is_fixed, bias)) or (affine := _affine(layer, x)) is None:
+    if dtype == np.float16 or not all(map(is_fixed, (weights, *bias, *statistics))):
         return None
-    if affine.scale != _ONE:
-        if not is_fixed(weights):
-            return None
-        scaled = Constant.derived(_scaled_weights, weights.constant, affine.scale)
-        weights = Value(weights.type, weights.name, scaled)
-    if bias or affine.offset != _ZERO:
-        old = bias[0].constant if bias else _ZERO
-        new = Constant.derived(_new_bias, old, affine.scale, affine.offset, channels, dtype)
-        bias = [Value(TensorType((channels,), dtype), constant=new)]
-    return apply(linear.op, source, weights, *bias, name=linear.name)
+    if not _is_safe_to_fold(norm, statistics, linear):
+        return None
+    mean, variance, beta, gamma = (each.constant for each in statistics)
+    assert variance is not None
+    assert gamma is not None
+    multiplier = norm.multiplier(variance, gamma, dtype)
+    scaled = Constant.derived(np.multiply, weights.constant, multiplier)
+    shifted = Constant.derived(
+        _new_bias, multiplier, mean, beta, dtype, bias[0].constant if bias else 0
+    )
+    return apply(
+        linear.op,
+        source,
+        Value(weights.type, weights.name, scaled),
+        Value(TensorType((channels,), dtype), constant=shifted),
+        name=linear.name,
+    )
 
 
 def fold_padding(graph: Graph, layer: Layer) -> Value | None:
@@ -112,4 +124,4 @@ def fold_padding(graph: Graph, layer: Layer) -> Value | None:
     return apply(replace(op, sliding=replace(op.sliding, padding=padding)), x, *rest)
 
 
-RULES = (fold_affine, fold_padding)
+RULES = (fold_batch_norm, fold_padding)

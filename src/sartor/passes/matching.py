@@ -11,7 +11,7 @@ def is_fixed(value: Value) -> bool:
 
 
 def contents(value: Value) -> Array:
-    """For a small constant, such as a scale. No rule reads weights."""
+    """For a small constant, such as a scale. Reading weights would slow each new shape down."""
     assert value.constant is not None
     return value.constant.array()
 

@@ -19,6 +19,7 @@ from sartor.frontends.compose.shapes import (
     transpose_matrices,
 )
 from sartor.frontends.nodes import Integers, Node
+from sartor.frontends.onnx.formulas import plus
 from sartor.frontends.onnx.reductions import lp_norm
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Shape, Value, apply
@@ -104,8 +105,9 @@ def gemm(
     require(a.type.rank >= 1 and b.type.rank == 2, f"{a.type} and {b.type} have the wrong ranks")
     a = transpose_matrices(a) if transA and a.type.rank > 1 else a
     b = transpose_matrices(b) if transB else b
-    a, b = (scaled(a, alpha), b) if b.constant is None else (a, scaled(b, alpha))
-    result = dense(a, b, scaled(c, beta) if c and beta else None)
+    addend = scaled(c, beta) if c and beta else None
+    # Alpha scales the product, since either factor might overflow or underflow with it.
+    result = dense(a, b, addend) if alpha == 1 else plus(scaled(dense(a, b, None), alpha), addend)
     require(result.shape == (*a.shape[:-1], b.shape[1]), "C does not broadcast to the product")
     return result
 
