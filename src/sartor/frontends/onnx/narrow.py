@@ -7,7 +7,8 @@ import numpy as np
 from sartor.frontends.compose.arithmetic import cast
 from sartor.frontends.nodes import TypeName, dtype_named
 from sartor.frontends.onnx.formulas import F32, I32, clamp
-from sartor.ir import DType, Value
+from sartor.ir import DType, Value, apply
+from sartor.ops import Reinterpret
 
 SmallFloatName = Literal[
     "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "float4e2m1"
@@ -58,6 +59,20 @@ def bits(dtype: DType) -> int:
 
 def widen(x: Value) -> Value:
     return cast(x, wider(x.type.dtype))
+
+
+def narrowed(result: Value, dtype: DType) -> Value:
+    """An operator's result in a narrow type. It saturates only if the type has no infinity."""
+    return convert(result, dtype, saturate=dtype.type.__name__ != "float8_e5m2")
+
+
+def as_bits(x: Value) -> Value:
+    """Unsigned integers with the same bits, which any operator can move without changing them."""
+    return from_bits(x, np.dtype(f"u{x.type.dtype.itemsize}"))
+
+
+def from_bits(x: Value, dtype: DType) -> Value:
+    return x if x.type.dtype == dtype else apply(Reinterpret(dtype), x)
 
 
 def saturated(x: Value, dtype: DType) -> Value:

@@ -13,13 +13,31 @@ from typing import TYPE_CHECKING
 from sartor.frontends.converters import Converter, Converters, Results
 from sartor.frontends.flow import internal
 from sartor.frontends.nodes import Node
-from sartor.frontends.onnx.narrow import convert, widen, wider
+from sartor.frontends.onnx.narrow import as_bits, from_bits, narrowed, widen, wider
 from sartor.ir import Value
 
 if TYPE_CHECKING:
     import onnx
 
 _TAKE_NARROW_TYPES = {"BitCast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear"}
+# fmt: off
+_MOVE_ELEMENTS = {
+    "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
+    "GatherND", "Identity", "OneHot", "Pad", "Reshape", "ReverseSequence", "Scatter",
+    "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter",
+    "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+}
+# fmt: on
+
+
+def _only_moves(node: Node) -> bool:
+    """Whether each element of its result is a copy of an input's, or else zero."""
+    given = node.attributes
+    if node.operator == "Resize":
+        fills = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return given.get("mode", "nearest") == "nearest" and not fills
+    computes = given.get("reduction", "none") != "none" or "value" in given
+    return node.operator in _MOVE_ELEMENTS and not computes
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:
@@ -33,7 +51,10 @@ def schema_of(node: Node) -> onnx.defs.OpSchema | None:
 
 
 class _WideningConverter(Converter):
-    """Widens inputs of narrow types, and narrows the results that ONNX gives those types."""
+    """Widens inputs of narrow types, and narrows the results that ONNX gives those types.
+
+    An operator that only moves elements gets their bits instead, so that it changes none.
+    """
 
     def convert(
         self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
@@ -41,12 +62,20 @@ class _WideningConverter(Converter):
         dtypes = {n: x.type.dtype for n, x in enumerate(inputs) if x}
         narrow = {n: dtype for n, dtype in dtypes.items() if wider(dtype) != dtype}
         if narrow and node.operator not in _TAKE_NARROW_TYPES and (schema := schema_of(node)):
-            results = super().convert(node, [x and widen(x) for x in inputs], new_key)
+            moved = _variable(schema.outputs, 0) if _only_moves(node) else None
+            given = [
+                (as_bits if _variable(schema.inputs, n) == moved else widen)(x)
+                if x and n in narrow
+                else x
+                for n, x in enumerate(inputs)
+            ]
+            results = super().convert(node, given, new_key)
             if isinstance(results, Sequence):  # in a subgraph, each node sees to itself
                 bound = {_variable(schema.inputs, n): dtype for n, dtype in narrow.items()}
+                variables = [_variable(schema.outputs, n) for n in range(len(results))]
                 return [
-                    convert(y, bound.get(_variable(schema.outputs, n), y.type.dtype))
-                    for n, y in enumerate(results)
+                    (from_bits if each == moved else narrowed)(y, bound.get(each, y.type.dtype))
+                    for y, each in zip(results, variables, strict=True)
                 ]
         return super().convert(node, inputs, new_key)
 
