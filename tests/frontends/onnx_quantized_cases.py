@@ -134,4 +134,73 @@ def layers():
     yield microsoft("QLinearAveragePool", whole(I8, 2, 99, 2), *first, *out, kernel_shape=[2])
 
 
+def overhanging_pools():
+    parameters = stored(0.037), stored(99, U8), stored(0.043), stored(120, U8)
+    geometries = [
+        ((1, 2, 8), {"kernel_shape": [3], "strides": [2]}),
+        ((2, 3, 6, 8), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        ((1, 3, 5, 7), {"kernel_shape": [2, 3], "strides": [2, 3], "pads": [1, 0, 1, 1]}),
+        ((1, 7, 6, 3), {"kernel_shape": [2, 3], "strides": [2, 2], "channels_last": 1}),
+        ((1, 2, 6, 5), {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": "VALID"}),
+        ((1, 2, 6, 5), {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ((1, 2, 5, 4, 5), {"kernel_shape": [2, 3, 2], "strides": [2, 2, 2]}),
+    ]
+    for (shape, geometry), counts in itertools.product(geometries, (0, 1)):
+        how = {"ceil_mode": 1, "count_include_pad": counts, **geometry}
+        yield microsoft("QLinearAveragePool", whole(U8, *shape), *parameters, **how)
+
+
+def signed_scales():
+    """Negative ones, and zeros for what is all zeros, as ONNX Runtime's quantizers write them."""
+
+    def signed(*shape):
+        return stored(scales(*shape).array * np.resize([-1, 0, 1], shape))
+
+    x, q = floats(2, 5, 4), whole(I8, 2, 5, 4)
+    for shape, attributes in [((), {}), ((5,), {}), ((2, 3, 4), {"block_size": 2})]:
+        zero_point, negative = Stored(small(I8, *shape)), stored(-scales(*shape).array)
+        yield Case("DequantizeLinear", q, signed(*shape), zero_point, **attributes)
+        yield Case("QuantizeLinear", x, negative, zero_point, **attributes)
+    source = whole(U8, 1, 3, 4, 4), scales(), stored(121, U8)
+    result = stored(-0.1), stored(127, U8)
+    filters, matrix, zero = Stored(small(I8, 5, 3, 2, 2)), Stored(small(I8, 4, 5)), stored(0, I8)
+    yield Case("QLinearConv", *source, filters, signed(5), zero, *result)
+    yield Case("QLinearMatMul", *source, matrix, signed(5), stored([0] * 5, I8), *result)
+    yield microsoft("QLinearAdd", *source, whole(U8, 4), signed(), stored(9, U8), *result)
+    yield microsoft("DynamicQuantizeMatMul", floats(3, 4), matrix, signed(5))
+
+
+def recurrent_layers():
+    def matrix(ways, depth, by_channel, dtype):
+        shape = (ways, 16) if by_channel else (ways,)
+        zero_point = stored(np.full(shape, 31 * (dtype is U8)), dtype)
+        return Stored(small(dtype, ways, depth, 16)), stored(scales(*shape).array / 4), zero_point
+
+    for ways, by_channel, dtype in ((1, False, I8), (2, True, I8), (1, False, U8)):
+        (w, *of_w), (r, *of_r) = (matrix(ways, depth, by_channel, dtype) for depth in (6, 4))
+        states = [floats(ways, 1, 4) / 3 for _ in "hc"]
+        further = [weights(2, 32), None, *states, weights(2, 12)] if ways == 2 else [None] * 5
+        how = {"direction": "bidirectional" if ways == 2 else "forward", "hidden_size": 4}
+        operands = floats(5, 1, 6), w, r, *further, *of_w, *of_r
+        yield microsoft("DynamicQuantizeLSTM", *operands, outputs=3, **how)
+
+
+def transformer_layers():
+    x, matrix, bias = whole(U8, 2, 3, 8), Stored(small(I8, 8, 24)), weights(24)
+    attention = partial(microsoft, "QAttention", x, matrix, bias, stored(0.004), num_heads=2)
+    yield attention(scales())
+    yield attention(scales(24), np.array([3, 2], I32), whole(U8), stored([0] * 24, I8))
+    past = floats(2, 2, 2, 4, 4)
+    yield attention(scales(), None, whole(U8), stored(3, I8), past, unidirectional=1, outputs=2)
+
+    tokens, mask = whole(U8, 2, 3).astype(I32) % 5, np.array([[1, 1, 0], [1, 1, 1]], I32)
+    tables = [Stored(whole(U8, *shape)) for shape in ((5, 8), (4, 8), (2, 8), (8,), (8,))]
+    parameters = [*(scales() for _ in tables), *(Stored(whole(U8)) for _ in tables)]
+    operands = [tokens, tokens % 2, *tables, mask, *parameters]
+    yield microsoft("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
+    operands = [None if n in (1, 4, 7, 10, 15) else each for n, each in enumerate(operands)]
+    yield microsoft("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
+
+
 CASES = [*conversions(), *convolutions(), *products(), *layers()]
+CASES += [*overhanging_pools(), *signed_scales(), *recurrent_layers(), *transformer_layers()]

@@ -169,6 +169,27 @@ def test_only_bytes_pass_between_convolutions(move):
     assert inner_types(w.graph(x)) == {U8}
 
 
+@pytest.mark.parametrize("step", [*MOVES, "relu", "leaky", "clip"])
+@pytest.mark.parametrize("scales", [(-1 / 16, -1 / 16), (-1 / 16, 1 / 8), (1 / 16, -1 / 8)])
+def test_a_negative_scale_reverses_the_order_of_the_integers(step, scales):
+    w = Writer(1, 4, 6, 7)
+    w.graph(w.pair((MOVES | ACTIVATIONS)[step](w, w.pair("x", scales[0])), scales[1]))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_convolution_whose_channels_have_scales_of_any_sign(activation):
+    w = Writer(1, 3, 6, 7)
+    weights = w.real(whole(I8, 4, 3, 3, 3), BY_CHANNEL * [1, -1, 0, -1], np.zeros(4, I8), axis=0)
+    x = w.node("MaxPool", w.node("Conv", w.pair("x"), weights), kernel_shape=[2, 2])
+    w.graph(w.pair(ACTIVATIONS[activation](w, x), 1 / 8))
+
+
+def test_a_block_of_zeros_passes_through_a_pair_with_a_scale_of_zero():
+    w = Writer(2, 4)
+    w.input[:, :2] = 0
+    w.graph(w.pair("x", [[0, -1 / 16], [0, 1 / 8]], np.zeros((2, 2), I8), block_size=2))
+
+
 def test_padding_that_no_integer_stands_for_stays_in_floats():
     w = Writer(1, 4, 6, 7)
     graph = w.graph(w.node("Pad", w.pair("x"), PADS, F32(0.01)))
@@ -237,8 +258,8 @@ def test_a_zero_point_that_is_left_out_is_0():
     assert_same(sartor.load(data).run(arrays).values(), [X])
 
 
-@pytest.mark.parametrize("scale", [0, -1, np.nan, np.inf])
-def test_a_scale_must_be_positive_and_finite(scale):
+@pytest.mark.parametrize("scale", [np.nan, np.inf, -np.inf])
+def test_a_scale_must_be_finite(scale):
     bad = stored(scale)
     for name, case in [
         ("x1", Case("QuantizeLinear", X.astype(F32), bad)),
@@ -247,9 +268,7 @@ def test_a_scale_must_be_positive_and_finite(scale):
         ("x6", Case("QLinearMatMul", X, ONE, ZERO, X, ONE, ZERO, bad, ZERO)),
         ("x4", Case("com.microsoft.QLinearAdd", X, ONE, ZERO, X, bad, ZERO, ONE, ZERO)),
     ]:
-        with pytest.raises(
-            ModelError, match=f"tensor '{name}': a scale must be positive and finite"
-        ):
+        with pytest.raises(ModelError, match=f"tensor '{name}': a scale must be finite"):
             sartor.load(case.write()[0])
 
 
@@ -266,6 +285,7 @@ def test_a_scale_must_be_positive_and_finite(scale):
         (Case("ConvInteger", X, FILTERS, ZERO, stored([0, 0, 0], U8)), "'x3'.* tensor 'x1'"),
         (Case("MatMulInteger", X, X, ZERO, stored([0, 0, 0], U8)), "'x3'.* tensor 'x1'"),
         (Case("MatMulInteger", X.astype(F32), X), "'x0' must be int8 or uint8"),
+        (Case("QLinearMatMul", X, ONE, ZERO, X, ONE, ZERO, stored(0), ZERO), "'x6'.* not be 0"),
     ],
     ids=str,
 )

@@ -20,6 +20,7 @@ from sartor.frontends.compose.shapes import (
 )
 from sartor.frontends.nodes import Integers
 from sartor.frontends.onnx.formulas import I64, add, at_most, less, plus, where
+from sartor.frontends.onnx.microsoft import matmul_integer_to_float
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value
 from sartor.ops import BinaryFunction
@@ -81,6 +82,21 @@ def _attend(
     return [reshape(result, (batch, length, heads * value.shape[3])), key, value]
 
 
+def _self_attention(
+    projected: Value,
+    sizes: Integers,
+    heads: int,
+    past: Value | None,
+    options: tuple[tuple[Value | None, Value | None], int, float, float],
+) -> list[Value]:
+    """`projected` has the queries, keys and values side by side. `options` go to `_attend`."""
+    parts = split(projected, -1, sizes or [projected.shape[-1] // 3] * 3)
+    query, key, value = (_heads(each, heads) for each in parts)
+    before = [squeeze(each, [0]) for each in split(past, 0, (1, 1))] if past else []
+    result, key, value = _attend(query, key, value, before, *options)
+    return [result, stack([key, value], 0)] if key.shape == value.shape else [result]
+
+
 @operator("com.microsoft.Attention", ignores=["rotary_embedding_dim"])
 def attention(
     x: Value,
@@ -101,14 +117,36 @@ def attention(
 ) -> list[Value]:
     require(len(qkv_hidden_sizes) in (0, 3), "qkv_hidden_sizes must be three sizes")
     require(x.type.rank == 3, f"{x.type} is no batch of sequences")
-    projected = dense(x, weights, bias)
-    parts = split(projected, -1, qkv_hidden_sizes or [projected.shape[-1] // 3] * 3)
-    query, key, value = (_heads(each, num_heads) for each in parts)
-    before = [squeeze(each, [0]) for each in split(past, 0, (1, 1))] if past else []
-    result, key, value = _attend(
-        query, key, value, before, (mask, attention_bias), unidirectional, scale, mask_filter_value
+    options = (mask, attention_bias), unidirectional, scale, mask_filter_value
+    return _self_attention(dense(x, weights, bias), qkv_hidden_sizes, num_heads, past, options)
+
+
+@operator("com.microsoft.QAttention")
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weights_scale: Value,
+    mask: Value | None = None,
+    x_zero_point: Value | None = None,
+    weights_zero_point: Value | None = None,
+    past: Value | None = None,
+    *,
+    do_rotary: Literal[0] = 0,
+    mask_filter_value: float = -10000.0,
+    num_heads: int,
+    past_present_share_buffer: Literal[0] = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    """Only the projection to queries, keys and values is quantized."""
+    require(x.type.rank == 3, f"{x.type} is no batch of sequences")
+    projected = matmul_integer_to_float(
+        x, weights, x_scale, weights_scale, x_zero_point, weights_zero_point, bias
     )
-    return [result, stack([key, value], 0)] if key.shape == value.shape else [result]
+    options = (mask, None), unidirectional, scale, mask_filter_value
+    return _self_attention(projected, (), num_heads, past, options)
 
 
 @operator("com.microsoft.MultiHeadAttention")

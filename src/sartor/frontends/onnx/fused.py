@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from sartor.frontends.compose.arithmetic import cast, matmul, reduce, scaled, unary
+from sartor.frontends.compose.arithmetic import cast, chain, matmul, reduce, scaled, unary
 from sartor.frontends.compose.operands import positions, scalar
 from sartor.frontends.compose.shapes import broadcast, gather, move_axis, transpose_matrices
 from sartor.frontends.nodes import Integers
@@ -13,10 +13,12 @@ from sartor.frontends.onnx import elementwise, retired
 from sartor.frontends.onnx.formulas import I32, add, clamp, plus
 from sartor.frontends.onnx.layers import AutoPad, convolve, gemm
 from sartor.frontends.onnx.normalization import normalize_rows
+from sartor.frontends.onnx.quantized import dequantize_linear, single
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value
-from sartor.ops import Reduction, UnaryFunction
+from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require
+from sartor.support.errors import ModelError
 
 # fmt: off
 Activation = Literal[
@@ -154,11 +156,57 @@ def embed_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
+    rows = _embeddings(tokens, places, segments, token_table, position_table, segment_table)
+    return _normalized_embeddings(rows, gamma, beta, mask, epsilon)
+
+
+@operator("com.microsoft.QEmbedLayerNormalization", ignores=["mask_index_type"])
+def quantized_embed_layer_normalization(
+    tokens: Value,
+    segments: Value | None,
+    token_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    *parameters: Value | None,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    """`parameters` are the scales of the three tables, gamma and beta, then their zero points."""
+    require(len(parameters) == 10, "it needs five scales and five zero points")
+
+    def real(x: Value, slot: int) -> Value:
+        if (scale := parameters[slot]) is None:
+            raise ModelError("a scale is missing")
+        return dequantize_linear(x, single(scale), parameters[5 + slot])
+
+    rows = _embeddings(tokens, None, segments, token_table, position_table, segment_table)
+    rows = [real(each, slot) for slot, each in enumerate(rows)]
+    return _normalized_embeddings(rows, real(gamma, 3), real(beta, 4), mask, epsilon)[:2]
+
+
+def _embeddings(
+    tokens: Value,
+    places: Value | None,
+    segments: Value | None,
+    token_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+) -> list[Value]:
+    """The rows for the tokens, for their places, and for their segments if they have any."""
     require(tokens.type.rank == 2, f"{tokens.type} is no batch of sequences")
     require((segments is None) == (segment_table is None), "segments need a table of their own")
     places = places or positions(tokens.shape, 1)
-    total = add(gather(token_table, tokens, 0), gather(position_table, places, 0))
-    total = plus(total, segments and segment_table and gather(segment_table, segments, 0))
-    mask = mask or broadcast(scalar(0, I32), tokens.shape)
+    rows = [gather(token_table, tokens, 0), gather(position_table, places, 0)]
+    return [*rows, gather(segment_table, segments, 0)] if segments and segment_table else rows
+
+
+def _normalized_embeddings(
+    rows: list[Value], gamma: Value, beta: Value, mask: Value | None, epsilon: float
+) -> list[Value]:
+    """The normalized sum of the rows, the length of each sequence, and the sum itself."""
+    total = chain(BinaryFunction.ADD, *rows)
+    mask = mask or broadcast(scalar(0, I32), rows[0].shape[:2])
     lengths = reduce(Reduction.SUM, cast(mask, I32), [1], keep=False)
     return [normalize_rows(True, total, gamma, beta, epsilon=epsilon)[0], lengths, total]

@@ -58,6 +58,18 @@ def sliding(
     return ops.Sliding(strides, dilations, padding, bool(ceil_mode))
 
 
+def overhang_padded(movement: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding:
+    """The same windows over `x`, with padding wherever `ceil_mode` lets the last one overhang."""
+    counts = movement.output_sizes(x.shape[2:], taps)
+    padding = tuple(
+        (slide.padding, max(0, (count - 1) * stride - slide.padding + slide.span - size))
+        for slide, stride, count, size in zip(
+            movement.slides(taps), movement.strides, counts, x.shape[2:], strict=True
+        )
+    )
+    return replace(movement, padding=padding, ceiling=False)
+
+
 @operator("Conv")
 def conv(
     x: Value,
@@ -153,14 +165,7 @@ def lp_pool(
 ) -> Value:
     """A sum is a mean times the taps, once any overhang is padding that counts like the rest."""
     movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    counts = movement.output_sizes(x.shape[2:], kernel_shape)
-    padding = tuple(
-        (slide.padding, max(0, (count - 1) * stride - slide.padding + slide.span - size))
-        for slide, stride, count, size in zip(
-            movement.slides(kernel_shape), movement.strides, counts, x.shape[2:], strict=True
-        )
-    )
-    op = ops.Pool(Pooling.AVERAGE, kernel_shape, replace(movement, padding=padding, ceiling=False))
+    op = ops.Pool(Pooling.AVERAGE, kernel_shape, overhang_padded(movement, x, kernel_shape))
 
     def total(powers: Value) -> Value:
         return scaled(apply(replace(op, count_padding=True), powers), math.prod(kernel_shape))

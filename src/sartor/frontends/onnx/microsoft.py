@@ -5,7 +5,6 @@ Its kernels define their arithmetic. Some add the zero point before they round, 
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 from sartor import ops
 from sartor.frontends.compose.arithmetic import cast, chain, reduce, scaled, select, unary
@@ -18,13 +17,14 @@ from sartor.frontends.compose.shapes import (
 from sartor.frontends.compose.shapes import channels_last as to_channels_last
 from sartor.frontends.nodes import Integers
 from sartor.frontends.onnx.formulas import I32, add, divide, multiply, subtract
-from sartor.frontends.onnx.layers import AutoPad, pool
+from sartor.frontends.onnx.layers import AutoPad, overhang_padded, sliding
 from sartor.frontends.onnx.quantized import (
     F32,
     checked_zero_point,
     dynamic_quantize_linear,
     matmul_integer,
     one_scale,
+    output_scale,
     product_units,
     requantized,
     single,
@@ -45,7 +45,7 @@ def _real(x: Value, scale: Value, zero_point: Value | None) -> Value:
 
 
 def _stored(real: Value, scale: Value, zero_point: Value) -> Value:
-    return apply(ops.Quantize(), real, one_scale(scale), single(zero_point))
+    return apply(ops.Quantize(), real, output_scale(scale), single(zero_point))
 
 
 def _times(x: Value, factor: Value) -> Value:
@@ -72,7 +72,7 @@ def qlinear_add(
     scale: Value,
     zero_point: Value | None = None,
 ) -> Value:
-    a_ratio, b_ratio = (divide(one_scale(each), one_scale(scale)) for each in (a_scale, b_scale))
+    a_ratio, b_ratio = (divide(one_scale(x), output_scale(scale)) for x in (a_scale, b_scale))
     zeros = add(
         _times(_zero_point(a_zero_point, a), a_ratio), _times(_zero_point(b_zero_point, b), b_ratio)
     )
@@ -92,7 +92,7 @@ def qlinear_mul(
     zero_point: Value | None = None,
 ) -> Value:
     products = multiply(_centred(a, a_zero_point), _centred(b, b_zero_point))
-    ratio = divide(multiply(one_scale(a_scale), one_scale(b_scale)), one_scale(scale))
+    ratio = divide(multiply(one_scale(a_scale), one_scale(b_scale)), output_scale(scale))
     offset = cast(_zero_point(zero_point, a), F32)
     return apply(ops.Rescale(), products, ratio, scalar(0, a.type.dtype), offset)
 
@@ -137,7 +137,7 @@ def qlinear_softmax(
     """A probability of 1 is a whole number of steps, rounded down."""
     softmax = plain_softmax if opset >= 13 else flattening_softmax
     shares = softmax(False, _real(x, x_scale, x_zero_point), axis=axis)
-    steps = unary(UnaryFunction.FLOOR, unary(UnaryFunction.RECIPROCAL, one_scale(scale)))
+    steps = unary(UnaryFunction.FLOOR, unary(UnaryFunction.RECIPROCAL, output_scale(scale)))
     return _stored(multiply(shares, steps), scalar(1, F32), _zero_point(zero_point, x))
 
 
@@ -181,7 +181,7 @@ def qlinear_global_average_pool(
 ) -> Value:
     spatial = range(1, x.type.rank - 1) if channels_last else range(2, x.type.rank)
     sums = reduce(Reduction.SUM, _centred(x, x_zero_point), spatial)
-    divisor = scaled(one_scale(scale), math.prod(x.shape[axis] for axis in spatial))
+    divisor = scaled(output_scale(scale), math.prod(x.shape[axis] for axis in spatial))
     ratio = divide(one_scale(x_scale), divisor)
     return apply(ops.Rescale(), sums, ratio, _zero_point(zero_point, x))
 
@@ -202,23 +202,21 @@ def qlinear_average_pool(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Value:
+    """Unlike in AveragePool, `count_include_pad` also counts what `ceil_mode` lets overhang."""
     sizes = x.shape[1:-1] if channels_last else x.shape[2:]
     if kernel_shape == sizes and not any(pads) and not auto_pad.startswith("SAME"):
         operands = (x, x_scale, x_zero_point, scale, zero_point)
         return qlinear_global_average_pool(*operands, channels_last=channels_last)
-    average = partial(
-        pool,
-        Pooling.AVERAGE,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+
+    def average(real: Value) -> Value:
+        movement = sliding(real, kernel_shape, auto_pad, pads, strides, (), ceil_mode)
+        movement = overhang_padded(movement, real, kernel_shape)
+        op = ops.Pool(Pooling.AVERAGE, kernel_shape, movement, bool(count_include_pad))
+        return channels_first(apply(op, to_channels_last(real)))
+
     means = _in_layout(channels_last, average, _real(x, x_scale, x_zero_point))
     offset = cast(_zero_point(zero_point, x), F32)
-    return _rounded(add(divide(means, one_scale(scale)), offset), x)
+    return _rounded(add(divide(means, output_scale(scale)), offset), x)
 
 
 @operator("com.microsoft.QGemm")

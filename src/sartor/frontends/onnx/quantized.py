@@ -30,12 +30,12 @@ from sartor.frontends.onnx.narrow import (
     wider,
 )
 from sartor.frontends.onnx.table import operator
-from sartor.frontends.scales import checked
-from sartor.ir import DType, Quantization, Value, apply
+from sartor.ir import DType, Value, apply
 from sartor.ops import BinaryFunction, Reduction
 from sartor.ops.base import require
 from sartor.passes.integer_sums import centred
 from sartor.passes.matching import contents, is_fixed
+from sartor.support.errors import ModelError, quoted
 
 F32, U8, I32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
 FloatName = Literal["undefined", "float16", "bfloat16", "float32"]
@@ -45,11 +45,14 @@ StoredName = Literal[
 
 
 def checked_scale(scale: Value) -> Value:
-    """One that is computed cannot be checked."""
+    """Refuses a stored scale that is not finite. One that is computed cannot be checked.
+
+    ONNX Runtime's quantizers write negative scales, and a scale of 0 for a block of zeros.
+    """
     if is_fixed(scale):
-        count = scale.type.size
-        numbers = Quantization(tuple(contents(scale).ravel().tolist()), (0,) * count, 0)
-        checked(numbers, U8, (count,), scale.name)
+        numbers = contents(scale).astype(F32)
+        if (bad := numbers[~np.isfinite(numbers)]).size:
+            raise ModelError(f"tensor {quoted(scale.name)}: a scale must be finite, not {bad[0]}")
     return scale
 
 
@@ -73,6 +76,13 @@ def single(parameter: Value) -> Value:
 
 def one_scale(scale: Value) -> Value:
     return cast(single(checked_scale(scale)), F32)
+
+
+def output_scale(scale: Value) -> Value:
+    """The scale of a fused operator's result, by which its multipliers are divided."""
+    is_zero = is_fixed(scale) and not contents(scale).all()
+    require(not is_zero, f"tensor {quoted(scale.name)}: the scale of a result must not be 0")
+    return one_scale(scale)
 
 
 def along(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -180,7 +190,7 @@ def _source(x: Value, zero_point: Value) -> tuple[Value, int]:
 
 def requantized(sums: Value, multiplier: Value, scale: Value, zero_point: Value) -> Value:
     """`multiplier` is the real value of one unit of the sums."""
-    multiplier = binary(BinaryFunction.DIV, multiplier, one_scale(scale))
+    multiplier = binary(BinaryFunction.DIV, multiplier, output_scale(scale))
     return apply(ops.Rescale(), sums, multiplier, single(zero_point))
 
 

@@ -1,7 +1,7 @@
-"""RNN, GRU and LSTM."""
+"""RNN, GRU and LSTM, and ONNX Runtime's LSTM with quantized weights."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -26,15 +26,19 @@ from sartor.frontends.compose.recurrent import (
     zeros,
 )
 from sartor.frontends.compose.shapes import (
+    broadcast,
     concatenate,
     reshape,
     sliced,
     split_evenly,
     stack,
     transpose,
+    transpose_matrices,
     unsqueeze,
 )
 from sartor.frontends.nodes import Node
+from sartor.frontends.onnx.microsoft import dynamic_quantize_matmul
+from sartor.frontends.onnx.quantized import checked_scale, checked_zero_point
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, apply, shape_of
 from sartor.ir.extents import always_equal
@@ -87,12 +91,44 @@ def _activations(
         yield partial(function, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
+# A gate's matrix of outputs by inputs, and then each output's scale and zero point if it has them.
+_Matrix = tuple[Value, ...]
+
+
+def _linear(gates: Sequence[_Matrix], bias: Value | None = None) -> Function:
+    """The products with these matrices, side by side. Quantized ones quantize their input too."""
+    matrices, *parameters = zip(*gates, strict=True)
+    if not parameters:
+        return linear(matrices, bias)
+    weights = transpose_matrices(concatenate(matrices, 0))
+    scale, zero_point = (concatenate(each, 0) for each in parameters)
+    return lambda x: dynamic_quantize_matmul(x, weights, scale, zero_point, bias)
+
+
+def _by_gate(weights: Value, parameters: Sequence[Value], way: int, gates: int) -> list[_Matrix]:
+    """One direction's share of W or R, and of its scales and zero points if it has them."""
+    parts = (split_evenly(_part(each, way), 0, gates) for each in (weights, *parameters))
+    return list(zip(*parts, strict=True))
+
+
+def _by_output(weights: Value, scale: Value, zero_point: Value) -> list[Value]:
+    """The scales and zero points of W or R, with one for each direction and output."""
+    shape, given = (
+        weights.shape[:2],
+        (checked_scale(scale), checked_zero_point(zero_point, weights)),
+    )
+    for each in given:
+        fits = each.shape in (shape, shape[:1])
+        require(fits, f"tensor {each.name!r} must have shape {list(shape[:1])} or {list(shape)}")
+    return [broadcast(reshape(each, (shape[0], -1)), shape) for each in given]
+
+
 @dataclass(frozen=True)
 class _Direction:
     """What one direction has of a node's weights, each with a part for each gate."""
 
-    inputs: list[Value]
-    recurrent: list[Value]
+    inputs: list[_Matrix]
+    recurrent: list[_Matrix]
     input_biases: list[Value]
     recurrent_biases: list[Value]
     peepholes: list[Value]
@@ -104,26 +140,26 @@ class _Direction:
 
     def drive(self, x: Value, gates: Sequence[int]) -> Value:
         bias = concatenate([add(self.input_biases[n], self.recurrent_biases[n]) for n in gates], 0)
-        return linear([self.inputs[n] for n in gates], bias)(x)
+        return _linear([self.inputs[n] for n in gates], bias)(x)
 
 
 def _rnn(x: Value, own: _Direction, _: bool) -> tuple[Cell, Value]:
-    return rnn_cell(linear(own.recurrent), own.clipping(0)), own.drive(x, [0])
+    return rnn_cell(_linear(own.recurrent), own.clipping(0)), own.drive(x, [0])
 
 
 def _gru(x: Value, own: _Direction, linear_before_reset: bool) -> tuple[Cell, Value]:
     activations = own.clipping(0), own.clipping(1)
     if not linear_before_reset:
-        cell = GruCell(linear(own.recurrent[:2]), linear(own.recurrent[2:]), *activations)
+        cell = GruCell(_linear(own.recurrent[:2]), _linear(own.recurrent[2:]), *activations)
         return cell, own.drive(x, range(3))
-    cell = GruCell(linear(own.recurrent, concatenate(own.recurrent_biases, 0)), None, *activations)
-    return cell, linear(own.inputs, concatenate(own.input_biases, 0))(x)
+    cell = GruCell(_linear(own.recurrent, concatenate(own.recurrent_biases, 0)), None, *activations)
+    return cell, _linear(own.inputs, concatenate(own.input_biases, 0))(x)
 
 
 def _lstm(x: Value, own: _Direction, input_forget: bool) -> tuple[Cell, Value]:
     gates = "ioc" if input_forget else "iofc"
     numbers = ["iofc".index(each) for each in gates]
-    recurrent = linear([own.recurrent[number] for number in numbers])
+    recurrent = _linear([own.recurrent[number] for number in numbers])
     activations = own.clipping(0), own.clipping(1), own.activations[2]
     peepholes = dict(zip("iof", own.peepholes, strict=False))
     return LstmCell(gates, recurrent, *activations, peepholes), own.drive(x, numbers)
@@ -135,6 +171,7 @@ class _Kind:
     gates: int
     activations: tuple[str, ...]
     flag: str = ""  # the attribute that only this operator has
+    is_quantized: bool = False  # then W and R are transposed, and four more inputs follow
 
 
 _KINDS = {
@@ -142,6 +179,7 @@ _KINDS = {
     "GRU": _Kind(_gru, 3, ("Sigmoid", "Tanh"), "linear_before_reset"),
     "LSTM": _Kind(_lstm, 4, ("Sigmoid", "Tanh", "Tanh"), "input_forget"),
 }
+_KINDS["com.microsoft.DynamicQuantizeLSTM"] = replace(_KINDS["LSTM"], is_quantized=True)
 
 
 def _part(x: Value, number: int) -> Value:
@@ -172,7 +210,7 @@ def _recurrent(
     hidden: Value | None = None,
     cell: Value | None = None,
     peepholes: Value | None = None,
-    *,
+    *quantization: Value,
     activation_alpha: tuple[float, ...] = (),
     activation_beta: tuple[float, ...] = (),
     activations: tuple[str, ...] = (),
@@ -184,8 +222,13 @@ def _recurrent(
 ) -> list[Value]:
     kind, count = _KINDS[node.operator], 2 if direction == "bidirectional" else 1
     require(x.type.rank == recurrent.type.rank == 3, "X and R must have rank 3")
-    is_lstm = node.operator == "LSTM"
+    is_lstm = kind.build is _lstm
     require(is_lstm or not (cell or peepholes), "it takes at most 6 inputs")
+    if kind.is_quantized:
+        require(len(quantization) == 4, "W and R each need a scale and a zero point")
+        weights, recurrent = transpose_matrices(weights), transpose_matrices(recurrent)
+    else:
+        require(not quantization, "it has too many inputs")
     given = [hidden, cell] if is_lstm else [hidden]
     if layout:
         x, given = swap_time_and_batch(x), [each and swap_time_and_batch(each) for each in given]
@@ -204,13 +247,15 @@ def _recurrent(
     require(len(names) >= share * count, f"it needs {share * count} activations")
     functions = list(_activations(names, activation_alpha, activation_beta))
     active = _active(x, lengths)
+    of_weights = _by_output(weights, *quantization[:2]) if quantization else []
+    of_recurrent = _by_output(recurrent, *quantization[2:]) if quantization else []
 
     results = []
     for number in range(count):
         biases = split_evenly(_part(bias, number), 0, 2 * kind.gates)
         own = _Direction(
-            split_evenly(_part(weights, number), 0, kind.gates),
-            split_evenly(_part(recurrent, number), 0, kind.gates),
+            _by_gate(weights, of_weights, number, kind.gates),
+            _by_gate(recurrent, of_recurrent, number, kind.gates),
             biases[: kind.gates],
             biases[kind.gates :],
             split_evenly(_part(peepholes, number), 0, 3) if peepholes else [],
@@ -219,7 +264,8 @@ def _recurrent(
         )
         step = kind.build(x, own, bool(node.attributes.get(kind.flag)))
         states, backward = [_part(s, number) for s in firsts], direction == "reverse" or number > 0
-        sequence, *lasts = recur(node.operator, *step, states, backward, active)
+        label = node.operator.removeprefix("com.microsoft.")
+        sequence, *lasts = recur(label, *step, states, backward, active)
         if active and lengths:  # as in ONNX Runtime, an empty sequence leaves zeros too
             zero = scalar(0, x.type.dtype)
             any_step = unsqueeze(with_number(BinaryFunction.GREATER, lengths, 0), [1])
