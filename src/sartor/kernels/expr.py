@@ -31,7 +31,8 @@ class Kind(IntEnum):
     ADD = auto()
     SUB = auto()
     MUL = auto()
-    DIV = auto()  # integers round toward zero, and the divisor is never 0
+    DIV = auto()  # floats round correctly; integers round toward zero, and never divide by 0
+    BOUNDED_DIV = auto()  # of floats; see `maths.bounded_quotient`
     REM = auto()
     MIN = auto()  # b < a ? b : a, so a NaN in the first passes and one in the second does not
     MAX = auto()  # b > a ? b : a, likewise

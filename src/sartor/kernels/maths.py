@@ -13,6 +13,7 @@ from sartor.kernels.expr import (
     Expr,
     Kind,
     Term,
+    binary,
     bitcast,
     cast,
     clamp,
@@ -30,8 +31,10 @@ from sartor.kernels.scalar import Scalar
 F32, I32 = Scalar.FLOAT32, Scalar.INT32
 _SIGN = -(1 << 31)
 # ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
-_LN2_HIGH = 355 / 512
-_LN2_LOW = math.log(2) - _LN2_HIGH
+LN2_HIGH = 355 / 512
+LN2_LOW = math.log(2) - LN2_HIGH
+# Adding this float rounds to a whole number, and leaves that in the low bits.
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
 @functools.cache
@@ -54,6 +57,33 @@ def absolute(x: Expr) -> Expr:
 
 def with_sign_of(x: Expr, magnitude: Expr) -> Expr:
     return bitcast(bitcast(magnitude, I32) | (bitcast(x, I32) & _SIGN), F32)
+
+
+def high_bits(x: Expr) -> Expr:
+    """x cut to 12 bits. What is left has at most 12 too, so products of such parts are exact."""
+    return bitcast(bitcast(x, I32) & -(1 << 12), F32)
+
+
+def bounded_quotient(a: Term, b: Expr) -> Expr:
+    """a / b, for a finite `a` and a `b` from 1 to 2**64.
+
+    Its last bit may be wrong, unless `b` is a power of two. That makes it much
+    cheaper on a device whose own division is not correctly rounded.
+    """
+    return binary(Kind.BOUNDED_DIV, a, b)
+
+
+def floor_of_quotient(a: Expr, b: Expr) -> Expr:
+    """The floor of the true a / b. Rounding may carry a quotient up to a whole number.
+
+    So 1 over the float32 nearest to 0.1, which is a little more than that, gives 9.
+    """
+    whole = floor(a / b)
+    product, whole_high, b_high = whole * b, high_bits(whole), high_bits(b)
+    error = fma(whole_high, b - b_high, fma(whole_high, b_high, -product))
+    error = fma(whole - whole_high, b - b_high, fma(whole - whole_high, b_high, error))
+    remainder = (a - product) - error
+    return select(select(b < 0.0, -remainder, remainder) < 0.0, whole - 1.0, whole)
 
 
 def sqrt(x: Expr) -> Expr:
@@ -92,28 +122,32 @@ def _may_be_nan(x: Term) -> bool:
     return math.isnan(x.payload) if x.kind is Kind.CONSTANT else x.type.is_float
 
 
-def _exp_tail(r: float) -> float:
+def exp_tail(r: float) -> float:
+    """What multiplies r * r in exp(r) = 1 + r + ..."""
     return (math.expm1(r) - r) / r**2
 
 
 def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
     """n and p such that exp(x) = 2**n * (1 + p). n is in the low bits of an int32."""
-    magic = 1.5 * 2**23  # adding it rounds to a whole number, and leaves that in the low bits
-    shifted = fma(x, 1 / math.log(2), magic)
-    n = shifted - magic
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    tail = polynomial(r, fit(_exp_tail, -0.347, 0.348, 4))
-    return bitcast(shifted, I32) - 0x4B400000, fma(tail, r * r, r)
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
+    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+    tail = polynomial(r, fit(exp_tail, -0.347, 0.348, 4))
+    return bitcast(shifted, I32) - ROUNDER_BITS, fma(tail, r * r, r)
 
 
 def _power_of_two(n: Expr) -> Expr:
     return bitcast((n + 127) << 23, F32)
 
 
+def times_power_of_two(x: Expr, n: Expr) -> Expr:
+    half = n >> 1  # two factors reach both infinity and the subnormals
+    return x * _power_of_two(half) * _power_of_two(n - half)
+
+
 def exp(x: Expr) -> Expr:
     n, p = _exp_parts(clamp(x, -104.0, 89.0))
-    half = n >> 1  # two factors reach both infinity and the subnormals
-    return (p + 1.0) * _power_of_two(half) * _power_of_two(n - half)
+    return times_power_of_two(p + 1.0, n)
 
 
 def exp_of_negative(x: Expr) -> Expr:
@@ -139,15 +173,24 @@ def _log_tail(square: float) -> float:
     return 2 * (math.atanh(s) / s - 1) / square
 
 
-def log(x: Expr) -> Expr:
+def log_series(square: Expr) -> Expr:
+    """2 * atanh(s) / s - 2, given s * s, for an s of up to 0.172."""
+    return polynomial(square, fit(_log_tail, 0.0, 0.0295, 3)) * square
+
+
+def exponent_and_mantissa(x: Expr) -> tuple[Expr, Expr]:
+    """Floats n and m such that a positive x is 2**n * m, with m between sqrt(1/2) and sqrt(2)."""
     tiny = x < 2.0**-126
     bits = bitcast(select(tiny, x * 2.0**24, x), I32)
-    n = (bits - 0x3F3504F3) >> 23  # leaves the mantissa between sqrt(1/2) and sqrt(2)
-    mantissa = bitcast(bits - (n << 23), F32)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    near = fma(polynomial(s * s, fit(_log_tail, 0.0, 0.0295, 3)) * (s * s), s, s + s)
-    exponent = cast(select(tiny, n - 24, n), F32)
-    result = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, near))
+    n = (bits - 0x3F3504F3) >> 23
+    return cast(select(tiny, n - 24, n), F32), bitcast(bits - (n << 23), F32)
+
+
+def log(x: Expr) -> Expr:
+    exponent, mantissa = exponent_and_mantissa(x)
+    s = bounded_quotient(mantissa - 1.0, mantissa + 1.0)
+    near = fma(log_series(s * s), s, s + s)
+    result = fma(exponent, LN2_HIGH, fma(exponent, LN2_LOW, near))
     special = select(equal(x, 0.0), -math.inf, select(x < 0.0, math.nan, x))
     return select((x > 0.0) & (x < math.inf), result, special)
 
@@ -163,12 +206,12 @@ def softplus(x: Expr) -> Expr:
 
 def sigmoid(x: Expr) -> Expr:
     small = exp_of_negative(-absolute(x))
-    return select(x < 0.0, small, 1.0) / (small + 1.0)
+    return bounded_quotient(select(x < 0.0, small, 1.0), small + 1.0)
 
 
 def tanh(x: Expr) -> Expr:
     less_one = expm1_of_negative(absolute(x) * -2.0)
-    return with_sign_of(x, absolute(less_one / (less_one + 2.0)))
+    return with_sign_of(x, absolute(bounded_quotient(less_one, less_one + 2.0)))
 
 
 # erf(x) / x up to 3.85, as a ratio of polynomials in x * x: a minimax fit, within 1.5e-8.
@@ -178,18 +221,8 @@ _ERF_BELOW = [1.0, 0.499855161, 0.113130018, 0.0147851082, 1.14552584e-3, 3.8731
 
 def erf(x: Expr) -> Expr:
     size, square = absolute(x), x * x
-    ratio = size * polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW)
+    ratio = bounded_quotient(size * polynomial(square, _ERF_ABOVE), polynomial(square, _ERF_BELOW))
     return with_sign_of(x, select(size >= 3.85, 1.0, minimum(ratio, 1.0)))
-
-
-def power(x: Expr, y: Expr) -> Expr:
-    """x**y. Its error grows with |y * log(x)|, to about 1e-5 at the ends of the range."""
-    size = absolute(x)
-    magnitude = select(equal(y, 0.0) | equal(size, 1.0), 1.0, exp(y * log(size)))
-    whole = equal(floor(y), y)
-    odd = whole & unequal(floor(y * 0.5) * 2.0, y)
-    result = select(odd, with_sign_of(x, magnitude), magnitude)
-    return select((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
 
 
 def half_to_float(bits: Expr) -> Expr:

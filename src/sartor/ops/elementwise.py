@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from sartor.ir import Array, DType, Shape, TensorType
-from sartor.kernels import expr, maths, trigonometry
+from sartor.kernels import expr, maths, powers, trigonometry
 from sartor.kernels.expr import Expr, bitcast, cast, equal, known, literal, select, unequal
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand
@@ -188,13 +188,14 @@ def _divide_arrays(a: Array, b: Array) -> Array:
 
 
 def _floor_divide_arrays(a: Array, b: Array) -> Array:
-    # The formats floor the quotient after rounding it to float32.
-    return np.asarray(np.floor((a / b).astype(np.float32)) if a.dtype.kind == "f" else a // b)
+    # LiteRT divides in float64, where no quotient of float32s below 2**29 rounds up to a whole one.
+    return np.asarray(np.floor(a / b) if a.dtype.kind == "f" else a // b)
 
 
 def _power_arrays(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
-        return np.asarray(np.power(a, b))
+        # This is always C's `pow`. `np.power` may take a root or a less exact vector routine.
+        return np.asarray(np.float_power(a, b))
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
 
 
@@ -208,7 +209,7 @@ def _divide(a: Expr, b: Expr) -> Expr:
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
     if a.type.is_float:
-        return maths.floor(a / b)
+        return maths.floor_of_quotient(a, b)
     quotient = _divide(a, b)
     rounded_up = unequal(quotient * b, a) & ((a < 0) ^ (b < 0)) & unequal(b, 0)
     return select(rounded_up, quotient - 1, quotient)
@@ -231,7 +232,7 @@ def _power(a: Expr, b: Expr) -> Expr:
         return math.prod([a] * (int(exponent) - 1), start=a)
     if not a.type.is_float:
         raise UnsupportedError("there is no kernel for powers of integers")
-    return maths.power(a, b)
+    return powers.power(a, b)
 
 
 _BINARY = {

@@ -27,6 +27,7 @@ _INSTRUCTIONS = {
     Kind.SUB: ("fsub", "sub", "sub"),
     Kind.MUL: ("fmul", "mul", "mul"),
     Kind.DIV: ("fdiv", "sdiv", "udiv"),
+    Kind.BOUNDED_DIV: ("fdiv", "", ""),
     Kind.REM: ("frem", "srem", "urem"),
     Kind.AND: ("", "and", "and"),
     Kind.OR: ("", "or", "or"),

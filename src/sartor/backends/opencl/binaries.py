@@ -39,9 +39,10 @@ class Builds:
     def __init__(self, memory: DeviceMemory, caches: bool) -> None:
         self._memory, self._store = memory, cache.current() if caches else cache.Cache(None)
         features, flags = memory.device.native.single_fp_config, pyopencl().device_fp_config
-        self._preamble = preamble(has_fma=bool(features & flags.FMA))
+        rounds_correctly = bool(features & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self._preamble = preamble(bool(features & flags.FMA), rounds_correctly)
         self._options = ["-cl-std=CL1.2", "-w"]
-        if features & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        if rounds_correctly:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
     def program(self, text: str) -> Built:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from sartor.backends.opencl import spelling
+from sartor.backends.opencl import division, spelling
 from sartor.backends.opencl.alignment import WIDEST, Alignments
 from sartor.backends.opencl.grid import (
     BARRIER,
@@ -49,7 +49,6 @@ _TEMPLATES = {
     Kind.XOR: "{0} ^ {1}",
     Kind.SHR: "{0} >> {1}",
     Kind.SELECT: "{0} ? {1} : {2}",
-    Kind.SQRT: "sqrt({0})",
     Kind.FLOOR: "floor({0})",
     Kind.ROUND: "rint({0})",
     Kind.CAST: "convert_{type}({0})",
@@ -59,10 +58,11 @@ _TEMPLATES = {
 }
 
 
-def preamble(has_fma: bool) -> str:
+def preamble(has_fma: bool, rounds_correctly: bool) -> str:
     """Only FMA may be fused. NVIDIA would fuse other products too, and so change exact results."""
     multiply_add = "fma(a, b, c)" if has_fma else "((a) * (b) + (c))"
-    return f"#pragma OPENCL FP_CONTRACT OFF\n#define MULTIPLY_ADD(a, b, c) {multiply_add}\n"
+    fusing = f"#pragma OPENCL FP_CONTRACT OFF\n#define MULTIPLY_ADD(a, b, c) {multiply_add}\n"
+    return fusing + division.macros(rounds_correctly)
 
 
 @dataclass(frozen=True)
@@ -271,6 +271,8 @@ class _Printer:
             return self._value(value.args[-1])
         operands = _unwidened(*value.args) if kind in _COMPARISONS else value.args
         args = [self._value(each) for each in operands]
+        if kind in division.KINDS and scalar.is_float:
+            return self._call(division.function(kind, lanes), *args)
         if kind in _COMPARISONS:
             test = f"{args[0]} {_COMPARISONS[kind]} {args[1]}"
             return f"convert_{type}(-({test}))" if lanes > 1 else test  # a true lane is -1
