@@ -18,7 +18,7 @@ def power(x: Expr, y: Expr) -> Expr:
         return 1 / x
     if exponent in (0.5, -0.5, -0.75):  # the last is the usual one in response normalization
         # Unlike their square roots, these powers of -0 and of -infinity are positive.
-        root = sqrt(select(equal(x, -math.inf), math.inf, x + 0.0))
+        root = select((x < 0.0) & (x > -math.inf), math.nan, sqrt(absolute(x)))
         return root if exponent == 0.5 else 1 / (root if exponent == -0.5 else root * sqrt(root))
     size = absolute(x)
     magnitude = select(equal(y, 0.0) | equal(size, 1.0), 1.0, _power_of_size(size, y))
