@@ -310,13 +310,13 @@ def test_float16_weights_after_the_flatbuffer():
         sartor.load(data[:-1])
 
 
-def blockwise_file(name, zero_points=-1, block=32):
+def blockwise_file(name, block=32):
     weights = Tensor(np.arange(5 * 64).reshape(5, 64).astype(I8) * 7 // 3 % 16 - 8).stored
 
     def edit(writer):
         in_four_bits(writer)
         scales = writer.constant(np.linspace(0.1, 2, 10, dtype=np.float16).reshape(5, 2))
-        writer.tensors[1].blocks = (scales, zero_points, block)
+        writer.tensors[1].blocks = (scales, -1, block)
 
     if name == "EMBEDDING_LOOKUP":
         return Case(name, [Tensor(I32([4, 0])), weights], [plain(0, F32)]).write(edit)
@@ -331,8 +331,6 @@ def test_weights_with_a_scale_for_each_block(name):
     assert_same(
         run(data, arrays, "cpu"), run_litert(data, arrays, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
     )
-    with pytest.raises(UnsupportedError, match="int4 tensors with this kind of quantization"):
-        sartor.load(blockwise_file(name, zero_points=2)[0])
     with pytest.raises(ModelError, match="one scale for each block"):
         sartor.load(blockwise_file(name, block=16)[0])
 

@@ -153,10 +153,10 @@ def test_damaged_detection_options_are_an_error():
 
 
 BAD = [
-    *((Quantization((scale,), (0,)), "scale") for scale in (0, -1, math.inf, math.nan)),
+    *((Quantization((scale,), (0,)), "scale") for scale in (-1, math.inf, math.nan)),
     (Quantization((1,), (128,)), "zero point of 128 does not fit int8"),
     (Quantization((1,), (0, 0)), "needs 1 scale"),
-    (Quantization((1, 0, 1, 1), (0,) * 4, 0), "scale"),
+    (Quantization((1, -1, 1, 1), (0,) * 4, 0), "scale"),
     (Quantization((1,) * 7, (0,) * 7, 0), "scale.* not 7"),
     (Quantization((1,) * 4, (0,) * 4, 9), "axis 9"),
 ]
@@ -214,7 +214,7 @@ def test_other_quantized_forms_are_refused(case):
 def test_long_names_are_shortened_in_errors():
     writer, name = Writer(), f"first/{'fused;' * 500}/last"
     x = writer.input("x", (4,), I8, quantization=Quantization((1,), (0,)))
-    y = writer.tensor(I8, name=name, quantization=Quantization((0,), (0,)))
+    y = writer.tensor(I8, name=name, quantization=Quantization((-1,), (0,)))
     with pytest.raises(ModelError, match=r"first/.*\.\.\..*/last") as caught:
         sartor.load(writer.finish(writer.operator("RELU", [x], [y])))
     assert len(str(caught.value)) < 400

@@ -76,7 +76,7 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
     if data[4:8] == b"TFL3":
         from sartor.frontends.tflite import parse_tflite
 
-        return parse_tflite(data, signature)
+        return parse_tflite(data, path.parent if path else None, signature)
     if is_safetensors(data):
         from sartor.frontends.stored import parse_stored
 

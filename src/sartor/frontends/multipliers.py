@@ -23,14 +23,19 @@ def rescaling(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> ops
 
 
 def fixed_point(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> tuple[Array, Array]:
-    """The multiplier and the shift of each ratio."""
+    """The multiplier and the shift of each ratio.
+
+    A dead tensor has a tiny scale, so a ratio can be vast. It is then cut to one that still
+    saturates every value but 0.
+    """
     exact = np.atleast_1d(np.asarray(ratios, np.float64))
-    require(np.isfinite(exact).all(), "the ratio of its scales is out of range")
+    require(not np.isnan(exact).any(), "the ratio of its scales is not a number")
     if rounding is Rounding.DOUBLE:  # beyond these, every result but 0 saturates, or none leaves 0
         fractions, exponents = np.frexp(np.minimum(exact, 2.0**20))
         multipliers, shifts = np.ldexp(fractions, 53).astype(INT64), 53 - exponents
         return np.where(shifts > 125, 0, multipliers), np.minimum(shifts, 125)
-    fractions, exponents = np.frexp(exact)
+    largest = 2.0**16 if rounding is Rounding.ONCE else 2.0**31 - 1
+    fractions, exponents = np.frexp(np.minimum(exact, largest))
     multipliers = rounded_away(np.ldexp(fractions, 31)).astype(INT64)
     carried = multipliers == 2**31
     multipliers, shifts = multipliers >> carried, 31 - exponents - carried
@@ -38,5 +43,6 @@ def fixed_point(ratios: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> t
     vanishes = (shifts > 62) | (multipliers == 0)
     multipliers, shifts = np.where(vanishes, 0, multipliers), np.where(vanishes, 32, shifts)
     if rounding is Rounding.ONCE:
-        return np.minimum((multipliers + 2**15) >> 16, 2**15 - 1), shifts - 16
+        short, shifts = np.minimum((multipliers + 2**15) >> 16, 2**15 - 1), shifts - 16
+        return short << np.maximum(1 - shifts, 0), np.maximum(shifts, 1)
     return multipliers, shifts

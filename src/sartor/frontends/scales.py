@@ -9,15 +9,27 @@ from sartor.ops.base import require, require_axis
 from sartor.support.errors import ModelError, quoted
 
 
-def checked(quantization: Quantization, dtype: DType, shape: Shape, name: str = "") -> Quantization:
-    """The same in tuples of Python numbers, if it suits a tensor of this type and shape."""
+def checked(
+    quantization: Quantization,
+    dtype: DType,
+    shape: Shape,
+    name: str = "",
+    *,
+    allows_zero: bool = False,
+) -> Quantization:
+    """The same in tuples of Python numbers, if it suits a tensor of this type and shape.
+
+    TFLite files have a scale of 0 for a tensor or a channel whose real values are all 0.
+    """
     try:
-        return _checked(quantization, dtype, shape)
+        return _checked(quantization, dtype, shape, allows_zero)
     except ModelError as error:
         raise ModelError(f"tensor {quoted(name)}: {error}" if name else str(error)) from None
 
 
-def _checked(quantization: Quantization, dtype: DType, shape: Shape) -> Quantization:
+def _checked(
+    quantization: Quantization, dtype: DType, shape: Shape, allows_zero: bool
+) -> Quantization:
     if not isinstance(quantization, Quantization):
         raise ModelError(f"{quantization!r} is not a Quantization")
     require(dtype.kind in "iu" and dtype.itemsize <= 4, f"{dtype} cannot be quantized")
@@ -36,7 +48,8 @@ def _checked(quantization: Quantization, dtype: DType, shape: Shape) -> Quantiza
     )
     floats, integers = np.finfo(np.float32), np.iinfo(dtype)
     scales = scales.astype(np.float64)
-    if (bad := scales[~((scales >= floats.smallest_subnormal) & (scales <= floats.max))]).size:
+    is_sound = (scales >= floats.smallest_subnormal) & (scales <= floats.max)
+    if (bad := scales[~(is_sound | (allows_zero & (scales == 0)))]).size:
         raise ModelError(f"a scale must be positive and finite in float32, not {bad[0]}")
     if (outside := zero_points[(zero_points < integers.min) | (zero_points > integers.max)]).size:
         raise ModelError(f"a zero point of {outside[0]} does not fit {dtype}")

@@ -20,6 +20,7 @@ from sartor.kernels.expr import (
     literal,
     maximum,
     minimum,
+    select,
     shift_to_nearest,
 )
 from sartor.kernels.fixed_point import I32, I64, LIMB, double_product
@@ -35,16 +36,17 @@ class Rounding(Enum):
 
     # A multiplier of 31 bits. The product is rounded at bit 31 with ties up, and then at the
     # shift with ties away from zero. A shift below 31 is made up on x first, which may wrap.
+    # A shift of 0 takes only the sign of x, since any other value but 0 would saturate.
     TWICE = "twice"
-    # A multiplier of 15 bits, in int64. Ties go up.
+    # A multiplier of 15 bits, or of up to 18 for a vast ratio, in int64. Ties go up.
     ONCE = "once"
     # A multiplier of 53 bits. The product is rounded to float64, and then with ties away from zero.
     DOUBLE = "double"
 
 
 _LIMITS = {  # a multiplier's bits, and the least and the greatest shift
-    Rounding.TWICE: (31, 1, 62),
-    Rounding.ONCE: (15, 1, 62),
+    Rounding.TWICE: (31, 0, 62),
+    Rounding.ONCE: (18, 1, 62),
     Rounding.DOUBLE: (53, LIMB + 1, LIMB + 94),
 }
 
@@ -64,6 +66,7 @@ class _Steps:
     """Which instructions `Rounding.TWICE` needs, beyond the product, one addition and one shift."""
 
     raises: bool  # some channel shifts left
+    takes_signs: bool  # some channel has a shift of 0
     fixes_ties: bool  # a negative tie can show, and must go down
     masks_ties: bool  # but some channel has no second rounding
     shifts_early: bool  # the addend could overflow, so all but one place of the shift come first
@@ -151,7 +154,11 @@ class Requantize(Aligned, Permutable):
         steps = self._steps
         multiplier, addend, shift = (next(parameters) for _ in range(3))
         if steps.raises:
-            x <<= next(parameters)
+            places = next(parameters)
+            raised = x << places
+            if steps.takes_signs:
+                raised = select(places > 30, clamp(x, -1, 1) * I32.highest, raised)
+            x = raised
         x = high_product(x, multiplier)
         if steps.fixes_ties:
             x += (x >> 31) & next(parameters) if steps.masks_ties else x >> 31
@@ -182,6 +189,7 @@ class Requantize(Aligned, Permutable):
         overflows = multipliers + np.abs(self._addends(right)) >= 2**31
         return _Steps(
             raises=bool((shifts < 31).any()),
+            takes_signs=bool((shifts == 0).any()),
             fixes_ties=self.bounds[0] < self.zero_point and bool(right.any()),
             masks_ties=not right.all(),
             shifts_early=bool((overflows & (right > 1)).any()),

@@ -38,6 +38,7 @@ def product(a: Array | int, b: Array | int) -> Array:
 def rounded_twice(x: Array, multiplier: Array | int, shift: Array | int) -> Array:
     """As `Rounding.TWICE` describes."""
     raised = (x.astype(np.int64) << np.maximum(31 - shift, 0)).astype(np.int32)
+    raised = np.where(shift == 0, np.sign(x).astype(np.int64) * HIGHEST, raised)
     return divided_by_power(product(raised, multiplier), np.maximum(shift - 31, 0))
 
 

@@ -52,7 +52,8 @@ class QuantizedAdd(Pointwise):
         a, b = _centred_arrays(a, b, self.zero_points)
         first = self.left.reference(a * 2**self.headroom)
         second = self.right.reference(b * 2**self.headroom)
-        return self.result.reference(first - second if self.subtracts else first + second)
+        total = first - second if self.subtracts else first + second
+        return self.result.reference(np.clip(total, -self._reach, self._reach))
 
     def compute(self, a: Expr, b: Expr) -> Expr:
         target = Scalar.of(np.dtype(self.result.dtype))
@@ -62,7 +63,15 @@ class QuantizedAdd(Pointwise):
             return cast(clamp(total >> table[[3]], *self.result.bounds), target)
         first = self._term(centred(a, self.zero_points[0]), self.left)
         second = self._term(centred(b, self.zero_points[1]), self.right)
-        return self.result.compute(first - second if self.subtracts else first + second)
+        total = first - second if self.subtracts else first + second
+        if self._reach < I32.highest:
+            total = clamp(total, -self._reach, self._reach)
+        return self.result.compute(total)
+
+    @property
+    def _reach(self) -> int:
+        """The largest sum that the last rescaling takes without wrapping. It saturates there."""
+        return max(fractions.HIGHEST >> max(31 - self.result.shifts[0], 0), 1)
 
     def _term(self, x: Expr, part: Requantize) -> Expr:
         lowered = part.shifts[0] - 30

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +26,10 @@ if TYPE_CHECKING:
 _TYPE_NAMES = {
     code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()
 }
-_UNLIKE_NUMPY = {"string": "S", "resource": "O", "variant": "O", "int4": "int8"}
+_TYPE_NAMES |= {19: "int2", 20: "uint4"}  # the `tflite` package is older than these
+_UNLIKE_NUMPY = {"string": "S", "resource": "O", "variant": "O"}
+_UNLIKE_NUMPY |= {"int2": "int8", "int4": "int8", "uint4": "uint8"}
+_EXTERNAL_BUFFERS = 22  # the place of that field in the model's vtable
 _RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "STABLEHLO_RNG_BIT_GENERATOR"}
 
 
@@ -120,8 +124,9 @@ class Signature:
 class GraphEntry:
     """One subgraph. Its tensors and operators are read when they are first asked for."""
 
-    def __init__(self, data: bytes, number: int, table: Any) -> None:
+    def __init__(self, data: bytes, path: Path | None, number: int, table: Any) -> None:
         self._data, self._number, self._table = data, number, table
+        self._folder = path and path.parent
         self._tensors: dict[int, Tensor] = {}
         self.count: int = table.TensorsLength()
         self.inputs: list[int] = _vector(table.InputsAsNumpy()).tolist()
@@ -155,7 +160,7 @@ class GraphEntry:
         """Its operators and weights. That needs the importer, which a warm start does without."""
         from sartor.frontends.tflite.reader import opened
 
-        with _reading(), opened(self._data) as (_, read):
+        with _reading(), opened(self._data, self._folder) as (_, read):
             return read(self._number)
 
     @functools.cached_property
@@ -175,14 +180,15 @@ class GraphEntry:
 
 
 class Catalogue:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, path: Path | None) -> None:
         if data[4:8] != b"TFL3":
             raise BadValueError("the model is not a TFLite file")
-        self.data = data
         with _reading():
             model = tflite.Model.GetRootAs(data)
+            # Weights in other files are found from the model's path. Any other model needs none.
+            self.source = path if path and model._tab.Offset(_EXTERNAL_BUFFERS) else data
             numbers = range(model.SubgraphsLength())
-            self.graphs = [GraphEntry(data, each, model.Subgraphs(each)) for each in numbers]
+            self.graphs = [GraphEntry(data, path, n, model.Subgraphs(n)) for n in numbers]
             checked_index(0, len(self.graphs), "subgraph")
             signed = map(model.SignatureDefs, range(model.SignatureDefsLength()))
             self.signatures = {

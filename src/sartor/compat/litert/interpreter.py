@@ -76,7 +76,8 @@ class Interpreter:
             raise BadValueError(f"{experimental_op_resolver_type!r} is no OpResolverType")
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
             raise BadValueError(f"num_threads must be an int of 1 or more, not {num_threads!r}")
-        self._catalogue = Catalogue(_contents(model_path, model_content))
+        path = Path(os.fsdecode(model_path)).absolute() if model_path else None
+        self._catalogue = Catalogue(_contents(model_path, model_content), path)
         self._settings = (num_threads or 1, bool(experimental_preserve_all_tensors))
         self._subgraphs: dict[int, Subgraph] = {}
         self._main = self._subgraph(0)

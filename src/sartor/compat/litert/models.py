@@ -25,7 +25,8 @@ class Models:
     """The first shapes get kernels cut to them. A dimension that then changes is left open."""
 
     def __init__(self, catalogue: Catalogue, number: int, threads: int) -> None:
-        self._data, self._entry, self._threads = catalogue.data, catalogue.graphs[number], threads
+        self._source, self._entry = catalogue.source, catalogue.graphs[number]
+        self._threads = threads
         keys = (key for key, each in catalogue.signatures.items() if each.graph == number)
         self._signature = next(keys, None) if number else None
         self._backends = environment.backends()
@@ -61,7 +62,7 @@ class Models:
 
     @functools.cached_property
     def _parsed(self) -> ParsedModel:
-        return parse(self._data, self._signature)
+        return parse(self._source, self._signature)
 
     def _stored(self, shapes: Sequence[Shape]) -> list[Shape]:
         """Sartor holds a complex number as a last axis of two."""
@@ -72,7 +73,7 @@ class Models:
         names = self._entry.names
         inputs = [names[index] for index in self._entry.inputs]
         model = sartor.load(
-            self._data,
+            self._source,
             backends=self._backends,
             threads=self._threads,
             signature=self._signature,

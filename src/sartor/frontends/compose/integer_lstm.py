@@ -88,7 +88,7 @@ def products(
     """Side by side, each on its own scale. The function also takes a type and a zero point."""
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     own = [grid(each.type, INT8, "the weights")[0] for each in matrices]
-    with np.errstate(over="ignore"):  # an infinite ratio is refused
+    with np.errstate(all="ignore"):  # an infinite ratio saturates
         ratios = np.repeat(np.array(own) * source[0] / np.array(scales), matrices[0].shape[0])
     weights = transpose_matrices(concatenate(list(map(plain, matrices)), 0))
     operands = [weights, *_biases(biases)]

@@ -9,7 +9,7 @@ import numpy as np
 from sartor.frontends.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import bits, element_type
-from sartor.frontends.side_files import note_side_file, within
+from sartor.frontends.side_files import read_side_file
 from sartor.ir import Array, TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
@@ -80,21 +80,9 @@ def _external_data(tensor: proto.TensorProto, nbytes: int, folder: Path | None, 
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"{what} is stored in {location!r}"
-    if folder is None:
-        raise ModelError(f"{where}, so the model must be loaded by its path")
     try:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
     except ValueError:
         raise ModelError(f"{where}, at an offset or with a length that is no number") from None
     require(length == nbytes, f"{where} with {length} bytes, but needs {nbytes}")
-    try:
-        if (path := within(folder, location)) is None:
-            raise ModelError(f"{where}, which lies outside the model's folder")
-        require(path.is_file(), f"{where}, but there is no such file beside the model")
-        require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
-        note_side_file(location)
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{where}, which cannot be read: {error}") from None
+    return read_side_file(folder, location, offset, length, what)

@@ -53,7 +53,7 @@ def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
     from sartor.frontends.tflite import reader
 
     data = bytes(file.data)
-    with reader.opened(data) as (model, graph):
+    with reader.opened(data, file.path and file.path.parent) as (model, graph):
         graphs = [graph(index) for index in range(model.SubgraphsLength())]
         signatures = {
             text(each.SignatureKey()): tflite_graph.Signature(

@@ -18,7 +18,13 @@ from sartor.frontends.stored import values
 from sartor.frontends.stored.container import Arrays, Pieces, Shelf, dtype_name, named_dtype
 from sartor.frontends.stored.fields import Fields, damaged, filled, misplaced
 from sartor.frontends.tflite.reader import assembled, signature_index
-from sartor.frontends.tflite.records import GraphRecord, OperatorRecord, TensorRecord, custom_name
+from sartor.frontends.tflite.records import (
+    Blocks,
+    GraphRecord,
+    OperatorRecord,
+    TensorRecord,
+    custom_name,
+)
 from sartor.ir import TensorType
 from sartor.support.errors import quoted
 
@@ -82,11 +88,21 @@ def _write_tensor(tensor: TensorRecord, shelf: Shelf) -> dict[str, Any]:
         "shape": type.shape,
         "shape_signature": tensor.signature,
         "quantization": type.quantization and values.write_quantization(type.quantization, shelf),
-        "blocks": key and tensor.blocks and {"scales": tensor.blocks[0], "size": tensor.blocks[1]},
+        "blocks": key and tensor.blocks and _write_blocks(tensor.blocks),
         "complex": tensor.is_complex,
         "variable": tensor.is_variable,
         "array": key,
         "omitted": tensor.unreadable and tensor.unreadable.what,
+    }
+    return filled(fields)
+
+
+def _write_blocks(blocks: Blocks) -> dict[str, Any]:
+    fields = {
+        "scales": blocks.scales,
+        "zero_points": None if blocks.zero_points == -1 else blocks.zero_points,
+        "size": blocks.size,
+        "shape": blocks.shape,
     }
     return filled(fields)
 
@@ -149,7 +165,7 @@ def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
         "lacks 'dtype'": kind is None and omitted is None,
         "has a size beyond 32 bits": not all(abs(size) <= 2**31 for size in shape + signature),
         "is quantized but not of integers": scales is not None and dtype.kind not in "iu",
-        "has blocks but no int8 array": blocks is not None and array.dtype != np.int8,
+        "has blocks but no integers": blocks is not None and not (key and dtype.kind in "iu"),
         "is complex but has no pairs": is_complex and (dtype.kind, shape[-1:]) != ("f", (2,)),
         "has an array of another shape": key is not None and array.shape != shape,
     }
@@ -168,9 +184,11 @@ def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
     )
 
 
-def _read_blocks(value: object) -> tuple[int, int]:
+def _read_blocks(value: object) -> Blocks:
     with Fields(value, "'blocks'") as fields:
-        return fields.take("scales", int), fields.take("size", int)
+        scales, zero_points = fields.take("scales", int), fields.optional("zero_points", int)
+        size, shape = fields.take("size", int), fields.each("shape", int)
+    return Blocks(scales, -1 if zero_points is None else zero_points, size, shape)
 
 
 def _read_operator(value: object, arrays: Arrays) -> OperatorRecord:

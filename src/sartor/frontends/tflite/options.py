@@ -26,8 +26,11 @@ def _names(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
 
 
-OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+# The `tflite` package is older than LiteRT's schema, which adds the entries that are spelled out.
+OPERATOR_NAMES = _names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 TYPE_NAMES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
+TYPE_NAMES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
+_QUANT_SPEC = 5  # the slot of that field of FullyConnectedOptions
 
 _TABLES, _FURTHER_TABLES = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 # The generated classes do not say which fields are enumerations.
@@ -90,20 +93,33 @@ def read_options(operator: Any) -> dict[str, Any]:
         attributes[field] = _ENUMERATIONS[field].get(attributes[field], attributes[field])
     vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
     slots = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable) // 2 - 2
-    if slots > schema.slots:
+    known = schema.slots
+    if name == "FullyConnectedOptions":
+        attributes, known = attributes | _quant_spec(table), _QUANT_SPEC + 1
+    if slots > known:
         attributes[f"field {slots - 1}"] = True
     return attributes
 
 
+def _quant_spec(table: Any) -> dict[str, Any]:
+    """A FlexBuffers map that names another arithmetic for the layer, and gives its parameters."""
+    offset = table.Offset(4 + 2 * _QUANT_SPEC)
+    if not offset or not (data := table.String(table.Pos + offset)):
+        return {}
+    entries = _flexible_map(data)
+    spec = {"quant_spec": entries.pop("spec", "one without a name")}
+    return spec | {f"quant_spec_{key}": value for key, value in entries.items()}
+
+
 def read_transposed_window(operator: Any) -> dict[str, Any]:
     """MediaPipe stores the C structure of LiteRT's own operator, whose later fields it ignores."""
-    padding, across, down = struct.unpack_from("<3i", _custom_bytes(operator))
+    padding, across, down = struct.unpack_from("<3i", custom_bytes(operator))
     return {"padding": _PADDING_IN_C.get(padding, padding), "stride_w": across, "stride_h": down}
 
 
 def read_pooling_window(operator: Any) -> dict[str, Any]:
     """Likewise."""
-    padding, across, down, width, height, last = struct.unpack_from("<6i", _custom_bytes(operator))
+    padding, across, down, width, height, last = struct.unpack_from("<6i", custom_bytes(operator))
     return {
         "padding": _PADDING_IN_C.get(padding, padding),
         "strides": (down, across),
@@ -112,15 +128,20 @@ def read_pooling_window(operator: Any) -> dict[str, Any]:
     }
 
 
-def _custom_bytes(operator: Any) -> bytes:
+def custom_bytes(operator: Any) -> bytes:
     if (offset := operator.LargeCustomOptionsOffset()) > 1:  # they lie after the flatbuffer
-        return bytes(operator._tab.Bytes[offset : offset + operator.LargeCustomOptionsSize()])
+        size = operator.LargeCustomOptionsSize()
+        return np.frombuffer(operator._tab.Bytes, np.uint8, size, offset).tobytes()
     return bytes(listed(operator.CustomOptionsAsNumpy()))
 
 
 def read_custom_options(operator: Any) -> dict[str, Any]:
+    return _flexible_map(custom_bytes(operator))
+
+
+def _flexible_map(data: bytes) -> dict[str, Any]:
     """The entries of a FlexBuffers map. Keys that start with "_" were for the converter."""
-    root = flexbuffers.GetRoot(_custom_bytes(operator))
+    root = flexbuffers.GetRoot(data)
     if not root.IsMap:
         return {}
     entries = root.AsMap

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +16,9 @@ import tflite
 from sartor.frontends.files import FileModel
 from sartor.frontends.names import text, unique_names
 from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
-from sartor.frontends.scales import checked
 from sartor.frontends.survey import check_extent, check_nesting
+from sartor.frontends.tflite import forms
+from sartor.frontends.tflite.external import ExternalBuffers, external_id
 from sartor.frontends.tflite.options import (
     DETECTION,
     OPERATOR_NAMES,
@@ -25,17 +27,25 @@ from sartor.frontends.tflite.options import (
     TRANSPOSE_CONV_BIAS,
     TYPE_NAMES,
     UNPOOLING,
+    custom_bytes,
     listed,
     read_custom_options,
     read_options,
     read_pooling_window,
     read_transposed_window,
 )
-from sartor.frontends.tflite.records import GraphRecord, OperatorRecord, TensorRecord, custom_name
+from sartor.frontends.tflite.records import (
+    DAMAGED,
+    GraphRecord,
+    OperatorRecord,
+    TensorRecord,
+    at,
+    custom_name,
+)
 from sartor.frontends.tflite.state import without_writes
-from sartor.frontends.tflite.storage import block_scales, densified, unpacked
-from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
-from sartor.ir import Array, Quantization, TensorType
+from sartor.frontends.tflite.storage import PACKED, densified, read_blocks, unpacked
+from sartor.frontends.tflite.table import operator
+from sartor.ir import Array, DType, Quantization, TensorType
 from sartor.ir.types import MOST_AXES
 from sartor.ops.base import require
 from sartor.support import limits
@@ -44,11 +54,15 @@ from sartor.support.errors import InputError, ModelError, quoted
 T = TypeVar("T")
 
 _SCHEMA_VERSION = 3
-_NARROW = (np.int8, np.uint8, np.int16, np.uint16)
-# These have no meaning on plain narrow integers, so a missing scale is a fault of the file.
-_NEED_SCALES = {
-    *("BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "L2_POOL_2D"),
-    *("DEQUANTIZE", "LOGISTIC", "MEAN", "QUANTIZE", "SOFTMAX", "TANH", "TRANSPOSE_CONV"),
+# These can give a tensor of a packed type, since its values are some of those that they took.
+_MOVE_PACKED = {
+    "CONCATENATION",
+    "EXPAND_DIMS",
+    "GATHER",
+    "RESHAPE",
+    "SLICE",
+    "SQUEEZE",
+    "TRANSPOSE",
 }
 _CUSTOM_READERS = {
     DETECTION: read_custom_options,
@@ -60,38 +74,41 @@ _CUSTOM_READERS = {
 _COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 # Tables may share a vector or a string, so a small file could list one any number of times.
 _MOST_READINGS = 16  # of each byte of the file, on average
-_DAMAGED = "the TFLite file is truncated or damaged"
 
 
-def parse_tflite(data: bytes, signature: str | None = None) -> FileModel:
-    with opened(data) as (model, graph):
+def parse_tflite(data: bytes, folder: Path | None, signature: str | None = None) -> FileModel:
+    with opened(data, folder) as (model, graph):
         index = 0 if signature is None else signature_index(_signatures(model), signature)
         return assembled(graph, model.SubgraphsLength(), index)
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[tuple[Any, Callable[[int], GraphRecord]]]:
-    """The schema's model, and a function that reads a subgraph. Use both inside the block only."""
+def opened(data: bytes, folder: Path | None) -> Iterator[tuple[Any, Callable[[int], GraphRecord]]]:
+    """The schema's model, and a function that reads a subgraph. Use both inside the block only.
+
+    `folder` is where external buffers are found, or None if the model came as bytes.
+    """
     try:
-        yield _read_model(data)
+        yield _read_model(data, folder)
     # These are what the schema's accessors raise for an offset that leads out of the file.
     except (struct.error, LookupError, OverflowError, TypeError, ValueError):
-        raise ModelError(f"{_DAMAGED}: it refers to data beyond its {len(data)} bytes") from None
+        raise ModelError(f"{DAMAGED}: it refers to data beyond its {len(data)} bytes") from None
 
 
-def _read_model(data: bytes) -> tuple[Any, Callable[[int], GraphRecord]]:
+def _read_model(data: bytes, folder: Path | None) -> tuple[Any, Callable[[int], GraphRecord]]:
     model = tflite.Model.GetRootAs(data)
     version = model.Version()
-    require(version == _SCHEMA_VERSION, f"{_DAMAGED}: its schema version is {version}, not 3")
-    require(model.SubgraphsLength() > 0, f"{_DAMAGED}: it has no graph")
-    return model, _Tables(model, data).graph
+    require(version == _SCHEMA_VERSION, f"{DAMAGED}: its schema version is {version}, not 3")
+    require(model.SubgraphsLength() > 0, f"{DAMAGED}: it has no graph")
+    return model, _Tables(model, data, folder).graph
 
 
 class _Tables:
     """Reads the file's tables, in no more time and memory than its size accounts for."""
 
-    def __init__(self, model: Any, data: bytes) -> None:
+    def __init__(self, model: Any, data: bytes, folder: Path | None) -> None:
         self._model, self._allowance = model, _MOST_READINGS * len(data)
+        self._external = ExternalBuffers(model, folder)
         self._names = self._each(
             model.OperatorCodes, model.OperatorCodesLength(), _operator_name, len
         )
@@ -104,15 +121,16 @@ class _Tables:
         limits.check("layers", graph.OperatorsLength(), "the model has {} or more operators")
         self._spend(graph.InputsLength() + graph.OutputsLength())
         tensor, operator = (
-            partial(_tensor, buffers=self._buffers),
+            partial(_tensor, buffers=self._buffers, external=self._external),
             partial(_operator, names=self._names),
         )
-        return GraphRecord(
+        record = GraphRecord(
             self._each(graph.Tensors, graph.TensorsLength(), tensor, _tensor_items),
             self._each(graph.Operators, graph.OperatorsLength(), operator, _operator_items),
             listed(graph.InputsAsNumpy()),
             listed(graph.OutputsAsNumpy()),
         )
+        return _with_refusals(record, graph.Tensors)
 
     def _each(
         self,
@@ -129,12 +147,38 @@ class _Tables:
 
     def _spend(self, items: int) -> None:
         self._allowance -= items
-        require(self._allowance >= 0, f"{_DAMAGED}: its tables list far more than it holds")
+        require(self._allowance >= 0, f"{DAMAGED}: its tables list far more than it holds")
+
+
+def _with_refusals(graph: GraphRecord, table: Callable[[int], Any]) -> GraphRecord:
+    """Marks the tensors whose place in the graph is what Sartor cannot represent."""
+    tensors = list(graph.tensors)
+
+    def refuse(index: int, what: str) -> None:
+        tensors[index] = replace(tensors[index], unreadable=Unreadable(what))
+
+    def packed_type(index: int) -> str | None:
+        is_byte = index != -1 and at(tensors, index, "tensor").type.dtype.itemsize == 1
+        return kind if is_byte and (kind := _type_name(table(index))) in PACKED else None
+
+    for index in graph.inputs:
+        if kind := packed_type(index):
+            refuse(index, f"{kind} tensors")
+        elif index != -1 and external_id(table(index)):
+            refuse(index, "an external buffer of its own")
+    for entry in graph.operators:
+        for index in entry.outputs:
+            if kind := packed_type(index):
+                moves = entry.name in _MOVE_PACKED and kind in map(packed_type, entry.inputs[:1])
+                if not moves:
+                    refuse(index, f"{kind} tensors")
+    return replace(graph, tensors=tensors)
 
 
 def _tensor_items(tensor: TensorRecord) -> int:
     scales = tensor.type.quantization.scale if tensor.type.quantization else ()
-    return len(tensor.name) + tensor.type.rank + len(tensor.signature) + len(scales)
+    lists = (tensor.name, tensor.signature, scales, tensor.blocks.shape if tensor.blocks else ())
+    return tensor.type.rank + sum(map(len, lists))
 
 
 def _operator_items(entry: OperatorRecord) -> int:
@@ -163,10 +207,10 @@ def read_metadata(model: Any, data: bytes) -> dict[str, bytes]:
     """The buffers that the file names, such as TFLITE_METADATA."""
     found, total = {}, 0
     for entry in map(model.Metadata, range(model.MetadataLength())):
-        index = _at(range(model.BuffersLength()), entry.Buffer(), "buffer")
+        index = at(range(model.BuffersLength()), entry.Buffer(), "buffer")
         found[name := text(entry.Name())] = _buffer(model.Buffers(index), data).tobytes()
         total += len(name) + len(found[name])
-        require(total <= _MOST_READINGS * len(data), f"{_DAMAGED}: its metadata is too large")
+        require(total <= _MOST_READINGS * len(data), f"{DAMAGED}: its metadata is too large")
     return found
 
 
@@ -197,15 +241,16 @@ class _Graphs:
         if index not in self._done:
             require(index not in self._begun, "its subgraphs call themselves")
             check_nesting(depth)
-            _at(range(self._count), index, "subgraph")
+            at(range(self._count), index, "subgraph")
             self._begun.add(index)
             self._done[index] = self._subgraph(self._graph(index), depth)
         return self._done[index]
 
     def _subgraph(self, graph: GraphRecord, depth: int) -> Subgraph:
-        inputs, outputs, tensors = graph.inputs, graph.outputs, list(graph.tensors)
+        inputs, outputs = graph.inputs, graph.outputs
+        tensors = forms.without_idle_scales(graph.tensors, graph.operators)
         _make_names_unique(tensors, (*inputs, *outputs))
-        nodes = [_node(each, tensors) for each in graph.operators]
+        nodes = [forms.node(each, tensors) for each in graph.operators]
         weights = {
             each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
             for each in tensors
@@ -233,12 +278,6 @@ class _Graphs:
         return replace(node, attributes=attributes)
 
 
-def _at(items: Sequence[T], index: int, what: str) -> T:
-    if not 0 <= index < len(items):
-        raise ModelError(f"{_DAMAGED}: it refers to {what} {index}, but has {len(items)}")
-    return items[index]
-
-
 def _operator_name(code: Any) -> str:
     # Old files fill only the first field, new ones both, and the accessor reads only one of them.
     number = max(code.DeprecatedBuiltinCode(), code.BuiltinCode())
@@ -254,32 +293,49 @@ def _buffer(buffer: Any, data: bytes) -> Array:
     return contents if isinstance(contents, np.ndarray) else np.empty(0, np.uint8)
 
 
-def _tensor(tensor: Any, buffers: Sequence[Array]) -> TensorRecord:
-    code = tensor.Type()
-    kind = TYPE_NAMES.get(code, f"type {code}")
+def _type_name(tensor: Any) -> str:
+    return TYPE_NAMES.get(code := tensor.Type(), f"type {code}")
+
+
+def _contents(
+    tensor: Any, buffers: Sequence[Array], external: ExternalBuffers
+) -> Array | Unreadable:
     number = tensor.Buffer()
-    data = _at(buffers, number, "buffer") if number else np.empty(0, np.uint8)
-    is_packed = kind == "int4" and data.size > 0
-    dtype = dtype_named("int8" if is_packed else _COMPLEX_PARTS.get(kind, kind))
+    data = at(buffers, number, "buffer") if number else np.empty(0, np.uint8)
+    if not (id := external_id(tensor)):
+        return data
+    require(not data.size, "it has both a buffer and an external buffer")
+    contents = external.contents(id)
+    is_lacking = not isinstance(contents, Unreadable) and not contents.size
+    require(not is_lacking or 0 in listed(tensor.ShapeAsNumpy()), "its external buffer is empty")
+    return contents
+
+
+def _tensor(tensor: Any, buffers: Sequence[Array], external: ExternalBuffers) -> TensorRecord:
+    name, kind, parameters = text(tensor.Name()), _type_name(tensor), tensor.Quantization()
+    dtype = dtype_named(PACKED[kind][1] if kind in PACKED else _COMPLEX_PARTS.get(kind, kind))
     parts = (2,) if kind in _COMPLEX_PARTS else ()
-    quantization = _quantization(tensor.Quantization()) if dtype.kind in "iu" else None
-    has_details = tensor.Quantization() and tensor.Quantization().DetailsType()
-    blocks = block_scales(tensor.Quantization()) if has_details and is_packed else None
-    unreadable = None
-    if dtype == OPAQUE:
-        unreadable = Unreadable(f"{kind} tensors")
-    elif has_details and not blocks:
-        unreadable = Unreadable(f"{kind} tensors with this kind of quantization")
-    elif tensor.Sparsity() is not None and (is_packed or parts):
-        unreadable = Unreadable(f"sparse {kind} tensors")
-    name = text(tensor.Name())
+    has_details = parameters is not None and parameters.DetailsType()
+    quantization = None if has_details else _quantization(parameters, dtype)
     type = TensorType(listed(tensor.ShapeAsNumpy()) + parts, dtype, quantization)
     try:
         require(type.rank <= MOST_AXES, f"it has {type.rank} axes, which is more than {MOST_AXES}")
-        if unreadable is None and tensor.Sparsity() is not None:
-            data = densified(data, type, tensor.Sparsity())
-        elif unreadable is None and is_packed:
-            data = unpacked(data, type.size)
+        data, unreadable = _contents(tensor, buffers, external), None
+        if isinstance(data, Unreadable):
+            data, unreadable = np.empty(0, np.uint8), data
+        takes_blocks = has_details and data.size > 0 and dtype in forms.NARROW
+        blocks = read_blocks(parameters) if takes_blocks else None
+        if unreadable is None:
+            if dtype == OPAQUE:
+                unreadable = Unreadable(f"{kind} tensors")
+            elif has_details and not blocks:
+                unreadable = Unreadable(f"{kind} tensors with this kind of quantization")
+            elif tensor.Sparsity() is not None and (kind in PACKED or parts):
+                unreadable = Unreadable(f"sparse {kind} tensors")
+            elif tensor.Sparsity() is not None:
+                data = densified(data, type, tensor.Sparsity())
+            elif kind in PACKED and data.size:
+                data = unpacked(data, kind, type.size)
     except ModelError as error:
         raise ModelError(f"tensor {quoted(name)}: {error}") from None
     limits.count("arena_bytes", data.size)
@@ -296,10 +352,13 @@ def _tensor(tensor: Any, buffers: Sequence[Array]) -> TensorRecord:
     )
 
 
-def _quantization(parameters: Any) -> Quantization | None:
-    """Converters give plain integers a table too: without scales, or with a scale of 0."""
-    scales = () if parameters is None else listed(parameters.ScaleAsNumpy())
-    if not any(scales):
+def _quantization(parameters: Any, dtype: DType) -> Quantization | None:
+    """Converters give plain integers a table too: without scales, or with a scale of 0.
+
+    A narrow tensor keeps such a scale until `forms.without_idle_scales` finds what it means.
+    """
+    scales = listed(parameters.ScaleAsNumpy()) if parameters and dtype.kind in "iu" else ()
+    if not scales or not (any(scales) or dtype in forms.NARROW):
         return None
     zero_points = listed(parameters.ZeroPointAsNumpy()) or (0,)
     if len(zero_points) == 1:
@@ -310,56 +369,19 @@ def _quantization(parameters: Any) -> Quantization | None:
 
 def _make_names_unique(tensors: list[TensorRecord], first: Sequence[int]) -> None:
     for index in first:
-        _at(tensors, index, "tensor")
+        at(tensors, index, "tensor")
     for index, name in enumerate(unique_names([each.name for each in tensors], first)):
         if name != tensors[index].name:
             tensors[index] = replace(tensors[index], name=name)
 
 
 def _operator(entry: Any, names: Sequence[str]) -> OperatorRecord:
-    name = _at(names, entry.OpcodeIndex(), "operator code")
+    name = at(names, entry.OpcodeIndex(), "operator code")
     return OperatorRecord(
         name,
         listed(entry.InputsAsNumpy()),
         listed(entry.OutputsAsNumpy()),
         _CUSTOM_READERS.get(name, read_options)(entry),
         listed(entry.IntermediatesAsNumpy()),
-        bytes(listed(entry.CustomOptionsAsNumpy())),
-    )
-
-
-def _node(entry: OperatorRecord, tensors: Sequence[TensorRecord]) -> Node:
-    name, attributes = entry.name, dict(entry.options)
-    inputs = [None if index == -1 else _at(tensors, index, "tensor") for index in entry.inputs]
-    outputs = [_at(tensors, index, "tensor") for index in entry.outputs]
-    if name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"):  # these hold scales of the integer form
-        inner = entry.intermediates
-        attributes["intermediates"] = tuple(_at(tensors, index, "tensor").type for index in inner)
-    narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in _NARROW]
-    scaled = [
-        checked(each.type.quantization, each.type.dtype, each.type.shape, each.name)
-        for each in narrow  # nothing reads the scales of a bias, and converters leave odd ones
-        if each.type.quantization is not None
-    ]
-    if scaled or (narrow and name in _NEED_SCALES):
-        name = QUANTIZED + name
-    takes, gives = (any(each and each.is_complex for each in side) for side in (inputs, outputs))
-    if name == "CAST" and gives:
-        name = f"{COMPLEX * takes}CAST to complex"
-    elif takes or gives:
-        name = COMPLEX + name
-    for each in list(inputs):
-        if each and each.blocks:
-            scales, size = _at(tensors, each.blocks[0], "tensor"), each.blocks[1]
-            fits = scales.type.size * size == each.type.size
-            require(fits, f"tensor {quoted(each.name)} does not have one scale for each block")
-            name, inputs = BLOCKWISE + name.removeprefix(QUANTIZED), [scales, *inputs]
-    return Node(
-        name,
-        outputs[0].name if outputs else name,
-        [each.name if each else "" for each in inputs],
-        [each.name for each in outputs],
-        attributes,
-        declared=[each.type for each in outputs],
-        custom_options=entry.custom_options,
+        custom_bytes(entry),
     )

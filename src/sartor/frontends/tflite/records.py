@@ -8,16 +8,37 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from sartor.frontends.nodes import Unreadable
 from sartor.ir import Array, TensorInfo, TensorType
+from sartor.support.errors import ModelError
 
+T = TypeVar("T")
+
+DAMAGED = "the TFLite file is truncated or damaged"
 _CUSTOM = "custom operator "
+
+
+def at(items: Sequence[T], index: int, what: str) -> T:
+    """The item that the file refers to by this index."""
+    if not 0 <= index < len(items):
+        raise ModelError(f"{DAMAGED}: it refers to {what} {index}, but has {len(items)}")
+    return items[index]
 
 
 def custom_name(code: str) -> str:
     return f"{_CUSTOM}{code!r}"
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A quantization with a scale for each block of a tensor."""
+
+    scales: int  # the index of the tensor that holds them
+    zero_points: int  # likewise, or -1 if they are all 0
+    size: int  # of a block along the last axis
+    shape: tuple[int, ...]  # of a block. If there is one, the size does not count
 
 
 @dataclass(frozen=True)
@@ -29,7 +50,7 @@ class TensorRecord:
     unreadable: Unreadable | None
     is_complex: bool
     is_variable: bool
-    blocks: tuple[int, int] | None  # the index of the tensor of their scales, and their size
+    blocks: Blocks | None
 
     def info(self) -> TensorInfo:
         sizes = self.type.shape

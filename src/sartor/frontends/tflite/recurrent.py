@@ -85,7 +85,7 @@ def _linear(asymmetric: bool, matrices: Sequence[Value], bias: Value | None = No
         return linear(matrices, bias)
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     scales = np.repeat(list(map(_weight_scale, matrices)), [each.shape[0] for each in matrices])
-    weights = transpose_matrices(concatenate(list(map(plain, matrices)), 0))
+    weights = cast(transpose_matrices(concatenate(list(map(plain, matrices)), 0)), INT8)
     return lambda x: dynamic_range.products(ops.MatMul(), x, weights, scales, bias, asymmetric)
 
 
@@ -348,6 +348,7 @@ def svdf(
         new = remembered(
             exact.products([features], grid(x.type, INT8, "the input"), [kept])(x, INT16)
         )
-        ratio = kept * grid(times.type, INT16, "the time weights")[0] / scale
+        with np.errstate(all="ignore"):  # a dead output has a tiny scale, or one of 0
+            ratio = kept * grid(times.type, INT16, "the time weights")[0] / scale
         y = rescaled(summed(apply(ops.CentredProduct((0, 0)), new, times)), ratio, INT8, zero_point)
     return [_labelled(y, node.declared[0]), _labelled(reshape(new, state.shape), state.type)]

@@ -10,7 +10,8 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from sartor.frontends.tflite.options import listed
-from sartor.ir import Array, TensorType
+from sartor.frontends.tflite.records import Blocks
+from sartor.ir import Array, TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
 
@@ -20,21 +21,29 @@ _INDEX_VECTORS = {
     tflite.SparseIndexVector.Uint8Vector: tflite.Uint8Vector,
 }
 _BLOCKWISE = 2  # among the details of a quantization. The `tflite` package is older than it
+# The types of less than a byte: the bits of each, and the type in which Sartor holds its values.
+PACKED = {"int2": (2, "int8"), "int4": (4, "int8"), "uint4": (4, "uint8")}
 
 
-def block_scales(quantization: Any) -> tuple[int, int] | None:
-    """The index of the tensor of scales and the size of a block, for symmetric blocks of rows."""
+def read_blocks(quantization: Any) -> Blocks | None:
+    """None if the quantization's details are of another kind."""
     if quantization.DetailsType() != _BLOCKWISE or (table := quantization.Details()) is None:
         return None
-    scales, zero_points, size = (table.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
-    return None if zero_points >= 0 or table.Offset(10) else (int(scales), int(size))
+    scales, zero_points, size = (int(table.GetSlot(slot, 0, Int32Flags)) for slot in (4, 6, 8))
+    shape = (
+        listed(table.GetVectorAsNumpy(Int32Flags, offset)) if (offset := table.Offset(10)) else ()
+    )
+    return Blocks(scales, zero_points, size, shape)
 
 
-def unpacked(data: Array, count: int) -> Array:
-    """The bytes of int8 values, from int4 ones in pairs. The lower half of a byte comes first."""
-    require(len(data) == (count + 1) // 2, f"{count} values of int4 are not {len(data)} bytes")
-    halves = np.stack([data << 4, data], -1).view(np.int8) >> 4
-    return np.asarray(halves.view(np.uint8).ravel()[:count])
+def unpacked(data: Array, kind: str, count: int) -> Array:
+    """A byte for each value of a `PACKED` type. The lowest bits of a byte come first."""
+    bits, holder = PACKED[kind]
+    fits = len(data) == ceil_div(count * bits, 8)
+    require(fits, f"{count} values of {kind} are not {len(data)} bytes")
+    # Each value moves to the top of a byte, so that the shift back extends its sign if it has one.
+    raised = np.stack([data << places for places in range(8 - bits, -1, -bits)], -1)
+    return np.asarray((raised.view(holder) >> (8 - bits)).view(np.uint8).ravel()[:count])
 
 
 def densified(data: Array, type: TensorType, sparsity: Any) -> Array:

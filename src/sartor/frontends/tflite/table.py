@@ -5,20 +5,57 @@ without a table gets none, so a keyword's default is what LiteRT assumes then.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sartor.frontends.converters import Converters, Function
-from sartor.frontends.nodes import Node
+from sartor.frontends.converters import Converter, Converters, Function, Results
+from sartor.frontends.nodes import Inline, Node, Repeat
+from sartor.ir import Value
+from sartor.ops.base import require
+from sartor.support.errors import quoted
 
-operator = Converters()
+# LiteRT's kernels for these set their outputs' types themselves, whatever the file declares.
+_SET_THEIR_TYPES = {
+    *("ADD", "ADD_N", "BITWISE_XOR", "BUCKETIZE", "CEIL", "DEQUANTIZE", "DIV", "EQUAL", "EXP"),
+    *("DYNAMIC_UPDATE_SLICE", "EXPAND_DIMS", "FAKE_QUANT", "FILL", "FLOOR", "FLOOR_DIV"),
+    *("FLOOR_MOD", "GATHER", "GATHER_ND", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
+    *("LOGICAL_AND", "LOGICAL_OR", "MATRIX_DIAG", "MATRIX_SET_DIAG", "MAXIMUM", "MINIMUM", "NEG"),
+    *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NOT_EQUAL", "ONE_HOT", "POW", "PRELU"),
+    *("RANGE", "RANK", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "RIGHT_SHIFT", "ROUND"),
+    *("SCATTER_ND", "SELECT", "SELECT_V2", "SHAPE", "SPARSE_TO_DENSE", "SPLIT", "SPLIT_V"),
+    *("SQUARED_DIFFERENCE", "STABLEHLO_SHIFT_LEFT", "SUB", "ZEROS_LIKE"),
+    "custom operator 'TFLite_Detection_PostProcess'",
+}
+
+
+class _WithDeclaredTypes(Converter):
+    """Refuses a node whose results would not have the element types that the file declares."""
+
+    def convert(
+        self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
+    ) -> Results:
+        results = super().convert(node, inputs, new_key)
+        is_free = node.operator.removeprefix(QUANTIZED) in _SET_THEIR_TYPES
+        if not is_free and not isinstance(results, Inline | Repeat):
+            for result, declared, name in zip(results, node.declared, node.outputs, strict=False):
+                require(
+                    result.type.dtype == declared.dtype,
+                    f"it gives {result.type.dtype}, but tensor {quoted(name)} is {declared.dtype}",
+                )
+        return results
+
+
+operator = Converters(_WithDeclaredTypes)
 
 # Starts the name of a node that has quantized tensors, so that no plain function ever gets them.
 QUANTIZED = "quantized "
 # Likewise for complex tensors.
 COMPLEX = "complex "
-BLOCKWISE = "blockwise "  # and for weights with a scale for each block of a row
+BLOCKWISE = "blockwise "  # and for weights with a scale for each block
+
+# The operators whose quantized forms work with their tensors' scales, and do not only move values.
+READS_SCALES: set[str] = set()
 
 
 def register_form(prefix: str, name: str, adapt: Callable[..., Any]) -> None:

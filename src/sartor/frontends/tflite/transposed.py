@@ -7,7 +7,7 @@ from sartor.frontends.nodes import Node
 from sartor.frontends.tflite.elementwise import Activation, activate
 from sartor.frontends.tflite.layers import Padding, sliding
 from sartor.frontends.tflite.options import TRANSPOSE_CONV_BIAS
-from sartor.frontends.tflite.quantized.layers import _layer, _named
+from sartor.frontends.tflite.quantized.layers import BiasType, _layer, _named
 from sartor.frontends.tflite.quantized.scales import quantized
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Shape, Value, apply
@@ -50,7 +50,7 @@ def transpose_conv(
     return activate(apply(op, x, filters, *([bias] if bias else [])), fused_activation_function)
 
 
-@quantized("TRANSPOSE_CONV", ignores=["quantized_bias_type"])
+@quantized("TRANSPOSE_CONV")
 def quantized_transpose_conv(
     shape: Value,
     weights: Value,
@@ -61,11 +61,13 @@ def quantized_transpose_conv(
     stride_h: int,
     stride_w: int,
     fused_activation_function: Activation,
+    quantized_bias_type: BiasType = 0,
     node: Node,
 ) -> Value:
     filters = _filters(weights)
     op = _reaching(shape, x, filters, padding, (stride_h, stride_w), (1, 1))
-    return _layer(op, (x, filters, bias), node, fused_activation_function, asymmetric=True)
+    operands, activation = (x, filters, bias), fused_activation_function
+    return _layer(op, operands, node, activation, asymmetric=True, bias_type=quantized_bias_type)
 
 
 @operator("CONV_3D_TRANSPOSE")

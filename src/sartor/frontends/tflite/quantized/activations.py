@@ -26,7 +26,6 @@ from sartor.frontends.tflite.quantized.scales import (
 )
 from sartor.ir import Array, DType, Value, apply
 from sartor.ops import BinaryFunction, UnaryFunction
-from sartor.ops.base import require
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
@@ -74,13 +73,18 @@ def prelu(x: Value, alpha: Value, *, node: Node) -> Value:
 @quantized("HARD_SWISH")
 def hard_swish(x: Value, *, node: Node) -> Value:
     source, target = grids(node, x, dtypes=BYTES)
-    require(source.scale < 128 * target.scale, "the ratio of its scales is out of range")
+    if source.scale >= 128 * target.scale:  # beyond the reach of LiteRT's fixed point
+        return _sampled(_hard_swish, BYTES, x, node=node)
     return looked_up(x, curves.hard_swish, source, target)
 
 
 # Each is a function of float32 values, in float32, and of the output's grid.
 def _logistic(x: Array, target: Grid) -> Array:
     return np.asarray(1 / (1 + single(np.exp, -x)))
+
+
+def _hard_swish(x: Array, target: Grid) -> Array:
+    return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
 
 
 def _tanh(x: Array, target: Grid) -> Array:

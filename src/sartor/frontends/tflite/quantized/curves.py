@@ -54,9 +54,10 @@ def _segments(curve: Curve, first: Array, last: Array, gain: Array | float) -> A
 
 def sampled(source: Grid, target: Grid, curve: Callable[[Array, Grid], Array]) -> Array:
     """A float32 function: at each value of a byte, or by interpolation for int16."""
-    reals = source.steps().astype(F32) * source.scale
+    reals = source.reals()
     if source.dtype in BYTES:
-        steps = np.nan_to_num(curve(reals, target) * (1 / F32(target.scale)))
+        values, inverse = curve(reals, target), 1 / F32(target.scale)
+        steps = np.nan_to_num(values * inverse if np.isfinite(inverse) else values / target.scale)
         return rounded_away(steps) + target.zero_point
     lowest, highest = target.steps()[[0, -1]].astype(F32) * target.scale
     entries = _segments(lambda x: curve(x, target), reals[0], reals[-1], 2**16 / (highest - lowest))
@@ -148,7 +149,7 @@ def byte_inverse_root(source: Grid, target: Grid) -> Array:
 
 
 def root(source: Grid, target: Grid) -> Array:
-    reals = np.maximum(source.steps(), 0).astype(F32) * source.scale
+    reals = np.maximum(source.reals(), 0)
     return np.asarray(
         np.trunc(np.sqrt(reals) / target.scale).astype(np.float64) + target.zero_point
     )
@@ -156,5 +157,7 @@ def root(source: Grid, target: Grid) -> Array:
 
 def rescaled_in_floats(source: Grid, target: Grid) -> Array:
     ratio = source.scale * (1 / F32(target.scale))
+    if not ratio < 2**16:  # float32 could overflow, and every step but 0 saturates
+        return source.steps() * min(source.scale / target.scale, 2**16) + target.zero_point
     stored = (source.steps() + source.zero_point).astype(F32)
     return rounded_away(stored * ratio - source.zero_point * ratio) + target.zero_point

@@ -9,6 +9,7 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.compose.arithmetic import binary, cast, reduce, select, unary, with_number
 from sartor.frontends.compose.operands import scalar
+from sartor.frontends.compose.shapes import reshape
 from sartor.frontends.tflite.quantized.scales import INT8, INT16, INT32
 from sartor.ir import Array, Value, apply, constant
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
@@ -29,7 +30,7 @@ def _never_zero(width: Value) -> Value:
     return select(with_number(BinaryFunction.EQUAL, width, 0), scalar(1, F32), width)
 
 
-def _symmetric(x: Value, axes: range) -> tuple[Value, Value]:
+def symmetric_steps(x: Value, axes: range) -> tuple[Value, Value]:
     """Stored values, and the scale of each stretch along `axes`."""
     peak = _never_zero(reduce(Reduction.MAX, unary(UnaryFunction.ABS, x), axes))
     most = scalar(127, F32)
@@ -46,6 +47,24 @@ def asymmetric_steps(x: Value, axes: range) -> tuple[Value, Value]:
     return _subtract(cast(stored, INT16), cast(zero_point, INT16)), scale
 
 
+def in_four_bit_blocks(rows: Value, dilation: float) -> Value:
+    """Each block of 32 values rounded to int4 steps, whose size is a power of 2.
+
+    It is the least power at which the block's peak is within `dilation` steps of fitting.
+    """
+    blocks = reshape(rows, (rows.shape[0], rows.shape[1] // 32, 32))
+    peak = _never_zero(reduce(Reduction.MAX, unary(UnaryFunction.ABS, blocks), [2]))
+    bits = apply(ops.Reinterpret(INT32), with_number(BinaryFunction.DIV, peak, 7 + dilation))
+    # Any bit of the fraction carries into the exponent, and the fraction is then cleared.
+    exponent = with_number(
+        BinaryFunction.SHIFT_RIGHT, with_number(BinaryFunction.ADD, bits, 2**23 - 1), 23
+    )
+    exponent = with_number(BinaryFunction.MAX, exponent, 1)
+    step = apply(ops.Reinterpret(F32), with_number(BinaryFunction.SHIFT_LEFT, exponent, 23))
+    stored = apply(ops.Quantize(ops.Ties.EVEN), blocks, step, scalar(0, INT8))
+    return reshape(_multiply(apply(ops.Clamp(-8, 7), cast(stored, F32)), step), rows.shape)
+
+
 def products(
     op: Convolution | ops.MatMul,
     x: Value,
@@ -54,10 +73,13 @@ def products(
     bias: Value | None,
     asymmetric: bool,
 ) -> Value:
-    """Each image of a convolution has a scale of its own, and so has each row of a matrix."""
+    """Each image of a convolution has a scale of its own, and so has each row of a matrix.
+
+    The weights are int8 or int16, less their zero point.
+    """
     axes = range(1 if isinstance(op, Convolution) else x.type.rank - 1, x.type.rank)
-    stored, scale = (asymmetric_steps if asymmetric else _symmetric)(x, axes)
-    sums = apply(op, stored, cast(weights, INT8))
+    stored, scale = (asymmetric_steps if asymmetric else symmetric_steps)(x, axes)
+    sums = apply(op, stored, weights)
     result = _multiply(
         apply(ops.Dequantize(), sums, constant(scales.astype(F32)), scalar(0, INT32)), scale
     )

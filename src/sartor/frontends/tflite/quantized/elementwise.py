@@ -121,8 +121,10 @@ def quantize(x: Value, *, node: Node) -> Value:
     if x.type.dtype == np.float32:
         dtype = node.declared[0].dtype
         quantization = quantization_of(node.declared[0], node.outputs[0])
-        return quantization_layers.quantized(x, quantization, dtype)
-    source, target = Grid.of(x, [*NARROW, INT32]), Grid.after(node, [*NARROW, INT32])
+        parameters = quantization_layers.operands(quantization, dtype, x.type.rank)
+        return apply(ops.Quantize(ops.Ties.AWAY, quantization), x, *parameters)
+    source = Grid.of(x, [*NARROW, INT32], any_zero_point=True)
+    target = Grid.after(node, [*NARROW, INT32], any_zero_point=True)
     return apply(target.rescaling(source.scale / target.scale, source=source), x)
 
 

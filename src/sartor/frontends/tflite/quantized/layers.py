@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import binary, cast, with_number
+from sartor.frontends.compose.arithmetic import binary, cast, dense, with_number
 from sartor.frontends.compose.operands import integers
 from sartor.frontends.compose.shapes import reshape, transpose, transpose_matrices
 from sartor.frontends.nodes import Node
@@ -31,14 +31,17 @@ from sartor.frontends.tflite.quantized.scales import (
     quantized,
 )
 from sartor.frontends.tflite.quantized.shapes import labelled
-from sartor.ir import Array, DType, Shape, Value, apply
+from sartor.ir import Array, DType, Shape, Value, apply, constant
 from sartor.ops import BinaryFunction, Rounding
 from sartor.ops.base import require
 from sartor.ops.linear import Convolution
-from sartor.support.errors import UnsupportedError, quoted
+from sartor.support.errors import ModelError, UnsupportedError, quoted
 
 Products = Convolution | ops.MatMul
 _DEPTHWISE = (1, 2, 0, 3)
+# The values of `quantized_bias_type`, as TensorType numbers them. 0 leaves the type to the bias.
+BiasType = Literal[0, 2, 4]
+_BIAS_TYPES = {2: INT32, 4: INT64}
 
 
 def _scales(weights: Value) -> Array:
@@ -49,8 +52,8 @@ def _scales(weights: Value) -> Array:
     quantization = quantization_of(weights.type, weights.name)
     by_output = quantization.axis in (None, weights.type.rank - 1)
     require(by_output, f"the scales of {quoted(weights.name)} do not follow its output channels")
-    if quantization.axis is not None and any(quantization.zero_point):
-        raise UnsupportedError("weights with a scale for each channel must have zero points of 0")
+    if len(set(quantization.zero_point)) > 1:
+        raise UnsupportedError("weights must have the same zero point in every channel")
     return np.broadcast_to(quantization.scale, weights.shape[-1:])
 
 
@@ -89,11 +92,15 @@ def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int])
     return binary(BinaryFunction.ADD, with_number(BinaryFunction.MUL, high, 256), low)
 
 
-def _sums(op: Products, x: Value, weights: Value, bias: Value | None) -> Value:
-    """In the type of the bias. Without one, int16 values are summed in int64."""
+def _sums(op: Products, x: Value, weights: Value, bias: Value | None, bias_type: BiasType) -> Value:
+    """In the type of the bias. int16 values without one are summed in `bias_type`, or in int64."""
     op, filters = replace(op, zero_point=Grid.of(x).zero_point), _centred(weights)
     require(bias is None or bias.type.dtype in (INT32, INT64), "the bias must be int32 or int64")
-    if x.type.dtype != INT16 or (bias and bias.type.dtype != INT64):
+    dtype = _BIAS_TYPES.get(bias_type, bias.type.dtype if bias else INT64)
+    if x.type.dtype == INT16 and bias is not None:
+        fits = bias.type.dtype == dtype
+        require(fits, f"its quantized_bias_type is {dtype}, but its bias is {bias.type.dtype}")
+    if x.type.dtype != INT16 or dtype != INT64:
         return apply(op, x, filters, *([bias] if bias else []))
     largest = 2**15 if weights.type.dtype == INT16 else 128 if filters.type.dtype == INT8 else 255
     sums = _wide_sums(op, x, filters, (2**15, largest))
@@ -107,19 +114,22 @@ def _layer(
     activation: Activation = "NONE",
     rounding: Rounding | None = None,
     asymmetric: bool = False,
+    bias_type: BiasType = 0,
 ) -> Value:
     """`rounding` defaults by the type of the sums. `asymmetric` is for float32 inputs."""
     x, weights, bias = operands
     scales = _scales(weights)
     require(bias is None or bias.shape == scales.shape, f"the bias must have shape [{len(scales)}]")
     if x.type.dtype == np.float32 and weights.type.dtype in BYTES:
-        return activate(
-            dynamic_range.products(op, x, weights, scales, bias, asymmetric), activation
-        )
+        # Old converters stored int8 weights as uint8, which they gave a zero point of 0.
+        is_offset = quantization_of(weights.type, weights.name).zero_point[0] != 0
+        filters = _centred(weights) if is_offset else cast(weights, INT8)
+        sums = dynamic_range.products(op, x, filters, scales, bias, asymmetric)
+        return activate(sums, activation)
     source = Grid.of(x)
     widens = source.dtype == UINT8 and rounding is Rounding.DOUBLE
     target = Grid.after(node, [source.dtype, INT16] if widens else [source.dtype])
-    sums = _sums(op, x, weights, bias)
+    sums = _sums(op, x, weights, bias, bias_type)
     rounding = rounding or (Rounding.ONCE if sums.type.dtype == INT64 else Rounding.TWICE)
     rescaling = target.rescaling(source.scale * scales / target.scale, activation, rounding)
     return apply(replace(rescaling, axis=sums.type.rank - 1), sums)
@@ -137,6 +147,7 @@ def _conv_2d(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: Activation,
+    quantized_bias_type: BiasType = 0,
     node: Node,
 ) -> Value:
     require(weights.type.rank == 4, "the weights must have rank 4")
@@ -144,7 +155,8 @@ def _conv_2d(
     strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     op = convolution(x, weights, padding, strides, dilations)
     asymmetric = order == _DEPTHWISE or op.groups > 1 or len(set(_scales(weights))) > 1
-    return _layer(op, (x, weights, bias), node, fused_activation_function, asymmetric=asymmetric)
+    options = (fused_activation_function, None, asymmetric, quantized_bias_type)
+    return _layer(op, (x, weights, bias), node, *options)
 
 
 def _named(moved: Value, original: Value) -> Value:
@@ -153,11 +165,11 @@ def _named(moved: Value, original: Value) -> Value:
     return moved
 
 
-quantized("CONV_2D", ignores=["quantized_bias_type"])(partial(_conv_2d, (1, 2, 3, 0)))
+quantized("CONV_2D")(partial(_conv_2d, (1, 2, 3, 0)))
 quantized("DEPTHWISE_CONV_2D", ignores=["depth_multiplier"])(partial(_conv_2d, _DEPTHWISE))
 
 
-@quantized("FULLY_CONNECTED", ignores=["quantized_bias_type"])
+@quantized("FULLY_CONNECTED")
 def fully_connected(
     x: Value,
     weights: Value,
@@ -167,6 +179,9 @@ def fully_connected(
     weights_format: Literal["DEFAULT"] = "DEFAULT",
     fused_activation_function: Activation = "NONE",
     asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: BiasType = 0,
+    quant_spec: Literal["cint2_fp32_int4_e8m0_drq"] | None = None,
+    quant_spec_act_dilation: float | int | None = None,
     node: Node,
 ) -> Value:
     require(weights.type.rank == 2, "the weights must have rank 2")
@@ -175,9 +190,29 @@ def fully_connected(
         bias = reshape(bias, (channels,))
     rows = x if x.shape[1:] == (depth,) else _named(reshape(x, (-1, depth)), x)
     operands = (rows, _named(transpose_matrices(weights), weights), bias)
-    options = (fused_activation_function, Rounding.DOUBLE, asymmetric_quantize_inputs)
-    result = _layer(ops.MatMul(), operands, node, *options)
+    if quant_spec is None:
+        # Without a bias the type of the sums does not change the rounding here, so they stay wide.
+        bias_type = quantized_bias_type if bias else 0
+        options = (fused_activation_function, Rounding.DOUBLE, asymmetric_quantize_inputs)
+        result = _layer(ops.MatMul(), operands, node, *options, bias_type)
+    else:
+        sums = _four_by_two_bits(*operands, quant_spec_act_dilation)
+        result = activate(sums, fused_activation_function)
     return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
+
+
+def _four_by_two_bits(
+    x: Value, weights: Value, bias: Value | None, dilation: float | None
+) -> Value:
+    """Floats rounded to 4 bits, times 2-bit weights that each stand for half a step more."""
+    fits = x.type.dtype == np.float32 and x.shape[1] % 32 == 0
+    require(fits, "its quant_spec takes rows of float32 whose length is a multiple of 32")
+    if dilation is None or not 0 <= dilation < math.inf:
+        raise ModelError("its quant_spec needs an act_dilation that is finite and not negative")
+    scales = constant(_scales(weights).astype(np.float32))
+    centred = with_number(BinaryFunction.ADD, cast(_centred(weights), x.type.dtype), 0.5)
+    real = binary(BinaryFunction.MUL, centred, scales)
+    return dense(dynamic_range.in_four_bit_blocks(x, dilation), real, bias)
 
 
 @quantized("BATCH_MATMUL")

@@ -39,7 +39,8 @@ def _total(averages: bool, x: Value, axes: Value, *, keep_dims: bool = False, no
     over = {resolve_axis(axis, x.type.rank) for axis in given}
     count = int(math.prod(x.shape[axis] for axis in over))
     op = target.rescaling(source.scale / target.scale)
-    if averages and count:  # the multiplier takes in the division, and loses less than a bit
+    if averages and count and op.shifts != (0,):
+        # The multiplier takes in the division, and loses less than a bit.
         (multiplier,), (shift,) = op.multipliers, op.shifts
         places = min(count.bit_length() - 1, 62 - shift)
         op = replace(op, multipliers=((multiplier << places) // count,), shifts=(shift + places,))
@@ -76,7 +77,7 @@ def product(x: Value, axes: Value, *, keep_dims: bool = False, node: Node) -> Va
 @quantized("SOFTMAX")
 def softmax(x: Value, *, beta: float, node: Node) -> Value:
     source = Grid.of(x)
-    target = Grid.after(node, [source.dtype, INT16])
+    target = Grid.after(node, [source.dtype, INT16], any_zero_point=source.dtype in BYTES)
     require(0 < beta < math.inf, f"beta must be positive, not {beta}")
     if source.dtype in BYTES:
         if target.dtype == INT8:  # LiteRT lets the other types claim any grid

@@ -15,7 +15,7 @@ from sartor.frontends.multipliers import fixed_point as fixed_point
 from sartor.frontends.multipliers import rescaling as rescaling
 from sartor.frontends.nodes import Node
 from sartor.frontends.scales import checked
-from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.frontends.tflite.table import QUANTIZED, READS_SCALES, operator
 from sartor.ir import Array, DType, Quantization, TensorType, Value
 from sartor.ops import Rounding
 from sartor.ops.base import require
@@ -26,6 +26,7 @@ INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "uint8", "int16", "int
 BYTES = (INT8, UINT8)
 NARROW = (*BYTES, INT16)
 
+_LEAST_SCALE = float(np.finfo(np.float32).smallest_subnormal)
 _RANGES = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0, math.inf),
@@ -37,6 +38,7 @@ _RANGES = {
 
 def quantized(name: str, ignores: Collection[str] = ()) -> Callable[[F], F]:
     """Registers the form of an operator that has a quantized input or output."""
+    READS_SCALES.add(name)
     return operator(QUANTIZED + name, ignores=ignores)
 
 
@@ -48,29 +50,35 @@ class Grid:
     quantization: Quantization
 
     @staticmethod
-    def of(value: Value, dtypes: Collection[DType] = NARROW) -> Grid:
-        return Grid._checked(value.type, value.name, dtypes)
+    def of(value: Value, dtypes: Collection[DType] = NARROW, any_zero_point: bool = False) -> Grid:
+        """Unless `any_zero_point` is set, only bytes may have a zero point other than 0."""
+        return Grid._checked(value.type, value.name, dtypes, any_zero_point)
 
     @staticmethod
-    def after(node: Node, dtypes: Collection[DType] = NARROW) -> Grid:
+    def after(node: Node, dtypes: Collection[DType] = NARROW, any_zero_point: bool = False) -> Grid:
         """Of the node's output."""
-        return Grid._checked(node.declared[0], node.outputs[0], dtypes)
+        return Grid._checked(node.declared[0], node.outputs[0], dtypes, any_zero_point)
 
     @staticmethod
-    def _checked(type: TensorType, name: str, dtypes: Collection[DType]) -> Grid:
+    def _checked(
+        type: TensorType, name: str, dtypes: Collection[DType], any_zero_point: bool
+    ) -> Grid:
         if type.dtype not in dtypes:
             raise UnsupportedError(f"it has no form for {type.dtype} here")
         quantization = quantization_of(type, name)
         if quantization.axis is not None:
             raise UnsupportedError("only weights may have a scale for each channel")
-        centred = type.dtype in BYTES or quantization.zero_point == (0,)
+        centred = any_zero_point or type.dtype in BYTES or quantization.zero_point == (0,)
         require(centred, f"tensor {quoted(name)} is {type.dtype}, so its zero point must be 0")
         return Grid(type.dtype, quantization)
 
     @property
     def scale(self) -> float:
-        """A float32 value. It widens a ratio to float64, but leaves a float32 array as it is."""
-        return self.quantization.scale[0]
+        """A float32 value. It widens a ratio to float64, but leaves a float32 array as it is.
+
+        A scale of 0 counts as the least positive one, so that a ratio can have it below the line.
+        """
+        return self.quantization.scale[0] or _LEAST_SCALE
 
     @property
     def zero_point(self) -> int:
@@ -88,6 +96,10 @@ class Grid:
         """Each value of the type, from the lowest up, less the zero point."""
         limits = np.iinfo(self.dtype)
         return np.arange(limits.min, limits.max + 1) - self.zero_point
+
+    def reals(self) -> Array:
+        """What each of those stands for, in float32."""
+        return self.steps().astype(np.float32) * self.quantization.scale[0]
 
     def bounds(self, activation: str = "NONE") -> tuple[int, int]:
         """The stored values that the activation leaves."""
@@ -119,7 +131,7 @@ class Grid:
 def quantization_of(type: TensorType, name: str) -> Quantization:
     if type.quantization is None:
         raise ModelError(f"tensor {quoted(name)} needs a scale, but has none or one of 0")
-    return checked(type.quantization, type.dtype, type.shape, name)
+    return checked(type.quantization, type.dtype, type.shape, name, allows_zero=True)
 
 
 def grids(node: Node, *inputs: Value, dtypes: Collection[DType] = NARROW) -> list[Grid]:

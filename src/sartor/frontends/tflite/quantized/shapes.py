@@ -11,12 +11,13 @@ from sartor import ops
 from sartor.frontends.compose.arithmetic import cast
 from sartor.frontends.compose.operands import scalar
 from sartor.frontends.converters import Function
+from sartor.frontends.network.quantization import operands
 from sartor.frontends.nodes import Node
 from sartor.frontends.tflite import elementwise, indexing, layers, reductions, shapes  # noqa: F401
 from sartor.frontends.tflite.quantized import curves
 from sartor.frontends.tflite.quantized.scales import BYTES, INT8, grids, quantization_of, quantized
 from sartor.frontends.tflite.table import QUANTIZED, register_form
-from sartor.ir import Quantization, Value, apply, constant
+from sartor.ir import Quantization, Value, apply
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
@@ -98,9 +99,14 @@ def embedding_lookup(indices: Value, table: Value, *, node: Node) -> Value:
     quantization = quantization_of(table.type, table.name)
     if table.type.dtype not in BYTES or quantization.axis not in (None, 0):
         raise UnsupportedError("the table must be of bytes, with one scale or one for each row")
-    scales = constant(
-        np.array(quantization.scale, np.float32).reshape(-1, *[1] * (table.type.rank - 1))
-    )
+    # Old converters stored int8 tables as uint8, which they gave a zero point of 0.
+    is_offset = any(quantization.zero_point)
+    dtype = table.type.dtype if is_offset else INT8
+    scales, zero_points = operands(quantization, dtype, table.type.rank)
     if quantization.axis == 0:
         scales = shapes.embedding_lookup(indices, scales)
-    return apply(ops.Dequantize(), cast(rows, INT8), scales, scalar(0, INT8))
+        zero_points = (
+            shapes.embedding_lookup(indices, zero_points) if is_offset else scalar(0, INT8)
+        )
+    reals = apply(ops.Dequantize(), cast(rows, dtype), scales, zero_points)
+    return cast(reals, np.dtype(np.float16)) if node.declared[0].dtype == np.float16 else reals
