@@ -5,10 +5,12 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from sartor import SartorError
+import sartor
 from sartor.cli import terminal
 
 # Each is the function of its name in the module of its name, which may have `SETTINGS` for Typer.
@@ -27,14 +29,56 @@ COMMANDS = (
 )
 
 
+class _Command(TyperCommand):
+    """Its help shows arguments by their names alone, where Typer would add their Python types."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if (record := parameter.get_help_record(ctx)) is None:
+                continue
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((str(parameter.metavar), record[1]))
+            else:
+                sections["Options"].append(record)
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        terminal.say(f"sartor {sartor.__version__}")
+        raise typer.Exit
+
+
+def _main_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Runs TFLite and ONNX models on the CPU or an OpenCL device."""
+
+
 def _app(arguments: Sequence[str]) -> typer.Typer:
     """With only the command that is asked for, if one is, since the others would slow its start."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Runs TFLite and ONNX models on the CPU or an OpenCL device.")(lambda: None)
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # Rich's form of the help gives each switch a type
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_main_options)
     for command in [each for each in arguments[:1] if each in COMMANDS] or COMMANDS:
         name = command.replace("-", "_")
         module = importlib.import_module(f"sartor.cli.{name}")
-        app.command(**getattr(module, "SETTINGS", {}))(getattr(module, name))
+        function, settings = getattr(module, name), getattr(module, "SETTINGS", {})
+        app.command(cls=_Command, short_help=function.__doc__, **settings)(function)
     return app
 
 
@@ -47,6 +91,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             app = _app(sys.argv[1:] if arguments is None else arguments)
             app(arguments, prog_name="sartor")
-    except SartorError as error:
+    except sartor.SartorError as error:
         terminal.complain(str(error))
         sys.exit(1)
