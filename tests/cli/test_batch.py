@@ -37,6 +37,10 @@ def counts(outcome):
     return report["done"], report["skipped"], [each["file"] for each in report["failed"]]
 
 
+def contents():
+    return {each: each.read_bytes() for each in Path("out").rglob("*") if each.is_file()}
+
+
 def result(name):
     with np.load(f"out/outputs/{name}.npz") as arrays:
         return next(iter(arrays.values())).tolist()
@@ -185,6 +189,77 @@ def test_a_destination_that_does_not_suit(batch):
     Path("out/results.csv").write_text("mine")
     assert batch("--overwrite").is_refusal("in the way")
     assert Path("out/results.csv").read_text() == "mine"
+
+
+def test_a_file_with_the_same_size_and_time_is_known_by_its_content(batch, write_array):
+    os.utime("in/a.npy", (0, 0))
+    batch()
+    for values, expected in (([0, 1], (0, 3, [])), ([4, 4], (1, 2, []))):
+        os.utime(write_array("new.npy", values), (0, 0))
+        Path("new.npy").replace("in/a.npy")
+        assert counts(batch("--json")) == expected
+    assert result("a.npy") == [-4, -4]
+
+
+@pytest.mark.parametrize("flags", [(), ("--overwrite",)])
+@pytest.mark.parametrize("has_journal", [True, False])
+def test_a_users_files_among_the_results_stay(batch, flags, has_journal):
+    batch()
+    mine = [Path("out", name) for name in ("outputs/copy.npz", "outputs/.sartor-x", ".sartor-x")]
+    for each in mine:
+        each.write_bytes(content := Path("out/outputs/a.npy.npz").read_bytes())
+    if not has_journal:
+        Path("out/results.jsonl").unlink()
+    assert batch(*flags).status == 0
+    assert [each.read_bytes() for each in mine] == [content] * 3
+    assert len(table("file")) == 3
+
+
+@pytest.mark.parametrize("name", ["a.npy", "new.npy", "bad"])
+def test_a_users_file_at_the_name_of_a_result_stops_it(batch, write_array, name):
+    batch()
+    write_array("in/new.npy", [1, 2])
+    Path("in/bad").write_text("no array")
+    np.savez(f"out/outputs/{name}.npz", y=[5])
+    before = contents()
+    assert batch("--overwrite").is_refusal(f"{name}.npz is in the way")
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("results.csv", b"error", b"error,notes"),
+        ("results.csv", b"b.npy.npz,", b"b.npy.npz,checked"),
+        ("results.jsonl", b'"file"', b'"mine"'),
+    ],
+)
+def test_edits_to_the_table_or_journal_are_not_lost(batch, name, old, new):
+    batch()
+    path = Path("out", name)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    before = contents()
+    assert batch().is_refusal(name)
+    assert contents() == before
+    path.rename("mine")
+    assert batch().status == 0
+
+
+def test_it_never_removes_its_own_inputs(batch, sartor):
+    batch()
+    Path("links").mkdir()
+    Path("links/x.npz").symlink_to("../out/outputs/b.npy.npz")
+    before = contents()
+    for folder in ("out/outputs", "links"):
+        done = sartor("batch", "m.onnx", folder, "-o", "out", "--overwrite", *REFERENCE)
+        assert done.is_refusal("which this command reads")
+    assert batch("--overwrite", "--labels", "out/results.csv").is_refusal("this command reads")
+    assert contents() == before
+
+
+def test_inputs_may_lie_beside_the_results(batch, sartor):
+    done = sartor("batch", "m.onnx", "in/deeper", "-o", "in", "--overwrite", "--json", *REFERENCE)
+    assert counts(done) == (1, 0, [])
 
 
 def test_a_folder_without_files(sartor, write_model):

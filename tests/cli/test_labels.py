@@ -36,6 +36,7 @@ FORMS = {
     "csv": numbered('{},"{}"'),
     "csv, all quoted": numbered('"{}";"{}"'),
     "csv with headings": "index,name\n" + numbered('{},"{}"'),
+    "csv of more columns": "index,mid,display_name,note\n" + numbered('{},m1,"{}",seen'),
     "csv of one column": LINES.replace(NAMES[0], f'"{NAMES[0]}"'),
     "python dict": pprint.pformat(BY_NUMBER, width=40),
     "python list": repr(NAMES),
@@ -72,10 +73,62 @@ def test_an_assumed_background_class_is_reported():
         ("0 person\n3 car\n", ["person", "", "", "car"]),
         ("person\n\n\ncar\n", ["person", "", "", "car"]),
         ("person\n\ncar\n", ["person", "", "car"]),
+        ("1 cat\n2 dog\n", ["cat", "dog"]),
+        ("2 fox\n0 cat\n1 dog\n", ["cat", "dog", "fox"]),
+        ("2: fox\n1: cat\n", ["cat", "fox"]),
+        ("0: 1 star\n1: 2 stars\n", ["1 star", "2 stars"]),
+        ("0 a\n1 ???\n2 ???\n3 b\n", ["a", "???", "???", "b"]),
+        ("id;name;;\n0;cat;;\n;;;\n1;dog;;\n;;;\n", ["cat", "dog"]),
+        ("id,name\n0,20 mph\n1,30 mph\n", ["20 mph", "30 mph"]),
+        ("id,name\n1,person\n3,car\n", ["", "person", "", "car"]),
+        ('{"1": 0, "10": 1, "2": 2}', ["1", "10", "2"]),
+        ('{"1": 20, "0": 10}', ["10", "20"]),
+        ('{"0": 0, "1": 1}', ["0", "1"]),
+        ("{0: 1, 1: 2, 2: 0}", ["1", "2", "0"]),
+        ("[5, 10]", ["5", "10"]),
     ],
 )
 def test_names_keep_their_class(content, names):
     assert read(content, len(names)).names == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0 doors", "1 door", "2 doors"],
+        ["1.5 V", "2.4 V", "3.3 V"],
+        ["0.25", "1.75"],
+        ["3 seater", "1 rider", "2 seater"],
+        ["4:3", "16:9", "1:1"],
+        ["1 way", "2) other"],
+        ["[0, 10)", "[10, 20)"],
+        [",", ";", "0 a"],
+    ],
+    ids="|".join,
+)
+def test_names_that_begin_with_numbers_stay_whole_and_in_order(names):
+    assert read("\n".join(names), len(names)).names == names
+
+
+def test_numbers_stay_in_names_after_a_background_class():
+    assert read("20 mph\n50 km\n", 3).names == ["background", "20 mph", "50 km"]
+    assert read("car\n2 wheeler\n", 3).names == ["background", "car", "2 wheeler"]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("1 room\n2 rooms\n3 or more", 1),
+        ("2 wheeler\n1 walker\n3 seater", 1),
+        ("0,5 mm\n1,0 mm\n2,5 mm", 1),
+        ("other\n0 cat\n1 dog", 2),
+    ],
+)
+def test_an_ambiguous_file_is_refused_unless_tflite_defines_it(content, line):
+    with pytest.raises(InputError, match=f"labels, line {line}: .* JSON list"):
+        read(content, 3)
+    embedded = labels.LabelFile("labels", content.encode(), is_embedded=True)
+    assert labels.read(embedded, 3).names == content.split("\n")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +140,8 @@ def test_names_keep_their_class(content, names):
         ('["a", "b"', "not valid JSON"),
         ("{0: 'a', 1: b}", "not valid Python"),
         ('{"depths": [2]}', "id2label"),
+        ('{"a": 0, "b": 1, "c": 1}', "class 1 two names"),
+        ('{"0": 1, "1": 2, "2": 3, "3": 0}', "either may be the names"),
         ('["a", null]', "has null"),
         (LINES.encode("cp1252"), "not text in UTF-8"),
         ("", "is empty"),

@@ -1,6 +1,7 @@
 """The scaling and the labels that a TFLite file brings with it."""
 
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -91,6 +92,23 @@ def test_a_map_of_scores_shows_each_class_s_area(sartor):
     shown = rows(sartor(*write(MAP)))[-3:]
     assert shown == [["1", "50.0%", "green"], ["0", "25.0%", "red"], ["2", "25.0%", "blue"]]
     assert rows(sartor(*write((1, 2, 2, 1), "red")))[-1] == ["0", "25.0%", "red"]
+
+
+def test_its_labels_keep_the_numbers_that_they_begin_with(sartor):
+    done = sartor(*write(ROW, "1 walker\n2 seater\n3 wheeler\n"), "--json")
+    names = {row["class"]: row["label"] for row in done.json["classes"][0]["items"][0]}
+    assert names == {0: "1 walker", 1: "2 seater", 2: "3 wheeler"}
+
+
+def test_a_model_from_a_pipe_keeps_its_metadata(sartor):
+    command, model, *rest = write(ROW)
+    reader, writer = os.pipe()
+    os.write(writer, Path(model).read_bytes())
+    os.close(writer)
+    piped = sartor(command, f"/dev/fd/{reader}", *rest, "--json").json
+    os.close(reader)
+    direct = sartor(command, model, *rest, "--json").json
+    assert (piped["outputs"], piped["classes"]) == (direct["outputs"], direct["classes"])
 
 
 def test_numbers_of_classes_get_their_names(sartor):

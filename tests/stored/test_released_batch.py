@@ -40,6 +40,22 @@ def test_it_goes_on_where_it_stopped(results, sartor):  # noqa: F811
     assert np.load(results / "outputs/wrong.npy.npz")["y"].tolist() == [[4, 5, 6]]
 
 
+def test_it_goes_on_after_a_kill_between_a_result_and_its_line(results, sartor):  # noqa: F811
+    journal = results / "results.jsonl"
+    journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+
+    report = sartor(*COMMAND, "--json").json
+
+    assert (report["done"], report["skipped"]) == (1, 1)
+
+
+def test_a_users_file_in_it_is_not_taken_for_a_result(results, sartor):  # noqa: F811
+    np.savez(results / "outputs/wrong.npy.npz", mine=[1])
+
+    assert sartor(*COMMAND, "--overwrite").is_refusal("wrong.npy.npz is in the way")
+    assert np.load(results / "outputs/wrong.npy.npz")["mine"] == 1
+
+
 def test_its_results_can_be_overwritten(results, sartor):  # noqa: F811
     shutil.rmtree("inputs/more")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import classes, loading, metadata, terminal
+from sartor.cli import classes, destinations, loading, metadata, terminal
 from sartor.cli.scaling import Scaling
 
 
@@ -39,12 +39,13 @@ def batch(
     from sartor.cli.batching import course, finding, job, ledger
 
     scaling = Scaling.from_flags(mean, std)
-    items = finding.find(folder, leaving=[output, model_file, *([labels] if labels else [])])
+    beside = [*destinations.weight_files(model_file), *([labels] if labels else [])]
+    items = finding.find(folder, leaving=[output, model_file, *beside])
     if scheduler is not None and threads is None:
         threads = 1  # a worker runs a task on each of its cores
     source = loading.rereadable(model_file)
     model = loading.load(source, backends, threads, device, precision)
-    own = metadata.read(model_file, model)
+    own = metadata.read(source, model)
     classify = classes.Classifier(model.outputs, labels, own.labels, top)
     settings = {
         "model": ledger.model_digest(source),
@@ -56,8 +57,9 @@ def batch(
         "--precision": precision,
     }
     work = job.Job(model, scaling, own.scalings)
-    with ledger.opened(output, settings, overwrite) as book:
-        report = course.run(work, classify, items, book, scheduler)
+    plan = ledger.Batch(settings, items, model_file, labels, [each.name for each in model.outputs])
+    with ledger.opened(output, plan, overwrite) as book:
+        report = course.run(work, classify, book, scheduler)
 
     if as_json:
         terminal.show_json(report)

@@ -89,7 +89,7 @@ class Job:
     ) -> None:
         self._source, self._shapes, self._tested = loading.rereadable(path), shapes, tested
         model = tested.load(self._source, shapes)
-        own = metadata.read(path, model).scalings
+        own = metadata.read(self._source, model).scalings
         feeds = inputs.prepare(model, samples.sources(model, input_files), scaling, own)
         self._arrays, self._fed = samples.arrays(feeds), samples.described(feeds)
         with samples.owning_up(feeds):

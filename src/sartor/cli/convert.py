@@ -1,13 +1,12 @@
 """`sartor convert`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sartor import InputError, frontends
-from sartor.cli import loading, terminal
+from sartor import frontends
+from sartor.cli import destinations, loading, terminal
 from sartor.support.replacing import replacing
 
 
@@ -28,10 +27,10 @@ def convert(
     """Write a model as a .sartor file."""
     from sartor.frontends.stored.conversion import converted
 
-    pieces = converted(frontends.read(model_file))
+    source = frontends.read(model_file)
     output = output or model_file.with_suffix(".sartor")
-    if os.path.realpath(output) == os.path.realpath(model_file):
-        raise InputError(f"cannot write {output}: it is the model itself; give -o another name")
+    destinations.check([output], model_file)
+    pieces = converted(source)
     with replacing(output) as file:
         file.writelines(pieces)
     nbytes = sum(map(len, pieces))

@@ -95,8 +95,8 @@ def check_destination(path: Path, count: int) -> None:
         raise InputError(f"a .npy file holds one array and the model has {count} outputs; use .npz")
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """To a destination that has been checked."""
+def write_arrays(path: Path, arrays: Mapping[str, Array], comment: bytes = b"") -> None:
+    """Writes to a destination that has been checked. A .npz gets `comment` as its zip comment."""
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
             [array] = arrays.values()
@@ -104,6 +104,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
             return
         # np.savez takes names as keywords, so it cannot store an output that is named "file".
         with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = comment
             for name, array in arrays.items():
                 # A NUL would end the name, and a lone surrogate has no UTF-8.
                 key = name.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -50,6 +50,17 @@ def read(
     return _assigned(infos, found, make_up)
 
 
+def possible_paths(arguments: Sequence[str] | None) -> list[Path]:
+    """Every file that the arguments may stand for, before the names of the inputs are known."""
+    paths = []
+    for argument in arguments or ():
+        if os.path.exists(argument):  # noqa: PTH110
+            paths.append(Path(argument))
+        else:
+            paths += [_after(argument, at) for at, each in enumerate(argument) if each == "="]
+    return paths
+
+
 def from_bytes(infos: Sequence[TensorInfo], path: Path, data: bytes) -> dict[str, Source]:
     """Likewise, from one file that has been read."""
     return _assigned(infos, _sources(infos, None, path, data), None)
@@ -149,8 +160,13 @@ def _split(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path
         name = argument.partition("=")[0]
         raise InputError(f"there is no file {argument} and no input {name!r}; {_listing(infos)}")
     name = max(matches, key=len)
+    return name, _after(argument, len(name))
+
+
+def _after(argument: str, equals: int) -> Path:
+    """The path that follows the equals sign at this index."""
     # A shell leaves a tilde alone unless the name before it could be a variable's.
-    return name, Path(os.path.expanduser(argument[len(name) + 1 :]))  # noqa: PTH111
+    return Path(os.path.expanduser(argument[equals + 1 :]))  # noqa: PTH111
 
 
 def _contents(path: Path, data: bytes) -> Mapping[str, Array | Picture]:

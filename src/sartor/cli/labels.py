@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sartor import InputError
-from sartor.cli import files
+from sartor.cli import files, label_lines
 
-_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]\d])')  # a plain label may be "[PAD]"
+# A plain label may be "[PAD]" or "[0, 10)".
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]]|\[[\d\s,]*(,\s*"|\]\s*$))')
 _PYTHON = re.compile(r"""\s*(\{\s*(\d+\s*:|'[^']*'\s*:)|\[\s*'[^']*'\s*,)""")
-_NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[:.,;)=]\s*|\s+|$)(.*)')
-_QUOTED = re.compile(r'"((?:[^"]|"")+)"[,;]*')  # a cell of a spreadsheet
+_PYTHON_BY_NUMBER = re.compile(r"\s*\{\s*\d")
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|unlabell?ed|\?\?\?)[\W_]*", re.IGNORECASE)
 
 
@@ -28,6 +28,7 @@ class LabelFile:
     origin: str
     data: bytes
     names_values: bool = False  # whether the output holds the numbers of classes, not scores
+    is_embedded: bool = False  # whether it comes from a TFLite file's metadata
 
 
 @functools.lru_cache(maxsize=8)  # a batch asks for each of its files
@@ -35,46 +36,16 @@ def read(file: LabelFile, classes: int | None = None) -> Labels:
     """Without a number of classes, there is one for each line."""
     origin, text = file.origin, files.decoded(file.origin, file.data)
     if classes is None:
-        return Labels(_lines(text))
+        return Labels(label_lines.split(text))
     if _JSON.match(text) or _PYTHON.match(text):
         found = _from_json(origin, text)
     else:
-        found = _from_lines(text, classes)
+        found = label_lines.parse(origin, text, classes, file.is_embedded)
     if isinstance(found, Mapping):
-        if not _is_a_run(list(found)):
+        if not label_lines.is_a_run(list(found)):
             return _with_gaps(origin, found, classes)
         found = [found[number] for number in sorted(found)]
     return _fitted(origin, found, classes)
-
-
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in re.split(r"\r\n?|\n", text.rstrip())]
-
-
-def _from_lines(text: str, classes: int) -> list[str] | dict[int, str]:
-    lines = _lines(text)
-    filled = [line for line in lines if line]
-    # In a full list, numbers that do not count the classes are part of the names, as in "20 mph".
-    if (numbered := _numbered(filled)) and (_is_a_run(list(numbered)) or len(filled) < classes):
-        return numbered
-    # After a table's headings, they count from 0 or have too many lines to be names.
-    numbered = _numbered(filled[1:])
-    if numbered and _is_a_run(list(numbered)) and (0 in numbered or len(filled) > classes):
-        return numbered
-    # An empty line is a class without a name only where the count needs it to be.
-    return [*map(_unquoted, lines if len(lines) == classes else filled)]
-
-
-def _numbered(lines: Sequence[str]) -> dict[int, str]:
-    """Empty unless each has its own number, and what follows tells them apart, unlike "2 euro"."""
-    matches = filter(None, map(_NUMBERED.fullmatch, lines))
-    names = {int(match[1]): _unquoted(match[2]) for match in matches}
-    differ = any(names.values()) and len({*names.values()}) >= min(len(names), 2)
-    return names if len(names) == len(lines) and differ else {}
-
-
-def _unquoted(name: str) -> str:
-    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(name)) else name
 
 
 def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
@@ -86,13 +57,40 @@ def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
         raise InputError(f"{origin} is not valid {form}: {error}") from None
     if isinstance(value, list):
         return [_name(origin, item) for item in value]
-    value = value.get("id2label", value)
-    if isinstance(value, dict) and value:
-        if all(re.fullmatch(r"\d{1,9}", key) for key in value):
-            return {int(key): _name(origin, item) for key, item in value.items()}
-        if all(type(number) is int and number >= 0 for number in value.values()):
-            return {number: name.strip() for name, number in value.items()}
+    names = value.get("id2label", value)
+    if isinstance(names, dict) and names:
+        by_key = all(re.fullmatch(r"\d{1,9}", key) for key in names)
+        by_value = all(type(number) is int and number >= 0 for number in names.values())
+        if by_key and by_value and names is value and not _PYTHON_BY_NUMBER.match(text):
+            by_key = _keys_are_classes(origin, names)
+        if by_key:
+            return _by_class(origin, [(int(k), _name(origin, v)) for k, v in names.items()])
+        if by_value:
+            return _by_class(origin, [(number, name.strip()) for name, number in names.items()])
     raise InputError(f'{origin} must hold a list of names, names by class number, or "id2label"')
+
+
+def _keys_are_classes(origin: str, pairs: Mapping[str, int]) -> bool:
+    """Where the names are numbers too, the classes are on the side that counts from 0."""
+    count = [*range(len(pairs))]
+    keys_count, values_count = sorted(map(int, pairs)) == count, sorted(pairs.values()) == count
+    if keys_count != values_count:
+        return keys_count
+    if keys_count and all(pairs.get(str(value)) == int(key) for key, value in pairs.items()):
+        return True  # both readings give the same names
+    raise InputError(
+        f"{origin} pairs numbers with numbers, so either may be the names; "
+        "give the names as a JSON list, in the order of their classes"
+    )
+
+
+def _by_class(origin: str, pairs: Sequence[tuple[int, str]]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for number, name in pairs:
+        if names.setdefault(number, name) != name:
+            both = f"{names[number][:40]!r} and {name[:40]!r}"
+            raise InputError(f"{origin} gives class {number} two names, {both}; keep one")
+    return names
 
 
 def _name(origin: str, item: object) -> str:
@@ -102,12 +100,6 @@ def _name(origin: str, item: object) -> str:
         case int():
             return str(item)
     raise InputError(f"{origin} has {json.dumps(item)[:40]} where the name of a class should be")
-
-
-def _is_a_run(numbers: Sequence[int]) -> bool:
-    """Whether they count from 0 or from 1, with none left out."""
-    first = min(numbers)
-    return first in (0, 1) and max(numbers) - first + 1 == len(numbers)
 
 
 def _with_gaps(origin: str, names: Mapping[int, str], classes: int) -> Labels:

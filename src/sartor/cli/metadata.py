@@ -57,17 +57,21 @@ class Metadata:
     labels: Mapping[str, LabelFile] = field(default_factory=dict)
 
 
-def read(path: Path, model: Model) -> Metadata:
-    """A model runs without its metadata, so damage is only remarked on."""
+def read(source: Path | bytes, model: Model) -> Metadata:
+    """A model runs without its metadata, so damage is only remarked on.
+
+    A model that came through a pipe must be given as its bytes.
+    """
     try:
-        if not path.is_file():  # a pipe cannot be read again
+        if isinstance(source, Path) and not source.is_file():
             return Metadata()
-        with path.open("rb") as file:
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             head = file.read(_HEAD)
-        if head[4:8] == b"TFL3":
-            return _read(*_in_tflite(path.read_bytes()), model)
-        if is_safetensors(head):
-            return _read(*_in_stored(path.read_bytes()), model)
+            file.seek(0)
+            if head[4:8] == b"TFL3":
+                return _read(*_in_tflite(file.read()), model)
+            if is_safetensors(head):
+                return _read(*_in_stored(file.read()), model)
         return Metadata()
     except _DAMAGE as error:
         terminal.warn(f"the model's metadata is damaged, and is not used: {error}")
@@ -134,7 +138,8 @@ def _labels(tensor: Any, files: _Files) -> LabelFile | None:
             name = file.String(file.Pos + _offset(file, _NAME)).decode()
             if len(content := files(name)) > _LARGEST_FILE:
                 raise ValueError(f"{name} is too large for a list of labels")
-            return LabelFile(f"{name} in the model's metadata", content, kind == _VALUE_LABELS)
+            origin = f"{name} in the model's metadata"
+            return LabelFile(origin, content, kind == _VALUE_LABELS, is_embedded=True)
     return None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import inputs, loading, samples, terminal
+from sartor.cli import destinations, inputs, loading, samples, terminal
 
 
 def profile(
@@ -38,6 +38,7 @@ def profile(
     from sartor.runtime.loading import parsed_source
     from sartor.support.replacing import replacing
 
+    destinations.check([trace, armnn], model_file, inputs.possible_paths(input_files))
     names, options = loading.choices(backends, threads, device, precision)
     explained = Explained(parsed_source(model_file), names, options, loading.shapes(shape))
     feeds = inputs.prepare(explained.model, samples.sources(explained.model, input_files))

@@ -8,6 +8,7 @@ import typer
 
 from sartor.cli import (
     classes,
+    destinations,
     files,
     inputs,
     loading,
@@ -39,10 +40,12 @@ def run(
 ) -> None:
     """Run a model once, and show or save its outputs."""
     scaling = Scaling.from_flags(mean, std)
-    model = loading.load(model_file, backends, threads, device, precision)
+    destinations.check([output], model_file, [*inputs.possible_paths(input_files), labels])
+    source = loading.rereadable(model_file)
+    model = loading.load(source, backends, threads, device, precision)
     if output is not None:
         files.check_destination(output, len(model.outputs))
-    own = metadata.read(model_file, model)
+    own = metadata.read(source, model)
     sources = inputs.read(model.inputs, input_files or [])
     feeds = inputs.prepare(model, sources, scaling, own.scalings)
 

@@ -151,6 +151,7 @@ class Cache:
         return [
             Entry(self.folder / name, name.partition("-")[0], nbytes, used)
             for used, name, nbytes in _listed(self.folder)
+            if _is_entry(self.folder / name)
         ]
 
     def trim(self, limit: int | None = None) -> None:
@@ -164,13 +165,30 @@ class Cache:
             is_over = total > (room if name == listed[-1][1] else wanted)
             if is_over or not room or (used < abandoned and name.endswith(".part")):
                 with contextlib.suppress(OSError):
-                    (self.folder / name).unlink(missing_ok=True)
+                    if _is_entry(self.folder / name):
+                        (self.folder / name).unlink(missing_ok=True)
                     total -= nbytes
         _sizes[self.folder] = total, 0
 
 
+def _is_entry(path: Path) -> bool:
+    """Whether the cache wrote this file.
+
+    A user's file may be named by a word and a Git commit too, so the checksum decides.
+    """
+    if path.name.endswith(".part"):
+        return True
+    try:
+        with open(path, "rb", opener=_without_waiting) as file:
+            sizes = range(os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES, 0, -MAPPED_FROM)
+            chunks = (memoryview(file.read(min(left, MAPPED_FROM))) for left in sizes)
+            return _checksum(path.name, chunks) == file.read()
+    except OSError:
+        return False
+
+
 def _listed(folder: Path) -> list[tuple[float, str, int]]:
-    """When each entry was last used, its name and its size, in that order."""
+    """The time of last use, the name and the size of each file that is named like an entry."""
     found = []
     with contextlib.suppress(OSError), os.scandir(folder) as files:
         for file in files:
@@ -179,7 +197,8 @@ def _listed(folder: Path) -> list[tuple[float, str, int]]:
                     status = file.stat(follow_symlinks=False)
                 except OSError:
                     continue
-                found.append((status.st_mtime, file.name, status.st_size))
+                if stat.S_ISREG(status.st_mode):
+                    found.append((status.st_mtime, file.name, status.st_size))
     return sorted(found)
 
 

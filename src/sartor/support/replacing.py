@@ -1,6 +1,7 @@
 """Writes a file so that a failure leaves the earlier one whole."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -10,7 +11,12 @@ from typing import BinaryIO
 
 from sartor.support.errors import InputError
 
-PARTIAL = ".sartor-"  # starts the name of a file that is not whole yet
+_PARTIAL = ".sartor-"  # starts the name of a file that is not whole yet
+
+
+def is_partial(path: Path) -> bool:
+    """Whether it is named as the unfinished files are that `replacing` leaves if it is killed."""
+    return re.fullmatch(re.escape(_PARTIAL) + "[0-9a-f]{16}", path.name) is not None
 
 
 @contextmanager
@@ -27,7 +33,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        partial = target.with_name(PARTIAL + secrets.token_hex(8))
+        partial = target.with_name(_PARTIAL + secrets.token_hex(8))
         file = partial.open("xb")
         try:
             with file:

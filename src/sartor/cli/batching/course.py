@@ -11,7 +11,6 @@ from rich.text import Text
 
 from sartor import InputError
 from sartor.cli import terminal
-from sartor.cli.batching.finding import Item
 from sartor.cli.batching.job import Job
 from sartor.cli.batching.ledger import Ledger
 from sartor.cli.classes import Classifier
@@ -35,10 +34,8 @@ class Report:
     seconds: float
 
 
-def run(
-    job: Job, classify: Classifier, items: Sequence[Item], ledger: Ledger, scheduler: str | None
-) -> Report:
-    start, left, failed = time.perf_counter(), ledger.left_of(items), []
+def run(job: Job, classify: Classifier, ledger: Ledger, scheduler: str | None) -> Report:
+    start, items, left, failed = time.perf_counter(), ledger.batch.items, ledger.left, []
     remarks: dict[str, None] = {}
     if scheduler is None:
         outcomes = job.run_here(left)

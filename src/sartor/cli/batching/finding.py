@@ -1,5 +1,6 @@
 """Finds the files of a batch."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Sequence
@@ -17,12 +18,21 @@ class Item:
     name: str  # its path within the folder
     path: Path
     stamp: Sequence[int] = ()  # its size and when it was modified, to tell whether it has changed
+    inode: Sequence[int] = ()  # its inode and ctime, which copies and archives do not keep
     fault: str | None = None  # why it cannot be read
 
     def read(self) -> bytes:
         if self.fault is not None:
             raise InputError(f"cannot read {self.path}: {self.fault}")
         return files.read_bytes(self.path)
+
+    def digest(self) -> str | None:
+        """The SHA-256 of its content, or None if it cannot be read."""
+        try:
+            with self.path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            return None
 
 
 def find(folder: Path, leaving: Sequence[Path]) -> list[Item]:
@@ -47,7 +57,8 @@ def find(folder: Path, leaving: Sequence[Path]) -> list[Item]:
                 within = barred | {identity}
                 pending += [(each, within) for each in path.iterdir() if _is_shown(each.name)]
             elif stat.S_ISREG(facts.st_mode):
-                items.append(Item(name, path, [facts.st_size, facts.st_mtime_ns]))
+                stamp, inode = [facts.st_size, facts.st_mtime_ns], [facts.st_ino, facts.st_ctime_ns]
+                items.append(Item(name, path, stamp, inode))
             else:  # to read a pipe might never end
                 items.append(Item(name, path, fault="it is not a regular file"))
         except OSError as error:

@@ -1,33 +1,35 @@
 """The folder of a batch's results, which stays sound wherever a run is killed.
 
 A file's outputs are whole before its line joins the journal, and only a whole line counts. The
-table follows from the journal, and is made anew at each start.
+table follows from the journal, and is made anew at each start. Only files that a batch wrote are
+ever removed or replaced, and only if this batch does not read them.
 """
 
-import csv
 import fcntl
 import hashlib
-import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sartor import InputError, frontends
-from sartor.cli import files, terminal
+from sartor.cli import destinations, terminal
+from sartor.cli.batching import table
 from sartor.cli.batching.finding import Item
+from sartor.cli.batching.result_files import ResultFiles
 from sartor.cli.classes import Classes
 from sartor.ir import Array
 from sartor.runtime.sources import KnownFile
 from sartor.support import cache
-from sartor.support.replacing import PARTIAL, replacing
+from sartor.support.replacing import is_partial, replacing
 
 Entry = dict[str, Any]  # a line of the journal
 
-_COLUMNS = ("file", "result", "output", "item", "class", "score", "area", "label", "error")
-_FORMULA_STARTS = ("=", "+", "-", "@")
+# Version 1 had no "version" in its settings, no "sha256" in its journal and no mark on its results.
+_VERSION = 2
 
 
 def digest(data: bytes) -> str:
@@ -40,28 +42,66 @@ def model_digest(source: Path | bytes) -> list[str | None]:
     return [known.digest, *known.side_files.values()]
 
 
-class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.table = folder, folder / "results.csv"
-        self._journal, self._settings = folder / "results.jsonl", folder / "batch.json"
-        self._outputs = folder / "outputs"
-        self._entries: dict[str, Entry] = {}
+@dataclass(frozen=True)
+class Batch:
+    """What a batch is asked to do."""
 
-    def start(self, settings: Mapping[str, Any], overwrite: bool) -> None:
-        earlier = self._earlier_settings()
-        settings = json.loads(json.dumps(settings))
-        if not overwrite:
-            self._entries = {each["file"]: each for each in self._read() if each["result"]}
+    settings: Mapping[str, Any]  # all that affects the results, besides the inputs
+    items: Sequence[Item]
+    model: Path
+    labels: Path | None
+    output_names: Sequence[str]
+
+
+class Ledger:
+    def __init__(self, folder: Path, batch: Batch) -> None:
+        self.folder, self.batch, self.table = folder, batch, folder / "results.csv"
+        self._journal, self._settings = folder / "results.jsonl", folder / "batch.json"
+        self._results = ResultFiles(folder / "outputs")
+        self.left: list[Item] = []  # the items that have no result yet
+
+    def start(self, overwrite: bool) -> None:
+        """Finds what is left to do, and drops outdated results. A refusal changes nothing."""
+        earlier, entries = self._earlier_settings(), self._read_entries()
+        finished = {each["file"]: each for each in entries if each["result"]}
+        settings = json.loads(json.dumps(self.batch.settings))
         changed = [key for key in settings if earlier.get(key) != settings[key]]
-        if changed and self._entries:
+        if changed and not overwrite and (finished or self._has_marked_results()):
             raise InputError(
                 f"{self.folder} has results for another {' and '.join(changed)}; "
                 "give -o another folder, or --overwrite to replace them"
             )
+        kept = {} if overwrite else dict(finished)
+        self.left = [x for x in self.batch.items if not self._is_done(x, kept.get(x.name))]
+        wanted = {item.name for item in self.left}
+
+        def is_own(name: str) -> bool:
+            if name in finished and "sha256" not in finished[name]:
+                return self._results.exists(name)
+            if "version" not in earlier and name in wanted and not changed:
+                # Version 1 may have been stopped between a result and its line in the journal.
+                return self._results.holds_only(name, self.batch.output_names)
+            return self._results.is_marked(name)
+
+        outdated = set(filter(is_own, wanted.union(self._results.names() if overwrite else ())))
+        removed = [*map(self._results.path, sorted(outdated)), *self._partial_files(earlier)]
+        read = [self.batch.labels, *(item.path for item in self.batch.items)]
+        # Results that are links to one file are not a mistake here, so each file counts once.
+        distinct = {each.stat().st_ino: each for each in removed}.values()
+        destinations.check(
+            [self._settings, self._journal, self.table, *distinct], self.batch.model, read
+        )
+        for name in sorted(wanted - outdated):
+            self._results.check_free(name)
+
+        for path in removed:
+            path.unlink()
         if earlier:
-            self._sweep()
+            self._rewrite([entry for name, entry in kept.items() if name not in wanted])
         with replacing(self._settings) as file:
-            file.write(json.dumps(settings, indent=2).encode() + b"\n")
+            file.write(json.dumps(settings | {"version": _VERSION}, indent=2).encode() + b"\n")
+        if not earlier:  # the settings come first, since they mark the folder as a batch's
+            self._rewrite([])
 
     def _earlier_settings(self) -> dict[str, Any]:
         """They mark the folder as a batch's. In any other, nothing may be replaced."""
@@ -69,68 +109,58 @@ class Ledger:
             earlier = json.loads(self._settings.read_bytes())
             if isinstance(earlier, dict) and {"model", "folder"} <= earlier.keys():
                 return earlier
-        for each in (self._settings, self._journal, self.table, self._outputs):
-            if each.exists():
+        for each in (self._settings, self._journal, self.table, self._results.folder):
+            if os.path.lexists(each):
                 raise InputError(f"{each} is in the way, and is not from a batch; give another -o")
         return {}
 
-    def _read(self) -> Iterator[Entry]:
-        with suppress(FileNotFoundError), self._journal.open("rb") as file:
-            for line in file:
-                with suppress(ValueError):
-                    match json.loads(line):
-                        case {"file": str(), "result": _, "stamp": _, "classes": list(rows)} as one:
-                            if all(isinstance(row, dict) for row in rows):
-                                yield one
+    def _read_entries(self) -> list[Entry]:
+        """The whole lines of the journal. It refuses a journal or a table that is a user's work."""
+        journal = _content(self._journal)
+        entries = [*filter(None, map(_entry, journal.splitlines()))]
+        if b"\n" in journal.lstrip() and not entries:
+            raise InputError(f"{self._journal} is not a batch's journal; move it out of the way")
+        if table.is_edited(_content(self.table), entries):
+            raise InputError(
+                f"{self.table} has been changed since a batch wrote it; "
+                "rename or remove it, and the batch will write a new one"
+            )
+        return entries
 
-    def _sweep(self) -> None:
-        """Removes half-written files, and all results if none is to be kept."""
-        self._rewrite()
-        for path in (*self.folder.glob(f"{PARTIAL}*"), *self._outputs.rglob("*")):
-            is_stale = not self._entries and path.suffix == ".npz"
-            if (is_stale or path.name.startswith(PARTIAL)) and path.is_file():
-                path.unlink()
+    def _has_marked_results(self) -> bool:
+        return any(map(self._results.is_marked, self._results.names()))
 
-    def _rewrite(self) -> None:
-        for path, lines, head in ((self._journal, _lines, b""), (self.table, _rows, _HEADINGS)):
-            with replacing(path) as file:
-                file.writelines([head, *map(lines, self._entries.values())])
+    def _is_done(self, item: Item, entry: Entry | None) -> bool:
+        """Whether the item's result is there, and is for what the file holds now."""
+        if entry is None or entry["stamp"] != item.stamp or not self._results.exists(item.name):
+            return False
+        # Another file can have the same size and time, as those from one archive often do.
+        is_untouched = "sha256" not in entry or entry.get("inode") == item.inode
+        return is_untouched or entry["sha256"] == item.digest()
 
-    def left_of(self, items: Iterable[Item]) -> list[Item]:
-        """Those that are new, have changed or failed, or whose outputs are gone."""
-        left = [
-            item
-            for item in items
-            if self._entries.get(item.name, {}).get("stamp") != item.stamp
-            or not self._result(item).is_file()
-        ]
-        for item in left:
-            self._entries.pop(item.name, None)
-        self._rewrite()
-        return left
+    def _partial_files(self, earlier: Mapping[str, Any]) -> list[Path]:
+        """The half-written files that an earlier batch left when it was killed."""
+        paths = [*self.folder.glob(".*"), *self._results.folder.rglob(".*")] if earlier else []
+        return [each for each in paths if is_partial(each) and each.is_file()]
 
-    def _result(self, item: Item) -> Path:
-        """It has the input's whole name, since cat.jpg and cat.png may both be there."""
-        return self._outputs / f"{item.name}.npz"
+    def _rewrite(self, entries: Sequence[Entry]) -> None:
+        with replacing(self._journal) as file:
+            file.writelines(map(_line, entries))
+        with replacing(self.table) as file:
+            file.writelines([table.headings(), *map(table.rows, entries)])
 
     def save(self, item: Item, outputs: Mapping[str, Array], classes: Sequence[Classes]) -> None:
-        path = self._result(item)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-        files.write_arrays(path, outputs)
+        self._results.write(item.name, outputs)
         rows = [
             {"output": each.output, "item": number} | terminal.plain(row)
             for each in classes
-            for number, table in enumerate(each.items)
-            for row in table
+            for number, best in enumerate(each.items)
+            for row in best
         ]
-        self._note(item, path.relative_to(self.folder).as_posix(), rows, None)
+        result = self._results.path(item.name).relative_to(self.folder).as_posix()
+        self._note(item, result, rows, None)
 
     def fail(self, item: Item, error: str) -> None:
-        with suppress(OSError):  # the outputs for what the file held before
-            self._result(item).unlink()
         self._note(item, None, [], error)
 
     def _note(
@@ -138,13 +168,15 @@ class Ledger:
     ) -> None:
         entry: Entry = {"file": item.name, "stamp": item.stamp, "result": result}
         entry |= {"classes": classes, "error": error}
-        for path, lines in ((self._journal, _lines), (self.table, _rows)):
+        if result is not None:
+            entry |= {"inode": item.inode, "sha256": item.digest()}
+        for path, lines in ((self._journal, _line), (self.table, table.rows)):
             with path.open("ab") as file:
                 file.write(lines(entry))
 
 
 @contextmanager
-def opened(folder: Path, settings: Mapping[str, Any], overwrite: bool) -> Iterator[Ledger]:
+def opened(folder: Path, batch: Batch, overwrite: bool) -> Iterator[Ledger]:
     """No other batch can write to the folder meanwhile."""
     try:
         if folder.suffix.lower() in (".csv", ".json", ".jsonl", ".npz") and not folder.is_dir():
@@ -153,8 +185,8 @@ def opened(folder: Path, settings: Mapping[str, Any], overwrite: bool) -> Iterat
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             _lock(descriptor, folder)
-            ledger = Ledger(folder)
-            ledger.start(settings, overwrite)
+            ledger = Ledger(folder, batch)
+            ledger.start(overwrite)
             yield ledger
         finally:
             os.close(descriptor)
@@ -171,27 +203,21 @@ def _lock(descriptor: int, folder: Path) -> None:
         pass  # some network file systems lock no folders
 
 
-def _lines(entry: Entry) -> bytes:
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def _entry(line: bytes) -> Entry | None:
+    """None for a line that is cut short or damaged."""
+    with suppress(ValueError):
+        match json.loads(line):
+            case {"file": str(), "result": _, "stamp": _, "classes": list(rows)} as entry:
+                return dict(entry) if all(isinstance(row, dict) for row in rows) else None
+    return None
+
+
+def _line(entry: Entry) -> bytes:
     return json.dumps(entry).encode() + b"\n"
-
-
-def _rows(entry: Entry) -> bytes:
-    """One for each class, or else one for the file."""
-    rows = [entry | each for each in entry["classes"] or [{}]]
-    return _csv([_cell(row.get(column)) for column in _COLUMNS] for row in rows)
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts as a formula does."""
-    if not isinstance(value, str):
-        return f"{value:.7g}" if isinstance(value, float) else value
-    text = terminal.printable(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
-
-
-def _csv(rows: Iterable[Iterable[object]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows(rows)
-    return text.getvalue().encode()
-
-
-_HEADINGS = _csv([_COLUMNS])

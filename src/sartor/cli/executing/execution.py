@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sartor import InputError, LayerOutput, Model, Profiler, TensorInfo
-from sartor.cli import terminal
+from sartor.cli import destinations, terminal
 from sartor.cli.executing import setup, text_tensors
 from sartor.compat.pyarmnn.profiling import profile_json
 from sartor.compat.pyarmnn.runtime import layer_json
@@ -26,6 +26,7 @@ Outputs = Sequence[tuple[TensorInfo, Array]]
 def execute(flags: Namespace) -> None:
     if flags.compare_with_tflite or flags.tflite_executor == "tflite":
         terminal.warn("Sartor stands in for the TFLite interpreter too; that is not run")
+    _check_destinations(flags)
     begun = time.perf_counter()
     backends = setup.backends(flags.compute, flags)
     terminal.say(f"Info: Initialization time: {_since(begun):.2f} ms.")
@@ -38,6 +39,9 @@ def execute(flags: Namespace) -> None:
     count = len(model.outputs)
     written = setup.sets(flags.write_outputs_to_file, count, "-w", "output")
     expected = setup.sets(flags.compare_output, count, "-C", "output")
+    for flag, given in (("-d", inputs), ("-w", written), ("-C", expected)):
+        if len(given) > flags.iterations:
+            terminal.warn(f"{flag} has {len(given)} sets of files; give -I {len(given)} to use all")
     others = [setup.load(flags, names, shapes) for names in _compared_backends(flags)]
     model.profiler = Profiler() if flags.event_based_profiling else None
 
@@ -47,7 +51,6 @@ def execute(flags: Namespace) -> None:
         results = model.run(arrays)
         slowest = max(slowest, elapsed := _since(begun))
         outputs = _shown(flags, model, results)
-        # It comes first, since -C and -w may name the same files.
         errors = list(_against_files(outputs, _turn(expected, number)))
         for (info, array), path in zip(outputs, _turn(written, number), strict=False):
             text_tensors.write(path, info.name, array)
@@ -65,6 +68,18 @@ def execute(flags: Namespace) -> None:
     if 0 < flags.threshold_time < slowest:
         threshold = f"{flags.threshold_time:g} ms"
         raise InputError(f"an inference took {slowest:.2f} ms, past the threshold of {threshold}")
+
+
+def _check_destinations(flags: Namespace) -> None:
+    drawing = _drawing_path(flags) if flags.visualize_optimized_model else None
+    read = map(Path, [*flags.input_tensor_data, *flags.compare_output])
+    written = [*map(Path, flags.write_outputs_to_file), drawing]
+    destinations.check(written, Path(flags.model_path), read)
+
+
+def _drawing_path(flags: Namespace) -> Path:
+    model = Path(flags.model_path)
+    return model.parent / f"{model.stem}.dot"
 
 
 def _since(begun: float) -> float:
@@ -127,9 +142,6 @@ def _watch(folder: Path | None, numbers: Iterator[int], output: LayerOutput) -> 
 def _draw(flags: Namespace, backends: Sequence[str], shapes: Mapping[str, Shape]) -> None:
     from sartor.cli import anatomy, drawing
 
-    path = Path(flags.model_path)
-    if path.suffix == ".dot":
-        raise InputError(f"cannot write {path}: it is the model itself")
-    found = anatomy.examine(path, None, shapes, backends, setup.options(flags))
-    with replacing(path.with_suffix(".dot")) as file:
+    found = anatomy.examine(Path(flags.model_path), None, shapes, backends, setup.options(flags))
+    with replacing(_drawing_path(flags)) as file:
         file.write(drawing.dot(found))
