@@ -3,6 +3,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -156,13 +157,49 @@ def test_every_form_gives_the_same_numbers(content):
 
 def test_numbers_are_exact():
     assert read(f"{2**63 - 1} 0 -1", np.int64) == [2**63 - 1, 0, -1]
-    assert str(read("inf -nan 1e39")) == "[inf, nan, inf]"
+    assert read(f"{2**53 + 1}.0 1e18 0", np.int64) == [2**53 + 1, 10**18, 0]
+    assert str(read("inf -nan -0")) == "[inf, nan, -0.0]"
+    assert read("3.4028235e38 0 0")[0] == np.finfo(np.float32).max
+    assert read("-8 7 0", ml_dtypes.int4) == [-8, 7, 0]
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"),
+    [
+        ("1e39", np.float32),
+        ("1e999", np.float64),
+        ("70000", np.float16),
+        ("500", ml_dtypes.float8_e4m3fn),
+        ("inf", ml_dtypes.float8_e4m3fn),
+        ("100", ml_dtypes.float4_e2m1fn),
+        ("8", ml_dtypes.int4),
+        (2**63, np.int64),
+        ("2", bool),
+    ],
+)
+def test_a_number_beyond_the_type_is_refused(number, dtype):
+    with pytest.raises(InputError, match=r"number 2 is .* cannot hold|too large"):
+        read(f"1 {number} 1", dtype)
+
+
+def test_an_array_with_its_axes_in_another_order_is_refused():
+    info = TensorInfo("x", (1, 2, 3), np.dtype(np.float32))
+    np.save("flat.npy", np.arange(6))
+    assert text_tensors.read(Path("flat.npy"), info, info.shape)[0, 1].tolist() == [3, 4, 5]
+    np.save("turned.npy", np.zeros((3, 2)))
+    with pytest.raises(InputError, match="transpose"):
+        text_tensors.read(Path("turned.npy"), info, info.shape)
+
+
+def test_sets_of_files_that_no_iteration_reaches_bring_a_warning(execute):
+    assert "give -I 2" in execute("-c CpuRef -d 1,2,1,3").err
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("1 2", "has 2 numbers"),
+        ("95: 1 2", "has 2 numbers"),
         ("1,5 2,5 3,5", "has 6 numbers"),
         ("1,5;2", "decimals with a point"),
         ("1\n2\n3_0", "line 3: '3_0' is not a number"),

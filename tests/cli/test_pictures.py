@@ -40,6 +40,14 @@ def with_palette():
     return image
 
 
+def twelve_bit_tiff():
+    """Pillow writes none, so this is one of 16 bits with its pixels and its depth replaced."""
+    deep = GREYS.astype("<u2") * 257
+    packed = bytes.fromhex("".join(f"{level >> 4:03x}" for level in deep.ravel()))
+    data = encoded(Image.fromarray(deep), "TIFF").replace(deep.tobytes(), packed.ljust(deep.nbytes))
+    return data.replace(*(struct.pack("<HHIH", 258, 3, 1, depth) for depth in (16, 12)))
+
+
 DEEP_GREY = Image.fromarray(GREYS.astype(np.uint16) * 257)
 FORMS = {
     "png": (encoded(CLEAN), COLOURS),
@@ -60,6 +68,7 @@ FORMS = {
         encoded(DEEP_GREY, "TIFF").replace(*(struct.pack("<HHIH", 262, 3, 1, n) for n in (1, 0))),
         255 - GREY_AS_RGB,
     ),
+    "12-bit tiff": (twelve_bit_tiff(), GREY_AS_RGB),
     "16-bit, one level transparent": (
         encoded(DEEP_GREY, transparency=257 * int(GREYS[0, 0])),
         np.where(GREYS[0, 0] == GREY_AS_RGB, 255, GREY_AS_RGB),
@@ -106,6 +115,39 @@ def test_a_heic_picture_is_named():
 def test_a_cmyk_jpeg_is_not_inverted():
     data = encoded(Image.new("RGB", (8, 8), (200, 100, 30)).convert("CMYK"), "JPEG", quality=100)
     np.testing.assert_allclose(fitted(data, (8, 8, 3))[0][0, 0], (200, 100, 30), atol=1)
+
+
+def grey_ink_profile():
+    """An ICC profile by which only the black ink shows, and lowers the lightness evenly."""
+    ramp, matrix = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int).ravel() << 16))
+    corners = bytes([255, 128, 128, 0, 128, 128]) * 8
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramp * 4 + corners + ramp * 3
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 2 << 24, b"prtrCMYKLab ", b"acsp")
+    return header.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+def test_inks_have_the_colours_of_their_profile():
+    data = encoded(
+        Image.new("CMYK", (6, 4), (200, 0, 9, 127)), "TIFF", icc_profile=grey_ink_profile()
+    )
+    np.testing.assert_allclose(fitted(data, (4, 6, 3))[0].astype(int), 119, atol=2)
+    with pytest.raises(InputError, match="CMYK profile is damaged"):
+        fitted(encoded(CLEAN.convert("CMYK"), "TIFF", icc_profile=b"no profile"), (4, 6, 3))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_pixels_without_a_set_range_are_refused(dtype):
+    with pytest.raises(InputError, match="no set range"):
+        fitted(encoded(Image.fromarray(GREYS.astype(dtype)), "TIFF"), (4, 6, 3))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "std"),
+    [(np.uint8, "128", "1"), (np.int8, "0", "1"), (np.float16, "2", "1e-3")],
+)
+def test_a_scaling_beyond_the_type_is_refused(dtype, mean, std):
+    with pytest.raises(InputError, match="cannot hold"):
+        fitted(encoded(CLEAN), (4, 6, 3), dtype, Scaling.from_flags(mean, std))
 
 
 @pytest.mark.parametrize(

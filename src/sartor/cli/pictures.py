@@ -79,18 +79,37 @@ def _eight_bits(image: Image.Image) -> Image.Image:
         raise ValueError("its pixels are floats, which have no set range; save them as .npy")
     if not image.mode.startswith("I"):
         return image
-    levels = np.asarray(image)
+    levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
     if levels.min() < 0 or levels.max() > 0xFFFF:
         raise ValueError("its pixels go beyond 16 bits; save them as .npy")
-    grey = (levels >> 8).astype(np.uint8)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+    if tags and image.mode == "I":
+        raise ValueError(
+            "its pixels are signed or of 32 bits, with no set range; save them as .npy"
+        )
+    depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]  # Pillow leaves a TIFF's 12 as they are
+    grey = (levels >> (depth - 8)).astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         grey = 255 - grey  # a TIFF in which 0 is white
     if "transparency" in image.info:
         grey[levels == image.info["transparency"]] = 255
     return Image.fromarray(grey)
 
 
+def _from_inks(image: Image.Image, profile: bytes) -> Image.Image:
+    """Only its profile says what colours the inks of a CMYK picture give."""
+    from PIL import ImageCms
+
+    screen = ImageCms.createProfile("sRGB")
+    try:
+        inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        return ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply(image)
+    except (OSError, ImageCms.PyCMSError) as error:
+        raise ValueError(f"its CMYK profile is damaged ({error}); save it as RGB") from None
+
+
 def _opaque_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        return _from_inks(image, profile)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

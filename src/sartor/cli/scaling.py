@@ -65,6 +65,17 @@ def _numbers(flag: str, text: str | None, neutral: float) -> tuple[float, ...]:
     return numbers
 
 
+def _check_range(scaling: Scaling, channels: int, info: TensorInfo) -> None:
+    """Refuses a scaling that takes black or white out of the input's type."""
+    limits = np.finfo(info.dtype) if info.dtype.kind == "f" else np.iinfo(info.dtype)
+    ends = np.rint(scaling.apply(np.array([[0] * channels, [255] * channels])))
+    if ends.min() < limits.min or ends.max() > limits.max:
+        raise InputError(
+            f"{scaling} gives values from {ends.min():g} to {ends.max():g}, which input "
+            f"{info.name!r} of {info.dtype} cannot hold; change --mean and --std"
+        )
+
+
 def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Array, str]:
     """The values for the input, and what was done to get them."""
     dtype, quantization = info.dtype, info.quantization
@@ -82,6 +93,8 @@ def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Ar
 
     scaling = scaling or DEFAULT
     values = scaling.apply(pixels)
+    if quantization is None:
+        _check_range(scaling, pixels.shape[-1], info)
     if dtype.kind == "f":
         return values.astype(dtype), f"{scaling}{hint}"
     if quantization is not None and quantization.axis is not None:
