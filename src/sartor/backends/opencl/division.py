@@ -23,6 +23,8 @@ def macros(rounds_correctly: bool) -> str:
     )
 
 
+# Oclgrind gets two things wrong in vectors: `(a > b) & 1`, for which `clamp(a - b, 0, 1)` stands
+# here, and a `clamp` whose bounds are scalars.
 _DIVIDE = """
   // A subnormal number gets a leading 1 like any other, and an exponent field of 0 or less.
   {int} size_a = as_{int}(a) & INT_MAX, size_b = as_{int}(b) & INT_MAX;
@@ -31,7 +33,7 @@ _DIVIDE = """
 
   // The mantissas, scaled so that their quotient is from 1 up to 2.
   {int} top = (bits_a & 0x7FFFFF) | 0x800000, bottom = (bits_b & 0x7FFFFF) | 0x800000;
-  {int} doubled = (top < bottom) & 1;
+  {int} doubled = clamp(bottom - top, ({int})0, ({int})1);
   {int} exponent = (bits_a >> 23) - (bits_b >> 23) + 127 - doubled;
   top <<= doubled;
 
@@ -44,11 +46,11 @@ _DIVIDE = """
   q += step + (rest >> 31);
 
   // A further bit says whether anything remains. Then round to the nearest, with ties to even.
-  q = q << 1 | ((rest != 0) & 1);
-  {int} dropped = clamp(3 - exponent, 2, 27);
+  q = q << 1 | (clamp(rest, ({int})-1, ({int})1) & 1);
+  {int} dropped = clamp(3 - exponent, ({int})2, ({int})27);
   q = (q + (({int})1 << (dropped - 1)) - 1 + (q >> dropped & 1)) >> dropped;
-  {int} bits = exponent > 254 ? ({int})0x7F800000 : (clamp(exponent - 1, 0, 253) << 23) + q;
-  {float} size = as_{float}(bits);
+  {int} bits = (clamp(exponent - 1, ({int})0, ({int})253) << 23) + q;
+  {float} size = as_{float}(exponent > 254 ? ({int})0x7F800000 : bits);
 
   // With a zero, an infinity or a NaN, a product gives the answer.
   {int} plain_a = (size_a > 0) & (size_a < 0x7F800000);
@@ -80,7 +82,7 @@ _SQRT = """
   {int} step = convert_{int}(rint(DRIVER_DIVIDE(convert_{float}(rest), guess + guess)));
   rest -= step * (root + root + step);
   root += step;
-  root += ((rest > root) & 1) - ((rest <= -root) & 1);
+  root += clamp(rest - root, ({int})0, ({int})1) - clamp(1 - root - rest, ({int})0, ({int})1);
 
   {float} result = as_{float}((((exponent >> 1) + 126) << 23) + root);
   result = as_{int}(a) < 0 ? ({float})NAN : result;
