@@ -37,8 +37,7 @@ def without_idle_scales(
 
     def is_real(index: int) -> bool:
         type = at(tensors, index, "tensor").type
-        is_scaled = type.dtype in NARROW and type.quantization is not None and index not in idle
-        return is_scaled or type.dtype.kind == "f"
+        return type.dtype.kind == "f" or (type.quantization is not None and index not in idle)
 
     for entry in operators if idle else ():
         touched = {*entry.inputs, *entry.outputs} - {-1}
