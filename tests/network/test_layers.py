@@ -59,9 +59,16 @@ def test_batch_norm(backend, layout, dtype, bounds):
     assert_one_kernel(model, "BatchNorm")
 
 
+def test_batch_norm_takes_a_large_mean_off_before_it_scales(generating):
+    x, one = np.float32([[2**23 + 1, 2**23 - 2]]), np.ones(2, F32)
+    given = {"mean": one * 2**23, "variance": one * 9, "gamma": one, "beta": one * 0, "epsilon": 0}
+    model = sartor.load(network(lambda n, x: n.batch_norm(x, **given), x), backends=[generating])
+    assert_close(*model.run(x).values(), np.float32([[1 / 3, -2 / 3]]))
+
+
 def test_batch_norm_combines_its_constants_once(generating, monkeypatch):
-    calls, offset = [], normalization._offset
-    monkeypatch.setattr(normalization, "_offset", lambda *a: calls.append(1) or offset(*a))
+    calls, make = [], normalization._multiplier
+    monkeypatch.setattr(normalization, "_multiplier", lambda *a: calls.append(1) or make(*a))
     net = sartor.Network()
     net.output(net.batch_norm(net.input("x", (None, 100)), **statistics(100)))
     model = sartor.load(net, backends=[generating])
@@ -84,7 +91,7 @@ def test_batch_norm_frees_the_constants_that_it_combined():
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert round(kept / (2**20 * F32.itemsize)) == 2, "a multiplier and an offset"
+    assert round(kept / (2**20 * F32.itemsize)) == 3, "the mean, a multiplier and beta"
     assert_one_kernel(model, "BatchNorm")
 
 
