@@ -8,17 +8,22 @@ from sartor.ir import apply
 from sartor.ir.extents import probe
 from sartor.passes import RULES, optimise
 from sartor.passes.driver import Driver
+from sartor.passes.float16 import widen_float16
 from tests.graphs import (
+    F16,
+    F32,
     add,
     assert_close,
     build,
     evaluate,
+    exactly,
     fixed,
     given,
     opened,
     relu,
 )
 from tests.passes.checks import conv_first, names, reshape
+from tests.passes.extreme_graphs import ExtremeLayers, assert_as_unoptimised
 from tests.passes.random_graphs import RandomLayers
 
 
@@ -80,3 +85,14 @@ def test_a_random_graph_keeps_its_values(seed):
         assert_close(actual, wanted)
     assert transposed_elements(graph) <= moved
     assert optimise(graph) == [], names(graph)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+@pytest.mark.parametrize("seed", range(100))
+def test_a_graph_with_extreme_constants_keeps_its_values(seed, dtype):
+    layers = ExtremeLayers(seed, dtype)
+    graph, arrays = build(lambda x: layers(x).values(), exactly(layers.input, dtype))
+    widen_float16(graph)
+    expected = dict(zip(graph.outputs, evaluate(graph, arrays), strict=True))
+    optimise(graph)
+    assert_as_unoptimised(dict(zip(graph.outputs, evaluate(graph, arrays), strict=True)), expected)

@@ -5,6 +5,7 @@ import numpy as np
 from sartor import InputError, TensorInfo
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Graph, TensorType, Value
+from sartor.passes.float16 import widen_float16
 from tests.graphs import F32, evaluate
 
 
@@ -28,7 +29,9 @@ class Wired(ParsedModel):
 
     def expected(self, *arrays):
         names = [info.name for info in self.outputs]
-        return evaluate(self.build([array.shape for array in arrays], names), arrays)
+        graph = self.build([array.shape for array in arrays], names)
+        widen_float16(graph)
+        return evaluate(graph, arrays)
 
 
 def noise(*shape, seed=0):

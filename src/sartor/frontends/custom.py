@@ -37,6 +37,8 @@ class _Called(Op):
     call: Callable[[Sequence[Array]], Any]
     types: tuple[TensorType, ...]
 
+    needs_declared_types = True
+
     @property
     def name(self) -> str:
         return self.label

@@ -9,7 +9,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class Op(ABC):
 
     `infer` and `reference` take one argument for each input, under names of the operator's own.
     """
+
+    # Whether float16 inputs must reach it as float16. Other operators may get them as float32.
+    needs_declared_types: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -15,6 +15,7 @@ from sartor.ops.fixed_point import Requantize, Rounding
 from sartor.ops.indexing import Gather, GatherElements, GatherND, Pad, PadMode
 from sartor.ops.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.matrices import Determinant
+from sartor.ops.narrowing import Narrow
 from sartor.ops.normalization import BatchNorm, Softmax
 from sartor.ops.pooling import Pool, Pooling
 from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
@@ -62,6 +63,7 @@ __all__ = [
     "LeakyRelu",
     "Lookup",
     "MatMul",
+    "Narrow",
     "PRelu",
     "Pad",
     "PadMode",

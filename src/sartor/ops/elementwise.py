@@ -337,6 +337,8 @@ class Reinterpret(Pointwise):
 
     dtype: DType
 
+    needs_declared_types = True
+
     def infer(self, x: TensorType) -> TensorType:
         dtype = np.dtype(self.dtype)
         require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in size")

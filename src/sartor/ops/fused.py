@@ -12,7 +12,7 @@ from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Computed, Epilogue, Index, Operand, Store, Target
 from sartor.ops.base import Lowerable, Mapped
-from sartor.ops.elementwise import Binary, Cast
+from sartor.ops.elementwise import Cast
 from sartor.ops.quantization import Dequantize
 
 
@@ -43,7 +43,8 @@ class Fused(Lowerable):
         anchor = self.steps[self.anchor].op
         if not isinstance(anchor, Mapped):
             return anchor.name
-        return next((s.op for s in self.steps if not isinstance(s.op, Dequantize)), anchor).name
+        computing = (s.op for s in self.steps if not isinstance(s.op, Cast | Dequantize))
+        return next(computing, anchor).name
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.steps[-1].type
@@ -67,7 +68,7 @@ class Fused(Lowerable):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,) = outputs
-        anchor, after = self.steps[self.anchor], self.steps[self.anchor + 1 :]
+        anchor = self.steps[self.anchor]
 
         def operands(result: Expr | None) -> list[Operand]:
             values = list(inputs)
@@ -79,8 +80,6 @@ class Fused(Lowerable):
             return values
 
         def store(at: Index, result: Expr) -> Store:
-            if anchor.type.dtype == "float16" and any(isinstance(s.op, Binary) for s in after):
-                result = Cast(anchor.type.dtype).compute(result)  # as it would have been stored
             return output.store(at, operands(result)[-1][at])
 
         epilogue = Epilogue(anchor.type.shape, Scalar.of(anchor.type.dtype), store)

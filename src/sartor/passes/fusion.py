@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from sartor.ir import Graph, Layer, Value
 from sartor.ops.base import Aligned, Lowerable, Mapped
 from sartor.ops.fused import Fused, Step
+from sartor.ops.recurrence import Recurrence
 from sartor.ops.reductions import Reduce
 from sartor.ops.rows import Normalization
 from sartor.ops.views import Movement
@@ -37,8 +38,9 @@ def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Lay
 
 
 def _is_fusable(layer: Layer) -> bool:
-    computes = isinstance(layer.op, Lowerable) and not isinstance(layer.op, Movement | Fused)
-    return computes and len(layer.outputs) == 1
+    if isinstance(layer.op, Movement | Fused | Recurrence):
+        return False
+    return isinstance(layer.op, Lowerable) and len(layer.outputs) == 1
 
 
 def _gather(

@@ -10,7 +10,7 @@ from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
 from sartor.backends.opencl.compiler import Compiler, launch_of, naming
 from sartor.backends.opencl.contract import contract_menu
-from sartor.backends.opencl.halves import store_as_halves
+from sartor.backends.opencl.halves import keep_float16_weights, store_as_halves
 from sartor.backends.opencl.map import map_menu
 from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_for
 from sartor.backends.opencl.menu import Menu
@@ -55,6 +55,7 @@ class OpenClBackend(GeneratingBackend):
         return super().objection(layer)
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
+        keep_float16_weights(graph, own)
         made = fuse_separable(graph, own, self.traits)
         if self.precision == "half":
             store_as_halves(graph, {*filter(self.takes_halves, (*own, *made))})

@@ -1,4 +1,4 @@
-"""Which of a graph's float32 tensors are stored as float16, when half precision is asked for."""
+"""Which of a graph's float32 tensors are stored as float16."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartor.ir import Graph, Layer, Value
-from sartor.ops import Conv, ConvTranspose, MatMul, Pool, Reinterpret
+from sartor.ops import Cast, Conv, ConvTranspose, MatMul, Pool, Reinterpret
 from sartor.ops.fused import steps_of
 from sartor.ops.recurrence import Recurrence
 from sartor.ops.views import Movement
@@ -17,11 +17,25 @@ _HEAVY = (Conv, ConvTranspose, MatMul, Pool)
 _BY_THEIR_BITS = (Recurrence, Reinterpret)  # their kernels count on the stored type
 
 
+def keep_float16_weights(graph: Graph, own: Collection[Layer]) -> None:
+    """Lets products read weights that were widened from float16 as the model stores them.
+
+    Kernels widen what they load, so this halves the weights' bytes and changes no result.
+    """
+    for layer in own:
+        products = (x for x in steps_of(layer) if isinstance(x.op, Conv | ConvTranspose | MatMul))
+        for slot in (step.operands[1] for step in products):
+            made = layer.inputs[slot].folded_from
+            if made and isinstance(made.op, Cast) and made.inputs[0].type.dtype == np.float16:
+                graph.set_input(layer, slot, made.inputs[0])
+
+
 def store_as_halves(graph: Graph, own: Collection[Layer]) -> None:
     """Retypes what a convolution, product or pooling reads or writes, within the `own` layers.
 
-    Kernels compute in float32 whatever they load, so no layer changes. Other tensors may well be
-    masks, sums of squares or coordinates, which need the range or the digits.
+    This is for half precision only. Kernels compute in float32 whatever they load, so no layer
+    changes. Other tensors may well be masks, sums of squares or coordinates, which need the range
+    or the digits.
     """
     seen: set[Value] = set()
     for layer in graph.layers():

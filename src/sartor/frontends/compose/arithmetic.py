@@ -45,11 +45,19 @@ def cast(x: Value, dtype: DType) -> Value:
     return x if x.type.dtype == dtype else apply(ops.Cast(dtype), x)
 
 
+def as_declared(x: Value, dtype: DType) -> Value:
+    """Gives a result that was computed in a wider type the one that the model declares for it.
+
+    Unlike `cast`, it does not round to float16 for the arithmetic that follows.
+    """
+    return apply(ops.Narrow(), x) if dtype == np.float16 != x.type.dtype else cast(x, dtype)
+
+
 def without_overflow(function: Callable[[Value], Value], x: Value) -> Value:
-    """For a function of several steps, whose inner results might not fit float16."""
+    """For a function of several steps, whose tables and factors might not fit float16."""
     if x.type.dtype != np.float16:
         return function(x)
-    return cast(function(cast(x, np.dtype(np.float32))), x.type.dtype)
+    return as_declared(function(cast(x, np.dtype(np.float32))), x.type.dtype)
 
 
 def softmax(x: Value, axis: int, beta: float = 1.0, log: bool = False) -> Value:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, constant
+from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, apply, constant
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.ops.narrowing import Narrow
 from sartor.ops.reductions import value_range
 from sartor.support.errors import UnsupportedError
 
@@ -76,6 +77,8 @@ def scalar(number: float, dtype: DType) -> Value:
     if dtype.kind in "biu" and not (lowest <= number <= highest and number == int(number)):
         raise UnsupportedError(f"{number} cannot be applied to {dtype}")
     with np.errstate(over="ignore"):
+        if dtype == np.float16:  # arithmetic is in float32, and so gets the number unrounded
+            return apply(Narrow(), constant(np.array(number, np.float32)))
         return constant(np.array(number, dtype))
 
 

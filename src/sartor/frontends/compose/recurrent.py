@@ -9,9 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from sartor import ops
 from sartor.frontends.compose.arithmetic import (
+    as_declared,
     binary,
+    cast,
     dense,
     reduce,
     select,
@@ -32,6 +36,7 @@ from sartor.ir import Graph, Layer, Shape, Value, apply, apply_all
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
 from sartor.ops.recurrence import is_view
+from sartor.passes.float16 import widen_float16
 from sartor.passes.fusion import fuse
 
 Function = Callable[[Value], Value]
@@ -59,11 +64,14 @@ def recur(
         fits = each.type.rank == 2 and each.shape[0] == drive.shape[1]
         require(fits, f"a state of {each.type} does not fit a batch of {drive.shape[1]}")
     order = partial(sliced, slices={0: slice(None, None, -1)}) if backward else lambda x: x
+    # Float16 states are kept in float32 from step to step, as between any two layers.
+    declared = [each.type.dtype for each in (drive, *states)]
+    drive, *states = map(_stored_wide, (drive, *states))
     sequences = [order(each) for each in (drive, active) if each]
     elements = [Value(each.type.with_shape(each.shape[1:])) for each in sequences]
     before = [Value(each.type) for each in states]
     start = Layer(ops.Relabel(None), [drive]).position  # the cell's layers come later
-    after = list(cell(elements[0], *before))
+    after = list(map(_stored_wide, cell(*map(as_declared, (elements[0], *before), declared))))
     for old, new in zip(before, after, strict=True):
         fits = (old.shape, old.type.dtype) == (new.shape, new.type.dtype)
         require(fits, f"a step turns a state of {old.type} into {new.type}")
@@ -73,10 +81,15 @@ def recur(
     step, shared = _step_graph([*elements, *before], after, start)
     op = ops.Recurrence(label, step, len(sequences))
     histories = apply_all(op, *sequences, *states, *shared)[: len(states)]
+    histories = list(map(as_declared, histories, declared[1:]))
     lasts = [
         reshape(sliced(history, {0: slice(-1, None)}), history.shape[1:]) for history in histories
     ]
     return [order(sliced(histories[0], {0: slice(1, None)})), *lasts]
+
+
+def _stored_wide(x: Value) -> Value:
+    return cast(x, np.dtype(np.float32)) if x.type.dtype == np.float16 else x
 
 
 def _step_graph(
@@ -98,13 +111,14 @@ def _step_graph(
                 shared.append(value)
         return copies[value]
 
-    outputs: list[Value] = []
-    for value in map(copy, results):
-        if value.producer is None or is_view(value.producer) or value in outputs:
-            value = Layer(ops.Reshape(value.shape), [value]).output
-        outputs.append(value)
-    given = [copies[each] for each in (*inputs, *shared)]
-    graph = Graph(given, {str(number): each for number, each in enumerate(outputs)})
+    outputs = {str(number): copy(each) for number, each in enumerate(results)}
+    graph = Graph([copies[each] for each in (*inputs, *shared)], outputs)
+    widen_float16(graph)
+    seen = set()
+    for name, value in graph.outputs.items():
+        if value.producer is None or is_view(value.producer) or value in seen:
+            graph.set_output(name, Layer(ops.Reshape(value.shape), [value]).output)
+        seen.add(value)
     fuse(graph, dict.fromkeys(graph.layers(), graph))
     return graph, shared
 

@@ -7,7 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import binary, cast, reduce, unary, with_number
+from sartor.frontends.compose.arithmetic import (
+    as_declared,
+    binary,
+    cast,
+    reduce,
+    unary,
+    with_number,
+)
 from sartor.frontends.compose.operands import resolve_axes
 from sartor.frontends.compose.response import response_norm
 from sartor.frontends.network.arguments import (
@@ -112,7 +119,7 @@ class Normalizing(Recorder):
             wide = np.promote_types(reals[0].type.dtype, np.float32)
             result = function(*(cast(each, wide) for each in reals))
             if quantization is None:
-                return cast(result, x.type.dtype)
+                return as_declared(result, x.type.dtype)
             return quantized(result, quantization, x.type.dtype)
 
         return self._record(action, *operands)

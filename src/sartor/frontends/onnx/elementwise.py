@@ -8,6 +8,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.compose.arithmetic import (
+    as_declared,
     binary,
     cast,
     chain,
@@ -112,7 +113,9 @@ def power(base: Value, exponent: Value) -> Value:
         common = np.dtype(np.float32)
     elif dtype.kind != "f" and other.kind == "f":
         common = np.dtype(np.float64)
-    return cast(binary(BinaryFunction.POW, cast(base, common), cast(exponent, common)), dtype)
+    return as_declared(
+        binary(BinaryFunction.POW, cast(base, common), cast(exponent, common)), dtype
+    )
 
 
 @operator("Mod")

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from sartor.frontends.compose.arithmetic import (
+    as_declared,
     cast,
     reduce,
     unary,
@@ -48,7 +49,7 @@ def _affine(x: Value, scale: Value, bias: Value | None) -> Value:
     scaled = multiply(x, cast(scale, x.type.dtype))
     result = plus(scaled, bias and cast(bias, x.type.dtype))
     require(result.shape == x.shape, f"the scale and the bias do not broadcast to {x.type}")
-    return cast(result, scale.type.dtype)
+    return as_declared(result, scale.type.dtype)
 
 
 def normalize_rows(
@@ -123,13 +124,13 @@ def mean_variance_normalization(
     if normalize_variance:
         deviation = unary(UnaryFunction.SQRT, _mean_square(centred, axes))
         centred = divide(centred, add(deviation, epsilon))
-    return cast(centred, x.type.dtype)
+    return as_declared(centred, x.type.dtype)
 
 
 @operator("LpNormalization")
 def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
     norm = lp_norm(wide := _precise(x), p, partial(reduce, Reduction.SUM, axes=[axis]))
-    return cast(where(equal(norm, 0), 0, divide(wide, norm)), x.type.dtype)
+    return as_declared(where(equal(norm, 0), 0, divide(wide, norm)), x.type.dtype)
 
 
 @operator("LRN")

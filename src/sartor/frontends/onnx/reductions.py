@@ -9,7 +9,6 @@ import numpy as np
 from sartor.frontends.compose.arithmetic import (
     arg_extreme,
     binary,
-    cast,
     reduce,
     select,
     softmax,
@@ -20,10 +19,9 @@ from sartor.frontends.compose.arithmetic import (
 from sartor.frontends.compose.operands import integers, resolve_axis, scalar
 from sartor.frontends.compose.shapes import flatten, reshape, squeeze
 from sartor.frontends.nodes import Integers
-from sartor.frontends.onnx.formulas import F32, divide, subtract
 from sartor.frontends.onnx.table import operator
-from sartor.ir import Value, apply, is_one
-from sartor.ops import BinaryFunction, Reduce, Reduction, Reshape, UnaryFunction
+from sartor.ir import Value, is_one
+from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require
 
 # Reduces a value over these axes, and keeps them.
@@ -100,32 +98,8 @@ def _arg_extreme(
     return arg_extreme(x, axis, np.dtype(np.int64), least=least, last=last, keep=keep)
 
 
-def _unrounded(x: Value) -> Value | None:
-    """A reduction's float16 result in float32, since a softmax would magnify its rounding."""
-    if x.producer is not None and isinstance(x.producer.op, Reshape):
-        source = _unrounded(*x.producer.inputs)
-        return source and reshape(source, x.shape)
-    if x.producer is not None and isinstance(x.producer.op, Reduce):
-        return apply(x.producer.op, cast(x.producer.inputs[0], F32))
-    return None
-
-
 def plain_softmax(log: bool, x: Value, *, axis: int = -1) -> Value:
-    if x.type.dtype != np.float16:
-        return softmax(x, axis, log=log)
-    if logits := _unrounded(x):
-        return cast(softmax(logits, axis, log=log), x.type.dtype)
-    if log or x.shape[resolve_axis(axis, x.type.rank)] > float(np.finfo(np.float16).max):
-        return softmax(x, axis, log=log)
-
-    def rounded(wide: Value) -> Value:
-        return cast(cast(wide, x.type.dtype), F32)
-
-    # ONNX defines it by these steps, and its results for float16 are rounded after each.
-    wide = rounded(cast(x, F32))  # a fused kernel would hand on its sums as they are
-    shifted = rounded(subtract(wide, reduce(Reduction.MAX, wide, [axis])))
-    powers = rounded(unary(UnaryFunction.EXP, shifted))
-    return cast(divide(powers, rounded(_sum(powers, [axis]))), x.type.dtype)
+    return softmax(x, axis, log=log)
 
 
 def flattening_softmax(log: bool, x: Value, *, axis: int = 1) -> Value:

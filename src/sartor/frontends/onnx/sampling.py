@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from sartor.frontends.compose.arithmetic import cast, matmul, reduce, unary
+from sartor.frontends.compose.arithmetic import as_declared, cast, matmul, reduce, unary
 from sartor.frontends.compose.operands import positions
 from sartor.frontends.compose.shapes import (
     channels_first,
@@ -124,7 +124,9 @@ def grid_sample(
             pixels = _reflected(pixels, low, high)
         taps.append((pixels, weights))
     result = _sample(channels_last(cast(x, dtype)), taps)
-    return cast(channels_first(reshape(result, (*grid.shape[:-1], x.shape[1]))), x.type.dtype)
+    return as_declared(
+        channels_first(reshape(result, (*grid.shape[:-1], x.shape[1]))), x.type.dtype
+    )
 
 
 @operator("DeformConv")
@@ -164,7 +166,7 @@ def deformable_conv(
     depth = weights.shape[1] * count
     filters = reshape(cast(weights, dtype), (group, weights.shape[0] // group, depth))
     sums = matmul(filters, reshape(patches, (batch, group, depth, windows)))
-    result = cast(reshape(sums, (batch, weights.shape[0], *counts)), x.type.dtype)
+    result = as_declared(reshape(sums, (batch, weights.shape[0], *counts)), x.type.dtype)
     return plus(result, bias and by_channel(bias, result))
 
 
