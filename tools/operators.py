@@ -54,7 +54,7 @@ INTRODUCTION = f"""\
 The types are those of the data that an operator was found to take. `float` is float32; kernels also
 take float16, and float64 runs on `reference`. `int8`, `uint8` and `int16` are TFLite's quantized
 forms, and `8-bit weights` is its dynamic-range form. A dash marks an operator with subgraphs, which
-decide its types and kernels.
+decide its types and kernels, or one on sequences, which takes any type and leaves only copies.
 
 An operator, type or option that Sartor lacks is an `UnsupportedError`, which lists them all.
 

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tests.frontends.harness import Stored, run_onnxruntime
 
 
-def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21):
+def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21, ml_opset=3):
     """`inputs` gives each name an array, or the shape of a float32 tensor."""
 
     def described(name, given):
@@ -21,13 +21,16 @@ def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
     )
-    versions = {"": opset} | {node.domain: 1 for node in nodes if node.domain == "com.microsoft"}
+    others = {"com.microsoft": 1, "ai.onnx.ml": ml_opset}
+    versions = {"": opset} | {n.domain: others[n.domain] for n in nodes if n.domain in others}
     imports = [helper.make_opsetid(*each) for each in versions.items()]
     return helper.make_model(graph, ir_version=10, opset_imports=imports)
 
 
 class Case:
     """One node. An operand of None is left out."""
+
+    ml_opset = 3
 
     def __init__(self, name, *operands, opset=21, outputs=1, peer=run_onnxruntime, **attributes):
         self.name, self.operands, self.attributes = name, operands, attributes
@@ -45,5 +48,5 @@ class Case:
         outputs = [f"y{number}" for number in range(self.outputs)]
         domain, _, kind = self.name.rpartition(".")
         node = helper.make_node(kind, names, outputs, domain=domain, **self.attributes)
-        model = onnx_model([node], inputs, outputs, held, self.opset)
+        model = onnx_model([node], inputs, outputs, held, self.opset, self.ml_opset)
         return model.SerializeToString(), list(inputs.values())

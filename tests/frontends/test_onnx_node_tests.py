@@ -12,14 +12,14 @@ from onnx.backend.test.runner import Runner
 from sartor import UnsupportedError, onnx_backend
 
 CHUNKS = 8
-LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
-LEFT_OUT_WORDS = ("Bernoulli", "ImageDecoder", "Optional", "Random", "Sequence")
+LEFT_OUT_DOMAINS = {"ai.onnx.preview.training"}
+LEFT_OUT_WORDS = ("Bernoulli", "ImageDecoder", "Optional", "Random")
 
 
 def is_counted(case):
     graph = case.model.graph
     types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
-    operators = {each.op_type for each in graph.node} - {"ReverseSequence"}
+    operators = {each.op_type for each in graph.node}
     return not (
         types & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}
         or {each.domain for each in graph.node} & LEFT_OUT_DOMAINS

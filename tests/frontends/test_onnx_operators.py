@@ -9,7 +9,7 @@ from onnx import TensorProto, defs, helper, numpy_helper
 
 from sartor.frontends.onnx.functions import THROUGH_BODIES
 from sartor.frontends.onnx.table import operator
-from tests.frontends import onnx_composed_cases, onnx_quantized_cases
+from tests.frontends import onnx_composed_cases, onnx_ml_cases, onnx_quantized_cases
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -24,6 +24,7 @@ from tests.frontends.harness import (
 )
 from tests.frontends.onnx_writer import Case
 from tests.frontends.test_heavy_layers import ONNX_NAMES
+from tests.frontends.test_onnx_sequences import SEQUENCE_NAMES
 
 listed = partial(stored, dtype=np.int64)
 
@@ -245,7 +246,7 @@ def constants():
 
 
 CASES = [*elementwise(), *layers(), *reductions(), *resizes(), *shapes(), *constants()]
-CASES += onnx_quantized_cases.CASES + onnx_composed_cases.CASES
+CASES += onnx_quantized_cases.CASES + onnx_composed_cases.CASES + onnx_ml_cases.CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -261,6 +262,8 @@ TESTED_ELSEWHERE = {
     # By the tests of the runtime.
     "Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique", "RandomNormal",
     "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli",
+    # By the tests of sequences, which need several nodes.
+    *SEQUENCE_NAMES,
     # By ONNX's node tests. They run through their bodies, so each release of ONNX may add some.
     *THROUGH_BODIES,
 }

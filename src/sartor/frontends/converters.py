@@ -5,7 +5,8 @@ A function's signature says all that it supports, so a node can be refused witho
     @operator("Gelu", since=20)
     def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value: ...
 
-Positional parameters are the node's inputs; one that may be None can be left out.
+Positional parameters are the node's inputs; one that may be None can be left out. Only one that
+names `TensorList` among its types is given a sequence of tensors.
 Keyword-only parameters are its attributes. An attribute that the function does not name, or a value
 outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. One named
 `random_key` gets the key for a random operator. The function returns one value or a list, and need
@@ -25,9 +26,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from sartor.frontends.nodes import Inline, Node, Repeat, Unreadable
+from sartor.frontends.nodes import Inline, Node, Repeat, TensorList, Unreadable
 from sartor.ir import Value
 from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
 
 Results = Sequence[Value] | Inline | Repeat
 Function = Callable[..., Any]  # it gives one value, or `Results`
@@ -86,12 +88,24 @@ class Converter:
         for parameter, value in zip(named, inputs + [None] * len(named), strict=False):
             optional = types.NoneType in typing.get_args(parameter.annotation)
             require(value is not None or optional, f"input {parameter.name!r} is missing")
+            _check_sequence(value, parameter)
         if further := inputs[len(named) :]:
             open_ended = [each for each in self._parameters if each.kind is each.VAR_POSITIONAL]
             require(open_ended, f"it takes at most {len(named)} input(s), not {len(inputs)}")
             optional = types.NoneType in typing.get_args(open_ended[0].annotation)
             require(optional or None not in further, "an input is missing")
+            for value in further:
+                _check_sequence(value, open_ended[0])
         return inputs
+
+
+def _check_sequence(value: Value | None, parameter: inspect.Parameter) -> None:
+    """A sequence of tensors goes only where one may, and a tensor not where one must."""
+    kind = parameter.annotation
+    if not isinstance(value, TensorList):
+        require(kind is not TensorList, f"input {parameter.name!r} must be a sequence")
+    elif TensorList not in (kind, *typing.get_args(kind)):
+        raise UnsupportedError("it takes no sequence of tensors there")
 
 
 def _is_beyond(value: object, kind: Any) -> bool:
@@ -99,7 +113,8 @@ def _is_beyond(value: object, kind: Any) -> bool:
     if origin in (typing.Union, types.UnionType):
         return all(_is_beyond(value, each) for each in arguments if each is not types.NoneType)
     if origin is tuple and isinstance(value, tuple):
-        return any(_is_beyond(each, arguments[0]) for each in value)
+        is_plain = arguments[0] in (int, float, str)  # a forest's lists have millions of these
+        return not is_plain and any(_is_beyond(each, arguments[0]) for each in set(value))
     return origin is Literal and value not in arguments
 
 
@@ -110,7 +125,10 @@ def _is_of_kind(value: object, kind: Any) -> bool:
     if origin in (typing.Union, types.UnionType):
         return any(_is_of_kind(value, each) for each in arguments)
     if origin is tuple:
-        return isinstance(value, tuple) and all(_is_of_kind(each, arguments[0]) for each in value)
+        if not isinstance(value, tuple):
+            return False
+        one_of_each_type = dict(zip(map(type, value), value, strict=True)).values()
+        return all(_is_of_kind(each, arguments[0]) for each in one_of_each_type)
     return kind is Any or isinstance(value, kind)
 
 

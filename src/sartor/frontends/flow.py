@@ -11,7 +11,7 @@ from typing import Any
 from sartor.frontends.compose.operands import integer, known
 from sartor.frontends.compose.shapes import sliced
 from sartor.frontends.converters import Converters
-from sartor.frontends.nodes import Body, Inline, Node, Subgraph
+from sartor.frontends.nodes import Body, Inline, Node, Subgraph, TensorList
 from sartor.ir import Value
 from sartor.ops.base import require
 
@@ -21,12 +21,12 @@ internal = Converters()
 
 
 @internal(STEP)
-def _step(*values: Value, function: Any) -> Any:
+def _step(*values: Value | TensorList, function: Any) -> Any:
     return function(*values)
 
 
 @internal(CALL)
-def _call(*values: Value, subgraph: Subgraph) -> Inline:
+def _call(*values: Value | TensorList, subgraph: Subgraph) -> Inline:
     return Inline(subgraph, values)
 
 

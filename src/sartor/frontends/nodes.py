@@ -12,6 +12,7 @@ from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value
 from sartor.ir.constant import SMALL
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.support import limits
 from sartor.support.errors import quoted
 
 # The element types that a graph can hold. Readers name every type as NumPy would.
@@ -33,6 +34,7 @@ Integers = tuple[int, ...]
 
 _DTYPES: dict[str, DType] = {name: np.dtype(name) for name in get_args(TypeName)}
 OPAQUE = np.dtype(object)
+_ITEMS_FOR_A_LAYER = 100
 
 
 def dtype_named(name: str) -> DType:
@@ -68,6 +70,19 @@ class Weights:
 
     def value(self, name: str = "") -> Value:
         return Value(self.type, name, self.constant)
+
+
+class TensorList(Value):
+    """A sequence of tensors whose length is known. It exists only while a graph is imported.
+
+    Converters pass it on as they do a tensor, but only its items ever join a graph.
+    """
+
+    def __init__(self, items: Sequence[Value]) -> None:
+        super().__init__(TensorType((len(items),), OPAQUE))
+        self.items = tuple(items)
+        # Each insertion copies the list, so long lists must count towards some limit.
+        limits.count("layers", len(items) // _ITEMS_FOR_A_LAYER)
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,37 @@ FIRST_ORDINAL = 16  # of the open sizes that come from data; lower ones are the 
 
 @dataclass(frozen=True)
 class Known:
-    """A tensor that an earlier part has dealt with: a constant, or one that the run keeps."""
+    """A tensor that an earlier part has dealt with: a constant, or one that the run keeps.
+
+    For a sequence of tensors, `items` says that of each.
+    """
 
     type: TensorType
     kept_as: str = ""
     constant: Constant | None = None
     probe: Array | None = None
+    items: Sequence[Known] | None = None
 
     def value(self, name: str) -> Value:
         return Value(self.type, name, self.constant, probe=self.probe)
+
+    def kept_names(self) -> list[str]:
+        """The names of all that the run keeps for it."""
+        tensors = [self] if self.items is None else self.items
+        return [each.kept_as for each in tensors if each.kept_as]
+
+    def renamed(self, name: str) -> Known:
+        """With what the run keeps for it under this name, or under names made from it."""
+        if self.items is not None:
+            items = [each.renamed(f"{name} item {n}") for n, each in enumerate(self.items)]
+            return replace(self, items=items)
+        return self if self.constant else replace(self, kept_as=name)
+
+    def answered(self, constants: Mapping[str, tuple[Constant, Array | None]]) -> Known:
+        """As a constant, with its probe, if it is kept under one of these names."""
+        if self.items is not None:
+            return replace(self, items=[each.answered(constants) for each in self.items])
+        return Known(self.type, "", *constants[self.kept_as]) if self.kept_as in constants else self
 
 
 @dataclass(frozen=True)
@@ -48,12 +70,7 @@ class Remainder:
                 probes = np.where(array >= 0, others.reshape(array.shape), array)
                 ordinal += array.size
             constants[name] = Constant.of(array), probes
-        known = {
-            name: Known(each.type, "", *constants[each.kept_as])
-            if each.kept_as in constants
-            else each
-            for name, each in self.known.items()
-        }
+        known = {name: each.answered(constants) for name, each in self.known.items()}
         return replace(self, known=known, ordinal=ordinal)
 
     def given(self, types: Mapping[str, TensorType], before: Sequence[Shape]) -> Remainder:

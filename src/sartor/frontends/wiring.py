@@ -14,7 +14,7 @@ import numpy as np
 
 from sartor.frontends.compose.operands import UndecidedError
 from sartor.frontends.flow import TRIM, alias, call, names
-from sartor.frontends.nodes import Body, Inline, Node, Repeat
+from sartor.frontends.nodes import Body, Inline, Node, Repeat, TensorList
 from sartor.frontends.parsed import Cut, Loop, Part
 from sartor.frontends.remainder import Known, Remainder
 from sartor.frontends.survey import Refusal, Survey, needed_nodes, unsupported
@@ -38,10 +38,7 @@ class Wiring:
         self._values: dict[str, Value] = {}
         self._inputs: dict[str, Value] = {}  # by the names under which the run keeps them
         for name, each in work.known.items():
-            value = each.value(_shown(name))
-            self._values[name] = (
-                value if each.constant else self._inputs.setdefault(each.kept_as, value)
-            )
+            self._values[name] = self._received(each, _shown(name))
         self._keys: list[Value] = []
         self._needed, self._produced = set(work.wanted), set[str]()
         # What follows from weights alone is wired anew in each part, so that passes can see how.
@@ -52,13 +49,21 @@ class Wiring:
         self._nodes = limits.Tally("layers", "the model has {} operators")
         self._loops: list[tuple[Node, Repeat]] = []
 
+    def _received(self, known: Known, name: str) -> Value:
+        """The value for what an earlier part, or the caller, hands to this one."""
+        if known.items is not None:
+            return TensorList([self._received(each, name) for each in known.items])
+        value = known.value(name)
+        return value if known.constant else self._inputs.setdefault(known.kept_as, value)
+
     def part(self, surveyed: Body | None = None) -> Part:
         """The nodes of `surveyed` are checked as they come. Any others have been before."""
         with limits.counting("layers", "the model comes to {} layers"):
             self._wire(self._work.nodes, self._work.wanted, surveyed)
         if not self._refusals:
             for name in self._work.wanted:
-                self._find(name)
+                if self._find(name) and isinstance(self._values[name], TensorList):
+                    self._refusals.append(("an output that is a sequence", _shown(name)))
         try:
             if self._refusals:
                 raise unsupported(self._refusals)
@@ -130,7 +135,7 @@ class Wiring:
             name_layers(results.inputs, node.name)
             self._inline(node, results)
         else:
-            name_layers(results, node.name)
+            name_layers(_tensors([x for x in results if x not in inputs]), node.name)
             self._bind(node, inputs, results)
 
     def _bind(self, node: Node, inputs: Sequence[Value | None], results: Sequence[Value]) -> None:
@@ -189,6 +194,7 @@ class Wiring:
             resume = functools.partial(_resume, self._survey, self._work, list(at_hand), {})
             return Part(Graph([], {}), [], Cut(resume, at_hand, only_sizes=self._only_sizes))
         outputs: dict[str, Value] = {}
+        items = limits.Tally("layers", "the model's sequences hold {} tensors")
 
         def keep(value: Value) -> str:
             if value not in kept:
@@ -197,6 +203,9 @@ class Wiring:
             return kept[value]
 
         def describe(value: Value) -> Known:
+            if isinstance(value, TensorList):
+                items.add(len(value.items))
+                return Known(value.type, items=[describe(each) for each in value.items])
             if value.constant is None:
                 return Known(value.type, keep(value))
             return Known(value.type, "", value.constant, value.probe)
@@ -212,7 +221,7 @@ class Wiring:
             work, takes = _loop_body(node, repeat, shared)
             types = [each.type for each in repeat.carried]
             begin = functools.partial(_begin_body, self._survey, work, takes[2:], types)
-            sources = [each.kept_as for each in shared if each.kept_as]
+            sources = [name for each in shared for name in each.kept_names()]
             carried = [keep(each) for each in repeat.carried]
             rows = [repeat.body.declared.get(n) for n in repeat.body.outputs[1 + len(carried) :]]
             loops.append(
@@ -262,9 +271,9 @@ def _loop_body(node: Node, repeat: Repeat, shared: Sequence[Known]) -> tuple[Rem
         inputs[1]: Known(TensorType((), np.dtype(bool)), inputs[1]),
     }
     for name, each in zip(inputs[2 + len(repeat.carried) :], shared, strict=True):
-        known[name] = each if each.constant else replace(each, kept_as=name)
+        known[name] = each.renamed(name)
     only = replace(call(repeat.body, inputs, outputs), name=node.name)
-    takes = [name for name in inputs if name not in known or known[name].kept_as]
+    takes = [n for name in inputs for n in (known[name].kept_names() if name in known else [name])]
     return Remainder([only], {}, known, outputs), takes
 
 
@@ -277,6 +286,11 @@ def _begin_body(
 ) -> Part:
     types = {n: t.with_shape(s) for n, t, s in zip(carried, entering, shapes, strict=False)}
     return Wiring(survey, work.given(types, [each.shape for each in entering])).part()
+
+
+def _tensors(values: Sequence[Value]) -> list[Value]:
+    """With the items of each sequence in its place."""
+    return [x for each in values for x in (each.items if isinstance(each, TensorList) else [each])]
 
 
 def _shown(name: str) -> str:

@@ -25,13 +25,14 @@ def _literal(contents: float | tuple[float, ...], kind: TypeName) -> Value:
 @operator("Constant")
 def constant(
     *,
+    sparse_value: Weights | None = None,
     value: Weights | None = None,
     value_float: float | None = None,
     value_floats: tuple[float, ...] | None = None,
     value_int: int | None = None,
     value_ints: Integers | None = None,
 ) -> Value:
-    given = [] if value is None else [value.value()]
+    given = [each.value() for each in (value, sparse_value) if each is not None]
     given += [_literal(x, "float32") for x in (value_float, value_floats) if x is not None]
     given += [_literal(x, "int64") for x in (value_int, value_ints) if x is not None]
     require(len(given) == 1, "it must have exactly one value")

@@ -11,7 +11,7 @@ import numpy as np
 from sartor.frontends.compose import shapes
 from sartor.frontends.compose.operands import resolve_axis
 from sartor.frontends.flow import call, composed, holds, names, step
-from sartor.frontends.nodes import Inline, Integers, Repeat, Subgraph
+from sartor.frontends.nodes import Inline, Integers, Repeat, Subgraph, TensorList
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, constant
 from sartor.ops.base import require
@@ -20,17 +20,27 @@ from sartor.support.errors import UnsupportedError
 
 @operator("If")
 def branch(
-    condition: Value, *captured: Value, then_branch: Subgraph, else_branch: Subgraph
+    condition: Value, *captured: Value | TensorList, then_branch: Subgraph, else_branch: Subgraph
 ) -> Inline:
     return Inline(then_branch if holds(condition) else else_branch, captured)
 
 
 @operator("Loop")
 def loop(
-    count: Value | None = None, condition: Value | None = None, *rest: Value, body: Subgraph
+    count: Value | None = None,
+    condition: Value | None = None,
+    *rest: Value | TensorList,
+    body: Subgraph,
 ) -> Repeat:
     carried = len(rest) - body.captured
+    _refuse_carried_sequences(rest[:carried])
     return Repeat(_taking_scalars(body), count, condition, rest[:carried], rest[carried:])
+
+
+def _refuse_carried_sequences(carried: Sequence[Value]) -> None:
+    """A loop may read a sequence around it, but one that it carries has no known length."""
+    if any(isinstance(each, TensorList) for each in carried):
+        raise UnsupportedError("it carries a sequence, whose length is then not known")
 
 
 def _taking_scalars(body: Subgraph) -> Subgraph:
@@ -45,7 +55,7 @@ def _taking_scalars(body: Subgraph) -> Subgraph:
 
 @operator("Scan", since=9)
 def scan(
-    *operands: Value,
+    *operands: Value | TensorList,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Integers = (),
@@ -56,6 +66,7 @@ def scan(
     states = len(operands) - body.captured - num_scan_inputs
     require(num_scan_inputs > 0 and states >= 0, f"it cannot scan {num_scan_inputs} input(s)")
     body.check(len(operands), states)
+    _refuse_carried_sequences(operands[: states + num_scan_inputs])
     ways_in = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
     ways_out = _ways(len(body.outputs) - states, scan_output_axes, scan_output_directions)
     scanned = [_by_rows(x, *way) for x, way in zip(operands[states:], ways_in, strict=False)]

@@ -15,6 +15,7 @@ from sartor.frontends.onnx.local_functions import inlined
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import element_type
 from sartor.frontends.onnx.scopes import with_subgraphs
+from sartor.frontends.onnx.sparse import read_sparse_tensor
 from sartor.frontends.onnx.table import operator
 from sartor.frontends.onnx.tensors import read_tensor, text, type_name
 from sartor.ir import TensorInfo, TensorType
@@ -33,10 +34,15 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
     model = inlined(_decode(data))
     versions = {_domain(each.domain): each.version for each in model.opset_import}
     require(versions, f"{_DAMAGED}: it names no operator set")
-    _check_opset(versions.get("", OLDEST_OPSET))
-
     graph = model.graph
+    # A model of `ai.onnx.ml` operators alone may name opset 1, which then means nothing.
+    if not graph.node or any(not _domain(node.domain) for node in graph.node):
+        _check_opset(versions.get("", OLDEST_OPSET))
+
     inputs, body = _body(graph, versions, folder)
+    sequences = [text(each.name) for each in graph.output if _is_sequence_of_tensors(each.type)]
+    refused = dict.fromkeys(sequences, Unreadable("a sequence that leaves the model"))
+    body = replace(body, unreadable={**refused, **body.unreadable})
     return FileModel(
         tuple(map(_info, inputs)),
         tuple(map(_info, graph.output)),
@@ -53,10 +59,16 @@ def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
 def _check_opset(version: int) -> None:
     if OLDEST_OPSET <= version <= _USUAL_OPSET:
         return
+    if version < OLDEST_OPSET:
+        raise UnsupportedError(
+            f"the model has ONNX opset {version}; Sartor reads {OLDEST_OPSET} and later. Export it "
+            "with a later opset, or convert it: "
+            "`onnx.save(onnx.version_converter.convert_version(onnx.load(OLD), 13), NEW)`"
+        )
     from onnx import defs  # which is slow to import
 
     newest = defs.onnx_opset_version()
-    if not OLDEST_OPSET <= version <= newest:
+    if version > newest:
         raise UnsupportedError(
             f"the model has ONNX opset {version}; Sartor reads {OLDEST_OPSET} to {newest}"
         )
@@ -68,7 +80,7 @@ def _body(
     """With the inputs that have no stored value."""
     limits.check("layers", len(graph.node), "the model has {} or more operators")
     stored = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
-    stored |= {text(s.values.name): Unreadable("sparse tensors") for s in graph.sparse_initializer}
+    stored |= {text(s.values.name): read_sparse_tensor(s, folder) for s in graph.sparse_initializer}
     weights = {name: each for name, each in stored.items() if isinstance(each, Weights)}
     unreadable = {name: each for name, each in stored.items() if isinstance(each, Unreadable)}
     inputs = [each for each in graph.input if text(each.name) not in stored]
@@ -118,6 +130,10 @@ def _kind(type: proto.TypeProto) -> str:
     return (type.WhichOneof("value") or "undefined").removesuffix("_type")
 
 
+def _is_sequence_of_tensors(type: proto.TypeProto) -> bool:
+    return _kind(type) == "sequence" and _kind(type.sequence_type.elem_type) != "map"
+
+
 def _info(value: proto.ValueInfoProto) -> TensorInfo:
     require(value.name, f"{_DAMAGED}: an input or output has no name")
     shape = tuple(
@@ -163,5 +179,7 @@ def _attribute(attribute: proto.AttributeProto, folder: Path | None) -> Any:
             return tuple(map(text, attribute.strings))
         case proto.AttributeProto.TENSOR:
             return read_tensor(attribute.t, folder)
+        case proto.AttributeProto.SPARSE_TENSOR:
+            return read_sparse_tensor(attribute.sparse_tensor, folder)
     kind = proto.AttributeProto.AttributeType.Name(attribute.type).lower()
     return Unreadable(f"an attribute of type {kind}")

@@ -85,6 +85,26 @@ def _variable(parameters: Sequence[onnx.defs.OpSchema.FormalParameter], place: i
     return parameters[min(place, len(parameters) - 1)].type_str
 
 
+class _Refusal(Converter):
+    """Stands for a node that needs what a graph cannot hold, and says how to do without it."""
+
+    def objections(self, node: Node) -> Iterator[str]:
+        yield self.function(node)
+
+
+def _advice(node: Node) -> str | None:
+    """For what scikit-learn's exporter writes by default, in words that follow "with"."""
+    if node.operator == "ai.onnx.ml.ZipMap":
+        return "maps as its result; export with `options={'zipmap': False}` to get a tensor"
+    if not node.operator.startswith("ai.onnx.ml."):
+        return None
+    if "classlabels_strings" in node.attributes:
+        return "string labels; fit the model on integer labels, and export it again"
+    if any(name.endswith("_strings") for name in node.attributes):
+        return "strings; encode them as integers outside the model, and export it again"
+    return None
+
+
 class _Table(Converters):
     """Only the operators that run through ONNX's own bodies need `onnx`, which is slow to import.
 
@@ -96,6 +116,8 @@ class _Table(Converters):
         return super().__iter__()
 
     def find(self, node: Node) -> Converter | None:
+        if _advice(node):
+            return _Refusal(_advice, 0, ())
         if (found := super().find(node)) or internal.find(node):
             return found
         importlib.import_module("sartor.frontends.onnx.functions")
