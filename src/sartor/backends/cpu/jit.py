@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -112,8 +113,13 @@ class Library:
         builder = llvm.JITLibraryBuilder()
         for code in codes:
             builder.add_object_img(code.image).export_symbol(_symbol(code.key))
-        # Its own JIT, because closing one library of a shared JIT leaks. The tracker holds it.
-        self._tracker = builder.link(llvm.create_lljit_compiler(), "kernels")
+        # JITLink puts a function and its constants in one mapping, and calls outside symbols
+        # through stubs. The default linker maps them apart, and aborts the process when a large
+        # array lies between them. llvmlite has no JITLink on Windows.
+        linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+        # Each library has its own JIT, because closing one library of a shared JIT leaks. The
+        # tracker keeps the JIT alive.
+        self._tracker = builder.link(linker, "kernels")
 
     def address(self, code: Code) -> int:
         return int(self._tracker[_symbol(code.key)])
