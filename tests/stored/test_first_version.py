@@ -11,6 +11,7 @@ import pytest
 
 import sartor
 from sartor import Network, Quantization, workloads
+from sartor.frontends.network.wiring import UntrimmedPool
 from sartor.frontends.nodes import Node
 from sartor.frontends.onnx.table import operator as onnx_operators
 from sartor.frontends.stored.vocabulary import CALLS, DESCRIPTORS
@@ -73,7 +74,7 @@ def test_the_stored_descriptors_are_the_public_ones():
     stored = {each.kind: set(each.fields) for each in DESCRIPTORS.values()}
     assert stored == {
         kind: {field.name for field in dataclasses.fields(kind)} - {"zero_point"}
-        for kind in (*public, workloads.Region, workloads.Sliding)
+        for kind in (*public, workloads.Region, workloads.Sliding, UntrimmedPool)
     }
 
 

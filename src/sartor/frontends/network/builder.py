@@ -176,7 +176,6 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
             x = from_layout(x, layout)
             sizes = x.shape[1:-1]
             movement = replace(sliding(sizes, taps or sizes), ceiling=bool(ceiling))
-            movement = _without_last_empty_window(movement, sizes, taps or sizes)
             op = ops.Pool(pooling, taps or sizes, movement, bool(count_padding))
             return to_layout(wire(op, [x], quantization)[0], layout)
 
@@ -295,20 +294,3 @@ def _sliding(
         return lambda sizes, taps: ops.Sliding.same(sizes, taps, strides, dilations)
     fixed = ops.Sliding(strides, dilations, margins(padding, rank))
     return lambda sizes, taps: fixed
-
-
-def _without_last_empty_window(sliding: ops.Sliding, sizes: Shape, taps: Shape) -> ops.Sliding:
-    """Arm NN drops a last window that starts beyond the input, whichever way it rounds.
-
-    `Sliding` does so only under `ceiling`. Otherwise the padding ends with the window before.
-    """
-    if sliding.ceiling:
-        return sliding
-    counts, padding = sliding.output_sizes(sizes, taps), []
-    for slide, count, size, (before, after) in zip(
-        sliding.slides(taps), counts, sizes, sliding.padding, strict=True
-    ):
-        if count > 1 and slide.start(count - 1) >= size:
-            after = max(slide.start(count - 2) + slide.span - size, 0)
-        padding.append((before, after))
-    return replace(sliding, padding=tuple(padding))

@@ -11,13 +11,17 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.network.quantization import dequantized, operands, quantized
 from sartor.frontends.scales import checked
-from sartor.ir import Array, DType, Op, Quantization, Value, apply, apply_all, constant
+from sartor.ir import Array, DType, Op, Quantization, Shape, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.linear import Convolution
 from sartor.ops.views import Movement
 from sartor.support.errors import SartorError, quoted
 
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+
+
+class UntrimmedPool(ops.Pool):
+    """`Pool` as the first release saved it: when rounding down, it kept every window that fits."""
 
 
 def wire(
@@ -30,6 +34,8 @@ def wire(
     """
     label = f"{op.name} {quoted(name)}" if name else op.name
     try:
+        if isinstance(op, ops.Pool) and len(inputs) == 1:
+            op = _trimmed(op, inputs[0].shape[1:-1])
         return _wire(op, inputs, quantization, name)
     except SartorError as error:
         if str(error).startswith(label):
@@ -79,6 +85,27 @@ def _wire(op: Op, inputs: Sequence[Value], wanted: Quantization | None, name: st
     require(wanted is not None, "its inputs are quantized, so its output needs a quantization")
     assert wanted is not None
     return [quantized(each, wanted, dtype, name) for each in results]
+
+
+def _trimmed(pool: ops.Pool, sizes: Shape) -> ops.Pool:
+    """Drops a last window that starts beyond the input whichever way it rounds, as Arm NN does.
+
+    `Sliding` does that itself only under `ceiling`. Otherwise the padding is cut, so that it ends
+    with the window before.
+    """
+    sliding = pool.sliding
+    if isinstance(pool, UntrimmedPool):
+        return ops.Pool(pool.pooling, pool.window, sliding, pool.count_padding)
+    if sliding.ceiling or not sizes:  # the layer's own check names a rank that is too low
+        return pool
+    counts, padding = sliding.output_sizes(sizes, pool.window), []
+    for slide, count, size, (before, after) in zip(
+        sliding.slides(pool.window), counts, sizes, sliding.padding, strict=True
+    ):
+        if count > 1 and slide.start(count - 1) >= size:
+            after = max(slide.start(count - 2) + slide.span - size, 0)
+        padding.append((before, after))
+    return replace(pool, sliding=replace(sliding, padding=tuple(padding)))
 
 
 def _check_probabilities(wanted: Quantization | None, dtype: DType) -> None:

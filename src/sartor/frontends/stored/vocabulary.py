@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sartor import ops
+from sartor.frontends.network.wiring import UntrimmedPool
 
 # The methods of `Network`, each with its parameters. All take `name` too.
 CALLS = {
@@ -86,6 +87,7 @@ class Descriptor:
 
 _WHOLES = tuple[int, ...]
 _MARGINS = tuple[tuple[int, int], ...]
+_POOL = {"pooling": ops.Pooling, "window": _WHOLES, "sliding": ops.Sliding, "count_padding": bool}
 
 # What `Network.apply` takes. The member of an enumeration is its name in lower case.
 DESCRIPTORS = {
@@ -96,10 +98,8 @@ DESCRIPTORS = {
     "conv": Descriptor(ops.Conv, {"sliding": ops.Sliding, "groups": int}),
     "leaky_relu": Descriptor(ops.LeakyRelu, {"alpha": float}),
     "matmul": Descriptor(ops.MatMul, {}),
-    "pool": Descriptor(
-        ops.Pool,
-        {"pooling": ops.Pooling, "window": _WHOLES, "sliding": ops.Sliding, "count_padding": bool},
-    ),
+    "pool": Descriptor(UntrimmedPool, _POOL),  # only files of the first release have it
+    "pooling": Descriptor(ops.Pool, _POOL),
     "prelu": Descriptor(ops.PRelu, {}),
     "region": Descriptor(ops.Region, {"origin": _WHOLES, "shape": _WHOLES, "steps": _WHOLES}),
     "reshape": Descriptor(ops.Reshape, {"shape": _WHOLES}),
