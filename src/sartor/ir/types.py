@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from sartor.ir.conversion import checked_cast, is_integer
 from sartor.ir.extents import Open, Shape
 from sartor.support import limits
 from sartor.support.errors import InputError, ModelError, quoted
@@ -100,13 +101,23 @@ class TensorInfo:
     def quantize(self, values: npt.ArrayLike) -> Array:
         """Real values as this tensor stores them: rounded, ties to even, and saturated.
 
-        NaN becomes the zero point. Integers without a quantization have a scale of 1.
+        NaN becomes the zero point. Integers without a quantization have a scale of 1. For a
+        tensor of floats, a value beyond the range of their type is an InputError.
         """
-        reals = self._numbers(values)
-        if np.dtype(self.dtype).kind not in "iu":  # callers write `np.uint8`, which is no dtype
-            return reals.astype(self.dtype)
+        reals, dtype = self._numbers(values), np.dtype(self.dtype)  # callers write `np.uint8`
+        if dtype.kind == "b":
+            return reals.astype(dtype)
+        if not is_integer(dtype):
+            try:
+                return checked_cast(reals, dtype).copy(order="K")
+            except OverflowError as error:
+                raise InputError(f"the values for {quoted(self.name)}: {error}") from None
+        ends = _integer_range(dtype)
+        if self.quantization is None and reals.dtype.kind in "iu":  # float64 would round them
+            own = np.iinfo(reals.dtype)
+            low, high = max(own.min, ends.min), min(own.max, ends.max)
+            return np.asarray(np.clip(reals, low, high)).astype(dtype)
         scale, zero_point = self._parameters(reals)
-        ends = np.iinfo(self.dtype)
         with np.errstate(over="ignore"):
             stored = np.rint(np.nan_to_num(reals / scale)) + zero_point
         too_large = stored >= ends.max  # as a float, the highest of 64 bits is out of range
@@ -144,3 +155,11 @@ class TensorInfo:
                 )
         pair = np.array([quantization.scale, quantization.zero_point], np.float64)
         return pair[:1].reshape(shape), pair[1:].reshape(shape)
+
+
+def _integer_range(dtype: DType) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype)
+    import ml_dtypes  # which is slow to import
+
+    return ml_dtypes.iinfo(dtype)

@@ -13,6 +13,7 @@ from sartor.frontends.guessing import Guess, guessed_types
 from sartor.frontends.nodes import OPAQUE
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, DType, Open, Shape, TensorInfo
+from sartor.ir.conversion import checked_cast, is_integer
 from sartor.ir.extents import open_dimension
 from sartor.support.errors import InputError, LimitError, ModelError
 
@@ -122,9 +123,11 @@ def _converted(info: TensorInfo, item: Any) -> Array:
         array = np.asarray(item)
         if isinstance(item, np.generic) or not isinstance(item, int | float | list | tuple):
             return array
-        whole = array.dtype.kind in "iu" and info.dtype.kind in "iu"
-        fits = whole or np.can_cast(array.dtype, info.dtype, "same_kind")
-        return np.asarray(item, info.dtype) if fits else array
+        if is_integer(info.dtype):
+            fits = array.dtype.kind in "biu"
+        else:
+            fits = np.can_cast(array.dtype, info.dtype, "same_kind")
+        return checked_cast(array, info.dtype) if fits else array
     except (ValueError, OverflowError) as error:
         raise InputError(f"input {info.name!r} is no array of {info.dtype}: {error}") from None
 

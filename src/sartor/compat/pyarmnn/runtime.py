@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 import sartor
 from sartor.compat.pyarmnn.conversion import Port, Source
 from sartor.compat.pyarmnn.errors import LibraryError, reported, require, require_type
@@ -19,6 +17,7 @@ from sartor.compat.pyarmnn.network import INetwork
 from sartor.compat.pyarmnn.profiling import BACKENDS, IProfiler
 from sartor.compat.pyarmnn.tensors import ConstTensor, Tensor, TensorInfo
 from sartor.ir import Array
+from sartor.ir.conversion import checked_cast
 
 
 @dataclass(frozen=True)
@@ -185,9 +184,10 @@ class IRuntime:
             model.run(feed, out=out)
         for name, result in out.items():
             if result.dtype != targets[name].dtype:
-                targets[name].flat[:] = result
-                fits = np.array_equal(targets[name].flat, result.flat)
-                require(fits, f"output {name!r} does not fit Signed32")
+                try:
+                    targets[name].flat[:] = checked_cast(result, targets[name].dtype)
+                except OverflowError:
+                    raise LibraryError(f"output {name!r} does not fit Signed32") from None
 
     def _find(self, number: int) -> tuple[IOptimizedNetwork, IProfiler]:
         require(number in self._loaded, f"no network with id {number} is loaded")

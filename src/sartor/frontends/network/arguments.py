@@ -12,6 +12,7 @@ import numpy as np
 
 from sartor.frontends.compose.shapes import channels_first, channels_last
 from sartor.ir import Array, DType, Value
+from sartor.ir.conversion import checked_cast
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
 
@@ -77,8 +78,11 @@ def element_type(dtype: Any) -> DType:
     return known
 
 
-def copied(values: object, dtype: DType | None) -> Array:
-    """Numbers without a type of their own become `dtype`, or else float32, int64 or bool."""
+def copied(values: Any, dtype: DType | None, may_overflow: bool = False) -> Array:
+    """Numbers without a type of their own become `dtype`, or else float32, int64 or bool.
+
+    Values that the type cannot hold are refused. With `may_overflow`, floats become infinite.
+    """
     try:
         array = np.array(values, order="C", copy=None if cannot_change(values) else True)
     except ValueError as error:
@@ -87,11 +91,13 @@ def copied(values: object, dtype: DType | None) -> Array:
     if dtype is None:
         narrows = own.kind == "f" and is_untyped(values)
         dtype = np.dtype(np.float32) if narrows else own
-    with np.errstate(all="ignore"):
-        result = array.astype(dtype, copy=False)
-    exact = dtype.kind == "f" or result is array or np.array_equal(result, array)
-    require(exact, f"a constant holds values that {dtype} cannot")
-    return result
+    if may_overflow and dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return array.astype(dtype, copy=False)
+    try:
+        return checked_cast(values if is_untyped(values) else array, dtype)
+    except OverflowError as error:
+        raise ModelError(f"a constant holds values that {dtype} cannot: {error}") from None
 
 
 def cannot_change(array: object) -> bool:

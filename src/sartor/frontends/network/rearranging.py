@@ -137,10 +137,12 @@ class Rearranging(Recorder):
         pairs = arguments.margins(padding, self._rank(x))
         how = arguments.member(ops.PadMode, mode, "the mode")
         number = arguments.real(value, "the value", finite=False)
+        may_overflow = self._floats_may_overflow
 
         def action(x: Value) -> Value:
             if x.type.quantization is None:
-                return shapes.pad(x, pairs, how, arguments.copied(number, x.type.dtype).item())
+                plain = arguments.copied(number, x.type.dtype, may_overflow)
+                return shapes.pad(x, pairs, how, plain.item())
             fill = quantized(constant(np.array(number, "f4")), x.type.quantization, x.type.dtype)
             assert fill.constant is not None
             return shapes.pad(x, pairs, how, fill.constant.array().item())

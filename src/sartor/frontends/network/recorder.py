@@ -72,6 +72,7 @@ class Recorder:
         self._numbers: dict[str, int] = {}
         self._dimensions: dict[object, Open] = {}
         self._name = self._label = ""  # of the call in progress
+        self._floats_may_overflow = False  # only while a saved network's calls are made again
 
     @_journalled
     def input(
@@ -179,7 +180,7 @@ class Recorder:
     def _stored(
         self, values: object, dtype: DType | None, quantization: Quantization | None = None
     ) -> int:
-        array = arguments.copied(values, dtype)
+        array = arguments.copied(values, dtype, self._floats_may_overflow)
         if quantization is not None:
             quantization = checked(quantization, array.dtype, array.shape)
         (number,) = self._play(Weights.of(array, quantization).value, ())
@@ -226,7 +227,8 @@ class Recorder:
         return self._record(wired(op, quantization), *operands)
 
     def _rank(self, x: Operand) -> int:
-        return len(x.shape if isinstance(x, Tensor) else arguments.copied(x, None).shape)
+        shaped = x if isinstance(x, Tensor) else arguments.copied(x, None, may_overflow=True)
+        return len(shaped.shape)
 
 
 def wired(op: Op, quantization: Quantization | None) -> Action:

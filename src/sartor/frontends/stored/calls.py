@@ -76,6 +76,8 @@ def read(graph: Fields, arrays: Arrays) -> Network:
         calls = graph.each("calls", dict)
     limits.check("layers", len(calls), "the network has {} calls")
     network = Network()
+    # The first release let a number that was too large for its float type become infinite.
+    network._floats_may_overflow = True
     tensors: list[Tensor] = []
     special = partial(_read, tensors, arrays)
     for call in calls:
