@@ -163,6 +163,11 @@ def variable_tensors(api):
     yield interpreter.get_tensor(state), run(interpreter, floats(1, 2))
     interpreter.set_tensor(state, floats(1, 3))
     yield run(interpreter, floats(1, 2))
+    view = interpreter.tensor(state)()
+    interpreter.set_tensor(state, floats(1, 3, seed=2))
+    yield view.copy()
+    interpreter.reset_all_variables()
+    yield view.copy()
 
 
 def resources(api):

@@ -184,6 +184,22 @@ def binding(api, folder):
         yield total.numpy().copy()
 
 
+def held_outputs(api, folder):
+    """A value from `get_outputs` and its array follow later runs, until it is bound anew."""
+    session, x = api.InferenceSession(DENSE), floats(2, 4)
+    bound = session.io_binding()
+    bound.bind_cpu_input("x", x)
+    bound.bind_output("y")
+    session.run_with_iobinding(bound)
+    (held,), (copied,) = bound.get_outputs(), bound.copy_outputs_to_cpu()
+    array = held.numpy()
+    for _ in range(2):
+        x *= -0.5
+        session.run_with_iobinding(bound)
+        yield held.numpy().copy(), array.copy(), copied, bound.copy_outputs_to_cpu()
+        bound.bind_output("y")
+
+
 def mistakes(api, folder):
     make, x = api.InferenceSession, floats(2, 4)
     for source in (folder / "none.onnx", folder, b"", b"plain text.", DENSE[:40], 3):
@@ -201,7 +217,8 @@ def mistakes(api, folder):
     yield str(pickle.loads(pickle.dumps(caught.value))).split(" : ")[:3]
 
 
-SCRIPTS = (metadata, running, any_rank, tuning, profiling, subclassing, values, binding, mistakes)
+SCRIPTS = (metadata, running, any_rank, tuning, profiling, subclassing, values, binding)
+SCRIPTS += (held_outputs, mistakes)
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -256,3 +273,15 @@ def test_a_new_rank_does_not_load_another_file(tmp_path):
     path.write_bytes(DENSE)
     with pytest.raises(Fail, match="has changed or gone"):
         session.run(None, {"a": floats(3), "b": floats(3)})
+
+
+def test_a_held_output_follows_a_run_with_another_shape():
+    session = ort.InferenceSession(DENSE)
+    bound = session.io_binding()
+    bound.bind_output("y")
+    bound.bind_cpu_input("x", floats(2, 4))
+    session.run_with_iobinding(bound)
+    (held,) = bound.get_outputs()
+    bound.bind_cpu_input("x", x := floats(3, 4))
+    session.run_with_iobinding(bound)
+    np.testing.assert_array_equal(held.numpy(), session.run(["y"], {"x": x})[0])

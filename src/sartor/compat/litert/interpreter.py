@@ -50,8 +50,9 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Del
 class _Loan:
     """The base of an array from `tensor()`. It lives for as long as any view of that does."""
 
-    def __init__(self, array: Array, is_writable: bool) -> None:
-        self._array, interface = array, array.__array_interface__
+    def __init__(self, index: int, array: Array, is_writable: bool) -> None:
+        self.index = index
+        self.array, interface = array, array.__array_interface__
         self.__array_interface__ = interface | {"data": (interface["data"][0], not is_writable)}
 
 
@@ -81,6 +82,9 @@ class Interpreter:
         self._settings = (num_threads or 1, bool(experimental_preserve_all_tensors))
         self._subgraphs: dict[int, Subgraph] = {}
         self._main = self._subgraph(0)
+        if isinstance(self._catalogue.source, Path):  # each notes what its external weights are now
+            for signature in self._catalogue.signatures.values():
+                self._subgraph(signature.graph)
         self._invoked: set[int] = set()
         self._loans: set[weakref.ref[_Loan]] = set()
 
@@ -97,6 +101,8 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(tensor_index, value)
+        if self._loans:
+            self._refresh_variable_views()
 
     def invoke(self) -> None:
         if self._loans or 0 not in self._invoked:
@@ -115,7 +121,11 @@ class Interpreter:
         def view() -> Array:
             own = self._main.writable(tensor_index)
             array = self._main.get(tensor_index) if own is None else own
-            loan = _Loan(array, own is not None or tensor_index in self._main.entry.outputs)
+            if self._main.entry.tensor(tensor_index).is_variable and own is None:
+                array = array.copy()  # the variable's own array is replaced when it is set
+            loan = _Loan(
+                tensor_index, array, own is not None or tensor_index in self._main.entry.outputs
+            )
             self._loans.add(weakref.ref(loan, self._loans.discard))
             return np.asarray(loan).view(array.dtype)
 
@@ -124,6 +134,7 @@ class Interpreter:
     def reset_all_variables(self) -> None:
         """As in LiteRT, that is the variable tensors of the main subgraph, and no resources."""
         self._main.reset_variables()
+        self._refresh_variable_views()
 
     def get_input_details(self) -> list[Details]:
         return [self._main.details(index) for index in self._main.entry.inputs]
@@ -181,6 +192,12 @@ class Interpreter:
         ) not in self._subgraphs:
             self._subgraphs[number] = Subgraph(self._catalogue, number, *self._settings)
         return self._subgraphs[number]
+
+    def _refresh_variable_views(self) -> None:
+        """A view from `tensor()` shows a variable as it was last set, as in LiteRT."""
+        for loan in filter(None, [reference() for reference in list(self._loans)]):
+            if self._main.entry.tensor(loan.index).is_variable:
+                loan.array[...] = self._main.get(loan.index)
 
     def _require_no_loans(self) -> None:
         if self._loans:

@@ -114,7 +114,7 @@ class IOBinding:
     def __init__(self, session: InferenceSession) -> None:
         self._session = session._sess
         self._inputs: dict[str, Any] = {}
-        self._places: dict[str, OrtValue | None] = {}  # None leaves the memory to each run
+        self._places: dict[str, OrtValue | None] = {}  # None leaves the memory to the first run
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -179,14 +179,22 @@ class IOBinding:
     synchronize_outputs = synchronize_inputs
 
     def _store(self, arrays: Sequence[Array]) -> None:
-        for (name, place), array in zip(self._places.items(), arrays, strict=True):
-            if place is None:
-                self._results[name] = OrtValue(array)
-                continue
-            target = place.numpy()
-            if (target.shape, target.dtype) != (array.shape, array.dtype):
+        """Writes a run's results into the values that the outputs have, which a script may hold."""
+        results = dict(zip(self._places, arrays, strict=True))
+        for name, place in self._places.items():
+            if place is not None and not _is_alike(target := place._array, array := results[name]):
                 raise LibraryError(
                     f"output {name!r} is {array.dtype} {list(array.shape)}, "
                     f"but is bound to {target.dtype} {list(target.shape)}"
                 )
-            target[...] = array
+        for name, array in results.items():
+            if (value := self._results.get(name)) is None:
+                self._results[name] = OrtValue(array)
+            elif _is_alike(value._array, array):
+                value._array[...] = array
+            else:
+                value._array = array  # ONNX Runtime refuses a new shape here
+
+
+def _is_alike(array: Array, other: Array) -> bool:
+    return (array.shape, array.dtype) == (other.shape, other.dtype)
