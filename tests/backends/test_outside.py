@@ -119,3 +119,10 @@ def test_the_command_line_lists_sound_and_broken_ones(site, tmp_path):
     rows = dict(line.partition(" ")[::2] for line in text.splitlines())
     assert rows["blas"].strip() == "NumPy's BLAS"
     assert "no_such_driver" in rows["mine"]
+
+
+@pytest.mark.usefixtures("installed")
+def test_an_outside_back_end_gets_the_device_and_so_does_its_pickle():
+    model = sartor.load(PARSED, backends=["blas", "reference"], device="second")
+    for each in (model, model._engine.recipe.load()):
+        assert each._engine.backends[0].options.device == "second"

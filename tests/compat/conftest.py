@@ -36,4 +36,5 @@ def loaded(monkeypatch):
         return calls[-1][1]
 
     monkeypatch.setattr(sartor, "load", spy)
+    monkeypatch.setattr("sartor.runtime.loading.load", spy)
     return calls

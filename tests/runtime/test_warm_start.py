@@ -188,7 +188,7 @@ def test_a_pickled_model_needs_no_file(tmp_path):
     model = sartor.load(path, backends=["reference"], outputs=["t", "y"])
     pickled = pickle.dumps(model)
     path.write_bytes(dense(scale=2).SerializeToString())
-    with pytest.raises(sartor.ModelError, match="has changed since it was loaded"):
+    with pytest.raises(sartor.ModelError, match="has changed or gone since it was loaded"):
         pickle.dumps(model)
     path.unlink()
     copy = pickle.loads(pickle.dumps(pickle.loads(pickled)))

@@ -18,6 +18,7 @@ from sartor.cli import files, inputs, loading, metadata, samples
 from sartor.cli.differences import Allowance, Difference, between
 from sartor.cli.scaling import Scaling
 from sartor.ir import Array
+from sartor.runtime.options import takes_device
 
 _Key = tuple[str, str, int, int]  # a layer's name, operator and slot, and how many came before it
 
@@ -42,7 +43,7 @@ class Side:
             source,
             backends=[*self.backends, *["reference"] * (debug is not None)],
             threads=self.threads,
-            device=self.device,
+            device=self.device if takes_device(self.backends) else None,
             precision=self.precision,
             shapes=shapes,
             seed=0,

@@ -9,8 +9,7 @@ import typer
 
 import sartor
 from sartor.backends.contract import Options
-from sartor.runtime.loading import DEFAULT_BACKENDS
-from sartor.runtime.options import checked_options
+from sartor.runtime.options import DEFAULT_BACKENDS, checked_options, takes_device
 
 _MOST_DIGITS = 19
 
@@ -95,7 +94,7 @@ def backend_names(text: str | None) -> list[str]:
 
 
 def check_device(device: str | None, names: Iterable[str]) -> None:
-    if device is not None and "opencl" not in names:
+    if device is not None and not takes_device(names):
         raise sartor.InputError("--device picks an OpenCL device, so --backends must list opencl")
 
 

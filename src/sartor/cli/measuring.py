@@ -19,6 +19,7 @@ import sartor
 from sartor import Arena, Model, Placement, SartorError
 from sartor.cli import inputs, placement, samples, terminal
 from sartor.ir import Array
+from sartor.runtime.options import takes_device
 
 _SECONDS = 2.0
 _FEWEST_RUNS = 10
@@ -95,7 +96,7 @@ def _measure(job: Job, asked: Configuration) -> Configuration:
         job.source,
         backends=asked.backends,
         threads=asked.threads,
-        device=job.device,
+        device=job.device if takes_device(asked.backends) else None,
         precision=job.precision,
         shapes=job.shapes,
     )

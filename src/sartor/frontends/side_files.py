@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -11,12 +12,17 @@ from pathlib import Path
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 
-_opened: ContextVar[set[str] | None] = ContextVar("side_files", default=None)
+Stamp = tuple[int, int, int] | None  # changes when a file is written, replaced or removed
+
+_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
+
+_opened: ContextVar[dict[str, Stamp] | None] = ContextVar("side_files", default=None)
 
 
 @contextmanager
-def collecting_side_files() -> Iterator[set[str]]:
-    found: set[str] = set()
+def collecting_side_files() -> Iterator[dict[str, Stamp]]:
+    """Gives the location of each file that is read meanwhile, with its stamp at the first read."""
+    found: dict[str, Stamp] = {}
     token = _opened.set(found)
     try:
         yield found
@@ -25,9 +31,57 @@ def collecting_side_files() -> Iterator[set[str]]:
 
 
 def within(folder: Path, location: str) -> Path | None:
-    """The file's real path, or None if that leads out of the folder."""
-    path = Path(os.path.realpath(folder / location))
-    return path if path.is_relative_to(os.path.realpath(folder)) else None
+    """The file's real path, or None if that leads out of the folder.
+
+    The one exception is a link in a snapshot of the Hugging Face cache, which leads to a blob.
+    """
+    folder = Path(os.path.realpath(folder))
+    entry = folder / location
+    path = Path(os.path.realpath(entry))
+    if path.is_relative_to(folder):
+        return path
+    is_link_in_folder = (
+        Path(os.path.realpath(entry.parent)).is_relative_to(folder) and entry.is_symlink()
+    )
+    return path if is_link_in_folder and _is_blob_of_snapshot(path, folder) else None
+
+
+def _is_blob_of_snapshot(path: Path, folder: Path) -> bool:
+    """Whether `folder` is in a snapshot of the Hugging Face cache that may link to `path`.
+
+    The files of CACHE/REPOSITORY/snapshots/REVISION are links into CACHE/REPOSITORY/blobs. Those
+    may in turn be links into CACHE/blobs/PREFIX, a marked store that the repositories share.
+    """
+    for repository in (each.parent for each in folder.parents if each.name == "snapshots"):
+        shared = repository.parent / "blobs"
+        if path.parent == repository / "blobs":
+            return True
+        if path.parent.parent == shared and (shared / _SHARED_BLOBS_MARKER).is_file():
+            return True
+    return False
+
+
+def stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def digests(folder: Path | None, locations: Iterable[str]) -> dict[str, str | None]:
+    """The SHA-256 of each file, or None for one that the model could not read."""
+    return {each: _digest(folder, each) if folder else None for each in sorted(locations)}
+
+
+def _digest(folder: Path, location: str) -> str | None:
+    try:
+        if (path := within(folder, location)) is None or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
 
 
 def read_side_file(
@@ -42,8 +96,8 @@ def read_side_file(
             raise ModelError(f"{where}, which lies outside the model's folder")
         require(path.is_file(), f"{where}, but there is no such file beside the model")
         require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
-        if (found := _opened.get()) is not None:
-            found.add(location)
+        if (found := _opened.get()) is not None and location not in found:
+            found[location] = stamp(path)
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)

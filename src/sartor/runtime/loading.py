@@ -14,7 +14,12 @@ from sartor.frontends.custom import Operator, with_operators
 from sartor.frontends.parsed import ParsedModel
 from sartor.runtime.model import Model
 from sartor.runtime.observation import DebugCallback, checked_debug
-from sartor.runtime.options import checked_options, warn_if_not_half
+from sartor.runtime.options import (
+    DEFAULT_BACKENDS,
+    checked_options,
+    require_no_idle_option,
+    warn_if_not_half,
+)
 from sartor.runtime.pickling import Recipe
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Shapes, shapes_by_name
@@ -28,8 +33,6 @@ from sartor.support.profiler import Profiler
 
 if TYPE_CHECKING:
     from sartor.frontends.network import Network
-
-DEFAULT_BACKENDS = ("cpu", "reference")
 
 Source: TypeAlias = "Given | Network | ParsedModel"
 _FILES = (str, os.PathLike, bytes, bytearray, memoryview)
@@ -66,11 +69,13 @@ def load(
     `seed` makes random operators give the same sequence every time. `signature` picks one of a
     TFLite file's. `operators` are Python functions for operators of your own, by name.
     `tuning="rapid"` or `"exhaustive"` times OpenCL kernels, and keeps the fastest in the cache.
+    `device` and `tuning` are an InputError unless a listed back end can take them.
     `limits` bound what the model may ask for, in this call and in its runs.
     """
     given = {name: each for name, each in locals().items() if name not in ("source", "profiler")}
     names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
     options = checked_options(threads, device, precision, cores, spin, tuning)
+    require_no_idle_option(options, names)
     with enforced(checked_limits(limits)):
         store = cache.current()
         known = KnownFile(read(source), signature, store) if isinstance(source, _FILES) else None

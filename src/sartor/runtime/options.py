@@ -7,10 +7,12 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sartor.backends import BUILT_IN
 from sartor.backends.contract import Backend, Options
 from sartor.support.cores import allowed_cores, most_threads, usable_cores
 from sartor.support.errors import InputError
 
+DEFAULT_BACKENDS = ("cpu", "reference")
 PRECISIONS = ("single", "half")
 TUNINGS = (None, "rapid", "exhaustive")
 
@@ -33,6 +35,21 @@ def checked_options(
     wanted = int(threads or len(pinned) or usable_cores())
     count = wanted if wanted == 1 else min(wanted, len(pinned) or wanted, most_threads())
     return Options(count, device, precision, pinned, bool(spin), tuning)
+
+
+def takes_device(backends: Iterable[str]) -> bool:
+    """Whether any of these back ends may read `device` and `tuning`, as one from outside may."""
+    return any(name == "opencl" or name not in BUILT_IN for name in backends)
+
+
+def require_no_idle_option(options: Options, backends: Sequence[str]) -> None:
+    """Whoever names a device or a tuning expects OpenCL, and must not get the CPU unawares."""
+    for name, value in (("device", options.device), ("tuning", options.tuning)):
+        if value is not None and not takes_device(backends):
+            raise InputError(
+                f"{name}={value!r} is for the opencl back end, but the back ends are "
+                f"{list(backends)}; list opencl, or leave `{name}` out"
+            )
 
 
 def _checked_cores(cores: Iterable[int]) -> tuple[int, ...]:

@@ -7,15 +7,15 @@ import hashlib
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from sartor.frontends import ModelFile
 from sartor.frontends.parsed import ParsedModel, Part, Variable
-from sartor.frontends.side_files import collecting_side_files, within
+from sartor.frontends.side_files import Stamp, collecting_side_files, digests, stamp
 from sartor.ir import Graph, Shape, TensorInfo
 from sartor.runtime.signature import is_open
 from sartor.runtime.snapshots import Snapshots
 from sartor.support import cache, limits
+from sartor.support.errors import ModelError
 
 _WORTH_COLLECTING = cache.MAPPED_FROM  # bytes of a file
 
@@ -40,13 +40,19 @@ class KnownFile(ParsedModel):
         self._signature, self._store, self._nbytes = signature, store, len(file.data)
         self.digest = hashlib.sha256(file.data).hexdigest()
         self.path = file.path and file.path.absolute()
+        self._folder = self.path and self.path.parent
         outlines = Snapshots(store, (self.digest, signature, limits.current()))
         outline = outlines.fetch(name := outlines.name("outline"))
-        if outline is None or outline.side_files != self._digests(outline.side_files):
+        # The side files are read twice, for their digests and for their weights. Their stamps
+        # from before the first reading show whether both saw the same contents.
+        self._stamps = self._present_stamps(outline.side_files if outline else ())
+        if outline is None or outline.side_files != digests(self._folder, outline.side_files):
             with collecting_side_files() as opened:
+                self._stamps = opened
                 parsed = self.parsed
             described = parsed.inputs, parsed.outputs, parsed.variables, parsed.default_shapes()
-            outline = _Outline(*described, self._digests(opened), parsed.shapeless)
+            outline = _Outline(*described, digests(self._folder, opened), parsed.shapeless)
+            self._require_same_side_files()
             outlines.keep(name, outline)
             if not opened and any(map(is_open, parsed.inputs)):
                 store.write(cache.key("source", self.digest), [file.data])  # for `keep_for_later`
@@ -66,14 +72,20 @@ class KnownFile(ParsedModel):
     @property
     def parsed(self) -> ParsedModel:
         if not isinstance(source := self._source, ParsedModel):
-            self._source = source = source.parse(self._signature)
+            source = source.parse(self._signature)
+            self._require_same_side_files()
+            self._source = source
         return source
 
-    def _digests(self, locations: Iterable[str]) -> dict[str, str | None]:
-        path = self.path
-        return {
-            each: _digest(within(path.parent, each)) if path else None for each in sorted(locations)
-        }
+    def _present_stamps(self, locations: Iterable[str]) -> dict[str, Stamp]:
+        return {each: stamp(self._folder / each) if self._folder else None for each in locations}
+
+    def _require_same_side_files(self) -> None:
+        for location, now in self._present_stamps(self._stamps).items():
+            if now != self._stamps[location]:
+                raise ModelError(
+                    f"cannot load {str(self.path)!r}: {location!r} changed while it was being read"
+                )
 
     def keep_for_later(self) -> None:
         """Other shapes may come after the file has changed or gone, so it must not be needed.
@@ -97,13 +109,3 @@ class KnownFile(ParsedModel):
 
     def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
         return self.parsed.begin(shapes, outputs)
-
-
-def _digest(path: Path | None) -> str | None:
-    try:
-        if path is None or not path.is_file():
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None

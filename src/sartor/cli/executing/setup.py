@@ -17,8 +17,7 @@ from sartor.cli import terminal
 from sartor.cli.executing import text_tensors
 from sartor.compat.pyarmnn.profiling import BACKENDS
 from sartor.ir import Array, Shape
-from sartor.runtime.loading import DEFAULT_BACKENDS
-from sartor.runtime.options import checked_options
+from sartor.runtime.options import DEFAULT_BACKENDS, checked_options
 from sartor.runtime.signature import is_open
 from sartor.runtime.sources import KnownFile
 from sartor.support import cache

@@ -11,9 +11,11 @@ from typing import Any
 import sartor
 from sartor.compat import environment
 from sartor.compat.litert.catalogue import Catalogue
+from sartor.compat.litert.errors import BadValueError
 from sartor.frontends import parse
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Shape
+from sartor.runtime.pickling import Recipe
 from sartor.runtime.signature import infer_outputs
 
 Pattern = list[tuple[int | None, ...]]
@@ -29,6 +31,11 @@ class Models:
         self._threads = threads
         keys = (key for key, each in catalogue.signatures.items() if each.graph == number)
         self._signature = next(keys, None) if number else None
+        try:
+            # Weights in other files are read at each load, and must stay as they are now.
+            self._recipe = Recipe.of_file(self._source, self._signature)
+        except sartor.SartorError as error:
+            raise BadValueError(str(error)) from None
         self._backends = environment.backends()
         self._pattern: Pattern = []
         self._given: list[int] = []
@@ -72,14 +79,14 @@ class Models:
     def _load(self, pattern: Pattern, exact: Pattern, given: list[int]) -> sartor.Model:
         names = self._entry.names
         inputs = [names[index] for index in self._entry.inputs]
-        model = sartor.load(
-            self._source,
+        recipe = self._recipe.with_options(
             backends=self._backends,
             threads=self._threads,
             signature=self._signature,
             shapes=dict(zip(inputs, pattern, strict=True)),
             outputs=[names[index] for index in given],
         )
+        model: sartor.Model = recipe.load()
         if pattern != exact:
             model.prepare(exact)
         self._model, self._pattern, self._given = model, pattern, given

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,13 @@ import numpy as np
 
 import sartor
 from sartor.compat.onnxruntime import errors
+from sartor.compat.onnxruntime.copying import write_copy
 from sartor.compat.onnxruntime.header import Dimension, Header, NodeArg, read_header
 from sartor.compat.onnxruntime.options import RunOptions, SessionOptions, load_arguments
 from sartor.ir import Array
+from sartor.ir.conversion import checked_cast
 from sartor.runtime import signature
+from sartor.runtime.pickling import Recipe
 from sartor.support import forks
 
 Ranks = tuple[int, ...]
@@ -31,7 +32,7 @@ class Engine:
     def __init__(self, source: Path | bytes, options: SessionOptions) -> None:
         self._source = source
         self.header = _read(source)
-        self._version = _version(source)
+        self._recipe = Recipe(source, {})  # once it has digests, every load gives the same weights
         self._arguments = load_arguments(options)
         self.profiler = sartor.Profiler() if options.enable_profiling else None
         self.inputs = [_with_sizes(each, options._sizes) for each in self.header.inputs]
@@ -45,6 +46,12 @@ class Engine:
             self._latest = self._model(tuple(len(each.shape) for each in self.inputs))
             found = {info.name: info.shape for info in self._latest.outputs}
             self.outputs = [self._merged(each, found[each.name]) for each in self.outputs]
+            self._recipe = self._latest._engine.recipe
+        else:
+            try:
+                self._recipe = Recipe.of_file(source)
+            except sartor.SartorError as error:
+                raise errors.translated(error) from None
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
@@ -77,14 +84,7 @@ class Engine:
                 model.profiler = None
 
     def copy_to(self, path: str) -> None:
-        try:
-            if isinstance(self._source, bytes):
-                Path(path).write_bytes(self._source)
-            else:
-                with contextlib.suppress(shutil.SameFileError):
-                    shutil.copyfile(self._source, path)
-        except OSError as error:
-            raise errors.Fail(f"cannot write {path!r}: {error.strerror}") from None
+        write_copy(self._source, self._recipe.side_files or (), Path(path))
 
     def _run_checked(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         if missing := [name for name in self.input_names if name not in feed]:
@@ -101,7 +101,7 @@ class Engine:
             arrays = signature.checked_arrays(
                 model.inputs,
                 [
-                    np.array(item, info.dtype) if isinstance(item, list) else item
+                    checked_cast(item, info.dtype) if isinstance(item, list) else item
                     for info, item in zip(model.inputs, given, strict=True)
                 ],
             )
@@ -121,18 +121,15 @@ class Engine:
             return self._models[ranks]
 
     def _load(self, ranks: Ranks) -> sartor.Model:
-        if _version(self._source) != self._version:
-            raise errors.Fail(
-                f"inputs of a new rank need {self._source!s}, which has changed or gone"
-            )
         shapes = {
             own.name: shape
             for own, declared, rank in zip(self.inputs, self.header.inputs, ranks, strict=True)
             if (shape := own.shape or [None] * rank) != declared.shape
             or own.name in self.header.shapeless
         }
+        recipe = self._recipe.with_options(shapes=shapes or None, **self._arguments)
         try:
-            model = sartor.load(self._source, shapes=shapes or None, **self._arguments)
+            model: sartor.Model = recipe.load()
         except sartor.SartorError as error:
             raise errors.translated(error) from None
         model.profiler = self.profiler
@@ -169,10 +166,3 @@ def _read(source: Path | bytes) -> Header:
         raise errors.InvalidProtobuf(f"cannot load {label}: it is a directory") from None
     except (OSError, ValueError) as error:
         raise errors.Fail(f"cannot load {label}: {error}") from None
-
-
-def _version(source: Path | bytes) -> tuple[int, int] | None:
-    if isinstance(source, bytes) or not source.is_file():
-        return None
-    status = source.stat()
-    return status.st_size, status.st_mtime_ns

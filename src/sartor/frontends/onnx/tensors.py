@@ -44,7 +44,7 @@ def read_tensor(tensor: proto.TensorProto, folder: Path | None) -> Weights | Unr
     nbytes = ceil_div(type.size * bits(type.dtype), 8)
     limits.count("arena_bytes", type.nbytes)
     if tensor.data_location == proto.TensorProto.EXTERNAL:
-        return _unpacked(_external_data(tensor, nbytes, folder, what), nbytes, type, what)
+        return _unpacked(external_bytes(tensor, folder), nbytes, type, what)
     if tensor.HasField("raw_data"):
         return _unpacked(tensor.raw_data, nbytes, type, what)
     if type.dtype.kind in "iu" and tensor.int32_data:  # narrower types are stored there too
@@ -76,7 +76,12 @@ def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
     return Weights.from_bytes(fields.ravel()[: type.size] & (2**width - 1), type, what)
 
 
-def _external_data(tensor: proto.TensorProto, nbytes: int, folder: Path | None, what: str) -> bytes:
+def external_bytes(tensor: proto.TensorProto, folder: Path | None) -> bytes:
+    """The data of a tensor that is stored in another file, as it lies there."""
+    kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
+    type = TensorType(tuple(tensor.dims), element_type(kind))
+    require(type.dtype != OPAQUE, f"{what} is of {kind}, which Sartor does not read")
+    nbytes = ceil_div(type.size * bits(type.dtype), 8)
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"{what} is stored in {location!r}"

@@ -14,7 +14,7 @@ from sartor.runtime.arena import Arena
 from sartor.runtime.copying import download, upload
 from sartor.runtime.exchange import check_writable
 from sartor.runtime.lone.declaration import checked_info
-from sartor.runtime.options import checked_options
+from sartor.runtime.options import checked_options, require_no_idle_option
 from sartor.runtime.planning import Plan, WorkingMemory
 from sartor.support import forks
 from sartor.support.errors import InputError
@@ -26,7 +26,9 @@ class CompileContext:
     def __init__(self, backend: str = "cpu", *, threads: int | None = None, device: Any = None):
         if not isinstance(backend, str):
             raise InputError(f"backend must be one name, not {backend!r}")
-        self._backend = start(backend, checked_options(threads, device))
+        options = checked_options(threads, device)
+        require_no_idle_option(options, [backend])
+        self._backend = start(backend, options)
 
     @property
     def backend(self) -> str:
