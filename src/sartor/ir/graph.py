@@ -114,6 +114,8 @@ class Layer:
         self.name = name
         # Layers run in the order of their positions, as far as their inputs allow.
         self.position = next(_positions)
+        # Whether what reads its outputs magnifies rounding errors. `passes.sensitivity` sets it.
+        self.is_sensitive = False
         try:
             types = op.output_types([each.type for each in inputs])
         except SartorError as error:

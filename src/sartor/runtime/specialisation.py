@@ -14,6 +14,7 @@ from sartor.ir import Graph, Layer, Layout, Value
 from sartor.ops import Reshape
 from sartor.passes import optimise
 from sartor.passes.fusion import fuse
+from sartor.passes.sensitivity import mark_sensitive_layers
 from sartor.runtime.aliasing import place_tensors
 from sartor.runtime.arena import Arena
 from sartor.runtime.assignment import (
@@ -61,16 +62,22 @@ class Specialisation:
         boundary: Boundary,
         debug: DebugCallback | None = None,
         profiler: Profiler | None = None,
+        outputs_are_read: bool = False,
     ) -> None:
-        """With `debug`, the graph's layers run as they are: none is folded away or fused."""
+        """With `debug`, the graph's layers run as they are: none is folded away or fused.
+
+        `outputs_are_read` says that another part of the model takes the graph's outputs.
+        """
         if debug is None:
             optimise(graph)
+        mark_sensitive_layers(graph, outputs_are_read)
         _give_outputs_their_own_layers(graph)
         choices = assign(graph, backends)
         if debug is None:
             fusing = {layer: each.backend for layer, each in choices.items() if each.backend.fuses}
             for fused, members in fuse(graph, fusing).items():
                 choices[fused] = choices[members[0]]
+                fused.is_sensitive = any(each.is_sensitive for each in members)
             for owner in backends:
                 own = {layer for layer in graph.layers() if choices[layer].backend is owner}
                 choices |= {new: choices[old] for new, old in owner.adapt(graph, own).items()}

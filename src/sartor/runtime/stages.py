@@ -31,7 +31,8 @@ Key = tuple[Hashable, ...]
 class Stage:
     """One part, specialised. It keeps nothing of the part's graph."""
 
-    def __init__(self, part: Part, ready: Specialisation, is_first: bool) -> None:
+    def __init__(self, part: Part, ready: Specialisation, is_first: bool, in_loop: bool) -> None:
+        self.in_loop = in_loop
         layers = _FULL_SIZE if is_first else len(ready.placement)
         self.size = min(max(layers, _LEAST_SIZE), _FULL_SIZE)
         self.ready, self.cut = ready, part.cut
@@ -119,8 +120,12 @@ class Stages:
             stage.restore(build)
         else:
             part = build()
-            ready = Specialisation(part.graph, self.backends, Boundary(), self.debug, profiler)
-            stage = Stage(part, ready, is_first)
+            in_loop = any(isinstance(x, Loop) or (isinstance(x, Stage) and x.in_loop) for x in key)
+            is_read = in_loop or part.cut is not None
+            ready = Specialisation(
+                part.graph, self.backends, Boundary(), self.debug, profiler, is_read
+            )
+            stage = Stage(part, ready, is_first, in_loop)
             if self.may_store > 0:
                 self.may_store -= 1
                 snapshots.keep(name, stage.stored())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from sartor.backends.cpu.pool import MOST_THREADS
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.ir import Layer
 from sartor.kernels.generalise import Call
+from sartor.ops.fused import steps_of
+from sartor.ops.linear import Convolution
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
@@ -33,10 +36,24 @@ class PlanningBackend(GeneratingBackend):
     ) -> list[tuple[Call[Schedule], Cost]]:
         from sartor.backends.cpu.schedules import plan  # a warm start does without
 
-        chosen = self._isa_for(layer)
+        chosen, direct = self._isa_for(layer), self._needs_direct_sums(layer)
         return workload.calls(
-            layer, lambda each: [plan(each, chosen, self.threads).split()], chosen
+            layer, lambda each: [plan(each, chosen, self.threads, direct).split()], (chosen, direct)
         )
+
+    def _needs_direct_sums(self, layer: Layer) -> bool:
+        """Whether it is a float convolution whose readers or weights rule Winograd's form out."""
+        from sartor.backends.cpu.schedules.winograd_guard import suits_transforms
+
+        for step in steps_of(layer):
+            if isinstance(step.op, Convolution) and step.type.dtype.kind == "f":
+                weights = layer.inputs[step.operands[1]]
+                *taps, depth, _ = weights.shape
+                # Only weights that the transforms could take at all are worth reading.
+                if not weights.constant or math.prod(taps) < 9 or depth <= 1:
+                    return True
+                return layer.is_sensitive or not self.judged(suits_transforms, weights.constant)
+        return False
 
     def _isa_for(self, layer: Layer) -> isa.Isa:
         """Small weights allow a quicker product on some instruction sets."""

@@ -9,7 +9,8 @@ from sartor.backends.cpu.schedules.window_plan import plan_window
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
-def plan(primitive: Primitive, isa: Isa, threads: int) -> Plan:
+def plan(primitive: Primitive, isa: Isa, threads: int, direct: bool = False) -> Plan:
+    """With `direct`, a contraction does without Winograd's transforms."""
     match primitive:
         case Map():
             return plan_map(primitive, isa)
@@ -18,4 +19,4 @@ def plan(primitive: Primitive, isa: Isa, threads: int) -> Plan:
         case Window():
             return plan_window(primitive, isa, threads)
         case Contract():
-            return plan_contract(primitive, isa, threads)
+            return plan_contract(primitive, isa, threads, direct)

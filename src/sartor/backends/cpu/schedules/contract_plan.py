@@ -32,7 +32,7 @@ UNITS_A_THREAD = 8
 MOST_UNROLLED_OPERATIONS = 24  # of an epilogue
 
 
-def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
+def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> Plan:
     if contract.shape[:3] == (1, 1, 1) and contract.rows == contract.columns == Slide():
         # A lone row uses each weight once. That calls for a kernel of its own, open size or not.
         contract = replace(contract, shape=(1, 1, 1, *contract.shape[3:]))
@@ -40,7 +40,7 @@ def plan_contract(contract: Contract, isa: Isa, threads: int) -> Plan:
     weights = contract.weights
     is_constant = bool(weights.constant) and all(known(n) is not None for n in weights.shape)
     product = _choose_product(contract, isa, is_constant)
-    if (fewer := plan_winograd(contract, isa, threads, product)) is not None:
+    if not direct and (fewer := plan_winograd(contract, isa, threads, product)) is not None:
         return fewer
     is_staged = _needs_stage(contract, product)
     merges = is_constant and _merges_taps(contract, product, is_staged)

@@ -25,7 +25,8 @@ from sartor.backends.cpu.schedules.staging import Stage
 from sartor.backends.cpu.schedules.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.tile import Tile
 from sartor.backends.cpu.schedules.tile_choice import PIPES, choose_tile, tile_cycles
-from sartor.backends.cpu.schedules.winograd import INPUTS, SUMS, WinogradSchedule
+from sartor.backends.cpu.schedules.winograd import INPUTS, SUMS, VERDICTS, WinogradSchedule
+from sartor.backends.cpu.schedules.winograd_guard import Guard
 from sartor.backends.cpu.schedules.winograd_transforms import TAPS, Transform
 from sartor.ir import Constant, Layout, ceil_div, is_one
 from sartor.kernels.expr import known, literal
@@ -34,6 +35,7 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
 LEAST_DEPTH = 8
+MOST_FLOAT_DEPTH = 2048  # the transforms magnify the rounding error of each sum over the depth
 LEAST_USES = 8  # of each weight in an image. With fewer, a small core only waits for memory
 BAND_BYTES = 320 * 1024  # of a band's inputs, which every block of channels reads
 LEAST_PATCHES, MOST_PATCHES = 24, 72  # in a band, which reads all the weights
@@ -50,6 +52,7 @@ def plan_winograd(contract: Contract, isa: Isa, threads: int, direct: Product) -
     depth, channels = contract.weights.shape[4:]
     if direct == isa.floats:
         product, choices = isa.floats, [transforms.BY_2, transforms.BY_4]
+        choices *= depth <= MOST_FLOAT_DEPTH
     elif contract.source.element.size == contract.weights.element.size == 1:
         product, choices = (
             isa.pairs,
@@ -170,17 +173,21 @@ class _Form:
         sums = Tensor(SUMS, product.total, (points, patches, self.width), strides_of_sums)
         first = _apart(points * depth + lanes, product.source) * product.source.size
         second = first + points * strides[3] * product.source.size
-        scratch = second + points * sums.strides[0] * product.total.size
+        third = second + points * sums.strides[0] * product.total.size
+        scratch = third + _apart(self.capacity, VERDICTS.element) * VERDICTS.element.size
 
         shift = source_shift(contract, product)
         stage = Stage(self.transform.inputs, False, product.source, shift)
-        if not product.total.is_float:  # only floats are ever summed directly
+        guard = None
+        if product.total.is_float:
+            guard = Guard.of(contract.weights, self.transform.outputs, lanes)
+        else:  # only floats are ever summed directly
             contract = replace(contract, weights=replace(contract.weights, pointer=SUMS))
         usual_band = self.cut(patches, known(images) or 1, threads)[0] if known(patches) else 0
         tiles = (each // self.tile.pixels for each in (band, usual_band))
         prefetch = Prefetch.of(self.width * product.weight_bytes, *tiles)
         products = self._products(partition, inputs, sums, prefetch)
-        parts = (contract, self.transform, stage, products, sums, (first, second))
+        parts = (contract, self.transform, stage, products, sums, (first, second, third), guard)
         epilogues = height * width * ceil_div(channels, lanes) * operations(contract.store.value)
         cycles = images * (self.image_cycles(int(height), int(width)) + epilogues / PIPES)
         flow = flow_of(contract, partition, 1, (self.transform.outputs,) * 2)
