@@ -3,7 +3,8 @@
 import pytest
 
 import sartor
-from tests.graphs import F32, assert_close
+from tests.graphs import F16, F32, assert_close
+from tests.passes.extreme_graphs import SHAPE, ExtremeLayers, assert_as_unoptimised
 from tests.passes.random_graphs import RandomLayers
 from tests.runtime.models import Wired, noise
 from tests.runtime.random_windows import I8, RandomWindows
@@ -11,6 +12,7 @@ from tests.targets import start_or_skip
 from tools.faults.trial import fenced_like, fences
 
 GRAPHS = {"reference": 100, "cpu": 40, "opencl": 4}
+EXTREME_GRAPHS = {"reference": 10, "cpu": 6, "opencl": 1}
 WINDOWS = {
     "reference": range(20),
     "cpu": range(12),
@@ -34,6 +36,19 @@ def test_a_random_graph(backend_name, seed):
     outputs = sartor.load(parsed, backends=[backend_name]).run(inputs)
     for actual, wanted in zip(outputs.values(), parsed.expected(*inputs), strict=True):
         assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+@pytest.mark.parametrize(
+    ("backend_name", "seed"),
+    [(name, seed) for name, count in EXTREME_GRAPHS.items() for seed in range(count)],
+    indirect=["backend_name"],
+)
+def test_a_graph_with_extreme_constants(backend_name, seed, dtype):
+    names, x = [f"y{number}" for number in range(6)], ExtremeLayers(seed, dtype).input
+    parsed = Wired(lambda x: ExtremeLayers(seed, dtype)(x), names, dtype, x=SHAPE)
+    outputs = sartor.load(parsed, backends=[backend_name]).run(x)
+    assert_as_unoptimised(outputs, dict(zip(names, parsed.expected(x), strict=True)))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.ir import Graph, Layer, Layout, Value
 from sartor.ops import Reshape
 from sartor.passes import optimise
+from sartor.passes.float16 import widen_float16
 from sartor.passes.fusion import fuse
 from sartor.passes.sensitivity import mark_sensitive_layers
 from sartor.runtime.aliasing import place_tensors
@@ -68,6 +69,7 @@ class Specialisation:
 
         `outputs_are_read` says that another part of the model takes the graph's outputs.
         """
+        widen_float16(graph)
         if debug is None:
             optimise(graph)
         mark_sensitive_layers(graph, outputs_are_read)
