@@ -12,22 +12,29 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Assign, Builder, If, Loop, Statement
 from sartor.kernels.expr import Expr, equal, known, literal, minimum, select
 from sartor.kernels.primitives import Combine
 
-# Additions in a block. A sum of up to twice as many is left as it is.
-FOLD_BLOCK = 64  # for reductions and windows
-PRODUCT_BLOCK = 512  # for contractions, whose many sums must leave their registers after each block
-HALF_BLOCK = 128  # for contractions that sum in float16
+
+@dataclass(frozen=True)
+class Blocking:
+    """Both numbers count the additions to one sum."""
+
+    block: int
+    longest_unblocked: int
+
+
+# Reductions and windows have few sums at a time, so ending a block costs them little.
+FOLDS = Blocking(64, 128)
 
 
 @contextmanager
 def summing_in_blocks(
-    k: Builder, totals: Sequence[Expr], block: int = FOLD_BLOCK, combine: Combine = Combine.SUM
+    k: Builder, totals: Sequence[Expr], blocking: Blocking = FOLDS, combine: Combine = Combine.SUM
 ) -> Iterator[None]:
     """Surrounds the loops that add terms to the variables `totals`, and cuts them into blocks.
 
@@ -37,8 +44,8 @@ def summing_in_blocks(
     with k.taking_back() as body:
         yield
     is_float_sum = combine is Combine.SUM and all(each.type.is_float for each in totals)
-    if is_float_sum and _additions(body, totals) > 2 * block:
-        _BlockedSums(k, totals, block).emit(body)
+    if is_float_sum and _additions(body, totals) > blocking.longest_unblocked:
+        _BlockedSums(k, totals, blocking.block).emit(body)
     else:
         k.extend(body)
 

@@ -13,7 +13,11 @@ from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, advance, bitcast, broadcast, cast, known, lane, load, shuffle
 from sartor.kernels.scalar import Scalar
-from sartor.kernels.summation import HALF_BLOCK, PRODUCT_BLOCK, summing_in_blocks
+from sartor.kernels.summation import Blocking, summing_in_blocks
+
+# A tile fills the registers, so ending a block moves all of its sums through the stack.
+_FLOAT32_SUMS = Blocking(512, 1024)
+_FLOAT16_SUMS = Blocking(128, 256)
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,8 @@ class Sums:
         self._totals = [[k.variable(each) for each in row] for row in rows]
 
     def in_blocks(self) -> AbstractContextManager[None]:
-        block = HALF_BLOCK if self._product.total is Scalar.FLOAT16 else PRODUCT_BLOCK
-        return summing_in_blocks(self._k, [each for row in self._totals for each in row], block)
+        blocking = _FLOAT16_SUMS if self._product.total is Scalar.FLOAT16 else _FLOAT32_SUMS
+        return summing_in_blocks(self._k, [each for row in self._totals for each in row], blocking)
 
     def add(self, weights: Expr, source: Expr, steps: Sequence[Step], has_slack: bool) -> None:
         """The steps count from these pointers. With slack, a load may run past its last word."""

@@ -139,11 +139,11 @@ class WindowSchedule(Schedule):
     def _clipped(self, k: Builder, row: Row, x: Expr, channels: list[Expr], lanes: int) -> None:
         """One pixel, with loops over the taps that lie inside the source."""
         columns = self.window.columns
-        taps = [k.let(each) for each in columns.taps_within(x, self.window.source.shape[2])]
+        first, stop = map(k.let, columns.taps_within(x, self.window.source.shape[2]))
         totals = [self._start(k, channel, lanes) for channel in channels]
         with summing_in_blocks(k, totals, combine=self.window.combine):
             for tap_row in self._tap_rows(k, row):
-                for tap in k.range(*taps, most_trips=columns.taps):
+                for tap in k.range(first, stop, most_trips=columns.taps):
                     column = columns.start(x) + tap * columns.dilation
                     for channel, total in zip(channels, totals, strict=True):
                         term = self._term(row, tap_row, column, channel)

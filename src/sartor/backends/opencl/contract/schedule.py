@@ -25,9 +25,13 @@ from sartor.ir import Layout, is_one
 from sartor.kernels.builder import unravel
 from sartor.kernels.expr import Expr, advance, index, known, lane
 from sartor.kernels.primitives import Contract, Window
-from sartor.kernels.summation import PRODUCT_BLOCK, summing_in_blocks
+from sartor.kernels.summation import Blocking, summing_in_blocks
 from sartor.kernels.tensor import Tensor
 from sartor.support.errors import BackendError
+
+# Summing in blocks doubles a tile's registers. Doing so from 1,024 terms on, and not from 3 by 3
+# taps of 256 channels, cost ResNet-50 5% on an NVIDIA H200.
+_SUMS = Blocking(512, 2304)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class ContractSchedule:
         factors = Factors(b, contract, step, self.is_packed, self.producer, matrix, group)
 
         totals = step.totals(b, tiling.pixels, tiling.vectors)
-        with summing_in_blocks(b, [each for row in totals for each in row], PRODUCT_BLOCK):
+        with summing_in_blocks(b, [each for row in totals for each in row], _SUMS):
             (_sum_staged if tiling.is_staged else _sum_direct)(b, factors, seat, totals)
         (_store_joined if tiling.slices > 1 else _store)(b, factors, seat, step.results(totals))
 
