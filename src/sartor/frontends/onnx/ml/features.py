@@ -107,7 +107,8 @@ def one_hot_encoder(x: Value, *, cats_int64s: Integers, zeros: int = 1) -> Value
 
 
 def _one_list(floats: Floats, integers: Integers, tensor: Weights | None, what: str) -> Array:
-    given = [np.array(floats, F32), np.array(integers, I64), *([listed(tensor)] if tensor else [])]
+    given: list[Array] = [np.array(floats, F32), np.array(integers, I64)]
+    given += [listed(tensor)] if tensor else []
     given = [each for each in given if each.size]
     require(len(given) == 1, f"it needs exactly one list of {what}")
     return given[0]
