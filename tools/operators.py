@@ -60,12 +60,14 @@ An operator, type or option that Sartor lacks is an `UnsupportedError`, which li
 
 | In a TFLite file | Sartor |
 |---|---|
-| Weights that are sparse, float16 or int4, or lie after the flatbuffer | Reads them. Sparse and int4 ones are expanded at load. |
+| Weights that are sparse, float16, int4, uint4 or int2, or lie after the flatbuffer | Reads them. Sparse ones and those of less than a byte are expanded at load. |
+| Weights in an external buffer | Reads them from the file that the buffer's group names, in the model's folder. Load such a model by its path. |
+| An output of another type than its operator gives | A `ModelError`, except where LiteRT's kernel sets the type too, as in ADD, GATHER and the comparisons. `Model.outputs` then has the true type. |
 | A complex tensor | A real one, with a last axis of size 2, also as an input or output |
 | Quantized COS, L2_POOL_2D, LOCAL_RESPONSE_NORMALIZATION, POW, SIN, SQUARE | Goes by way of the real values, as Arm NN does. LiteRT refuses them. |
-| int4 weights with a scale for each block | In EMBEDDING_LOOKUP, and in FULLY_CONNECTED, which keeps them as float32 |
+| Weights with a scale and a zero point for each block | In EMBEDDING_LOOKUP and FULLY_CONNECTED. See [quantized models](quantization.md#weights-of-less-than-a-byte). |
 | LOCAL_RESPONSE_NORMALIZATION | As TensorFlow and LiteRT's default kernel. LiteRT's reference kernel has a window one too short. |
-| Strings, hash tables, blocks with zero points | Unsupported |
+| Strings, hash tables, bfloat16 and 8-bit floats, inputs or computed values of less than a byte, scales along several axes | Unsupported |
 """  # noqa: E501
 
 

@@ -80,6 +80,21 @@ def test_softmax_from_bytes_to_int16_and_back(dtype, backend):
     assert_same(run_on(backend, data, [x.array]), run_litert(data, [x.array]))
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", ["SOFTMAX", "LOG_SOFTMAX"])
+def test_a_row_whose_exponentials_overflow_litert_s_sum(name, backend):
+    x = on_grid(I8, 2, 0, (1, 30000))
+    powers = np.exp(x.array * x.quantization.scale[0])
+    if name == "SOFTMAX":
+        y, options = Tensor(I16(0), Quantization((2**-16,), (-32768,))), Options("Softmax", beta=1)
+        exact = powers / powers.sum() * 2**16 - 32768
+    else:
+        y, options = Tensor(I8(0), Quantization((1 / 16,), (127,))), None
+        exact = np.log(powers / powers.sum()) * 16 + 127
+    (ours,) = run_on(backend, *Case(name, [x], [y], options).write())
+    np.testing.assert_allclose(ours, exact, rtol=0, atol=0.501)
+
+
 @pytest.mark.parametrize(
     "case",
     [

@@ -118,7 +118,7 @@ class TensorInfo:
             low, high = max(own.min, ends.min), min(own.max, ends.max)
             return np.asarray(np.clip(reals, low, high)).astype(dtype)
         scale, zero_point = self._parameters(reals)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):  # a dead tensor's scale may be 0
             stored = np.rint(np.nan_to_num(reals / scale)) + zero_point
         too_large = stored >= ends.max  # as a float, the highest of 64 bits is out of range
         inside = np.where(too_large, 0, np.maximum(stored, ends.min)).astype(self.dtype)

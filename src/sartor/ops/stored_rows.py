@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sartor.ir import Array, DType, Quantization, TensorType
-from sartor.kernels.expr import Expr, cast, clamp, high_product, maximum, minimum, select
+from sartor.kernels.expr import Expr, cast, clamp, high_product, literal, maximum, minimum, select
 from sartor.kernels.fixed_point import (
     I32,
     I64,
@@ -25,6 +26,9 @@ from sartor.ops.base import Lowerable, require
 from sartor.ops.fixed_point import Requantize, centred, require_integers
 from sartor.ops.tables import entry, interpolate, require_table
 
+_LOG_2 = round(math.log(2) * 2**26)  # in Q5.26
+_MOST_HALVINGS = 11  # of a sum whose logarithm is taken, which then stays below 16
+
 
 def _along_rows(x: Operand, output: Target, folds: tuple[Fold, ...], result: Expr) -> Primitive:
     at = axes(x.shape)
@@ -39,22 +43,30 @@ def _require_byte_rows(x: TensorType, *tables: TensorType) -> None:
         require_table(table, 256)
 
 
-def _summed_powers(x: Array, powers: Array) -> tuple[Array, Array]:
-    """How far each value lies below its row's peak, and the sum of their powers in Q12.19."""
+def _summed_powers(x: Array, powers: Array) -> tuple[Array, Array, Array]:
+    """How far each value lies below its row's peak, and the sum of their powers in Q12.19.
+
+    A sum of 4096 or more is halved until it fits. The last result is the number of those halvings.
+    """
     x = x.astype(np.int64)
     below = x.max(-1, keepdims=True, initial=-128) - x
     total = fractions.divided_by_power(powers[below].astype(np.int64), 12).sum(-1, keepdims=True)
-    return below, np.clip(total, 2**19, fractions.HIGHEST)
+    halvings = fractions.bit_length(total >> 31)
+    return below, np.maximum(total >> halvings, 2**19), halvings
 
 
-def _sum_powers(x: Operand, powers: Operand) -> tuple[Expr, Expr, tuple[Fold, ...]]:
+def _sum_powers(x: Operand, powers: Operand) -> tuple[Expr, Expr, Expr, tuple[Fold, ...]]:
     """The same as expressions, and the folds that they need."""
     value = cast(x[axes(x.shape)], I32)
     below = (folded(I32, 0) - value) & 255
     wide = I32 if x.shape[-1] < 2**12 else I64
     term = cast(rounding_shift(entry(powers, below), 12), wide)
-    total = cast(clamp(folded(wide, 1), 2**19, I32.highest), I32)
-    return below, total, (Fold(Combine.MAX, value), Fold(Combine.SUM, term))
+    total, halvings = folded(wide, 1), literal(0, I32)
+    if wide is I64:
+        halvings = top_bit(cast(total >> 31, I32) * 2 + 1)
+        total = total >> cast(halvings, I64)
+    total = cast(clamp(total, 2**19, I32.highest), I32)
+    return below, total, halvings, (Fold(Combine.MAX, value), Fold(Combine.SUM, term))
 
 
 @dataclass(frozen=True)
@@ -79,17 +91,18 @@ class ByteSoftmax(Lowerable):
 
     def reference(self, x: Array, powers: Array) -> Array:
         limits = np.iinfo(self.dtype)
-        below, total = _summed_powers(x, powers)
+        below, total, halvings = _summed_powers(x, powers)
         shares = fractions.product(powers[below], fractions.inverse(total))
-        steps = fractions.divided_by_power(shares, fractions.bit_length(total) + 11 - limits.bits)
+        shift = fractions.bit_length(total) + halvings + 11 - limits.bits
+        steps = fractions.divided_by_power(shares, shift)
         return np.asarray(np.minimum(steps + limits.min, limits.max))
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x, powers) = outputs, inputs
-        below, total, folds = _sum_powers(x, powers)
+        below, total, halvings, folds = _sum_powers(x, powers)
         top = top_bit(total)
         inverse = reciprocal((total << (31 - top)) & I32.highest)
-        shift = top + (12 - output.element.bits)
+        shift = top + halvings + (12 - output.element.bits)
         # A shift beyond the word leaves less than half a step.
         share = high_product(entry(powers, below), select(shift > 31, 0, inverse))
         stored = rounding_shift(share, minimum(shift, 31)) + output.element.lowest
@@ -118,14 +131,16 @@ class ByteLogSoftmax(Lowerable):
 
     def reference(self, x: Array, powers: Array, distances: Array) -> Array:
         limits = np.iinfo(x.dtype)
-        below, total = _summed_powers(x, powers)
-        steps = fractions.divided_by_power(distances[below] - fractions.logarithm(total), 22)
+        below, total, halvings = _summed_powers(x, powers)
+        log_total = fractions.logarithm(total) + np.minimum(halvings, _MOST_HALVINGS) * _LOG_2
+        steps = fractions.divided_by_power(distances[below] - log_total, 22)
         return np.asarray(np.clip(steps + limits.max, limits.min, limits.max))
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x, powers, distances) = outputs, inputs
-        below, total, folds = _sum_powers(x, powers)
-        steps = clamp(rounding_shift(entry(distances, below) - logarithm(total), 22), -255, 0)
+        below, total, halvings, folds = _sum_powers(x, powers)
+        log_total = logarithm(total) + minimum(halvings, _MOST_HALVINGS) * _LOG_2
+        steps = clamp(rounding_shift(entry(distances, below) - log_total, 22), -255, 0)
         return [_along_rows(x, output, folds, steps + output.element.highest)]
 
 
