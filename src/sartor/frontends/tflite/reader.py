@@ -320,9 +320,9 @@ def _tensor(tensor: Any, buffers: Sequence[Array], external: ExternalBuffers) ->
     type = TensorType(listed(tensor.ShapeAsNumpy()) + parts, dtype, quantization)
     try:
         require(type.rank <= MOST_AXES, f"it has {type.rank} axes, which is more than {MOST_AXES}")
-        data, unreadable = _contents(tensor, buffers, external), None
-        if isinstance(data, Unreadable):
-            data, unreadable = np.empty(0, np.uint8), data
+        contents = _contents(tensor, buffers, external)
+        unreadable = contents if isinstance(contents, Unreadable) else None
+        data = np.empty(0, np.uint8) if isinstance(contents, Unreadable) else contents
         takes_blocks = has_details and data.size > 0 and dtype in forms.NARROW
         blocks = read_blocks(parameters) if takes_blocks else None
         if unreadable is None:

@@ -144,8 +144,8 @@ def byte_inverse_root(source: Grid, target: Grid) -> Array:
     multiplier, shift = fractions.inverse_root(steps)
     roots = rounded_twice(np.ones_like(steps), multiplier, shift - 20)
     (multiplier,), (shift,) = fixed_point(1 / (math.sqrt(source.scale) * target.scale))
-    shift = min(shift + 20, 62) if shift else 0  # a vast ratio stays one that saturates
-    stored = rounded_twice(roots, multiplier, shift) + target.zero_point
+    places = min(int(shift) + 20, 62) if shift else 0  # a vast ratio stays one that saturates
+    stored = rounded_twice(roots, multiplier, places) + target.zero_point
     return np.where(steps > 0, stored, 255)
 
 
