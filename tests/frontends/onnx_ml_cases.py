@@ -81,7 +81,7 @@ def linear_models():
 
 def support_vector_machines():
     x = floats(20, 3) / 3
-    for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID"):
+    for kernel in ("RBF", "LINEAR", "POLY", "SIGMOID"):
         shared = {"kernel_type": kernel, "kernel_params": [0.4, 0.2, 3.0]}
         model = {"support_vectors": numbers(15), "coefficients": numbers(5), "rho": [0.1], **shared}
         yield MlCase("SVMRegressor", x, n_supports=5, one_class=int(kernel == "SIGMOID"), **model)
