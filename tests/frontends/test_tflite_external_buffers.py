@@ -59,6 +59,13 @@ def test_conversion_takes_the_weights_in(tmp_path):
     assert_same(run_sartor(data, [X]), [X + WEIGHTS])
 
 
+def test_the_stand_in_does_not_take_up_changed_weights(tmp_path):
+    interpreter = Interpreter(str(model_in(tmp_path)))
+    write_weights(tmp_path, -WEIGHTS)
+    with pytest.raises(RuntimeError, match=r"weights\.bin' has changed or gone"):
+        interpreter.allocate_tensors()
+
+
 def test_the_stand_in_finds_them(tmp_path):
     interpreter = Interpreter(str(model_in(tmp_path)))
     interpreter.allocate_tensors()

@@ -71,6 +71,11 @@ def test_a_tflite_operator_with_options_and_declared_outputs():
         (Operator(np.roll, [((3,), str)]), "must list a shape and a numeric type"),
         (Operator(lambda x, options: x[:2], [((3,), np.int8)]), r"gave int8\[2\], not int8\[3\]"),
         (Operator(lambda x, options: x / 2, [((3,), np.int8)]), r"gave float64\[3\]"),
+        (Operator(lambda x, options: x * np.int64(50), [((3,), np.int8)]), "150 does not fit int8"),
+        (
+            Operator(lambda x, options: x * 4e4, [((3,), np.float16)]),
+            "80000.0 does not fit float16",
+        ),
     ],
 )
 def test_misuse_is_named(operator, cause):

@@ -14,6 +14,7 @@ from sartor.frontends.files import FileModel
 from sartor.frontends.nodes import OPAQUE, Node, Subgraph, Unreadable, Weights, dtype_named
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, Op, TensorInfo, TensorType, Value, apply_all
+from sartor.ir.conversion import checked_cast
 from sartor.support.errors import InputError
 
 Types = Sequence[tuple[Sequence[int], Any]]  # a shape and a NumPy type for each output
@@ -57,7 +58,10 @@ class _Called(Op):
         if not fits:
             found = ", ".join(str(TensorType(each.shape, each.dtype)) for each in arrays)
             raise InputError(f"its function gave {found}, not {', '.join(map(str, self.types))}")
-        return arrays
+        try:
+            return tuple(map(checked_cast, arrays, (each.dtype for each in self.types)))
+        except OverflowError as error:
+            raise InputError(f"among its function's results, {error}") from None
 
 
 @dataclass(frozen=True)

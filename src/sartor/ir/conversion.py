@@ -53,4 +53,6 @@ def _overflowed(array: npt.NDArray[Any], result: npt.NDArray[Any]) -> npt.NDArra
     changed: npt.NDArray[np.bool_]
     changed = (np.isinf(result) != np.isinf(array)) | (np.isnan(result) != np.isnan(array))
     largest = float(np.array(np.inf).astype(result.dtype))
-    return changed | (np.abs(array) > largest) if np.isfinite(largest) else changed
+    if np.isfinite(largest):
+        changed |= np.abs(array) > largest
+    return changed

@@ -162,4 +162,5 @@ def _integer_range(dtype: DType) -> Any:
         return np.iinfo(dtype)
     import ml_dtypes  # which is slow to import
 
-    return ml_dtypes.iinfo(dtype)
+    describe: Any = ml_dtypes.iinfo
+    return describe(dtype)
