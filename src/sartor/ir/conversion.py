@@ -50,9 +50,8 @@ def _floats_to_integers(
 
 def _overflowed(array: npt.NDArray[Any], result: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
     """Most floats overflow to infinity. Some narrow ones give NaN, or their largest value."""
-    changed: npt.NDArray[np.bool_]
     changed = (np.isinf(result) != np.isinf(array)) | (np.isnan(result) != np.isnan(array))
     largest = float(np.array(np.inf).astype(result.dtype))
     if np.isfinite(largest):
         changed |= np.abs(array) > largest
-    return changed
+    return np.asarray(changed)
