@@ -115,6 +115,12 @@ def test_what_cannot_run_is_named(nodes, error, cause):
         run(model(nodes, rows=3))
 
 
+def test_an_operator_of_the_users_is_given_no_sequence():
+    operators = {"own.First": sartor.Operator(lambda rows: rows[0], [((4,), np.float32)])}
+    with pytest.raises(UnsupportedError, match="of your own takes no sequence"):
+        run(model(f"{ROWS} y = own.First(rows)"), operators=operators)
+
+
 def test_the_limit_on_layers_holds_for_items():
     with pytest.raises(LimitError, match="1000000000 or more parts"):
         sartor.load(

@@ -11,11 +11,19 @@ import numpy as np
 
 from sartor.frontends.converters import Converter, Converters, Results
 from sartor.frontends.files import FileModel
-from sartor.frontends.nodes import OPAQUE, Node, Subgraph, Unreadable, Weights, dtype_named
+from sartor.frontends.nodes import (
+    OPAQUE,
+    Node,
+    Subgraph,
+    TensorList,
+    Unreadable,
+    Weights,
+    dtype_named,
+)
 from sartor.frontends.parsed import ParsedModel
 from sartor.ir import Array, Op, TensorInfo, TensorType, Value, apply_all
 from sartor.ir.conversion import checked_cast
-from sartor.support.errors import InputError
+from sartor.support.errors import InputError, UnsupportedError
 
 Types = Sequence[tuple[Sequence[int], Any]]  # a shape and a NumPy type for each output
 
@@ -77,6 +85,8 @@ class _UsersConverter(Converter):
     def convert(
         self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
     ) -> Results:
+        if any(isinstance(each, TensorList) for each in inputs):
+            raise UnsupportedError("an operator of your own takes no sequence of tensors")
         attributes = {
             name: value.constant.array().copy() if isinstance(value, Weights) else value
             for name, value in node.attributes.items()
