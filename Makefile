@@ -14,7 +14,7 @@ test: .venv/installed-dev
 # The operator table on every variant of the OpenCL kernels: on the default device, and on the two
 # drivers that Debian's mesa-opencl-icd and oclgrind bring. Oclgrind logs bad accesses and races.
 VARIANTS := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q --whole-table \
-	tests/backends/test_opencl_variants.py
+	tests/backends/opencl/test_variants.py
 OCLGRIND ?= /usr/lib/oclgrind/liboclgrind-rt-icd.so
 
 test-opencl: .venv/installed-dev
@@ -38,7 +38,7 @@ best-max := i8mm
 test-arm: $(ARM_PROCESSORS:%=test-arm-%)
 
 test-arm-%: | arm-python
-	tools/arm-python $* -m pytest -q -p no:cacheprovider tests/operators/test_operators.py tests/arm \
+	tools/arm-python $* -m pytest -q -p no:cacheprovider tests/ops/test_operators.py tests/backends/cpu/test_on_arm.py \
 		-k "cpu-$(best-$*) or on_arm" $(ARGS)
 
 .PHONY: arm-python

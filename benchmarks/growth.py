@@ -18,8 +18,8 @@ from onnx import helper
 
 import sartor
 from benchmarks import report
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 
 node = helper.make_node
 

@@ -14,7 +14,7 @@ import onnx
 import sartor
 from benchmarks import measure, report
 from benchmarks.engines import Job, LiteRT, OnnxRuntime, Sartor, relative_error
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.tflite.writer import Options, Writer
 
 ENGINES = (Sartor, LiteRT, OnnxRuntime)
 F16, F32, U8, I8 = map(np.dtype, ("float16", "float32", "uint8", "int8"))

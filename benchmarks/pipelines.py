@@ -16,7 +16,7 @@ import numpy as np
 import sartor
 from benchmarks import report
 from benchmarks.loops import busiest_loop, multiplies
-from sartor.runtime.listing import listing
+from sartor.tools.inspect.listing import listing
 
 # The share of peak that dense float and dot-product loops must reach.
 BOUNDS = {"cortex-a53": 0.5, "cortex-a55": 0.65, "cortex-a72": 0.85, "neoverse-n1": 0.85}

@@ -3,9 +3,14 @@
 import itertools
 import os
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
+
+from sartor.backends.cpu.runner import thread_pool
+from sartor.runtime.execution import background
+from tests.targets import start_or_skip
 
 # ONNX Runtime and OpenVINO report usage over the network unless they are stopped before import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -14,7 +19,7 @@ sys.modules["openvino_telemetry"] = None
 # Tests that need a cache make their own.
 os.environ["SARTOR_CACHE"] = "off"
 
-pytest.register_assert_rewrite("tests.graphs", "tests.operators.harness", "tests.passes.checks")
+pytest.register_assert_rewrite("tests.graphs", "tests.ops.harness", "tests.compiler.passes.checks")
 
 
 def pytest_addoption(parser):
@@ -36,13 +41,25 @@ def pytest_collection_modifyitems(config, items):
 
 def _thinned(cases):
     """Half of ONNX's node tests, and a third of what repeats the operator table on OpenCL."""
-    if cases[0].path.name == "test_onnx_node_tests.py":
+    if cases[0].path.name == "test_node_tests.py":
         return cases[::2]
-    if cases[0].path.parent.name not in ("frontends", "network", "runtime", "workloads"):
+    if not {"frontends", "runtime"} & set(cases[0].path.parts[-3:]):
         return cases
     left_out = [each for each in cases if "opencl" in each.name.partition("[")[2]]
     del left_out[::3]
     return [each for each in cases if each not in left_out]
+
+
+@pytest.fixture(params=["reference", "cpu", "opencl"])
+def backend_name(request):
+    return start_or_skip(request.param).name
+
+
+@pytest.fixture
+def own_workers(monkeypatch):
+    """Models that other tests have left open share no threads with this test's."""
+    monkeypatch.setattr(thread_pool, "_pools", weakref.WeakValueDictionary())
+    background._users.clear()
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ import pytest
 
 from sartor import BackendError
 from sartor.backends import start
-from sartor.backends.contract import Options
-from sartor.backends.opencl.devices import REPLACE_POCL
+from sartor.backends.interface import Options
+from sartor.backends.opencl.device.discovery import REPLACE_POCL
 
 INSTRUCTION_SETS = ("avx512vnni", "avx512", "avx2vnni", "avx2", "i8mm", "dotprod", "portable")
 TARGETS = ("reference", *(f"cpu-{name}" for name in INSTRUCTION_SETS), "opencl")

@@ -40,10 +40,10 @@ def _arguments() -> argparse.Namespace:
 
 def _instrument(watched: str) -> None:
     """`instrument_imports` would take in the whole of a top-level package."""
-    for name in ("onnx.reader", "tflite", "network", "stored.calls"):
+    for name in ("onnx.reader", "tflite", "network", "serialized.calls"):
         importlib.import_module(f"sartor.frontends.{name}")
     for name in ("onnx_graph", "tflite_graph"):
-        importlib.import_module(f"sartor.frontends.stored.{name}")
+        importlib.import_module(f"sartor.frontends.serialized.{name}")
     modules = tuple(f"sartor.{each}" for each in watched.split(","))
     for function in gc.get_objects():
         if isinstance(function, FunctionType) and str(function.__module__).startswith(modules):

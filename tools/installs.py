@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 MODELS = ("tiny_kws_int8", "mnist_cnn")
 PICTURE = ROOT / "examples/cat.jpg"
 # The tests that lean on the dependencies most, and what else they need.
-TESTS = ("cli", "frontends", "backends/test_opencl.py", "runtime/test_own_arrays.py")
+TESTS = ("cli", "frontends", "backends/opencl/test_backend.py", "runtime/test_own_arrays.py")
 TOOLS = ("ai-edge-litert", "onnxruntime", "pocl-binary-distribution", "psutil", "pytest")
 USE = """
 import importlib.resources, shutil, sys, numpy as np, sartor
@@ -118,7 +118,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         tools = [each for each in declared(source, "dev") if Requirement(each).name in TOOLS]
         old.uv(*oldest, *lowest(declared(source, "dask")), *tools)
         # That file needs the operator cases in the form in which newer releases of onnx hold them.
-        cut = "--every=10", "--ignore=tests/frontends/test_onnx_node_tests.py"
+        cut = "--every=10", "--ignore=tests/frontends/onnx/test_node_tests.py"
         said = call(old.python, "-m", "pytest", *cut, *(f"tests/{x}" for x in TESTS), cwd=source)
         print(f"The tests, with the lowest dependencies: {said.splitlines()[-1].strip('= ')}")
         for what, given in (("The wheel", wheel), ("From git", address)):

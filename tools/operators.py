@@ -17,18 +17,18 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from sartor import SartorError, UnsupportedError
+from sartor.compiler.passes import optimise
 from sartor.frontends import parse
-from sartor.frontends.nodes import Weights
+from sartor.frontends.importer.nodes import Weights
 from sartor.frontends.onnx import table as onnx_table
 from sartor.frontends.tflite import table as tflite_table
 from sartor.ir import Layout
 from sartor.ops.lowering import lower
-from sartor.passes import optimise
 from tests.frontends.harness import floats
-from tests.frontends.onnx_writer import Case as OnnxCase
-from tests.frontends.quantized_writer import Case, Tensor, on_grid, plain, reals
-from tests.frontends.test_tflite_quantized import detector
-from tests.frontends.tflite_writer import Options
+from tests.frontends.onnx.writer import Case as OnnxCase
+from tests.frontends.tflite.quantized_writer import Case, Tensor, on_grid, plain, reals
+from tests.frontends.tflite.test_quantized import detector
+from tests.frontends.tflite.writer import Options
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/operators.md"
@@ -73,8 +73,8 @@ An operator, type or option that Sartor lacks is an `UnsupportedError`, which li
 
 def case_files():
     """Of every table of cases among the importers' tests."""
-    for path in sorted(ROOT.glob("tests/frontends/test_*.py")):
-        module = importlib.import_module(f"tests.frontends.{path.stem}")
+    for path in sorted(ROOT.glob("tests/frontends/**/test_*.py")):
+        module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name, table in sorted(vars(module).items()):
             for case in table if name.isupper() and isinstance(table, list) else ():
                 if hasattr(case, "write"):

@@ -21,7 +21,7 @@ import psutil
 
 import sartor
 from benchmarks import report
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.tflite.writer import Options, Writer
 
 WARM_UP = 0.5  # of a trial: by then every bounded store is full
 SAMPLES = 10  # after that

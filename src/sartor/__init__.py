@@ -5,15 +5,15 @@ The names here and in `sartor.workloads` are public. Other modules may change in
 
 from typing import TYPE_CHECKING, Any
 
+from sartor.compiler.memory.arena import Arena
+from sartor.compiler.observation import LayerOutput
+from sartor.compiler.specialisation import Placement
 from sartor.frontends.custom import Operator
 from sartor.frontends.saving import save
 from sartor.ir import Quantization, TensorInfo
-from sartor.runtime.arena import Arena
 from sartor.runtime.loading import load
 from sartor.runtime.model import Model
-from sartor.runtime.observation import LayerOutput
 from sartor.runtime.preprocessing import Preprocess
-from sartor.runtime.specialisation import Placement
 from sartor.runtime.stream import Stream
 from sartor.support.errors import (
     BackendError,

@@ -3,8 +3,9 @@
 The names here are public. Give a descriptor's fields by keyword, since it may gain more.
 """
 
-from sartor.backends.contract import Backend, BackendWorkload, Options
 from sartor.backends.handles import Context, TensorHandle
+from sartor.backends.interface import Backend, BackendWorkload, Options
+from sartor.compiler.memory.planning import WorkingMemory
 from sartor.ir import Layer
 from sartor.ops import (
     BatchNorm,
@@ -27,9 +28,8 @@ from sartor.ops import (
     Unary,
     UnaryFunction,
 )
-from sartor.runtime.lone.manager import CompileContext, MemoryManager
-from sartor.runtime.lone.workload import Workload
-from sartor.runtime.planning import WorkingMemory
+from sartor.runtime.standalone.manager import CompileContext, MemoryManager
+from sartor.runtime.standalone.workload import Workload
 
 __all__ = [
     "Backend",

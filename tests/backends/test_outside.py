@@ -13,7 +13,7 @@ from sartor import BackendError, UnsupportedError, ops, workloads
 from sartor.ir import apply, constant
 from tests.graphs import assert_close, relu, sliding
 from tests.runtime.models import Wired, noise
-from tests.workloads.helpers import executed, info
+from tests.runtime.standalone.helpers import executed, info
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "blas_backend"
 X = noise(2, 7, 6, 4)

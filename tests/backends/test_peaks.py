@@ -4,12 +4,14 @@ from dataclasses import replace
 import pytest
 
 from sartor.backends import peaks
-from sartor.backends.cpu import isa, jit, peak, products
+from sartor.backends.cpu import peak
+from sartor.backends.cpu.llvm import jit
+from sartor.backends.cpu.targets import isa, mac_instructions
 from sartor.backends.peaks import Arithmetic
-from sartor.runtime.ceilings import Ceilings
+from sartor.tools.profile.roofline import Roofline
 from tests.targets import start_or_skip
 
-HALVES = replace(isa.NEON, needs=("fullfp16",), halves=products.FMLA_HALF)
+HALVES = replace(isa.NEON, needs=("fullfp16",), halves=mac_instructions.FMLA_HALF)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,6 @@ def test_a_trial_that_was_held_up_does_not_count():
 @pytest.mark.parametrize("target", ["cpu", "opencl"])
 def test_a_device_has_ceilings(target, monkeypatch):
     monkeypatch.setattr(peaks, "TRIALS", 1)
-    ceilings = Ceilings(start_or_skip(target, threads=2))
+    ceilings = Roofline(start_or_skip(target, threads=2))
     assert min(ceilings.peak(Arithmetic.FLOAT32), ceilings.peak(Arithmetic.INT8)) > 0
     assert ceilings.bandwidth(100_000) == ceilings.bandwidth(120_000) > 0

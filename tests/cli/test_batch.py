@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sartor.cli.batching.job import Job
+from sartor.tools.batch.job import Job
 from tests.cli import test_metadata
 from tests.runtime.test_state import START, summing
 
@@ -300,8 +300,8 @@ def test_a_cluster_does_the_work(batch, write_array, monkeypatch):
 
 def test_without_dask_it_says_what_to_install(batch, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "sartor.cli.batching.cluster", raising=False)
-    monkeypatch.delattr("sartor.cli.batching.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "sartor.tools.batch.cluster", raising=False)
+    monkeypatch.delattr("sartor.tools.batch.cluster", raising=False)
     assert batch("--scheduler", "tcp://127.0.0.1:1").is_refusal("sartor[dask]")
 
 

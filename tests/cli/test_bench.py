@@ -5,7 +5,7 @@ from concurrent.futures import BrokenExecutor
 import numpy as np
 import pytest
 
-from sartor.cli import measuring
+from sartor.tools.bench import report
 
 REFERENCE = ("--backends", "reference")
 
@@ -26,7 +26,7 @@ def test_it_takes_other_open_sizes_from_a_file_or_a_flag(sartor, write_model, wr
 
 
 def test_the_figures_follow_the_clock(sartor, write_model, monkeypatch):
-    monkeypatch.setattr(measuring, "_latencies", lambda *_: [n / 1000 for n in range(101)])
+    monkeypatch.setattr(report, "_latencies", lambda *_: [n / 1000 for n in range(101)])
     [found] = sartor("bench", write_model([8]), *REFERENCE, "--json").json["configurations"]
     expected = {"min": 0, "median": 0.05, "p90": 0.09, "p99": 0.099, "max": 0.1}
     assert found["latency_seconds"] == pytest.approx(expected)
@@ -49,7 +49,7 @@ def test_back_ends_meet_thread_counts_and_a_crash_is_reported(sartor, write_mode
     def dies(*arguments):
         raise BrokenExecutor
 
-    monkeypatch.setattr(measuring, "ProcessPoolExecutor", dies)
+    monkeypatch.setattr(report, "ProcessPoolExecutor", dies)
     monkeypatch.setattr("sartor.runtime.options.most_threads", lambda: 4)
     flags = ["--backends", "cpu", *REFERENCE, "--threads", "1,2", "--threads", "8,9", "--json"]
     done = sartor("bench", write_model([8]), *flags)

@@ -6,10 +6,10 @@ import onnx
 import pytest
 from onnx import helper
 
-from sartor.cli.differences import Allowance, between
+from sartor.compiler import specialisation
 from sartor.ops import Softmax, Unary, UnaryFunction
-from sartor.runtime import specialisation
-from tests.frontends.onnx_writer import onnx_model
+from sartor.tools.compare.differences import Allowance, between
+from tests.frontends.onnx.writer import onnx_model
 
 node = helper.make_node
 REFERENCE = ("--backends", "reference")

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from sartor import BackendError, backends
-from sartor.backends.opencl import devices
-from sartor.cli import diagnosis
+from sartor.backends.opencl.device import discovery
+from sartor.tools.devices import diagnosis
 
 LOADS = ctypes.util.find_library("m")  # any library that loads stands in for a driver
-POCL = devices.Device(0, "pthread", "Portable Computing Language", "cpu", "3.0", 1 << 30, 4)
+POCL = discovery.Device(0, "pthread", "Portable Computing Language", "cpu", "3.0", 1 << 30, 4)
 GPU = replace(POCL, name="Mali-G610", platform="rusticl", kind="gpu")
 
 
@@ -153,7 +153,7 @@ def test_it_says_why_a_back_end_cannot_start_and_what_to_do(sartor, board, monke
     board.icd("rusticl")
     machine = board.machine
     monkeypatch.setattr(backends, "start", fail)
-    monkeypatch.setattr(devices, "list_devices", fail)
+    monkeypatch.setattr(discovery, "list_devices", fail)
     monkeypatch.setattr(diagnosis, "Machine", lambda: machine)
     done = sartor("devices")
     assert done.status == 0
@@ -161,7 +161,7 @@ def test_it_says_why_a_back_end_cannot_start_and_what_to_do(sartor, board, monke
     assert "RUSTICL_ENABLE is not set" in done.out
     assert " \n" not in done.out
 
-    monkeypatch.setattr(devices, "list_devices", lambda: (POCL,))
+    monkeypatch.setattr(discovery, "list_devices", lambda: (POCL,))
     found = sartor("devices", "--json").json
     assert {"name": "opencl", "runs_on": None, "error": "install a driver"} in found["backends"]
     assert [each["name"] for each in found["devices"]] == ["pthread"]

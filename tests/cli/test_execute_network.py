@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sartor import InputError, Network, Quantization, TensorInfo, save
-from sartor.cli.executing import text_tensors
+from sartor.tools.execute_network import text_tensors
 
 
 @pytest.fixture

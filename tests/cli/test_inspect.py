@@ -10,8 +10,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from sartor.cli.drawing import label
-from tests.frontends.onnx_writer import onnx_model
+from sartor.tools.inspect.graphviz import label
+from tests.frontends.onnx.writer import onnx_model
 from tests.targets import start_or_skip
 
 node = helper.make_node

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sartor import InputError
-from sartor.cli import files, labels
+from sartor.tools.data import array_files, labels
 
 NAMES = ["tench, Tinca tinca", "café [b]", "3 wheeler", "hen"]
 LINES = "\n".join(NAMES) + "\n"
@@ -18,7 +18,7 @@ def numbered(pattern, start=0):
 
 def read(content, classes):
     Path("labels").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return labels.read(labels.LabelFile("labels", files.read_bytes(Path("labels"))), classes)
+    return labels.read(labels.LabelFile("labels", array_files.read_bytes(Path("labels"))), classes)
 
 
 FORMS = {

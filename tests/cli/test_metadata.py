@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.frontends.tflite_writer import Writer
+from tests.frontends.tflite.writer import Writer
 
 REFERENCE = ("--backends", "reference")
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from sartor import InputError, Quantization, TensorInfo
-from sartor.cli import pictures
-from sartor.cli.scaling import Scaling
+from sartor.tools.data import pictures
+from sartor.tools.data.scaling import Scaling
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREYS = COLOURS[..., 0]

@@ -7,8 +7,8 @@ import onnx
 import pytest
 from onnx import helper
 
-from sartor.runtime.ceilings import Ceilings
-from tests.frontends.onnx_writer import onnx_model
+from sartor.tools.profile.roofline import Roofline
+from tests.frontends.onnx.writer import onnx_model
 from tests.targets import start_or_skip
 
 NAME = "[red]product\x1b[2J"
@@ -27,8 +27,8 @@ def model():
 
 @pytest.fixture
 def known_ceilings(monkeypatch):
-    monkeypatch.setattr(Ceilings, "peak", lambda *_: 1e9)
-    monkeypatch.setattr(Ceilings, "bandwidth", lambda *_: 2e9)
+    monkeypatch.setattr(Roofline, "peak", lambda *_: 1e9)
+    monkeypatch.setattr(Roofline, "bandwidth", lambda *_: 2e9)
 
 
 def test_shares_are_of_the_ceiling_that_binds(sartor, model, known_ceilings):
@@ -45,7 +45,7 @@ def test_shares_are_of_the_ceiling_that_binds(sartor, model, known_ceilings):
 
 @pytest.mark.parametrize("peak", [1.0, 1e18])
 def test_a_share_past_the_peak_has_a_footnote(sartor, model, known_ceilings, monkeypatch, peak):
-    monkeypatch.setattr(Ceilings, "peak", lambda *_: peak)
+    monkeypatch.setattr(Roofline, "peak", lambda *_: peak)
     assert ("Winograd" in sartor("profile", model, "--runs", 1).out) == (peak == 1)
 
 

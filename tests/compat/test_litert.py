@@ -6,7 +6,7 @@ from ai_edge_litert import interpreter as original
 
 from sartor.compat import litert
 from tests.compat.comparing import assert_alike, assert_same_run, attempt, floats
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.test_control_flow import one
 from tests.runtime.test_state import add_to, handle, initialised, summing
 

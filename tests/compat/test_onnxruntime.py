@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from sartor.compat import onnxruntime as ort
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from tests.compat.comparing import assert_same_run, attempt, floats
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx.writer import onnx_model
 from tests.targets import start_or_skip
 
 node = helper.make_node

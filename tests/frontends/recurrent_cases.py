@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor import Quantization
-from tests.frontends import onnx_writer
 from tests.frontends.harness import Stored, run_reference
-from tests.frontends.quantized_writer import F32, I8, I16, I32, U8, Tensor, on_grid
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx import writer as onnx_writer
+from tests.frontends.tflite.quantized_writer import F32, I8, I16, I32, U8, Tensor, on_grid
+from tests.frontends.tflite.writer import Options, Writer
 
 STEPS, BATCH, DEPTH, CELLS, WIDTH = 5, 2, 7, 8, 6
 _random = np.random.default_rng(0)

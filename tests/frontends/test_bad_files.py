@@ -12,8 +12,8 @@ import sartor
 from sartor import InputError, ModelError, SartorError
 from sartor.frontends import parse
 from tests.frontends.harness import assert_same, floats, run_sartor
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 
 node = helper.make_node
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import sartor
-from tests.frontends import recurrent_cases, test_recurrent, transposed_cases
+from tests.frontends import recurrent_cases, transposed_cases
 from tests.frontends.harness import assert_same, floats, run_litert
-from tests.frontends.tflite_writer import Writer
+from tests.frontends.tflite import test_recurrent
+from tests.frontends.tflite.writer import Writer
 
 ONNX = [*transposed_cases.onnx_cases(), *recurrent_cases.onnx_cases()]
 TFLITE = [*transposed_cases.tflite_cases()]

@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 import sartor
 from sartor.ops import Coordinates, Interpolation
-from sartor.ops.resize import Sampling
+from sartor.ops.nn.resize import Sampling
 from tests.frontends.harness import run_litert, run_onnxruntime, run_sartor, stored
-from tests.frontends.onnx_writer import Case
-from tests.frontends.tflite_writer import Options, Quantization, Writer
+from tests.frontends.onnx.writer import Case
+from tests.frontends.tflite.writer import Options, Quantization, Writer
 from tests.targets import start_or_skip
 
 F32 = np.float32

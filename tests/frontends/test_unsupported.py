@@ -9,8 +9,8 @@ import sartor
 from sartor import Quantization, UnsupportedError
 from sartor.frontends import parse
 from tests.frontends.harness import assert_same, floats, positive, run_sartor
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 
 node = helper.make_node
 

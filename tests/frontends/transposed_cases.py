@@ -2,17 +2,17 @@
 
 import itertools
 
-from tests.frontends import onnx_writer
 from tests.frontends.harness import floats, weights
-from tests.frontends.quantized_cases import FLOAT, FORMS, bias, filters, window
-from tests.frontends.quantized_writer import Case, on_grid, plain, reals
+from tests.frontends.onnx import writer
+from tests.frontends.tflite.quantized_cases import FLOAT, FORMS, bias, filters, window
+from tests.frontends.tflite.quantized_writer import Case, on_grid, plain, reals
 
 
 def onnx_cases():
     def transposed(x, w, **attributes):
         channels = w[1] * attributes.get("group", 1)
         operands = floats(*x), weights(*w), weights(channels)
-        return onnx_writer.Case("ConvTranspose", *operands, **attributes)
+        return writer.Case("ConvTranspose", *operands, **attributes)
 
     yield transposed((2, 3, 7), (3, 5, 16), strides=[8], pads=[4, 4])
     image, window = (1, 4, 3, 5), (4, 3, 3, 2)
@@ -27,13 +27,11 @@ def onnx_cases():
 
     volume = floats(2, 4, 7, 5, 4)
     moves = {"strides": [2, 1, 2], "pads": [1, 0, 1, 2, 1, 0]}
-    yield onnx_writer.Case(
-        "Conv", volume, weights(6, 2, 3, 2, 2), group=2, dilations=[2, 1, 1], **moves
-    )
-    yield onnx_writer.Case("MaxPool", volume, kernel_shape=[3, 2, 2], ceil_mode=1, **moves)
+    yield writer.Case("Conv", volume, weights(6, 2, 3, 2, 2), group=2, dilations=[2, 1, 1], **moves)
+    yield writer.Case("MaxPool", volume, kernel_shape=[3, 2, 2], ceil_mode=1, **moves)
     for counts in (0, 1):
         options = {"kernel_shape": [3, 2, 2], "count_include_pad": counts}
-        yield onnx_writer.Case("AveragePool", volume, **options, **moves)
+        yield writer.Case("AveragePool", volume, **options, **moves)
 
 
 def tflite_cases():

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sartor import InputError, TensorInfo
-from sartor.frontends.parsed import ParsedModel
+from sartor.compiler.passes.float16 import widen_float16
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Graph, TensorType, Value
-from sartor.passes.float16 import widen_float16
 from tests.graphs import F32, evaluate
 
 

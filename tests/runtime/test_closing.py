@@ -11,8 +11,9 @@ import pytest
 from onnx import parser
 
 import sartor
-from sartor.backends.cpu import jit
-from tests.runtime.lasting import (
+from sartor.backends.cpu.llvm import jit
+from tests.runtime.models import noise
+from tests.runtime.probes import (
     PATIENCE,
     WIDE,
     Gate,
@@ -23,7 +24,6 @@ from tests.runtime.lasting import (
     one_node,
     threads,
 )
-from tests.runtime.models import noise
 
 X = noise(2)
 # Its second branch fits no input, so the load meets an error and goes on.

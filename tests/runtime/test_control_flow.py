@@ -8,11 +8,11 @@ from onnx import TensorProto, helper, numpy_helper, parser
 
 import sartor
 from sartor import InputError, ModelError
-from sartor.runtime import stages
+from sartor.runtime.execution import stages
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.test_unsupported import refusals
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.tflite.writer import Options, Writer
 
 node = helper.make_node
 F32, YES = np.float32, np.array(True)

@@ -9,8 +9,8 @@ import pytest
 import sartor
 from benchmarks.corpus import select
 from benchmarks.engines import Job, expected_outputs, relative_error
+from sartor.compiler.passes import optimise
 from sartor.frontends import parse
-from sartor.passes import optimise
 from sartor.runtime.signature import opened
 
 FLOAT_MODELS = select(["float"]) if os.environ.get("SARTOR_CORPUS") else [None]

@@ -6,11 +6,11 @@ from onnx import helper
 
 import sartor
 from sartor import InputError, UnsupportedError
-from sartor.backends.cpu import jit
-from sartor.runtime import stages
+from sartor.backends.cpu.llvm import jit
+from sartor.runtime.execution import stages
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 from tests.targets import start_or_skip
 
 node = helper.make_node

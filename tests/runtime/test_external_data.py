@@ -11,8 +11,8 @@ import sartor
 from sartor import ModelError
 from sartor.compat import onnxruntime as ort
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import Fail
-from sartor.runtime import sources
-from tests.frontends.onnx_writer import onnx_model
+from sartor.runtime.cache import sources
+from tests.frontends.onnx.writer import onnx_model
 
 ONES = np.ones(2, np.float32)
 

@@ -8,8 +8,8 @@ import pytest
 import sartor
 from sartor import ops
 from sartor.backends.opencl.halves import keep_float16_weights
+from sartor.compiler.passes.float16 import widen_float16
 from sartor.ir import apply
-from sartor.passes.float16 import widen_float16
 from tests.graphs import F16, F32, assert_close, build, fixed, given, mul, relu
 from tests.runtime.models import Wired, noise
 

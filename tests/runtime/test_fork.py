@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 
 import sartor
-from sartor.backends.cpu import jit, kernels, pool, translator
-from sartor.frontends import files
+from sartor.backends.cpu import kernels
+from sartor.backends.cpu.llvm import codegen, jit
+from sartor.backends.cpu.runner import thread_pool
+from sartor.frontends.importer import file_model
 from sartor.kernels import expr
-from sartor.runtime import background, lending
-from tests.runtime.lasting import (
+from sartor.runtime.execution import arena_pool, background
+from tests.runtime.models import noise
+from tests.runtime.probes import (
     PATIENCE,
     WIDE,
     Gate,
@@ -27,7 +30,6 @@ from tests.runtime.lasting import (
     one_node,
     threads,
 )
-from tests.runtime.models import noise
 from tests.targets import start_or_skip
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
@@ -74,10 +76,10 @@ def test_a_child_starts_workers_of_its_own_and_ends_them(own_workers, model):
 def test_another_thread_holds_every_lock(model):
     engine, gate = model._engine, Gate()
     locks = [engine.stages._making, engine.state.lock, engine.lender._lock, kernels._lock]
-    locks += [expr._interning, pool._starting, background._starting]
-    locks += [pool.shared_pool((), True)._growing]
+    locks += [expr._interning, thread_pool._starting, background._starting]
+    locks += [thread_pool.shared_pool((), True)._growing]
     if sys.version_info < (3, 12):
-        locks.append(files.FileModel._survey.lock)
+        locks.append(file_model.FileModel._survey.lock)
 
     def hold():
         with contextlib.ExitStack() as stack:
@@ -94,8 +96,8 @@ def test_another_thread_holds_every_lock(model):
 
 
 def test_other_threads_hold_every_arena_and_more_wait(monkeypatch):
-    monkeypatch.setattr(lending, "most_at_once", lambda: 2)
-    monkeypatch.setattr(lending, "STALL_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(arena_pool, "most_at_once", lambda: 2)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", 10 * PATIENCE)
     gate, parent = Gate(), os.getpid()
     model = calling(lambda: os.getpid() == parent and gate())
     with meanwhile(model.run, X), meanwhile(model.run, X), meanwhile(model.run, X):
@@ -126,7 +128,7 @@ def test_other_threads_run_load_and_compile(model):
 
 
 def test_a_fork_waits_for_llvm():
-    assert jit._llvm is translator.LLVM is jit.llvm.ffi.lib._lock._lock
+    assert jit._llvm is codegen.LLVM is jit.llvm.ffi.lib._lock._lock
     inside, left = threading.Event(), []
 
     def call():

@@ -5,7 +5,7 @@ from onnx import helper
 
 import sartor
 from sartor import onnx_backend, workloads
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx.writer import onnx_model
 
 MODEL = onnx_model([helper.make_node("Neg", ["x"], ["y"])], {"x": (1,)})
 

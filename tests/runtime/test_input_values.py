@@ -8,7 +8,7 @@ from onnx import helper
 import sartor
 from sartor import InputError, ModelError, Network, TensorInfo
 from sartor.compat import onnxruntime as ort
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx.writer import onnx_model
 
 MISFITS = [
     ("uint8", [np.int64(300), np.int64(1)]),

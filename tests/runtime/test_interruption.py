@@ -14,12 +14,12 @@ from onnx import parser
 
 import sartor
 from sartor.backends import cpu
-from sartor.backends.cpu import translator
-from sartor.runtime import lending
-from tests.backends.test_translator import TARGET, TEXTS
+from sartor.backends.cpu.llvm import codegen
+from sartor.runtime.execution import arena_pool
+from tests.backends.cpu.test_codegen import TARGET, TEXTS
 from tests.graphs import assert_close
-from tests.runtime.lasting import PATIENCE, Gate, calling, eventually, one_node
 from tests.runtime.models import noise
+from tests.runtime.probes import PATIENCE, Gate, calling, eventually, one_node
 from tests.runtime.test_model import network
 
 X = noise(2)
@@ -93,8 +93,8 @@ def test_a_layer_in_pieces_gives_the_same(monkeypatch, threads):
 
 
 def test_a_caller_that_waits_for_an_arena_leaves_the_queue(monkeypatch):
-    monkeypatch.setattr(lending, "most_at_once", lambda: 2)
-    monkeypatch.setattr(lending, "STALL_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(arena_pool, "most_at_once", lambda: 2)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", 10 * PATIENCE)
     model = calling(gate := Gate())
     futures = [model.run_async(X) for _ in range(2)]
     gate.await_caller()
@@ -137,7 +137,7 @@ def test_an_interrupted_compilation_leaves_no_helper():
 
     before = psutil.Process().children()
     with pytest.raises(KeyboardInterrupt):
-        translator.translate_all(texts(), TARGET, 2)
+        codegen.translate_all(texts(), TARGET, 2)
     assert psutil.Process().children() == before
 
 

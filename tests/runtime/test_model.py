@@ -9,8 +9,8 @@ import pytest
 import sartor
 from sartor import BackendError, InputError, TensorInfo, UnsupportedError, ops
 from sartor.ir import apply, constant
+from tests.compiler.passes.checks import conv_first, reshape
 from tests.graphs import F32, add, assert_close, operator, relu, sigmoid, sub
-from tests.passes.checks import conv_first, reshape
 from tests.runtime.models import Wired, noise
 
 FIRST, SECOND = constant(noise(3, 3, 3, 8)), constant(noise(3, 3, 8, 8, seed=1))
@@ -188,8 +188,8 @@ class TestOnEachBackEnd:
 @pytest.mark.parametrize(
     ("backend_name", "compiling"),
     [
-        ("cpu", "sartor.backends.cpu.jit.Library.__init__"),
-        ("opencl", "sartor.backends.opencl.binaries.Builds.program"),
+        ("cpu", "sartor.backends.cpu.llvm.jit.Library.__init__"),
+        ("opencl", "sartor.backends.opencl.device.binaries.Builds.program"),
     ],
     indirect=["backend_name"],
 )
@@ -244,14 +244,14 @@ class TestFallback:
 
     def test_tensors_are_copied_only_between_kinds_of_memory(self, backend_name, monkeypatch):
         copies = []
-        run = sartor.runtime.assignment.TransferProgram.run
+        run = sartor.compiler.assignment.TransferProgram.run
 
         def recorded(self, context):
             for each in self.workloads:
                 copies.append("to the device" if each.op.source.name == "host" else "back")
             run(self, context)
 
-        monkeypatch.setattr(sartor.runtime.assignment.TransferProgram, "run", recorded)
+        monkeypatch.setattr(sartor.compiler.assignment.TransferProgram, "run", recorded)
         model = load(with_remainder(), [backend_name, "reference"])
         model.run(A)
         on_device = backend_name == "opencl"

@@ -8,8 +8,8 @@ from onnx import helper, numpy_helper
 import sartor
 from sartor import InputError, Operator, Quantization, UnsupportedError
 from tests.frontends.harness import assert_same, floats
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Writer
 
 node = helper.make_node
 F32 = np.float32

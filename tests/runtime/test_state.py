@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 import sartor
 from sartor import InputError, ModelError
 from tests.frontends.harness import assert_same, floats
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.test_control_flow import graph, one, subgraph
 
 node = helper.make_node

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import sartor
-from sartor.backends.cpu import pool
-from sartor.runtime import lending
-from tests.runtime.lasting import (
+from sartor.backends.cpu.runner import thread_pool
+from sartor.runtime.execution import arena_pool
+from tests.runtime.models import noise
+from tests.runtime.probes import (
     PATIENCE,
     WIDE,
     Gate,
@@ -22,7 +23,6 @@ from tests.runtime.lasting import (
     one_node,
     threads,
 )
-from tests.runtime.models import noise
 from tests.runtime.test_model import network
 
 X = noise(2)
@@ -30,19 +30,19 @@ X = noise(2)
 
 @pytest.fixture
 def two_arenas(monkeypatch):
-    monkeypatch.setattr(lending, "most_at_once", lambda: 2)
+    monkeypatch.setattr(arena_pool, "most_at_once", lambda: 2)
 
 
 @pytest.fixture
 def memories(monkeypatch):
     """All that are alive."""
-    alive, make = weakref.WeakSet(), lending.WorkingMemory
+    alive, make = weakref.WeakSet(), arena_pool.WorkingMemory
 
     def made():
         alive.add(memory := make())
         return memory
 
-    monkeypatch.setattr(lending, "WorkingMemory", made)
+    monkeypatch.setattr(arena_pool, "WorkingMemory", made)
     return alive
 
 
@@ -63,7 +63,7 @@ def test_models_at_once_give_the_bits_of_running_alone(two_arenas, memories):
 
 
 def test_callers_beyond_the_bound_wait_in_order(two_arenas, memories, monkeypatch):
-    monkeypatch.setattr(lending, "STALL_SECONDS", PATIENCE)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", PATIENCE)
     order, turns = [], threading.Semaphore(0)
 
     def note():
@@ -85,7 +85,7 @@ def test_callers_beyond_the_bound_wait_in_order(two_arenas, memories, monkeypatc
 
 
 def test_runs_within_runs_never_wait_and_leave_no_arenas(two_arenas, memories, monkeypatch):
-    monkeypatch.setattr(lending, "STALL_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", 10 * PATIENCE)
     depth, together = threading.local(), threading.Barrier(2)
 
     def descend():
@@ -101,7 +101,7 @@ def test_runs_within_runs_never_wait_and_leave_no_arenas(two_arenas, memories, m
 
 
 def test_a_callback_may_wait_for_a_run_on_another_thread(two_arenas, memories, monkeypatch):
-    monkeypatch.setattr(lending, "STALL_SECONDS", 0.01)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", 0.01)
     remaining = [None] * 4
 
     def hand_on(_):
@@ -116,7 +116,7 @@ def test_a_callback_may_wait_for_a_run_on_another_thread(two_arenas, memories, m
 
 
 def test_a_failed_run_passes_its_arena_on(two_arenas, monkeypatch):
-    monkeypatch.setattr(lending, "STALL_SECONDS", 10 * PATIENCE)
+    monkeypatch.setattr(arena_pool, "STALL_SECONDS", 10 * PATIENCE)
     gate = Gate()
     model = calling(lambda: (gate(), 1 / 0))
     with ThreadPoolExecutor(5) as callers:
@@ -141,6 +141,6 @@ def test_models_share_workers_which_sleep_when_idle(own_workers):
 
 @needs_two_cores
 def test_a_worker_that_the_system_refuses_is_done_without(own_workers, monkeypatch):
-    monkeypatch.setattr(pool._libc(), "pthread_create", lambda *_: 11)
+    monkeypatch.setattr(thread_pool._libc(), "pthread_create", lambda *_: 11)
     with sartor.load(one_node("Neg"), threads=2) as model:
         assert np.array_equal(model.run(WIDE)["y"], -WIDE)

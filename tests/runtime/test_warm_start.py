@@ -12,12 +12,12 @@ import pytest
 from onnx import helper, parser
 
 import sartor
-from sartor.backends.cpu import translator
+from sartor.backends.cpu.llvm import codegen
 from sartor.frontends import ModelFile
-from sartor.runtime import stages
+from sartor.runtime.execution import stages
 from sartor.support import cache
 from tests.frontends.harness import assert_same, floats, run_onnxruntime
-from tests.frontends.onnx_writer import onnx_model
+from tests.frontends.onnx.writer import onnx_model
 
 node = helper.make_node
 
@@ -37,7 +37,7 @@ def warm(monkeypatch):
         with monkeypatch.context() as patch:
             patch.delattr(ModelFile, "parse")
             patch.delattr(stages, "Specialisation")
-            patch.delattr(translator, "translate_all")
+            patch.delattr(codegen, "translate_all")
             yield
 
     return forbidding
@@ -98,7 +98,7 @@ def test_a_new_shape_needs_neither_the_file_nor_the_compiler_nor_more_weights(
     path.write_bytes(data)
     check(data, [floats(2, 37)], source=path, threads=1)
     gc.collect()
-    monkeypatch.delattr(translator, "translate_all")
+    monkeypatch.delattr(codegen, "translate_all")
     model = check(data, [floats(2, 37)], source=path, threads=1)
     path.write_bytes(b"something else")
     x = floats(9, 37)
@@ -118,7 +118,9 @@ def test_the_key_covers_content_and_options(tmp_path, folder, monkeypatch):
     assert sartor.load(path, threads=1, backends=["reference"]).placement[0].backend == "reference"
     for change in (
         lambda: monkeypatch.setattr(cache, "_own_code", lambda: b"a later release"),
-        lambda: monkeypatch.setattr("sartor.backends.cpu.jit.toolchain", lambda: "a later LLVM"),
+        lambda: monkeypatch.setattr(
+            "sartor.backends.cpu.llvm.jit.toolchain", lambda: "a later LLVM"
+        ),
     ):
         before = len(list(folder.glob("program-*")))
         change()

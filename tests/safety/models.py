@@ -4,12 +4,12 @@ import numpy as np
 from onnx import helper, parser
 
 from sartor import workloads
-from tests.frontends.further_cases import long_lists
 from tests.frontends.harness import floats
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.test_tflite_further import with_body
-from tests.frontends.tflite_writer import Options, Writer
-from tests.network.helpers import F32, U8, network, noise, q
+from tests.frontends.network.helpers import F32, U8, network, noise, q
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.indexing_cases import long_lists
+from tests.frontends.tflite.test_storage import with_body
+from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.test_control_flow import one, subgraph
 
 I32 = np.dtype(np.int32)

@@ -7,7 +7,7 @@ import pytest
 
 import sartor
 from benchmarks import growth
-from sartor.runtime.arena import Block, pack
+from sartor.compiler.memory.arena import Block, pack
 
 
 def calls(data):

@@ -12,11 +12,11 @@ from onnx import helper
 import sartor
 from sartor import InputError, LimitError, Limits, ModelError, UnsupportedError
 from sartor.backends.handles import HostMemory
-from tests.frontends import test_tflite_further
 from tests.frontends.harness import floats
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Writer, _table, _tables
-from tests.network.helpers import network
+from tests.frontends.network.helpers import network
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite import test_storage
+from tests.frontends.tflite.writer import Writer, _table, _tables
 from tests.runtime.test_control_flow import branch, looping
 from tests.safety.models import onnx_functions, onnx_text, tflite_calls, tflite_while
 
@@ -111,7 +111,7 @@ def test_a_model_runs_at_a_limit_and_is_refused_past_it(case):
 
 def sparse(size):
     writer = Writer()
-    nothing = test_tflite_further.csr([0, 1], [0])
+    nothing = test_storage.csr([0, 1], [0])
     values = writer.constant(floats(1), sparsity=([0, 1], None, [nothing, nothing]))
     writer.tensors[values].shape = (size, size)
     return writer.finish(writer.operator("DENSIFY", [values], [np.float32]))

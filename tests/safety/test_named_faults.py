@@ -5,11 +5,11 @@ import pytest
 
 import sartor
 from sartor import ModelError
-from tests.frontends.further_cases import long_lists
 from tests.frontends.harness import floats, stored
-from tests.frontends.onnx_writer import Case as Onnx
-from tests.frontends.test_tflite_operators import Case as Tflite
-from tests.frontends.tflite_writer import Options
+from tests.frontends.onnx.writer import Case as Onnx
+from tests.frontends.tflite.indexing_cases import long_lists
+from tests.frontends.tflite.test_operators import Case as Tflite
+from tests.frontends.tflite.writer import Options
 
 ZERO, SQUARE, STARTS = stored(0), floats(4, 4), np.zeros((2, 1), np.int32)
 BOXES = {"offset_dims": [1], "collapsed_slice_dims": [0], "start_index_map": [0]}

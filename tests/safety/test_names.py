@@ -7,8 +7,8 @@ import pytest
 
 import sartor
 from tests.frontends.harness import floats
-from tests.frontends.tflite_writer import Options, Writer
-from tests.network.helpers import F32
+from tests.frontends.network.helpers import F32
+from tests.frontends.tflite.writer import Options, Writer
 from tests.safety.models import onnx_text
 from tests.targets import start_or_skip
 

@@ -7,14 +7,14 @@ import pytest
 
 import sartor
 from sartor import ModelError, UnsupportedError, ops
+from sartor.compiler.assignment import assign
+from sartor.compiler.memory.aliasing import place_tensors
 from sartor.ir import Graph, Layer, Layout, TensorType, Value, apply
 from sartor.ops.lowering import lower
-from sartor.ops.stored_resize import _Axis
-from sartor.runtime.aliasing import place_tensors
-from sartor.runtime.assignment import assign
+from sartor.ops.quantized.resize import _Axis
 from sartor.support.limits import enforced
+from tests.frontends.network.helpers import network
 from tests.graphs import F32, sliding
-from tests.network.helpers import network
 from tests.safety.models import onnx_text
 from tests.targets import start_or_skip
 

@@ -7,9 +7,9 @@ from onnx import helper
 import sartor
 from sartor import InputError
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_reference
-from tests.frontends.onnx_writer import onnx_model
-from tests.frontends.tflite_writer import Options, Writer
-from tests.network.helpers import I8, network, q
+from tests.frontends.network.helpers import I8, network, q
+from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.tflite.writer import Options, Writer
 from tests.safety.models import onnx_text
 
 node = helper.make_node

@@ -1,0 +1,1 @@
+"""What users stored with earlier releases, which every later one must open."""

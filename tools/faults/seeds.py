@@ -8,20 +8,19 @@ import numpy as np
 
 import sartor
 from sartor.frontends import read
-from sartor.frontends.stored import network_bytes
-from sartor.frontends.stored.conversion import converted
-from tests.frontends import (
-    further_cases,
-    quantized_cases,
-    test_bad_files,
-    test_heavy_layers,
-    test_onnx_operators,
-    test_recurrent,
-    test_tflite_further,
-    test_tflite_operators,
-    test_tflite_quantized,
-)
+from sartor.frontends.serialized import network_bytes
+from sartor.frontends.serialized.conversion import converted
+from tests.frontends import test_bad_files, test_heavy_layers
 from tests.frontends.harness import floats
+from tests.frontends.onnx import test_operators
+from tests.frontends.tflite import (
+    indexing_cases,
+    quantized_cases,
+    test_quantized,
+    test_recurrent,
+    test_storage,
+)
+from tests.frontends.tflite import test_operators as test_tflite_operators
 from tests.runtime import test_control_flow, test_cuts, test_state
 from tests.safety import models
 
@@ -36,8 +35,8 @@ _MOST_BYTES = 2**16
 def _families() -> list[list[Seed]]:
     """One list for each form of each operator, so that none crowds out the others."""
     tables = {
-        "onnx": [*test_onnx_operators.CASES, *test_heavy_layers.ONNX],
-        "tflite": [*test_tflite_operators.CASES, *test_heavy_layers.TFLITE, *further_cases.CASES],
+        "onnx": [*test_operators.CASES, *test_heavy_layers.ONNX],
+        "tflite": [*test_tflite_operators.CASES, *test_heavy_layers.TFLITE, *indexing_cases.CASES],
         "quantized": [*quantized_cases.CASES, *test_heavy_layers.QUANTIZED, *test_recurrent.CASES],
     }
     families: dict[object, list[Seed]] = {}
@@ -52,12 +51,12 @@ def _families() -> list[list[Seed]]:
 
 
 def _whole_models() -> Iterator[bytes]:
-    further, flow = test_tflite_further, test_control_flow
+    further, flow = test_storage, test_control_flow
     yield from test_bad_files.SOUND.values()
     yield from (flow.switch(), flow.growing().SerializeToString())
     yield flow.composite(lambda writer, x: [flow.one(writer, "MUL", x, x)])
     yield from (test_state.summing(), test_cuts.positives(), test_cuts.reshaping())
-    yield test_tflite_quantized.detector(np.float32, True, 1, 1).write()[0]
+    yield test_quantized.detector(np.float32, True, 1, 1).write()[0]
     yield from (further.sparse_file(*each) for each in further.SPARSITIES.values())
     yield further.blockwise_file("FULLY_CONNECTED")[0]
     writer, _, unpooled = further.pooled_and_unpooled(floats(1, 4, 4, 2), 2, 2)

@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING
 
-from sartor.backends.contract import Backend, Options
+from sartor.backends.interface import Backend, Options
 from sartor.support.errors import BackendError
 
 if TYPE_CHECKING:

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sartor.backends.contract import Backend, BackendWorkload, Options, Program, Resident
 from sartor.backends.handles import Context, TensorHandle
-from sartor.backends.likeness import likeness, without_weights
+from sartor.backends.interface import Backend, BackendWorkload, DeviceConstant, Options, Program
+from sartor.backends.lowering_key import lowering_key, without_weights
 from sartor.ir import Array, Constant, Layer, Layout
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.generalise import Call, generalise
 from sartor.kernels.primitives import Map, Primitive
 from sartor.kernels.tensor import Origin, Port
 from sartor.ops.lowering import lower
-from sartor.ops.recurrence import Recurrence
+from sartor.ops.nn.recurrence import Recurrence
 from sartor.support.errors import UnsupportedError
 
 Launch = TypeVar("Launch", bound=Any)  # a dataclass, whose `pointers` come from `locate`
@@ -63,7 +63,7 @@ class GeneratingBackend(Backend):
         )
 
     def objection(self, layer: Layer) -> str | None:
-        key = likeness(layer)
+        key = lowering_key(layer)
         try:
             return self._objections[key]
         except KeyError:
@@ -72,7 +72,7 @@ class GeneratingBackend(Backend):
 
     def lowered(self, layer: Layer, inputs: list[Layout], outputs: list[Layout]) -> list[_Lowered]:
         """Its constants are placeholders."""
-        key = likeness(layer, inputs + outputs)
+        key = lowering_key(layer, inputs + outputs)
         found = self._lowered.get(key)
         if found is None:
             primitives = lower(without_weights(layer), inputs, outputs)
@@ -114,7 +114,7 @@ class GeneratedWorkload(BackendWorkload):
         super().__init__(layer, inputs, outputs)
         self._backend = backend
         self._rounds = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
-        self._residents: list[Resident] = []
+        self._residents: list[DeviceConstant] = []
         self._alone: Program | None = None
 
     def run(self, context: Context) -> None:

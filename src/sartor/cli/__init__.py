@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 import sartor
-from sartor.cli import terminal
+from sartor.tools import terminal
 
 # Each is the function of its name in the module of its name, which may have `SETTINGS` for Typer.
 COMMANDS = (

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import classes, destinations, loading, metadata, terminal
-from sartor.cli.scaling import Scaling
+from sartor.cli import loading
+from sartor.tools import destinations, terminal
+from sartor.tools.data import classes, metadata
+from sartor.tools.data.scaling import Scaling
 
 
 def batch(
@@ -36,7 +38,7 @@ def batch(
     as_json: loading.Json = False,
 ) -> None:
     """Run a model on every file in a folder. Run it again to go on where it stopped."""
-    from sartor.cli.batching import course, finding, job, ledger
+    from sartor.tools.batch import course, finding, job, ledger
 
     scaling = Scaling.from_flags(mean, std)
     beside = [*destinations.weight_files(model_file), *([labels] if labels else [])]

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import loading, terminal
+from sartor.cli import loading
 from sartor.runtime.options import checked_options
+from sartor.tools import terminal
 
 
 def bench(
@@ -36,18 +37,18 @@ def bench(
     as_json: loading.Json = False,
 ) -> None:
     """Measure load time, latency, throughput and memory."""
-    from sartor.cli import figures, measuring
+    from sartor.tools.bench import render, report
 
     given: Sequence[str | None] = backends or (None,)
     lists = [tuple(loading.backend_names(each)) for each in given]
     loading.check_device(device, [name for names in lists for name in names])
     source = loading.rereadable(model_file)
-    job = measuring.Job(source, input_files, loading.shapes(shape), device, precision, runs)
-    found = measuring.measure_all(job, lists, _counts(threads or ()))
+    job = report.Job(source, input_files, loading.shapes(shape), device, precision, runs)
+    found = report.measure_all(job, lists, _counts(threads or ()))
     if as_json:
         terminal.show_json({"configurations": found})
     else:
-        figures.show(found)
+        render.show(found)
     if failed := [each for each in found if each.error]:
         terminal.complain("\n".join(f"{each.title}: {each.error}" for each in failed))
         raise typer.Exit(1)

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import terminal
 from sartor.cli.loading import Json
 from sartor.support.cache import current
+from sartor.tools import terminal
 
 
 def cache(

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import loading, terminal
-from sartor.cli.scaling import Scaling
+from sartor.cli import loading
+from sartor.tools import terminal
+from sartor.tools.data.scaling import Scaling
 
 DIFFERS = 3  # the exit status, apart from those for errors and for wrong usage
 
@@ -48,20 +49,20 @@ def compare(
     as_json: loading.Json = False,
 ) -> None:
     """Find the first layer at which back ends differ, or check outputs against a file."""
-    from sartor.cli import comparison, verdict
-    from sartor.cli.differences import Allowance
+    from sartor.tools.compare import render, report
+    from sartor.tools.compare.differences import Allowance
 
     if expected and against is not None:
         raise InputError("give either --against or --expected")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise InputError(f"--tolerance must be 0 or more, not {tolerance}")
-    tested = comparison.Side(loading.backend_names(backends), threads, device, precision)
-    trusted = comparison.Side(loading.backend_names(against or "reference"), threads, device)
+    tested = report.Side(loading.backend_names(backends), threads, device, precision)
+    trusted = report.Side(loading.backend_names(against or "reference"), threads, device)
     loading.check_device(device, [*tested.backends, *trusted.backends])
     if tested == trusted and not (expected or trusted.is_reference):
         raise InputError("--backends and --against are the same, so there is nothing to compare")
 
-    job = comparison.Job(
+    job = report.Job(
         model_file, loading.shapes(shape), input_files, Scaling.from_flags(mean, std), tested
     )
     allowance = Allowance(tolerance, steps)
@@ -69,6 +70,6 @@ def compare(
     if as_json:
         terminal.show_json(found)
     else:
-        verdict.show(found, every)
+        render.show(found, every)
     if not found.same:
         raise typer.Exit(DIFFERS)

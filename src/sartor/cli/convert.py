@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from sartor import frontends
-from sartor.cli import destinations, loading, terminal
-from sartor.support.replacing import replacing
+from sartor.cli import loading
+from sartor.support.atomic_write import replacing
+from sartor.tools import destinations, terminal
 
 
 def convert(
@@ -25,7 +26,7 @@ def convert(
     as_json: loading.Json = False,
 ) -> None:
     """Write a model as a .sartor file."""
-    from sartor.frontends.stored.conversion import converted
+    from sartor.frontends.serialized.conversion import converted
 
     source = frontends.read(model_file)
     output = output or model_file.with_suffix(".sartor")

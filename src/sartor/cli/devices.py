@@ -3,17 +3,18 @@
 from typing import Any
 
 from sartor import BackendError, backends
-from sartor.backends.contract import Options
-from sartor.cli import loading, terminal
+from sartor.backends.interface import Options
+from sartor.cli import loading
 from sartor.support.cores import usable_cores
+from sartor.tools import terminal
 
 _FIELDS = ("index", "name", "kind", "compute_units", "memory_bytes", "platform", "version")
 
 
 def devices(as_json: loading.Json = False) -> None:
     """List the back ends and the OpenCL devices, and say why any are missing."""
-    from sartor.backends.opencl.devices import list_devices
-    from sartor.cli import diagnosis
+    from sartor.backends.opencl.device.discovery import list_devices
+    from sartor.tools.devices import diagnosis
 
     options = Options(usable_cores())
     statuses = [_status(name, options) for name in backends.names()]

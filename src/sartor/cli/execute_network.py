@@ -13,6 +13,6 @@ SETTINGS: dict[str, Any] = {
 
 def execute_network(context: typer.Context) -> None:
     """Run a model with the flags and tensor files of Arm NN's ExecuteNetwork."""
-    from sartor.cli.executing import execution, flags
+    from sartor.tools.execute_network import execution, flags
 
     execution.execute(flags.parse(context.args))

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from sartor import InputError, SartorError
-from sartor.cli import loading, terminal
+from sartor.cli import loading
+from sartor.tools import terminal
 
 
 def inspect(
@@ -38,22 +39,22 @@ def inspect(
         return
     if target is not None:
         raise InputError("--target picks the processor for --asm, which was not given")
-    from sartor.cli import anatomy, drawing, outline
+    from sartor.tools.inspect import graphviz, render, report
 
     names, options = loading.choices(backends, threads, device, precision)
-    found = anatomy.examine(model_file, input_files, loading.shapes(shape), names, options)
+    found = report.examine(model_file, input_files, loading.shapes(shape), names, options)
     if dot:
-        drawing.show(found)
+        graphviz.show(found)
     elif as_json:
         terminal.show_json(found)
     else:
-        outline.show(found)
+        render.show(found)
     if found.error:
         raise SartorError(found.error)
 
 
 def _show_code(model_file: loading.ModelFile, target: str | None, precision: str) -> None:
-    from sartor.runtime.listing import listing
+    from sartor.tools.inspect.listing import listing
 
     kernels = listing(model_file, target, precision=precision)
     for number, listed in enumerate(kernels):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import sartor
-from sartor.backends.contract import Options
+from sartor.backends.interface import Options
 from sartor.runtime.options import DEFAULT_BACKENDS, checked_options, takes_device
 
 _MOST_DIGITS = 19

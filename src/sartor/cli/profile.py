@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import destinations, inputs, loading, samples, terminal
+from sartor.cli import loading
+from sartor.tools import destinations, terminal
+from sartor.tools.data import inputs, samples
 
 
 def profile(
@@ -33,30 +35,30 @@ def profile(
     as_json: loading.Json = False,
 ) -> None:
     """Time each layer, against what the device can do."""
-    from sartor.cli import layer_times, time_table, timeline
-    from sartor.runtime.explanation import Explained
     from sartor.runtime.loading import parsed_source
-    from sartor.support.replacing import replacing
+    from sartor.support.atomic_write import replacing
+    from sartor.tools.explanation import Explained
+    from sartor.tools.profile import render, report, trace_events
 
     destinations.check([trace, armnn], model_file, inputs.possible_paths(input_files))
     names, options = loading.choices(backends, threads, device, precision)
     explained = Explained(parsed_source(model_file), names, options, loading.shapes(shape))
     feeds = inputs.prepare(explained.model, samples.sources(explained.model, input_files))
     with samples.owning_up(feeds):
-        events = layer_times.record(explained, samples.arrays(feeds), runs)
+        events = report.record(explained, samples.arrays(feeds), runs)
     if trace is not None:
         with replacing(trace) as file:
-            file.write(timeline.perfetto_json(events).encode())
+            file.write(trace_events.perfetto_json(events).encode())
     if armnn is not None:
         from sartor.compat.pyarmnn.profiling import profile_json
 
         with replacing(armnn) as file:
             file.write(profile_json(events).encode())
 
-    found = layer_times.summarise(explained, events, samples.described(feeds), top)
+    found = report.summarise(explained, events, samples.described(feeds), top)
     if as_json:
         terminal.show_json(found)
         return
-    time_table.show(found)
+    render.show(found)
     for path in filter(None, (trace, armnn)):
         terminal.say(f"Saved to {path}")

@@ -6,19 +6,11 @@ from typing import Annotated
 
 import typer
 
-from sartor.cli import (
-    classes,
-    destinations,
-    files,
-    inputs,
-    loading,
-    metadata,
-    placement,
-    results,
-    samples,
-    terminal,
-)
-from sartor.cli.scaling import Scaling
+from sartor.cli import loading
+from sartor.tools import destinations, placement, terminal
+from sartor.tools.data import array_files, classes, inputs, metadata, samples
+from sartor.tools.data.scaling import Scaling
+from sartor.tools.run import report as results
 
 
 def run(
@@ -44,7 +36,7 @@ def run(
     source = loading.rereadable(model_file)
     model = loading.load(source, backends, threads, device, precision)
     if output is not None:
-        files.check_destination(output, len(model.outputs))
+        array_files.check_destination(output, len(model.outputs))
     own = metadata.read(source, model)
     sources = inputs.read(model.inputs, input_files or [])
     feeds = inputs.prepare(model, sources, scaling, own.scalings)
@@ -53,7 +45,7 @@ def run(
     outputs = model.run(samples.arrays(feeds))
     elapsed = time.perf_counter() - start
     if output is not None:
-        files.write_arrays(output, outputs)
+        array_files.write_arrays(output, outputs)
 
     classify = classes.Classifier(model.outputs, labels, own.labels, top)
     found, fed = classify(outputs), samples.described(feeds)

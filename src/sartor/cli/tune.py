@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import sartor
-from sartor.cli import loading, terminal
+from sartor.cli import loading
 from sartor.runtime.signature import is_open
 from sartor.support import cache
+from sartor.tools import terminal
 
 if TYPE_CHECKING:
-    from sartor.backends.opencl.tuner import Outcome
+    from sartor.backends.opencl.tuning.tuner import Outcome
 
 
 def tune(
@@ -62,7 +63,7 @@ def _with_progress(
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    from sartor.backends.opencl.tuner import listening
+    from sartor.backends.opencl.tuning.tuner import listening
 
     heard: list[Outcome | None] = []
     console, columns = Console(stderr=True), (BarColumn(), MofNCompleteColumn())
@@ -84,7 +85,7 @@ def _with_progress(
 
 def _reach_every_part(model: sartor.Model, input_files: Sequence[str] | None) -> None:
     """What follows a branch, a loop or a shape that depends on values is compiled only in a run."""
-    from sartor.cli import inputs, samples
+    from sartor.tools.data import inputs, samples
 
     if not input_files and (info := next(filter(is_open, model.inputs), None)) is not None:
         raise sartor.InputError(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sartor.frontends.foreign import foreign_kind, is_safetensors
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.support import limits
 from sartor.support.errors import InputError, LimitError, ModelError
 
@@ -78,7 +78,7 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
 
         return parse_tflite(data, path.parent if path else None, signature)
     if is_safetensors(data):
-        from sartor.frontends.stored import parse_stored
+        from sartor.frontends.serialized import parse_stored
 
         return parse_stored(data, signature)
     if kind := foreign_kind(data):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.converters import Converter, Converters, Results
-from sartor.frontends.files import FileModel
-from sartor.frontends.nodes import (
+from sartor.frontends.importer.converters import Converter, Converters, Results
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.nodes import (
     OPAQUE,
     Node,
     Subgraph,
@@ -20,7 +20,7 @@ from sartor.frontends.nodes import (
     Weights,
     dtype_named,
 )
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Array, Op, TensorInfo, TensorType, Value, apply_all
 from sartor.ir.conversion import checked_cast
 from sartor.support.errors import InputError, UnsupportedError

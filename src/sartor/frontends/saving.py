@@ -18,8 +18,8 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
     An earlier file is replaced only once the new one is whole.
     """
     from sartor.frontends.network import Network
-    from sartor.frontends.stored import calls
-    from sartor.support.replacing import replacing
+    from sartor.frontends.serialized import calls
+    from sartor.support.atomic_write import replacing
 
     if not isinstance(network, Network):
         given = type(network).__name__

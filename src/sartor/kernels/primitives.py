@@ -98,7 +98,7 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """A window along one axis: tap `t` of output `i` is input `i*stride + t*dilation - padding`."""
 
     taps: Any = 1
@@ -131,8 +131,8 @@ class Window:
 
     shape: Sizes  # batch, height, width, channels
     source: Tensor  # batch, height, width, channels
-    rows: Slide
-    columns: Slide
+    rows: WindowAxis
+    columns: WindowAxis
     combine: Combine
     term: Expr
     weights: Tensor | None  # rows, columns, channels
@@ -158,8 +158,8 @@ class Contract:
 
     shape: Sizes  # batch, height, width, groups, channels of a group
     source: Tensor  # batch, height, width, groups, depth
-    rows: Slide
-    columns: Slide
+    rows: WindowAxis
+    columns: WindowAxis
     weights: Tensor  # batch, groups, rows, columns, depth, channels of a group
     initial: Expr  # may depend on the group and the channel
     store: Store  # of `folded(initial.type)`

@@ -8,7 +8,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.kernels.expr import Expr, Kind, Size, known, linear
-from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Slide, axis
+from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk
 from sartor.kernels.tensor import Tensor
 
@@ -75,7 +75,7 @@ def _coalesce(
 
 def _merge_pixels(contract: Contract) -> Contract:
     """Makes the rows of a pointwise convolution, and then its images, one long row."""
-    if contract.rows != Slide() or contract.columns != Slide():
+    if contract.rows != WindowAxis() or contract.columns != WindowAxis():
         return contract
     if contract.source.shape[:3] != contract.shape[:3]:
         return contract

@@ -1,8 +1,6 @@
 """The graph's operators. Each is its descriptor, shape rule, NumPy reference and lowering."""
 
-from sartor.ops.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
-from sartor.ops.detection import DetectionPostProcess
-from sartor.ops.elementwise import (
+from sartor.ops.core.elementwise import (
     Binary,
     BinaryFunction,
     Cast,
@@ -11,27 +9,34 @@ from sartor.ops.elementwise import (
     Unary,
     UnaryFunction,
 )
-from sartor.ops.fixed_point import Requantize, Rounding
-from sartor.ops.indexing import Gather, GatherElements, GatherND, Pad, PadMode
-from sartor.ops.linear import Conv, ConvTranspose, MatMul
-from sartor.ops.matrices import Determinant
-from sartor.ops.narrowing import Narrow
-from sartor.ops.normalization import BatchNorm, Softmax
-from sartor.ops.pooling import Pool, Pooling
-from sartor.ops.quantization import Dequantize, Quantize, Rescale, Ties
-from sartor.ops.recurrence import Recurrence
-from sartor.ops.reductions import ArgExtreme, Reduce, Reduction
-from sartor.ops.regions import RegionPool, RegionPooling
-from sartor.ops.resize import Coordinates, Interpolation, Resize
-from sartor.ops.scatter import ScatterND
-from sartor.ops.series import Cumulative, Fourier, TopK
-from sartor.ops.sliding import Sliding
-from sartor.ops.stored_arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
-from sartor.ops.stored_layer_norm import WordLayerNorm
-from sartor.ops.stored_resize import QuantizedResize
-from sartor.ops.stored_rows import ByteL2Normalization, ByteLogSoftmax, ByteSoftmax, WordSoftmax
-from sartor.ops.tables import Lookup
-from sartor.ops.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
+from sartor.ops.core.indexing import Gather, GatherElements, GatherND, Pad, PadMode
+from sartor.ops.core.matrices import Determinant
+from sartor.ops.core.narrowing import Narrow
+from sartor.ops.core.reductions import ArgExtreme, Reduce, Reduction
+from sartor.ops.core.scatter import ScatterND
+from sartor.ops.core.series import Cumulative, Fourier, TopK
+from sartor.ops.core.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
+from sartor.ops.nn.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
+from sartor.ops.nn.detection import DetectionPostProcess
+from sartor.ops.nn.linear import Conv, ConvTranspose, MatMul
+from sartor.ops.nn.normalization import BatchNorm, Softmax
+from sartor.ops.nn.pooling import Pool, Pooling
+from sartor.ops.nn.recurrence import Recurrence
+from sartor.ops.nn.region_pooling import RegionPool, RegionPooling
+from sartor.ops.nn.resize import Coordinates, Interpolation, Resize
+from sartor.ops.nn.sliding import Sliding
+from sartor.ops.quantized.arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
+from sartor.ops.quantized.layer_norm import WordLayerNorm
+from sartor.ops.quantized.lookup import Lookup
+from sartor.ops.quantized.quantize import Dequantize, Quantize, Rescale, Ties
+from sartor.ops.quantized.requantize import Requantize, Rounding
+from sartor.ops.quantized.resize import QuantizedResize
+from sartor.ops.quantized.softmax import (
+    ByteL2Normalization,
+    ByteLogSoftmax,
+    ByteSoftmax,
+    WordSoftmax,
+)
 
 __all__ = [
     "ArgExtreme",

@@ -12,12 +12,12 @@ from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Computed, Epilogue, Index, Operand, Store, Target
 from sartor.ops.base import Lowerable, Mapped
-from sartor.ops.elementwise import Cast
-from sartor.ops.quantization import Dequantize
+from sartor.ops.core.elementwise import Cast
+from sartor.ops.quantized.quantize import Dequantize
 
 
 @dataclass(frozen=True)
-class Step:
+class FusedOp:
     op: Lowerable
     operands: tuple[int, ...]  # each counts through the layer's inputs, then the steps' results
     type: TensorType
@@ -31,7 +31,7 @@ class Fused(Lowerable):
     epilogue, and the others are inlined where they are read.
     """
 
-    steps: tuple[Step, ...]
+    steps: tuple[FusedOp, ...]
 
     @property
     def anchor(self) -> int:
@@ -87,16 +87,16 @@ class Fused(Lowerable):
         return anchor.op.lower([epilogue], [before[each] for each in anchor.operands])
 
 
-def steps_of(layer: Layer) -> tuple[Step, ...]:
+def steps_of(layer: Layer) -> tuple[FusedOp, ...]:
     """A layer that is not fused is its own one step, which has the type of its first output."""
     if isinstance(layer.op, Fused):
         return layer.op.steps
     assert isinstance(layer.op, Lowerable)
-    return (Step(layer.op, tuple(range(len(layer.inputs))), layer.outputs[0].type),)
+    return (FusedOp(layer.op, tuple(range(len(layer.inputs))), layer.outputs[0].type),)
 
 
 def _element(
-    step: Step, operands: list[Operand], is_anchor: bool, result: Expr | None, at: Index
+    step: FusedOp, operands: list[Operand], is_anchor: bool, result: Expr | None, at: Index
 ) -> Expr:
     if is_anchor:
         assert result is not None

@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sartor.backends import start
+from sartor.compiler.observation import DebugCallback, checked_debug
 from sartor.frontends import NO_SIGNATURES, Given, parse, read
 from sartor.frontends.custom import Operator, with_operators
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.importer.parsed import ParsedModel
+from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.cache.sources import KnownFile
 from sartor.runtime.model import Model
-from sartor.runtime.observation import DebugCallback, checked_debug
 from sartor.runtime.options import (
     DEFAULT_BACKENDS,
     checked_options,
@@ -23,8 +25,6 @@ from sartor.runtime.options import (
 from sartor.runtime.pickling import Recipe
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Shapes, shapes_by_name
-from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
-from sartor.runtime.sources import KnownFile
 from sartor.runtime.state import checked_seed
 from sartor.support import cache
 from sartor.support.errors import InputError

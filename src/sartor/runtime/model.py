@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from sartor.backends.contract import Backend
-from sartor.frontends.parsed import ParsedModel
+from sartor.backends.interface import Backend
+from sartor.compiler.memory.arena import Arena
+from sartor.compiler.observation import DebugCallback, checked_profiler
+from sartor.compiler.specialisation import Placement
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import TensorInfo
-from sartor.runtime.arena import Arena
-from sartor.runtime.engine import Engine
-from sartor.runtime.observation import DebugCallback, checked_profiler
+from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.execution.engine import Engine
 from sartor.runtime.options import precision_of
 from sartor.runtime.signature import Arrays, Shapes
-from sartor.runtime.snapshots import NO_SNAPSHOTS, Snapshots
-from sartor.runtime.specialisation import Placement
 from sartor.runtime.stream import Stream
 from sartor.support.errors import InputError
 from sartor.support.profiler import Profiler
@@ -105,7 +105,7 @@ class Model:
 
     def run_async(self, inputs: Arrays, out: Arrays | None = None) -> Future[dict[str, Any]]:
         """Starts `run` on another thread. Leave the arrays alone until the future is done."""
-        from sartor.runtime.background import executor  # it is slow to import
+        from sartor.runtime.execution.background import executor  # it is slow to import
 
         # A caller may well fill the same dict or list anew for the next frame.
         inputs, out = (x.copy() if isinstance(x, dict | list) else x for x in (inputs, out))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sartor.backends import BUILT_IN
-from sartor.backends.contract import Backend, Options
+from sartor.backends.interface import Backend, Options
 from sartor.support.cores import allowed_cores, most_threads, usable_cores
 from sartor.support.errors import InputError
 

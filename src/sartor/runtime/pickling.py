@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from sartor.frontends import read
-from sartor.frontends.parsed import ParsedModel
-from sartor.frontends.side_files import digests
+from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.importer.side_files import digests
+from sartor.runtime.cache.sources import KnownFile
 from sartor.runtime.options import DEFAULT_BACKENDS, takes_device
 from sartor.runtime.preprocessing import Preprocess
-from sartor.runtime.sources import KnownFile
 from sartor.support import cache
 from sartor.support.errors import ModelError, SartorError
-from sartor.support.mapping import mapped
+from sartor.support.mapped_files import mapped
 
 _MOST_KEPT_BYTES = 2**22  # of a network's arrays
 
@@ -77,7 +77,7 @@ class Recipe:
         if isinstance(self.source, memoryview):
             return Recipe(bytes(self.source), self.options)
         if isinstance(self.source, tuple):
-            from sartor.frontends.stored.calls import pieces
+            from sartor.frontends.serialized.calls import pieces
 
             return Recipe(b"".join(pieces(self.source)), self.options)
         if not isinstance(self.source, Path) or self.digest is None:
@@ -132,7 +132,7 @@ def _kept(network: Any) -> Any:
         return calls
     import tempfile
 
-    from sartor.frontends.stored.calls import pieces
+    from sartor.frontends.serialized.calls import pieces
 
     try:
         with tempfile.TemporaryFile() as file:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.parsed import Cut, ParsedModel, Part
+from sartor.frontends.importer.parsed import Cut, ParsedModel, Part
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
 from sartor.runtime.signature import check_names
 from sartor.support.errors import InputError

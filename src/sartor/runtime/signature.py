@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.guessing import Guess, guessed_types
-from sartor.frontends.nodes import OPAQUE
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.importer.guessing import Guess, guessed_types
+from sartor.frontends.importer.nodes import OPAQUE
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Array, DType, Open, Shape, TensorInfo
 from sartor.ir.conversion import checked_cast, is_integer
 from sartor.ir.extents import open_dimension

@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Sequence
 
-from sartor.frontends.parsed import Variable
+from sartor.frontends.importer.parsed import Variable
 from sartor.ir import Array
 from sartor.support import forks
 from sartor.support.errors import InputError

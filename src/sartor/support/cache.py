@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from sartor.support import mapping
+from sartor.support import mapped_files
 from sartor.support.errors import InputError
 
 DEFAULT_LIMIT = 2 * 2**30
@@ -85,14 +85,14 @@ class Cache:
                 if not stat.S_ISREG(status.st_mode) or not _is_trusted(status):
                     return None
                 is_mapped = status.st_size >= MAPPED_FROM
-                whole = mapping.mapped(file, status.st_size) if is_mapped else file.read()
+                whole = mapped_files.mapped(file, status.st_size) if is_mapped else file.read()
         except (OSError, ValueError):
             return None
         contents = memoryview(whole)[:-_CHECKSUM_BYTES]
         if whole[-_CHECKSUM_BYTES:] != _checksum(key, [contents]):
             return None
         if is_mapped:
-            mapping.page_out(contents)
+            mapped_files.page_out(contents)
         with contextlib.suppress(OSError):
             os.utime(self.folder / key)
         return contents

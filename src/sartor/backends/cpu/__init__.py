@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sartor.backends.contract import BackendWorkload, Options, Program
-from sartor.backends.cpu import features, jit
-from sartor.backends.cpu.chains import LEAST_TURNS, SLIDE_BYTES, Link, turn_bytes
 from sartor.backends.cpu.kernels import kernel_for
+from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
-from sartor.backends.cpu.pool import shared_pool
-from sartor.backends.cpu.program import CpuProgram
-from sartor.backends.cpu.steps import Step
+from sartor.backends.cpu.runner.chains import LEAST_TURNS, SLIDE_BYTES, Link, turn_bytes
+from sartor.backends.cpu.runner.program import CpuProgram
+from sartor.backends.cpu.runner.steps import Step
+from sartor.backends.cpu.runner.thread_pool import shared_pool
+from sartor.backends.cpu.targets import features
 from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import Band, TensorHandle
+from sartor.backends.interface import BackendWorkload, Options, Program
 from sartor.ir import Layer, Open, ceil_div
 from sartor.kernels.generalise import Call
 from sartor.support.errors import BackendError

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.backends.contract import BackendWorkload, Options
-from sartor.backends.cpu import jit
-from sartor.backends.cpu.features import Processor
 from sartor.backends.cpu.kernels import Kernel
+from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.schedules.base import Schedule
+from sartor.backends.cpu.targets.features import Processor
 from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import Context, TensorHandle
+from sartor.backends.interface import BackendWorkload, Options
 from sartor.ir import Layer
 from sartor.support.errors import BackendError
 

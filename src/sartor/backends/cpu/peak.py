@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from sartor.backends.cpu import CpuBackend, jit
-from sartor.backends.cpu.abi import Function
-from sartor.backends.cpu.isa import Isa
-from sartor.backends.cpu.products import Product
+from sartor.backends.cpu import CpuBackend
+from sartor.backends.cpu.llvm import jit
+from sartor.backends.cpu.runner.abi import Function
+from sartor.backends.cpu.targets.isa import Isa
+from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.backends.peaks import Arithmetic, best_rate
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import bitcast, lane, load, symbol
@@ -49,12 +50,12 @@ def measure(backend: CpuBackend, arithmetic: Arithmetic) -> float:
     return rounds_a_second * threads * chains(isa) * isa.lanes_of(product.total) * product.depth
 
 
-def product_for(isa: Isa, arithmetic: Arithmetic) -> Product:
+def product_for(isa: Isa, arithmetic: Arithmetic) -> MacInstruction:
     return {
         Arithmetic.FLOAT32: isa.floats,
         Arithmetic.FLOAT16: isa.halves or isa.floats,
         Arithmetic.INT16: isa.pairs,
-        Arithmetic.INT8: isa.octets or isa.pairs,
+        Arithmetic.INT8: isa.int8_dot or isa.pairs,
     }[arithmetic]
 
 
@@ -63,7 +64,7 @@ def chains(isa: Isa) -> int:
     return isa.registers - _SPARE_REGISTERS
 
 
-def function(isa: Isa, product: Product) -> Function:
+def function(isa: Isa, product: MacInstruction) -> Function:
     """`words` holds a vector for each sum, and then the source.
 
     Each sum takes the next as its weights, so that no product can be shared or leave the loop.

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sartor.backends.contract import Options
-from sartor.backends.cpu import isa
-from sartor.backends.cpu.features import Processor
-from sartor.backends.cpu.pool import MOST_THREADS
+from sartor.backends.cpu.runner.thread_pool import MOST_THREADS
+from sartor.backends.cpu.targets import isa
+from sartor.backends.cpu.targets.features import Processor
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
+from sartor.backends.interface import Options
 from sartor.ir import Layer
 from sartor.kernels.generalise import Call
 from sartor.ops.fused import steps_of
-from sartor.ops.linear import Convolution
+from sartor.ops.nn.linear import Convolution
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
@@ -43,7 +43,7 @@ class PlanningBackend(GeneratingBackend):
 
     def _needs_direct_sums(self, layer: Layer) -> bool:
         """Whether it is a float convolution whose readers or weights rule Winograd's form out."""
-        from sartor.backends.cpu.schedules.winograd_guard import suits_transforms
+        from sartor.backends.cpu.schedules.winograd.guard import suits_transforms
 
         for step in steps_of(layer):
             if isinstance(step.op, Convolution) and step.type.dtype.kind == "f":
@@ -57,7 +57,7 @@ class PlanningBackend(GeneratingBackend):
 
     def _isa_for(self, layer: Layer) -> isa.Isa:
         """Small weights allow a quicker product on some instruction sets."""
-        from sartor.backends.cpu.schedules.leftovers import has_few
+        from sartor.backends.cpu.schedules.contract.leftovers import has_few
 
         if self.isa.halves and not self.takes_halves(layer):
             return replace(self.isa, halves=None)

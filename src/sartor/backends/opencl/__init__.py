@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, cast
 
-from sartor.backends.contract import BackendWorkload, Options, Program
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
+from sartor.backends.interface import BackendWorkload, Options, Program
 from sartor.backends.opencl.compiler import Compiler, launch_of, naming
-from sartor.backends.opencl.contract import contract_menu
+from sartor.backends.opencl.device.memory import Buffer, DeviceMemory, memory_for
+from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.halves import keep_float16_weights, store_as_halves
-from sartor.backends.opencl.map import map_menu
-from sartor.backends.opencl.memory import Buffer, DeviceMemory, memory_for
-from sartor.backends.opencl.menu import Menu
 from sartor.backends.opencl.program import OpenClProgram
-from sartor.backends.opencl.reduction import reduce_menu
-from sartor.backends.opencl.separable import Chain, fuse_separable
-from sartor.backends.opencl.traits import Traits
-from sartor.backends.opencl.trials import Trials
-from sartor.backends.opencl.tuner import Tuner
-from sartor.backends.opencl.window import window_menu
+from sartor.backends.opencl.schedules.candidates import Candidates
+from sartor.backends.opencl.schedules.contract import contract_menu
+from sartor.backends.opencl.schedules.map import map_menu
+from sartor.backends.opencl.schedules.reduce import reduce_menu
+from sartor.backends.opencl.schedules.separable import Chain, fuse_separable
+from sartor.backends.opencl.schedules.window import window_menu
+from sartor.backends.opencl.tuning.trials import Trials
+from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
@@ -73,7 +73,7 @@ class OpenClBackend(GeneratingBackend):
     def upload(self, array: Array) -> Buffer:
         return self.memory.constant(array)
 
-    def menu(self, primitive: Primitive | Chain, halves: bool) -> Menu:
+    def menu(self, primitive: Primitive | Chain, halves: bool) -> Candidates:
         device = self.traits, self.compiler.instruction, halves
         match primitive:
             case Map():

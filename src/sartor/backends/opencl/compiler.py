@@ -11,11 +11,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from sartor.backends.opencl.alignment import WIDEST
-from sartor.backends.opencl.binaries import Builds
-from sartor.backends.opencl.devices import left_to_parent, new_kernel, pyopencl, reporting
-from sartor.backends.opencl.grid import GroupedSchedule, Schedule
-from sartor.backends.opencl.instructions import (
+from sartor.backends.opencl.codegen.alignment import WIDEST
+from sartor.backends.opencl.codegen.grid import GroupedSchedule, Schedule
+from sartor.backends.opencl.codegen.instructions import (
     INSTRUCTIONS,
     NVIDIA,
     WARP,
@@ -23,9 +21,11 @@ from sartor.backends.opencl.instructions import (
     Instruction,
     known_answers,
 )
-from sartor.backends.opencl.memory import Buffer, DeviceMemory
-from sartor.backends.opencl.printer import Source, print_kernel
-from sartor.backends.opencl.traits import Traits
+from sartor.backends.opencl.codegen.printer import Source, print_kernel
+from sartor.backends.opencl.device.binaries import Builds
+from sartor.backends.opencl.device.discovery import left_to_parent, new_kernel, pyopencl, reporting
+from sartor.backends.opencl.device.memory import Buffer, DeviceMemory
+from sartor.backends.opencl.device.traits import Traits
 from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, index
 from sartor.kernels.generalise import Call

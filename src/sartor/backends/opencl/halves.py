@@ -9,9 +9,9 @@ import numpy as np
 
 from sartor.ir import Graph, Layer, Value
 from sartor.ops import Cast, Conv, ConvTranspose, MatMul, Pool, Reinterpret
+from sartor.ops.core.views import Movement
 from sartor.ops.fused import steps_of
-from sartor.ops.recurrence import Recurrence
-from sartor.ops.views import Movement
+from sartor.ops.nn.recurrence import Recurrence
 
 _HEAVY = (Conv, ConvTranspose, MatMul, Pool)
 _BY_THEIR_BITS = (Recurrence, Reinterpret)  # their kernels count on the stored type

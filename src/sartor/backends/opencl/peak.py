@@ -9,12 +9,12 @@ import numpy as np
 
 from sartor.backends.handles import Context
 from sartor.backends.opencl import OpenClBackend
+from sartor.backends.opencl.codegen.grid import GROUP, ITEM, MEMBER, Kernel
+from sartor.backends.opencl.codegen.instructions import WARP, Form, Instruction
+from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.compiler import Launch
-from sartor.backends.opencl.grid import GROUP, ITEM, MEMBER, Kernel
-from sartor.backends.opencl.instructions import WARP, Form, Instruction
+from sartor.backends.opencl.device.traits import SAFE_GROUP
 from sartor.backends.opencl.program import OpenClProgram
-from sartor.backends.opencl.spelling import WORD
-from sartor.backends.opencl.traits import SAFE_GROUP
 from sartor.backends.peaks import Arithmetic, best_rate
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import bitcast, fma, lane, load, shuffle

@@ -10,17 +10,17 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sartor.backends.contract import BackendWorkload, Program, Timing
 from sartor.backends.handles import Context, Slot
+from sartor.backends.interface import BackendWorkload, Program, Timing
 from sartor.backends.opencl.compiler import Compiler, Function, Launch, naming
-from sartor.backends.opencl.devices import left_to_parent, new_kernel, pyopencl, reporting
-from sartor.backends.opencl.memory import Buffer, DeviceMemory, ErrorWord
-from sartor.backends.opencl.silent import (
+from sartor.backends.opencl.device.discovery import left_to_parent, new_kernel, pyopencl, reporting
+from sartor.backends.opencl.device.eventless import (
     SilentLaunch,
     launch_silently,
     silent_enqueue,
     silent_launch,
 )
+from sartor.backends.opencl.device.memory import Buffer, DeviceMemory, ErrorWord
 from sartor.kernels.expr import Expr, known
 from sartor.kernels.generalise import size_parameter
 from sartor.kernels.rewrite import substitute

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sartor.backends.contract import Backend, BackendWorkload
 from sartor.backends.handles import HOST, Context, TensorHandle
+from sartor.backends.interface import Backend, BackendWorkload
 from sartor.ir import Layer, Layout
 from sartor.support import limits
 from sartor.support.errors import InputError

@@ -15,8 +15,8 @@ import numpy as np
 import tflite
 
 from sartor.compat.litert.errors import BadValueError
-from sartor.frontends.names import text, unique_names
-from sartor.frontends.nodes import dtype_named
+from sartor.frontends.importer.names import text, unique_names
+from sartor.frontends.importer.nodes import dtype_named
 from sartor.ir import Array, DType, Shape
 from sartor.support.errors import SartorError
 

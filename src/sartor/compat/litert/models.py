@@ -13,7 +13,7 @@ from sartor.compat import environment
 from sartor.compat.litert.catalogue import Catalogue
 from sartor.compat.litert.errors import BadValueError
 from sartor.frontends import parse
-from sartor.frontends.parsed import ParsedModel
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Shape
 from sartor.runtime.pickling import Recipe
 from sartor.runtime.signature import infer_outputs

@@ -8,8 +8,8 @@ from typing import Any
 
 from sartor.compat.onnxruntime import errors
 from sartor.frontends import read
+from sartor.support.atomic_write import replacing
 from sartor.support.errors import InputError, SartorError
-from sartor.support.replacing import replacing
 
 _MOST_BYTES = 2**31 - 1  # of a protobuf message
 

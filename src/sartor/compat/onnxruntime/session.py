@@ -79,7 +79,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """The callback gets the results, `user_data`, and the message of any error."""
-        from sartor.runtime.background import executor  # it is slow to import
+        from sartor.runtime.execution.background import executor  # it is slow to import
 
         def work(feed: Mapping[str, Any]) -> None:
             try:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from sartor.frontends.compose.shapes import channels_first, channels_last
+from sartor.frontends.importer.compose.shapes import channels_first, channels_last
 from sartor.ir import Array, DType, Value
 from sartor.ir.conversion import checked_cast
 from sartor.ops.base import require

@@ -10,8 +10,8 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor import ops
-from sartor.frontends.compose.operands import resolve_axes, resolve_axis
-from sartor.frontends.compose.shapes import squeeze
+from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
+from sartor.frontends.importer.compose.shapes import squeeze
 from sartor.frontends.network.arguments import Sizes, element_type, member, real, whole, wholes
 from sartor.frontends.network.quantization import dequantized, quantized
 from sartor.frontends.network.recorder import Recorder, layer, wired

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Literal
 
 from sartor import ops
-from sartor.frontends.compose.operands import resolve_axis
-from sartor.frontends.compose.shapes import squeeze, transpose, unsqueeze
+from sartor.frontends.importer.compose.operands import resolve_axis
+from sartor.frontends.importer.compose.shapes import squeeze, transpose, unsqueeze
 from sartor.frontends.network.arguments import (
     DataLayout,
     Margins,

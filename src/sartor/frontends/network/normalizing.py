@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import (
+from sartor.frontends.importer.compose.arithmetic import (
     as_declared,
     binary,
     cast,
@@ -15,8 +15,8 @@ from sartor.frontends.compose.arithmetic import (
     unary,
     with_number,
 )
-from sartor.frontends.compose.operands import resolve_axes
-from sartor.frontends.compose.response import response_norm
+from sartor.frontends.importer.compose.operands import resolve_axes
+from sartor.frontends.importer.compose.response import response_norm
 from sartor.frontends.network.arguments import (
     DataLayout,
     Sizes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.scales import checked
+from sartor.frontends.importer.scales import checked
 from sartor.ir import DType, Quantization, Value, apply, constant
 
 

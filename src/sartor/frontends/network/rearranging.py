@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor import ops
-from sartor.frontends.compose import shapes
-from sartor.frontends.compose.arithmetic import cast
-from sartor.frontends.compose.operands import resolve_axis
+from sartor.frontends.importer.compose import shapes
+from sartor.frontends.importer.compose.arithmetic import cast
+from sartor.frontends.importer.compose.operands import resolve_axis
 from sartor.frontends.network import arguments
 from sartor.frontends.network.arguments import DataLayout, Margins, Sizes, listed, whole, wholes
 from sartor.frontends.network.quantization import quantized

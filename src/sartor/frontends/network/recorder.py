@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
+from sartor.frontends.importer.nodes import Weights
+from sartor.frontends.importer.scales import checked
 from sartor.frontends.network import arguments
 from sartor.frontends.network.journal import Call, frozen
 from sartor.frontends.network.recording import Action, Recording, Step
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.frontends.network.wiring import wire
-from sartor.frontends.nodes import Weights
-from sartor.frontends.scales import checked
 from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
 from sartor.ir.extents import open_dimension
 from sartor.ir.types import at_example_sizes, require_possible

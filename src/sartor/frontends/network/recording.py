@@ -6,8 +6,8 @@ import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sartor.frontends.parsed import ParsedModel
-from sartor.frontends.wiring import name_layers
+from sartor.frontends.importer.graph_importer import name_layers
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
 from sartor.ir.types import require_possible
 from sartor.support import limits

@@ -9,9 +9,15 @@ from typing import Literal
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.compose.arithmetic import cast
-from sartor.frontends.compose.integer_lstm import UINT8, IntegerLstm, byte_lstm, byte_sums, plain
-from sartor.frontends.compose.recurrent import (
+from sartor.frontends.importer.compose.arithmetic import cast
+from sartor.frontends.importer.compose.integer_lstm import (
+    UINT8,
+    IntegerLstm,
+    byte_lstm,
+    byte_sums,
+    plain,
+)
+from sartor.frontends.importer.compose.recurrent import (
     Cell,
     Function,
     LstmWeights,
@@ -22,12 +28,12 @@ from sartor.frontends.compose.recurrent import (
     tanh,
     zeros,
 )
-from sartor.frontends.compose.shapes import concatenate, squeeze, unsqueeze
+from sartor.frontends.importer.compose.shapes import concatenate, squeeze, unsqueeze
+from sartor.frontends.importer.scales import checked
 from sartor.frontends.network.arguments import listed, real
 from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.recorder import Recorder, layer
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.frontends.scales import checked
 from sartor.ir import Quantization, Value, apply
 from sartor.ops.base import require
 

@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor import ops
-from sartor.frontends.compose import indexing, signals
-from sartor.frontends.compose.operands import resolve_axis
+from sartor.frontends.importer.compose import indexing, signals
+from sartor.frontends.importer.compose.operands import resolve_axis
 from sartor.frontends.network.arguments import element_type, member, real, whole, wholes
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor

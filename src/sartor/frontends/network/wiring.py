@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.importer.scales import checked
 from sartor.frontends.network.quantization import dequantized, operands, quantized
-from sartor.frontends.scales import checked
 from sartor.ir import Array, DType, Op, Quantization, Shape, Value, apply, apply_all, constant
 from sartor.ops.base import require
-from sartor.ops.linear import Convolution
-from sartor.ops.views import Movement
+from sartor.ops.core.views import Movement
+from sartor.ops.nn.linear import Convolution
 from sartor.support.errors import SartorError, quoted
 
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))

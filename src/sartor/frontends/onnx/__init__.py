@@ -3,7 +3,8 @@
 None of them imports `onnx`, so a converted model loads without it. `reader` reads a file.
 """
 
-from sartor.frontends.onnx import (
+from sartor.frontends.onnx import sequences
+from sartor.frontends.onnx.operators import (
     attention,
     constants,
     control,
@@ -23,7 +24,6 @@ from sartor.frontends.onnx import (
     retired,
     sampling,
     selection,
-    sequences,
     shapes,
     signals,
     transposed,

@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 from onnx import helper, inliner, numpy_helper
 
-from sartor.frontends.nodes import Inline, Node, Subgraph, Weights
+from sartor.frontends.importer.nodes import Inline, Node, Subgraph, Weights
+from sartor.frontends.importer.support_check import SupportCheck, needed_nodes
 from sartor.frontends.onnx.reader import parse_onnx
 from sartor.frontends.onnx.table import operator, schema_of
 from sartor.frontends.onnx.tensors import TYPE_CODES
-from sartor.frontends.survey import Survey, needed_nodes
 from sartor.ir import Value
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
@@ -94,7 +94,7 @@ def _expanded(call: bytes, definition: bytes) -> Subgraph:
     body = parse_onnx(inliner.inline_local_functions(model).SerializeToString(), None).body
     unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
     body = replace(body, nodes=[replace(n, name="") for n in body.nodes], unreadable=unreadable)
-    survey = Survey(operator)
+    survey = SupportCheck(operator)
     for each in needed_nodes(body.nodes, list(node.output)):
         for what, _ in survey.refusals(each, body):
             raise UnsupportedError(f"its body needs {what}")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Iterable, Iterator
 
+from sartor.frontends.importer.support_check import check_nesting
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.tensors import text
-from sartor.frontends.survey import check_nesting
 from sartor.ops.base import require
 from sartor.support import limits
 from sartor.support.errors import ModelError, UnsupportedError

@@ -4,9 +4,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from sartor.frontends.compose.arithmetic import cast
-from sartor.frontends.nodes import TypeName, dtype_named
-from sartor.frontends.onnx.formulas import F32, I32, clamp
+from sartor.frontends.importer.compose.arithmetic import cast
+from sartor.frontends.importer.nodes import TypeName, dtype_named
+from sartor.frontends.onnx.operators.formulas import F32, I32, clamp
 from sartor.ir import DType, Value, apply
 from sartor.ops import Reinterpret
 

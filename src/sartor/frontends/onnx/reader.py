@@ -9,8 +9,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from sartor.frontends.files import FileModel
-from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
 from sartor.frontends.onnx.local_functions import inlined
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import element_type

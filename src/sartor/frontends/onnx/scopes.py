@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sartor.frontends.nodes import Node, Subgraph
+from sartor.frontends.importer.nodes import Node, Subgraph
 
 
 def _outer_names(subgraph: Subgraph) -> list[str]:

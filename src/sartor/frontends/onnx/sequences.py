@@ -1,9 +1,9 @@
 """Sequences of tensors inside a model. Each is a Python list of values, so none is left to run."""
 
-from sartor.frontends.compose import shapes
-from sartor.frontends.compose.operands import integer, integers, resolve_axis, scalar
-from sartor.frontends.nodes import TensorList
-from sartor.frontends.onnx.formulas import I64
+from sartor.frontends.importer.compose import shapes
+from sartor.frontends.importer.compose.operands import integer, integers, resolve_axis, scalar
+from sartor.frontends.importer.nodes import TensorList
+from sartor.frontends.onnx.operators.formulas import I64
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value
 from sartor.ops.base import require, require_same_dtype

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sartor.frontends.nodes import Unreadable, Weights
+from sartor.frontends.importer.nodes import Unreadable, Weights
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.tensors import read_tensor, text
 from sartor.ir import Array, TensorType

@@ -10,9 +10,9 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from sartor.frontends.converters import Converter, Converters, Results
-from sartor.frontends.flow import internal
-from sartor.frontends.nodes import Node
+from sartor.frontends.importer.control_flow import internal
+from sartor.frontends.importer.converters import Converter, Converters, Results
+from sartor.frontends.importer.nodes import Node
 from sartor.frontends.onnx.narrow import as_bits, from_bits, narrowed, widen, wider
 from sartor.ir import Value
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sartor.frontends.nodes import OPAQUE, Unreadable, Weights
+from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
+from sartor.frontends.importer.side_files import read_side_file
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow import bits, element_type
-from sartor.frontends.side_files import read_side_file
 from sartor.ir import Array, TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require

@@ -1,6 +1,6 @@
 """The TFLite importer. Importing a family's file puts its operators in the table."""
 
-from sartor.frontends.tflite import (
+from sartor.frontends.tflite.operators import (
     control,
     detection,
     elementwise,

@@ -14,9 +14,9 @@ import numpy as np
 from flatbuffers.number_types import Uint32Flags, Uint64Flags
 from flatbuffers.table import Table
 
-from sartor.frontends.names import text
-from sartor.frontends.nodes import Unreadable
-from sartor.frontends.side_files import read_side_file
+from sartor.frontends.importer.names import text
+from sartor.frontends.importer.nodes import Unreadable
+from sartor.frontends.importer.side_files import read_side_file
 from sartor.ir import Array
 from sartor.ops.base import require
 from sartor.support import limits

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sartor.frontends.nodes import Node
-from sartor.frontends.scales import checked
+from sartor.frontends.importer.nodes import Node
+from sartor.frontends.importer.scales import checked
 from sartor.frontends.tflite.records import OperatorRecord, TensorRecord, at
 from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, READS_SCALES
 

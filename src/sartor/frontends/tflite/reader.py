@@ -13,10 +13,18 @@ from typing import Any, TypeVar
 import numpy as np
 import tflite
 
-from sartor.frontends.files import FileModel
-from sartor.frontends.names import text, unique_names
-from sartor.frontends.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights, dtype_named
-from sartor.frontends.survey import check_extent, check_nesting
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.names import text, unique_names
+from sartor.frontends.importer.nodes import (
+    OPAQUE,
+    Body,
+    Node,
+    Subgraph,
+    Unreadable,
+    Weights,
+    dtype_named,
+)
+from sartor.frontends.importer.support_check import check_extent, check_nesting
 from sartor.frontends.tflite import forms
 from sartor.frontends.tflite.external import ExternalBuffers, external_id
 from sartor.frontends.tflite.options import (

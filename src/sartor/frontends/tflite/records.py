@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sartor.frontends.nodes import Unreadable
+from sartor.frontends.importer.nodes import Unreadable
 from sartor.ir import Array, TensorInfo, TensorType
 from sartor.support.errors import ModelError
 

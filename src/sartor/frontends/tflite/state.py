@@ -17,17 +17,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.files import FileModel
-from sartor.frontends.flow import alias, step
-from sartor.frontends.nodes import (
-    OPAQUE,
-    Body,
-    Node,
-    Subgraph,
-    Unreadable,
-    Weights,
-)
-from sartor.frontends.parsed import Variable
+from sartor.frontends.importer.control_flow import alias, step
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
+from sartor.frontends.importer.parsed import Variable
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Array, TensorInfo, TensorType, Value, apply
 from sartor.ir.types import require_possible

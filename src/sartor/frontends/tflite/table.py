@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sartor.frontends.converters import Converter, Converters, Function, Results
-from sartor.frontends.nodes import Inline, Node, Repeat
+from sartor.frontends.importer.converters import Converter, Converters, Function, Results
+from sartor.frontends.importer.nodes import Inline, Node, Repeat
 from sartor.ir import Value
 from sartor.ops.base import require
 from sartor.support.errors import quoted

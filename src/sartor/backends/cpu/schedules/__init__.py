@@ -1,15 +1,15 @@
 """How each primitive becomes loops over register tiles."""
 
-from sartor.backends.cpu.isa import Isa
-from sartor.backends.cpu.schedules.base import Plan
-from sartor.backends.cpu.schedules.contract_plan import plan_contract
+from sartor.backends.cpu.schedules.base import SchedulePlan
+from sartor.backends.cpu.schedules.contract.plan import plan_contract
 from sartor.backends.cpu.schedules.map import plan_map
 from sartor.backends.cpu.schedules.reduce import plan_reduce
-from sartor.backends.cpu.schedules.window_plan import plan_window
+from sartor.backends.cpu.schedules.window.plan import plan_window
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
-def plan(primitive: Primitive, isa: Isa, threads: int, direct: bool = False) -> Plan:
+def plan(primitive: Primitive, isa: Isa, threads: int, direct: bool = False) -> SchedulePlan:
     """With `direct`, a contraction does without Winograd's transforms."""
     match primitive:
         case Map():

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sartor.backends.cpu.abi import BEGIN, END
-from sartor.backends.cpu.flow import Flow
-from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.runner.abi import BEGIN, END
+from sartor.backends.cpu.schedules.row_flow import Flow
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import Open, ceil_div
 from sartor.kernels.builder import Builder, unravel
 from sartor.kernels.expr import Expr, Kind, Size, clamp, index, known, lane, minimum
-from sartor.kernels.primitives import Contract, Sizes, Slide, Window
+from sartor.kernels.primitives import Contract, Sizes, Window, WindowAxis
 from sartor.kernels.rewrite import walk
 
 CACHE_LINE = 64  # bytes
@@ -119,7 +119,7 @@ class Cost(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class SchedulePlan:
     schedule: Schedule
     cycles: float  # a rough guess, for one thread
     scratch_bytes: int = 0
@@ -142,7 +142,7 @@ def flow_of(
     else:
         cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
     sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
-    is_pointwise = primitive.rows == primitive.columns == Slide() and sizes[0] == sizes[1]
+    is_pointwise = primitive.rows == primitive.columns == WindowAxis() and sizes[0] == sizes[1]
     in_one_row = is_pointwise and height == 1  # of several, a stage copies each one whole
     return Flow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from sartor.backends.cpu.isa import Isa
 from sartor.backends.cpu.schedules.base import (
     Partition,
-    Plan,
     Region,
     Schedule,
+    SchedulePlan,
     operations,
     partition_evenly,
     vector_blocks,
 )
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Kind, load
 from sartor.kernels.generalise import Call, pointer_parameter
@@ -61,7 +61,7 @@ def copying(isa: Isa, nbytes: int) -> Call[Schedule]:
     return Call(MapSchedule(isa, endless, store, isa.vector_bytes, 4), origins, ())
 
 
-def plan_map(primitive: Map, isa: Isa) -> Plan:
+def plan_map(primitive: Map, isa: Isa) -> SchedulePlan:
     shape, store = primitive.shape or (1,), primitive.store
     cost = operations(store.value) + 1
     is_copy = store.value.kind is Kind.LOAD and store.element is store.value.type
@@ -70,4 +70,4 @@ def plan_map(primitive: Map, isa: Isa) -> Plan:
     partition = partition_evenly(shape, UNIT_ELEMENTS, lanes * unroll)
     cycles = math.prod(shape) / min(lanes, shape[-1]) * (1 + cost / 2)
     cycles += math.prod(shape) * store.element.size / FAR_RATE
-    return Plan(MapSchedule(isa, partition, store, lanes, unroll), cycles)
+    return SchedulePlan(MapSchedule(isa, partition, store, lanes, unroll), cycles)

@@ -7,19 +7,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sartor.backends.cpu import natives
-from sartor.backends.cpu.abi import SCRATCH
-from sartor.backends.cpu.isa import Isa
+from sartor.backends.cpu.llvm import intrinsics
+from sartor.backends.cpu.runner.abi import SCRATCH
 from sartor.backends.cpu.schedules.base import (
     CACHE_LINE,
-    Plan,
     Region,
     Schedule,
+    SchedulePlan,
     Span,
     operations,
     partition_evenly,
     vector_blocks,
 )
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Kind, Size, advance, known, lane, load, select, shuffle
 from sartor.kernels.primitives import Combine, Fold, Reduce, axis, folded
@@ -136,7 +136,7 @@ class AlongSchedule(_ReduceSchedule):
         for pointer, element, at in [*places, (store.pointer, store.element, store.at)]:
             first, step = split_lanes(rewrite(at)) or (at, 0)
             if step == 1:
-                k.evaluate(natives.prefetch(advance(pointer, first * element.size)))
+                k.evaluate(intrinsics.prefetch(advance(pointer, first * element.size)))
 
     def _fold(self, k: Builder, fold: Fold, bound: Bindings, keep: bool) -> Expr:
         lanes, last = self.isa.lanes, axis(len(self.reduce.shape) - 1)
@@ -163,7 +163,7 @@ def _fold_lanes(combine: Combine, vector: Expr) -> Expr:
     return vector
 
 
-def plan_reduce(primitive: Reduce, isa: Isa) -> Plan:
+def plan_reduce(primitive: Reduce, isa: Isa) -> SchedulePlan:
     if not primitive.shape:  # a single element: fold over an axis of one
         primitive = Reduce((1,), (True,), primitive.folds, primitive.store)
     sizes = list(zip(primitive.shape, primitive.reduced, strict=True))
@@ -177,11 +177,11 @@ def plan_reduce(primitive: Reduce, isa: Isa) -> Plan:
     is_short = known(row) is not None and row <= isa.lanes // 2
     if kept and (is_short or not primitive.reduced[-1]):
         partition = partition_evenly(kept, outputs, isa.lanes * UNROLL)
-        return Plan(AcrossSchedule(isa, partition, primitive), cycles)
+        return SchedulePlan(AcrossSchedule(isa, partition, primitive), cycles)
     term = primitive.folds[-1].term
     kept_bytes = (row + isa.lanes) * term.type.size
     keeps = sum(primitive.reduced) == 1 and kept_bytes <= MOST_KEPT_BYTES
     keeps = keeps and operations(term) > 4 and depends(primitive.store.value, term)
     keeps = keeps and depends(primitive.store.at, axis(len(primitive.shape) - 1))
     schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, keeps)
-    return Plan(schedule, cycles, kept_bytes if keeps else 0)
+    return SchedulePlan(schedule, cycles, kept_bytes if keeps else 0)

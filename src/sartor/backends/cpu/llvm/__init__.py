@@ -1,0 +1,1 @@
+"""From a kernel's statements to LLVM IR, and from there to loaded machine code."""

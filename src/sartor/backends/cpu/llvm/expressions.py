@@ -1,0 +1,179 @@
+"""Prints expressions as LLVM instructions, each once in a scope."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+
+from sartor.backends.cpu.llvm import intrinsics
+from sartor.backends.cpu.llvm.memory import print_load
+from sartor.backends.cpu.llvm.text import (
+    FunctionText,
+    bits,
+    element_type,
+    integers,
+    number,
+    type_of,
+)
+from sartor.backends.cpu.runner.abi import CONTEXT, WORD, InContext
+from sartor.backends.cpu.targets.isa import Isa
+from sartor.backends.cpu.targets.mac_instructions import high_product
+from sartor.kernels.expr import Expr, Kind, advance, broadcast, known, lane, linear, total
+from sartor.kernels.rewrite import active_lanes
+from sartor.kernels.scalar import Scalar
+
+# For floats, signed integers and unsigned ones.
+_INSTRUCTIONS = {
+    Kind.ADD: ("fadd", "add", "add"),
+    Kind.SUB: ("fsub", "sub", "sub"),
+    Kind.MUL: ("fmul", "mul", "mul"),
+    Kind.DIV: ("fdiv", "sdiv", "udiv"),
+    Kind.BOUNDED_DIV: ("fdiv", "", ""),
+    Kind.REM: ("frem", "srem", "urem"),
+    Kind.AND: ("", "and", "and"),
+    Kind.OR: ("", "or", "or"),
+    Kind.XOR: ("", "xor", "xor"),
+    Kind.SHL: ("", "shl", "shl"),
+    Kind.SHR: ("", "ashr", "lshr"),
+    Kind.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    Kind.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    Kind.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Kind.NE: ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {
+    Kind.FMA: ("fmuladd", "", ""),
+    Kind.SQRT: ("sqrt", "", ""),
+    Kind.FLOOR: ("floor", "", ""),
+    Kind.ROUND: ("roundeven", "", ""),
+    Kind.MIN: ("", "smin", "umin"),
+    Kind.MAX: ("", "smax", "umax"),
+}
+
+
+def _column(scalar: Scalar) -> int:
+    return 0 if scalar.is_float else 1 if scalar.is_signed else 2
+
+
+class ExpressionText(FunctionText):
+    def __init__(self, isa: Isa) -> None:
+        super().__init__(isa)
+        self.names: dict[Expr, str] = {}  # what each symbol is now
+        self.in_scope: ChainMap[Expr, str] = ChainMap()
+        self.in_statement: dict[Expr, str] = {}
+
+    def value(self, expression: Expr) -> str:
+        if expression.kind is Kind.SYMBOL:
+            return self.names[expression]
+        done = self.in_statement if expression.mutable else self.in_scope
+        name = done.get(expression)
+        if name is None:
+            name = done[expression] = self._print(expression)
+        return name
+
+    def _print(self, e: Expr) -> str:
+        if (constant := known(e)) is not None:
+            return number(constant, e.type, e.lanes)
+        if e.kind in _INSTRUCTIONS:
+            instruction = _INSTRUCTIONS[e.kind][_column(e.args[0].type)]
+            return self.emit(f"{instruction} {self.typed(e.args[0])}, {self.value(e.args[1])}")
+        if e.kind in _INTRINSICS and (intrinsic := _INTRINSICS[e.kind][_column(e.type)]):
+            arguments = ", ".join(map(self.typed, e.args))
+            return self.emit(f"call {type_of(e)} @llvm.{intrinsic}({arguments})")
+        match e.kind:
+            case Kind.MIN | Kind.MAX:
+                a, b = e.args
+                replaces = self.typed(b < a if e.kind is Kind.MIN else b > a)
+                return self.emit(f"select {replaces}, {self.typed(b)}, {self.typed(a)}")
+            case Kind.HIGH_PRODUCT:
+                return self.value(high_product(self.isa.architecture, *e.args))
+            case Kind.ROUNDING_SHIFT:
+                x, shift, offset, spelt_out = e.args
+                if self.isa.architecture != "aarch64" or e.lanes == 1:
+                    return self.value(spelt_out)
+                return self.value(intrinsics.by_register("srshl", x, -shift) + offset)
+            case Kind.SELECT:
+                return self.emit(f"select {', '.join(map(self.typed, e.args))}")
+            case Kind.ADVANCE:
+                return self.emit(f"getelementptr i8, {', '.join(map(self.typed, e.args))}")
+            case Kind.BITCAST:
+                return self.emit(f"bitcast {self.typed(e.args[0])} to {type_of(e)}")
+            case Kind.LANE:
+                return integers(range(e.lanes))
+            case Kind.SUM:
+                return self._sum(e)
+            case Kind.CAST:
+                return self._cast(e)
+            case Kind.BROADCAST:
+                return self._broadcast(e)
+            case Kind.SHUFFLE:
+                return self._shuffle(e)
+            case Kind.LOAD:
+                return print_load(self, e)
+            case Kind.CHECK:
+                return self._check(e)
+            case Kind.NATIVE:
+                return self._native(e)
+        raise AssertionError(f"{e.kind.name} cannot be printed")
+
+    def _sum(self, e: Expr) -> str:
+        """Peels off the innermost term, so that sums share their outer parts."""
+        terms, constant = linear(e)
+        if constant and e.lanes == 1:
+            return self.emit(f"add {self.typed(total(terms, 0))}, {constant}")
+        last, factor = terms.popitem()
+        product = self.value(last)
+        if factor != 1:
+            product = self.emit(f"mul {self.typed(last)}, {number(factor, e.type, e.lanes)}")
+        if not terms and not constant:
+            return product
+        return self.emit(f"add {self.typed(broadcast(total(terms, constant), e.lanes))}, {product}")
+
+    def _cast(self, e: Expr) -> str:
+        (source,) = e.args
+        before, after = bits(source.type, e.lanes), bits(e.type, e.lanes)
+        if e.type.is_float and source.type.is_float:
+            instruction = "fptrunc" if before > after else "fpext"
+        elif e.type.is_float:
+            instruction = "sitofp" if source.type.is_signed else "uitofp"
+        elif source.type.is_float:
+            instruction = "fptosi" if e.type.is_signed else "fptoui"
+        elif before == after:
+            return self.value(source)
+        else:
+            instruction = "trunc" if before > after else "sext" if source.type.is_signed else "zext"
+        return self.emit(f"{instruction} {self.typed(source)} to {type_of(e)}")
+
+    def _broadcast(self, e: Expr) -> str:
+        one = self.value(e.args[0])
+        if e.type is Scalar.INDEX:
+            one = self.emit(f"trunc i64 {one} to i32")
+        element = element_type(e.type, e.lanes)
+        first = self.emit(f"insertelement {type_of(e)} poison, {element} {one}, i32 0")
+        return self.shuffle(type_of(e), first, "poison", [0] * e.lanes)
+
+    def _shuffle(self, e: Expr) -> str:
+        width = e.args[0].lanes
+        if e.lanes == 1:
+            vector, pick = divmod(e.payload[0], width)
+            return self.emit(f"extractelement {self.typed(e.args[vector])}, i32 {pick}")
+        first, second = [*map(self.value, e.args), "poison"][:2]
+        return self.shuffle(type_of(e.args[0]), first, second, e.payload)
+
+    def _check(self, e: Expr) -> str:
+        """Stores a 1 without a branch: in the context if the check fails, else on the stack."""
+        condition, result = e.args
+        if condition.lanes == 1:
+            holds = self.value(condition)
+        else:
+            excused = condition | (lane(condition.lanes) >= active_lanes(condition))
+            holds = self.emit(f"call i1 @llvm.vector.reduce.and({self.typed(excused)})")
+        failed = self.typed(advance(CONTEXT, InContext.FAILED * WORD))
+        address = self.emit(f"select i1 {holds}, ptr %nowhere, {failed}")
+        self.lines.append(f"store atomic i64 1, ptr {address} monotonic, align 8")
+        return self.value(result)
+
+    def _native(self, e: Expr) -> str:
+        typed = [self.typed(arg) for arg in e.args]
+        bare = {f"v{position}": self.value(arg) for position, arg in enumerate(e.args)}
+        name = self.fresh()
+        self.lines += [line.format(*typed, **bare, r=name) for line in e.payload.lines]
+        return name

@@ -1,0 +1,144 @@
+"""Prints loads and stores. They touch exactly the active lanes' elements, and nothing beside."""
+
+from __future__ import annotations
+
+from sartor.backends.cpu.llvm.text import FunctionText, element_type, integers, type_name
+from sartor.kernels import maths
+from sartor.kernels.expr import (
+    TRUE,
+    Expr,
+    Kind,
+    advance,
+    bitcast,
+    broadcast,
+    cast,
+    known,
+    lane,
+    linear,
+    load,
+    total,
+    unequal,
+    weighted_sum,
+)
+from sartor.kernels.rewrite import active_lanes, split_lanes
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Store
+
+# A load whose guard is false reads from here instead.
+ZEROS = "@zeros = private constant [1024 x i8] zeroinitializer, align 64"
+
+
+def print_load(text: FunctionText, value: Expr) -> str:
+    pointer, at, guard = value.args
+    element: Scalar = value.payload
+    if element is Scalar.BOOL:
+        return text.value(unequal(load(pointer, Scalar.UINT8, at, guard), 0))
+    if element is Scalar.FLOAT16:
+        return text.value(_from_half(text, load(pointer, Scalar.UINT16, at, guard)))
+    lanes, active = value.lanes, active_lanes(value)
+    guard = guard.args[0] if guard.kind is Kind.BROADCAST else guard
+    if lanes == 1:
+        address = _guarded(text, _address(text, pointer, element, at), guard)
+        return text.emit(f"load {element_type(element)}, ptr {address}, align 1")
+
+    vector, count = type_name(element, lanes), known(active)
+    first, step = split_lanes(at) or (None, None)
+    if first is not None and step is not None and count and guard.lanes == 1:
+        if step == 0:
+            return text.value(broadcast(load(pointer, element, first, guard), lanes))
+        if step == 1 and (count == lanes or not text.isa.masks):
+            address = _guarded(text, _address(text, pointer, element, first), guard)
+            part = f"<{count} x {element_type(element)}>"
+            loaded = text.emit(f"load {part}, ptr {address}, align 1")
+            picks = (min(each, count) for each in range(lanes))
+            return (
+                loaded if count == lanes else text.shuffle(part, loaded, "zeroinitializer", picks)
+            )
+        if step == 2 and count == lanes:
+            halves = [
+                load(pointer, element, first + at + lane(lanes), guard) for at in (0, lanes - 1)
+            ]
+            picks = (2 * each + (2 * each >= lanes) for each in range(lanes))
+            return text.shuffle(vector, text.value(halves[0]), text.value(halves[1]), picks)
+        if step != 1:
+            result = "zeroinitializer"
+            for each in range(count):
+                one = text.typed(load(pointer, element, first + each * step, guard))
+                result = text.emit(f"insertelement {vector} {result}, {one}, i32 {each}")
+            return result
+
+    rest = f"{_mask(text, lanes, active, guard)}, {vector} zeroinitializer"
+    if first is not None and step == 1:
+        address = _address(text, pointer, element, first)
+        return text.emit(f"call {vector} @llvm.masked.load(ptr align 1 {address}, {rest})")
+    addresses = _addresses(text, pointer, element, at)
+    return text.emit(f"call {vector} @llvm.masked.gather({addresses}, {rest})")
+
+
+def print_store(text: FunctionText, store: Store) -> None:
+    pointer, element, at, value = store.pointer, store.element, store.at, store.value
+    if element is Scalar.BOOL:
+        element, value = Scalar.UINT8, cast(value, Scalar.UINT8)
+    elif element is Scalar.FLOAT16:
+        element, value = Scalar.UINT16, _to_half(text, value)
+    lanes, active = at.lanes, active_lanes(at)
+    count, stored = known(active), text.typed(value)
+    first, step = (at, 1) if lanes == 1 else split_lanes(at) or (None, None)
+
+    if first is None or step != 1:
+        addresses = _addresses(text, pointer, element, at)
+        mask = _mask(text, lanes, active, TRUE)
+        text.lines.append(f"call void @llvm.masked.scatter({stored}, {addresses}, {mask})")
+        return
+    address = _address(text, pointer, element, first)
+    # LLVM 22 turns a narrowing store under a mask of one lane into a full-width scalar store.
+    if count not in (1, lanes) and (text.isa.masks or not count):
+        mask = _mask(text, lanes, active, TRUE)
+        text.lines.append(f"call void @llvm.masked.store({stored}, ptr align 1 {address}, {mask})")
+        return
+    if count != lanes:
+        part = text.shuffle(type_name(element, lanes), text.value(value), "poison", range(count))
+        stored = f"<{count} x {element_type(element)}> {part}"
+    text.lines.append(f"store {stored}, ptr {address}, align 1")
+
+
+def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
+    """A base that neighbouring accesses share, and a displacement."""
+    offsets = [(at, element.size)]
+    while pointer.kind is Kind.ADVANCE:
+        pointer, nbytes = pointer.args
+        offsets.append((nbytes, 1))
+    terms, constant = linear(weighted_sum(offsets))
+    base = text.value(advance(pointer, total(terms, 0)))
+    return text.emit(f"getelementptr i8, ptr {base}, i64 {constant}") if constant else base
+
+
+def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
+    each = text.emit(
+        f"getelementptr {element_type(element)}, {text.typed(pointer)}, {text.typed(at)}"
+    )
+    return f"<{at.lanes} x ptr> align {element.size} {each}"
+
+
+def _guarded(text: FunctionText, address: str, guard: Expr) -> str:
+    if guard is TRUE:
+        return address
+    return text.emit(f"select {text.typed(guard)}, ptr {address}, ptr @zeros")
+
+
+def _mask(text: FunctionText, lanes: int, active: Expr, guard: Expr) -> str:
+    if (count := known(active)) is not None and guard is TRUE:
+        return f"<{lanes} x i1> {integers((int(each < count) for each in range(lanes)), 'i1')}"
+    return text.typed(broadcast(guard & (count == lanes or lane(lanes) < active), lanes))
+
+
+def _from_half(text: FunctionText, bits: Expr) -> Expr:
+    if not text.isa.converts_half:
+        return maths.half_to_float(bits)
+    return cast(bitcast(bits, Scalar.FLOAT16), Scalar.FLOAT32)
+
+
+def _to_half(text: FunctionText, value: Expr) -> Expr:
+    if not text.isa.converts_half:
+        return maths.float_to_half(value)
+    return bitcast(cast(value, Scalar.FLOAT16), Scalar.UINT16)

@@ -1,0 +1,140 @@
+"""Prints functions as LLVM IR, in SSA form from the start, so that no optimising pass is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sartor.backends.cpu.llvm.expressions import ExpressionText
+from sartor.backends.cpu.llvm.memory import ZEROS, print_store
+from sartor.backends.cpu.llvm.text import type_of
+from sartor.backends.cpu.runner.abi import Function
+from sartor.backends.cpu.targets.isa import Isa
+from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statement, While, assigned
+from sartor.kernels.expr import Expr, known
+from sartor.kernels.tensor import Store
+
+# How control reaches a block: from which other, and what the variables hold on the way.
+_Edge = tuple[str, dict[Expr, str]]
+
+
+def print_module(functions: Iterable[Function], isa: Isa) -> str:
+    width = 8 * isa.vector_bytes  # without these, LLVM may split the widest vectors
+    attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
+    attributes += f' "tune-cpu"="{isa.tuned_for}"'
+    printed = [_StatementText(isa).function(each) for each in functions]
+    return "\n\n".join([ZEROS, *printed, f"attributes #0 = {{ {attributes} }}\n"])
+
+
+class _StatementText(ExpressionText):
+    def function(self, function: Function) -> str:
+        self.names.update((each, f"%{each.payload}") for each in function.parameters)
+        parameters = ", ".join(map(self.typed, function.parameters))
+        self._open("%start")
+        self.lines.append("%nowhere = alloca i64")
+        self._block(function.body)
+        result = function.result
+        self.lines.append("ret void" if result is None else f"ret {self.typed(result)}")
+        returns = "void" if result is None else type_of(result)
+        return "\n".join(
+            [f"define {returns} @{function.name}({parameters}) #0 {{", *self.lines, "}"]
+        )
+
+    def _block(self, body: Sequence[Statement]) -> None:
+        self.in_scope = self.in_scope.new_child()
+        for statement in body:
+            self.in_statement = {}
+            match statement:
+                case Declare(name, value) | Assign(name, value):
+                    self.names[name] = self.value(value)
+                case Evaluate(value):
+                    self.value(value)
+                case Store():
+                    print_store(self, statement)
+                case Loop():
+                    self._loop(statement)
+                case While():
+                    self._while(statement)
+                case If():
+                    self._if(statement)
+        self.in_scope = self.in_scope.parents
+        self.in_statement = {}
+
+    def _loop(self, loop: Loop) -> None:
+        head, done = self.fresh(), self.fresh()
+        start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
+        self.names[loop.counter] = start
+        carried = [loop.counter, *self._changed(loop.body)]
+        runs = loop.start < loop.stop
+        if known(runs):
+            entry = self._jump(head, carried)
+        else:
+            entry = self._branch(self.value(runs), head, done, carried)
+        phis = self._open_loop(head, carried)
+        self._block(loop.body)
+        following = self.emit(f"add nsw i64 {self.names[loop.counter]}, {step}")
+        self.names[loop.counter] = following
+        again = self._branch(self.emit(f"icmp slt i64 {following}, {stop}"), head, done, carried)
+        self._close_loop(phis, entry, again)
+        self._join(done, carried[1:], again, *([] if known(runs) else [entry]))
+
+    def _while(self, loop: While) -> None:
+        head, body, done = self.fresh(), self.fresh(), self.fresh()
+        carried = self._changed(loop.body)
+        entry = self._jump(head, carried)
+        phis = self._open_loop(head, carried)
+        leaving = self._branch(self.value(loop.condition), body, done, carried)
+        self._open(body)
+        self._block(loop.body)
+        self._close_loop(phis, entry, self._jump(head, carried))
+        self._join(done, carried, leaving)
+
+    def _if(self, branch: If) -> None:
+        then, otherwise, done = self.fresh(), self.fresh(), self.fresh()
+        changed = self._changed([branch])
+        _, before = self._branch(self.value(branch.condition), then, otherwise, changed)
+        edges = []
+        for label, body in ((then, branch.body), (otherwise, branch.otherwise)):
+            self.names.update(before)
+            self._open(label)
+            self._block(body)
+            edges.append(self._jump(done, changed))
+        self._join(done, changed, *edges)
+
+    def _changed(self, body: Sequence[Statement]) -> list[Expr]:
+        """The variables from outside `body` that it assigns."""
+        return [each for each in assigned(body) if each in self.names]
+
+    def _open(self, label: str) -> None:
+        self.label = label
+        self.lines.append(f"{label[1:]}:")
+
+    def _jump(self, label: str, variables: Sequence[Expr]) -> _Edge:
+        self.lines.append(f"br label {label}")
+        return self.label, {each: self.names[each] for each in variables}
+
+    def _branch(self, condition: str, yes: str, no: str, variables: Sequence[Expr]) -> _Edge:
+        self.lines.append(f"br i1 {condition}, label {yes}, label {no}")
+        return self.label, {each: self.names[each] for each in variables}
+
+    def _open_loop(self, head: str, carried: Sequence[Expr]) -> dict[Expr, int]:
+        """Leaves a line for each phi, which only the end of the body can complete."""
+        self._open(head)
+        self.in_statement = {}
+        phis = {}
+        for variable in carried:
+            phis[variable], self.names[variable] = len(self.lines), self.emit("")
+        return phis
+
+    def _close_loop(self, phis: dict[Expr, int], *edges: _Edge) -> None:
+        for variable, line in phis.items():
+            self.lines[line] += _phi(variable, edges)
+
+    def _join(self, label: str, variables: Sequence[Expr], *edges: _Edge) -> None:
+        self._open(label)
+        for variable in variables:
+            self.names[variable] = self.emit(_phi(variable, edges))
+
+
+def _phi(variable: Expr, edges: Sequence[_Edge]) -> str:
+    incoming = ", ".join(f"[{values[variable]}, {label}]" for label, values in edges)
+    return f"phi {type_of(variable)} {incoming}"

@@ -1,0 +1,81 @@
+"""The state of one LLVM function while it is printed, and how types and constants are spelt."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from sartor.kernels.expr import Expr
+from sartor.kernels.scalar import Scalar
+
+if TYPE_CHECKING:
+    from sartor.backends.cpu.targets.isa import Isa
+
+_NAMED = {
+    Scalar.BOOL: "i1",
+    Scalar.FLOAT16: "half",
+    Scalar.FLOAT32: "float",
+    Scalar.POINTER: "ptr",
+}
+
+
+def bits(scalar: Scalar, lanes: int) -> int:
+    """Indices are 64 bits alone and 32 in vectors."""
+    if scalar is Scalar.BOOL:
+        return 1
+    return 32 if scalar is Scalar.INDEX and lanes > 1 else scalar.bits
+
+
+def element_type(scalar: Scalar, lanes: int = 1) -> str:
+    return _NAMED.get(scalar) or f"i{bits(scalar, lanes)}"
+
+
+def type_name(scalar: Scalar, lanes: int = 1) -> str:
+    element = element_type(scalar, lanes)
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def type_of(value: Expr) -> str:
+    return type_name(value.type, value.lanes)
+
+
+def number(value: float, scalar: Scalar, lanes: int = 1) -> str:
+    if scalar.is_float:
+        text = "0x" + struct.pack(">d", value).hex()
+    else:
+        text = str(bool(value)).lower() if scalar is Scalar.BOOL else str(int(value))
+    return text if lanes == 1 else f"splat ({element_type(scalar, lanes)} {text})"
+
+
+def integers(values: Iterable[int], element: str = "i32") -> str:
+    return f"<{', '.join(f'{element} {value}' for value in values)}>"
+
+
+class FunctionText(ABC):
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self.lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def fresh(self) -> str:
+        return f"%t{next(self._numbers)}"
+
+    def emit(self, instruction: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    @abstractmethod
+    def value(self, expression: Expr) -> str:
+        """The name of its result, after any instructions that are needed for it."""
+
+    def typed(self, expression: Expr) -> str:
+        return f"{type_of(expression)} {self.value(expression)}"
+
+    def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:
+        picks = list(picks)
+        mask = f"<{len(picks)} x i32> {integers(picks)}"
+        return self.emit(f"shufflevector {vector_type} {first}, {vector_type} {second}, {mask}")

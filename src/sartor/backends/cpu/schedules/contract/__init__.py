@@ -1,0 +1,1 @@
+"""The schedule for `Contract`: convolutions and matrix products, in register tiles."""

@@ -1,0 +1,93 @@
+"""Copies a band of a contraction's source into scratch, padded and in the product's type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sartor.backends.cpu.runner.abi import SCRATCH
+from sartor.backends.cpu.schedules.base import Span, vector_blocks
+from sartor.backends.cpu.targets.isa import Isa
+from sartor.ir import is_one
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, minimum
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Store, Tensor
+
+
+@dataclass(frozen=True)
+class StagingBuffer:
+    """Rows of `columns` pixels. In a planar one, each channel of a row lies by itself."""
+
+    columns: Any
+    planar: bool
+    element: Scalar
+    shift: Any = 0  # added to each element
+    padding: Any = 0
+
+    def tensor(self, depth: Any) -> Tensor:
+        """By row, column and depth."""
+        strides = (self.columns * depth, *((1, self.columns) if self.planar else (depth, 1)))
+        return Tensor(SCRATCH, self.element, (None,) * 3, strides)
+
+    def fill(
+        self, k: Builder, isa: Isa, source: Tensor, at: tuple[Expr, Expr], rows: Span, left: Expr
+    ) -> None:
+        """Copies these `rows` of one image and group, from column `left` on.
+
+        Padding is written in whole vectors, and what runs over is overwritten next.
+        """
+        image, group = at
+        _, height, width, _, depth = source.shape
+        stage, lanes = self.tensor(depth), isa.lanes_of(self.element)
+        first = k.let(clamp(-left, 0, self.columns))
+        stop = k.let(clamp(width - left, first, self.columns))
+        pixel = stage.strides[1]
+        shift, padding = (cast(index(x), self.element.computed) for x in (self.shift, self.padding))
+
+        def pad(start: Expr, count: Size) -> None:
+            for done in k.range(0, count, lanes):
+                k.store(Store(SCRATCH, self.element, start + done + lane(lanes), padding))
+
+        def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
+            value = cast(source[image, y, left + column, group, channel], self.element.computed)
+            k.store(
+                stage.store((row, column, channel), value if known(shift) == 0 else value + shift)
+            )
+
+        def along(count: Size) -> Iterator[Expr]:
+            if isa.masks or known(count) is not None:
+                for block in vector_blocks(k, Span.whole(count), lanes):
+                    yield from block
+                return
+            with k.when(index(count) >= lanes):  # the last vector overlaps the one before
+                for start in k.range(0, count, lanes):
+                    yield k.let(minimum(start, count - lanes)) + lane(lanes)
+            with k.otherwise():
+                yield from k.range(0, count)
+
+        for y in k.range(rows.start, rows.stop):
+            row = y - rows.start
+            with k.when((y < 0) | (y >= height)):
+                pad(stage.offset((row, 0, 0)), stage.strides[0])
+            with k.otherwise():
+                for plane in k.range(0, depth if self.planar else 1):
+                    pad(stage.offset((row, 0, plane)), first * pixel)
+                    if self.planar or is_one(depth):
+                        for column in along(stop - first):
+                            copy(row, y, first + column, plane)
+                    elif is_contiguous(source):
+                        for element in along((stop - first) * depth):
+                            copy(row, y, first, element)
+                    else:
+                        for column in k.range(first, stop):
+                            for channel in along(depth):
+                                copy(row, y, column, channel)
+                    pad(stage.offset((row, stop, plane)), (self.columns - stop) * pixel)
+
+
+def is_contiguous(source: Tensor) -> bool:
+    """Whether a row is one run of elements, which the depth's index alone can walk."""
+    *_, pixel, _, channel = source.strides
+    return is_one(channel) and index(pixel) is index(source.shape[4])

@@ -1,0 +1,1 @@
+"""The schedules for `Window`: depthwise convolution and pooling."""

@@ -1,0 +1,218 @@
+"""Contract over 3 by 3 taps, with fewer multiplications. See `winograd_transforms`.
+
+A *patch* is a square of output pixels. A band of patches is turned inward into scratch. Then, for
+a block of channels, each point is a plain matrix product, and the sums are turned outward. Float
+outputs that this would spoil are summed again directly: see `winograd_guard`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from sartor.backends.cpu.llvm import intrinsics
+from sartor.backends.cpu.runner.abi import BEGIN, END, SCRATCH
+from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
+from sartor.backends.cpu.schedules.contract.schedule import PARKED, ContractSchedule
+from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
+from sartor.backends.cpu.schedules.winograd.guard import SUM_DIRECTLY, Guard
+from sartor.backends.cpu.schedules.winograd.transforms import TAPS, Transform, both_ways
+from sartor.ir import ceil_div
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import (
+    TRUE,
+    Expr,
+    advance,
+    cast,
+    clamp,
+    equal,
+    fma,
+    lane,
+    literal,
+    minimum,
+    select,
+    symbol,
+    unequal,
+)
+from sartor.kernels.primitives import Contract, axis, folded
+from sartor.kernels.rewrite import Rewriter, substitute
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Tensor
+
+# Where the band's inputs, sums and verdicts would begin, if its first patch were the image's first.
+INPUTS = symbol("inputs", Scalar.POINTER, mutable=True)
+SUMS = symbol("sums", Scalar.POINTER, mutable=True)
+VERDICTS = Tensor(symbol("verdicts", Scalar.POINTER, mutable=True), Scalar.INT64, (None,), (1,))
+
+
+@dataclass(frozen=True)
+class WinogradSchedule(Schedule):
+    """The partition is of images, patches and channels."""
+
+    contract: Contract
+    transform: Transform
+    stage: StagingBuffer  # for the inputs of one patch
+    # Its images are the blocks of channels, its pixels the patches, and its groups the points.
+    products: ContractSchedule
+    sums: Tensor  # what it stores: by point, patch and channel of the block
+    offsets: tuple[int, int, int]  # of the inputs, the sums and the verdicts in scratch
+    guard: Guard | None  # integers need none, since they are exact
+
+    @property
+    def name(self) -> str:
+        return f"winograd{self.transform.outputs}_{self.products.name}"
+
+    @property
+    def _lanes(self) -> int:
+        return self.isa.lanes_of(self.sums.element)
+
+    @property
+    def _results(self) -> Tensor:
+        """Of one patch and one vector of channels."""
+        side = self.transform.outputs
+        return Tensor(PARKED, self.sums.element, (None,) * 3, (side * self._lanes, self._lanes, 1))
+
+    def emit(self, k: Builder) -> None:
+        k.declare(PARKED, intrinsics.stack_words(self.transform.outputs**2 * self._lanes))
+        for unit in k.range(BEGIN, END):
+            region = self.partition.region(k, unit)
+            self.emit_region(k, region, equal(unit, BEGIN) | equal(region[2].start, 0))
+
+    def emit_region(self, k: Builder, region: Region, is_new_band: Expr = TRUE) -> None:
+        images, patches, channels = region
+        inputs, width = self.products.contract.source, self.sums.shape[2]
+        areas = (inputs, inputs.strides[2]), (self.sums, width), (VERDICTS, 1)
+        for (area, pitch), offset in zip(areas, self.offsets, strict=True):
+            start = offset - patches.start * pitch * area.element.size
+            k.declare(area.pointer, advance(SCRATCH, start))
+        with k.when(is_new_band):
+            for patch in k.range(patches.start, patches.stop):
+                self._inward(k, images.start, patch)
+        for first in k.range(channels.start, channels.stop, width):
+            block = k.let(first // width)
+            for point in k.range(0, self.transform.points):
+                one = Span(block, block + 1, 1), Span(point, point + 1, 1)
+                self.products.emit_region(k, (*one, patches, Span.whole(width)))
+            span = Span(first, minimum(first + width, channels.stop), channels.size)
+            for patch in k.range(patches.start, patches.stop):
+                self._outward(k, images.start, patch, span)
+
+    def _corner(self, k: Builder, patch: Expr) -> tuple[Expr, Expr]:
+        side = self.transform.outputs
+        across = (self.contract.shape[2] + side - 1) // side
+        return k.let(patch // across * side), k.let(patch % across * side)
+
+    def _inward(self, k: Builder, image: Expr, patch: Expr) -> None:
+        """It works in whole vectors, for which the stage and the inputs have room."""
+        source, side = self.contract.source, self.transform.inputs
+        y, x = self._corner(k, patch)
+        top, left = self.contract.rows.start(y), self.contract.columns.start(x)
+        rows = Span(top, top + side, source.shape[1])
+        self.stage.fill(k, self.isa, source, (image, literal(0, Scalar.INDEX)), rows, left)
+        staged, inputs = self.stage.tensor(source.shape[4]), self.products.contract.source
+        lanes = self.isa.lanes_of(staged.element)
+        peak = self.guard.start(k) if self.guard else None
+        for first in k.range(0, ceil_div(source.shape[4], lanes) * lanes, lanes):
+            level = first + lane(lanes)
+            square = [[k.let(staged[i, j, level]) for j in range(side)] for i in range(side)]
+            if self.guard and peak is not None:
+                self.guard.include(k, peak, [each for row in square for each in row], level)
+            for i, row in enumerate(both_ways(_named(k, self.transform.inward), square)):
+                for j, value in enumerate(row):
+                    k.store(inputs.store((0, 0, patch, i * side + j, level), value))
+        if self.guard and peak is not None:
+            verdict = self.guard.verdict(k, staged, peak, self._inside(y, x), PARKED)
+            k.store(VERDICTS.store((patch,), cast(verdict, VERDICTS.element)))
+
+    def _inside(self, top: Expr, left: Expr) -> tuple[Any, Any]:
+        """How many rows and columns of the patch with this corner lie inside the output."""
+        side = self.transform.outputs
+        rows, columns = (
+            side if type(size) is int and size % side == 0 else minimum(size - start, side)
+            for start, size in zip((top, left), self.contract.shape[1:3], strict=True)
+        )
+        return rows, columns
+
+    def _outward(self, k: Builder, image: Expr, patch: Expr, span: Span) -> None:
+        transform, side, lanes = self.transform, self.transform.inputs, lane(self._lanes)
+        top, left = self._corner(k, patch)
+        for first, count in blocks(k, span, self._lanes):
+            (channel,), place = vectors(first, count, self._lanes), first - span.start + lanes
+            square = [
+                [self.sums[i * side + j, patch, place] for j in range(side)] for i in range(side)
+            ]
+            results = both_ways(_named(k, transform.outward), square)
+            for i, row in enumerate(results):
+                for j, value in enumerate(row):
+                    value = value >> transform.shift if transform.shift else value
+                    k.store(self._results.store((i, j, lanes), value))
+            if self.guard:
+                # An infinity or a NaN spreads over the patch. Every sum goes into some corner.
+                corners = (results[i][j] for i in (0, -1) for j in (0, -1))
+                is_lost = intrinsics.any_lane(
+                    unequal(functools.reduce(operator.add, corners) * 0, 0)
+                )
+                verdict = k.let(
+                    select(is_lost, SUM_DIRECTLY, cast(VERDICTS[(patch,)], Scalar.INDEX))
+                )
+                with k.when(unequal(verdict, 0)):
+                    with k.when(verdict >= SUM_DIRECTLY):
+                        self._sum_directly(k, image, top, left, channel)
+                    with k.otherwise():
+                        self._clear_empty_windows(k, verdict)
+            self._finish(k, image, top, left, channel)
+
+    def _clear_empty_windows(self, k: Builder, verdict: Expr) -> None:
+        side, zero = self.transform.outputs, literal(0, self.sums.element)
+        for i, j in k.grid((side, side)):
+            with k.when(unequal((verdict >> i * side + j) & 1, 0)):
+                k.store(self._results.store((i, j, lane(self._lanes)), zero))
+
+    def _sum_directly(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
+        """Replaces a patch's results with plain sums, one row of outputs at a time.
+
+        Each tap has a sum of its own, so that the sums are short and do not wait for each other.
+        A tap in the padding to the left or right reads the nearest pixel, and its sum is dropped.
+        """
+        contract, scalar, side = self.contract, self.sums.element, self.transform.outputs
+        _, height, width, _, depth = contract.source.shape
+        wanted = [contract.columns.start(left) + each for each in range(self.transform.inputs)]
+        read = [k.let(clamp(each, 0, width - 1)) for each in wanted]
+        taps, zero = list(itertools.product(range(side), range(TAPS))), literal(0, scalar)
+        for i in k.range(0, self._inside(top, left)[0]):
+            totals = [k.variable(zero, self._lanes) for _ in range(side)]
+            for row in k.range(*contract.rows.taps_within(top + i, height)):
+                y = k.let(contract.rows.start(top + i) + row)
+                sums = [k.variable(zero, self._lanes) for _ in taps]
+                for level in k.range(0, depth):
+                    for (j, tap), partial in zip(taps, sums, strict=True):
+                        value = contract.source[image, y, read[j + tap], 0, level]
+                        weight = contract.weights[0, 0, row, tap, level, channel]
+                        k.assign(partial, fma(cast(value, scalar), cast(weight, scalar), partial))
+                for (j, tap), partial in zip(taps, sums, strict=True):
+                    is_inside = equal(wanted[j + tap], read[j + tap])
+                    k.assign(totals[j], totals[j] + select(is_inside, partial, 0))
+            for j, total in enumerate(totals):
+                k.store(self._results.store((i, j, lane(self._lanes)), total))
+
+    def _finish(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
+        contract, total = self.contract, folded(self.sums.element)
+        fixed: dict[Expr, Any] = {axis(0): image, axis(3): 0, axis(4): channel}
+        initial = k.let(substitute(contract.initial, fixed))
+        store = contract.store.rewritten(Rewriter(fixed))
+        k.hoist(store.value, axis(1), axis(2), total)
+        for i, j in k.grid(self._inside(top, left)):
+            value = self._results[i, j, lane(self._lanes)] + initial
+            k.store(store.rewritten(Rewriter({axis(1): top + i, axis(2): left + j, total: value})))
+
+
+def _named(k: Builder, along: Any) -> Any:
+    """The same function, with its results computed at once."""
+
+    def named(*values: Expr) -> list[Expr]:
+        return [k.let(each) for each in along(*map(k.let, values))]
+
+    return named

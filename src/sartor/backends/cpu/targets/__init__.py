@@ -1,0 +1,1 @@
+"""The processors that the cpu back end generates code for, and their instruction sets."""

@@ -1,0 +1,162 @@
+"""The ways in which an instruction set multiplies and adds. Each integer one is exact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sartor.backends.cpu.llvm import intrinsics
+from sartor.backends.cpu.llvm.text import type_of
+from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle, unify
+from sartor.kernels.scalar import Scalar
+
+I8, U8, I16, I32 = Scalar.INT8, Scalar.UINT8, Scalar.INT16, Scalar.INT32
+F16, F32 = Scalar.FLOAT16, Scalar.FLOAT32
+
+
+@dataclass(frozen=True)
+class MacInstruction:
+    """One step of a contraction: `depth` neighbouring elements, a word, go into each sum."""
+
+    name: str
+    source: Scalar
+    weight: Scalar
+    depth: int
+    # Of a vector of sums, the source's word in every lane, and a vector of weights.
+    accumulate: Callable[[Expr, Expr, Expr], Expr] = field(repr=False)
+    temporaries: int = 0  # registers that it needs beside the factors
+    # Whether it takes its word from any lane of a register, so that one load serves several steps.
+    by_lane: bool = False
+    # Whether a vector holds every channel's first weight and then every second, not word by word.
+    planar: bool = False
+    # With 2, a vector holds the words of two pixels or two channels, and the sums are 2 by 2.
+    pixels: int = 1
+    # Whether it is exact only for weights that `leftovers` has been through.
+    has_leftovers: bool = False
+    cost: float = 1  # of a step, in the time of a float's multiply-add
+
+    @property
+    def total(self) -> Scalar:
+        return self.source if self.source.is_float else I32
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of one channel in one step. Weights narrower than the source are widened as they load."""
+        return self.depth * self.weight.size
+
+    @property
+    def word(self) -> Scalar:
+        return self.total if self.pixels == 1 else Scalar.INT64
+
+
+def _multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return fma(source, weights, total)
+
+
+def _pinned(total: Expr) -> Expr:
+    """The same sum, at this very place.
+
+    Left to itself, LLVM for x86 reorders and regroups a tile's sums, and runs out of registers.
+    """
+    fence = f'call {type_of(total)} asm sideeffect "", "=v,0"({{0}}) nounwind'
+    return intrinsics.pure(fence, total.type, total.lanes, total)
+
+
+def _vfmadd(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _pinned(fma(source, weights, total))
+
+
+def _x86(intrinsic: str, *args: Expr) -> Expr:
+    lanes = args[0].lanes * args[0].type.size // 4
+    listed = ", ".join(f"{{{number}}}" for number in range(len(args)))
+    return intrinsics.pure(
+        f"call <{lanes} x i32> @llvm.x86.{intrinsic}({listed})", I32, lanes, *args
+    )
+
+
+def _pmaddwd(total: Expr, source: Expr, weights: Expr) -> Expr:
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
+    return _pinned(total + _x86(name, bitcast(source, I16), bitcast(weights, I16)))
+
+
+def _pmaddubsw(total: Expr, source: Expr, weights: Expr) -> Expr:
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    lanes = 2 * total.lanes
+    line = f"call <{lanes} x i16> @llvm.x86.{name[total.lanes]}({{0}}, {{1}})"
+    pairs = intrinsics.pure(line, I16, lanes, bitcast(source, U8), bitcast(weights, I8))
+    return _pmaddwd(total, pairs, broadcast(literal(1, I16), lanes))
+
+
+def _vpdpwssd(total: Expr, source: Expr, weights: Expr) -> Expr:
+    name = f"avx512.vpdpwssd.{32 * total.lanes}"
+    return _x86(name, total, bitcast(source, I16), bitcast(weights, I16))
+
+
+def _vpdpbusd(total: Expr, source: Expr, weights: Expr) -> Expr:
+    name = f"avx512.vpdpbusd.{32 * total.lanes}"
+    return _x86(name, total, bitcast(source, U8), bitcast(weights, I8))
+
+
+def _smlal(total: Expr, source: Expr, weights: Expr) -> Expr:
+    lanes, source, weights = total.lanes, bitcast(source, I16), bitcast(weights, I16)
+    for half in range(2):
+        column = shuffle(range(half * lanes, (half + 1) * lanes), weights)
+        total += cast(column, I32) * cast(shuffle([half] * lanes, source), I32)
+    return total
+
+
+def _neon(intrinsic: str, total: Expr, a: Expr, b: Expr) -> Expr:
+    line = f"call <4 x i32> @llvm.aarch64.neon.{intrinsic}({{0}}, {{1}}, {{2}})"
+    return intrinsics.pure(line, I32, 4, total, bitcast(a, I8), bitcast(b, I8))
+
+
+def _sdot(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _neon("sdot", total, weights, source)
+
+
+def _smmla(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _neon("smmla", total, source, weights)
+
+
+FMA = MacInstruction("float32", F32, F32, 1, _vfmadd)
+MUL_ADD = MacInstruction("float32", F32, F32, 1, _multiply_add, temporaries=1, cost=1.5)
+PMADDWD = MacInstruction("int16", I16, I16, 2, _pmaddwd, temporaries=1, cost=1.5)
+PMADDUBSW = MacInstruction(
+    "int8", U8, I8, 4, _pmaddubsw, temporaries=2, has_leftovers=True, cost=2.2
+)
+VPDPWSSD = MacInstruction("int16", I16, I16, 2, _vpdpwssd)
+VPDPBUSD = MacInstruction("int8", U8, I8, 4, _vpdpbusd)
+
+FMLA = MacInstruction("float32", F32, F32, 1, _multiply_add, by_lane=True)
+FMLA_HALF = MacInstruction("float16", F16, F16, 1, _multiply_add, by_lane=True)
+SMLAL = MacInstruction("int16", I16, I16, 2, _smlal, by_lane=True, planar=True, cost=2)
+SDOT = MacInstruction("int8", I8, I8, 4, _sdot, by_lane=True)
+SMMLA = MacInstruction("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
+
+
+def multiply_add_16(pairs: MacInstruction, total: Expr, a: Expr, b: Expr) -> Expr:
+    """total + a * b, lane by lane, for an `a` and a `b` that fit 16 bits."""
+    if pairs.by_lane:
+        return total + cast(cast(a, I16), I32) * cast(b, I32)
+    return pairs.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
+
+
+def high_product(architecture: str, a: Expr, b: Expr) -> Expr:
+    """`Kind.HIGH_PRODUCT`. On x86 it takes 64-bit products of the even lanes, then of the odd."""
+    lanes = a.lanes
+    if lanes == 1:
+        return cast((cast(a, Scalar.INT64) * cast(b, Scalar.INT64) + (1 << 30)) >> 31, I32)
+    if architecture == "aarch64":
+        return intrinsics.by_register("sqrdmulh", a, b)
+
+    def low_halves(x: Expr) -> Expr:
+        return (bitcast(x, Scalar.INT64) << 32) >> 32
+
+    def rounded(x: Expr, y: Expr) -> Expr:
+        return low_halves(x) * low_halves(y) + (1 << 30)
+
+    odd_lanes = [each | 1 for each in range(lanes)]
+    even = bitcast(rounded(a, b), Scalar.UINT64) >> 31
+    odd = rounded(shuffle(odd_lanes, a), shuffle(odd_lanes, b)) << 1
+    picks = (each + lanes * (each & 1) for each in range(lanes))
+    return shuffle(picks, bitcast(even, I32), bitcast(odd, I32))

@@ -1,0 +1,1 @@
+"""From a kernel's statements to OpenCL C."""

@@ -1,0 +1,1 @@
+"""OpenCL devices: finding them, their memory and queues, and building programs for them."""

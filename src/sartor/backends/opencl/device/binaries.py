@@ -1,0 +1,73 @@
+"""Builds OpenCL programs, from the disk cache's binaries where it has them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from sartor.backends.opencl.codegen.printer import preamble
+from sartor.backends.opencl.device.discovery import pyopencl, reporting
+from sartor.backends.opencl.device.memory import DeviceMemory
+from sartor.support import cache, forks
+
+_building = forks.lock()  # some drivers crash in two builds at once
+
+
+@dataclass(frozen=True)
+class Built:
+    native: Any
+    key: str | None  # to keep its binary under, unless that is where it came from
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Some compilers always say something. `catch_warnings` would undo other threads' filters."""
+    warnings.filterwarnings("ignore", "(?#while Sartor builds)", pyopencl().CompilerWarning)
+    filters: Any = warnings.filters
+    own = next(each for each in filters if each[2] is pyopencl().CompilerWarning)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(own)
+
+
+class Builds:
+    def __init__(self, memory: DeviceMemory, caches: bool) -> None:
+        self._memory, self._store = memory, cache.current() if caches else cache.Cache(None)
+        features, flags = memory.device.native.single_fp_config, pyopencl().device_fp_config
+        rounds_correctly = bool(features & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self._preamble = preamble(bool(features & flags.FMA), rounds_correctly)
+        self._options = ["-cl-std=CL1.2", "-w"]
+        if rounds_correctly:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+
+    def program(self, text: str) -> Built:
+        with _building, reporting("build a kernel"), _quietly():
+            return self._program(self._preamble + text)
+
+    def keep(self, built: Built) -> None:
+        """For after its kernels have been launched, which adds to some drivers' binaries."""
+        if built.key is None:
+            return
+        cl = pyopencl()
+        with suppress(cl.Error):  # a driver need not give binaries
+            devices = built.native.get_info(cl.program_info.DEVICES)
+            binaries = built.native.get_info(cl.program_info.BINARIES)
+            if binary := binaries[devices.index(self._memory.device.native)]:
+                self._store.write(built.key, [binary])
+
+    def _program(self, text: str) -> Built:
+        cl, context, device = pyopencl(), self._memory.native, self._memory.device
+        key = None
+        if self._store.folder is not None:
+            key = cache.key("opencl", text, self._options, device.identity)
+            if (binary := self._store.read(key)) is not None:
+                with suppress(cl.Error):  # a driver may refuse what it once gave
+                    program = cl.Program(context, [device.native], [bytes(binary)])
+                    return Built(program.build(self._options, [device.native]), None)
+        program = cl.Program(context, text)
+        return Built(program.build(self._options, [device.native], cache_dir=False), key)

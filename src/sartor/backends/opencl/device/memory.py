@@ -1,0 +1,311 @@
+"""A device's memory, and the queue through which one context reaches it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.handles import ALIGNMENT, Context, Extent, Memory, TensorHandle, handle_on
+from sartor.backends.opencl.codegen.alignment import WIDEST
+from sartor.backends.opencl.device.discovery import (
+    Device,
+    choose,
+    left_to_parent,
+    list_devices,
+    pyopencl,
+    reporting,
+    require_drivers,
+)
+from sartor.backends.opencl.device.transfers import Transfers, transfers_for
+from sartor.ir import Array, DType, Layout, Shape
+from sartor.support import forks
+from sartor.support.errors import BackendError, InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """PyOpenCL's buffer, in a form that can be referred to weakly.
+
+    Only a slot's buffer may have an offset.
+    """
+
+    native: Any
+    offset: int = 0  # bytes
+    owner: Any = None  # the caller's array that it was borrowed from
+
+    @functools.cached_property
+    def extent(self) -> Extent:
+        cl, native = pyopencl(), self.native
+        whole = native.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or native  # of a sub-buffer
+        start = native.get_info(cl.mem_info.OFFSET) + self.offset
+        writable = not native.flags & cl.mem_flags.READ_ONLY
+        return Extent(whole.int_ptr, start, native.size - self.offset, writable)
+
+    @functools.cached_property
+    def is_aligned(self) -> bool:
+        """Whether it starts at a multiple of `WIDEST`. A caller's host memory may lie anywhere."""
+        on_host = self.owner is not None and self.native.flags & pyopencl().mem_flags.USE_HOST_PTR
+        return self.offset % WIDEST == 0 and not on_host
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorWord:
+    """An int32 on the device: 0, or one more than the number of the first launch to fail."""
+
+    buffer: Buffer
+    layers: Sequence[str]  # the layer of each launch
+
+
+class DeviceMemory(Memory):
+    """It owns the device's OpenCL context. Get it from `memory_for`."""
+
+    name = "opencl"
+
+    def __init__(self, device: Device, native: Any = None) -> None:
+        self.device, self.largest_buffer = device, device.native.max_mem_alloc_size
+        left_to_parent(self)
+        with reporting(f"open {device.name}"):
+            self.native = native or pyopencl().Context([device.native])
+        flags, is_mapped = pyopencl().mem_flags, device.kind != "cpu" and device.is_unified
+        self._flags = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if is_mapped else 0)
+
+    @functools.cached_property
+    def queue(self) -> Any:
+        """For callers' own work."""
+        return self.new_queue()
+
+    def new_queue(self, properties: int = 0) -> Any:
+        with reporting(f"make a queue on {self.device.name}"):
+            return pyopencl().CommandQueue(self.native, self.device.native, properties)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        cl = pyopencl()
+        size = max(int(nbytes), ALIGNMENT)  # OpenCL has no empty buffers
+        with reporting(f"allocate {size} bytes on {self.device.name}"):
+            return left_to_parent(Buffer(cl.Buffer(self.native, self._flags, size)))
+
+    def constant(self, array: Array) -> Buffer:
+        """A buffer that holds `array` on return, for kernels to read."""
+        if array.size == 0:
+            return self.allocate(0)
+        cl = pyopencl()
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        with reporting(f"allocate {array.nbytes} bytes on {self.device.name}"):
+            native = cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array))
+        return left_to_parent(Buffer(native))
+
+    def advanced(self, buffer: Buffer, offset: int) -> Buffer:
+        return replace(buffer, offset=buffer.offset + offset)
+
+    def extent(self, buffer: Any) -> Extent | None:
+        if not isinstance(buffer, Buffer) or buffer.native.context != self.native:
+            return None
+        return buffer.extent
+
+    def borrow(self, array: Any) -> TensorHandle:
+        if not isinstance(array, _arrays().Array):
+            raise InputError(f"it takes a pyopencl.array.Array, not {type(array).__name__}")
+        if array.context != self.native:
+            raise InputError(
+                "the array is in another OpenCL context; make it on `queue`, "
+                "or pass your own queue as `device`"
+            )
+        if array.size == 0:
+            return self.dense(array.shape, array.dtype)
+        native = array.base_data
+        if not isinstance(native, pyopencl().MemoryObjectHolder):
+            raise InputError("the array must be in a buffer, not in shared virtual memory")
+
+        def buffer_at(reach: range) -> Buffer:
+            if array.offset + reach.start < 0 or array.offset + reach.stop > native.size:
+                raise InputError("the array reaches outside its buffer")
+            return Buffer(native, int(array.offset) + reach.start, array)
+
+        layout = _dense_layout(array.shape, array.strides, array.dtype.itemsize)
+        if layout is not None and array.offset % array.dtype.itemsize == 0:
+            return TensorHandle(buffer_at(range(array.nbytes)), array.dtype, layout)
+        return handle_on(array, array.offset, buffer_at)
+
+    def new_array(self, shape: Shape, dtype: DType, like: Any) -> Any:
+        with reporting(f"allocate an array on {self.device.name}"):
+            return _arrays().Array(like.queue or self.queue, shape, dtype, allocator=like.allocator)
+
+    def stream(self, context: Context) -> ContextQueue:
+        require_drivers()
+        return context.local(self, lambda: left_to_parent(ContextQueue(self)))
+
+    def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        if array.size:
+            self.stream(context).write(context.buffer(handle), handle.byte_offset, array)
+
+    def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        self.read_all(context, [(handle, array)])
+
+    def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
+        if array.size:
+            self.stream(context).send(context.buffer(handle), handle.byte_offset, array)
+
+    def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
+        """It waits even if all are empty, since that wait may be the run's only one."""
+        self.stream(context).read(context, [each for each in reads if each[1].size])
+
+    def await_owner(self, buffer: Buffer) -> None:
+        if buffer.owner is not None:
+            with reporting("finish the work that was queued on an array"):
+                buffer.owner.finish()
+                if buffer.owner.queue is not None:
+                    buffer.owner.queue.finish()
+
+    def finish(self, context: Context) -> None:
+        self.stream(context).finish(context)
+
+
+@functools.lru_cache(maxsize=256)
+def _dense_layout(shape: Shape, strides: Shape, itemsize: int) -> Layout | None:
+    """If an array with these strides in bytes has it. Most arrays of most runs do."""
+    layout = Layout.dense(tuple(map(int, shape)))
+    return layout if strides == tuple(step * itemsize for step in layout.strides) else None
+
+
+@functools.cache
+def _arrays() -> Any:
+    return importlib.import_module("pyopencl.array")
+
+
+_memories: dict[Any, DeviceMemory] = {}  # by device
+_in_use: weakref.WeakValueDictionary[Any, DeviceMemory] = weakref.WeakValueDictionary()
+_opening = forks.lock()
+
+
+def memory_for(wanted: Any) -> DeviceMemory:
+    """For a device's index or name, or for a caller's own device, context or queue.
+
+    A device has one memory in a process, so that all models on it can share buffers.
+    """
+    devices, cl = list_devices(), pyopencl()
+    with _opening:
+        if isinstance(wanted, cl.Context | cl.CommandQueue):
+            is_queue = isinstance(wanted, cl.CommandQueue)
+            context = wanted.context if is_queue else wanted
+            natives = [wanted.device] if is_queue else context.devices
+            usable = [each for each in devices if each.native in natives]
+            if not usable:
+                raise BackendError("the OpenCL context has no whole device with a compiler")
+            memory = DeviceMemory(choose(usable, None), context)
+        else:
+            device = choose(devices, wanted)
+            if device.native not in _memories:
+                _memories[device.native] = DeviceMemory(device)
+            memory = _memories[device.native]
+        return _in_use.setdefault((memory.native, memory.device.native), memory)
+
+
+class ContextQueue:
+    """One context's in-order queue on one device. Only `read` and `finish` wait for kernels."""
+
+    def __init__(self, memory: DeviceMemory) -> None:
+        self._memory = memory
+        self._cl = pyopencl()
+        self.queue = memory.new_queue()
+        self._profiling_queue: Any = None
+        # Since the last wait: for each program, the layers of its launches and their events.
+        self._launched: list[tuple[Sequence[str], list[Any]]] = []
+        self._plain, self._quickest = Transfers(), transfers_for(memory.device)
+        self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
+
+    def launching(self, layers: Sequence[str]) -> list[Any]:
+        """A list in which to put the events of these layers' launches."""
+        self._launched.append((layers, []))
+        return self._launched[-1][1]
+
+    @contextmanager
+    def profiling(self, context: Context) -> Iterator[None]:
+        """What is launched inside has timers, and is finished at the end."""
+        self.finish(context)
+        if self._profiling_queue is None:
+            timers = self._cl.command_queue_properties.PROFILING_ENABLE
+            self._profiling_queue = self._memory.new_queue(timers)
+        plain, self.queue = self.queue, self._profiling_queue
+        try:
+            yield
+        finally:
+            try:
+                self.finish(context)
+            finally:
+                self.queue = plain
+
+    def watch(self, context: Context, word: ErrorWord) -> None:
+        """Clears the word. The next wait of this run raises InputError if a kernel has set it."""
+        with reporting("clear its error word"):
+            self._plain.send(self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True)
+        self._watched[word] = context.buffers
+
+    def write(self, buffer: Buffer, offset: int, array: Array) -> None:
+        """It is complete on return, unless it has to queue behind kernels."""
+        self._send(self._plain, buffer, offset, array)
+
+    def send(self, buffer: Buffer, offset: int, array: Array) -> None:
+        self._send(self._quickest, buffer, offset, array)
+
+    def _send(self, way: Transfers, buffer: Buffer, offset: int, array: Array) -> None:
+        with reporting(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
+            way.send(self.queue, buffer.native, buffer.offset + offset, array, bool(self._launched))
+
+    def read(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
+        with self._waiting(context):
+            completions = []
+            for handle, array in reads:
+                source = context.buffer(handle)
+                offset = source.offset + handle.byte_offset
+                completions.append(self._quickest.fetch(self.queue, source.native, offset, array))
+            self.queue.finish()
+            for complete in filter(None, completions):
+                complete()
+
+    def finish(self, context: Context) -> None:
+        with self._waiting(context):
+            self.queue.finish()
+
+    @contextmanager
+    def _waiting(self, context: Context) -> Iterator[None]:
+        """Surrounds a call that waits for the queue, and raises what its kernels have met."""
+        # A run that ended early may have left words behind, which say nothing about this one.
+        words = [word for word, slots in self._watched.items() if slots is context.buffers]
+        self._watched.clear()
+        launched, self._launched = self._launched, []
+        codes = [np.zeros(1, np.int32) for _ in words]
+        try:
+            for word, code in zip(words, codes, strict=True):
+                self._plain.fetch(self.queue, word.buffer.native, 0, code)
+            yield
+            # Some drivers end the wait as usual, and say only in the event that a kernel failed.
+            statuses = [events[-1].command_execution_status for _, events in launched if events]
+            if min(statuses, default=0) < 0:
+                raise self._failure(launched, f"status {min(statuses)}")
+        except self._cl.Error as error:
+            raise self._failure(launched, error) from None
+        self._plain.finished()
+        self._quickest.finished()
+        for word, code in zip(words, codes, strict=True):
+            if code.item():
+                raise InputError(f"{word.layers[code.item() - 1]}: an index is out of range")
+
+    def _failure(
+        self, launched: Sequence[tuple[Sequence[str], list[Any]]], cause: object
+    ) -> BackendError:
+        """It names the first layer that did not complete."""
+        message = f"OpenCL failed to finish its work on {self._memory.device.name}: {cause}"
+        for layers, events in launched:
+            for layer, event in zip(layers, events, strict=False):
+                with suppress(self._cl.Error):
+                    if event.command_execution_status == self._cl.command_execution_status.COMPLETE:
+                        continue
+                return BackendError(f"{layer}: {message}")
+        return BackendError(message)

@@ -1,0 +1,53 @@
+"""What the choice of kernels needs to know of a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from sartor.backends.opencl.device.discovery import Device, pyopencl
+
+SAFE_GROUP = 64  # work-items. A small GPU may run no more together, whatever its limit says.
+_LARGEST_GROUP = 512
+_MOST_LOCAL_BYTES = 47 << 10  # NVIDIA's driver takes a few of its 48 KiB for itself
+
+
+def power_of_two(most: int) -> int:
+    """The largest within a limit, since the sizes of all groups are such."""
+    return 1 << most.bit_length() - 1
+
+
+class Family(Enum):
+    PROCESSOR = "processor"  # its work-items are turns of a loop, so sharing work gains nothing
+    MOBILE = "mobile"  # its local memory is no faster than the rest
+    DESKTOP = "desktop"
+
+
+@dataclass(frozen=True)
+class Traits:
+    family: Family
+    units: int
+    group_limit: int  # for kernels whose work-items work together
+    local_bytes: int
+
+    @staticmethod
+    def of(device: Device) -> Traits:
+        native = device.native
+        has_own_local = native.local_mem_type == pyopencl().device_local_mem_type.LOCAL
+        if device.kind == "cpu":
+            family = Family.PROCESSOR
+        else:
+            family = Family.DESKTOP if has_own_local and not device.is_unified else Family.MOBILE
+        wanted = _LARGEST_GROUP if family is Family.DESKTOP else SAFE_GROUP
+        limit = min(wanted, native.max_work_group_size, native.max_work_item_sizes[0])
+        local_bytes = min(native.local_mem_size, _MOST_LOCAL_BYTES)
+        return Traits(family, device.compute_units, power_of_two(limit), local_bytes)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.family is not Family.PROCESSOR
+
+    @property
+    def usual_group(self) -> int:
+        """For kernels that run in groups of any size."""
+        return min(128 if self.family is Family.DESKTOP else SAFE_GROUP, self.group_limit)

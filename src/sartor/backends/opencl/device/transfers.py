@@ -1,0 +1,123 @@
+"""The quickest way for a run's tensors between the host and each kind of device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.handles import ALIGNMENT
+from sartor.backends.opencl.device.discovery import Device, pyopencl
+from sartor.ir import Array
+
+MOST_PINNED = 64 << 20  # bytes for one queue. Pinned pages cannot be swapped out.
+_PIECE = 1 << 20  # bytes that are on their way while the host copies the next
+
+Completion = Callable[[], object]  # to be called when the queue has finished
+
+
+def transfers_for(device: Device) -> Transfers:
+    if device.kind == "cpu":
+        return Transfers()
+    return Mapped() if device.is_unified else Pinned()
+
+
+class Transfers:
+    """The driver's own copies. Arrays are C-contiguous and not empty."""
+
+    def __init__(self) -> None:
+        self._cl = pyopencl()
+        self._events: list[Any] = []  # of unfinished copies: dropping one would wait for it
+
+    def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
+        """The caller may reuse `array` on return, so a copy of it queues behind any kernels."""
+        if is_busy:
+            self._start(queue, buffer, array.copy(), dst_offset=offset)
+        else:
+            self._cl.enqueue_copy(queue, buffer, array, dst_offset=offset)
+
+    def fetch(self, queue: Any, buffer: Any, offset: int, array: Array) -> Completion | None:
+        self._start(queue, array, buffer, src_offset=offset)
+        return None
+
+    def finished(self) -> None:
+        """The queue has finished, and each completion has been called."""
+        self._events.clear()
+
+    def _start(self, queue: Any, target: Any, source: Any, **offset: int) -> None:
+        self._events.append(
+            self._cl.enqueue_copy(queue, target, source, is_blocking=False, **offset)
+        )
+
+
+class Mapped(Transfers):
+    """Where the device works in the host's memory, the host reads and writes its buffers."""
+
+    def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
+        flags = self._cl.map_flags.WRITE_INVALIDATE_REGION
+        mapped, _ = self._cl.enqueue_map_buffer(
+            queue, buffer, flags, offset, array.nbytes, np.uint8
+        )
+        mapped[:] = _bytes(array)
+        mapped.base.release(queue)
+
+    def fetch(self, queue: Any, buffer: Any, offset: int, array: Array) -> Completion:
+        region = self._cl.map_flags.READ, offset, array.nbytes, np.uint8
+        mapped, _ = self._cl.enqueue_map_buffer(queue, buffer, *region, is_blocking=False)
+
+        def complete() -> None:
+            _bytes(array)[:] = mapped
+            mapped.base.release(queue)
+
+        return complete
+
+
+class Pinned(Transfers):
+    """Through pages that a card reaches by itself, so that no copy waits for the queue."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pages = np.empty(0, np.uint8)
+        self._used = 0
+
+    def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
+        if (pages := self._take(queue, array.nbytes)) is None:
+            super().send(queue, buffer, offset, array, is_busy)
+            return
+        source = _bytes(array)
+        for first in range(0, array.nbytes, _PIECE):
+            piece = pages[first : first + _PIECE]
+            piece[:] = source[first : first + _PIECE]
+            self._start(queue, buffer, piece, dst_offset=offset + first)
+            queue.flush()
+
+    def fetch(self, queue: Any, buffer: Any, offset: int, array: Array) -> Completion | None:
+        if (pages := self._take(queue, array.nbytes)) is None:
+            return super().fetch(queue, buffer, offset, array)
+        self._start(queue, pages, buffer, src_offset=offset)
+        return lambda: np.copyto(_bytes(array), pages)
+
+    def finished(self) -> None:
+        super().finished()
+        self._used = 0
+
+    def _take(self, queue: Any, nbytes: int) -> Array | None:
+        """Outgrown pages live on for as long as a copy uses them."""
+        first, stop = self._used, self._used + nbytes + -nbytes % ALIGNMENT
+        if stop > MOST_PINNED:
+            return None
+        if stop > self._pages.size:
+            cl, size = self._cl, min(1 << (stop - 1).bit_length(), MOST_PINNED)
+            both = cl.map_flags.READ | cl.map_flags.WRITE
+            try:
+                buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+                self._pages, _ = cl.enqueue_map_buffer(queue, buffer, both, 0, size, np.uint8)
+            except cl.Error:  # a system may limit what is pinned
+                return None
+        self._used = stop
+        return self._pages[first : first + nbytes]
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

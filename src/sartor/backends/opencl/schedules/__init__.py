@@ -1,0 +1,1 @@
+"""The ways in which each primitive is spread over work-items."""

@@ -1,0 +1,83 @@
+"""Lays constant weights out in the words and vectors that a step multiplies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from sartor.backends.opencl.codegen.syntax import WORD
+from sartor.backends.opencl.schedules.contract.steps import MacStep
+from sartor.ir import Array, Constant, DType, Layout, Open, Shape, TensorType, ceil_div
+from sartor.kernels.expr import known
+from sartor.kernels.primitives import Contract, axes
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Origin, Tensor
+
+SIGN_BIT = 0x80
+_INT32 = np.dtype(np.int32)
+
+
+def can_pack(weights: Tensor) -> bool:
+    sizes = (*_stored_shape(weights), *weights.strides)
+    return weights.constant is not None and not any(isinstance(each, Open) for each in sizes)
+
+
+def packed(contract: Contract, step: MacStep, element: Scalar) -> Contract:
+    """The weights are dense, and padded with zeros to whole chunks and vectors.
+
+    If the step has several in a word, their depth then counts words. Otherwise they are `element`s.
+    Such a step takes bytes as signed and padding as the zero point, which `initial` makes good.
+    """
+    weights, initial = contract.weights, contract.initial
+    first = weights.pointer.payload.offset // weights.element.size
+    layout = Layout(_stored_shape(weights), weights.strides, first)
+    *outer, _, channels = layout.shape
+    depth = ceil_div(weights.shape[4], step.elements) * step.elements
+    padded = (*outer, depth, ceil_div(channels, step.lanes) * step.lanes)
+    dtype = np.dtype((step.packed or element).value)
+    contents = Constant.derived(_padded, weights.constant, layout, padded, dtype)
+    if step.packed:
+        element, contents = Scalar.INT32, Constant.derived(_in_words, contents)
+        padded = (*outer, depth * dtype.itemsize // WORD, padded[-1])
+    zero_point = contract.zero_point - SIGN_BIT * (contract.source.element is Scalar.UINT8)
+    if step.packed and zero_point:
+        every = replace(layout, shape=(1, *weights.shape[1:]))
+        sums = Constant.derived(_sums_times, weights.constant, every, -zero_point)
+        table = Tensor.table(sums, TensorType((weights.shape[1], channels), _INT32))
+        initial += table[axes(contract.shape)[3:]]
+    seen = (*weights.shape[:4], *padded[4:])
+    strides = Layout.dense(padded).broadcast(seen).strides
+    weights = Tensor(Origin(contents).pointer, element, seen, strides)
+    return replace(contract, weights=weights, initial=initial)
+
+
+def _stored_shape(weights: Tensor) -> Shape:
+    """Matrices that a broadcast repeats are stored once."""
+    outer = zip(weights.shape[:2], weights.strides, strict=False)
+    return (*(1 if known(stride) == 0 else size for size, stride in outer), *weights.shape[2:])
+
+
+def _view(array: Array, layout: Layout) -> Array:
+    flat = np.ascontiguousarray(array).reshape(-1)[layout.offset :]
+    return as_strided(flat, layout.shape, [stride * array.itemsize for stride in layout.strides])
+
+
+def _padded(array: Array, layout: Layout, shape: Shape, dtype: DType) -> Array:
+    result = np.zeros(shape, dtype)
+    result[tuple(map(slice, layout.shape))] = _view(array, layout)
+    return result
+
+
+def _in_words(array: Array) -> Array:
+    *outer, depth, channels = array.shape
+    count = WORD // array.itemsize
+    by_channel = array.reshape(*outer, depth // count, count, channels).swapaxes(-1, -2)
+    return np.ascontiguousarray(by_channel).view(_INT32)[..., 0]
+
+
+def _sums_times(array: Array, layout: Layout, factor: int) -> Array:
+    """For each group and channel."""
+    sums = _view(array, layout).sum(axis=(0, 2, 3, 4), dtype=np.int64)
+    return np.asarray(sums * factor).astype(_INT32)

@@ -1,0 +1,289 @@
+"""The ways to cut a contraction among work-items, and a model of the time that each takes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sartor.backends.opencl.codegen.instructions import WARP
+from sartor.backends.opencl.codegen.syntax import WORD
+from sartor.backends.opencl.device.traits import SAFE_GROUP, Family, Traits
+from sartor.backends.opencl.schedules.candidates import Problem
+from sartor.backends.opencl.schedules.contract.steps import MacStep, PairStep
+from sartor.ir import Layout, ceil_div
+
+_PADDING = 8  # words after each staged chunk, so that four chunks fall on different banks
+# What a compute unit of a desktop GPU holds.
+_REGISTERS, _WARPS, _LOCAL_BYTES = 2**16, 64, 192 << 10
+_ENOUGH_ITEMS = 2048  # to fill a compute unit
+_MOBILE_REGISTERS = 80  # of a work-item, by the count below. It allows four pixels by one vector.
+_USUAL_SUMS = 16  # of a work-item. Fewer only help to fill a device, and more need a full one.
+_MOST_ASPECT = 8  # of a block's pixels to its channels, or the reverse
+_MOST_FETCHED = 12
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A block is `slices` by `down` by `across` teams. All of these are powers of two."""
+
+    pixels: int  # a work-item keeps the sums of this many in registers
+    vectors: int  # times this many vectors of channels
+    down: int = 1  # teams that share weights
+    across: int = 1  # teams that share pixels
+    slices: int = 1  # teams that share one sum
+    rounds: int = 1  # steps in one turn of the loop
+    is_staged: bool = False  # whether the factors pass through local memory
+
+
+class Block:
+    """The sizes of what one block of work-items computes."""
+
+    def __init__(self, step: MacStep, tiling: Tiling) -> None:
+        self.step, self.tiling = step, tiling
+        self.items = tiling.slices * tiling.down * tiling.across * step.rows * step.depths
+        self.pixels = tiling.pixels * tiling.down * step.rows
+        self.vectors = tiling.vectors * tiling.across * step.rows
+        self.channels = self.vectors * step.lanes
+        self.chunks = tiling.rounds * tiling.slices * step.depths  # in one turn of the loop
+        self.sums = tiling.pixels * tiling.vectors * step.result_lanes  # of one work-item
+        # If not, its work-items need not run together.
+        self.is_group = tiling.is_staged or tiling.slices > 1 or step.rows > 1
+
+    @property
+    def stages(self) -> tuple[Layout, Layout]:
+        """In local memory: chunks, pixels and words; and chunks, words and channels."""
+        chunks, words = self.chunks, self.step.words
+        left, right = (words * size + _PADDING for size in (self.pixels, self.channels))
+        return (
+            Layout((chunks, self.pixels, words), (left, words, 1)),
+            Layout((chunks, words, self.channels), (right, self.channels, 1)),
+        )
+
+    @property
+    def parts(self) -> Layout:
+        """In local memory: a work-item's vectors, the slices, their work-items, and lanes."""
+        vectors, slices = self.tiling.pixels * self.tiling.vectors, self.tiling.slices
+        return Layout.dense((vectors, slices, self.items // slices, self.step.result_lanes))
+
+    @property
+    def local_bytes(self) -> int:
+        staged = self.chunks * (self.step.words * (self.pixels + self.channels) + 2 * _PADDING)
+        joined = self.sums * self.items
+        return WORD * max(staged * self.tiling.is_staged, joined * (self.tiling.slices > 1))
+
+    def __str__(self) -> str:
+        tiling, depth = self.tiling, self.chunks * self.step.elements
+        own = f"{tiling.pixels}x{tiling.vectors * self.step.result_lanes}"
+        split = f"_split{tiling.slices}" * (tiling.slices > 1)
+        return f"{self.pixels}x{self.channels}x{depth}_{own}{'_staged' * tiling.is_staged}{split}"
+
+
+@dataclass(frozen=True)
+class ContractProblem(Problem):
+    step: MacStep
+    matrices: int  # each with weights of its own
+    pixels: int
+    channels: int
+    taps: int
+    depth: int
+    source: str  # the type of its elements
+    source_taps: int  # of the window that computes each of them, or 0
+
+    @property
+    def _chunks(self) -> int:
+        return self.taps * ceil_div(self.depth, self.step.elements)
+
+    def choices(self, traits: Traits) -> list[Tiling]:
+        if not traits.is_gpu:
+            return [Tiling(p, v) for p in _up_to(8, self.pixels) for v in (1, 2)]
+        least = Tiling(self.step.least_pixels, 1)  # it fits any device
+        fitting = [each for each in self._tilings(traits) if self._fits(each, traits)]
+        return list(dict.fromkeys([least, *fitting]))
+
+    def _tilings(self, traits: Traits) -> Iterator[Tiling]:
+        """It leaves out the shapes that timings have never favoured, which are most."""
+        step, team = self.step, self.step.rows * self.step.depths
+        teams, least = traits.group_limit // team, step.least_pixels
+        rows = max(ceil_div(self.pixels, step.rows), least)
+        columns = ceil_div(self.channels, step.rows * step.lanes)
+        steps = ceil_div(self._chunks, step.depths)
+        tiles = _up_to(8, rows, least), _up_to(2, columns), _up_to(teams, rows), _up_to(32, columns)
+        for pixels, vectors, down, across in itertools.product(*tiles):
+            height, width = pixels * down, vectors * across
+            if down * across > teams or height >= 2 * rows or width >= 2 * max(columns, 1):
+                continue
+            is_tall = height > _MOST_ASPECT * width * step.lanes
+            is_wide = width * step.lanes > _MOST_ASPECT * height and height < rows
+            blocks = (
+                self.matrices * ceil_div(rows, height) * ceil_div(columns, width) / traits.units
+            )
+            sums = pixels * vectors * step.result_lanes
+            if is_tall or is_wide or (blocks < 0.5 and sums > _USUAL_SUMS):
+                continue
+            for slices in _up_to(min(teams // (down * across), 32), steps):
+                items = blocks * slices * down * across * team
+                if (slices > 1 or sums < _USUAL_SUMS) and items > _ENOUGH_ITEMS:
+                    continue
+                if slices * down * across * team < min(SAFE_GROUP, traits.group_limit):
+                    continue
+                for rounds in _up_to(4, ceil_div(steps, slices)):
+                    if rounds <= 2:
+                        yield Tiling(pixels, vectors, down, across, slices, rounds)
+                    if traits.family is Family.DESKTOP and rounds * step.depths >= 2:
+                        yield Tiling(pixels, vectors, down, across, slices, rounds, is_staged=True)
+
+    def _fits(self, tiling: Tiling, traits: Traits) -> bool:
+        block = Block(self.step, tiling)
+        if block.local_bytes > traits.local_bytes:
+            return False
+        if not block.is_group and block.items != traits.usual_group:
+            return False
+        if traits.family is not Family.DESKTOP:
+            return self._registers(block) <= _MOBILE_REGISTERS
+        if tiling.is_staged and not 1 <= self._fetched(block) <= _MOST_FETCHED:
+            return False
+        return self._registers(block) <= min(_REGISTERS // block.items, 255)
+
+    def _fetched(self, block: Block) -> float:
+        """The vectors that a work-item stages in one turn of the loop."""
+        return block.chunks * (block.pixels + self.step.words * block.vectors) / block.items
+
+    def _registers(self, block: Block) -> float:
+        tiling, step = block.tiling, self.step
+        factors = step.words * (tiling.pixels + tiling.vectors * step.lanes)
+        held = 4 * self._fetched(block) if tiling.is_staged else factors * (tiling.rounds - 1) / 2
+        return 24 + block.sums * (1 + isinstance(step, PairStep)) + factors + held
+
+    def cost(self, choice: Tiling, traits: Traits) -> float:
+        if not traits.is_gpu:
+            return abs(math.log2(choice.pixels / 4)) + choice.vectors
+        return _time(self._work(choice, traits), _MATRIX_COSTS if self.step.rows > 1 else _COSTS)
+
+    def _work(self, tiling: Tiling, traits: Traits) -> _Work:
+        step, block = self.step, Block(self.step, tiling)
+        blocks = ceil_div(self.pixels, block.pixels) * ceil_div(self.channels, block.channels)
+        blocks = ceil_div(blocks * self.matrices, traits.units)  # on the busiest unit
+        warps, turns = ceil_div(block.items, WARP), ceil_div(self._chunks, block.chunks)
+        steps = turns * tiling.rounds
+        at_once = min(
+            _REGISTERS // (self._registers(block) * warps * WARP),
+            _WARPS // max(warps, 2),
+            _LOCAL_BYTES // max(block.local_bytes, 1),
+        )
+        chunks: float = steps * tiling.pixels
+        weights: float = steps * tiling.vectors * step.words
+        local, lines = 0.0, 1
+        if tiling.is_staged:
+            local, share = chunks + weights, turns * block.chunks / block.items
+            chunks, weights = share * block.pixels, share * step.words * block.vectors
+        elif step.rows == 1:
+            lines = min(tiling.down, WARP // tiling.across)  # that one load of a warp touches
+        chunks *= min(step.elements // math.gcd(self.depth, step.elements), self.depth)
+        own = _Own(
+            products=steps * block.sums * step.words,
+            local_loads=local,
+            chunks=chunks * (1 + (self.taps > 1)),
+            window_taps=chunks * self.source_taps,
+            weights=weights,
+            lines=chunks * lines * max(self.source_taps, 1),
+            stores=block.sums,
+            narrow_stores=block.sums / block.vectors,
+            joins=(tiling.slices > 1) * (block.sums + tiling.slices),
+            start=1,
+            barriers=turns * warps * tiling.is_staged,
+        )
+        traffic = blocks * self._chunks * (block.pixels + block.channels)
+        return _Work(own, blocks * warps, max(blocks / max(at_once, 1), 1), turns, traffic)
+
+
+class _Own(NamedTuple):
+    """What one work-item does."""
+
+    products: float
+    local_loads: float
+    chunks: float  # loaded from the source, in pieces
+    window_taps: float
+    weights: float  # vectors loaded
+    lines: float
+    stores: float
+    narrow_stores: float
+    joins: float
+    start: float
+    barriers: float  # times the warps that meet there
+
+
+class _Work(NamedTuple):
+    """What the busiest compute unit does."""
+
+    own: _Own
+    warps: float
+    waves: float  # of blocks that it holds at once
+    turns: float
+    traffic: float  # vectors that it fetches from the cache that all units share
+
+
+class _Costs(NamedTuple):
+    """In nanoseconds, fitted to timings of image and text models on an NVIDIA H100."""
+
+    own: _Own  # of a warp among many
+    alone: float  # how much longer one takes from its start to its end
+    turn: float
+    wave: float
+    traffic: float
+
+
+_COSTS = _Costs(
+    _Own(
+        products=0.043,
+        local_loads=0.032,
+        chunks=5.5,
+        window_taps=2.9,
+        weights=4.9,
+        lines=0.19,
+        stores=0.2,
+        narrow_stores=1.9,
+        joins=0.25,
+        start=57.0,
+        barriers=4.6,
+    ),
+    alone=7.7,
+    turn=170.0,
+    wave=56.0,
+    traffic=0.27,
+)
+_MATRIX_COSTS = _Costs(
+    _Own(
+        products=0.075,
+        local_loads=2.0,
+        chunks=1.7,
+        window_taps=9.0,
+        weights=8.1,
+        lines=5.5,
+        stores=0.3,
+        narrow_stores=6.7,
+        joins=1.0,
+        start=7.8,
+        barriers=7.6,
+    ),
+    alone=4.7,
+    turn=370.0,
+    wave=82.0,
+    traffic=0.31,
+)
+
+
+def _time(work: _Work, costs: _Costs) -> float:
+    """A unit is held up by its instructions, by their latency, or by memory."""
+    own = sum(map(operator.mul, work.own, costs.own))
+    latency = work.waves * (costs.alone * own + costs.turn * work.turns + costs.wave)
+    return math.hypot(work.warps * own, latency, costs.traffic * work.traffic)
+
+
+def _up_to(most: int, needed: int, least: int = 1) -> list[int]:
+    """Powers of two, as far as the first that is enough."""
+    powers = (1 << n for n in range(most.bit_length()))
+    return [each for each in powers if least <= each < 2 * max(needed, 1)]

@@ -1,0 +1,262 @@
+"""Kernels for Reduce."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sartor.backends.opencl.codegen.grid import (
+    GROUP,
+    LOCAL,
+    MEMBER,
+    SCRATCH,
+    GroupBuilder,
+    Kernel,
+    Schedule,
+    count,
+    placed,
+    spread,
+    tiles,
+    within,
+)
+from sartor.backends.opencl.device.traits import Traits
+from sartor.backends.opencl.schedules.candidates import Candidates, Problem
+from sartor.ir import ceil_div
+from sartor.kernels.builder import unravel
+from sartor.kernels.expr import Expr, Size, advance, minimum
+from sartor.kernels.primitives import Combine, Reduce, axis, folded
+from sartor.kernels.rewrite import depends
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.summation import summing_in_blocks
+from sartor.kernels.tensor import Tensor
+
+ENOUGH_ITEMS = 16384  # to keep a processor busy
+LEAST_PARTS = 16  # fewer do not pay for further launches
+MOST_PARTS = 256
+_JOINED_AT_ONCE = 16  # parts that one work-item takes in between two barriers
+# What a GPU's launch, and a barrier with its joining, cost in the time of one term of a fold.
+_LAUNCH, _BARRIER = 200, 4
+_LANES_OF_UNIT = 512  # work-items whose terms a compute unit takes in that time
+_SCATTERED = 4  # how much slower loads are when neighbours read far apart
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A row is all that folds into one result. Each of its parts has a work-item."""
+
+    parts: int = 1
+    rows: int = 0  # in a work-group. With 0, the parts meet between launches
+
+
+def reduce_menu(reduce: Reduce) -> Candidates:
+    def schedules(sharing: Sharing) -> Sequence[Schedule]:
+        if sharing.parts == 1:
+            return [RowSchedule(reduce)]
+        if sharing.rows:
+            return [GroupSchedule(reduce, sharing)]
+        return [PartSchedule(reduce, sharing.parts, n) for n in range(len(reduce.folds) + 1)]
+
+    rows, length = map(math.prod, _kept_and_reduced(reduce))
+    is_along = bool(reduce.reduced) and reduce.reduced[-1]
+    problem = ReduceProblem(rows, length, len(reduce.folds), is_along)
+    # One work-item would take too long over a long row.
+    parts = MOST_PARTS if length >= MOST_PARTS**2 else 1
+    return Candidates(problem, schedules, lambda: schedules(Sharing(parts)))
+
+
+@dataclass(frozen=True)
+class ReduceProblem(Problem):
+    rows: int
+    length: int
+    folds: int
+    is_along: bool  # whether a row's elements are neighbours, rather than the rows
+
+    def choices(self, traits: Traits) -> Iterator[Sharing]:
+        yield Sharing()
+        for parts in (1 << n for n in range(1, 11)):
+            if LEAST_PARTS <= parts <= min(math.isqrt(self.length), MOST_PARTS):
+                yield Sharing(parts)
+            if traits.is_gpu and parts <= min(self.length, traits.group_limit):
+                groups = {max(size, parts) for size in (traits.usual_group, traits.group_limit)}
+                yield from (Sharing(parts, size // parts) for size in sorted(groups))
+
+    def cost(self, choice: Sharing, traits: Traits) -> float:
+        parts = choice.parts
+        if not traits.is_gpu:
+            return 1 / parts if parts == 1 or parts * self.rows <= ENOUGH_ITEMS else math.inf
+        own = ceil_div(self.length, parts)
+        if parts > 1:
+            own += _BARRIER * (1 + (parts > _JOINED_AT_ONCE)) if choice.rows else parts
+        rows = min(choice.rows or self.rows, self.rows)
+        neighbours = parts if self.is_along else rows
+        items = max(self.rows * parts / traits.units, choice.rows * parts)
+        crowding = items / _LANES_OF_UNIT * max(1, _SCATTERED / math.sqrt(max(neighbours, 1)))
+        launches = 1 if choice.rows or parts == 1 else self.folds + 1
+        return launches * _LAUNCH + self.folds * own * (1 + crowding)
+
+
+def _kept_and_reduced(reduce: Reduce) -> tuple[list[int], list[int]]:
+    axes = list(zip(reduce.shape, reduce.reduced, strict=True))
+    return [size for size, flag in axes if not flag], [size for size, flag in axes if flag]
+
+
+def _merged(reduce: Reduce, kept: Sequence[Size], reduced: Sequence[Size]) -> list[Size]:
+    """One index of the primitive, from one of its kept axes and one of its reduced axes."""
+    sources = iter(kept), iter(reduced)
+    return [next(sources[flag]) for flag in reduce.reduced]
+
+
+def _stores_every_element(reduce: Reduce) -> bool:
+    return depends(reduce.store.at, *(axis(n) for n, flag in enumerate(reduce.reduced) if flag))
+
+
+@dataclass(frozen=True)
+class RowSchedule:
+    """A work-item makes every fold of one row, and stores."""
+
+    reduce: Reduce
+
+    def kernel(self) -> Kernel:
+        b, reduce = GroupBuilder(), self.reduce
+        kept, reduced = _kept_and_reduced(reduce)
+        row, items = spread(b, kept)
+        totals: dict[Expr, Expr] = {}
+        for number, fold in enumerate(reduce.folds):
+            total = b.variable(fold.combine.identity(fold.term.type))
+            with summing_in_blocks(b, [total], combine=fold.combine):
+                for inner in b.grid(reduced):
+                    term = placed(_merged(reduce, row, inner), totals)(fold.term)
+                    b.assign(total, fold.combine(total, term))
+            totals[folded(total.type, number)] = total
+        for inner in b.grid(reduced if _stores_every_element(reduce) else [1] * len(reduced)):
+            b.store(reduce.store.rewritten(placed(_merged(reduce, row, inner), totals)))
+        return Kernel("reduce_rows", b.body, items)
+
+
+def _fold_part(
+    b: GroupBuilder,
+    reduce: Reduce,
+    row: Sequence[Expr],
+    part: Expr,
+    parts: int,
+    totals: dict[Expr, Expr],
+) -> Expr:
+    """The fold that follows those in `totals`, of every `parts`-th element of a row."""
+    fold, (_, reduced) = reduce.folds[len(totals)], _kept_and_reduced(reduce)
+    total = b.variable(fold.combine.identity(fold.term.type))
+    with summing_in_blocks(b, [total], combine=fold.combine):
+        for flat in b.range(part, count(reduced), parts, most_trips=tiles(count(reduced), parts)):
+            at = _merged(reduce, row, unravel(flat, reduced))
+            b.assign(total, fold.combine(total, placed(at, totals)(fold.term)))
+    return total
+
+
+def _store_part(
+    b: GroupBuilder,
+    reduce: Reduce,
+    row: Sequence[Expr],
+    part: Expr,
+    parts: int,
+    totals: dict[Expr, Expr],
+) -> None:
+    _, reduced = _kept_and_reduced(reduce)
+    for flat in b.range(part, count(reduced) if _stores_every_element(reduce) else 1, parts):
+        at = _merged(reduce, row, unravel(flat, reduced))
+        b.store(reduce.store.rewritten(placed(at, totals)))
+
+
+@dataclass(frozen=True)
+class GroupSchedule:
+    """Work-items of one group share a row, and join their parts in local memory."""
+
+    reduce: Reduce
+    sharing: Sharing
+
+    def kernel(self) -> Kernel:
+        b, reduce, parts, rows = GroupBuilder(), self.reduce, self.sharing.parts, self.sharing.rows
+        kept, _ = _kept_and_reduced(reduce)
+        if reduce.reduced[-1]:
+            (own, part), step = b.unravel(MEMBER, (rows, parts)), 1
+        else:
+            (part, own), step = b.unravel(MEMBER, (parts, rows)), rows
+        number = GROUP * rows + own
+        row = b.unravel(minimum(number, count(kept) - 1), kept)
+        totals: dict[Expr, Expr] = {}
+        for fold in reduce.folds:
+            total = _fold_part(b, reduce, row, part, parts, totals)
+            self._join(b, fold.combine, total, part, step)
+            totals[folded(total.type, len(totals))] = total
+        with b.when(within(number, count(kept), rows)):
+            _store_part(b, reduce, row, part, parts, totals)
+        size, name = rows * parts, f"reduce_{rows}_rows_{parts}_parts"
+        return Kernel(
+            name, b.body, tiles(count(kept), rows) * size, 0, size, size * Scalar.INT64.size
+        )
+
+    def halved(self) -> GroupSchedule:
+        parts, rows = self.sharing.parts, self.sharing.rows
+        sharing = Sharing(parts, rows // 2) if rows > 1 else Sharing(parts // 2, 1)
+        return replace(self, sharing=sharing)
+
+    def _join(self, b: GroupBuilder, combine: Combine, total: Expr, part: Expr, step: int) -> None:
+        """Leaves the same total with every part. Those of a row are `step` members apart."""
+        parts, joined = self.sharing.parts, 1
+        shared = Tensor(LOCAL, total.type, (parts * self.sharing.rows,), (1,))
+        while joined < parts:
+            more = min(parts // joined, _JOINED_AT_ONCE)
+            b.store(shared.store([MEMBER], total))
+            b.barrier()
+            first = b.let(MEMBER - part // joined % more * (joined * step))
+            b.assign(total, shared[[first]])
+            for other in b.unrolled(more - 1):
+                b.assign(total, combine(total, shared[[first + (other + 1) * (joined * step)]]))
+            b.barrier()
+            joined *= more
+
+
+@dataclass(frozen=True)
+class PartSchedule:
+    """One of the launches in which work-items share a row, each taking every `parts`-th element.
+
+    Stage `n` leaves the parts of fold `n` in scratch, and the last stage stores. Each work-item
+    joins the parts of the earlier folds for itself, so there is no barrier and no local memory.
+    """
+
+    reduce: Reduce
+    parts: int
+    stage: int
+
+    def kernel(self) -> Kernel:
+        b, reduce = GroupBuilder(), self.reduce
+        kept, _ = _kept_and_reduced(reduce)
+        rows, is_last = count(kept), self.stage == len(reduce.folds)
+        parts = self.parts if not is_last or _stores_every_element(reduce) else 1
+        if reduce.reduced[-1]:
+            (row, part), items = spread(b, (rows, parts))
+        else:
+            (part, row), items = spread(b, (parts, rows))
+        outer = unravel(row, kept)
+
+        totals: dict[Expr, Expr] = {}
+        for number, fold in enumerate(reduce.folds[: self.stage]):
+            total = b.variable(fold.combine.identity(fold.term.type))
+            with summing_in_blocks(b, [total], combine=fold.combine):
+                for other in b.range(0, self.parts):
+                    b.assign(total, fold.combine(total, self._partials(number, rows)[other, row]))
+            totals[folded(total.type, number)] = total
+
+        if is_last:
+            _store_part(b, reduce, outer, part, parts, totals)
+        else:
+            total = _fold_part(b, reduce, outer, part, parts, totals)
+            b.store(self._partials(self.stage, rows).store((part, row), total))
+        name = f"reduce_{self.parts}_parts_stage{self.stage}"
+        return Kernel(name, b.body, items, self._bytes(len(reduce.folds), rows))
+
+    def _partials(self, number: int, rows: Expr) -> Tensor:
+        pointer = advance(SCRATCH, self._bytes(number, rows))
+        return Tensor(pointer, self.reduce.folds[number].term.type, (self.parts, rows), (rows, 1))
+
+    def _bytes(self, folds: int, rows: Expr) -> Expr:
+        return rows * (folds * self.parts * Scalar.INT64.size)

@@ -1,0 +1,108 @@
+"""A depthwise convolution and the pointwise one after it, as one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from sartor.backends.opencl.device.traits import Family, Traits
+from sartor.backends.opencl.schedules.window import MOST_UNROLLED
+from sartor.ir import Graph, Layer, Layout, Open, Value
+from sartor.kernels.primitives import Contract, Primitive, Window
+from sartor.kernels.simplify import simplify
+from sartor.kernels.tensor import Operand, Port, Target, Tensor
+from sartor.ops import Conv, Sliding
+from sartor.ops.fused import Fused, FusedOp, steps_of
+
+_MOST_PRODUCTS = 200_000  # of a compute unit, which then takes about as long as a launch
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A contraction of what a window would store."""
+
+    window: Window
+    contract: Contract
+
+
+@dataclass(frozen=True)
+class Separable(Fused):
+    """The steps of two fused layers. The first `split` give a tensor that is never in memory."""
+
+    split: int
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        first, second = self.steps[: self.split], self.steps[self.split :]
+        type = first[-1].type
+        between = Tensor.at(Port(0, is_output=True), type.dtype, Layout.dense(type.shape))
+        (window,) = Fused(first).lower([between], inputs)
+        (contract,) = Fused(second).lower(outputs, [*inputs, *[between] * self.split])
+        assert isinstance(window, Window)
+        return [cast(Primitive, Chain(window, cast(Contract, simplify(contract))))]
+
+
+def fuse_separable(graph: Graph, own: Collection[Layer], traits: Traits) -> dict[Layer, Layer]:
+    """Gives each new layer, with the first that it replaces."""
+    made = {}
+    for second in graph.layers():
+        between = _pointwise_source(second) if second in own else None
+        if between is None or (first := between.producer) is None or first not in own:
+            continue
+        is_private = graph.sole_use(between) is second
+        if is_private and _is_depthwise(first) and gains(between, second.output, traits):
+            made[merged := _merged(first, second)] = first
+            graph.replace(second.output, merged.output)
+    return made
+
+
+def gains(between: Value, output: Value, traits: Traits) -> bool:
+    """It saves a launch, but computes the window again for each block of channels."""
+    products = between.type.size * output.shape[-1]
+    return traits.family is Family.DESKTOP and products <= traits.units * _MOST_PRODUCTS
+
+
+def _convolution(layer: Layer) -> tuple[Conv, FusedOp] | None:
+    """The layer's one convolution, if its source and its constant weights are 4-D inputs."""
+    if type(layer.op) not in (Conv, Fused):
+        return None
+    for step in steps_of(layer):
+        if isinstance(step.op, Conv):
+            weights = layer.inputs[step.operands[1]]
+            is_fixed = weights.constant and not any(isinstance(n, Open) for n in weights.shape)
+            return (
+                (step.op, step) if is_fixed and weights.type.rank == 4 and step.type.size else None
+            )
+    return None
+
+
+def _is_depthwise(layer: Layer) -> bool:
+    if (found := _convolution(layer)) is None:
+        return False
+    rows, columns, depth, channels = layer.inputs[found[1].operands[1]].shape
+    return depth == 1 and found[0].groups == channels and rows * columns <= MOST_UNROLLED
+
+
+def _pointwise_source(layer: Layer) -> Value | None:
+    """If nothing else in the layer reads it."""
+    if (found := _convolution(layer)) is None:
+        return None
+    op, step = found
+    source, weights = (layer.inputs[slot] for slot in step.operands[:2])
+    reads = [slot for each in steps_of(layer) for slot in each.operands]
+    is_plain = op.groups == 1 and op.sliding == Sliding()
+    is_alone = reads.count(step.operands[0]) == layer.inputs.count(source) == 1
+    fills_vectors = weights.shape[:2] == (1, 1) and weights.shape[2] % 4 == 0
+    return source if is_plain and is_alone and fills_vectors else None
+
+
+def _merged(first: Layer, second: Layer) -> Layer:
+    both = [each for each in (*first.inputs, *second.inputs) if each is not first.output]
+    inputs = list(dict.fromkeys(both))
+    steps: list[FusedOp] = []
+    for layer in (first, second):
+        done, own = len(inputs) + len(steps), steps_of(layer)
+        numbers = [done - 1 if x is first.output else inputs.index(x) for x in layer.inputs]
+        numbers += range(done, done + len(own))
+        steps += [replace(s, operands=tuple(numbers[n] for n in s.operands)) for s in own]
+    return Layer(Separable(tuple(steps), len(steps_of(first))), inputs, first.name)

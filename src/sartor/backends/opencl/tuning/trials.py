@@ -1,0 +1,156 @@
+"""Checks and times kernels for one layer, on made-up inputs in buffers of its own."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor.backends.handles import ALIGNMENT, Context, TensorHandle
+from sartor.backends.interface import Backend, DeviceConstant
+from sartor.backends.opencl.codegen.grid import Kernel, Schedule
+from sartor.backends.opencl.compiler import Compiler, Launch, launch_of
+from sartor.backends.opencl.program import OpenClProgram
+from sartor.ir import Array, Constant, DType, Layer
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import fma, index, load
+from sartor.kernels.generalise import generalise, pointer_parameter, size_parameter
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Origin, Port, Store
+from sartor.support.errors import BackendError, InputError
+
+_RUNS = 7
+_DELAY_ROUNDS = 2**18  # 0.6 ms on a desktop GPU, and some ten times that on a small one
+# Of the largest element: the rounding of sums in another order, and of halves.
+_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+_MOST_ROUNDED_APART = 0.05  # of the integers that floats are rounded to
+_NOISE = 65521  # elements that are drawn, and then repeated. It is prime, so no axis follows it.
+
+
+@dataclass(frozen=True)
+class _Delay:
+    """One work-item squares a number for as many rounds as its size says."""
+
+    def kernel(self) -> Kernel:
+        b, pointer = Builder(), pointer_parameter(0)
+        number = b.variable(load(pointer, Scalar.FLOAT32, 0))
+        for _ in b.range(0, size_parameter(0)):
+            b.assign(number, fma(number, number, 1))
+        b.store(Store(pointer, Scalar.FLOAT32, index(0), number))
+        return Kernel("delay", b.body, 1)
+
+
+class Trials:
+    def __init__(
+        self,
+        backend: Backend,
+        compiler: Compiler,
+        layer: Layer,
+        inputs: Sequence[TensorHandle | None],
+        outputs: Sequence[TensorHandle],
+    ) -> None:
+        self.layer = repr(layer)
+        self._backend, self._compiler, self._memory = backend, compiler, compiler.memory
+        self._context, self._random = Context(), np.random.default_rng(0)
+        self._constants = [value.constant for value in layer.inputs]
+        self._residents: dict[Constant, DeviceConstant] = {}
+        handles = {Port(slot): each for slot, each in enumerate(inputs) if each is not None}
+        handles |= {Port(slot, is_output=True): each for slot, each in enumerate(outputs)}
+        self._has_floats = any(each.type.dtype.kind == "f" for each in layer.inputs)
+        self._places: dict[Port, tuple[TensorHandle, int]] = {}
+        self._outputs: list[tuple[TensorHandle, Array]] = []  # each with what it holds at first
+        for port, handle in handles.items():
+            first = handle.reach.start - handle.reach.start % ALIGNMENT
+            noise = self._noise((handle.reach.stop - first) // handle.dtype.itemsize, handle.dtype)
+            whole = self._holding(noise)
+            self._places[port] = whole, handle.byte_offset - first
+            if port.is_output:
+                self._outputs.append((whole, noise))
+
+    def times(
+        self, plainest: Sequence[Schedule], candidates: Sequence[Sequence[Schedule]]
+    ) -> list[float | None]:
+        """Nanoseconds for each, or None if it fails or its result is not that of the plainest."""
+        plain, *others = every = [self._launches(each) for each in (plainest, *candidates)]
+        with suppress(BackendError):  # those that do not build are found one by one
+            self._compiler.functions([launch for each in every for launch in each])
+        try:
+            expected = self._results(self._program(plain))
+        except InputError:  # noise makes no indices for this layer
+            return [None] * len(others)
+        return [self._time(each, expected) for each in others]
+
+    def _time(self, launches: Sequence[Launch], expected: Sequence[Array]) -> float | None:
+        try:
+            program = self._program(launches)
+            if not all(map(self._agree, self._results(program), expected)):
+                return None
+            runs = program.device_times(self._context, _RUNS, after=self._delay)
+        except (BackendError, InputError):
+            return None
+        return statistics.median(runs)
+
+    @functools.cached_property
+    def _delay(self) -> OpenClProgram:
+        """Keeps the device busy while runs are queued, or their times would be the host's."""
+        pointers = ((self._holding(np.zeros(1, np.float32)).buffer, 0),)
+        return self._program([Launch(self.layer, _Delay(), pointers, (_DELAY_ROUNDS,))])
+
+    def _holding(self, array: Array) -> TensorHandle:
+        handle = self._memory.dense(array.shape, array.dtype)
+        self._memory.write(self._context, handle, array)
+        return handle
+
+    def _launches(self, schedules: Sequence[Schedule]) -> list[Launch]:
+        calls = map(generalise, schedules)
+        return [launch_of(self.layer, each, self._locate, self._compiler.traits) for each in calls]
+
+    def _locate(self, origin: Origin) -> tuple[object, int]:
+        source = origin.source
+        if isinstance(source, Port):
+            whole, offset = self._places[source]
+            return whole.buffer, offset + origin.offset
+        if source not in self._residents:
+            self._residents[source] = self._backend.resident(source.filled(self._constants))
+        return self._residents[source].buffer, origin.offset
+
+    def _program(self, launches: Sequence[Launch]) -> OpenClProgram:
+        return OpenClProgram((), self._compiler, [launches])
+
+    def _results(self, program: OpenClProgram) -> list[Array]:
+        for whole, noise in self._outputs:
+            self._memory.write(self._context, whole, noise)
+        program.run(self._context)
+        results = [(whole, np.empty_like(noise)) for whole, noise in self._outputs]
+        self._memory.read_all(self._context, results)
+        return [array for _, array in results]
+
+    def _noise(self, size: int, dtype: DType) -> Array:
+        """Wide integers are often indices, which 0 and 1 nearly always can be."""
+        drawn: Array
+        if dtype.kind == "f":
+            drawn = self._random.uniform(-1, 1, _NOISE)
+        else:
+            is_narrow = dtype.kind != "b" and dtype.itemsize <= 2
+            drawn = self._random.integers(0, 1 << 8 * dtype.itemsize if is_narrow else 2, _NOISE)
+        return np.resize(drawn.astype(dtype), size)
+
+    def _agree(self, actual: Array, expected: Array) -> bool:
+        bits = f"u{actual.itemsize}"
+        if np.array_equal(actual.view(bits), expected.view(bits)):
+            return True
+        if actual.dtype.kind != "f":  # a float sum may fall on either side of a rounding step
+            apart = np.abs(actual.astype(np.int64) - expected)
+            return self._has_floats and apart.max() <= 1 and apart.mean() <= _MOST_ROUNDED_APART
+        is_half = self._backend.precision == "half" or actual.dtype == np.float16
+        actual, expected = np.asarray(actual, np.float32), np.asarray(expected, np.float32)
+        is_finite = np.isfinite(expected)
+        scale = np.abs(expected).max(initial=0, where=is_finite)
+        allowed = scale * (_HALF_TOLERANCE if is_half else _TOLERANCE)
+        with np.errstate(invalid="ignore"):
+            is_close = np.abs(actual - expected) <= allowed
+        return bool(np.all(is_close | ~(is_finite | np.isfinite(actual))))

@@ -1,0 +1,83 @@
+"""Which tensors lie inside which others, so that rearranging them costs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sartor.compiler.assignment import Choice
+from sartor.ir import Graph, Layer, Layout, Value
+from sartor.ops.base import Lowerable
+from sartor.ops.core.views import Movement
+from sartor.ops.lowering import is_within_reach
+
+
+@dataclass(frozen=True)
+class Place:
+    """A layout within the storage of `owner`."""
+
+    owner: Value
+    layout: Layout
+    parent: Value | None = None
+
+
+def place_tensors(
+    graph: Graph, choices: Mapping[Layer, Choice], pinned: Mapping[Value, Layout] | None = None
+) -> dict[Value, Place]:
+    """A place for each tensor that is not a constant. The `pinned` have storage of their own.
+
+    Going backward, the inputs of a concatenation, or of a reshape or transpose whose output has its
+    place, are written straight into it. Going forward, outputs become views of their input.
+    """
+    layers = graph.layers()
+    places = {value: _own(value) for value in (*graph.inputs, *graph.outputs.values())}
+    places |= {value: Place(value, layout) for value, layout in (pinned or {}).items()}
+
+    def strided(layer: Layer) -> bool:
+        return layer in choices and choices[layer].backend.takes_strides
+
+    def reads_well(user: Layer, value: Value, layout: Layout) -> bool:
+        op, slots = user.op, (slot for slot, each in enumerate(user.inputs) if each is value)
+        if not strided(user) or not isinstance(op, Lowerable):
+            return False
+        return isinstance(op, Movement) or all(op.reads_well(slot, layout) for slot in slots)
+
+    def readable(value: Value, layout: Layout) -> bool:
+        if layout.is_dense:
+            return True
+        return is_within_reach(layout) and all(reads_well(x, value, layout) for x in value.uses)
+
+    def writable(value: Value, layout: Layout) -> bool:
+        assert value.producer is not None
+        op = value.producer.op
+        well = op.writes_well(layout) if isinstance(op, Lowerable) else layout.inner_stride == 1
+        return layout.is_dense or (strided(value.producer) and well)
+
+    def settle_inputs(layer: Layer, op: Movement) -> None:
+        output = places.setdefault(layer.output, _own(layer.output))
+        wanted = op.places(output.layout, [value.shape for value in layer.inputs])
+        for value, layout in zip(layer.inputs, wanted, strict=True):
+            free = layout and value.producer and value not in places
+            if layout and free and writable(value, layout) and readable(value, layout):
+                places[value] = Place(output.owner, layout, layer.output)
+
+    movements = [(each, each.op) for each in layers if isinstance(each.op, Movement)]
+    for layer, op in reversed(movements):
+        gathers = len(layer.inputs) > 1
+        if strided(layer) and len(layer.outputs) == 1 and (gathers or layer.output in places):
+            settle_inputs(layer, op)
+
+    for layer in layers:
+        views: Sequence[Layout] = ()
+        if isinstance(layer.op, Movement) and strided(layer) and layer.inputs[0] in places:
+            views = layer.op.views(places[layer.inputs[0]].layout) or ()
+        for value, view in zip(layer.outputs, views, strict=False):
+            if value not in places and readable(value, view):
+                places[value] = Place(places[layer.inputs[0]].owner, view, layer.inputs[0])
+        for value in layer.outputs:
+            places.setdefault(value, _own(value))
+    return places
+
+
+def _own(value: Value) -> Place:
+    return Place(value, Layout.dense(value.shape))

@@ -1,0 +1,113 @@
+"""What watches a model at work: the debug callback, and the profiler's side of the runtime."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sartor.backends.handles import Context
+from sartor.backends.interface import Backend, BackendWorkload, Program, Timing
+from sartor.compiler.assignment import Transfer
+from sartor.compiler.memory.copying import download
+from sartor.ir import Array, Layer, Quantization, TensorInfo, Value
+from sartor.ops.fused import Fused
+from sartor.ops.nn.recurrence import result_count
+from sartor.support.errors import InputError
+from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
+
+
+@dataclass(frozen=True, eq=False)
+class LayerOutput:
+    """One output of one layer, as a debug callback gets it. The array is its own to keep."""
+
+    guid: int
+    name: str
+    op: str
+    slot: int
+    array: Array
+    quantization: Quantization | None
+
+
+DebugCallback = Callable[[LayerOutput], object]
+
+
+def checked_debug(debug: DebugCallback | None) -> DebugCallback | None:
+    if debug is not None and not callable(debug):
+        raise InputError(f"debug must be a function or None, not {debug!r}")
+    return debug
+
+
+def checked_profiler(profiler: Profiler | None) -> Profiler | None:
+    if not isinstance(profiler, Profiler | None):
+        raise InputError(f"profiler must be a sartor.Profiler or None, not {profiler!r}")
+    return profiler
+
+
+def report(debug: DebugCallback, info: WorkloadInfo, slot: int, array: Array) -> None:
+    debug(LayerOutput(info.guid, info.name, info.op, slot, array, info.outputs[slot].quantization))
+
+
+class Tap(Program):
+    """It follows a workload, and shows that one's outputs to the callback."""
+
+    def __init__(
+        self, backend: Backend, workload: BackendWorkload, info: WorkloadInfo, debug: DebugCallback
+    ) -> None:
+        super().__init__(())
+        self._backend, self._outputs = backend, workload.outputs[: result_count(workload.op)]
+        self._info, self._debug = info, debug
+
+    def run(self, context: Context) -> None:
+        for slot, handle in enumerate(self._outputs):
+            report(self._debug, self._info, slot, download(self._backend, context, handle))
+
+    def timed(self, context: Context) -> list[Timing]:
+        self.run(context)
+        return []
+
+
+def describe(guid: int, layer: Layer, backend: Backend | None) -> WorkloadInfo:
+    """A transfer has no back end, and is put down to the device that it serves."""
+    op = layer.op
+    tensors = _infos(layer.inputs), _infos(layer.outputs)
+    if backend is None:
+        assert isinstance(op, Transfer)
+        return WorkloadInfo(guid, layer.name, op.name, op.device.name, None, *tensors)
+    fused = tuple(step.op for step in op.steps) if isinstance(op, Fused) else ()
+    descriptor = next((each for each in fused if each.name == op.name), op)
+    return WorkloadInfo(guid, layer.name, op.name, backend.name, descriptor, *tensors, fused)
+
+
+def _infos(values: Sequence[Value]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(each.name, tuple(map(int, each.shape)), each.type.dtype, each.type.quantization)
+        for each in values
+    )
+
+
+def device_time(timings: Sequence[Timing]) -> int | None:
+    times = [each.device_ns for each in timings if each.device_ns is not None]
+    return sum(times) if times else None
+
+
+def record(
+    profiler: Profiler | None,
+    phase: Phase,
+    info: WorkloadInfo | None,
+    start_ns: int,
+    device_ns: int | None = None,
+    inference: int | None = None,
+) -> None:
+    """An event that ends now."""
+    if profiler is not None:
+        duration = time.monotonic_ns() - start_ns
+        profiler.record(Event(phase, info, start_ns, duration, device_ns, inference))
+
+
+@contextmanager
+def recording(profiler: Profiler | None, phase: Phase, info: WorkloadInfo | None) -> Iterator[None]:
+    start = time.monotonic_ns()
+    yield
+    record(profiler, phase, info, start)

@@ -1,0 +1,116 @@
+"""Gathers layers that one kernel can compute: an anchor, its epilogue, and what they inline."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from sartor.compiler.passes.normalizations import normalization_from
+from sartor.ir import Graph, Layer, Value
+from sartor.ops.base import Aligned, Lowerable, Mapped
+from sartor.ops.core.reductions import Reduce
+from sartor.ops.core.views import Movement
+from sartor.ops.fused import Fused, FusedOp
+from sartor.ops.nn.recurrence import Recurrence
+from sartor.ops.nn.row_normalization import Normalization
+
+MOST_STEPS = 24  # keeps expressions shallow, and an unrolled epilogue in the instruction cache
+
+
+def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Layer]]:
+    """Fuses among layers that have the same owner. Returns each new layer and what it replaces."""
+    order = {layer: number for number, layer in enumerate(graph.layers())}
+    replaced = {}
+
+    def merge(group: set[Layer], kind: type[Fused]) -> None:
+        members = sorted(group, key=order.__getitem__)
+        if len(members) > 1:
+            fused = _merged(members, kind)
+            graph.replace(members[-1].output, fused.output)
+            replaced[fused] = members
+
+    for first in order:
+        if first in graph and first in owners and isinstance(first.op, Reduce):
+            merge(normalization_from(graph, first, owners, order), Normalization)
+    for root in reversed(order):
+        if root in graph and root in owners and _is_fusable(root):
+            merge(_gather(graph, root, owners, order), Fused)
+    return replaced
+
+
+def _is_fusable(layer: Layer) -> bool:
+    if isinstance(layer.op, Movement | Fused | Recurrence):
+        return False
+    return isinstance(layer.op, Lowerable) and len(layer.outputs) == 1
+
+
+def _gather(
+    graph: Graph, root: Layer, owners: Mapping[Layer, Hashable], order: Mapping[Layer, int]
+) -> set[Layer]:
+    """Grows a group upward from `root`, latest layers first."""
+    group = {root}
+    # The members that pass each element straight on to the same element of the root's output.
+    aligned = {root} if isinstance(root.op, Aligned) else set()
+    anchor = None if isinstance(root.op, Mapped) else root
+    candidates = {value.producer for value in root.inputs if value.producer in order}
+    while candidates and len(group) < MOST_STEPS:
+        layer = max((each for each in candidates if each), key=order.__getitem__)
+        candidates.remove(layer)
+        if owners.get(layer) != owners[root] or not _is_fusable(layer):
+            continue
+        value = layer.output
+        if graph.is_output(value) or not all(_inlines(user, group) for user in value.uses):
+            continue
+        in_line = aligned.issuperset(value.uses) and value.shape == root.output.shape
+        if isinstance(layer.op, Mapped):
+            if _is_stretched(layer):
+                continue
+            if (narrowed := _narrowed(graph, layer)) is not None:
+                if not in_line or anchor not in (None, narrowed):
+                    continue  # as that layer's own epilogue, it leaves less to go through memory
+                anchor = narrowed
+            if in_line and isinstance(layer.op, Aligned):
+                aligned.add(layer)
+        elif in_line and anchor in (None, layer):
+            anchor = layer
+        else:
+            continue
+        group.add(layer)
+        candidates |= {each.producer for each in layer.inputs if each.producer in order}
+    return group
+
+
+def _inlines(user: Layer, group: set[Layer]) -> bool:
+    return user in group and isinstance(user.op, Lowerable) and user.op.inlines_inputs
+
+
+def _narrowed(graph: Graph, layer: Layer) -> Layer | None:
+    """The anchor whose result only this layer reads, and turns into a narrower type."""
+    x = layer.inputs[0]
+    if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
+        return None
+    narrows = isinstance(layer.op, Aligned) and layer.output.type.nbytes < x.type.nbytes
+    return x.producer if narrows and graph.sole_use(x) is layer else None
+
+
+def _is_stretched(layer: Layer) -> bool:
+    """Whether a reader broadcasts it, and so would compute each element many times."""
+    size = layer.output.type.size
+    return any(
+        isinstance(user.op, Aligned) and user.output.type.size > size for user in layer.output.uses
+    )
+
+
+def _merged(members: list[Layer], kind: type[Fused]) -> Layer:
+    results = [member.output for member in members]
+    inputs: list[Value] = list(
+        dict.fromkeys(each for member in members for each in member.inputs if each not in results)
+    )
+    numbers = {value: number for number, value in enumerate(inputs + results)}
+    steps = []
+    for member in members:
+        assert isinstance(member.op, Lowerable)
+        operands = tuple(numbers[each] for each in member.inputs)
+        steps.append(FusedOp(member.op, operands, member.output.type))
+    op = kind(tuple(steps))
+    anchor = members[op.anchor]
+    return Layer(op, inputs, (members[0] if isinstance(anchor.op, Mapped) else anchor).name)

@@ -1,0 +1,150 @@
+"""Chooses the order of the axes wherever the operators do not care.
+
+Convolutions and pools take channels last, so a channels-first model has transposes around each.
+The `Permutable` layers between them form islands. An island is transposed as a whole if that
+leaves less to move at its shores, where the new transposes merge with those that are there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from sartor.compiler.passes.arrangement import Arrangement, Step
+from sartor.compiler.passes.driver import Driver
+from sartor.compiler.passes.rearranging import (
+    LONGEST_CHAIN,
+    chain_above,
+    follows_axes,
+    permute_layer,
+    step_of,
+    with_rank,
+)
+from sartor.ir import Graph, Layer, Shape, Value, is_one
+from sartor.ir.extents import probe
+from sartor.ops import Reshape, Transpose
+from sartor.ops.base import Permutable
+
+Permutation = tuple[int, ...]
+
+
+def choose_layouts(driver: Driver) -> None:
+    for island in _islands(driver.graph):
+        if (permutation := _best_permutation(driver.graph, island)) is not None:
+            for layer in island:
+                driver.replace(layer, permute_layer(layer, permutation), "choose_layouts")
+
+
+def _rank(layer: Layer) -> int:
+    return layer.outputs[0].type.rank
+
+
+def _islands(graph: Graph) -> list[list[Layer]]:
+    """`Permutable` layers of one rank that share tensors, each island in running order."""
+    members = [each for each in graph.layers() if isinstance(each.op, Permutable)]
+    members = [each for each in members if _rank(each) > 1]
+    unvisited = set(members)
+    first: dict[Layer, Layer] = {}
+    crossed: set[Value] = set()
+    islands: dict[Layer, list[Layer]] = {}
+    for member in members:
+        pending = [member]
+        while pending:
+            layer = pending.pop()
+            if layer not in unvisited or _rank(layer) != _rank(member):
+                continue
+            unvisited.remove(layer)
+            first[layer] = member
+            for value in (*layer.inputs, *layer.outputs):
+                joins = value.constant is None and value.type.rank == _rank(member)
+                if joins and value not in crossed:
+                    crossed.add(value)
+                    pending += [*value.uses, *([value.producer] if value.producer else [])]
+        islands.setdefault(first[member], []).append(member)
+    return list(islands.values())
+
+
+@dataclass(frozen=True)
+class _Crossing:
+    """The steps that bring a tensor of this shape to an island, or take it away."""
+
+    shape: Shape
+    steps: tuple[Step, ...]
+    inward: bool
+    # Whether something else needs these steps too, so that they stay whatever the island does.
+    shared: bool = False
+
+    def cost(self, permutation: Permutation | None) -> tuple[int, int]:
+        if permutation is None:
+            return (0, 0) if self.shared else _cost(self.shape, self.steps)
+        turn = Transpose(permutation)
+        if self.inward:
+            return _cost(self.shape, (*self.steps, turn))
+        return _cost(tuple(self.shape[axis] for axis in permutation), (turn.inverse, *self.steps))
+
+
+def _cost(shape: Shape, steps: Sequence[Step]) -> tuple[int, int]:
+    """Elements moved, doubled if the innermost axis changes; and the layers that it takes.
+
+    Open sizes count as their probes, so that the choice is the same for all of them.
+    """
+    size = prod(map(probe, shape))
+    if (arrangement := Arrangement.of(shape, steps)) is None:
+        return 2 * size * sum(isinstance(step, Transpose) for step in steps), len(steps)
+    weight = 0 if not arrangement.moves else 1 if is_one(arrangement.runs[-1].stride) else 2
+    return weight * size, min(len(steps), len(arrangement.steps()))
+
+
+def _crossings(graph: Graph, island: Sequence[Layer]) -> Iterator[_Crossing]:
+    inside, rank = set(island), _rank(island[0])
+    entering = dict.fromkeys(
+        value
+        for layer in island
+        for value in layer.inputs
+        if value.constant is None and value.producer not in inside and follows_axes(layer, value)
+    )
+    for value in entering:
+        sources, steps = chain_above(value)
+        shared = graph.is_output(value) or not inside.issuperset(value.uses)
+        shared = shared or not all(map(graph.sole_use, sources[1:]))
+        if value.type.rank < rank:
+            steps.append(Reshape(with_rank(value.shape, rank)))
+        yield _Crossing((sources or [value])[0].shape, tuple(steps), inward=True, shared=shared)
+    for value in (value for layer in island for value in layer.outputs):
+        chains = dict.fromkeys(_chain_from(graph, u) for u in value.uses if u not in inside)
+        if graph.is_output(value):
+            chains[()] = None
+        yield from (_Crossing(value.shape, chain, inward=False) for chain in chains)
+
+
+def _chain_from(graph: Graph, layer: Layer | None) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    while layer and (step := step_of(layer)) and len(steps) < LONGEST_CHAIN:
+        steps.append(step)
+        layer = graph.sole_use(layer.output)
+    return tuple(steps)
+
+
+def _suggestion(crossing: _Crossing) -> Permutation | None:
+    """The permutation that does away with the most of this crossing."""
+    if crossing.inward:
+        arrangement = Arrangement.of(crossing.shape, crossing.steps)
+        return arrangement.source_order() if arrangement else None
+    first = crossing.steps[0] if crossing.steps else None
+    return first.permutation if isinstance(first, Transpose) else None
+
+
+def _best_permutation(graph: Graph, island: Sequence[Layer]) -> Permutation | None:
+    """None if the island is best as it is."""
+    crossings = list(_crossings(graph, island))
+
+    def score(permutation: Permutation | None) -> tuple[int, int, int]:
+        """Where all else is equal, steps come after the island, and its layers can be epilogues."""
+        costs = [crossing.cost(permutation) for crossing in crossings]
+        early = [count for (_, count), each in zip(costs, crossings, strict=True) if each.inward]
+        return sum(moved for moved, _ in costs), sum(count for _, count in costs), sum(early)
+
+    suggestions = dict.fromkeys([None, *map(_suggestion, crossings)])
+    suggestions.pop(tuple(range(_rank(island[0]))), None)
+    return min(suggestions, key=score)

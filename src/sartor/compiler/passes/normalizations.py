@@ -1,0 +1,60 @@
+"""Finds the layers that reduce rows of a tensor and then apply the results to those rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from sartor.ir import Graph, Layer
+from sartor.ops.base import Pointwise
+from sartor.ops.core.reductions import Reduce
+
+MOST_LAYERS = 20
+
+
+def normalization_from(
+    graph: Graph, first: Layer, owners: Mapping[Layer, Hashable], order: Mapping[Layer, int]
+) -> set[Layer]:
+    """The largest group from this reduction on whose one result has the shape that it reduces.
+
+    There is none if a single long row is the whole tensor: threads could not share that kernel.
+    """
+    assert isinstance(first.op, Reduce)
+    whole, axes = first.inputs[0].shape, first.op.axes
+    if first.output.type.size == 1 and first.inputs[0].type.size > 2**16:
+        return set()
+
+    def joins(layer: Layer) -> bool:
+        if owners.get(layer) != owners[first]:
+            return False
+        if isinstance(layer.op, Reduce):
+            return layer.op.axes == axes and layer.inputs[0].shape == whole
+        return isinstance(layer.op, Pointwise) and layer.output.shape in (whole, first.output.shape)
+
+    def sibling(layer: Layer) -> set[Layer]:
+        """Reductions of the same rows that `layer` reads, as in a mean of squares beside a mean."""
+        producers = (value.producer for value in layer.inputs)
+        return {each for each in producers if each and isinstance(each.op, Reduce) and joins(each)}
+
+    group, best = {first}, set[Layer]()
+    while len(group) < MOST_LAYERS:
+        readers = {user for layer in group for user in layer.output.uses} - group
+        following = min(readers, key=lambda each: order.get(each, -1), default=None)
+        if following is None or not joins(following):
+            break
+        group |= {following, *sibling(following)}
+        leaving = [each for each in group if _leaves(graph, each, group)]
+        if leaving == [following] and following.output.shape == whole:
+            best = set(group)
+    return best | {each for layer in best for each in _prologue(graph, layer) if joins(each)}
+
+
+def _leaves(graph: Graph, layer: Layer, group: set[Layer]) -> bool:
+    return graph.is_output(layer.output) or not group.issuperset(layer.output.uses)
+
+
+def _prologue(graph: Graph, layer: Layer) -> list[Layer]:
+    """The arithmetic that only this reduction reads, such as the squares of an RMS."""
+    x = layer.inputs[0]
+    if isinstance(layer.op, Reduce) and x.producer and graph.sole_use(x) is layer:
+        return [x.producer] if isinstance(x.producer.op, Pointwise) else []
+    return []

@@ -1,0 +1,129 @@
+"""Rules that shorten chains of reshapes and transposes, and move arithmetic above them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from sartor.compiler.passes.arrangement import Arrangement, Step
+from sartor.compiler.passes.matching import sole_variable
+from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
+from sartor.ir.extents import always_equal
+from sartor.ops import Reshape, Transpose
+from sartor.ops.base import Aligned, Lowerable, Permutable, Pointwise
+from sartor.ops.core.views import Movement
+
+LONGEST_CHAIN = 6  # two chains that are each as short as can be
+
+
+def step_of(layer: Layer | None) -> Step | None:
+    """The operator of a reshape or a transpose, unless a quantization is tied to an axis."""
+    if layer is None or not isinstance(layer.op, Step):
+        return None
+    quantization = layer.output.type.quantization
+    return layer.op if quantization is None or quantization.axis is None else None
+
+
+def chain_above(value: Value) -> tuple[list[Value], list[Step]]:
+    """The steps that lead to `value`, and the input of each, in the order in which they run."""
+    sources: list[Value] = []
+    steps: list[Step] = []
+    while value.producer and (step := step_of(value.producer)) and len(steps) < LONGEST_CHAIN:
+        value = value.producer.inputs[0]
+        sources.insert(0, value)
+        steps.insert(0, step)
+    return sources, steps
+
+
+def _length(steps: Sequence[Step]) -> tuple[int, int]:
+    return sum(isinstance(step, Transpose) for step in steps), len(steps)
+
+
+def shorten_chain(graph: Graph, layer: Layer) -> Value | None:
+    """Merges reshapes and transposes, cancels them, and makes a reshape of what moves no data."""
+    if step_of(layer) is None:
+        return None
+    sources, steps = chain_above(layer.output)
+    # Steps before a value that something else reads are there to stay, so they are no saving.
+    shared = max(n for n, value in enumerate(sources) if n == 0 or not graph.sole_use(value))
+    options = []
+    for first, value in enumerate(sources):
+        if (arrangement := Arrangement.of(value.shape, steps[first:])) is None:
+            continue
+        shorter = arrangement.steps()
+        if _length(shorter) < _length(steps[first:]):
+            options.append((_length([*steps[shared:first], *shorter]), first, shorter))
+    if not options or min(options)[0] > _length(steps[shared:]):
+        return None
+    _, first, shorter = min(options)
+    return functools.reduce(lambda value, step: apply(step, value), shorter, sources[first])
+
+
+def follows_axes(layer: Layer, value: Value) -> bool:
+    """Whether this input of a `Permutable` layer has the output's axes, or broadcasts to them."""
+    return isinstance(layer.op, Pointwise) or value.type.rank == layer.outputs[0].type.rank
+
+
+def with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def permute_layer(layer: Layer, permutation: tuple[int, ...]) -> list[Value]:
+    """The outputs of a `Permutable` layer, from the same work on transposed tensors."""
+    assert isinstance(layer.op, Permutable)
+    forth = Transpose(permutation)
+
+    def transposed(value: Value) -> Value:
+        if not follows_axes(layer, value) or value.shape == ():
+            return value
+        if value.producer is not None and value.producer.op == forth.inverse:
+            return value.producer.inputs[0]
+        if value.type.rank < len(permutation):
+            value = apply(Reshape(with_rank(value.shape, len(permutation))), value)
+        return apply(forth, value)
+
+    inputs = {value: transposed(value) for value in layer.inputs}
+    op = layer.op.permuted(forth.inverse.permutation)
+    outputs = apply_all(op, *(inputs[value] for value in layer.inputs), name=layer.name)
+    return [apply(forth.inverse, value) for value in outputs]
+
+
+def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
+    """Moves arithmetic above a reshape or a transpose, to the layer that can fold or fuse it."""
+    if not isinstance(layer.op, Aligned) or not isinstance(layer.op, Permutable):
+        return None
+    x = sole_variable(layer)
+    if x is None or x.producer is None or (step := step_of(x.producer)) is None:
+        return None
+    (source,) = x.producer.inputs
+    anchor = source.producer.op if source.producer else None
+    if not isinstance(anchor, Lowerable) or isinstance(anchor, Movement):
+        return None
+    private = graph.sole_use(x) is layer and graph.sole_use(source) is x.producer
+    if not private or not always_equal(x.shape, layer.output.shape) or x.type.size == 0:
+        return None
+    if isinstance(step, Transpose):
+        return permute_layer(layer, step.inverse.permutation)
+    quantization = layer.output.type.quantization
+    if not isinstance(layer.op, Pointwise) or (quantization and quantization.axis is not None):
+        return None
+    inputs = []
+    for value in layer.inputs:
+        moved = source if value is x else _stretching_to(value, x.shape, source.shape)
+        if moved is None:
+            return None
+        inputs.append(moved)
+    return apply(step, apply(layer.op, *inputs))
+
+
+def _stretching_to(constant: Value, shape: Shape, reshaped: Shape) -> Value | None:
+    """A constant that broadcasts to `reshaped` as this one does to `shape`, if there is one."""
+    layout = Layout.dense(constant.shape).broadcast(shape).reshaped(reshaped)
+    if layout is None:
+        return None
+    axes = zip(layout.shape, layout.strides, strict=True)
+    sizes = tuple(1 if stride == 0 or size == 1 else size for size, stride in axes)
+    return apply(Reshape(sizes), constant)
+
+
+RULES = (shorten_chain, hoist_epilogue)

@@ -1,0 +1,91 @@
+"""Finds the layers whose results are read by something that magnifies rounding errors.
+
+A direct sum is exact where its terms allow it, and gives equal windows equal results. Winograd's
+transforms do neither, which is harmless until a comparison, a rounding or a division reads them.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from sartor.ir import Graph, Layer, Value
+from sartor.ir.constant import SMALL
+from sartor.ops import (
+    Binary,
+    BinaryFunction,
+    Fourier,
+    MatMul,
+    Recurrence,
+    Reduce,
+    Reduction,
+    ScatterND,
+    Unary,
+    UnaryFunction,
+)
+from sartor.ops.base import Lowerable
+from sartor.ops.nn.linear import Convolution
+
+
+class Sensitivity(IntEnum):
+    """Where a tiny change of a value can change what follows by much."""
+
+    NOWHERE = 0
+    AT_A_POLE = 1  # such as a divisor's zero, or the edge of a function's domain
+    ANYWHERE = 2  # at a threshold or a tie
+
+
+_STEPS = {
+    *(UnaryFunction[name] for name in ("SIGN", "FLOOR", "CEIL", "ROUND")),
+    *(BinaryFunction[name] for name in ("FLOOR_DIV", "FLOOR_MOD", "REMAINDER", "ATAN2")),
+}
+_POLES = {
+    *(UnaryFunction[name] for name in ("SQRT", "RSQRT", "RECIPROCAL", "LOG", "LOG1P")),
+    *(UnaryFunction[name] for name in ("TAN", "ASIN", "ACOS", "ACOSH", "ATANH")),
+}
+
+
+def mark_sensitive_layers(graph: Graph, outputs_are_read: bool) -> None:
+    """Sets `is_sensitive` on each layer, so that a back end can choose how to sum.
+
+    `outputs_are_read` says that more of the model reads the graph's outputs, in ways not yet known.
+    """
+    found: dict[Value, Sensitivity] = {}
+    if outputs_are_read:
+        found = dict.fromkeys(graph.outputs.values(), Sensitivity.ANYWHERE)
+    for layer in reversed(graph.layers()):
+        after = max(found.get(each, Sensitivity.NOWHERE) for each in layer.outputs)
+        layer.is_sensitive = after is not Sensitivity.NOWHERE
+        for slot, value in enumerate(layer.inputs):
+            if value.type.dtype.kind == "f":
+                before = _of_input(layer, slot, after)
+                found[value] = max(before, found.get(value, before))
+
+
+def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
+    """The sensitivity of one float input of a layer, given that of the layer's outputs."""
+    op = layer.op
+    function = op.function if isinstance(op, Unary | Binary) else None
+    leaves_floats = any(each.type.dtype.kind != "f" for each in layer.outputs)
+    # Operators without a lowering sort, select or detect, or are the user's own.
+    is_opaque = not isinstance(op, Lowerable | Fourier | ScatterND)
+    if leaves_floats or is_opaque or function in _STEPS:
+        return Sensitivity.ANYWHERE
+    if isinstance(op, Convolution | MatMul | Recurrence):
+        return Sensitivity.NOWHERE  # their own sums round as much
+    if function in _POLES or _has_pole(function, slot, layer):
+        return max(after, Sensitivity.AT_A_POLE)
+    is_sum = isinstance(op, Reduce) and op.reduction in (Reduction.SUM, Reduction.MEAN)
+    if is_sum and after is Sensitivity.AT_A_POLE:
+        return Sensitivity.NOWHERE  # a variance or a norm is near 0 only if all its terms are
+    return after
+
+
+def _has_pole(function: object, slot: int, layer: Layer) -> bool:
+    """Whether this input is a divisor, or the base of a power that may be a root or a quotient."""
+    if function is BinaryFunction.POW and slot == 0:
+        exponent = layer.inputs[1]
+        if exponent.constant is None or exponent.type.size > SMALL:
+            return True
+        values = exponent.constant.array()
+        return bool(((values < 0) | (values != values.round())).any())
+    return function is BinaryFunction.DIV and slot == 1

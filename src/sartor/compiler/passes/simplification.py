@@ -1,0 +1,133 @@
+"""Rules that drop a layer, or put a simpler one in its place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+
+from sartor.compiler.passes.matching import is_fixed, sole_variable
+from sartor.ir import Graph, Layer, Value, apply
+from sartor.ir.extents import always_equal
+from sartor.ops import (
+    Binary,
+    BinaryFunction,
+    Broadcast,
+    Cast,
+    Clamp,
+    Concat,
+    Gather,
+    Pad,
+    Pool,
+    Pooling,
+    Reduce,
+    Reduction,
+    Region,
+    Relabel,
+    Reshape,
+    Resize,
+    Split,
+)
+
+MOST_SIBLINGS = 32  # that a layer is compared with, or the time would grow with their square
+
+
+def drop_identity(graph: Graph, layer: Layer) -> Value | None:
+    match layer.op:
+        case Cast() | Broadcast() | Concat() | Pad() | Relabel():
+            pass
+        case Resize(scales=scales) if set(scales or ()) <= {1}:
+            pass
+        case Split(regions=(region,)) if set(region.steps) <= {1}:
+            pass
+        case _:
+            return None
+    x, y = layer.inputs[0], layer.output
+    return x if x.type == y.type and always_equal(x.shape, y.shape) else None
+
+
+def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
+    """Two layers that do the same to the same inputs become one."""
+
+    def identity(value: Value) -> Hashable:
+        return (value.constant, value.type) if is_fixed(value) else value
+
+    readers = min((x.uses for x in layer.inputs if x.constant is None), key=len, default=[])
+    for other in readers[:MOST_SIBLINGS]:
+        if other is layer or other.op != layer.op:
+            continue
+        if list(map(identity, other.inputs)) == list(map(identity, layer.inputs)):
+            pairs = zip(layer.outputs, other.outputs, strict=True)
+            if all(always_equal(ours.shape, theirs.shape) for ours, theirs in pairs):
+                return other.outputs
+    return None
+
+
+def gather_as_slice(graph: Graph, layer: Layer) -> Value | None:
+    """Picking one known index is a view. An index out of range is left to fail the run."""
+    if not isinstance(layer.op, Gather):
+        return None
+    (x, indices), axis = layer.inputs, layer.op.axis
+    if indices.constant is None or indices.type.size != 1:
+        return None
+    (index,), size = indices.extents(), x.shape[axis]
+    if not -size <= index < size:
+        return None
+    origin, shape = [0] * x.type.rank, list(x.shape)
+    origin[axis], shape[axis] = index + size if index < 0 else index, 1
+    picked = apply(Split((Region(tuple(origin), tuple(shape)),)), x)
+    return apply(Reshape(layer.output.shape), picked)
+
+
+def whole_pool_as_reduce(graph: Graph, layer: Layer) -> Value | None:
+    """Unlike a reduction, a pool passes over NaN in a maximum and rounds a mean of integers."""
+    op = layer.op
+    if not isinstance(op, Pool) or layer.output.type.quantization is not None:
+        return None
+    (x,) = layer.inputs
+    plain = set(op.sliding.dilations) == {1} and set(op.sliding.padding) == {(0, 0)}
+    if not plain or not always_equal(op.window, x.shape[1:-1]):
+        return None
+    spatial = tuple(range(1, x.type.rank - 1))
+    if op.pooling is Pooling.AVERAGE and x.type.dtype.kind == "f":
+        return apply(Reduce(Reduction.MEAN, spatial), x)
+    if op.pooling is Pooling.MAX and x.type.dtype.kind != "f":
+        return apply(Reduce(Reduction.MAX, spatial), x)
+    return None
+
+
+def bound_as_clamp(graph: Graph, layer: Layer) -> Value | None:
+    is_max = layer.op == Binary(BinaryFunction.MAX)
+    if not is_max and layer.op != Binary(BinaryFunction.MIN):
+        return None
+    x = sole_variable(layer)
+    bound = next((value for value in layer.inputs if is_fixed(value)), None)
+    if x is None or bound is None or bound.type.size != 1 or x.type != layer.output.type:
+        return None
+    assert bound.constant is not None
+    number = bound.constant.array().item()
+    if math.isnan(number):
+        return None
+    return apply(Clamp(number, math.inf) if is_max else Clamp(-math.inf, number), x)
+
+
+def merge_clamps(graph: Graph, layer: Layer) -> Value | None:
+    if not isinstance(outer := layer.op, Clamp):
+        return None
+    before = layer.inputs[0].producer
+    if before is None or not isinstance(inner := before.op, Clamp):
+        return None
+    bounds = (inner.low, inner.high, outer.low, outer.high)
+    if graph.sole_use(before.output) is not layer or any(map(math.isnan, bounds)):
+        return None
+    low, high = (min(max(each, outer.low), outer.high) for each in (inner.low, inner.high))
+    return apply(Clamp(low, high), *before.inputs)
+
+
+RULES = (
+    drop_identity,
+    merge_siblings,
+    gather_as_slice,
+    whole_pool_as_reduce,
+    bound_as_clamp,
+    merge_clamps,
+)

@@ -1,0 +1,118 @@
+"""Rules that take a spatial axis off convolutions and pools, whose kernels slide along two."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sartor.ir import Graph, Layer, Shape, Value, apply, ceil_div, constant
+from sartor.kernels.primitives import WindowAxis
+from sartor.ops import (
+    Broadcast,
+    Concat,
+    Conv,
+    ConvTranspose,
+    Pad,
+    Pool,
+    Pooling,
+    Region,
+    Relabel,
+    Reshape,
+    Sliding,
+    Split,
+    Transpose,
+)
+from sartor.ops.nn.linear import Convolution
+from sartor.ops.nn.sliding import Phase, phases
+
+
+def _part(sliding: Sliding, axes: slice) -> Sliding:
+    parts = (sliding.strides[axes], sliding.dilations[axes], sliding.padding[axes])
+    return Sliding(*parts, sliding.ceiling)
+
+
+def _reshaped(x: Value, *shape: int) -> Value:
+    return apply(Reshape(shape), x)
+
+
+def _plain(x: Value) -> Value:
+    return x if x.type.quantization is None else apply(Relabel(None), x)
+
+
+def _every(x: Value, axis: int, first: int, count: int, step: int) -> Value:
+    def along(usual: Shape, number: int) -> Shape:
+        return (*usual[:axis], number, *usual[axis + 1 :])
+
+    rank = x.type.rank
+    region = Region(along((0,) * rank, first), along(x.shape, count), along((1,) * rank, step))
+    return apply(Split((region,)), x)
+
+
+def _by_slices(op: Convolution, slide: WindowAxis, count: int, inputs: Sequence[Value]) -> Value:
+    """`count` slices of output, for a plain window along the first spatial axis.
+
+    The slices that one window covers lie side by side as channels, so the rest is one sum.
+    """
+    x, weights, *bias = inputs
+    images, size, *others, channels = x.shape
+    beyond = max(slide.start(count - 1) + slide.span - size, 0)
+    if slide.padding or beyond:
+        margins = ((0, 0), (slide.padding, beyond), *[(0, 0)] * (len(others) + 1))
+        x = apply(Pad(margins, value=op.zero_point), x)
+    x = _reshaped(x, *x.shape[:-1], op.groups, channels // op.groups)
+    seen = [_every(x, 1, tap * slide.dilation, count, slide.stride) for tap in range(slide.taps)]
+    x = apply(Concat(x.type.rank - 1), *seen)
+    x = _reshaped(x, images * count, *others, slide.taps * channels)
+
+    _, *taps, depth, outputs = weights.shape
+    weights = apply(Transpose((*range(1, len(taps) + 1), 0, len(taps) + 1, len(taps) + 2)), weights)
+    weights = _reshaped(weights, *taps, slide.taps * depth, outputs)
+    result = apply(replace(op, sliding=_part(op.sliding, slice(1, None))), x, weights, *bias)
+    return _reshaped(result, images, count, *result.shape[1:])
+
+
+def slice_convolution(graph: Graph, layer: Layer) -> Value | None:
+    op = layer.op
+    if not isinstance(op, Convolution) or len(op.sliding.strides) < 3:
+        return None
+    x, weights, *bias = map(_plain, layer.inputs)
+    slide, output = op.sliding.slides(weights.shape[:-2])[0], layer.output
+    images, size, *others = output.shape
+    if isinstance(op, Conv):
+        return _by_slices(op, slide, size, [x, weights, *bias])
+    assert isinstance(op, ConvTranspose)
+    count = ceil_div(size, slide.stride)
+
+    def of_phase(phase: Phase) -> Value:
+        shape = (images, count, 1, *others)
+        if not phase.slide.taps:
+            filling = bias[0] if bias else constant(np.zeros((), output.type.dtype))
+            return apply(Broadcast(shape), filling)
+        source = _every(x, 1, phase.skipped, x.shape[1] - phase.skipped, 1)
+        taps = _every(weights, 0, phase.tap, phase.slide.taps, phase.tap_step)
+        return _reshaped(_by_slices(op, phase.slide, count, [source, taps, *bias]), *shape)
+
+    woven = apply(Concat(2), *map(of_phase, phases(slide, x.shape[1], size)))
+    return _every(_reshaped(woven, images, count * woven.shape[2], *others), 1, 0, size, 1)
+
+
+def pool_twice(graph: Graph, layer: Layer) -> Value | None:
+    """Within each slice, and then across them. A mean of integers would be rounded twice."""
+    op = layer.op
+    if not isinstance(op, Pool) or len(op.window) < 3:
+        return None
+    (x,), output = layer.inputs, layer.output
+    if op.pooling is not Pooling.MAX and x.type.dtype.kind != "f":
+        return None
+    images, size, *others = x.shape
+    within = replace(op, window=op.window[1:], sliding=_part(op.sliding, slice(1, None)))
+    across = replace(op, window=op.window[:1], sliding=_part(op.sliding, slice(1)))
+    slices = apply(within, _reshaped(x, images * size, *others))
+    pooled = apply(across, _reshaped(slices, images, size, math.prod(output.shape[2:])))
+    return _reshaped(pooled, *output.shape)
+
+
+RULES = (slice_convolution, pool_twice)

@@ -1,0 +1,102 @@
+"""Elementwise functions, reductions and matrix products."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.importer.compose.operands import resolve_axis, scalar
+from sartor.frontends.importer.compose.shapes import squeeze, unsqueeze
+from sartor.ir import DType, Value, apply
+
+
+def unary(function: ops.UnaryFunction, x: Value) -> Value:
+    return apply(ops.Unary(function), x)
+
+
+def binary(function: ops.BinaryFunction, a: Value, b: Value) -> Value:
+    return apply(ops.Binary(function), a, b)
+
+
+def with_number(function: ops.BinaryFunction, x: Value, number: float) -> Value:
+    return binary(function, x, scalar(number, x.type.dtype))
+
+
+def scaled(x: Value, factor: float) -> Value:
+    return x if factor == 1 else with_number(ops.BinaryFunction.MUL, x, factor)
+
+
+def chain(function: ops.BinaryFunction, first: Value, *rest: Value) -> Value:
+    return functools.reduce(functools.partial(binary, function), rest, first)
+
+
+def select(condition: Value, then: Value, otherwise: Value) -> Value:
+    return apply(ops.Select(), condition, then, otherwise)
+
+
+def prelu(x: Value, alpha: Value) -> Value:
+    return apply(ops.PRelu(), x, alpha)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.type.dtype == dtype else apply(ops.Cast(dtype), x)
+
+
+def as_declared(x: Value, dtype: DType) -> Value:
+    """Gives a result that was computed in a wider type the one that the model declares for it.
+
+    Unlike `cast`, it does not round to float16 for the arithmetic that follows.
+    """
+    return apply(ops.Narrow(), x) if dtype == np.float16 != x.type.dtype else cast(x, dtype)
+
+
+def without_overflow(function: Callable[[Value], Value], x: Value) -> Value:
+    """For a function of several steps, whose tables and factors might not fit float16."""
+    if x.type.dtype != np.float16:
+        return function(x)
+    return as_declared(function(cast(x, np.dtype(np.float32))), x.type.dtype)
+
+
+def softmax(x: Value, axis: int, beta: float = 1.0, log: bool = False) -> Value:
+    return apply(ops.Softmax(resolve_axis(axis, x.type.rank), beta, log), x)
+
+
+def reduce(reduction: ops.Reduction, x: Value, axes: Iterable[int], keep: bool = True) -> Value:
+    """An axis may be given twice. With none at all, nothing is reduced."""
+    over = tuple(sorted({resolve_axis(axis, x.type.rank) for axis in axes}))
+    if not over:
+        return x
+    result = apply(ops.Reduce(reduction, over), x)
+    return result if keep else squeeze(result, over)
+
+
+def arg_extreme(
+    x: Value, axis: int, dtype: DType, *, least: bool, last: bool = False, keep: bool = False
+) -> Value:
+    result = apply(ops.ArgExtreme(resolve_axis(axis, x.type.rank), least, last, dtype), x)
+    return result if keep else squeeze(result, [axis])
+
+
+def matmul(a: Value, b: Value) -> Value:
+    return product(ops.MatMul(), a, b)
+
+
+def product(op: ops.MatMul, a: Value, b: Value) -> Value:
+    """As in NumPy, a vector is a row on the left and a column on the right, and leaves no axis."""
+    row, column = a.type.rank == 1, b.type.rank == 1
+    left, right = unsqueeze(a, [0]) if row else a, unsqueeze(b, [1]) if column else b
+    return squeeze(apply(op, left, right), [-2] * row + [-1] * column)
+
+
+def dense(x: Value, weights: Value, bias: Value | None) -> Value:
+    """`x @ weights`, plus a bias that broadcasts to the product."""
+    if x.type.rank == 1:
+        return squeeze(dense(unsqueeze(x, [0]), weights, bias), [-2])
+    if bias is None:
+        return apply(ops.MatMul(), x, weights)
+    if bias.shape[-1:] == weights.shape[-1:] == (bias.type.size,) and bias.type.rank <= x.type.rank:
+        return apply(ops.MatMul(), x, weights, squeeze(bias, range(bias.type.rank - 1)))
+    return binary(ops.BinaryFunction.ADD, apply(ops.MatMul(), x, weights), bias)

@@ -1,0 +1,62 @@
+"""Reading and writing at indices that are tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.importer.compose.arithmetic import binary, cast, select, with_number
+from sartor.frontends.importer.compose.operands import positions, resolve_axis
+from sartor.frontends.importer.compose.shapes import broadcast, concatenate, stack, unsqueeze
+from sartor.ir import Shape, Value, apply
+from sartor.ops.base import require, require_kind
+
+INT64 = np.dtype(np.int64)
+
+
+def gather_elements(x: Value, indices: Value, axis: int) -> Value:
+    return apply(ops.GatherElements(resolve_axis(axis, x.type.rank)), x, indices)
+
+
+def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
+    """The first `batch` axes are common to `x` and `indices`."""
+    if batch:
+        fits = 0 < batch < indices.type.rank and x.shape[:batch] == indices.shape[:batch]
+        require(fits, f"the inputs do not have {batch} axes in common")
+        require_kind("iu", indices.type)
+        column = (*indices.shape[:-1], 1)
+        own = [broadcast(positions(column, axis), column) for axis in range(batch)]
+        indices = concatenate([*own, cast(indices, INT64)], -1)
+    return apply(ops.GatherND(), x, indices)
+
+
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, axis: int, reduction: ops.Reduction | None = None
+) -> Value:
+    """Writes where `gather_elements` would read."""
+    axis = resolve_axis(axis, x.type.rank)
+    shape: Shape = ops.GatherElements(axis).infer(x.type, indices.type).shape
+    columns = [broadcast(positions(shape, each), shape) for each in range(len(shape))]
+    columns[axis] = cast(indices, INT64)
+    return apply(ops.ScatterND(reduction), x, stack(columns, -1), updates)
+
+
+def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Value:
+    """`axis` counts in the result. An index that is negative or too large leaves all `off`."""
+    require(depth >= 0, f"the depth is {depth}")
+    axis = resolve_axis(axis, indices.type.rank + 1)
+    indices = unsqueeze(cast(indices, INT64), [axis])
+    places = positions((depth,) * indices.type.rank, axis)
+    return select(binary(ops.BinaryFunction.EQUAL, indices, places), on, off)
+
+
+def reverse_sequence(x: Value, lengths: Value, axis: int, batch_axis: int) -> Value:
+    """Each item of the batch has the first so many elements along `axis` reversed."""
+    axis, batch_axis = (resolve_axis(each, x.type.rank) for each in (axis, batch_axis))
+    require(axis != batch_axis, "the sequence and the batch lie on one axis")
+    require(lengths.shape == (x.shape[batch_axis],), "there must be one length for each item")
+    others = [each for each in range(x.type.rank) if each != batch_axis]
+    ends, places = unsqueeze(cast(lengths, INT64), others), positions(x.shape, axis)
+    back = with_number(ops.BinaryFunction.SUB, binary(ops.BinaryFunction.SUB, ends, places), 1)
+    sources = select(binary(ops.BinaryFunction.LESS, places, ends), back, places)
+    return gather_elements(x, broadcast(sources, x.shape), axis)

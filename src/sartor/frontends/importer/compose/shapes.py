@@ -1,0 +1,211 @@
+"""Reshaping, slicing, joining and padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from sartor import ops
+from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
+from sartor.ir import Value, apply, apply_all, ceil_div, is_one
+from sartor.ops.base import require
+from sartor.support import limits
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    """One size may be -1, for whatever is left."""
+    if -1 in shape:
+        given = [size for size in shape if size != -1]
+        require(len(given) == len(shape) - 1, f"shape {list(shape)} has more than one -1")
+        known = math.prod(given)
+        fits = known > 0 and x.type.size % known == 0
+        require(fits, f"{x.type} does not make shape {list(shape)}")
+        shape = [x.type.size // known if size == -1 else size for size in shape]
+    return apply(ops.Reshape(tuple(shape)), x)
+
+
+def flatten(x: Value, axis: int) -> Value:
+    """A matrix, whose columns are the axes from `axis` on. That may be the rank itself."""
+    axis = axis if axis == x.type.rank else resolve_axis(axis, x.type.rank)
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def squeeze(x: Value, axes: Iterable[int] | None = None) -> Value:
+    """Without `axes`, every axis of size 1 goes."""
+    if axes is None:
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    axes = resolve_axes(axes, x.type.rank)
+    for axis in axes:
+        require(x.shape[axis] == 1, f"axis {axis} of {x.type} does not have size 1")
+    return reshape(x, [n for axis, n in enumerate(x.shape) if axis not in axes]) if axes else x
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """`axes` count in the result."""
+    shape = list(x.shape)
+    for axis in sorted(resolve_axes(axes, x.type.rank + len(axes))):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def transpose(x: Value, permutation: Iterable[int]) -> Value:
+    return apply(ops.Transpose(resolve_axes(permutation, x.type.rank)), x)
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.type.rank))
+    moved = order.pop(resolve_axis(source, x.type.rank))
+    order.insert(resolve_axis(destination, x.type.rank), moved)
+    return x if order == sorted(order) else transpose(x, order)
+
+
+def transpose_matrices(x: Value) -> Value:
+    return transpose(x, (*range(x.type.rank - 2), -1, -2))
+
+
+def channels_last(x: Value) -> Value:
+    require(x.type.rank >= 3, f"{x.type} lacks a batch, a channel or a spatial axis")
+    return transpose(x, (0, *range(2, x.type.rank), 1))
+
+
+def channels_first(x: Value) -> Value:
+    return transpose(x, (0, -1, *range(1, x.type.rank - 1)))
+
+
+def broadcast(x: Value, shape: Sequence[int]) -> Value:
+    return apply(ops.Broadcast(tuple(shape)), x)
+
+
+def tile(x: Value, repeats: Sequence[int]) -> Value:
+    require(len(repeats) == x.type.rank, f"{len(repeats)} repeats do not fit {x.type}")
+    spaced: list[int] = []
+    stretched: list[int] = []
+    for size, count in zip(x.shape, repeats, strict=True):
+        spaced += [size] if is_one(count) else [1, size]
+        stretched += [size] if is_one(count) else [count, size]
+    shape = [size * count for size, count in zip(x.shape, repeats, strict=True)]
+    return reshape(broadcast(reshape(x, spaced), stretched), shape)
+
+
+def sliced(x: Value, slices: Mapping[int, slice]) -> Value:
+    """Python's slicing, on the axes that `slices` has."""
+    by_axis = dict(zip(resolve_axes(slices, x.type.rank), slices.values(), strict=True))
+    walks = [_walk(size, by_axis.get(axis, slice(None))) for axis, size in enumerate(x.shape)]
+    origin, shape, steps = (tuple(walk[part] for walk in walks) for part in range(3))
+    plain = all(step == 1 for step in steps)
+    return apply(ops.Split((ops.Region(origin, shape, () if plain else steps),)), x)
+
+
+def _walk(size: int, part: slice) -> tuple[int, int, int]:
+    """The first index, the count and the step. `slice.indices` would lose open sizes."""
+    step = 1 if part.step is None else part.step
+    require(step != 0, "a step is 0")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(given: int | None, default: int) -> int:
+        if given is None:
+            return default
+        return min(high, max(low, given + size if given < 0 else given))
+
+    start = bound(part.start, low if step > 0 else high)
+    stop = bound(part.stop, high if step > 0 else low)
+    count = ceil_div(stop - start if step > 0 else start - stop, abs(step))
+    if count <= 0:
+        return 0, 0, 1
+    return start, count, step if abs(step) <= size else 1  # a vast step would overflow a stride
+
+
+def crop(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
+    """Takes these many elements off the start and the end of each axis."""
+    require(len(margins) == x.type.rank, f"{len(margins)} margins do not fit {x.type}")
+    slices = {}
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, margins, strict=True)):
+        fits = 0 <= before <= size - after <= size
+        require(fits, f"{before} and {after} cannot be cut from an axis of {size}")
+        if before or after:
+            slices[axis] = slice(before, size - after)
+    return sliced(x, slices) if slices else x
+
+
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    return apply_all(ops.Split.along(x.shape, resolve_axis(axis, x.type.rank), sizes), x)
+
+
+def split_evenly(x: Value, axis: int, count: int) -> list[Value]:
+    size = x.shape[resolve_axis(axis, x.type.rank)]
+    require(count > 0 and size % count == 0, f"an axis of {size} does not split {count} ways")
+    limits.check("layers", count, "it has {} parts")
+    return split(x, axis, [size // count] * count)
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Value:
+    return apply(ops.Concat(resolve_axis(axis, values[0].type.rank)), *values)
+
+
+def stack(values: Sequence[Value], axis: int) -> Value:
+    return concatenate([unsqueeze(each, [axis]) for each in values], axis)
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    return apply(ops.Gather(resolve_axis(axis, x.type.rank)), x, indices)
+
+
+def pad(
+    x: Value,
+    padding: Sequence[tuple[int, int]],
+    mode: ops.PadMode = ops.PadMode.CONSTANT,
+    value: float = 0,
+) -> Value:
+    return apply(ops.Pad(tuple(padding), mode, value), x)
+
+
+def depth_to_space(x: Value, block: int, channel_major: bool = False) -> Value:
+    """Channels come last. They run by row, column and channel, or with the channel first."""
+    require(x.type.rank == 4 and block > 0, f"{x.type} has no blocks of {block}")
+    batch, height, width, channels = x.shape
+    depth = channels // (block * block)
+    if channel_major:
+        x = transpose(reshape(x, (batch, height, width, depth, block, block)), (0, 1, 4, 2, 5, 3))
+    else:
+        x = transpose(reshape(x, (batch, height, width, block, block, depth)), (0, 1, 3, 2, 4, 5))
+    return reshape(x, (batch, height * block, width * block, depth))
+
+
+def space_to_depth(x: Value, block: int, channel_major: bool = False) -> Value:
+    """The inverse of `depth_to_space`."""
+    require(x.type.rank == 4 and block > 0, f"{x.type} has no blocks of {block}")
+    batch, height, width, depth = x.shape
+    rows, columns = height // block, width // block
+    x = reshape(x, (batch, rows, block, columns, block, depth))
+    x = transpose(x, (0, 1, 3, 5, 2, 4) if channel_major else (0, 1, 3, 2, 4, 5))
+    return reshape(x, (batch, rows, columns, depth * block * block))
+
+
+def _require_blocks(x: Value, blocks: Sequence[int]) -> None:
+    fits = len(blocks) == x.type.rank - 2 and min(blocks, default=0) > 0
+    require(fits, f"{x.type} has no blocks of {list(blocks)}")
+
+
+def space_to_batch(x: Value, blocks: Sequence[int]) -> Value:
+    """Channels come last. The batch runs by place in the block, and then by item."""
+    _require_blocks(x, blocks)
+    batch, *sizes, channels = x.shape
+    counts = [size // block for size, block in zip(sizes, blocks, strict=True)]
+    spatial = [size for pair in zip(counts, blocks, strict=True) for size in pair]
+    x = reshape(x, (batch, *spatial, channels))
+    last = x.type.rank - 1
+    x = transpose(x, (*range(2, last, 2), 0, *range(1, last, 2), last))
+    return reshape(x, (batch * math.prod(blocks), *counts, channels))
+
+
+def batch_to_space(x: Value, blocks: Sequence[int], crops: Sequence[tuple[int, int]]) -> Value:
+    """The inverse of `space_to_batch`, less these margins of the spatial axes."""
+    _require_blocks(x, blocks)
+    require(len(crops) == len(blocks), "there must be one pair of crops for each block size")
+    total, *counts, channels = x.shape
+    batch, axes = total // math.prod(blocks), len(blocks)
+    x = reshape(x, (*blocks, batch, *counts, channels))
+    spatial = [each for axis in range(axes) for each in (axes + 1 + axis, axis)]
+    sizes = [count * block for count, block in zip(counts, blocks, strict=True)]
+    x = reshape(transpose(x, (axes, *spatial, -1)), (batch, *sizes, channels))
+    return crop(x, [(0, 0), *crops, (0, 0)])

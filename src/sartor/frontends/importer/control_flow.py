@@ -1,0 +1,77 @@
+"""What a converter may return in place of values: a subgraph to put in its place, or a loop.
+
+These serve every format. `step` and `call` make the nodes of a subgraph that no file holds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sartor.frontends.importer.compose.operands import integer, known
+from sartor.frontends.importer.compose.shapes import sliced
+from sartor.frontends.importer.converters import Converters
+from sartor.frontends.importer.nodes import Body, Inline, Node, Subgraph, TensorList
+from sartor.ir import Value
+from sartor.ops.base import require
+
+STEP, CALL, TRIM = " step", " call", " trim"  # no file's operator starts with a space
+
+internal = Converters()
+
+
+@internal(STEP)
+def _step(*values: Value | TensorList, function: Any) -> Any:
+    return function(*values)
+
+
+@internal(CALL)
+def _call(*values: Value | TensorList, subgraph: Subgraph) -> Inline:
+    return Inline(subgraph, values)
+
+
+@internal(TRIM)
+def _trim(padded: Value, count: Value, *, axis: int) -> Value:
+    return sliced(padded, {axis: slice(0, integer(count, "the count"))})
+
+
+def step(function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]) -> Node:
+    """A node that has `function` as its converter. It takes the name of the node it is part of."""
+    return Node(STEP, "", inputs, outputs, {"function": function})
+
+
+def call(subgraph: Subgraph, inputs: Sequence[str], outputs: Sequence[str]) -> Node:
+    return Node(CALL, "", inputs, outputs, {"subgraph": subgraph})
+
+
+def alias(source: str, name: str) -> Node:
+    return step(lambda value: value, [source], [name])
+
+
+def names(stem: str, count: int) -> list[str]:
+    return [f"{stem} {number}" for number in range(count)]
+
+
+def composed(nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str]) -> Subgraph:
+    return Subgraph(Body(nodes, {}, {}), inputs, outputs)
+
+
+def trimmed(count: Value, *results: tuple[Value, int | None]) -> Inline:
+    """For an operator whose sizes depend on its data, and which pads its results to a bound.
+
+    Each result comes with the axis to cut down to `count`, or with None.
+    """
+    inputs, outputs = names("padded", len(results)), names("trimmed", len(results))
+    nodes = [
+        alias(source, name)
+        if axis is None
+        else Node(TRIM, "", [source, "count"], [name], {"axis": axis})
+        for source, name, (_, axis) in zip(inputs, outputs, results, strict=True)
+    ]
+    values = [count, *(value for value, _ in results)]
+    return Inline(composed(nodes, ["count", *inputs], outputs), values)
+
+
+def holds(condition: Value) -> bool:
+    require(condition.type.size == 1, f"the condition must be one value, not {condition.type}")
+    return bool(known(condition, "the condition").array().item())

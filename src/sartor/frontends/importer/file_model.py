@@ -1,0 +1,88 @@
+"""A model that was read from a file."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sartor.frontends.importer.converters import Converters
+from sartor.frontends.importer.graph_importer import GraphImporter
+from sartor.frontends.importer.nodes import Body
+from sartor.frontends.importer.parsed import ParsedModel, Part, Variable
+from sartor.frontends.importer.pending import Known, PendingNodes
+from sartor.frontends.importer.support_check import (
+    SupportCheck,
+    check_extent,
+    require_single_sources,
+    unreadable_outputs,
+)
+from sartor.ir import Graph, Shape, TensorInfo, TensorType
+from sartor.ir.types import require_possible
+from sartor.ops.base import require
+from sartor.support.errors import InputError, UnsupportedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FileModel(ParsedModel):
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    body: Body
+    converters: Converters
+    suggested_shapes: Sequence[Shape] | None = None
+    shapeless: Collection[str] = ()
+    variables: Sequence[Variable] = ()
+
+    def __post_init__(self) -> None:
+        require(self.outputs, "it has no outputs")
+        check_extent(self.body)
+        require_single_sources([info.name for info in self.inputs], self.body.nodes)
+
+    @functools.cached_property
+    def _survey(self) -> SupportCheck:
+        return SupportCheck(self.converters)
+
+    def default_shapes(self) -> Sequence[Shape] | None:
+        return self.suggested_shapes
+
+    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+        part = self.begin([*shapes, *self.initial_shapes()], outputs)
+        if part.cut is not None:
+            raise UnsupportedError("the model's shapes or branches depend on its data")
+        return part.graph
+
+    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
+        self._check_names(outputs)
+        known, refusals = {}, []
+        for info, shape in zip(self.inputs, shapes, strict=False):
+            type = TensorType(shape, info.dtype, info.quantization)
+            require_possible(type, f"input {info.name!r}")
+            if info.name in self.shapeless and not shape:
+                refusals.append(("an input of unknown rank, unless `shapes=` gives it", info.name))
+            elif info.name in self.body.unreadable:
+                what = self.body.unreadable[info.name].what
+                refusals.append((f"an input with {what}", info.name))
+            else:
+                known[info.name] = Known(type, info.name)
+        wanted = [*outputs, *(each.updated for each in self.variables)]
+        states = zip(self.variables, shapes[len(self.inputs) :], strict=True)
+        work = PendingNodes(self.body.nodes, self.body.weights, known, wanted).given(
+            {each.name: each.type.with_shape(shape) for each, shape in states},
+            self.initial_shapes(),
+        )
+        refusals += unreadable_outputs(self.body, wanted)
+        return GraphImporter(self._survey, work, refusals).part(self.body)
+
+    def _check_names(self, outputs: Sequence[str]) -> None:
+        known = {info.name for info in (*self.inputs, *self.outputs)}
+        if all(isinstance(name, str) and name in known for name in outputs):
+            return
+        known.update(self.body.weights, self.body.unreadable)
+        known.update(name for node in self.body.nodes for name in node.outputs if name)
+        for name in outputs:
+            if not isinstance(name, str) or name not in known:
+                close = difflib.get_close_matches(str(name), known)
+                hint = "the closest are" if close else "its outputs are"
+                listed = ", ".join(map(repr, close or [info.name for info in self.outputs]))
+                raise InputError(f"the model has no tensor {name!r}; {hint} {listed}")

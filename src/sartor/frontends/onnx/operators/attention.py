@@ -1,0 +1,193 @@
+"""The attention operators that ONNX Runtime's optimiser saves. ONNX's own run as functions."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from sartor.frontends.importer.compose.arithmetic import (
+    binary,
+    cast,
+    dense,
+    matmul,
+    scaled,
+    softmax,
+)
+from sartor.frontends.importer.compose.operands import positions, scalar
+from sartor.frontends.importer.compose.shapes import (
+    concatenate,
+    reshape,
+    split,
+    split_evenly,
+    squeeze,
+    stack,
+    transpose,
+    transpose_matrices,
+    unsqueeze,
+)
+from sartor.frontends.importer.nodes import Integers
+from sartor.frontends.onnx.operators.formulas import I64, add, at_most, less, plus, where
+from sartor.frontends.onnx.operators.microsoft import matmul_integer_to_float
+from sartor.frontends.onnx.table import operator
+from sartor.ir import Value
+from sartor.ops import BinaryFunction
+from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
+
+
+def _heads(x: Value, count: int) -> Value:
+    """From batch, sequence, features to batch, heads, sequence, features of a head."""
+    fits = x.type.rank == 3 and count > 0 and x.shape[2] % count == 0
+    require(fits, f"{x.type} does not make {count} heads")
+    return transpose(reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
+
+
+def _visible(mask: Value, scores: Value) -> Value:
+    """A mask is where each sequence ends and perhaps where it starts, or a flag for each key."""
+    batch, _, _, keys = scores.shape
+    if batch and mask.shape in ((batch,), (2 * batch,)):
+        ends, *starts = split_evenly(
+            reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
+        )
+        places = positions((keys,), 0)
+        seen = less(places, ends)
+        return binary(BinaryFunction.AND, seen, at_most(starts[0], places)) if starts else seen
+    if mask.type.rank not in (2, 3):
+        raise UnsupportedError(f"its mask is {mask.type}")
+    return less(0, unsqueeze(mask, range(1, 5 - mask.type.rank)))
+
+
+def _attend(
+    query: Value,
+    key: Value,
+    value: Value,
+    past: list[Value],
+    masks: tuple[Value | None, Value | None],
+    causal: int,
+    scale: float,
+    penalty: float,
+) -> list[Value]:
+    """The result, and the keys and values so far. `masks` hide keys, and add to the scores."""
+    fits = all(each.type.rank == 4 for each in (query, key, value, *past)) and query.shape[3] > 0
+    require(fits, "its queries, keys and values must be heads that have features")
+    batch, heads, length, depth = query.shape
+    seen = past[0].shape[2] if past else 0
+    if past:
+        key, value = concatenate([past[0], key], 2), concatenate([past[1], value], 2)
+    mask, bias = masks
+    scores = plus(
+        scaled(matmul(query, transpose_matrices(key)), scale or 1 / math.sqrt(depth)), bias
+    )
+    dtype = scores.type.dtype
+    if mask is not None:
+        hidden = scalar(max(penalty, float(np.finfo(dtype).min)), dtype)
+        scores = add(scores, where(_visible(mask, scores), 0, hidden))
+    if causal and length > 1:
+        earlier = at_most(positions(scores.shape, 3), add(positions(scores.shape, 2), seen))
+        scores = add(scores, where(earlier, 0, scalar(-math.inf, dtype)))
+    result = transpose(matmul(softmax(scores, 3), value), (0, 2, 1, 3))
+    return [reshape(result, (batch, length, heads * value.shape[3])), key, value]
+
+
+def _self_attention(
+    projected: Value,
+    sizes: Integers,
+    heads: int,
+    past: Value | None,
+    options: tuple[tuple[Value | None, Value | None], int, float, float],
+) -> list[Value]:
+    """`projected` has the queries, keys and values side by side. `options` go to `_attend`."""
+    parts = split(projected, -1, sizes or [projected.shape[-1] // 3] * 3)
+    query, key, value = (_heads(each, heads) for each in parts)
+    before = [squeeze(each, [0]) for each in split(past, 0, (1, 1))] if past else []
+    result, key, value = _attend(query, key, value, before, *options)
+    return [result, stack([key, value], 0)] if key.shape == value.shape else [result]
+
+
+@operator("com.microsoft.Attention", ignores=["rotary_embedding_dim"])
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    past_length: Value | None = None,  # which only a shared buffer needs
+    *,
+    do_rotary: Literal[0] = 0,
+    mask_filter_value: float = -10000.0,
+    num_heads: int,
+    past_present_share_buffer: Literal[0] = 0,
+    qkv_hidden_sizes: Integers = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    require(len(qkv_hidden_sizes) in (0, 3), "qkv_hidden_sizes must be three sizes")
+    require(x.type.rank == 3, f"{x.type} is no batch of sequences")
+    options = (mask, attention_bias), unidirectional, scale, mask_filter_value
+    return _self_attention(dense(x, weights, bias), qkv_hidden_sizes, num_heads, past, options)
+
+
+@operator("com.microsoft.QAttention")
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weights_scale: Value,
+    mask: Value | None = None,
+    x_zero_point: Value | None = None,
+    weights_zero_point: Value | None = None,
+    past: Value | None = None,
+    *,
+    do_rotary: Literal[0] = 0,
+    mask_filter_value: float = -10000.0,
+    num_heads: int,
+    past_present_share_buffer: Literal[0] = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    """Only the projection to queries, keys and values is quantized."""
+    require(x.type.rank == 3, f"{x.type} is no batch of sequences")
+    projected = matmul_integer_to_float(
+        x, weights, x_scale, weights_scale, x_zero_point, weights_zero_point, bias
+    )
+    options = (mask, None), unidirectional, scale, mask_filter_value
+    return _self_attention(projected, (), num_heads, past, options)
+
+
+@operator("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_length: Value | None = None,
+    indirection: Value | None = None,
+    *,
+    mask_filter_value: float = -10000.0,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    if key is None or value is None:
+        raise UnsupportedError("its keys and values are packed together")
+    if past_length or indirection:
+        raise UnsupportedError("its past and present share a buffer")
+    require((past_key is None) == (past_value is None), "past keys need past values")
+    require(query.type.rank >= 3, f"{query.type} is no batch of queries")
+    width = query.shape[-1]
+    biases = split(bias, 0, (width, width, bias.type.size - 2 * width)) if bias else [None] * 3
+    # Keys and values that come in heads were projected earlier, and have their biases.
+    query, key, value = (
+        x if x.type.rank == 4 else _heads(plus(x, own), num_heads)
+        for x, own in zip((query, key, value), biases, strict=True)
+    )
+    before = [past_key, past_value] if past_key and past_value else []
+    return _attend(
+        query, key, value, before, (mask, attention_bias), unidirectional, scale, mask_filter_value
+    )

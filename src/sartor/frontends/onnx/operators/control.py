@@ -1,0 +1,142 @@
+"""Branches and loops. The reader makes inputs of all that a subgraph reads from outside."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sartor.frontends.importer.compose import shapes
+from sartor.frontends.importer.compose.operands import resolve_axis
+from sartor.frontends.importer.control_flow import call, composed, holds, names, step
+from sartor.frontends.importer.nodes import Inline, Integers, Repeat, Subgraph, TensorList
+from sartor.frontends.onnx.table import operator
+from sartor.ir import Value, constant
+from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
+
+
+@operator("If")
+def branch(
+    condition: Value, *captured: Value | TensorList, then_branch: Subgraph, else_branch: Subgraph
+) -> Inline:
+    return Inline(then_branch if holds(condition) else else_branch, captured)
+
+
+@operator("Loop")
+def loop(
+    count: Value | None = None,
+    condition: Value | None = None,
+    *rest: Value | TensorList,
+    body: Subgraph,
+) -> Repeat:
+    carried = len(rest) - body.captured
+    _refuse_carried_sequences(rest[:carried])
+    return Repeat(_taking_scalars(body), count, condition, rest[:carried], rest[carried:])
+
+
+def _refuse_carried_sequences(carried: Sequence[Value]) -> None:
+    """A loop may read a sequence around it, but one that it carries has no known length."""
+    if any(isinstance(each, TensorList) for each in carried):
+        raise UnsupportedError("it carries a sequence, whose length is then not known")
+
+
+def _taking_scalars(body: Subgraph) -> Subgraph:
+    """A body may declare the iteration's number and the condition as lists of one."""
+    inputs, nodes = list(body.inputs), list(body.body.nodes)
+    for slot, name in enumerate(body.inputs[:2]):
+        if name in body.declared and body.declared[name].shape == (1,):
+            inputs[slot] = f"{name}\0scalar"
+            nodes.insert(0, step(lambda x: shapes.reshape(x, (1,)), [inputs[slot]], [name]))
+    return replace(body, body=replace(body.body, nodes=nodes), inputs=inputs)
+
+
+@operator("Scan", since=9)
+def scan(
+    *operands: Value | TensorList,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Integers = (),
+    scan_input_directions: Integers = (),
+    scan_output_axes: Integers = (),
+    scan_output_directions: Integers = (),
+) -> Inline:
+    states = len(operands) - body.captured - num_scan_inputs
+    require(num_scan_inputs > 0 and states >= 0, f"it cannot scan {num_scan_inputs} input(s)")
+    body.check(len(operands), states)
+    _refuse_carried_sequences(operands[: states + num_scan_inputs])
+    ways_in = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
+    ways_out = _ways(len(body.outputs) - states, scan_output_axes, scan_output_directions)
+    scanned = [_by_rows(x, *way) for x, way in zip(operands[states:], ways_in, strict=False)]
+    require(len({each.shape[0] for each in scanned}) == 1, "the scanned inputs differ in length")
+    count = constant(np.array(scanned[0].shape[0], np.int64))
+
+    inputs, outputs = names("input", len(operands)), names("output", len(body.outputs))
+    rows, wholes = names("row", num_scan_inputs), inputs[states : states + num_scan_inputs]
+    nodes = [
+        step(lambda whole, number: shapes.gather(whole, number, 0), [whole, "number"], [row])
+        for whole, row in zip(wholes, rows, strict=True)
+    ]
+    nodes.append(call(body, [*inputs[:states], *rows, *inputs[states + len(rows) :]], outputs))
+    iteration = composed(nodes, ["number", "goes on", *inputs], ["goes on", *outputs])
+    pairs = zip(outputs, body.outputs, strict=True)
+    declared = {name: body.declared[own] for name, own in pairs if own in body.declared}
+    iteration = replace(iteration, declared=declared)
+
+    def repeat(count: Value, *values: Value) -> Repeat:
+        return Repeat(iteration, count, None, values[:states], values[states:])
+
+    def arranged(*values: Value) -> list[Value]:
+        pairs = zip(values[states:], ways_out, strict=True)
+        return [*values[:states], *(_from_rows(x, *way) for x, way in pairs)]
+
+    stacks = names("stack", len(outputs))
+    nodes = [step(repeat, ["count", *inputs], stacks), step(arranged, stacks, outputs)]
+    values = [count, *operands[:states], *scanned, *operands[states + num_scan_inputs :]]
+    return Inline(composed(nodes, ["count", *inputs], outputs), values)
+
+
+@operator("Scan", since=8)
+def batched_scan(
+    lengths: Value | None,
+    *operands: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Integers = (),
+) -> Inline:
+    """It is a scan over the batch, of scans over time."""
+    if lengths is not None:
+        raise UnsupportedError("it takes no sequence lengths")
+    inputs, outputs = names("input", len(operands)), names("output", len(body.outputs))
+    over_time = functools.partial(
+        scan, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+    )
+    one = replace(
+        composed([step(over_time, inputs, outputs)], inputs, outputs), captured=body.captured
+    )
+    return scan(*operands, body=one, num_scan_inputs=len(operands) - body.captured)
+
+
+def _ways(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[tuple[int, int]]:
+    axes, directions = axes or [0] * count, directions or [0] * count
+    require(len(axes) == len(directions) == count, "each scanned tensor needs an axis and a way")
+    require(set(directions) <= {0, 1}, "a direction is 0 or 1")
+    return list(zip(axes, directions, strict=True))
+
+
+def _directed(x: Value, backwards: int) -> Value:
+    return shapes.sliced(x, {0: slice(None, None, -1)}) if backwards else x
+
+
+def _by_rows(x: Value, axis: int, backwards: int) -> Value:
+    axis = resolve_axis(axis, x.type.rank)
+    others = [each for each in range(x.type.rank) if each != axis]
+    return _directed(shapes.transpose(x, [axis, *others]), backwards)
+
+
+def _from_rows(x: Value, axis: int, backwards: int) -> Value:
+    order = list(range(1, x.type.rank))
+    order.insert(resolve_axis(axis, x.type.rank), 0)
+    return shapes.transpose(_directed(x, backwards), order)

@@ -1,0 +1,211 @@
+"""Convolution, matrix products, pooling and batch normalization.
+
+ONNX has channels first, so whatever slides a window stands between two transposes.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from sartor import ops
+from sartor.frontends.importer.compose.arithmetic import cast, dense, matmul, reduce, scaled
+from sartor.frontends.importer.compose.shapes import (
+    channels_first,
+    channels_last,
+    flatten,
+    reshape,
+    transpose,
+    transpose_matrices,
+)
+from sartor.frontends.importer.nodes import Integers, Node
+from sartor.frontends.onnx.operators.formulas import plus
+from sartor.frontends.onnx.operators.reductions import lp_norm
+from sartor.frontends.onnx.table import operator
+from sartor.ir import Shape, Value, apply
+from sartor.ops import Pooling, Reduction
+from sartor.ops.base import require
+from sartor.support.errors import UnsupportedError
+
+AutoPad = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+
+operator("MatMul")(matmul)
+
+
+@operator("Det")
+def determinant(x: Value) -> Value:
+    return apply(ops.Determinant(), x)
+
+
+def sliding(
+    x: Value,
+    taps: Shape,
+    auto_pad: AutoPad,
+    pads: Integers,
+    strides: Integers,
+    dilations: Integers,
+    ceil_mode: int = 0,
+) -> ops.Sliding:
+    """`x` has its channels first. Attributes that are left out are empty."""
+    count = x.type.rank - 2
+    strides, dilations = strides or (1,) * count, dilations or (1,) * count
+    pads = pads if pads and auto_pad in ("", "NOTSET") else (0, 0) * count
+    fits = len(taps) == len(strides) == len(dilations) == count > 0 and len(pads) == 2 * count
+    require(fits, f"the window, strides, dilations and pads do not fit {x.type}")
+    if auto_pad.startswith("SAME"):
+        return ops.Sliding.same(x.shape[2:], taps, strides, dilations, auto_pad == "SAME_LOWER")
+    padding = tuple(zip(pads[:count], pads[count:], strict=True))
+    return ops.Sliding(strides, dilations, padding, bool(ceil_mode))
+
+
+def overhang_padded(movement: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding:
+    """The same windows over `x`, with padding wherever `ceil_mode` lets the last one overhang."""
+    counts = movement.output_sizes(x.shape[2:], taps)
+    padding = tuple(
+        (slide.padding, max(0, (count - 1) * stride - slide.padding + slide.span - size))
+        for slide, stride, count, size in zip(
+            movement.slides(taps), movement.strides, counts, x.shape[2:], strict=True
+        )
+    )
+    return replace(movement, padding=padding, ceiling=False)
+
+
+@operator("Conv")
+def conv(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Integers = (),
+    group: int = 1,
+    kernel_shape: Integers = (),
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    return convolve(x, weights, bias, 0, (auto_pad, pads, strides, dilations), group, kernel_shape)
+
+
+def convolve(
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    zero_point: int,
+    movement: tuple[AutoPad, Integers, Integers, Integers],
+    group: int,
+    kernel_shape: Integers,
+) -> Value:
+    """`movement` is the arguments of `sliding`."""
+    taps = weights.shape[2:]
+    require(kernel_shape in ((), taps), f"kernel_shape does not fit weights of {weights.type}")
+    op = ops.Conv(sliding(x, taps, *movement), group, zero_point)
+    filters = transpose(weights, (*range(2, weights.type.rank), 1, 0))
+    return channels_first(apply(op, channels_last(x), filters, *([bias] if bias else [])))
+
+
+@operator("Gemm")
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+) -> Value:
+    require(a.type.rank >= 1 and b.type.rank == 2, f"{a.type} and {b.type} have the wrong ranks")
+    a = transpose_matrices(a) if transA and a.type.rank > 1 else a
+    b = transpose_matrices(b) if transB else b
+    addend = scaled(c, beta) if c and beta else None
+    # Alpha scales the product, since either factor might overflow or underflow with it.
+    result = dense(a, b, addend) if alpha == 1 else plus(scaled(dense(a, b, None), alpha), addend)
+    require(result.shape == (*a.shape[:-1], b.shape[1]), "C does not broadcast to the product")
+    return result
+
+
+def pool(
+    pooling: Pooling,
+    x: Value,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Integers = (),
+    kernel_shape: Integers,
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    if count_include_pad and max(movement.dilations) > 1:
+        # ONNX's tests count an overhang and runtimes do not. PyTorch settles the undilated case.
+        counts = movement.output_sizes(x.shape[2:], kernel_shape)
+        if counts != replace(movement, ceiling=False).output_sizes(x.shape[2:], kernel_shape):
+            raise UnsupportedError(
+                "count_include_pad is ambiguous for a dilated, overhanging window"
+            )
+    op = ops.Pool(pooling, kernel_shape, movement, bool(count_include_pad))
+    return channels_first(apply(op, channels_last(x)))
+
+
+operator("AveragePool")(partial(pool, Pooling.AVERAGE))
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Integers = (),
+    kernel_shape: Integers,
+    p: int = 2,
+    pads: Integers = (),
+    strides: Integers = (),
+) -> Value:
+    """A sum is a mean times the taps, once any overhang is padding that counts like the rest."""
+    movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    op = ops.Pool(Pooling.AVERAGE, kernel_shape, overhang_padded(movement, x, kernel_shape))
+
+    def total(powers: Value) -> Value:
+        return scaled(apply(replace(op, count_padding=True), powers), math.prod(kernel_shape))
+
+    return channels_first(lp_norm(channels_last(x), p, total))
+
+
+def _global_pool(reduction: Reduction, x: Value) -> Value:
+    return reduce(reduction, x, range(2, x.type.rank))
+
+
+operator("GlobalAveragePool")(partial(_global_pool, Reduction.MEAN))
+operator("GlobalMaxPool")(partial(_global_pool, Reduction.MAX))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return lp_norm(x, p, partial(_global_pool, Reduction.SUM))
+
+
+@operator("BatchNormalization", ignores=["momentum"])
+def batch_normalization(
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    spatial: int = 1,
+    training_mode: Literal[0] = 0,
+    node: Node,
+) -> Value:
+    if any(node.outputs[1:]):  # which is how it was said before there was an attribute
+        raise UnsupportedError("it is in training mode")
+    statistics = [mean, variance, beta, gamma]
+    if x.type.dtype.itemsize > 2:  # a variance may be too large or too small for float16
+        statistics = [cast(each, x.type.dtype) for each in statistics]
+    op = ops.BatchNorm(1, epsilon)
+    if spatial and x.type.rank > 1:
+        return apply(op, x, *statistics)
+    # Each element has statistics of its own, or there is only a batch axis.
+    return reshape(apply(op, flatten(x, 1), *(reshape(s, [-1]) for s in statistics)), x.shape)

@@ -1,0 +1,133 @@
+"""From a TFLite or ONNX file to a `.sartor` file."""
+
+from __future__ import annotations
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sartor.frontends import ModelFile
+from sartor.frontends.foreign import is_safetensors
+from sartor.frontends.importer.converters import Converter, Converters
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.names import text
+from sartor.frontends.importer.nodes import Node, Subgraph, Unreadable
+from sartor.frontends.importer.support_check import (
+    SupportCheck,
+    needed_nodes,
+    unreadable_outputs,
+    unsupported,
+)
+from sartor.frontends.serialized.container import Pieces
+from sartor.support import limits
+from sartor.support.errors import InputError, ModelError
+
+_ABOUT_ONNX = ("producer_name", "producer_version", "domain", "doc_string")
+
+
+def converted(file: ModelFile) -> Pieces:
+    """Operators that the user would have to supply are kept, with a warning."""
+    data, model = bytes(file.data), file.parse()
+    if is_safetensors(data) or not isinstance(model, FileModel):
+        raise InputError("the model is a .sartor file already")
+    with limits.enforced():
+        return _from_tflite(file, model) if data[4:8] == b"TFL3" else _from_onnx(data, model)
+
+
+def _from_onnx(data: bytes, model: FileModel) -> Pieces:
+    import onnx
+
+    from sartor.frontends.onnx import tensors
+    from sartor.frontends.serialized import onnx_graph
+
+    _check_support([model])
+    proto = onnx.ModelProto.FromString(data)
+    about: dict[str, Any] = {key: tensors.text(getattr(proto, key)) or None for key in _ABOUT_ONNX}
+    about["model_version"] = proto.model_version or None
+    about["metadata_props"] = {
+        tensors.text(each.key): tensors.text(each.value) for each in proto.metadata_props
+    }
+    return onnx_graph.pieces(model, about)
+
+
+def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
+    from sartor.frontends.serialized import tflite_graph
+    from sartor.frontends.tflite import reader
+
+    data = bytes(file.data)
+    with reader.opened(data, file.path and file.path.parent) as (model, graph):
+        graphs = [graph(index) for index in range(model.SubgraphsLength())]
+        signatures = {
+            text(each.SignatureKey()): tflite_graph.Signature(
+                each.SubgraphIndex(),
+                _aliases(each.Inputs, each.InputsLength()),
+                _aliases(each.Outputs, each.OutputsLength()),
+            )
+            for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
+        }
+        metadata = reader.read_metadata(model, data)
+        about = {"description": text(model.Description()) or None}
+    others = sorted({each.subgraph for each in signatures.values()} - {0})
+    _check_support([first, *(reader.assembled(graphs.__getitem__, len(graphs), n) for n in others)])
+    files = _archived(data) if "TFLITE_METADATA" in metadata else {}
+    return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
+
+
+def _aliases(table: Any, count: int) -> dict[str, int]:
+    return {text(each.Name()): each.TensorIndex() for each in map(table, range(count))}
+
+
+def _archived(data: bytes) -> dict[str, bytes]:
+    """The files in the zip archive that may follow a TFLite model."""
+    try:
+        if not zipfile.is_zipfile(io.BytesIO(data)):
+            return {}
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            total = sum(each.file_size for each in archive.infolist())
+            limits.check("tensor_bytes", total, "the files in its metadata come to {} bytes")
+            return {name: archive.read(name) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise ModelError(f"the files in the model's metadata are damaged: {error}") from None
+
+
+class _Supplied(Converter):
+    """Stands for an operator of the user's, as far as any could take the node."""
+
+    def objections(self, node: Node) -> Iterator[str]:
+        for value in node.attributes.values():
+            if isinstance(value, Unreadable | Subgraph):
+                yield value.what if isinstance(value, Unreadable) else "a subgraph"
+
+
+class _WithCustom(Converters):
+    def __init__(self, inner: Converters) -> None:
+        super().__init__()
+        self._inner = inner
+        self.lacking: dict[str, None] = {}
+
+    def find(self, node: Node) -> Converter | None:
+        """An ONNX operator of another domain has a dot in its name."""
+        found = self._inner.find(node)
+        if found is None and ("custom operator " in node.operator or "." in node.operator):
+            self.lacking[node.operator] = None
+            return _Supplied(print, 0, ())
+        return found
+
+
+def _check_support(models: Sequence[FileModel]) -> None:
+    """Readers drop what they cannot represent, so an output that needs it must not pass."""
+    converters = _WithCustom(models[0].converters)
+    survey, refusals = SupportCheck(converters), []
+    for model in models:
+        wanted = [*(x.name for x in model.outputs), *(x.updated for x in model.variables)]
+        for node in needed_nodes(model.body.nodes, wanted):
+            refusals += survey.refusals(node, model.body)
+        refusals += unreadable_outputs(model.body, wanted)
+    if refusals:
+        raise unsupported(refusals)
+    if converters.lacking:
+        names = ", ".join(converters.lacking)
+        warnings.warn(f"Sartor lacks {names}; load the file with `operators=`", stacklevel=1)

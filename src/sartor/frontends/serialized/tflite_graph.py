@@ -1,0 +1,215 @@
+"""A model from TFLite, stored with the tensors, operators and options of TFLite's schema.
+
+Subgraphs and tensors keep their indices.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sartor.frontends.importer.file_model import FileModel
+from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
+from sartor.frontends.serialized import values
+from sartor.frontends.serialized.container import Arrays, Pieces, Shelf, dtype_name, named_dtype
+from sartor.frontends.serialized.fields import Fields, damaged, filled, misplaced
+from sartor.frontends.tflite.reader import assembled, signature_index
+from sartor.frontends.tflite.records import (
+    Blocks,
+    GraphRecord,
+    OperatorRecord,
+    TensorRecord,
+    custom_name,
+)
+from sartor.ir import TensorType
+from sartor.support.errors import quoted
+
+_CUSTOM = "CUSTOM"
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: Mapping[str, int]  # the tensor for each name
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Attachments:
+    """What a TFLite file carries beside its graphs."""
+
+    metadata: Mapping[str, bytes]
+    files: Mapping[str, bytes]  # those that the metadata names
+
+
+def pieces(
+    graphs: Sequence[GraphRecord],
+    signatures: Mapping[str, Signature],
+    attachments: Attachments,
+    about: Mapping[str, Any],
+) -> Pieces:
+    shelf = Shelf()
+    fields = {
+        "kind": "tflite",
+        "about": filled(about),
+        "subgraphs": [_write_graph(each, shelf) for each in graphs],
+        "signatures": {
+            key: {"subgraph": each.subgraph, "inputs": each.inputs, "outputs": each.outputs}
+            for key, each in signatures.items()
+        },
+        "metadata": {key: values.write_bytes(x, shelf) for key, x in attachments.metadata.items()},
+        "files": {key: values.write_bytes(x, shelf) for key, x in attachments.files.items()},
+    }
+    return shelf.pieces(filled(fields))
+
+
+def _write_graph(graph: GraphRecord, shelf: Shelf) -> dict[str, Any]:
+    fields = {
+        "tensors": [_write_tensor(each, shelf) for each in graph.tensors],
+        "operators": [_write_operator(each, shelf) for each in graph.operators],
+        "inputs": graph.inputs,
+        "outputs": graph.outputs,
+    }
+    return filled(fields)
+
+
+def _write_tensor(tensor: TensorRecord, shelf: Shelf) -> dict[str, Any]:
+    type, key = tensor.type, None
+    if tensor.data.size and tensor.unreadable is None:
+        weights = Weights.from_bytes(tensor.data, type, f"tensor {quoted(tensor.name)}")
+        key = shelf.put(weights.constant.array())
+    fields = {
+        "name": tensor.name,
+        "dtype": None if type.dtype == OPAQUE else dtype_name(type.dtype),
+        "shape": type.shape,
+        "shape_signature": tensor.signature,
+        "quantization": type.quantization and values.write_quantization(type.quantization, shelf),
+        "blocks": key and tensor.blocks and _write_blocks(tensor.blocks),
+        "complex": tensor.is_complex,
+        "variable": tensor.is_variable,
+        "array": key,
+        "omitted": tensor.unreadable and tensor.unreadable.what,
+    }
+    return filled(fields)
+
+
+def _write_blocks(blocks: Blocks) -> dict[str, Any]:
+    fields = {
+        "scales": blocks.scales,
+        "zero_points": None if blocks.zero_points == -1 else blocks.zero_points,
+        "size": blocks.size,
+        "shape": blocks.shape,
+    }
+    return filled(fields)
+
+
+def _write_operator(operator: OperatorRecord, shelf: Shelf) -> dict[str, Any]:
+    def special(value: object) -> Any:
+        return {"bytes": values.write_bytes(value, shelf)} if isinstance(value, bytes) else None
+
+    custom = operator.custom_options
+    fields = {
+        "operator": re.sub(r"\W", "_", operator.name) if operator.custom_code is None else _CUSTOM,
+        "custom_code": operator.custom_code,
+        "inputs": operator.inputs,
+        "outputs": operator.outputs,
+        "intermediates": operator.intermediates,
+        "options": {key: values.written(each, special) for key, each in operator.options.items()},
+        "custom_options": values.write_bytes(custom, shelf) if custom else None,
+    }
+    return filled(fields)
+
+
+def read(graph: Fields, arrays: Arrays, signature: str | None) -> FileModel:
+    with graph:
+        graph.optional("about", dict)
+        graph.named("metadata", str)
+        graph.named("files", str)
+        graphs = graph.each("subgraphs", dict)
+        signatures = graph.named("signatures", dict)
+    indices = {key: _read_signature(each).subgraph for key, each in signatures.items()}
+    index = 0 if signature is None else signature_index(indices, signature)
+    return assembled(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
+
+
+def _read_signature(value: object) -> Signature:
+    with Fields(value, "a signature") as fields:
+        subgraph = fields.take("subgraph", int)
+        return Signature(subgraph, fields.named("inputs", int), fields.named("outputs", int))
+
+
+def _read_graph(value: object, arrays: Arrays) -> GraphRecord:
+    with Fields(value, "a subgraph") as fields:
+        return GraphRecord(
+            [_read_tensor(each, arrays) for each in fields.each("tensors", dict)],
+            [_read_operator(each, arrays) for each in fields.each("operators", dict)],
+            fields.each("inputs", int),
+            fields.each("outputs", int),
+        )
+
+
+def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
+    with Fields(value, "a tensor") as fields:
+        name, kind = fields.take("name", str), fields.optional("dtype", str)
+        shape, signature = fields.each("shape", int), fields.each("shape_signature", int)
+        scales, blocks = fields.optional("quantization", dict), fields.optional("blocks", dict)
+        is_complex, is_variable = (bool(fields.optional(k, bool)) for k in ("complex", "variable"))
+        key, omitted = fields.optional("array", str), fields.optional("omitted", str)
+    dtype = OPAQUE if kind is None else named_dtype(kind)
+    array = np.empty(0, np.uint8) if key is None else arrays.get(key, dtype)
+    faults = {
+        "lacks 'dtype'": kind is None and omitted is None,
+        "has a size beyond 32 bits": not all(abs(size) <= 2**31 for size in shape + signature),
+        "is quantized but not of integers": scales is not None and dtype.kind not in "iu",
+        "has blocks but no integers": blocks is not None and not (key and dtype.kind in "iu"),
+        "is complex but has no pairs": is_complex and (dtype.kind, shape[-1:]) != ("f", (2,)),
+        "has an array of another shape": key is not None and array.shape != shape,
+    }
+    if fault := next((words for words, holds in faults.items() if holds), None):
+        raise damaged(f"tensor {quoted(name)} {fault}")
+    quantization = None if scales is None else values.read_quantization(scales, arrays)
+    return TensorRecord(
+        name,
+        TensorType(shape, dtype, quantization),
+        signature,
+        array.reshape(-1).view(np.uint8),
+        None if omitted is None else Unreadable(omitted),
+        is_complex,
+        is_variable,
+        None if blocks is None else _read_blocks(blocks),
+    )
+
+
+def _read_blocks(value: object) -> Blocks:
+    with Fields(value, "'blocks'") as fields:
+        scales, zero_points = fields.take("scales", int), fields.optional("zero_points", int)
+        size, shape = fields.take("size", int), fields.each("shape", int)
+    return Blocks(scales, -1 if zero_points is None else zero_points, size, shape)
+
+
+def _read_operator(value: object, arrays: Arrays) -> OperatorRecord:
+    with Fields(value, "an operator") as fields:
+        name = fields.take("operator", str)
+        code = fields.take("custom_code", str) if name == _CUSTOM else None
+        if not name.isidentifier():  # no file may name an operator's quantized or other form
+            raise misplaced(name, "the name of an operator")
+        custom = fields.optional("custom_options", str)
+        return OperatorRecord(
+            name if code is None else custom_name(code),
+            fields.each("inputs", int),
+            fields.each("outputs", int),
+            {key: _read_option(x, arrays) for key, x in fields.named("options", object).items()},
+            fields.each("intermediates", int),
+            b"" if custom is None else values.read_bytes(custom, arrays),
+        )
+
+
+def _read_option(value: object, arrays: Arrays) -> Any:
+    match value:
+        case {"bytes": str(key)}:
+            return values.read_bytes(key, arrays)
+    return values.read_flat(value)

@@ -1,0 +1,1 @@
+"""TFLite's operators, in a file for each family. Importing one puts its converters in the table."""

@@ -1,0 +1,53 @@
+"""Branches, loops and composite operators. The reader puts subgraphs in place of their indices."""
+
+from __future__ import annotations
+
+from sartor.frontends.importer.control_flow import call, composed, holds, names, step
+from sartor.frontends.importer.nodes import Inline, Repeat, Subgraph
+from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.ir import Value
+
+_DESCRIPTION = ("name", "composite_attributes", "composite_attributes_format", "version")
+
+
+@operator("IF")
+@operator(QUANTIZED + "IF")
+def branch(
+    condition: Value, *operands: Value, then_subgraph: Subgraph, else_subgraph: Subgraph
+) -> Inline:
+    return Inline(then_subgraph if holds(condition) else else_subgraph, operands)
+
+
+@operator("STABLEHLO_COMPOSITE", ignores=_DESCRIPTION)
+@operator(QUANTIZED + "STABLEHLO_COMPOSITE", ignores=_DESCRIPTION)
+def composite(*operands: Value, decomposition_subgraph: Subgraph) -> Inline:
+    return Inline(decomposition_subgraph, operands)
+
+
+@operator("WHILE")
+@operator(QUANTIZED + "WHILE")
+def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> Inline:
+    """What the body hands on untouched is not carried, so weights stay constants inside."""
+    cond_subgraph.check(len(operands), 1)
+    body_subgraph.check(len(operands), len(operands))
+    before, after = names("before", len(operands)), names("after", len(operands))
+    pairs = zip(body_subgraph.inputs, body_subgraph.outputs, strict=False)
+    changes = [taken != given for taken, given in pairs]
+    carried = [name for name, changed in zip(before, changes, strict=True) if changed]
+    shared = [name for name, changed in zip(before, changes, strict=True) if not changed]
+    results = [name for name, changed in zip(after, changes, strict=True) if changed]
+    iteration = composed(
+        [call(body_subgraph, before, after), call(cond_subgraph, after, ["again"])],
+        ["number", "goes on", *carried, *shared],
+        ["again", *results],
+    )
+
+    def repeat(condition: Value, *values: Value) -> Repeat:
+        return Repeat(iteration, None, condition, values[: len(carried)], values[len(carried) :])
+
+    nodes = [
+        call(cond_subgraph, before, ["at all"]),
+        step(repeat, ["at all", *carried, *shared], results),
+    ]
+    outputs = [(after if changed else before)[slot] for slot, changed in enumerate(changes)]
+    return Inline(composed(nodes, before, outputs), operands)

@@ -1,0 +1,167 @@
+"""Matrices of weights with a scale, and perhaps a zero point, for each block.
+
+The reader makes the scales and the zero points a node's first two inputs. A file gives the blocks
+either a `block_size` along each row, or a `block_shape`, whose last blocks may be cut short.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.importer.compose.arithmetic import binary, cast, dense, unary, with_number
+from sartor.frontends.importer.compose.shapes import gather, reshape, transpose_matrices
+from sartor.frontends.importer.nodes import Integers, Node
+from sartor.frontends.tflite.operators.elementwise import Activation, activate
+from sartor.frontends.tflite.operators.quantized.dynamic_range import (
+    F32,
+    asymmetric_steps,
+    symmetric_steps,
+)
+from sartor.frontends.tflite.operators.quantized.scales import INT8, Grid
+from sartor.frontends.tflite.operators.quantized.shapes import labelled
+from sartor.frontends.tflite.table import BLOCKWISE, operator
+from sartor.ir import DType, Value, apply, ceil_div, constant
+from sartor.ops import BinaryFunction, UnaryFunction
+from sartor.ops.base import require
+from sartor.support.errors import quoted
+
+_F64 = np.dtype(np.float64)
+
+
+class _Blocks:
+    def __init__(
+        self, weights: Value, scales: Value, zero_points: Value | None, size: int, shape: Integers
+    ) -> None:
+        name = quoted(weights.name)
+        require(weights.type.rank == 2, f"tensor {name} has blocks, so it must be a matrix")
+        self._weights, self._shape = labelled(weights, None), shape or (1, size)
+        fits = len(self._shape) == 2 and min(self._shape) > 0
+        require(fits, f"tensor {name} cannot have blocks of shape {list(self._shape)}")
+        counts = tuple(map(ceil_div, weights.shape, self._shape))
+
+        def table(x: Value, what: str) -> Value:
+            """Along an axis, one entry may serve all the blocks."""
+            if not shape and x.type.size == counts[0] * counts[1]:
+                x = reshape(x, counts)
+            pairs = zip(x.shape, counts, strict=False)
+            fits = x.type.rank == 2 and all(has in (1, count) for has, count in pairs)
+            require(fits, f"tensor {name} does not have one {what} for each block")
+            return labelled(x, None)
+
+        self._scales = table(scales, "scale")
+        self._zero_points = zero_points and table(zero_points, "zero point")
+
+    def real(self, dtype: DType, rows: Value | None = None) -> Value:
+        """The weights' real values: all of them, or those of the rows with these indices."""
+
+        def picked(x: Value) -> Value:
+            return cast(x if rows is None else gather(x, rows, 0), dtype)
+
+        def for_each_weight(table: Value) -> Value:
+            table = picked(self._spread(table, 0))
+            return self._spread(table, 1) if table.shape[-1] > 1 else table
+
+        steps = picked(self._weights)
+        if self._zero_points is not None:
+            steps = binary(BinaryFunction.SUB, steps, for_each_weight(self._zero_points))
+        return binary(BinaryFunction.MUL, steps, for_each_weight(self._scales))
+
+    def _spread(self, table: Value, axis: int) -> Value:
+        """With an entry for each weight along the axis, in place of one for each block."""
+        size, count = self._weights.shape[axis], table.shape[axis - 2]
+        if count == size:
+            return table
+        blocks = np.arange(size, dtype=np.int32) // self._shape[axis]
+        return gather(table, constant(np.minimum(blocks, count - 1)), axis - 2)
+
+
+@operator(BLOCKWISE + "EMBEDDING_LOOKUP")
+def embedding_lookup(
+    scales: Value,
+    zero_points: Value | None,
+    indices: Value,
+    table: Value,
+    *,
+    block_size: int,
+    block_shape: Integers,
+    blocks_in_input: Literal[1],
+    node: Node,
+) -> Value:
+    dtype = node.declared[0].dtype
+    require(dtype.kind == "f", f"its output cannot be {dtype}")
+    blocks = _Blocks(table, scales, zero_points, block_size, block_shape)
+    return cast(blocks.real(F32, indices), dtype)
+
+
+@operator(BLOCKWISE + "FULLY_CONNECTED", ignores=["quantized_bias_type"])
+def fully_connected(
+    scales: Value,
+    zero_points: Value | None,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    block_size: int,
+    block_shape: Integers,
+    blocks_in_input: Literal[1],
+    keep_num_dims: bool = False,
+    weights_format: Literal["DEFAULT"] = "DEFAULT",
+    fused_activation_function: Activation = "NONE",
+    asymmetric_quantize_inputs: bool = False,
+    node: Node,
+) -> Value:
+    blocks = _Blocks(weights, scales, zero_points, block_size, block_shape)
+    channels, depth = weights.shape
+    rows = reshape(x, (-1, depth))
+    if bias is not None and bias.shape != (channels,):
+        bias = reshape(bias, (channels,))
+    if x.type.dtype.kind == "f":
+        # LiteRT's kernel for a `block_size` passes over the option, and is always asymmetric.
+        asymmetric = asymmetric_quantize_inputs or not block_shape
+        result = _of_floats(cast(rows, F32), blocks.real(F32), bias, asymmetric)
+        result = cast(activate(result, fused_activation_function), x.type.dtype)
+    else:
+        grids = Grid.of(x, [INT8]), Grid.after(node, [INT8])
+        result = _of_bytes(rows, blocks.real(_F64), bias, *grids, fused_activation_function)
+    return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
+
+
+def _of_floats(rows: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
+    """Each row is quantized in each run, and the products are summed as floats."""
+    steps, scale = (asymmetric_steps if asymmetric else symmetric_steps)(rows, range(1, 2))
+    sums = dense(cast(steps, F32), transpose_matrices(weights), None)
+    result = binary(BinaryFunction.MUL, sums, scale)
+    if bias is None:
+        return result
+    require(bias.type.dtype.kind == "f", f"the bias of floats cannot be {bias.type.dtype}")
+    return binary(BinaryFunction.ADD, result, cast(bias, F32))
+
+
+def _of_bytes(
+    rows: Value,
+    weights: Value,
+    bias: Value | None,
+    source: Grid,
+    target: Grid,
+    activation: Activation,
+) -> Value:
+    """As in LiteRT, the real values are summed in float64, and the bias has scales of its own."""
+    steps = with_number(BinaryFunction.SUB, cast(labelled(rows, None), _F64), source.zero_point)
+    sums = dense(steps, transpose_matrices(weights), None)
+    sums = with_number(BinaryFunction.MUL, sums, source.scale)
+    if bias is not None:
+        scales = bias.type.quantization.scale if bias.type.quantization else ()
+        require(len(scales) in (1, bias.type.size), f"tensor {quoted(bias.name)} needs a scale")
+        factors = constant(np.array(scales, _F64))
+        real = binary(BinaryFunction.MUL, cast(labelled(bias, None), _F64), factors)
+        sums = binary(BinaryFunction.ADD, sums, real)
+    steps = with_number(BinaryFunction.DIV, sums, target.scale)
+    size = with_number(BinaryFunction.ADD, unary(UnaryFunction.ABS, steps), 0.5)
+    sign = unary(UnaryFunction.SIGN, steps)
+    rounded = binary(BinaryFunction.MUL, unary(UnaryFunction.FLOOR, size), sign)
+    stored = with_number(BinaryFunction.ADD, rounded, target.zero_point)
+    bounded = apply(ops.Clamp(*target.bounds(activation)), stored)
+    return labelled(cast(bounded, INT8), target.quantization)

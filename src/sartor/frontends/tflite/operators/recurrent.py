@@ -1,0 +1,354 @@
+"""The recurrent operators: on floats, on floats with 8-bit weights, and on integers.
+
+Each returns the new values of its states after its outputs.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.importer.compose import integer_lstm as exact
+from sartor.frontends.importer.compose.arithmetic import cast, reduce, scaled
+from sartor.frontends.importer.compose.integer_lstm import INT8, INT16, UINT8, grid, plain, rescaled
+from sartor.frontends.importer.compose.recurrent import (
+    Cell,
+    Function,
+    LstmCell,
+    LstmWeights,
+    add,
+    float_lstm,
+    linear,
+    multiply,
+    recur,
+    rnn_cell,
+    swap_time_and_batch,
+    tanh,
+)
+from sartor.frontends.importer.compose.shapes import (
+    concatenate,
+    reshape,
+    sliced,
+    split,
+    squeeze,
+    transpose_matrices,
+    unsqueeze,
+)
+from sartor.frontends.importer.converters import F
+from sartor.frontends.importer.nodes import Node
+from sartor.frontends.tflite.operators.elementwise import activate
+from sartor.frontends.tflite.operators.quantized import dynamic_range
+from sartor.frontends.tflite.operators.quantized.scales import quantized
+from sartor.frontends.tflite.table import operator
+from sartor.ir import TensorType, Value, apply
+from sartor.ops.base import require
+from sartor.support.errors import ModelError, UnsupportedError
+
+Activation = Literal["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH"]
+Operands = Sequence[Value | None]
+
+
+def _in_every_form(name: str) -> Callable[[F], F]:
+    return lambda function: quantized(name)(operator(name)(function))
+
+
+def _activation(name: Activation) -> Function:
+    return tanh if name == "TANH" else lambda x: activate(x, name)
+
+
+def _padded(operands: Operands, count: int) -> list[Value | None]:
+    require(len(operands) <= count, "it has too many inputs")
+    return [*operands, *[None] * (count - len(operands))]
+
+
+def _needed(operands: Operands, what: str) -> list[Value]:
+    require(None not in operands, f"{what} is missing")
+    return [each for each in operands if each]
+
+
+def _weight_scale(weights: Value) -> np.float32:
+    return grid(weights.type, UINT8 if weights.type.dtype == UINT8 else INT8, "the weights")[0]
+
+
+def _real(weights: Value) -> Value:
+    """Beside floats, LiteRT reads any 8-bit weights as int8, with no zero point."""
+    if weights.type.dtype.kind == "f":
+        return weights
+    return scaled(cast(cast(weights, INT8), dynamic_range.F32), float(_weight_scale(weights)))
+
+
+def _linear(asymmetric: bool, matrices: Sequence[Value], bias: Value | None = None) -> Function:
+    if all(each.type.dtype.kind == "f" for each in matrices):
+        return linear(matrices, bias)
+    require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
+    scales = np.repeat(list(map(_weight_scale, matrices)), [each.shape[0] for each in matrices])
+    weights = cast(transpose_matrices(concatenate(list(map(plain, matrices)), 0)), INT8)
+    return lambda x: dynamic_range.products(ops.MatMul(), x, weights, scales, bias, asymmetric)
+
+
+def _labelled(x: Value, like: TensorType) -> Value:
+    return apply(ops.Relabel(like.quantization), x)
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """What the options of all these operators have in common."""
+
+    activation: Activation
+    asymmetric: bool
+    time_major: bool | None = None  # None if the input is a single step
+    clips: tuple[float, float] = (0, 0)
+
+    def sequence(self, x: Value) -> Value:
+        if self.time_major is None:
+            require(x.type.rank == 2, f"{x.type} must have rank 2")
+            return unsqueeze(x, [0])
+        require(x.type.rank == 3, f"{x.type} must have rank 3")
+        return x if self.time_major else swap_time_and_batch(x)
+
+    def run(
+        self, label: str, step: tuple[Cell, Value], states: Sequence[Value], backward: bool
+    ) -> list[Value]:
+        """The file may give a state any shape."""
+        rows = [reshape(plain(each), (step[1].shape[1], -1)) for each in states]
+        y, *lasts = recur(label, *step, rows, backward)
+        y = squeeze(y, [0]) if self.time_major is None else self.sequence(y)
+        pairs = zip(lasts, states, strict=True)
+        return [y, *(_labelled(reshape(new, old.shape), old.type) for new, old in pairs)]
+
+    def further(self, drive: Value, x: Value | None, matrices: Operands) -> Value:
+        """With the products of an auxiliary input, if there are weights for it."""
+        if not (given := [each for each in matrices if each]):
+            return drive
+        (x,) = _needed([x], "the auxiliary input")
+        more = _linear(self.asymmetric, given)(self.sequence(x))
+        require(more.shape == drive.shape, "the auxiliary input and its weights do not fit")
+        return add(drive, more)
+
+    def rnn(
+        self,
+        x: Value,
+        operands: Operands,
+        backward: bool = False,
+        auxiliary: tuple[Value | None, Operands] = (None, ()),
+    ) -> list[Value]:
+        weights, recurrent, bias, hidden = _needed(operands, "a weight or a state")
+        require(bias.shape == weights.shape[:1], "the bias does not fit the weights")
+        drive = _linear(self.asymmetric, [weights], bias)(self.sequence(x))
+        cell = rnn_cell(_linear(self.asymmetric, [recurrent]), _activation(self.activation))
+        return self.run("RNN", (cell, self.further(drive, *auxiliary)), [hidden], backward)
+
+    def lstm(
+        self,
+        x: Value,
+        weights: LstmWeights,
+        states: Sequence[Value],
+        backward: bool = False,
+        auxiliary: tuple[Value | None, Operands] = (None, ()),
+    ) -> list[Value]:
+        peepholes = {name: _real(each) for name, each in weights.peepholes.items()}
+        cell, drive = float_lstm(
+            self.sequence(x),
+            replace(weights, peepholes=peepholes),
+            _activation(self.activation),
+            self.clips,
+            partial(_linear, self.asymmetric),
+        )
+        return self.run("LSTM", (cell, self.further(drive, *auxiliary)), states, backward)
+
+    def one_way_lstm(
+        self, x: Value, operands: Operands, intermediates: Sequence[TensorType], node: Node
+    ) -> list[Value]:
+        operands = _padded(operands, 23)
+        weights = _lstm_weights(operands[:17], operands[19:])
+        hidden, cell = states = _needed(operands[17:19], "a state")
+        if x.type.dtype.kind == "f":
+            return self.lstm(x, weights, states)
+        if len(intermediates) != 5:
+            raise UnsupportedError(f"it has no form with {len(intermediates)} intermediate tensors")
+        *gates, inner = (each.quantization for each in intermediates)
+        scales = {name: each.scale[0] for name, each in zip("ifco", gates, strict=True) if each}
+        if inner is None or not scales.keys() >= weights.gains.keys():
+            raise ModelError("an intermediate tensor has no scale")
+        lstm = exact.IntegerLstm(weights, hidden.type, cell.type, inner, scales, self.clips)
+        y, *lasts = self.run("LSTM", lstm.prepared(self.sequence(x)), states, False)
+        return [_labelled(y, node.declared[0]), *lasts]
+
+
+def _lstm_weights(operands: Operands, gains: Operands = ()) -> LstmWeights:
+    def named(gates: str, given: Operands) -> Mapping[str, Value]:
+        return {gate: each for gate, each in zip(gates, given, strict=False) if each}
+
+    return LstmWeights(
+        named("ifco", operands[:4]),
+        named("ifco", operands[4:8]),
+        named("ifco", operands[11:15]),
+        named("ifo", operands[8:11]),
+        named("ifco", gains),
+        operands[15],
+        operands[16],
+    )
+
+
+@_in_every_form("LSTM")
+def lstm(
+    x: Value,
+    *operands: Value | None,
+    fused_activation_function: Activation,
+    cell_clip: float,
+    proj_clip: float,
+    kernel_type: Literal[0, 1],
+    asymmetric_quantize_inputs: bool,
+    intermediates: tuple[TensorType, ...] = (),
+    node: Node,
+) -> list[Value]:
+    walk = _Walk(
+        fused_activation_function, asymmetric_quantize_inputs, None, (cell_clip, proj_clip)
+    )
+    if kernel_type == 0:
+        return walk.one_way_lstm(x, operands, intermediates, node)
+    if len(node.outputs) == 5:
+        raise UnsupportedError("only one of its two states is a variable")
+    return _basic_lstm(walk, x, *_needed(_padded(operands, 4), "an input"), node=node)
+
+
+def _basic_lstm(walk: _Walk, x: Value, *operands: Value, node: Node) -> list[Value]:
+    """The older kernel has one matrix and no options, and also gives two of its inner tensors."""
+    hidden, weights, bias, cell = operands
+    sequence = walk.sequence(x)
+    joined = concatenate([plain(x), plain(hidden)], 1)
+    if x.type.dtype.kind == "f":
+        sums = linear([weights], bias)
+        inputs, recurrent = split(weights, 1, [x.shape[1], hidden.shape[1]])
+        step: tuple[Cell, Value] = (
+            LstmCell("icfo", linear([recurrent])),
+            linear([inputs], bias)(sequence),
+        )
+    else:
+        sums = exact.byte_sums(weights, bias)
+        step = exact.byte_lstm("icfo", sequence, sums, hidden.type, cell.type)
+    _, *lasts = walk.run("LSTM", step, [hidden, cell], False)
+    outputs = zip([*lasts, joined, sums(joined)], node.declared, strict=False)
+    return [*(_labelled(*each) for each in outputs), *lasts]
+
+
+@_in_every_form("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def sequence_lstm(
+    x: Value,
+    *operands: Value | None,
+    fused_activation_function: Activation,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+    diagonal_recurrent_tensors: Literal[False],
+    intermediates: tuple[TensorType, ...] = (),
+    node: Node,
+) -> list[Value]:
+    clips = (cell_clip, proj_clip)
+    walk = _Walk(fused_activation_function, asymmetric_quantize_inputs, time_major, clips)
+    return walk.one_way_lstm(x, operands, intermediates, node)
+
+
+def _both_ways(forward: Sequence[Value], backward: Sequence[Value], merge: bool) -> list[Value]:
+    outputs = [forward[0], backward[0]]
+    return [*([concatenate(outputs, 2)] if merge else outputs), *forward[1:], *backward[1:]]
+
+
+@_in_every_form("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(
+    x: Value,
+    *operands: Value | None,
+    fused_activation_function: Activation,
+    cell_clip: float,
+    proj_clip: float,
+    merge_outputs: bool,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+) -> list[Value]:
+    """An auxiliary input that has no weights is the input of the backward direction."""
+    clips, given = (cell_clip, proj_clip), _padded(operands, 47)
+    walk = _Walk(fused_activation_function, asymmetric_quantize_inputs, time_major, clips)
+    states, other = _needed(given[34:38], "a state"), given[38]
+    forward = walk.lstm(x, _lstm_weights(given[:17]), states[:2], False, (other, given[39:43]))
+    x = x if any(given[39:]) else other or x
+    backward = walk.lstm(x, _lstm_weights(given[17:34]), states[2:], True, (other, given[43:]))
+    return _both_ways(forward, backward, merge_outputs)
+
+
+def _rnn(
+    x: Value,
+    *operands: Value,
+    fused_activation_function: Activation,
+    asymmetric_quantize_inputs: bool,
+    time_major: bool | None = None,
+) -> list[Value]:
+    walk = _Walk(fused_activation_function, asymmetric_quantize_inputs, time_major)
+    return walk.rnn(x, _padded(operands, 4))
+
+
+_in_every_form("RNN")(_rnn)
+_in_every_form("UNIDIRECTIONAL_SEQUENCE_RNN")(_rnn)
+
+
+@_in_every_form("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(
+    x: Value,
+    *operands: Value | None,
+    fused_activation_function: Activation,
+    merge_outputs: bool,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+) -> list[Value]:
+    """An auxiliary input that has no weights is the input of the backward direction."""
+    given = _padded(operands, 11)
+    walk = _Walk(fused_activation_function, asymmetric_quantize_inputs, time_major)
+    forward = walk.rnn(x, given[:4], False, (given[8], given[9:10]))
+    x = x if any(given[9:]) else given[8] or x
+    return _both_ways(forward, walk.rnn(x, given[4:8], True, (given[8], given[10:])), merge_outputs)
+
+
+@_in_every_form("SVDF")
+def svdf(
+    x: Value,
+    features: Value,
+    times: Value,
+    bias: Value | None,
+    state: Value,
+    *,
+    rank: int,
+    fused_activation_function: Activation,
+    asymmetric_quantize_inputs: bool,
+    node: Node,
+) -> list[Value]:
+    """The state has the latest outputs of each filter. A unit sums `rank` filters over time."""
+    require(x.type.rank == times.type.rank == 2, "the input and the weights must have rank 2")
+    batch, (filters, memory) = x.shape[0], times.shape
+    require(rank > 0 and filters % rank == 0, f"{filters} filters do not have rank {rank}")
+    require(bias is None or bias.shape == (filters // rank,), "the bias does not fit the units")
+
+    def remembered(latest: Value) -> Value:
+        earlier = sliced(reshape(plain(state), (batch, filters, memory)), {2: slice(1, None)})
+        return concatenate([earlier, unsqueeze(latest, [2])], 2)
+
+    def summed(terms: Value) -> Value:
+        by_unit = reshape(terms, (batch, filters // rank, rank * memory))
+        total = reduce(ops.Reduction.SUM, by_unit, [2], keep=False)
+        return add(total, plain(bias)) if bias else total
+
+    if x.type.dtype.kind == "f":
+        new = remembered(_linear(asymmetric_quantize_inputs, [features])(x))
+        y = _activation(fused_activation_function)(summed(multiply(new, _real(times))))
+    else:  # as in LiteRT, the output's range is the only activation
+        kept, _ = grid(state.type, INT16, "the state")
+        scale, zero_point = grid(node.declared[0], INT8, "the output")
+        new = remembered(
+            exact.products([features], grid(x.type, INT8, "the input"), [kept])(x, INT16)
+        )
+        with np.errstate(all="ignore"):  # a dead output has a tiny scale, or one of 0
+            ratio = kept * grid(times.type, INT16, "the time weights")[0] / scale
+        y = rescaled(summed(apply(ops.CentredProduct((0, 0)), new, times)), ratio, INT8, zero_point)
+    return [_labelled(y, node.declared[0]), _labelled(reshape(new, state.shape), state.type)]

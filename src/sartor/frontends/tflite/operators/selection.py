@@ -1,0 +1,56 @@
+"""Operators whose outputs have sizes, or counts, that depend on the data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sartor import ops
+from sartor.frontends.importer.compose import shapes
+from sartor.frontends.importer.compose.operands import integer, scalar
+from sartor.frontends.importer.control_flow import trimmed
+from sartor.frontends.importer.nodes import Inline, Node
+from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.ir import Value, apply, apply_all
+from sartor.ops.base import require
+from sartor.ops.core.selection import NonMaxSuppression, NonZero, Unique
+
+_AS_INT32 = ops.Cast(np.dtype(np.int32))
+
+
+@operator("WHERE")
+def where(condition: Value) -> Inline:
+    rows, count = apply_all(NonZero(), condition)
+    return trimmed(count, (rows, 0))
+
+
+@operator("UNIQUE", ignores=["idx_out_type"])
+@operator(QUANTIZED + "UNIQUE", ignores=["idx_out_type"])
+def unique(x: Value, *, node: Node) -> Inline:
+    require(x.type.rank == 1, f"the input cannot be {x.type}")
+    values, _, inverse, _, count = apply_all(Unique(0, sorts=False), x)
+    return trimmed(count, (values, 0), (apply(ops.Cast(node.declared[1].dtype), inverse), None))
+
+
+@operator("NON_MAX_SUPPRESSION_V5")
+def soft_suppression(
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    most_overlap: Value,
+    score_to_beat: Value,
+    softness: Value,
+) -> list[Value]:
+    """The outputs always have `most` places. Those that are left over hold zeros."""
+    op = NonMaxSuppression(integer(most, "the number of boxes"), drops_equal=True)
+    boxes, scores = shapes.unsqueeze(boxes, [0]), shapes.unsqueeze(scores, [0, 1])
+    rows, scores, count = apply_all(op, boxes, scores, most_overlap, score_to_beat, softness)
+    indices = shapes.squeeze(shapes.sliced(rows, {1: slice(2, 3)}), [1])
+    return [apply(_AS_INT32, indices), scores, apply(_AS_INT32, count)]
+
+
+@operator("NON_MAX_SUPPRESSION_V4")
+def suppression(
+    boxes: Value, scores: Value, most: Value, most_overlap: Value, score_to_beat: Value
+) -> list[Value]:
+    softness = scalar(0, scores.type.dtype)
+    return soft_suppression(boxes, scores, most, most_overlap, score_to_beat, softness)[::2]

@@ -1,0 +1,101 @@
+"""Fourier transforms and complex numbers. A complex tensor is real, with a last axis of size 2."""
+
+from functools import partial
+from typing import Any, Literal
+
+from sartor.frontends.importer.compose import shapes
+from sartor.frontends.importer.compose.arithmetic import binary, cast, unary
+from sartor.frontends.importer.compose.operands import integers
+from sartor.frontends.importer.compose.signals import fitted, fourier
+from sartor.frontends.importer.converters import Function
+from sartor.frontends.importer.nodes import Node
+from sartor.frontends.tflite.operators import elementwise, indexing  # noqa: F401
+from sartor.frontends.tflite.operators import shapes as rearranging
+from sartor.frontends.tflite.table import COMPLEX, operator, register_form
+from sartor.ir import Value
+from sartor.ops import BinaryFunction, UnaryFunction
+from sartor.ops.base import require
+
+# These treat the real and the imaginary parts alike.
+_BY_PARTS = (
+    *("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE"),
+    *("SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
+)
+
+
+def _flex(name: str) -> str:
+    """An operator of TensorFlow's that the converter left as it was."""
+    return f"{COMPLEX}custom operator 'Flex{name}'"
+
+
+def _parts(x: Value) -> list[Value]:
+    return [shapes.squeeze(each, [-1]) for each in shapes.split(x, -1, [1, 1])]
+
+
+def _spectrum(rank: int, x: Value, lengths: Value) -> Value:
+    """Over the last `rank` axes of a real tensor, each cut or padded to its length."""
+    sizes = integers(lengths, "the lengths")
+    require(len(sizes) == rank <= x.type.rank, f"the lengths {list(sizes)} do not fit {x.type}")
+    x = shapes.unsqueeze(x, [-1])
+    for back, size in enumerate(reversed(sizes), 2):
+        x = fitted(x, -back, size)
+        if back == 2 or size > 1:
+            x = fourier(x, -back, onesided=back == 2)
+    return x
+
+
+operator(COMPLEX + "RFFT2D")(partial(_spectrum, 2))
+operator(_flex("RFFT"))(partial(_spectrum, 1))
+operator(_flex("RFFT2D"))(partial(_spectrum, 2))
+
+
+@operator(COMPLEX + "REAL")
+@operator(_flex("Real"))
+def real(x: Value) -> Value:
+    return _parts(x)[0]
+
+
+@operator(COMPLEX + "IMAG")
+@operator(_flex("Imag"))
+def imaginary(x: Value) -> Value:
+    return _parts(x)[1]
+
+
+@operator(COMPLEX + "COMPLEX_ABS")
+@operator(_flex("ComplexAbs"))
+def magnitude(x: Value) -> Value:
+    squares = (unary(UnaryFunction.SQUARE, each) for each in _parts(x))
+    return unary(UnaryFunction.SQRT, binary(BinaryFunction.ADD, *squares))
+
+
+@operator(COMPLEX + "MUL")
+def multiply(x: Value, y: Value, *, fused_activation_function: Literal["NONE"] = "NONE") -> Value:
+    (a, b), (c, d), times = _parts(x), _parts(y), partial(binary, BinaryFunction.MUL)
+    first = binary(BinaryFunction.SUB, times(a, c), times(b, d))
+    return shapes.stack([first, binary(BinaryFunction.ADD, times(a, d), times(b, c))], -1)
+
+
+@operator("CAST to complex", ignores=["in_data_type", "out_data_type"])
+def from_real(x: Value, *, node: Node) -> Value:
+    x = shapes.unsqueeze(cast(x, node.declared[0].dtype), [-1])
+    return fitted(x, -1, 2)
+
+
+@operator(COMPLEX + "CAST", ignores=["in_data_type", "out_data_type"])
+def to_real(x: Value, *, node: Node) -> Value:
+    return cast(real(x), node.declared[0].dtype)
+
+
+@operator(COMPLEX + "SHAPE")
+def shape(x: Value, *, out_type: Literal["int32", "int64"] = "int32") -> Value:
+    return rearranging.shape(real(x), out_type=out_type)
+
+
+def _by_parts(function: Function, *inputs: Value | None, node: Node, **attributes: Any) -> Value:
+    both = [_parts(x) if x and x.type.dtype.kind == "f" else [x, x] for x in inputs]
+    results: list[Any] = [function(*part, **attributes) for part in zip(*both, strict=True)]
+    return shapes.stack(results, -1)
+
+
+for name in _BY_PARTS:
+    register_form(COMPLEX, name, _by_parts)

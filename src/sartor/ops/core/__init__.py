@@ -1,0 +1,1 @@
+"""General tensor operators: arithmetic, indexing, views, reductions and random numbers."""

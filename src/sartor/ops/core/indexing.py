@@ -1,0 +1,176 @@
+"""Operators whose outputs are input elements at computed indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from sartor.ir import Array, Op, Shape, TensorType, ceil_div
+from sartor.kernels.expr import TRUE, Expr, cast, check, clamp, index, literal, minimum, select
+from sartor.kernels.rewrite import guarded
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Index, Operand
+from sartor.ops.base import Mapped, Permutable, moved, require, require_axis, require_kind
+from sartor.ops.core.reductions import value_range
+from sartor.support.errors import InputError, UnsupportedError
+
+_LONGEST_FOLD = 2**28  # so that a position, moved on by whole periods, fits 32 bits
+
+
+class PadMode(Enum):
+    """Named as NumPy names them."""
+
+    CONSTANT = "constant"
+    EDGE = "edge"
+    REFLECT = "reflect"  # about the edge element, which is not repeated
+    SYMMETRIC = "symmetric"  # about the edge itself
+    WRAP = "wrap"
+
+
+@dataclass(frozen=True)
+class Pad(Mapped, Permutable):
+    padding: tuple[tuple[int, int], ...]  # before and after, for each axis
+    mode: PadMode = PadMode.CONSTANT
+    value: float = 0  # as it is stored
+
+    inlines_inputs = True
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.padding) == x.rank, f"the padding is for rank {len(self.padding)}")
+        for size, pair in zip(x.shape, self.padding, strict=True):
+            require(min(pair) >= 0, "padding must not be negative")
+            possible = size > 0 or pair == (0, 0) or self.mode is PadMode.CONSTANT
+            require(possible, "an empty axis can only be padded with a constant")
+        if x.dtype.kind != "f":
+            lowest, highest = value_range(x.dtype)
+            require(
+                lowest <= self.value <= highest, f"{x.dtype} cannot be padded with {self.value}"
+            )
+        return x.with_shape(tuple(n + sum(p) for n, p in zip(x.shape, self.padding, strict=True)))
+
+    def reference(self, x: Array) -> Array:
+        if x.ndim == 0:
+            return x
+        if self.mode is PadMode.CONSTANT:
+            return np.pad(x, self.padding, constant_values=self.value)
+        return np.pad(x, self.padding, self.mode.value)
+
+    def element(self, at: Index, shape: Shape, x: Operand) -> Expr:
+        inside, source = TRUE, []
+        for position, size, (before, after) in zip(at, x.shape, self.padding, strict=True):
+            shifted = index(position) - before
+            if self.mode is PadMode.CONSTANT:
+                inside &= shifted >= 0 if before else TRUE
+                inside &= shifted < size if after else TRUE
+            elif before or after:
+                shifted = self._folded_back(shifted, size, (before, after))
+            source.append(shifted)
+        value = guarded(inside, x[source])
+        return select(inside, value, literal(self.value, value.type))
+
+    def _folded_back(self, position: Expr, size: int, margins: tuple[int, int]) -> Expr:
+        before, _ = margins
+        if self.mode is PadMode.EDGE or size == 1:
+            return clamp(position, 0, size - 1)
+        if size + sum(margins) > _LONGEST_FOLD:
+            raise UnsupportedError(f"its kernel is for axes of up to {_LONGEST_FOLD} elements")
+        if self.mode is PadMode.WRAP:
+            return (position + size * ceil_div(before, size)) % size
+        repeats_edge = int(self.mode is PadMode.SYMMETRIC)
+        period = 2 * (size - 1 + repeats_edge)
+        phase = (position + period * ceil_div(before, period)) % period
+        return minimum(phase, period - repeats_edge - phase)
+
+    def permuted(self, permutation: Sequence[int]) -> Op:
+        return replace(self, padding=moved(self.padding, permutation))
+
+
+def _checked_indices(indices: Array, size: int) -> Array:
+    if (outside := indices[(indices < -size) | (indices >= size)]).size:
+        raise InputError(f"index {outside[0]} is out of range for an axis of {size}")
+    return indices.astype(np.int64)
+
+
+def checked_rows(indices: Array, shape: Shape) -> tuple[Array, ...]:
+    """Rows of indices, as an index of NumPy's into an array of this shape."""
+    columns = zip(np.moveaxis(indices, -1, 0), shape, strict=False)
+    return tuple(_checked_indices(np.asarray(each), size) for each, size in columns)
+
+
+def _checked_index(given: Expr, size: int) -> Expr:
+    pick = cast(given, Scalar.INT64)
+    if given.type.is_signed:
+        pick = select(pick < 0, pick + size, pick)
+    inside = (pick >= 0) & (pick < size)
+    return check(inside, cast(select(inside, pick, 0), Scalar.INDEX))
+
+
+@dataclass(frozen=True)
+class Gather(Mapped):
+    """Picks along `axis`. Negative indices count from the end; others outside fail the run."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_axis(self.axis, x.rank)
+        require_kind("iu", indices)
+        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+        return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return np.asarray(np.take(x, _checked_indices(indices, x.shape[self.axis]), self.axis))
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        end = self.axis + len(indices.shape)
+        safe = _checked_index(indices[at[self.axis : end]], x.shape[self.axis])
+        return x[(*at[: self.axis], safe, *at[end:])]
+
+
+@dataclass(frozen=True)
+class GatherND(Mapped):
+    """Each row of `indices` picks along the first axes of `x`, as an index of `Gather` does."""
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_kind("iu", indices)
+        fits = indices.rank > 0 and 0 < indices.shape[-1] <= x.rank
+        require(fits, f"each row of indices must have 1 to {x.rank} of them")
+        depth = indices.shape[-1]
+        require(0 not in x.shape[:depth] or indices.size == 0, "an axis is empty")
+        return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return np.asarray(x[checked_rows(indices, x.shape)])
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        *outer, depth = indices.shape
+        row = at[: len(outer)]
+        picks = [_checked_index(indices[[*row, axis]], x.shape[axis]) for axis in range(depth)]
+        return x[(*picks, *at[len(outer) :])]
+
+
+@dataclass(frozen=True)
+class GatherElements(Mapped):
+    """Each index stands in for its own place along `axis`, and counts as one of `Gather` does."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_axis(self.axis, x.rank)
+        require_kind("iu", indices)
+        require(indices.rank == x.rank, "the inputs differ in rank")
+        for axis, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
+            require(count <= size or axis == self.axis, f"the indices overrun axis {axis}")
+        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+        return x.with_shape(indices.shape)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        at: list[Array] = list(np.indices(indices.shape, sparse=True))
+        at[self.axis] = _checked_indices(indices, x.shape[self.axis])
+        return np.asarray(x[tuple(at)])
+
+    def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
+        safe = _checked_index(indices[at], x.shape[self.axis])
+        return x[(*at[: self.axis], safe, *at[self.axis + 1 :])]

@@ -1,0 +1,30 @@
+"""The conversion that gives a float32 result the float16 type that its model declares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sartor.ir import DType
+from sartor.kernels.expr import Expr, cast
+from sartor.kernels.scalar import Scalar
+from sartor.ops.core.elementwise import Cast
+
+
+@dataclass(frozen=True)
+class Narrow(Cast):
+    """A cast to float16 that Sartor adds, as opposed to one that the model asks for.
+
+    Arithmetic that follows reads its input instead (see `passes.float16`). So it is left only
+    where a tensor must be stored as float16, and in a kernel it is the store that rounds.
+    """
+
+    dtype: DType = field(default=np.dtype(np.float16), init=False)
+
+    @property
+    def name(self) -> str:
+        return "Cast"
+
+    def compute(self, x: Expr) -> Expr:
+        return cast(x, Scalar.FLOAT32)

@@ -1,0 +1,1 @@
+"""The layers of neural networks: convolution, pooling, normalization, resizing and recurrence."""

@@ -1,0 +1,367 @@
+"""Convolution and matrix products."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sartor.ir import Array, DType, Layout, Shape, TensorType, is_one
+from sartor.kernels.expr import Expr, Size, cast, literal
+from sartor.kernels.primitives import (
+    Combine,
+    Contract,
+    Map,
+    Primitive,
+    Window,
+    WindowAxis,
+    axes,
+    folded,
+    tapped,
+)
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Epilogue, Index, Operand, Store, Target, Tensor
+from sartor.ops.base import (
+    Lowerable,
+    broadcast_shape,
+    in_memory,
+    require,
+    require_kind,
+    require_same_dtype,
+    widened,
+)
+from sartor.ops.core.reductions import value_range
+from sartor.ops.nn.sliding import Phase, Sliding, alike_runs, phases, planar_target, planar_tensor
+from sartor.support import limits
+from sartor.support.errors import UnsupportedError
+
+_NARROW_SOURCES = (np.int8, np.uint8, np.int16)
+_FEW_CHANNELS = 4  # fewer than the narrowest vector holds
+
+
+def _sum_type(
+    x: TensorType, weights: TensorType, bias: TensorType | None, zero_point: int, kinds: str
+) -> DType:
+    """Narrow integers are summed in int32. Anything else, of these kinds, keeps its type."""
+    given = [x, weights, *([bias] if bias else [])]
+    if x.dtype not in _NARROW_SOURCES:
+        require_kind(kinds, *given)
+        require_same_dtype(*given)
+        require(zero_point == 0, "only narrow integers have a zero point")
+        return x.dtype
+    require(weights.dtype in (np.int8, np.int16), "integer weights must be int8 or int16")
+    require(bias is None or bias.dtype == np.int32, "an integer bias must be int32")
+    lowest, highest = (0, 0) if x.dtype == np.int16 else value_range(x.dtype)
+    require(lowest <= zero_point <= highest, f"a zero point of {zero_point} does not fit {x.dtype}")
+    return np.dtype(np.int32)
+
+
+def _real(x: Array, zero_point: int = 0) -> Array:
+    """Sums of narrow integers are exact in float64, where NumPy is quick."""
+    return x.astype(np.float64) - zero_point if x.dtype in _NARROW_SOURCES else widened(x)
+
+
+def _biased(total: Array, x: Array, bias: Array | None) -> Array:
+    total = total.astype(np.int64) if x.dtype in _NARROW_SOURCES else total
+    return np.asarray(total if bias is None else total + bias)
+
+
+def _check_bias(bias: TensorType | None, channels: int) -> None:
+    if bias is not None:
+        require(bias.shape == (channels,), f"the bias must have shape [{channels}]")
+
+
+def _initial(bias: Sequence[Operand], channel: Size, scalar: Scalar) -> Expr:
+    return bias[0][[channel]] if bias else literal(0, scalar)
+
+
+def _reads_by_element(layout: Layout) -> bool:
+    """A contraction loads its source one element at a time, so a pixel may be spread a little."""
+    return 0 < layout.inner_stride <= 4 or layout.shape[-1] <= 4
+
+
+@dataclass(frozen=True)
+class Convolution(Lowerable):
+    """Channels come last. Weights are window axes, channels of one input group, output channels.
+
+    With as many groups as input channels it is a depthwise convolution. On 8- or 16-bit integers
+    it gives the int32 sums of (x - zero_point) * weight, which a later layer rescales.
+    """
+
+    sliding: Sliding = field(default_factory=Sliding)
+    groups: int = 1
+    zero_point: int = 0
+
+    @abstractmethod
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        """Of the spatial axes."""
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        dtype = _sum_type(x, weights, bias, self.zero_point, "f")
+        require(x.rank == weights.rank >= 3, "input and weights must share a rank of 3 or more")
+        *taps, depth, channels = weights.shape
+        require(self.groups > 0, "there must be at least one group")
+        require(channels % self.groups == 0, f"{channels} outputs do not make {self.groups} groups")
+        require(
+            x.shape[-1] == depth * self.groups,
+            f"the weights are for {depth * self.groups} input channels, not {x.shape[-1]}",
+        )
+        _check_bias(bias, channels)
+        sizes = self.output_sizes(x.shape[1:-1], tuple(taps))
+        return TensorType((x.shape[0], *sizes, channels), dtype)
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        if slot == 0 and self.groups == 1:
+            return _reads_by_element(layout)
+        return slot > 0 or layout.inner_stride == 1
+
+    def _tap_products(self, seen: Array, weights: Array) -> Array:
+        """Of real pixels and the weights of one tap."""
+        depth, channels = weights.shape
+        return np.asarray(
+            np.einsum(
+                "...gd,dgc->...gc",
+                seen.reshape(*seen.shape[:-1], self.groups, depth),
+                _real(weights).reshape(depth, self.groups, channels // self.groups),
+                optimize=depth > 1,
+            ).reshape(*seen.shape[:-1], channels)
+        )
+
+    def _planar(
+        self,
+        output: Target,
+        source: Tensor,
+        filters: Tensor,
+        bias: Sequence[Operand],
+        slides: tuple[WindowAxis, WindowAxis],
+    ) -> Primitive:
+        """A convolution in which the output, the source and the filters all have rank 4."""
+        rows, columns = slides
+        *_, depth, channels = filters.shape
+        *pixels, _ = output.shape
+        scalar = output.element.computed
+
+        if self.groups == channels and depth == 1:
+            at = axes(output.shape)
+            filters = filters.reshaped((rows.taps, columns.taps, channels))
+            initial, store = _initial(bias, at[3], scalar), output.store(at, folded(scalar))
+            term = cast(tapped(source.element.computed), scalar)
+            term = term - self.zero_point if self.zero_point else term
+            return Window(output.shape, source, *slides, Combine.SUM, term, filters, initial, store)
+
+        share = channels // self.groups
+        shape = (*pixels, self.groups, share)
+        image, row, column, group, member = axes(shape)
+        channel = group * share + member
+        source = source.reshaped((*source.shape[:3], self.groups, depth))
+        filters = filters.reshaped((1, rows.taps, columns.taps, depth, self.groups, share))
+        filters = filters.view(filters.layout.transposed((0, 4, 1, 2, 3, 5)))
+        store = output.store((image, row, column, channel), folded(scalar))
+        initial = _initial(bias, channel, scalar)
+        return Contract(shape, source, rows, columns, filters, initial, store, self.zero_point)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    """Each output pixel is a weighted sum over a window of the input."""
+
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        return self.sliding.output_sizes(sizes, taps)
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        result = super().infer(x, weights, bias)
+        self.sliding.check_reach(x, weights.shape[:-2])
+        return result
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        taps = self.sliding.taps_of(_real(x, self.zero_point), weights.shape[:-2], fill=0)
+        total = sum(self._tap_products(seen, weights[tap]) for tap, seen in taps)
+        return _biased(np.asarray(total), x, bias)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (x, weights, *bias) = outputs, inputs
+        slides = self.sliding.planar(weights.shape[:-2])
+        source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
+        return [self._planar(planar_target(output), source, filters, bias, slides)]
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Convolution):
+    """Each input pixel adds its weighted window to the output, over which `sliding` moves.
+
+    So padding is cut off the output. Negative padding adds pixels, which hold only the bias.
+    """
+
+    def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        return self.sliding.covered_sizes(sizes, taps)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        taps, real = weights.shape[:-2], _real(x, self.zero_point)
+        sizes = self.output_sizes(x.shape[1:-1], taps)
+        total = np.zeros((x.shape[0], *sizes, weights.shape[-1]))
+        for tap in np.ndindex(*taps):
+            products, places = self._tap_products(real, weights[tap]), []
+            for axis, (slide, size) in enumerate(
+                zip(self.sliding.slides(taps), sizes, strict=True)
+            ):
+                at = slide.start(np.arange(x.shape[1 + axis])) + tap[axis] * slide.dilation
+                inside = (at >= 0) & (at < size)
+                products = products.compress(inside, 1 + axis)
+                places.append(at[inside])
+            total[:, *np.ix_(*places)] += products
+        return _biased(total, x, bias)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        """Each phase of the stride is a plain convolution with some of the taps."""
+        x, weights, *bias = inputs
+        rows, columns = self.sliding.planar(weights.shape[:-2])
+        output = planar_target(outputs[0])
+        source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
+        downs = phases(rows, source.shape[1], output.shape[1])
+        acrosses = phases(columns, source.shape[2], output.shape[2])
+        runs = alike_runs(acrosses) if self.groups == 1 else [(each, 1) for each in acrosses]
+        limits.check("layers", len(downs) * len(runs), "a transposed convolution has {} phases")
+        return [
+            self._phase(output, source, filters, bias, (down, across), run)
+            for down in downs
+            for across, run in runs
+        ]
+
+    def _phase(
+        self,
+        output: Target,
+        source: Tensor,
+        filters: Tensor,
+        bias: Sequence[Operand],
+        both: tuple[Phase, Phase],
+        run: int,
+    ) -> Primitive:
+        """This phase of the rows, and `run` phases of the columns from this one on."""
+        (down, across), scalar = both, output.element.computed
+        images, *_, channels = output.shape
+        pixels, depth = (images, down.count, across.count), source.shape[3]
+
+        def store(at: Index, value: Expr, later: Size = 0) -> Store:
+            image, row, column, channel = at
+            return output.store(
+                (image, down.output(row), across.output(column) + later, channel), value
+            )
+
+        if not (down.slide.taps and across.slide.taps):
+            image, row, column, later, channel = axes(shape := (*pixels, run, channels))
+            value = _initial(bias, channel, scalar)
+            return Map(shape, store((image, row, column, channel), value, later))
+
+        _, height, width, _ = source.shape
+        left = (images, height - down.skipped, width - across.skipped, depth)
+        source = source.view(source.layout.region((0, down.skipped, across.skipped, 0), left))
+        taps = filters.layout.region(
+            (down.tap, across.tap, 0, 0),
+            (down.slide.taps, across.slide.taps, *filters.shape[2:]),
+            (down.tap_step, across.tap_step, 1, 1),
+        )
+        slides = (down.slide, across.slide)
+        if run == 1:
+            target = Epilogue((*pixels, channels), output.element, store)
+            return self._planar(target, source, filters.view(taps), bias, slides)
+
+        # The phases are a contraction's groups, which share the source. If they outnumber the
+        # channels they fill its vectors better, and the two change places.
+        taps = Layout((*taps.shape, run), (*taps.strides, filters.strides[1]), taps.offset)
+        swapped = channels < min(run, _FEW_CHANNELS)
+        taps = _spread(taps, (None, 3, 0, 1, 2, 4) if swapped else (None, 4, 0, 1, 2, 3))
+        image, row, column, *last = axes(shape := (*pixels, taps.shape[1], taps.shape[5]))
+        channel, later = last if swapped else last[::-1]
+        shared = _spread(source.layout, (0, 1, 2, None, 3)).broadcast((*left[:3], shape[3], depth))
+        return Contract(
+            shape,
+            source.view(shared),
+            *slides,
+            filters.view(taps),
+            _initial(bias, channel, scalar),
+            store((image, row, column, channel), folded(scalar), later),
+            self.zero_point,
+        )
+
+
+def _planar_filters(weights: Operand) -> Tensor:
+    return in_memory(weights).reshaped((1, *weights.shape)[-4:])
+
+
+@dataclass(frozen=True)
+class MatMul(Lowerable):
+    """Products of matrices on the last two axes; the others broadcast. A bias is one row.
+
+    Narrow integers give int32 sums, as in `Conv`.
+    """
+
+    zero_point: int = 0  # of the first input
+
+    def infer(self, a: TensorType, b: TensorType, bias: TensorType | None = None) -> TensorType:
+        dtype = _sum_type(a, b, bias, self.zero_point, "fiu")
+        require(a.rank >= 2 and b.rank >= 2, "both inputs need a rank of 2 or more")
+        require(a.shape[-1] == b.shape[-2], f"{a.shape[-1]} columns meet {b.shape[-2]} rows")
+        _check_bias(bias, b.shape[-1])
+        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+        return TensorType((*batch, a.shape[-2], b.shape[-1]), dtype)
+
+    def reference(self, a: Array, b: Array, bias: Array | None = None) -> Array:
+        return _biased(_real(a, self.zero_point) @ _real(b), a, bias)
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        return slot > 0 or _reads_by_element(layout)
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (output,), (a, b, *bias) = outputs, inputs
+        scalar = output.element.computed
+        if not scalar.is_float and a.element.bits > 16:
+            raise UnsupportedError("there is no kernel for products of wide integers")
+        *batch, count, channels = output.shape
+        depth = a.shape[-1]
+        missing = max(0, 2 - len(batch))
+        *outer, first, second = (1,) * missing + tuple(batch)
+        left, right = in_memory(a), in_memory(b)
+        lefts = left.layout.broadcast((*outer, first, second, count, depth))
+        rights = right.layout.broadcast((*outer, first, second, depth, channels))
+
+        # The last two batch axes are a contraction's batch and its groups, or its rows if they
+        # share one matrix of weights. Each index of any further axes is a contraction of its own.
+        shared = all(is_one(size) for size in b.shape[:-2])
+        height, groups = (second, 1) if shared else (1, second)
+        shape = (first, height, count, groups, channels)
+        image, row, column, group, channel = axes(shape)
+        limits.check("layers", math.prod(outer), "a product's outer axes come to {} layers")
+        contractions: list[Primitive] = []
+        for before in np.ndindex(*outer):
+            source, weights = _matrices(lefts, before), _matrices(rights, before)
+            if shared:
+                source = _spread(source, (0, 1, 2, None, 3))
+                weights = _spread(weights, (None, None, None, None, 2, 3))
+            else:
+                source = _spread(source, (0, None, 2, 1, 3))
+                weights = _spread(weights, (0, 1, None, None, 2, 3))
+            at = (*before, image, row + group, column, channel)[missing:]
+            initial, store = _initial(bias, channel, scalar), output.store(at, folded(scalar))
+            operands = (left.view(source), WindowAxis(), WindowAxis(), right.view(weights))
+            contractions.append(Contract(shape, *operands, initial, store, self.zero_point))
+        return contractions
+
+
+def _matrices(layout: Layout, before: Sequence[int]) -> Layout:
+    """The last four axes, at this index of the others."""
+    origin = layout.region((*before, 0, 0, 0, 0), layout.shape).offset
+    return Layout(layout.shape[-4:], layout.strides[-4:], origin)
+
+
+def _spread(layout: Layout, order: Sequence[int | None]) -> Layout:
+    """These axes of `layout`, with a unit axis for each None."""
+    shape = tuple(1 if axis is None else layout.shape[axis] for axis in order)
+    strides = tuple(0 if axis is None else layout.strides[axis] for axis in order)
+    return Layout(shape, strides, layout.offset)

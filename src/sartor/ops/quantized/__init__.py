@@ -1,0 +1,1 @@
+"""Operators on quantized tensors, and the conversions to and from them."""

@@ -1,0 +1,118 @@
+"""Bilinear resizing of stored values, where the order of the arithmetic decides the last bit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor.ir import Array, Constant, Shape, TensorType
+from sartor.kernels.expr import Expr, cast
+from sartor.kernels.fixed_point import I32, I64
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Index, Operand, Tensor
+from sartor.ops.base import Mapped, require
+from sartor.ops.nn.resize import F32, Coordinates
+from sartor.ops.quantized import fixed_point
+from sartor.ops.quantized.requantize import require_integers
+
+_BITS = 10  # of a position's fraction, in fixed point
+
+
+@dataclass(frozen=True)
+class _Axis:
+    number: int  # keeps a square image's tables apart, so that its kernel serves other images too
+    size: int
+    count: int
+    coordinates: Coordinates
+    in_floats: bool
+
+    def _positions(self) -> Array:
+        ends = int(self.coordinates is Coordinates.ALIGN_CORNERS and self.count > 1)
+        span, steps = self.size - ends, max(self.count - ends, 1)
+        half = self.coordinates is Coordinates.HALF_PIXEL
+        if self.in_floats:
+            centre = F32(half / 2)
+            return (np.arange(self.count, dtype=F32) + centre) * (F32(span) / F32(steps)) - centre
+        step = ((span << _BITS) + steps // 2) // steps
+        return np.asarray(
+            (np.arange(self.count) * step + half * (step // 2 - 2 ** (_BITS - 1))) / 2**_BITS
+        )
+
+    def neighbours(self) -> Array:
+        """A row of the indices before each position, and a row of those after it."""
+        positions = self._positions().astype(np.float64)  # float32 may round the last index up
+        rows = np.clip([np.floor(positions), np.ceil(positions)], 0, self.size - 1)
+        return np.asarray(rows, np.int32)
+
+    def weights(self) -> Array:
+        """Of the second neighbour. Beyond an edge it is the first too, and this is out of range."""
+        offsets = self._positions() - self.neighbours()[0]
+        return np.asarray(
+            offsets.astype(F32) if self.in_floats else (offsets * 2**_BITS).astype(np.int32)
+        )
+
+    def at(self, position: Index) -> tuple[list[Expr], Expr]:
+        """The neighbours and the weight, from tables."""
+        indices = TensorType((2, self.count), np.dtype(np.int32))
+        weights = TensorType((self.count,), np.dtype(F32 if self.in_floats else np.int32))
+        neighbours = Tensor.table(Constant.derived(_Axis.neighbours, self), indices)
+        pair = [cast(neighbours[[side, *position]], Scalar.INDEX) for side in (0, 1)]
+        return pair, Tensor.table(Constant.derived(_Axis.weights, self), weights)[position]
+
+
+@dataclass(frozen=True)
+class QuantizedResize(Mapped):
+    """Resizes the two middle axes of four. It rounds to the nearest, with ties away from zero."""
+
+    sizes: Shape
+    coordinates: Coordinates = Coordinates.ASYMMETRIC
+    # Whether it sums four float32 products (for unsigned values only) or works in fixed point.
+    in_floats: bool = False
+
+    @property
+    def name(self) -> str:
+        return "Resize"
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_integers(x, bits=16)
+        possible = x.rank == 4 and len(self.sizes) == 2 and min(*self.sizes, *x.shape[1:3]) > 0
+        require(possible, f"it cannot be resized to {list(self.sizes)}")
+        return x.with_shape((x.shape[0], *self.sizes, x.shape[3]))
+
+    def _axes(self, shape: Shape) -> list[_Axis]:
+        return [
+            _Axis(n, shape[n], self.sizes[n - 1], self.coordinates, self.in_floats) for n in (1, 2)
+        ]
+
+    def reference(self, x: Array) -> Array:
+        rows, columns = self._axes(x.shape)
+        one = 1 if self.in_floats else 2**_BITS
+        x = x.astype(F32 if self.in_floats else np.int64)
+        down, across = rows.weights()[:, None, None], columns.weights()[:, None]
+        total = np.zeros((), x.dtype)
+        for column, width in zip(columns.neighbours(), (one - across, across), strict=True):
+            for row, height in zip(rows.neighbours(), (one - down, down), strict=True):
+                total = total + x[:, row][:, :, column] * height * width
+        if self.in_floats:
+            return np.asarray(np.trunc(total + F32(0.5)))
+        return fixed_point.divided_by_power(total, 2 * _BITS)
+
+    def element(self, at: Index, shape: Shape, x: Operand) -> Expr:
+        (rows, down), (columns, across) = (
+            axis.at([at[axis.number]]) for axis in self._axes(x.shape)
+        )
+        a, b, c, d = (
+            cast(x[[at[0], row, column, at[3]]], down.type) for column in columns for row in rows
+        )
+        if self.in_floats:
+            up, back = 1 - down, 1 - across
+            total = a * up * back + b * down * back + c * up * across + d * down * across
+            return cast(cast(total + 0.5, I32), x.element)
+        wide = I32 if x.element.bits == 8 else I64
+        left, right = (
+            cast((top << _BITS) + (low - top) * down, wide) for top, low in ((a, b), (c, d))
+        )
+        total = (left << _BITS) + (right - left) * cast(across, wide)
+        total += (total >> (wide.bits - 1)) + 2 ** (2 * _BITS - 1)
+        return cast(total >> (2 * _BITS), x.element)

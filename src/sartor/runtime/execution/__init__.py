@@ -1,0 +1,1 @@
+"""What happens in a run: the engine behind a `Model`, and its working memory."""

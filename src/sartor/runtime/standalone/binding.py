@@ -1,0 +1,97 @@
+"""From a lone workload's handles to the form of its kernels and the buffers of its slots."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sartor.backends.handles import Memory, TensorHandle
+from sartor.compiler.memory.copying import overlap
+from sartor.ir import Layout
+from sartor.ops.core.views import Movement
+from sartor.runtime.execution.exchange import check_writable
+from sartor.runtime.standalone.declaration import Declaration
+from sartor.support.errors import InputError
+
+MOST_REACH = 2**31 - 1  # elements: vector lanes and OpenCL index with 32 bits
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that kernels depend on. Handles of one form replace each other by a table write."""
+
+    written: tuple[int, ...]  # the outputs that are not in place already
+    # Those that are not dense, by their number among the inputs that come with a run and `written`.
+    layouts: tuple[tuple[int, Layout], ...] = ()
+
+
+def bind(
+    declaration: Declaration,
+    memory: Memory,
+    inputs: Sequence[TensorHandle | None],
+    outputs: Sequence[TensorHandle],
+) -> tuple[Form, list[Any]]:
+    """Also gives each slot's buffer, which starts at its tensor's lowest element."""
+    sources = {slot: handle for slot, handle in enumerate(inputs) if handle is not None}
+    in_place = _in_place(declaration, memory, inputs, outputs)
+    written = [
+        slot
+        for slot in range(len(outputs))
+        if any((source, slot) not in in_place for source in range(len(inputs)))
+    ]
+    for slot in written:
+        check_writable(f"output {slot}", memory, outputs[slot])
+        for source, handle in sources.items():
+            if (source, slot) not in in_place and overlap(memory, handle, outputs[slot]):
+                raise InputError(f"output {slot} overlaps input {source}")
+    for a, b in itertools.combinations(written, 2):
+        if overlap(memory, outputs[a], outputs[b]):
+            raise InputError(f"outputs {a} and {b} overlap")
+
+    layouts, buffers = [], []
+    for number, handle in enumerate([*sources.values(), *(outputs[slot] for slot in written)]):
+        reach, size = handle.reach, handle.dtype.itemsize
+        buffers.append(memory.advanced(handle.buffer, reach.start))
+        if reach and not handle.layout.is_dense:
+            if len(reach) > MOST_REACH * size:
+                raise InputError(f"a handle's strides span more than {MOST_REACH} elements")
+            offset = (handle.byte_offset - reach.start) // size
+            layouts.append((number, replace(handle.layout, offset=offset)))
+    return Form(tuple(written), tuple(layouts)), buffers
+
+
+def _in_place(
+    declaration: Declaration,
+    memory: Memory,
+    inputs: Sequence[TensorHandle | None],
+    outputs: Sequence[TensorHandle],
+) -> set[tuple[int, int]]:
+    """The pairs of an input and an output between which a copy would change nothing."""
+    op, first = declaration.op, inputs[0]
+    if not declaration.only_moves or not isinstance(op, Movement):
+        return set()
+    if first is not None and (views := op.views(first.layout)) is not None:
+        return {
+            (0, slot)
+            for slot, (view, output) in enumerate(zip(views, outputs, strict=True))
+            if _coincide(memory, replace(first, layout=view), output)
+        }
+    shapes: list[Any] = [info.shape for info in declaration.inputs]
+    places = op.places(outputs[0].layout, shapes)
+    return {
+        (slot, 0)
+        for slot, (place, source) in enumerate(zip(places, inputs, strict=True))
+        if place and source and _coincide(memory, replace(outputs[0], layout=place), source)
+    }
+
+
+def _coincide(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
+    def addresses(handle: TensorHandle) -> object:
+        extent = memory.extent(handle.buffer)
+        assert extent is not None
+        steps = [step for n, step in zip(handle.shape, handle.layout.strides, strict=True) if n > 1]
+        return extent.space, extent.start + handle.byte_offset, steps
+
+    return not a.reach or addresses(a) == addresses(b)

@@ -1,0 +1,125 @@
+"""What lone workloads may share: a started back end, and a manager of their memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sartor.backends import start
+from sartor.backends.handles import HOST, Context, Memory, TensorHandle
+from sartor.compiler.memory.arena import Arena
+from sartor.compiler.memory.copying import download, upload
+from sartor.compiler.memory.planning import MemoryPlan, WorkingMemory
+from sartor.ir import Array, TensorInfo
+from sartor.runtime.execution.exchange import check_writable
+from sartor.runtime.options import checked_options, require_no_idle_option
+from sartor.runtime.standalone.declaration import checked_info
+from sartor.support import forks
+from sartor.support.errors import InputError
+
+
+class CompileContext:
+    """One started back end. Workloads that are made with it share its compiled kernels."""
+
+    def __init__(self, backend: str = "cpu", *, threads: int | None = None, device: Any = None):
+        if not isinstance(backend, str):
+            raise InputError(f"backend must be one name, not {backend!r}")
+        options = checked_options(threads, device)
+        require_no_idle_option(options, [backend])
+        self._backend = start(backend, options)
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    @property
+    def queue(self) -> Any:
+        """A PyOpenCL queue on which to make arrays for it, or None if it is not `opencl`."""
+        return self._backend.queue
+
+
+class MemoryManager:
+    """Makes handles in a context's memory, and plans one working memory for all its workloads."""
+
+    def __init__(self, context: CompileContext) -> None:
+        if not isinstance(context, CompileContext):
+            raise InputError(f"context must be a CompileContext, not {context!r}")
+        self.context = context
+        self._memory: Memory = context._backend.memory
+        self._plan = MemoryPlan({self._memory: Arena(self._memory.name, 0, 0)}, ())
+        self._shared = WorkingMemory()  # for the workloads that are executed without one
+        self._copying = Context()
+        self._lock = forks.lock()
+
+    @property
+    def memory_needs(self) -> Arena:
+        """The most that any of its workloads needs, since they take turns in a working memory."""
+        return self._plan.arenas[self._memory]
+
+    def working_memory(self) -> WorkingMemory:
+        """A new one, with room for each workload that has been made so far."""
+        memory = WorkingMemory()
+        memory.buffers(self._plan)
+        return memory
+
+    def allocate(self, info: TensorInfo) -> TensorHandle:
+        """A dense tensor, whose contents are undefined."""
+        info = checked_info("the tensor", info)
+        return self._memory.dense(info.shape, info.dtype)  # type: ignore[arg-type]
+
+    def wrap(self, array: Any) -> TensorHandle:
+        """A handle on the array itself: NumPy's on the host, and PyOpenCL's on a device."""
+        handle = self._memory.borrow(array)
+        if handle.dtype != array.dtype or not handle.dtype.isnative:
+            raise InputError("the array is misaligned or byte-swapped, so copy it with `write`")
+        return handle
+
+    def read(self, handle: TensorHandle) -> Array:
+        """A new NumPy array with the tensor's contents."""
+        self._check(handle)
+        self._memory.await_owner(handle.buffer)
+        with self._lock:
+            return download(self.context._backend, self._copying, handle)
+
+    def write(self, handle: TensorHandle, array: Array) -> None:
+        self._check(handle)
+        check_writable("the handle", self._memory, handle)
+        wanted = handle.shape, handle.dtype
+        fits = (
+            isinstance(array, np.ndarray) and (array.shape, array.dtype.newbyteorder("=")) == wanted
+        )
+        if not fits:
+            raise InputError(
+                f"the handle takes a NumPy array of {handle.dtype}{list(handle.shape)}"
+            )
+        if self._memory is not HOST:
+            array = np.asarray(array, handle.dtype, order="C")
+        self._memory.await_owner(handle.buffer)
+        with self._lock:
+            upload(self.context._backend, self._copying, handle, array)
+            self._memory.finish(self._copying)
+
+    def _check(self, handle: TensorHandle) -> None:
+        """Kernels trust a handle, so it must lie inside a buffer of this memory."""
+        if not isinstance(handle, TensorHandle):
+            raise InputError(f"it takes a TensorHandle, not {type(handle).__name__}")
+        extent, reach = self._memory.extent(handle.buffer), handle.reach
+        if extent is None:
+            raise InputError(f"the handle is not in this context's {self._memory.name} memory")
+        if reach and (reach.start < 0 or reach.stop > extent.nbytes):
+            raise InputError(f"the handle reaches outside its buffer of {extent.nbytes} bytes")
+        if reach and extent.start % handle.dtype.itemsize:
+            raise InputError("the handle is misaligned")
+
+    def _reserve(self, needs: Arena) -> None:
+        with self._lock:
+            old = self.memory_needs
+            most = replace(
+                old,
+                nbytes=max(old.nbytes, needs.nbytes),
+                peak_nbytes=max(old.peak_nbytes, needs.peak_nbytes),
+                scratch_nbytes=max(old.scratch_nbytes, needs.scratch_nbytes),
+            )
+            self._plan = MemoryPlan({self._memory: most}, ())

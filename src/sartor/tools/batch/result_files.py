@@ -1,0 +1,74 @@
+"""The .npz files of a batch's results, and how to tell them from a user's own files.
+
+A result carries a mark in its zip comment, which NumPy passes over. The mark is made from the
+input's name, so a copy that a user keeps under another name does not count as a result.
+"""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from sartor import InputError
+from sartor.ir import Array
+from sartor.tools.data import array_files
+
+
+class ResultFiles:
+    """The folder `outputs`. Each result goes by the name of its input."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, name: str) -> Path:
+        """It has the input's whole name, since cat.jpg and cat.png may both be there."""
+        return self.folder / f"{name}.npz"
+
+    def names(self) -> list[str]:
+        """The names of all .npz files in the folder, whoever wrote them."""
+        paths = self.folder.rglob("*.npz")
+        return [each.relative_to(self.folder).as_posix().removesuffix(".npz") for each in paths]
+
+    def exists(self, name: str) -> bool:
+        return os.path.isfile(self.path(name))  # noqa: PTH113 - Path.is_file raises for long names
+
+    def is_marked(self, name: str) -> bool:
+        archive = self._directory(name)
+        return archive is not None and archive.comment == _mark(name)
+
+    def holds_only(self, name: str, outputs: Collection[str]) -> bool:
+        """Whether the file's arrays are named exactly as these outputs."""
+        archive = self._directory(name)
+        return archive is not None and {*archive.namelist()} == {f"{x}.npy" for x in outputs}
+
+    def check_free(self, name: str) -> None:
+        """Refuses to put a result where a file already is."""
+        if os.path.lexists(path := self.path(name)) and not path.is_dir():
+            raise InputError(
+                f"{path} is in the way, and is not from a batch; move it, or give another -o"
+            )
+
+    def write(self, name: str, outputs: Mapping[str, Array]) -> None:
+        self.check_free(name)
+        path = self.path(name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        array_files.write_arrays(path, outputs, comment=_mark(name))
+
+    def _directory(self, name: str) -> zipfile.ZipFile | None:
+        """The closed archive, which still knows its comment and members. None if it is not one."""
+        if not self.exists(name):
+            return None
+        try:
+            with zipfile.ZipFile(self.path(name)) as archive:
+                return archive
+        except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+            return None
+
+
+def _mark(name: str) -> bytes:
+    """Later releases must know the results of this one, so the mark may never change."""
+    return f"sartor batch {hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}".encode()

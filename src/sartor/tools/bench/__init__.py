@@ -1,0 +1,1 @@
+"""`sartor bench`: load time, latency, throughput and memory."""

@@ -1,0 +1,39 @@
+"""What `sartor bench` has measured, as text."""
+
+from collections.abc import Sequence
+
+from sartor.tools import placement, terminal
+from sartor.tools.bench.report import PERCENTILES, Configuration
+from sartor.tools.data import samples
+
+
+def show(found: Sequence[Configuration]) -> None:
+    if not (done := [each for each in found if each.error is None]):
+        return
+    samples.show(done[0].inputs)
+    for each in {tuple(each.backends): each for each in done}.values():
+        placement.show_counts(each.layers)
+        placement.show_fallbacks(each.fallbacks)
+    heads = [(",".join(each.backends), each.threads or "") for each in done]
+    for headers, cells in (
+        (["load", "first run", "arenas", "resident", "peak"], _costs),
+        (["runs", *PERCENTILES, "runs/s"], _speeds),
+    ):
+        terminal.say()
+        rows = [(*head, *cells(each)) for head, each in zip(heads, done, strict=True)]
+        terminal.table(["back ends", "threads", *headers], rows, ["threads", *headers])
+
+
+def _costs(each: Configuration) -> list[str]:
+    arenas = sum(arena.nbytes + arena.scratch_nbytes for arena in each.arenas)
+    sizes = (arenas, each.resident_bytes, each.peak_resident_bytes)
+    times = (each.load_seconds, each.first_run_seconds)
+    return [
+        *(terminal.duration(seconds or 0) for seconds in times),
+        *("?" if size is None else terminal.size(size) for size in sizes),
+    ]
+
+
+def _speeds(each: Configuration) -> list[str]:
+    latencies = map(terminal.duration, each.latency_seconds.values())
+    return [str(each.runs), *latencies, f"{each.runs_per_second:.1f}"]

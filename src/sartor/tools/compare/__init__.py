@@ -1,0 +1,1 @@
+"""`sartor compare`: where two ways to run a model differ."""

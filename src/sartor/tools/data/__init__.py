@@ -1,0 +1,1 @@
+"""The users' files that commands read: arrays, pictures and labels."""

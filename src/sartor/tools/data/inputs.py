@@ -1,0 +1,190 @@
+"""Matches the files on a command line to a model's inputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sartor import InputError, Model, TensorInfo
+from sartor.ir import Array
+from sartor.tools import terminal
+from sartor.tools.data import array_files
+from sartor.tools.data.scaling import Scaling
+
+if TYPE_CHECKING:
+    from sartor.tools.data.pictures import Picture
+
+# Networks that halve a picture five times and join the levels again take only multiples of this.
+_PYRAMID_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class Source:
+    """The content for one input, and where it came from."""
+
+    origin: str
+    content: Array | Picture
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The array for one input, and how it was made."""
+
+    array: Array
+    account: str
+
+
+def read(
+    infos: Sequence[TensorInfo],
+    arguments: Sequence[str],
+    make_up: Callable[[TensorInfo], Source] | None = None,
+) -> dict[str, Source]:
+    """A source for each input. Files without a name fill the inputs that the others leave."""
+    found = []
+    for name, path in (_split(infos, argument) for argument in arguments):
+        found += _sources(infos, name, path, array_files.read_bytes(path))
+    return _assigned(infos, found, make_up)
+
+
+def possible_paths(arguments: Sequence[str] | None) -> list[Path]:
+    """Every file that the arguments may stand for, before the names of the inputs are known."""
+    paths = []
+    for argument in arguments or ():
+        if os.path.exists(argument):  # noqa: PTH110
+            paths.append(Path(argument))
+        else:
+            paths += [_after(argument, at) for at, each in enumerate(argument) if each == "="]
+    return paths
+
+
+def from_bytes(infos: Sequence[TensorInfo], path: Path, data: bytes) -> dict[str, Source]:
+    """Likewise, from one file that has been read."""
+    return _assigned(infos, _sources(infos, None, path, data), None)
+
+
+def _assigned(
+    infos: Sequence[TensorInfo],
+    found: Sequence[tuple[str | None, Source]],
+    make_up: Callable[[TensorInfo], Source] | None,
+) -> dict[str, Source]:
+    names = [info.name for info in infos]
+    sources: dict[str, Source] = {}
+    unnamed: list[Source] = []
+    for name, source in found:
+        if name is None:
+            unnamed.append(source)
+        elif sources.setdefault(name, source) is not source:
+            raise InputError(f"input {name!r} is given twice")
+
+    free = [name for name in names if name not in sources]
+    if len(unnamed) > len(free):
+        raise InputError(f"no input is left for {unnamed[len(free)].origin}; {_listing(infos)}")
+    sources |= zip(free, unnamed, strict=False)
+    for info in infos:
+        if info.name not in sources:
+            if make_up is None:
+                raise InputError(f"no file was given for input {info.name!r}; {_listing(infos)}")
+            sources[info.name] = make_up(info)
+    return sources
+
+
+def prepare(
+    model: Model,
+    sources: Mapping[str, Source],
+    scaling: Scaling | None = None,
+    own: Mapping[str, Scaling] | None = None,
+) -> dict[str, Feed]:
+    """Fits the pictures to their inputs, and compiles the model for the resulting shapes.
+
+    The model's `own` scalings, by input, hold where no other is given.
+    """
+    chosen = {info.name: scaling or (own or {}).get(info.name) for info in model.inputs}
+
+    def attempt(multiple: int) -> dict[str, Feed]:
+        feeds = {i.name: _feed(i, sources[i.name], chosen[i.name], multiple) for i in model.inputs}
+        model.prepare({name: feed.array.shape for name, feed in feeds.items()})
+        return feeds
+
+    if all(isinstance(source.content, np.ndarray) for source in sources.values()):
+        if scaling is not None:
+            raise InputError("--mean and --std apply to pictures, and no input is a picture")
+        return attempt(1)
+    try:
+        return attempt(1)
+    except InputError:
+        return attempt(_PYRAMID_STRIDE)
+
+
+def _feed(info: TensorInfo, source: Source, scaling: Scaling | None, multiple: int) -> Feed:
+    content = source.content
+    if isinstance(content, np.ndarray):
+        return Feed(content, f"{source.origin}, {content.dtype}{list(content.shape)}")
+    array, steps = content.fitted(info, scaling, multiple)
+    return Feed(array, f"{source.origin}, {steps}")
+
+
+def _sources(
+    infos: Sequence[TensorInfo], name: str | None, path: Path, data: bytes
+) -> list[tuple[str | None, Source]]:
+    """What one argument holds, each with the input that it is for if that is known."""
+    names = [info.name for info in infos]
+    contents = _contents(path, data)
+    if name is not None and name in contents:
+        contents = {name: contents[name]}
+    if len(contents) == 1:
+        [(key, content)] = contents.items()
+        return [(name or (key if key in names else None), Source(str(path), content))]
+    if name is not None:
+        raise InputError(f"{path} holds several arrays, and none is named {name!r}")
+    # np.savez gives these names to arrays that were passed by position.
+    known = {*names, *(f"arr_{number}" for number in range(len(contents)))}
+    if strangers := [key for key in contents if key not in known]:
+        raise InputError(f"{path} holds {strangers[0]!r}, which is no input; {_listing(infos)}")
+    return [
+        (key if key in names else None, Source(f"{key} in {path}", content))
+        for key, content in contents.items()
+    ]
+
+
+def _split(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path]:
+    """Both names and paths may hold an equals sign, so the model and the disk decide."""
+    # Unlike Path.exists, os.path.exists raises nothing for a name that is too long.
+    if "=" not in argument or os.path.exists(argument):  # noqa: PTH110
+        return None, Path(argument)
+    matches = [info.name for info in infos if argument.startswith(f"{info.name}=")]
+    if not matches:
+        name = argument.partition("=")[0]
+        raise InputError(f"there is no file {argument} and no input {name!r}; {_listing(infos)}")
+    name = max(matches, key=len)
+    return name, _after(argument, len(name))
+
+
+def _after(argument: str, equals: int) -> Path:
+    """The path that follows the equals sign at this index."""
+    # A shell leaves a tilde alone unless the name before it could be a variable's.
+    return Path(os.path.expanduser(argument[equals + 1 :]))  # noqa: PTH111
+
+
+def _contents(path: Path, data: bytes) -> Mapping[str, Array | Picture]:
+    if arrays := array_files.numpy_arrays(path, data):
+        return arrays
+    from sartor.tools.data import pictures
+
+    if picture := pictures.decode(path, data):
+        return {"": picture}
+    if arrays := array_files.tensor_proto(path, data):
+        return arrays
+    raise InputError(
+        f"{path} is not a picture (JPEG, PNG, BMP, GIF, TIFF, WebP, PNM), "
+        "NumPy arrays (.npy, .npz) or an ONNX tensor (.pb)"
+    )
+
+
+def _listing(infos: Sequence[TensorInfo]) -> str:
+    listed = ", ".join(f"{info.name!r} {terminal.tensor_type(info)}" for info in infos)
+    return f"the model takes {listed or 'no input'}"

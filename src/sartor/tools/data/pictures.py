@@ -1,0 +1,144 @@
+"""Decodes a picture, and resizes and lays it out for a model's input."""
+
+import io
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from sartor import InputError, TensorInfo
+from sartor.ir import Array
+from sartor.tools import terminal
+from sartor.tools.data.scaling import Scaling, scaled
+
+# Pillow's other formats have no signature to tell them from a tensor, or start other programs.
+_FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
+_LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")  # the first that fits is taken
+_UPRIGHTING = {  # by the orientation in EXIF
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError, struct.error)
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image  # upright and opaque, in 8-bit RGB
+
+    def fitted(self, info: TensorInfo, scaling: Scaling | None, multiple: int) -> tuple[Array, str]:
+        """The array for the input, and what was done. Open sizes become multiples of `multiple`."""
+        layout, sizes = _layout(info)
+        width, height = _size(self.image.size, sizes.get("W"), sizes.get("H"), multiple)
+        channels, batch = sizes.get("C", 1), sizes.get("N", 1)
+        image = self.image.convert("RGB" if channels == 3 else "L")
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        values, arithmetic = scaled(pixels.reshape(1, height, width, channels), info, scaling)
+        array = np.einsum(f"NHWC->{layout}", values.repeat(batch, axis=0))
+
+        resized = "" if image.size == (width, height) else f" resized to {width}x{height}"
+        colours = "RGB" if channels == 3 else "grey"
+        repeated = f" repeated {batch} times" if batch > 1 else ""
+        steps = f"{image.width}x{image.height}{resized}, {colours}, {layout}{repeated}"
+        return np.ascontiguousarray(array, info.dtype), f"{steps}, {arithmetic}"
+
+
+def decode(path: Path, data: bytes) -> Picture | None:
+    """None if the content is of no picture format."""
+    formats = sorted(_FORMATS.intersection(Image.registered_extensions().values()))
+    try:
+        with Image.open(io.BytesIO(data), formats=formats) as image:
+            image.load()  # it turns a TIFF upright, and drops that one's tag
+            turn, flat = _uprighting(image), _opaque_rgb(_eight_bits(image))
+            return Picture(flat if turn is None else flat.transpose(turn))
+    except UnidentifiedImageError:
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise InputError(f"{path} is a HEIC picture; save it as JPEG or PNG") from None
+        return None
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the picture {path}: {error}") from None
+
+
+def _uprighting(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` writes all tags anew, and fails if any is of an odd type."""
+    try:
+        return _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return None  # as viewers show it
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow narrows deep colour as it reads, but would clip deep grey at 255."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, which have no set range; save them as .npy")
+    if not image.mode.startswith("I"):
+        return image
+    levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    if levels.min() < 0 or levels.max() > 0xFFFF:
+        raise ValueError("its pixels go beyond 16 bits; save them as .npy")
+    if tags and image.mode == "I":
+        raise ValueError(
+            "its pixels are signed or of 32 bits, with no set range; save them as .npy"
+        )
+    depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]  # Pillow leaves a TIFF's 12 as they are
+    grey = (levels >> (depth - 8)).astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = 255 - grey  # a TIFF in which 0 is white
+    if "transparency" in image.info:
+        grey[levels == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _from_inks(image: Image.Image, profile: bytes) -> Image.Image:
+    """Only its profile says what colours the inks of a CMYK picture give."""
+    from PIL import ImageCms
+
+    screen = ImageCms.createProfile("sRGB")
+    try:
+        inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        return ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply(image)
+    except (OSError, ImageCms.PyCMSError) as error:
+        raise ValueError(f"its CMYK profile is damaged ({error}); save it as RGB") from None
+
+
+def _opaque_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        return _from_inks(image, profile)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _layout(info: TensorInfo) -> tuple[str, dict[str, int]]:
+    """The letters of the input's axes, and the sizes of those that are fixed."""
+    for layout in _LAYOUTS:
+        if len(layout) != len(info.shape):
+            continue
+        pairs = zip(layout, info.shape, strict=True)
+        sizes = {axis: size for axis, size in pairs if isinstance(size, int)}
+        if "C" in layout:
+            fits = sizes.get("C") in (1, 3) and sizes.get("H") != 1 and sizes.get("W") != 1
+        else:  # with no channels to go by, only fixed sizes set a picture apart from a sequence
+            fits = min(sizes.get("H", 0), sizes.get("W", 0)) > 1
+        if fits and 0 not in sizes.values():
+            return layout, sizes
+    raise InputError(
+        f"input {info.name!r} is {terminal.tensor_type(info)}, which is not the shape of a "
+        "picture with 1 or 3 channels; give it a .npy file"
+    )
+
+
+def _size(
+    own: tuple[int, int], width: int | None, height: int | None, multiple: int
+) -> tuple[int, int]:
+    """A size that the model leaves open follows the picture's proportions."""
+    zoom = width / own[0] if width else height / own[1] if height else 1
+    free = [max(1, round(size * zoom / multiple)) * multiple for size in own]
+    return width or free[0], height or free[1]

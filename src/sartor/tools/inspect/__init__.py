@@ -1,0 +1,1 @@
+"""`sartor inspect`: a model's layers, work and memory."""

@@ -1,0 +1,1 @@
+"""`sartor profile`: the time of each layer, against the device's roofline."""

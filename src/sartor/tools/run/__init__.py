@@ -1,0 +1,1 @@
+"""`sartor run`: what one inference gave."""

@@ -1,0 +1,175 @@
+"""Winograd's transforms carry nothing into an output from outside its own window."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_array_equal
+
+import sartor
+from sartor.backends.cpu.schedules.contract import plan as contract_plan
+
+F32 = np.float32
+CONV = "Conv<pads=[1,1,1,1]>"
+
+
+def noise(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(F32)
+
+
+@pytest.fixture
+def forms(monkeypatch):
+    """The names of the kernels with Winograd's transforms that have been planned."""
+    names, plan_winograd = [], contract_plan.plan_winograd
+
+    def noting(*arguments):
+        if plan := plan_winograd(*arguments):
+            names.append(plan.schedule.name)
+        return plan
+
+    monkeypatch.setenv("SARTOR_CACHE", "off")
+    monkeypatch.setattr(contract_plan, "plan_winograd", noting)
+    return names
+
+
+def load(nodes, shape, result="float", **constants):
+    sizes = ",".join(map(str, shape))
+    text = (
+        f'<ir_version: 10, opset_import: ["": 21]> g (float[{sizes}] x) => ({result} y) {{{nodes}}}'
+    )
+    model = onnx.parser.parse_model(text)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    for name, each in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(each), name))
+    return sartor.load(model.SerializeToString(), backends=["cpu", "reference"])
+
+
+def convolved(x, weights):
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("ndhwij,cdij->nchw", windows, weights.astype(float), optimize=True)
+
+
+def assert_close_in_each_window(got, x, weights):
+    """The error counts against each window's inputs, with each channel's largest weight."""
+    largest = np.broadcast_to(np.abs(weights).max((2, 3), keepdims=True), weights.shape)
+    error = np.abs(got - convolved(x, weights))
+    assert (error <= 1e-5 * convolved(np.abs(x), largest)).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels"),
+    [
+        ((2, 32, 22, 27), 47),
+        ((1, 21, 33, 16), 32),
+        ((1, 384, 7, 8), 384),
+        (("n", 32, "h", "w"), 32),
+    ],
+    ids=["ragged", "odd-depth", "patches-of-2", "open"],
+)
+def test_each_output_depends_on_its_own_window_alone(forms, shape, channels):
+    weights, bias = noise(channels, shape[1], 3, 3), noise(channels)
+    bias[::2] = 0
+    model = load(f"y = {CONV}(x, w, b)", shape, w=weights, b=bias)
+    shape = [size if isinstance(size, int) else {"n": 1, "h": 21, "w": 18}[size] for size in shape]
+    random = np.random.default_rng(0)
+
+    x = noise(*shape) * (random.random((shape[0], 1, *shape[2:])) < 0.1)
+    empty = convolved(np.abs(x), np.abs(weights)) == 0
+    got = model.run(x)["y"]
+    assert forms
+    assert 0 < empty.mean() < 1
+    assert_array_equal(got[empty], np.broadcast_to(bias[:, None, None], got.shape)[empty])
+
+    for fill in (30, 1e3, -1e8, 1e20):
+        for channel in (slice(None), -1):
+            x = noise(*shape)
+            x[:, channel, random.random(shape[2:]) < 0.05] = fill
+            assert_close_in_each_window(model.run(x)["y"][:, ::2], x, weights[::2])
+
+
+def test_a_channel_in_large_units_hides_no_outlier_of_another(forms):
+    weights, x = noise(32, 32, 3, 3), noise(1, 32, 16, 16)
+    weights[:, 0] *= 1e-9
+    x[:, 0] *= 1e9
+    x[0, 5, 6, 9] = 1e7
+    assert_close_in_each_window(
+        load(f"y = {CONV}(x, w)", x.shape, w=weights).run(x)["y"], x, weights
+    )
+    assert forms
+
+
+def test_an_outlier_adds_nothing_through_a_weight_of_zero(forms):
+    weights, x = noise(32, 32, 3, 3), noise(1, 32, 16, 16)
+    weights[:, 5, 1, 1], x[0, 5, 6, 9] = 0, 1e15
+    got = load(f"y = {CONV}(x, w)", x.shape, w=weights).run(x)["y"]
+    np.testing.assert_allclose(got[..., 6, 9], convolved(x, weights)[..., 6, 9], atol=1e-4)
+    assert forms
+
+
+def test_a_transposed_convolution_keeps_to_its_windows(forms):
+    weights, x = noise(32, 32, 3, 3), noise(1, 32, 16, 16)
+    x[..., 5, 6], x[..., 9:, 9:] = 1e15, 0
+    got = load("y = ConvTranspose<pads=[1,1,1,1]>(x, w)", x.shape, w=weights).run(x)["y"]
+    assert_close_in_each_window(got, x, weights.swapaxes(0, 1)[..., ::-1, ::-1])
+    assert forms
+
+
+def test_a_filter_takes_nothing_from_a_tap_or_a_channel_that_it_ignores():
+    x = noise(1, 32, 16, 16)
+    x[:, :16, 4:12, 4:12], x[:, 16:, 1::3, 1::3] = 0, 1e12
+    masked, split = noise(32, 32, 3, 3), noise(32, 32, 3, 3)
+    masked[..., 2, :], split[:8, 16:] = 0, 0
+    for weights in (masked, split):
+        got = load(f"y = {CONV}(x, w)", x.shape, w=weights).run(x)["y"]
+        error = np.abs(got - convolved(x, weights))
+        assert (error <= 1e-5 * convolved(np.abs(x), np.abs(weights))).all()
+
+
+@pytest.mark.parametrize("weights", [np.ones((32, 32, 3, 3)), np.rint(2 * noise(32, 32, 3, 3))])
+def test_small_whole_weights_count_exactly(weights):
+    mask = (noise(1, 32, 16, 16) > -1).astype(F32)
+    got = load(f"y = {CONV}(x, w)", mask.shape, w=weights.astype(F32)).run(mask)["y"]
+    assert_array_equal(got, convolved(mask, weights))
+
+
+def test_large_whole_weights_count_exactly_where_the_count_is_rounded():
+    weights, mask = np.rint(99 * noise(32, 32, 3, 3)), (noise(1, 32, 16, 16) > 0).astype(F32)
+    got = load(f"c = {CONV}(x, w) y = Floor(c)", mask.shape, w=weights).run(mask)["y"]
+    assert_array_equal(got, convolved(mask, weights))
+
+
+BRANCH = """m = ReduceMax<keepdims=0>(x) q = Greater(m, one) y = If(q) <
+    then_branch = a () => (float u) {u = Floor(c)},
+    else_branch = b () => (float v) {v = Ceil(c)}>"""
+LOOP = f"""last = Loop(two, yes, x) <body = step (int64 i, bool go, float[1,32,16,16] h)
+    => (bool on, float[1,32,16,16] next) {{next = {CONV}(h, w) on = Identity(go)}}>
+    y = Floor(last)"""
+
+
+@pytest.mark.parametrize(
+    ("readers", "result", "is_sensitive"),
+    [
+        ("y = Equal(c, one)", "bool", True),
+        ("a = Relu(c) t = Transpose(a) y = Cast<to=6>(t)", "int32", True),
+        ("p = MaxPool<kernel_shape=[2,2]>(c) y = ArgMax<axis=2>(p)", "int64", True),
+        ("s = ReduceSum(c) y = Round(s)", "float", True),
+        ("y = QuantizeLinear(c, one)", "uint8", True),
+        ("a = Add(c, one) y = Div(x, a)", "float", True),
+        ("y = Pow(c, half)", "float", True),
+        ("y = Log(c)", "float", True),
+        (BRANCH, "float", True),
+        (LOOP, "float", True),
+        ("y = Div(c, x)", "float", False),
+        ("y = Pow(c, two)", "float", False),
+        ("y = InstanceNormalization(c, ones, ones)", "float", False),
+        ("p = MatMul(c, matrix) y = ArgMax(p)", "int64", False),
+    ],
+)
+def test_a_sensitive_reader_gets_direct_sums(forms, readers, result, is_sensitive):
+    constants = {"one": F32(1), "half": F32(0.5), "two": 2, "yes": True, "ones": np.ones(32, F32)}
+    x, weights = noise(1, 32, 16, 16), noise(32, 32, 3, 3)
+    nodes = f"c = {CONV}(x, w) {readers}"
+    load(nodes, x.shape, result, w=weights, matrix=noise(16, 4), **constants).run(x)
+    assert bool(forms) != is_sensitive

@@ -1,0 +1,257 @@
+"""Whole models on OpenCL: half precision, fusion, transfers, placement, forks and freeing."""
+
+import gc
+import linecache
+import subprocess
+import sys
+import threading
+import weakref
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+import pytest
+
+import sartor
+from sartor import ops
+from sartor.backends.opencl.device import memory, transfers
+from sartor.backends.opencl.device.traits import Family, Traits
+from sartor.ir import Graph, TensorType, Value, apply, constant
+from tests.backends.opencl.test_backend import Wired, _expected, _noise
+from tests.graphs import F16, F32, add, assert_close, mul, operator, relu, sliding
+from tests.targets import start_or_skip
+
+FILTERS, WEIGHTS = _noise(3, 3, 1, 8), _noise(1, 1, 8, 8)
+X = _noise(1, 6, 6, 8)
+
+
+def _block(x):
+    y = relu(apply(ops.Conv(sliding(pad=1), 8), x, constant(FILTERS), name="depthwise"))
+    return add(apply(ops.Conv(), y, constant(WEIGHTS), name="pointwise"), x)
+
+
+BLOCK = Wired(_block, (X.shape, F32))
+
+
+@pytest.fixture(autouse=True)
+def backend():
+    return start_or_skip("opencl")
+
+
+@pytest.fixture
+def on_a_desktop(monkeypatch):
+    monkeypatch.setattr(Traits, "of", lambda _: Traits(Family.DESKTOP, 2, 64, 16 << 10))
+
+
+def _workloads(model):
+    (stage,) = model._engine.latest
+    return [each for each in stage.ready.infos if hasattr(each, "launches")]
+
+
+def test_a_desktop_gpu_fuses_a_small_pair_and_takes_arrays_that_are_not_aligned(on_a_desktop):
+    model = sartor.load(BLOCK, backends=["opencl"])
+    assert [(each.name, each.op) for each in model.placement] == [("depthwise", "Conv")]
+    assert [len(each.launches) for each in _workloads(model)] == [1]
+    for first in (4, 1):
+        whole = pyopencl.array.to_device(
+            model.queue, np.concatenate([np.ones(first, F32), X.ravel()])
+        )
+        assert_close(model.run(whole[first:].reshape(X.shape))["y"].get(), _expected(BLOCK, X))
+
+
+def test_a_depthwise_result_that_something_else_reads_stays_in_memory(on_a_desktop):
+    backend, x = start_or_skip("opencl"), Value(TensorType(X.shape, F32))
+    between = apply(ops.Conv(sliding(pad=1), 8), x, constant(FILTERS))
+    graph = Graph([x], {"y": apply(ops.Conv(), between, constant(WEIGHTS)), "z": between})
+    assert backend.adapt(graph, set(graph.layers())) == {}
+
+
+def test_half_precision_narrows_what_convolutions_pass_on_and_nothing_else():
+    def wire(x):
+        y = apply(ops.Reshape((1, 36, 8)), _block(x))
+        y = apply(ops.Softmax(2), y)
+        return apply(ops.Reduce(ops.Reduction.SUM, (1,)), mul(y, constant(np.float32(1e6))))
+
+    parsed = Wired(wire, (X.shape, F32))
+    model = sartor.load(parsed, backends=["opencl"], precision="half")
+    assert model.precision == "half"
+    *heavy, softmax, total = (each.outputs[0].dtype for each in _workloads(model))
+    assert ({*heavy}, softmax, total) == ({F16}, F32, F32)
+    np.testing.assert_allclose(model.run(X)["y"], _expected(parsed, X), rtol=1e-2)
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e-9])
+def test_half_precision_leaves_alone_a_layer_whose_weights_it_would_spoil(scale):
+    def wire(x):
+        y = apply(ops.Conv(), x, constant(WEIGHTS * F32.type(scale)))
+        return apply(ops.Conv(), y, constant(WEIGHTS / F32.type(scale)))
+
+    parsed = Wired(wire, (X.shape, F32))
+    model = sartor.load(parsed, backends=["opencl"], precision="half")
+    assert_close(model.run(X)["y"], _expected(parsed, X))
+
+
+def test_a_failed_run_ends_only_when_the_device_has(monkeypatch):
+    model, events = sartor.load(BLOCK, backends=["opencl"]), []
+    x = pyopencl.array.to_device(model.queue, X)
+    gate, launch = pyopencl.UserEvent(model.queue.context), pyopencl.enqueue_nd_range_kernel
+    opening = threading.Timer(0.2, gate.set_status, [pyopencl.command_execution_status.COMPLETE])
+
+    def interrupted(*arguments):
+        events.append(launch(*arguments, wait_for=[gate]))
+        opening.start()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pyopencl, "enqueue_nd_range_kernel", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.run(x)
+    assert events[0].command_execution_status == pyopencl.command_execution_status.COMPLETE
+
+
+def test_a_run_whose_outputs_are_empty_still_waits(backend):
+    parsed = Wired(lambda x, w: add(x, apply(ops.Softmax(0), w)), ((0, 4), F32), ((4,), F32))
+    model = sartor.load(parsed, backends=["opencl"])
+    assert model.run([_noise(0, 4), _noise(4)])["y"].shape == (0, 4)
+    (working,) = model._engine.lender.idle
+    assert backend.memory.stream(working.context)._launched == []
+
+
+def test_the_copy_of_a_strided_array_is_linked_once(monkeypatch):
+    model = sartor.load(BLOCK, backends=["opencl"])
+    x = pyopencl.array.to_device(model.queue, np.repeat(X, 2, axis=3))[..., ::2]
+    model.run(x)
+    monkeypatch.delattr(pyopencl, "Kernel")
+    assert_close(model.run(x)["y"].get(), _expected(BLOCK, X))
+
+
+def test_what_exceeds_the_largest_buffer_falls_back_or_is_refused_at_once(backend, monkeypatch):
+    monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes - 1)
+    (placed,) = sartor.load(Wired(relu, (X.shape, F32)), backends=["opencl", "cpu"]).placement
+    assert placed.backend == "cpu"
+    assert f"the device allows {2 * X.nbytes - 1}" in placed.reason
+    monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes)
+    with pytest.raises(sartor.BackendError, match=f"the device allows {2 * X.nbytes};"):
+        sartor.load(_TwoOutputs(), backends=["opencl"])
+
+
+class _TwoOutputs(Wired):
+    def __init__(self):
+        super().__init__(None, (X.shape, F32))
+        self.outputs = tuple(sartor.TensorInfo(name, (), F32) for name in "yz")
+
+    def build(self, shapes, outputs):
+        x = Value(TensorType(X.shape, F32), "x0")
+        return Graph([x], {"y": relu(x), "z": add(x, x)})
+
+
+@pytest.mark.parametrize("most_pinned", [1 << 20, 1500], ids=["roomy", "tight"])
+@pytest.mark.parametrize("way", [transfers.Transfers, transfers.Mapped, transfers.Pinned])
+def test_each_way_of_transfer_waits_once_for_all_outputs(way, most_pinned, monkeypatch):
+    monkeypatch.setattr(memory, "transfers_for", lambda _: way())
+    monkeypatch.setattr(transfers, "MOST_PINNED", most_pinned)
+    monkeypatch.setattr(transfers, "_PIECE", 500)
+    model, waits, finish = (
+        sartor.load(_TwoOutputs(), backends=["opencl"]),
+        [],
+        pyopencl.CommandQueue.finish,
+    )
+    monkeypatch.setattr(pyopencl.CommandQueue, "finish", lambda q: waits.append(finish(q)))
+    results = [(x, model.run(x)) for x in (X, -X, 2 * X)]
+    assert len(waits) == 3
+    for x, result in results:
+        np.testing.assert_array_equal([result["y"], result["z"]], [np.maximum(x, 0), x + x])
+
+
+def _placed(middle, before=True, after=True, backends=("opencl", "reference")):
+    """Of a layer between two that have no kernel."""
+
+    def wire(x):
+        x = middle(_remainder(x) if before else x)
+        return _remainder(x) if after else x
+
+    model = sartor.load(Wired(wire, ((1, 8, 8, 128), F32)), backends=backends)
+    (found,) = (each for each in model.placement if each.name == "middle")
+    return found
+
+
+def _remainder(x):
+    return apply(operator("FloorMod"), x, constant(np.float32(3)))
+
+
+def test_a_cheap_layer_between_two_that_fell_back_stays_on_the_host():
+    def cheap(x):
+        return relu(x, name="middle")
+
+    def heavy(x):
+        return apply(ops.Conv(), x, constant(_noise(1, 1, 128, 128)), name="middle")
+
+    assert _placed(cheap).backend == "reference"
+    assert "opencl: the copies" in _placed(cheap).reason
+    assert _placed(cheap, backends=["opencl", "cpu", "reference"]).backend == "cpu"
+    others = [_placed(heavy), _placed(cheap, before=False), _placed(cheap, after=False)]
+    assert [each.backend for each in others] == ["opencl"] * 3
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["dropped", "closed"])
+def test_a_model_frees_its_buffers_without_a_collection(closes, monkeypatch):
+    made, real = [], memory.Buffer.__init__
+
+    def recorded(self, *arguments, **named):
+        real(self, *arguments, **named)
+        made.append(weakref.ref(self))
+
+    monkeypatch.setattr(memory.Buffer, "__init__", recorded)
+    gc.disable()
+    try:
+        model = sartor.load(BLOCK, backends=["opencl"])
+        model.run(X)
+        assert sum(each() is not None for each in made) >= 3
+        if closes:
+            model.close()
+        else:
+            del model
+        assert not any(each() for each in made)
+    finally:
+        gc.enable()
+
+
+_FORKING = """
+import gc, os, signal, sys, weakref
+import numpy as np
+import sartor
+from sartor.backends.opencl import compiler, memory, program
+
+network = sartor.Network()
+network.output(network.relu(network.input("x", (None,))), "y")
+model, x = sartor.load(network, backends=["opencl"]), np.ones(3, np.float32)
+model.run(x)
+if os.fork() == 0:
+    signal.alarm(60)
+    kinds = compiler.Function, memory.Stream, program._Binding
+    held = [weakref.ref(each) for each in gc.get_objects() if type(each) in kinds]
+    loads = lambda _: sartor.load(network, backends=["opencl"])
+    for call, argument in [(model.run, x), (model.run, x[:2]), (loads, None)]:
+        try:
+            call(argument)
+        except sartor.BackendError as error:
+            print("forked" in str(error))
+    del model, call
+    gc.collect()
+    print(len(held) >= 3 and all(each() for each in held))
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]), model.run(x)["y"].sum())
+"""
+
+
+def test_a_forked_child_gets_an_error_and_ends_without_harming_its_parent():
+    printed = subprocess.check_output([sys.executable, "-c", _FORKING], text=True)
+    assert printed.split() == ["True", "True", "True", "True", "7", "3.0"]
+
+
+def test_kernel_objects_leave_no_source_behind():
+    start_or_skip("opencl")
+    before = set(linecache.cache)
+    network = sartor.Network()
+    network.output(network.relu(network.input("x", (3,))))
+    sartor.load(network, backends=["opencl"]).run(np.ones(3, F32))
+    assert not [file for file in set(linecache.cache) - before if "pyopencl invoker" in file]

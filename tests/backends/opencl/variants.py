@@ -1,0 +1,162 @@
+"""The OpenCL back end as it is on other devices, and with choices that it would seldom make."""
+
+import os
+import random
+import re
+from dataclasses import dataclass, replace
+
+from sartor.backends.interface import Options
+from sartor.backends.opencl import OpenClBackend
+from sartor.backends.opencl.codegen.instructions import Form, Instruction
+from sartor.backends.opencl.compiler import Compiler
+from sartor.backends.opencl.device.traits import Family, Traits
+from sartor.backends.opencl.schedules.candidates import ranked
+from sartor.backends.opencl.schedules.contract.tiling import ContractProblem
+from sartor.backends.opencl.tuning.tuner import Tuner
+from tests.targets import start_or_skip
+
+DOT = "int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b));"
+# The halves at the top of some words. Some drivers take minutes to build as many `vload_half`s.
+_FLOATS = """#define FLOATS(n, x) (0x1p112f * as_float##n( \\
+    (x) >> 3 & (int)0x8FFFE000 | (((x) & 0x7C000000) == 0x7C000000) & 0x7F800000))
+"""
+_PAIR = f"""
+    {_FLOATS}
+    int2 x = (int2)(a << 16, a), y = (int2)(b << 16, b), z = (int2)(total << 16, total);
+    float2 sum = FLOATS(2, x) * FLOATS(2, y) + FLOATS(2, z);
+    uint2 bits = as_uint2(sum * 0x1p-112f);
+    bits = bits >> 16 & 0x8000 | min(((bits & INT_MAX) + 0x1000) >> 13, (uint2)0x7C00);
+    bits |= as_uint2(isnan(sum)) & 0x200;
+    return bits.x | bits.y << 16;"""
+_PRODUCTS = {
+    Form.BYTE_MATRIX: " + ".join(f"(x << {n} >> 24) * (y << {n} >> 24)" for n in (0, 8, 16, 24)),
+    Form.HALF_MATRIX: "FLOATS(4, x) * FLOATS(4, y) + FLOATS(4, x << 16) * FLOATS(4, y << 16)",
+}
+
+
+def _matrix(form):
+    """By the fragment layouts of `mma.m16n8k16` and `mma.m16n8k32` in the PTX manual."""
+    return f"""
+        {_FLOATS}
+        int own = get_local_id(0), g = own % 32 / 4, t = own % 4;
+        __local int *rows = exchange + own / 32 * 24 * 8, *columns = rows + 16 * 8;
+        __local int *upper = rows + g * 8, *lower = upper + 8 * 8, *two = columns + 2 * t * 8;
+        upper[t] = a.x, lower[t] = a.y, upper[t + 4] = a.z, lower[t + 4] = a.w;
+        columns[g * 8 + t] = b.x, columns[g * 8 + t + 4] = b.y;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        #pragma nounroll
+        for (int k = 0; k < 8; k++) {{
+          int4 x = (int4)(upper[k], upper[k], lower[k], lower[k]);
+          int4 y = (int4)(two[k], two[k + 8], two[k], two[k + 8]);
+          total += {_PRODUCTS[form]};
+        }}
+        barrier(CLK_LOCAL_MEM_FENCE);
+        return total;"""
+
+
+# Plain C for each form of instruction, for the devices that have none.
+STAND_INS = {
+    Form.DOT: f"{DOT} return (uint)total + p.x + p.y + p.z + p.w;",
+    Form.PAIR: _PAIR,
+    **{form: _matrix(form) for form in _PRODUCTS},
+}
+
+
+def stand_in(form):
+    return Instruction(form.name.lower(), form, "", STAND_INS[form])
+
+
+def with_exchange(text):
+    """Gives the stand-in for a matrix instruction the local memory that only a kernel can have."""
+    if "_matrix(" not in text:
+        return text
+    text = re.sub(r"_matrix\((?!int4 a)", "_matrix(exchange, ", text)
+    text = text.replace("_matrix(int4 a", "_matrix(__local int *exchange, int4 a")
+    return re.sub(r"(__kernel .*\{\n)", r"\1__local int exchange[128 * 6];\n", text)
+
+
+class _Compiler(Compiler):
+    def __init__(self, memory, traits, forms, kernel_limit):
+        super().__init__(memory, traits)
+        self._forms, self._kernel_limit, program = forms, kernel_limit, self._builds.program
+        self._builds.program = lambda text: program(with_exchange(text))
+
+    def instruction(self, form):
+        return (super().instruction(form) or stand_in(form)) if form in self._forms else None
+
+    def _group_limit(self, kernel, function):
+        return min(super()._group_limit(kernel, function), self._kernel_limit)
+
+
+class _Drawing:
+    """In place of the tuner: it draws among the choices, the same way in every run."""
+
+    def __init__(self, traits, is_staged, is_split):
+        self._traits, self._wanted = traits, (is_staged, is_split)
+
+    def schedules(self, menu, trials):
+        problem = menu.problem.sized(int)
+        chance = random.Random(f"{problem} {self._wanted}")
+        if not isinstance(problem, ContractProblem):
+            return menu.schedules(chance.choice(ranked(problem, self._traits)))
+        if chance.random() < 0.3:  # the tilings of a larger layer must be right too
+            problem = replace(problem, pixels=problem.pixels * 200, channels=problem.channels * 2)
+        choices = problem.choices(self._traits)
+        wanted = [each for each in choices if (each.is_staged, each.slices > 1) == self._wanted]
+        return menu.schedules(chance.choice(wanted or choices))
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    family: Family | None = Family.DESKTOP  # None leaves the back end as it is
+    group_limit: int = 512
+    forms: tuple[Form, ...] = ()
+    precision: str = "single"
+    drawn: tuple[bool, bool] | None = None  # whether its contractions are staged, and split
+    kernel_limit: int = 512  # on a group, which the driver tells only of a built kernel
+
+    def start(self):
+        device = start_or_skip("opencl").memory.device
+        backend = OpenClBackend(Options(precision=self.precision))
+        assert os.environ.get("SARTOR_NEEDS_DRIVER", "") in backend.description
+        if self.family is None:
+            return backend
+        limit = min(self.group_limit, device.native.max_work_group_size)
+        local_bytes = min(backend.traits.local_bytes, device.native.local_mem_size - 4096)
+        if any(form.is_matrix and not backend.compiler.instruction(form) for form in self.forms):
+            limit = min(limit, 128)
+        else:
+            local_bytes = backend.traits.local_bytes
+        units = 8 if self.family is Family.MOBILE else 132
+        traits = backend.traits = Traits(self.family, units, limit, local_bytes)
+        backend.compiler = _Compiler(backend.memory, traits, self.forms, self.kernel_limit)
+        backend.tuner = _Drawing(traits, *self.drawn) if self.drawn else Tuner(device, traits, None)
+        return backend
+
+
+_WORDS, _MATRICES = (Form.DOT, Form.PAIR), tuple(Form)
+_LOOPS = {
+    "direct": (False, False),
+    "split": (False, True),
+    "staged": (True, False),
+    "staged-split": (True, True),
+}
+_STEPS = [
+    Variant("fma"),
+    Variant("words", forms=_WORDS, precision="half"),
+    Variant("matrix", forms=_MATRICES, precision="half"),
+]
+VARIANTS = [
+    Variant("own", None),
+    Variant("desktop", forms=(Form.DOT,)),
+    Variant("mobile", Family.MOBILE, 64, (Form.DOT,)),
+    Variant("mobile-half", Family.MOBILE, 64, precision="half"),
+    Variant("halved", drawn=(True, True), kernel_limit=12),
+    *(
+        replace(step, name=f"{step.name}-{name}{suffix}", drawn=drawn, group_limit=limit)
+        for step in _STEPS
+        for name, drawn in _LOOPS.items()
+        for suffix, limit in (("", 512), ("-64", 64))
+    ),
+]

@@ -1,0 +1,20 @@
+"""Picking elements by their places, and running totals."""
+
+import math
+
+import numpy as np
+
+from sartor.ops import Cumulative, GatherElements
+from tests.graphs import F32, exactly, given, opened
+from tests.ops.harness import case
+
+CASES = [
+    case("GatherElements-rows", GatherElements(1), given((3, 9)), given((3, 21), np.int64, -9, 8)),
+    case("GatherElements-part", GatherElements(0), given((4, 30)), given((6, 19), np.int32, 0, 3)),
+    case("CumSum-rows", Cumulative(1), given((3, 37))),
+    case("CumSum-one", Cumulative(1, exclusive=True), given((3, 1))),
+    case("CumSum-infinite", Cumulative(0), exactly([1, 2, math.inf, 3, math.nan])),
+    case("CumSum-int64", Cumulative(0, exclusive=True, reverse=True), given((5, 19), np.int64)),
+    case("CumSum-open", Cumulative(1, reverse=True), given(opened((2, 11), 1))),
+    case("CumProd", Cumulative(1, True, True), given((2, 7, 9), F32, 0.5, 1.5)),
+]

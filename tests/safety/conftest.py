@@ -1,3 +1,0 @@
-from tests.runtime.conftest import backend_name
-
-__all__ = ["backend_name"]

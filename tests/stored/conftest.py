@@ -1,1 +1,0 @@
-from tests.runtime.conftest import backend_name  # noqa: F401
