@@ -33,6 +33,7 @@ class FileModel(ParsedModel):
     suggested_shapes: Sequence[Shape] | None = None
     shapeless: Collection[str] = ()
     variables: Sequence[Variable] = ()
+    metadata: object = None
 
     def __post_init__(self) -> None:
         require(self.outputs, "it has no outputs")

@@ -76,6 +76,9 @@ class ParsedModel(ABC):
     variables: Sequence[Variable] = ()
     # Inputs for which the file states not even a rank. Until it is given they pose as scalars.
     shapeless: Collection[str] = ()
+    # What else the file declares, in a record that each format's importer defines. The program
+    # cache pickles it, so it holds no weights and its class lives in a module that imports quickly.
+    metadata: object = None
 
     def default_shapes(self) -> Sequence[Shape] | None:
         """Sizes that the file suggests for its inputs, open dimensions included."""

@@ -30,6 +30,7 @@ class _Outline:
     default_shapes: Sequence[Shape] | None
     side_files: dict[str, str | None]  # the digest of each
     shapeless: Collection[str]
+    metadata: object
 
 
 class KnownFile(ParsedModel):
@@ -51,7 +52,8 @@ class KnownFile(ParsedModel):
                 self._stamps = opened
                 parsed = self.parsed
             described = parsed.inputs, parsed.outputs, parsed.variables, parsed.default_shapes()
-            outline = _Outline(*described, digests(self._folder, opened), parsed.shapeless)
+            side_files = digests(self._folder, opened)
+            outline = _Outline(*described, side_files, parsed.shapeless, parsed.metadata)
             self._require_same_side_files()
             outlines.keep(name, outline)
             if not opened and any(map(is_open, parsed.inputs)):
@@ -59,7 +61,7 @@ class KnownFile(ParsedModel):
         self._outline: _Outline = outline
         self.inputs, self.outputs = outline.inputs, outline.outputs
         self.variables, self.side_files = outline.variables, outline.side_files
-        self.shapeless = outline.shapeless
+        self.shapeless, self.metadata = outline.shapeless, outline.metadata
         self.facts = (*outlines.facts, self.side_files)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
