@@ -1,4 +1,4 @@
-"""Writes docs/operators.md: `make operators`.
+"""Writes docs/reference/operators.md: `make operators`.
 
 It builds each operator's graph for the cases of the tests and of the onnx package, with their own
 types and with others in their place, and asks for each layer whether it has a kernel.
@@ -31,7 +31,7 @@ from tests.frontends.tflite.test_quantized import detector
 from tests.frontends.tflite.writer import Options
 
 ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs/operators.md"
+PAGE = ROOT / "docs/reference/operators.md"
 FORMATS = {"TFLite": tflite_table.operator, "ONNX": onnx_table.operator}
 MOST_CASES = 3  # for each operator and set of types
 F32 = np.dtype(np.float32)
