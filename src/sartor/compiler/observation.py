@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,18 @@ class LayerOutput:
 
 
 DebugCallback = Callable[[LayerOutput], object]
+
+
+class PlanObserver(Profiler, ABC):
+    """A profiler to which the compiler also shows each layer that it plans.
+
+    A profiler's events describe a layer only by names and types. The tools that explain a model
+    need the layer itself and its workload.
+    """
+
+    @abstractmethod
+    def layer_planned(self, layer: Layer, workload: BackendWorkload, backend: Backend) -> None:
+        """Is called in execution order, for every layer but the transfers between memories."""
 
 
 def checked_debug(debug: DebugCallback | None) -> DebugCallback | None:

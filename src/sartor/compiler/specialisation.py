@@ -22,7 +22,14 @@ from sartor.compiler.chaining import passed_in_bands
 from sartor.compiler.memory.aliasing import place_tensors
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.memory.planning import plan_memory
-from sartor.compiler.observation import DebugCallback, Tap, describe, record, recording
+from sartor.compiler.observation import (
+    DebugCallback,
+    PlanObserver,
+    Tap,
+    describe,
+    record,
+    recording,
+)
 from sartor.compiler.passes import optimise
 from sartor.compiler.passes.float16 import widen_float16
 from sartor.compiler.passes.fusion import fuse
@@ -144,6 +151,8 @@ class Specialisation:
         workload = make(layer, inputs, outputs)
         self.infos[workload] = describe(workload.guid, layer, backend)
         record(profiler, Phase.LOAD, self.infos[workload], start)
+        if backend is not None and isinstance(profiler, PlanObserver):
+            profiler.layer_planned(layer, workload, backend)
         return workload
 
     def _link(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sartor.backends import start
-from sartor.backends.handles import TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Options
 from sartor.backends.peaks import Arithmetic
 from sartor.compiler.assignment import Transfer
+from sartor.compiler.observation import PlanObserver
 from sartor.frontends.importer.parsed import ParsedModel, Part
 from sartor.ir import Graph, Layer, Shape, Value
 from sartor.ops import Gather, GatherElements, GatherND, Recurrence
@@ -21,7 +21,6 @@ from sartor.ops.nn.recurrence import result_count
 from sartor.runtime.model import Model
 from sartor.runtime.options import warn_if_not_half
 from sartor.runtime.signature import Shapes
-from sartor.support.profiler import Profiler
 
 _SELECTING = (Gather, GatherElements, GatherND, Movement)  # they read no more than they write
 _ALL_EVENTS = 2**31 - 1
@@ -100,6 +99,17 @@ def _arithmetic(products: Products, backend: Backend) -> Arithmetic:
     return Arithmetic.INT8 if are_bytes and products.has_constant_weights else Arithmetic.INT16
 
 
+class _LayerRecorder(PlanObserver):
+    """Keeps every event, and every layer that the compiler plans."""
+
+    def __init__(self) -> None:
+        super().__init__(_ALL_EVENTS)
+        self.planned: dict[int, Planned] = {}  # by the workload's GUID, in the order of planning
+
+    def layer_planned(self, layer: Layer, workload: BackendWorkload, backend: Backend) -> None:
+        self.planned[workload.guid] = Planned(layer, workload, backend)
+
+
 class _Watched(ParsedModel):
     """Keeps every part that is built of it. Planning rewrites a part's graph in place."""
 
@@ -131,26 +141,12 @@ class Explained:
     def __init__(
         self, parsed: ParsedModel, names: Sequence[str], options: Options, shapes: Shapes
     ) -> None:
-        self.profiler = Profiler(_ALL_EVENTS)
-        self.planned: dict[int, Planned] = {}  # by GUID, in the order of their making
+        self.profiler = _LayerRecorder()
+        self.planned = self.profiler.planned
         self.backends = [start(name, options) for name in names]
         warn_if_not_half(self.backends)
-        for each in self.backends:  # these instances are this model's alone
-            each.workload = self._remembering(each)  # type: ignore[method-assign]
         self._watched = _Watched(parsed)
         self.model = Model(self._watched, self.backends, shapes, None, profiler=self.profiler)
-
-    def _remembering(self, backend: Backend) -> Callable[..., BackendWorkload]:
-        make = backend.workload
-
-        def workload(
-            layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
-        ) -> BackendWorkload:
-            made = make(layer, inputs, outputs)
-            self.planned[made.guid] = Planned(layer, made, backend)
-            return made
-
-        return workload
 
     @property
     def is_cut(self) -> bool:
