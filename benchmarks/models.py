@@ -7,7 +7,7 @@ that is too large.
 import argparse
 import statistics
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from sartor import SartorError
 
 ENGINES = (Sartor, *PEERS)
 ARENA_BOUND = 1.25  # times the most bytes that are alive at once
+# On a smaller model, much of the time is an engine's cost for each call rather than its kernels.
+LARGE_MODEL_SECONDS = 2e-3
 
 
 class MeasurementError(Exception):
@@ -39,6 +41,11 @@ class Result:
     @property
     def lead(self) -> float | None:
         return self.rival and self.latencies[self.rival] / self.latencies[Sartor.name]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the fastest peer takes long enough for the model to count in the headline."""
+        return self.rival is not None and self.latencies[self.rival] >= LARGE_MODEL_SECONDS
 
     def cells(self) -> list[str]:
         ours, rival = f"{self.latencies[Sartor.name] * 1e3:.3f}", self.rival
@@ -84,22 +91,31 @@ def compare(entry: corpus.Entry, threads: int, options: argparse.Namespace) -> R
     )
 
 
+def _mean_cells(results: Iterable[Result]) -> list[str]:
+    """Returns the three cells of a row of means: a blank, the count of models and the mean."""
+    leads = [each.lead for each in results if each.lead]
+    count = f"{len(leads)} model{'s' * (len(leads) != 1)}"
+    return ["", count, f"{statistics.geometric_mean(leads):.2f}" if leads else ""]
+
+
 def tables(results: Mapping[int, Mapping[str, Result]]) -> list[str]:
     """`results` are by thread count, and then by model."""
     firsts = {name: each for by_model in results.values() for name, each in by_model.items()}
-    headers, speeds, means = ["Model"], {name: [name] for name in firsts}, ["Geometric mean"]
+    headers, speeds = ["Model"], {name: [name] for name in firsts}
+    large_means = [f"Geometric mean, fastest peer {LARGE_MODEL_SECONDS * 1e3:g} ms or more"]
+    all_means = ["Geometric mean, all models"]
     for threads, by_model in results.items():
         headers += [f"Sartor, {threads} thread{'s' * (threads > 1)}", "Fastest peer", "Ratio"]
         for name, row in speeds.items():
             row += by_model[name].cells() if name in by_model else [""] * 3
-        leads = [each.lead for each in by_model.values() if each.lead]
-        means += ["", "", f"{statistics.geometric_mean(leads):.2f}" if leads else ""]
+        large_means += _mean_cells(each for each in by_model.values() if each.is_large)
+        all_means += _mean_cells(by_model.values())
     arenas = [
         [name, f"{r.arena_bytes / 1024:.0f}", f"{r.peak_bytes / 1024:.0f}", f"{r.arena_ratio:.2f}"]
         for name, r in firsts.items()
     ]
     return [
-        report.table("Latency (ms)", headers, [*speeds.values(), means]),
+        report.table("Latency (ms)", headers, [*speeds.values(), large_means, all_means]),
         report.table("Sartor's arena (KiB)", ["Model", "Arena", "Alive at once", "Ratio"], arenas),
     ]
 

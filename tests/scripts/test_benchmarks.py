@@ -31,6 +31,20 @@ def test_a_model_gets_a_row_in_each_table(tiny_corpus, capsys):
     assert filled == [[True] * 6, [True] * 3]
 
 
+def test_the_first_mean_leaves_out_models_that_a_peer_runs_in_under_2_ms():
+    latencies = {
+        "small": {"Sartor": 0.1e-3, "fast": 1.6e-3, "slow": 9e-3},
+        "at the bound": {"Sartor": 2e-3, "fast": 2e-3},
+        "large": {"Sartor": 1e-3, "fast": 4e-3},
+        "no peer": {"Sartor": 5e-3},
+    }
+    results = {name: models.Result(name, each, 1, 1, []) for name, each in latencies.items()}
+    assert models.tables({1: results})[0].splitlines()[-2:] == [
+        "| Geometric mean, fastest peer 2 ms or more |  | 2 models | 2.00 |",
+        "| Geometric mean, all models |  | 3 models | 4.00 |",
+    ]
+
+
 def test_a_start_has_a_time_and_a_size(tiny_corpus, capsys):
     start.main(["--rounds", "1"])
     out = capsys.readouterr().out
