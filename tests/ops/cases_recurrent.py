@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from sartor.frontends.importer.compose.recurrent import LstmCell, linear, recur, rnn_cell, tanh
+from sartor.frontends.importer.compose.recurrent import LstmCell, linear, rnn_cell, scan_cell, tanh
 from sartor.ops import WordLayerNorm
 from tests.graphs import exactly, fixed, given, opened
 from tests.ops.harness import Storage, case
 
 
 def lstm(drive, hidden, cell, weights):
-    return recur("LSTM", LstmCell("ifco", linear([weights])), drive, [hidden, cell])
+    return scan_cell("LSTM", LstmCell("ifco", linear([weights])), drive, [hidden, cell])
 
 
 def masked_rnn(drive, hidden, weights, active):
-    return recur("RNN", rnn_cell(linear([weights]), tanh), drive, [hidden], True, active)
+    return scan_cell("RNN", rnn_cell(linear([weights]), tanh), drive, [hidden], True, active)
 
 
 def layer_norm(name, x):

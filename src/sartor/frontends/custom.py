@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.importer.converters import Converter, Converters, Results
+from sartor.frontends.importer.converters import Converter, ConverterRegistry, Results
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.nodes import (
     OPAQUE,
@@ -126,10 +126,10 @@ def _checked_types(stated: Any) -> list[TensorType]:
     return types
 
 
-class _WithUsers(Converters):
+class _WithUsers(ConverterRegistry):
     """Users' operators come before the format's own."""
 
-    def __init__(self, inner: Converters, operators: Mapping[str, Operator]) -> None:
+    def __init__(self, inner: ConverterRegistry, operators: Mapping[str, Operator]) -> None:
         super().__init__()
         self._inner = inner
         self._users = {

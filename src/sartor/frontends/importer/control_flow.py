@@ -8,51 +8,53 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sartor.frontends.importer.compose.operands import integer, known
+from sartor.frontends.importer.compose.operands import constant_contents, integer
 from sartor.frontends.importer.compose.shapes import sliced
-from sartor.frontends.importer.converters import Converters
+from sartor.frontends.importer.converters import ConverterRegistry
 from sartor.frontends.importer.nodes import Body, Inline, Node, Subgraph, TensorList
 from sartor.ir import Value
 from sartor.ops.base import require
 
 STEP, CALL, TRIM = " step", " call", " trim"  # no file's operator starts with a space
 
-internal = Converters()
+internal_operators = ConverterRegistry()
 
 
-@internal(STEP)
+@internal_operators(STEP)
 def _step(*values: Value | TensorList, function: Any) -> Any:
     return function(*values)
 
 
-@internal(CALL)
+@internal_operators(CALL)
 def _call(*values: Value | TensorList, subgraph: Subgraph) -> Inline:
     return Inline(subgraph, values)
 
 
-@internal(TRIM)
+@internal_operators(TRIM)
 def _trim(padded: Value, count: Value, *, axis: int) -> Value:
     return sliced(padded, {axis: slice(0, integer(count, "the count"))})
 
 
-def step(function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]) -> Node:
+def function_node(
+    function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]
+) -> Node:
     """A node that has `function` as its converter. It takes the name of the node it is part of."""
     return Node(STEP, "", inputs, outputs, {"function": function})
 
 
-def call(subgraph: Subgraph, inputs: Sequence[str], outputs: Sequence[str]) -> Node:
+def call_node(subgraph: Subgraph, inputs: Sequence[str], outputs: Sequence[str]) -> Node:
     return Node(CALL, "", inputs, outputs, {"subgraph": subgraph})
 
 
-def alias(source: str, name: str) -> Node:
-    return step(lambda value: value, [source], [name])
+def identity_node(source: str, name: str) -> Node:
+    return function_node(lambda value: value, [source], [name])
 
 
-def names(stem: str, count: int) -> list[str]:
+def numbered_names(stem: str, count: int) -> list[str]:
     return [f"{stem} {number}" for number in range(count)]
 
 
-def composed(nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str]) -> Subgraph:
+def make_subgraph(nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str]) -> Subgraph:
     return Subgraph(Body(nodes, {}, {}), inputs, outputs)
 
 
@@ -61,17 +63,20 @@ def trimmed(count: Value, *results: tuple[Value, int | None]) -> Inline:
 
     Each result comes with the axis to cut down to `count`, or with None.
     """
-    inputs, outputs = names("padded", len(results)), names("trimmed", len(results))
+    inputs, outputs = (
+        numbered_names("padded", len(results)),
+        numbered_names("trimmed", len(results)),
+    )
     nodes = [
-        alias(source, name)
+        identity_node(source, name)
         if axis is None
         else Node(TRIM, "", [source, "count"], [name], {"axis": axis})
         for source, name, (_, axis) in zip(inputs, outputs, results, strict=True)
     ]
     values = [count, *(value for value, _ in results)]
-    return Inline(composed(nodes, ["count", *inputs], outputs), values)
+    return Inline(make_subgraph(nodes, ["count", *inputs], outputs), values)
 
 
-def holds(condition: Value) -> bool:
+def is_true(condition: Value) -> bool:
     require(condition.type.size == 1, f"the condition must be one value, not {condition.type}")
-    return bool(known(condition, "the condition").array().item())
+    return bool(constant_contents(condition, "the condition").array().item())

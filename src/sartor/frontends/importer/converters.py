@@ -132,7 +132,7 @@ def _is_of_kind(value: object, kind: Any) -> bool:
     return kind is Any or isinstance(value, kind)
 
 
-class Converters:
+class ConverterRegistry:
     """All the operators of one format."""
 
     def __init__(self, kind: type[Converter] = Converter) -> None:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sartor.frontends.importer.converters import Converters
+from sartor.frontends.importer.converters import ConverterRegistry
 from sartor.frontends.importer.graph_importer import GraphImporter
 from sartor.frontends.importer.nodes import Body
 from sartor.frontends.importer.parsed import ParsedModel, Part, Variable
@@ -29,7 +29,7 @@ class FileModel(ParsedModel):
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     body: Body
-    converters: Converters
+    converters: ConverterRegistry
     suggested_shapes: Sequence[Shape] | None = None
     shapeless: Collection[str] = ()
     variables: Sequence[Variable] = ()

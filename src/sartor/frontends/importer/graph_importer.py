@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sartor.frontends.importer.compose.operands import UndecidedError
-from sartor.frontends.importer.control_flow import TRIM, alias, call, names
+from sartor.frontends.importer.compose.operands import NotConstantError
+from sartor.frontends.importer.control_flow import TRIM, call_node, identity_node, numbered_names
 from sartor.frontends.importer.nodes import Body, Inline, Node, Repeat, TensorList
 from sartor.frontends.importer.parsed import Cut, Loop, Part
 from sartor.frontends.importer.pending import Known, PendingNodes
@@ -113,7 +113,7 @@ class GraphImporter:
                 for result in results:
                     require_possible(result.type, "the result")
         except UnsupportedError as error:
-            if isinstance(error, UndecidedError) and (asked := _sources(error.value, inputs)):
+            if isinstance(error, NotConstantError) and (asked := _sources(error.value, inputs)):
                 self._asked |= asked
                 self._only_sizes &= node.operator == TRIM
                 self._left.append(node)
@@ -178,7 +178,7 @@ class GraphImporter:
         nodes = [
             replace(each, inputs=rename(each.inputs), outputs=rename(each.outputs))
             for each in subgraph.body.nodes
-        ] + [alias(source, name) for source, name in ends if name]
+        ] + [identity_node(source, name) for source, name in ends if name]
         nodes = [each if each.name else replace(each, name=node.name) for each in nodes]
         self._wire(nodes, [name for name in node.outputs if name in self._needed], None)
 
@@ -268,15 +268,15 @@ def _loop_body(
     node: Node, repeat: Repeat, shared: Sequence[Known]
 ) -> tuple[PendingNodes, list[str]]:
     """The body, which lacks the carried tensors as yet, and the names that it takes from a run."""
-    inputs = names("input", len(repeat.body.inputs))
-    outputs = names("output", len(repeat.body.outputs))
+    inputs = numbered_names("input", len(repeat.body.inputs))
+    outputs = numbered_names("output", len(repeat.body.outputs))
     known = {
         inputs[0]: Known(TensorType((), np.dtype(np.int64)), inputs[0]),
         inputs[1]: Known(TensorType((), np.dtype(bool)), inputs[1]),
     }
     for name, each in zip(inputs[2 + len(repeat.carried) :], shared, strict=True):
         known[name] = each.renamed(name)
-    only = replace(call(repeat.body, inputs, outputs), name=node.name)
+    only = replace(call_node(repeat.body, inputs, outputs), name=node.name)
     takes = [n for name in inputs for n in (known[name].kept_names() if name in known else [name])]
     return PendingNodes([only], {}, known, outputs), takes
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from sartor.frontends.importer.control_flow import internal
-from sartor.frontends.importer.converters import Converter, Converters
+from sartor.frontends.importer.control_flow import internal_operators
+from sartor.frontends.importer.converters import Converter, ConverterRegistry
 from sartor.frontends.importer.nodes import Body, Node, Subgraph
 from sartor.ops.base import require
 from sartor.support import limits
@@ -76,12 +76,12 @@ def check_nesting(depth: int) -> None:
 class SupportCheck:
     """Finds the nodes' converters and objections, and looks at each subgraph only once."""
 
-    def __init__(self, converters: Converters) -> None:
+    def __init__(self, converters: ConverterRegistry) -> None:
         self._converters = converters
         self._within: dict[Subgraph, list[Refusal]] = {}
 
     def converter(self, node: Node) -> Converter | None:
-        return self._converters.find(node) or internal.find(node)
+        return self._converters.find(node) or internal_operators.find(node)
 
     def refusals(self, node: Node, body: Body) -> list[Refusal]:
         """Those in its subgraphs count too, whether or not a run would reach them."""

@@ -15,8 +15,8 @@ from sartor.frontends.importer.compose.arithmetic import (
     unary,
     with_number,
 )
+from sartor.frontends.importer.compose.local_response_norm import local_response_norm
 from sartor.frontends.importer.compose.operands import resolve_axes
-from sartor.frontends.importer.compose.response import response_norm
 from sartor.frontends.network.arguments import (
     DataLayout,
     Sizes,
@@ -102,7 +102,7 @@ class Normalizing(Recorder):
         over, reach = wholes(axes, "the axes"), whole(radius, "the radius")
         factors = real(bias, "bias"), real(alpha, "alpha"), real(beta, "beta")
         return self._on_real_values(
-            lambda x: response_norm(x, over, (reach, reach), *factors), quantization, x
+            lambda x: local_response_norm(x, over, (reach, reach), *factors), quantization, x
         )
 
     def _on_real_values(

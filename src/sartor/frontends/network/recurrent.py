@@ -13,16 +13,16 @@ from sartor.frontends.importer.compose.arithmetic import cast
 from sartor.frontends.importer.compose.integer_lstm import (
     UINT8,
     IntegerLstm,
-    byte_lstm,
-    byte_sums,
-    plain,
+    raw_integers,
+    uint8_gate_sums,
+    uint8_lstm,
 )
 from sartor.frontends.importer.compose.recurrent import (
     Cell,
     Function,
     LstmWeights,
     float_lstm,
-    recur,
+    scan_cell,
     sigmoid,
     swap_time_and_batch,
     tanh,
@@ -122,7 +122,7 @@ class Recurrent(Recorder):
                 require(states, "a quantized LSTM takes its scales from `state`, so it needs one")
                 require(activation == "tanh", "the activation of a quantized LSTM is tanh")
                 step = _quantized(x, parts, states, inner, scales, clips)
-            results = recur("LSTM", *step, list(map(plain, states)))
+            results = scan_cell("LSTM", *step, list(map(raw_integers, states)))
             labels = [each.type.quantization for each in (states[0], *states)]
             y, *lasts = (apply(ops.Relabel(q), v) for q, v in zip(labels, results, strict=True))
             y = squeeze(y, [0]) if is_step else y if time_major else swap_time_and_batch(y)
@@ -144,7 +144,9 @@ def _quantized(
         extras = parts.peepholes or parts.gains or parts.projection or any(clips)
         require(parts.gates == "ifco" and not extras, "on uint8 it has four gates and nothing else")
         matrices = concatenate([_joined(parts.inputs), _joined(parts.recurrent)], 1)
-        return byte_lstm(parts.gates, x, byte_sums(matrices, _joined(parts.biases)), hidden, cell)
+        return uint8_lstm(
+            parts.gates, x, uint8_gate_sums(matrices, _joined(parts.biases)), hidden, cell
+        )
     require(len(scales) == len(parts.gains), "layer_norm_scales must have one for each layer norm")
     require(unprojected or not parts.projection, "a quantized projection needs `unprojected`")
     inner = unprojected or hidden.quantization

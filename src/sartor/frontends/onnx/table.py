@@ -10,8 +10,8 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from sartor.frontends.importer.control_flow import internal
-from sartor.frontends.importer.converters import Converter, Converters, Results
+from sartor.frontends.importer.control_flow import internal_operators
+from sartor.frontends.importer.converters import Converter, ConverterRegistry, Results
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.onnx.narrow import as_bits, from_bits, narrowed, widen, wider
 from sartor.ir import Value
@@ -105,7 +105,7 @@ def _advice(node: Node) -> str | None:
     return None
 
 
-class _Table(Converters):
+class _Table(ConverterRegistry):
     """Only the operators that run through ONNX's own bodies need `onnx`, which is slow to import.
 
     They join the table when one that it lacks is asked for.
@@ -118,7 +118,7 @@ class _Table(Converters):
     def find(self, node: Node) -> Converter | None:
         if _advice(node):
             return _Refusal(_advice, 0, ())
-        if (found := super().find(node)) or internal.find(node):
+        if (found := super().find(node)) or internal_operators.find(node):
             return found
         importlib.import_module("sartor.frontends.onnx.functions")
         return super().find(node)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sartor.frontends import ModelFile
 from sartor.frontends.foreign import is_safetensors
-from sartor.frontends.importer.converters import Converter, Converters
+from sartor.frontends.importer.converters import Converter, ConverterRegistry
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.names import text
 from sartor.frontends.importer.nodes import Node, Subgraph, Unreadable
@@ -102,8 +102,8 @@ class _Supplied(Converter):
                 yield value.what if isinstance(value, Unreadable) else "a subgraph"
 
 
-class _WithCustom(Converters):
-    def __init__(self, inner: Converters) -> None:
+class _WithCustom(ConverterRegistry):
+    def __init__(self, inner: ConverterRegistry) -> None:
         super().__init__()
         self._inner = inner
         self.lacking: dict[str, None] = {}

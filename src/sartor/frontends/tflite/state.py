@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.importer.control_flow import alias, step
+from sartor.frontends.importer.control_flow import function_node, identity_node
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
 from sartor.frontends.importer.parsed import Variable
@@ -77,7 +77,9 @@ def without_writes(main: Subgraph, tensors: VariableTensors) -> tuple[Body, list
                 weights[latest] = Weights.of(initial, type.quantization)
             else:
                 variables.append(Variable(label, _start(name), f"{name}\0end", type, initial))
-                scope.nodes.append(step(_stored, [latest, _start(name)], [variables[-1].updated]))
+                scope.nodes.append(
+                    function_node(_stored, [latest, _start(name)], [variables[-1].updated])
+                )
     return replace(main.body, nodes=scope.nodes, weights=weights), variables
 
 
@@ -97,7 +99,7 @@ class _Rewriter:
             if own.keys() & {*node.inputs, *node.outputs}:
                 node = self._on_variable_tensors(scope, node, own)
             self._rewrite(scope, node)
-        scope.nodes += [alias(scope.read(variable), name) for name, variable in own.items()]
+        scope.nodes += [identity_node(scope.read(variable), name) for name, variable in own.items()]
         return scope
 
     def _written(self, scope: _Scope, variable: str) -> str:
@@ -123,9 +125,9 @@ class _Rewriter:
             case "READ_VARIABLE", [handle], [name] if handle in handles:
                 read = functools.partial(_read, node.declared[0])
                 source = scope.read(handles[handle])
-                scope.nodes.append(replace(step(read, [source], [name]), name=node.name))
+                scope.nodes.append(replace(function_node(read, [source], [name]), name=node.name))
             case "ASSIGN_VARIABLE", [handle, source], [] if handle in handles and source:
-                scope.nodes.append(alias(source, self._written(scope, handles[handle])))
+                scope.nodes.append(identity_node(source, self._written(scope, handles[handle])))
             case "CALL_ONCE", _, _:
                 require("init_subgraph" in subgraphs, "a CALL_ONCE has no subgraph")
                 self._initialise(scope, subgraphs["init_subgraph"])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from sartor.frontends.importer.converters import Converter, Converters, Function, Results
+from sartor.frontends.importer.converters import Converter, ConverterRegistry, Function, Results
 from sartor.frontends.importer.nodes import Inline, Node, Repeat
 from sartor.ir import Value
 from sartor.ops.base import require
@@ -46,7 +46,7 @@ class _WithDeclaredTypes(Converter):
         return results
 
 
-operator = Converters(_WithDeclaredTypes)
+operator = ConverterRegistry(_WithDeclaredTypes)
 
 # Starts the name of a node that has quantized tensors, so that no plain function ever gets them.
 QUANTIZED = "quantized "

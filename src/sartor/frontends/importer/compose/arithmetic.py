@@ -29,7 +29,7 @@ def scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else with_number(ops.BinaryFunction.MUL, x, factor)
 
 
-def chain(function: ops.BinaryFunction, first: Value, *rest: Value) -> Value:
+def fold(function: ops.BinaryFunction, first: Value, *rest: Value) -> Value:
     return functools.reduce(functools.partial(binary, function), rest, first)
 
 
@@ -81,10 +81,10 @@ def arg_extreme(
 
 
 def matmul(a: Value, b: Value) -> Value:
-    return product(ops.MatMul(), a, b)
+    return apply_matmul(ops.MatMul(), a, b)
 
 
-def product(op: ops.MatMul, a: Value, b: Value) -> Value:
+def apply_matmul(op: ops.MatMul, a: Value, b: Value) -> Value:
     """As in NumPy, a vector is a row on the left and a column on the right, and leaves no axis."""
     row, column = a.type.rank == 1, b.type.rank == 1
     left, right = unsqueeze(a, [0]) if row else a, unsqueeze(b, [1]) if column else b

@@ -6,7 +6,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import binary, cast, select, with_number
-from sartor.frontends.importer.compose.operands import positions, resolve_axis
+from sartor.frontends.importer.compose.operands import iota, resolve_axis
 from sartor.frontends.importer.compose.shapes import broadcast, concatenate, stack, unsqueeze
 from sartor.ir import Shape, Value, apply
 from sartor.ops.base import require, require_kind
@@ -25,7 +25,7 @@ def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
         require(fits, f"the inputs do not have {batch} axes in common")
         require_kind("iu", indices.type)
         column = (*indices.shape[:-1], 1)
-        own = [broadcast(positions(column, axis), column) for axis in range(batch)]
+        own = [broadcast(iota(column, axis), column) for axis in range(batch)]
         indices = concatenate([*own, cast(indices, INT64)], -1)
     return apply(ops.GatherND(), x, indices)
 
@@ -36,7 +36,7 @@ def scatter_elements(
     """Writes where `gather_elements` would read."""
     axis = resolve_axis(axis, x.type.rank)
     shape: Shape = ops.GatherElements(axis).infer(x.type, indices.type).shape
-    columns = [broadcast(positions(shape, each), shape) for each in range(len(shape))]
+    columns = [broadcast(iota(shape, each), shape) for each in range(len(shape))]
     columns[axis] = cast(indices, INT64)
     return apply(ops.ScatterND(reduction), x, stack(columns, -1), updates)
 
@@ -46,7 +46,7 @@ def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Val
     require(depth >= 0, f"the depth is {depth}")
     axis = resolve_axis(axis, indices.type.rank + 1)
     indices = unsqueeze(cast(indices, INT64), [axis])
-    places = positions((depth,) * indices.type.rank, axis)
+    places = iota((depth,) * indices.type.rank, axis)
     return select(binary(ops.BinaryFunction.EQUAL, indices, places), on, off)
 
 
@@ -56,7 +56,7 @@ def reverse_sequence(x: Value, lengths: Value, axis: int, batch_axis: int) -> Va
     require(axis != batch_axis, "the sequence and the batch lie on one axis")
     require(lengths.shape == (x.shape[batch_axis],), "there must be one length for each item")
     others = [each for each in range(x.type.rank) if each != batch_axis]
-    ends, places = unsqueeze(cast(lengths, INT64), others), positions(x.shape, axis)
+    ends, places = unsqueeze(cast(lengths, INT64), others), iota(x.shape, axis)
     back = with_number(ops.BinaryFunction.SUB, binary(ops.BinaryFunction.SUB, ends, places), 1)
     sources = select(binary(ops.BinaryFunction.LESS, places, ends), back, places)
     return gather_elements(x, broadcast(sources, x.shape), axis)

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor import ops
-from sartor.frontends.importer.compose import gate_curves
+from sartor.frontends.importer.compose import fixed_point_activations as activations
 from sartor.frontends.importer.compose.arithmetic import cast, with_number
 from sartor.frontends.importer.compose.operands import scalar
 from sartor.frontends.importer.compose.recurrent import (
@@ -36,7 +36,7 @@ GATE_SCALE = 2.0**-12  # of what a gate's curve takes
 _ROOMY = (-(2**30), 2**30)  # leaves room in int32 to add an int16
 
 
-def grid(type: TensorType, dtype: DType, what: str) -> tuple[np.float32, int]:
+def scale_and_zero_point(type: TensorType, dtype: DType, what: str) -> tuple[np.float32, int]:
     """The scale and the zero point of a tensor that must have one of each."""
     if type.dtype != dtype:
         raise UnsupportedError(f"{what} must be {dtype}, not {type.dtype}")
@@ -48,7 +48,7 @@ def grid(type: TensorType, dtype: DType, what: str) -> tuple[np.float32, int]:
     return np.float32(quantization.scale[0]), quantization.zero_point[0]
 
 
-def plain(x: Value) -> Value:
+def raw_integers(x: Value) -> Value:
     return apply(ops.Relabel(None), x)
 
 
@@ -83,10 +83,10 @@ def _clip_bounds(clip: float, scale: np.float32, dtype: DType) -> tuple[int, int
 
 def _biases(biases: Sequence[Value]) -> list[Value]:
     require(all(each.type.dtype == INT32 for each in biases), "the biases must be int32")
-    return [concatenate(list(map(plain, biases)), 0)] if biases else []
+    return [concatenate(list(map(raw_integers, biases)), 0)] if biases else []
 
 
-def products(
+def quantized_linear(
     matrices: Sequence[Value],
     source: tuple[np.float32, int],
     scales: Sequence[np.float32],
@@ -94,10 +94,10 @@ def products(
 ) -> Callable[..., Value]:
     """Side by side, each on its own scale. The function also takes a type and a zero point."""
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
-    own = [grid(each.type, INT8, "the weights")[0] for each in matrices]
+    own = [scale_and_zero_point(each.type, INT8, "the weights")[0] for each in matrices]
     with np.errstate(all="ignore"):  # an infinite ratio saturates
         ratios = np.repeat(np.array(own) * source[0] / np.array(scales), matrices[0].shape[0])
-    weights = transpose_matrices(concatenate(list(map(plain, matrices)), 0))
+    weights = transpose_matrices(concatenate(list(map(raw_integers, matrices)), 0))
     operands = [weights, *_biases(biases)]
     return lambda x, *target: rescaled(apply(ops.MatMul(source[1]), x, *operands), ratios, *target)
 
@@ -118,9 +118,12 @@ class IntegerLstm:
         weights = self.weights
         scales = [self._gate_scale(name) for name in weights.gates]
         biases = [] if weights.gains else list(weights.biases.values())
-        source, hidden = grid(x.type, INT8, "the input"), grid(self.hidden, INT8, "the state")
-        drive = products(list(weights.inputs.values()), source, scales, biases)(x, INT16)
-        recurrent = products(list(weights.recurrent.values()), hidden, scales)
+        source, hidden = (
+            scale_and_zero_point(x.type, INT8, "the input"),
+            scale_and_zero_point(self.hidden, INT8, "the state"),
+        )
+        drive = quantized_linear(list(weights.inputs.values()), source, scales, biases)(x, INT16)
+        recurrent = quantized_linear(list(weights.recurrent.values()), hidden, scales)
 
         def cell(drive: Value, hidden: Value, state: Value) -> list[Value]:
             sums = _limited(add(recurrent(hidden), cast(drive, INT32)))
@@ -133,7 +136,7 @@ class IntegerLstm:
 
     @property
     def _cell_exponent(self) -> int:
-        exponent = math.log2(grid(self.cell, INT16, "the cell's state")[0])
+        exponent = math.log2(scale_and_zero_point(self.cell, INT16, "the cell's state")[0])
         fits = abs(exponent - round(exponent)) < 1e-3 and -15 <= round(exponent) <= -9
         require(fits, "the scale of the cell's state must be a power of 2, from 2**-15 to 2**-9")
         return round(exponent)
@@ -141,26 +144,26 @@ class IntegerLstm:
     def _opened(self, name: str, x: Value, state: Value) -> Value:
         weights = self.weights
         if peephole := weights.peepholes.get(name):
-            scale = float(grid(peephole.type, INT16, "the peepholes")[0])
+            scale = float(scale_and_zero_point(peephole.type, INT16, "the peepholes")[0])
             ratio = np.float32(2.0**self._cell_exponent * scale / float(self._gate_scale(name)))
             x = _limited(add(rescaled(_times(peephole, state), ratio), cast(x, INT32)))
         if gain := weights.gains.get(name):
-            gain_scale, _ = grid(gain.type, INT16, "the layer norm's weights")
+            gain_scale, _ = scale_and_zero_point(gain.type, INT16, "the layer norm's weights")
             norm = ops.WordLayerNorm(int(np.clip(10000 * gain_scale, 1, 2**30)))
             x = rescaled(apply(norm, x, gain, weights.biases[name]), gain_scale / GATE_SCALE, INT16)
-        return gate_curves.tanh(x) if name == "c" else gate_curves.sigmoid(x)
+        return activations.tanh(x) if name == "c" else activations.sigmoid(x)
 
     def _step(self, sums: Mapping[str, Value], state: Value) -> list[Value]:
         require(state.shape == sums["c"].shape, f"the weights do not fit a cell of {state.type}")
         exponent = self._cell_exponent
         gates = {name: self._opened(name, sums[name], state) for name in "ifc" if name in sums}
-        takes = gates.get("i") or subtract(scalar(gate_curves.ONE, INT16), gates["f"])
+        takes = gates.get("i") or subtract(scalar(activations.ONE, INT16), gates["f"])
         # The highest multiplier leaves these products as they are, so only the shift rounds.
         kept = _scaled_product(gates["f"], state, HIGHEST, 31 + 15)
         taken = _scaled_product(takes, gates["c"], HIGHEST, 31 + 30 + exponent)
-        cell_scale, _ = grid(self.cell, INT16, "the cell's state")
+        cell_scale, _ = scale_and_zero_point(self.cell, INT16, "the cell's state")
         state = _limited(add(kept, taken), _clip_bounds(self.clips[0], cell_scale, INT16))
-        shown = _times(self._opened("o", sums["o"], state), gate_curves.tanh(state, 15 + exponent))
+        shown = _times(self._opened("o", sums["o"], state), activations.tanh(state, 15 + exponent))
         return [self._output(shown), state]
 
     def _output(self, shown: Value) -> Value:
@@ -173,18 +176,18 @@ class IntegerLstm:
         if zero_point == -128:
             stored = with_number(ops.BinaryFunction.SUB, cast(stored, INT16), 128)
         source = (scale, 0 if zero_point == -128 else -zero_point)
-        target, offset = grid(self.hidden, INT8, "the state")
+        target, offset = scale_and_zero_point(self.hidden, INT8, "the state")
         biases = [bias] if (bias := self.weights.projection_bias) else []
-        projected = products([projection], source, [target], biases)(stored, INT8, offset)
+        projected = quantized_linear([projection], source, [target], biases)(stored, INT8, offset)
         return apply(ops.Clamp(*_clip_bounds(self.clips[1], target, INT8)), projected)
 
 
-def byte_sums(weights: Value, bias: Value) -> Function:
+def uint8_gate_sums(weights: Value, bias: Value) -> Function:
     """From the input and the hidden state, side by side as uint8, to the gates' sums."""
-    ratio = grid(bias.type, INT32, "the bias")[0] / GATE_SCALE
-    zero_point = grid(weights.type, UINT8, "the weights")[1]
+    ratio = scale_and_zero_point(bias.type, INT32, "the bias")[0] / GATE_SCALE
+    zero_point = scale_and_zero_point(weights.type, UINT8, "the weights")[1]
     centred = with_number(ops.BinaryFunction.SUB, cast(weights, INT16), zero_point)
-    operands = transpose_matrices(centred), plain(bias)
+    operands = transpose_matrices(centred), raw_integers(bias)
     whole = rescaling(ratio)
     places = max(whole.shifts[0] - 31, 0)
 
@@ -198,22 +201,25 @@ def byte_sums(weights: Value, bias: Value) -> Function:
     return sums
 
 
-def byte_lstm(
+def uint8_lstm(
     gates: str, x: Value, sums_of: Function, hidden: TensorType, cell: TensorType
 ) -> tuple[Cell, Value]:
     """The cell and the drive on uint8 values, for a function from `byte_sums`."""
     for type, what in ((x.type, "the input"), (hidden, "the state")):
-        require(grid(type, UINT8, what)[1] == 128, f"{what} must have a zero point of 128")
-    scale = grid(cell, INT16, "the cell's state")[0]
+        require(
+            scale_and_zero_point(type, UINT8, what)[1] == 128,
+            f"{what} must have a zero point of 128",
+        )
+    scale = scale_and_zero_point(cell, INT16, "the cell's state")[0]
     require(abs(scale * 2**11 - 1) < 1e-3, "the cell's state must have a scale of 2**-11")
 
     def step(x: Value, hidden: Value, state: Value) -> list[Value]:
         sums = by_gate(gates, sums_of(concatenate([x, hidden], 1)))
-        takes, keeps, shows = (gate_curves.sigmoid(sums[name]) for name in "ifo")
+        takes, keeps, shows = (activations.sigmoid(sums[name]) for name in "ifo")
         # Each product is rounded to 15 bits, and then to its own scale.
-        taken = _scaled_product(takes, gate_curves.tanh(sums["c"]), 2**16, 31 + 4)
+        taken = _scaled_product(takes, activations.tanh(sums["c"]), 2**16, 31 + 4)
         state = _limited(add(_scaled_product(keeps, state, 2**16, 31), taken))
-        shown = _times(shows, gate_curves.tanh(state, factor=2))
+        shown = _times(shows, activations.tanh(state, factor=2))
         return [apply(ops.Requantize((2**16,), (31 + 8,), UINT8, (0, 255), 128), shown), state]
 
-    return step, plain(x)
+    return step, raw_integers(x)

@@ -29,7 +29,7 @@ def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return resolved
 
 
-class UndecidedError(UnsupportedError):
+class NotConstantError(UnsupportedError):
     """A converter needs the contents of `value`. A file's graph is cut there, to learn them."""
 
     def __init__(self, value: Value, what: str) -> None:
@@ -37,9 +37,9 @@ class UndecidedError(UnsupportedError):
         self.value = value
 
 
-def known(value: Value, what: str) -> Constant:
+def constant_contents(value: Value, what: str) -> Constant:
     if value.constant is None:
-        raise UndecidedError(value, what)
+        raise NotConstantError(value, what)
     require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
     return value.constant
 
@@ -47,7 +47,7 @@ def known(value: Value, what: str) -> Constant:
 def integers(value: Value, what: str) -> tuple[int, ...]:
     """The elements of an operand that decides a shape. `what` names it in errors: "the axes"."""
     require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
-    known(value, what)
+    constant_contents(value, what)
     return value.extents()
 
 
@@ -56,7 +56,7 @@ def integer(value: Value, what: str) -> int:
     return integers(value, what)[0]
 
 
-def pairs(value: Value, what: str) -> list[tuple[int, int]]:
+def integer_pairs(value: Value, what: str) -> list[tuple[int, int]]:
     """The rows of an integer operand with two columns."""
     require(value.shape[1:] == (2,), f"{what} must have two columns, not be {value.type}")
     flat = integers(value, what)
@@ -64,7 +64,7 @@ def pairs(value: Value, what: str) -> list[tuple[int, int]]:
 
 
 def numbers(value: Value, what: str) -> tuple[float, ...]:
-    return tuple(known(value, what).array().ravel().tolist())
+    return tuple(constant_contents(value, what).array().ravel().tolist())
 
 
 def number(value: Value, what: str) -> float:
@@ -86,7 +86,7 @@ def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
     return np.asarray(start + step * np.arange(count), dtype)
 
 
-def positions(shape: Shape, axis: int, dtype: DType = _INT64) -> Value:
+def iota(shape: Shape, axis: int, dtype: DType = _INT64) -> Value:
     """0, 1, 2... along one axis of this shape. The other axes have size 1."""
     line = tuple(size if each == axis else 1 for each, size in enumerate(shape))
     return Value(TensorType(line, dtype), constant=Constant.derived(_positions, line, dtype))

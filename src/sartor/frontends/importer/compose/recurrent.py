@@ -47,7 +47,7 @@ add, subtract, multiply = (partial(binary, BinaryFunction[name]) for name in ("A
 sigmoid, tanh = partial(unary, UnaryFunction.SIGMOID), partial(unary, UnaryFunction.TANH)
 
 
-def recur(
+def scan_cell(
     label: str,
     cell: Cell,
     drive: Value,

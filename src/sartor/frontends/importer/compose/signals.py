@@ -22,7 +22,7 @@ def _basis(length: int, parts: int, bins: int) -> Array:
     return np.asarray(terms, np.complex64).view(np.float32).reshape(length * parts, bins * 2)
 
 
-def fitted(x: Value, axis: int, length: int) -> Value:
+def crop_or_pad(x: Value, axis: int, length: int) -> Value:
     """Cut, or padded with zeros, at the end of an axis."""
     axis = resolve_axis(axis, x.type.rank)
     require(length > 0, f"the length is {length}")

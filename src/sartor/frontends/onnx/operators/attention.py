@@ -13,7 +13,7 @@ from sartor.frontends.importer.compose.arithmetic import (
     scaled,
     softmax,
 )
-from sartor.frontends.importer.compose.operands import positions, scalar
+from sartor.frontends.importer.compose.operands import iota, scalar
 from sartor.frontends.importer.compose.shapes import (
     concatenate,
     reshape,
@@ -49,7 +49,7 @@ def _visible(mask: Value, scores: Value) -> Value:
         ends, *starts = split_evenly(
             reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
         )
-        places = positions((keys,), 0)
+        places = iota((keys,), 0)
         seen = less(places, ends)
         return binary(BinaryFunction.AND, seen, at_most(starts[0], places)) if starts else seen
     if mask.type.rank not in (2, 3):
@@ -83,7 +83,7 @@ def _attend(
         hidden = scalar(max(penalty, float(np.finfo(dtype).min)), dtype)
         scores = add(scores, where(_visible(mask, scores), 0, hidden))
     if causal and length > 1:
-        earlier = at_most(positions(scores.shape, 3), add(positions(scores.shape, 2), seen))
+        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), seen))
         scores = add(scores, where(earlier, 0, scalar(-math.inf, dtype)))
     result = transpose(matmul(softmax(scores, 3), value), (0, 2, 1, 3))
     return [reshape(result, (batch, length, heads * value.shape[3])), key, value]

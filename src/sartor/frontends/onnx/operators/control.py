@@ -10,7 +10,13 @@ import numpy as np
 
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import resolve_axis
-from sartor.frontends.importer.control_flow import call, composed, holds, names, step
+from sartor.frontends.importer.control_flow import (
+    call_node,
+    function_node,
+    is_true,
+    make_subgraph,
+    numbered_names,
+)
 from sartor.frontends.importer.nodes import Inline, Integers, Repeat, Subgraph, TensorList
 from sartor.frontends.onnx.table import operator
 from sartor.ir import Value, constant
@@ -22,7 +28,7 @@ from sartor.support.errors import UnsupportedError
 def branch(
     condition: Value, *captured: Value | TensorList, then_branch: Subgraph, else_branch: Subgraph
 ) -> Inline:
-    return Inline(then_branch if holds(condition) else else_branch, captured)
+    return Inline(then_branch if is_true(condition) else else_branch, captured)
 
 
 @operator("Loop")
@@ -49,7 +55,9 @@ def _taking_scalars(body: Subgraph) -> Subgraph:
     for slot, name in enumerate(body.inputs[:2]):
         if name in body.declared and body.declared[name].shape == (1,):
             inputs[slot] = f"{name}\0scalar"
-            nodes.insert(0, step(lambda x: shapes.reshape(x, (1,)), [inputs[slot]], [name]))
+            nodes.insert(
+                0, function_node(lambda x: shapes.reshape(x, (1,)), [inputs[slot]], [name])
+            )
     return replace(body, body=replace(body.body, nodes=nodes), inputs=inputs)
 
 
@@ -73,14 +81,19 @@ def scan(
     require(len({each.shape[0] for each in scanned}) == 1, "the scanned inputs differ in length")
     count = constant(np.array(scanned[0].shape[0], np.int64))
 
-    inputs, outputs = names("input", len(operands)), names("output", len(body.outputs))
-    rows, wholes = names("row", num_scan_inputs), inputs[states : states + num_scan_inputs]
+    inputs, outputs = (
+        numbered_names("input", len(operands)),
+        numbered_names("output", len(body.outputs)),
+    )
+    rows, wholes = numbered_names("row", num_scan_inputs), inputs[states : states + num_scan_inputs]
     nodes = [
-        step(lambda whole, number: shapes.gather(whole, number, 0), [whole, "number"], [row])
+        function_node(
+            lambda whole, number: shapes.gather(whole, number, 0), [whole, "number"], [row]
+        )
         for whole, row in zip(wholes, rows, strict=True)
     ]
-    nodes.append(call(body, [*inputs[:states], *rows, *inputs[states + len(rows) :]], outputs))
-    iteration = composed(nodes, ["number", "goes on", *inputs], ["goes on", *outputs])
+    nodes.append(call_node(body, [*inputs[:states], *rows, *inputs[states + len(rows) :]], outputs))
+    iteration = make_subgraph(nodes, ["number", "goes on", *inputs], ["goes on", *outputs])
     pairs = zip(outputs, body.outputs, strict=True)
     declared = {name: body.declared[own] for name, own in pairs if own in body.declared}
     iteration = replace(iteration, declared=declared)
@@ -92,10 +105,13 @@ def scan(
         pairs = zip(values[states:], ways_out, strict=True)
         return [*values[:states], *(_from_rows(x, *way) for x, way in pairs)]
 
-    stacks = names("stack", len(outputs))
-    nodes = [step(repeat, ["count", *inputs], stacks), step(arranged, stacks, outputs)]
+    stacks = numbered_names("stack", len(outputs))
+    nodes = [
+        function_node(repeat, ["count", *inputs], stacks),
+        function_node(arranged, stacks, outputs),
+    ]
     values = [count, *operands[:states], *scanned, *operands[states + num_scan_inputs :]]
-    return Inline(composed(nodes, ["count", *inputs], outputs), values)
+    return Inline(make_subgraph(nodes, ["count", *inputs], outputs), values)
 
 
 @operator("Scan", since=8)
@@ -109,12 +125,16 @@ def batched_scan(
     """It is a scan over the batch, of scans over time."""
     if lengths is not None:
         raise UnsupportedError("it takes no sequence lengths")
-    inputs, outputs = names("input", len(operands)), names("output", len(body.outputs))
+    inputs, outputs = (
+        numbered_names("input", len(operands)),
+        numbered_names("output", len(body.outputs)),
+    )
     over_time = functools.partial(
         scan, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
     )
     one = replace(
-        composed([step(over_time, inputs, outputs)], inputs, outputs), captured=body.captured
+        make_subgraph([function_node(over_time, inputs, outputs)], inputs, outputs),
+        captured=body.captured,
     )
     return scan(*operands, body=one, num_scan_inputs=len(operands) - body.captured)
 

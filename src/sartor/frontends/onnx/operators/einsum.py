@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from sartor.frontends.importer.compose.arithmetic import matmul, reduce
-from sartor.frontends.importer.compose.operands import positions
+from sartor.frontends.importer.compose.operands import iota
 from sartor.frontends.importer.compose.shapes import gather, reshape, squeeze, transpose, unsqueeze
 from sartor.frontends.onnx.operators.formulas import multiply
 from sartor.frontends.onnx.table import operator
@@ -38,7 +38,7 @@ def _without_repeats(x: Value, labels: list[Label]) -> Term:
             require(size == x.shape[second], f"the axes of {label!r} differ in size")
             x = transpose(x, [*rest, first, second])
             rows = reshape(x, (*x.shape[:-2], size * size))
-            diagonal = gather(rows, multiply(positions((size,), 0), size + 1), -1)
+            diagonal = gather(rows, multiply(iota((size,), 0), size + 1), -1)
             return _without_repeats(diagonal, [*(labels[n] for n in rest), label])
     return x, labels
 

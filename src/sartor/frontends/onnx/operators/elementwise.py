@@ -11,7 +11,7 @@ from sartor.frontends.importer.compose.arithmetic import (
     as_declared,
     binary,
     cast,
-    chain,
+    fold,
     prelu,
     scaled,
     select,
@@ -60,9 +60,9 @@ for name, unary_function in _UNARY.items():
     operator(name)(partial(unary, unary_function))
 for name, binary_function in _BINARY.items():
     operator(name)(partial(binary, binary_function))
-operator("Max")(partial(chain, BinaryFunction.MAX))
-operator("Min")(partial(chain, BinaryFunction.MIN))
-operator("Sum")(partial(chain, BinaryFunction.ADD))
+operator("Max")(partial(fold, BinaryFunction.MAX))
+operator("Min")(partial(fold, BinaryFunction.MIN))
+operator("Sum")(partial(fold, BinaryFunction.ADD))
 operator("PRelu")(prelu)
 operator("Where")(select)
 
@@ -101,7 +101,7 @@ def bit_cast(x: Value, *, to: ElementName) -> Value:
 
 @operator("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    return with_number(BinaryFunction.DIV, chain(BinaryFunction.ADD, first, *rest), 1 + len(rest))
+    return with_number(BinaryFunction.DIV, fold(BinaryFunction.ADD, first, *rest), 1 + len(rest))
 
 
 @operator("Pow")

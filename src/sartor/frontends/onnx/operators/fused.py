@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from sartor.frontends.importer.compose.arithmetic import cast, chain, matmul, reduce, scaled, unary
-from sartor.frontends.importer.compose.operands import positions, scalar
+from sartor.frontends.importer.compose.arithmetic import cast, fold, matmul, reduce, scaled, unary
+from sartor.frontends.importer.compose.operands import iota, scalar
 from sartor.frontends.importer.compose.shapes import (
     broadcast,
     gather,
@@ -202,7 +202,7 @@ def _embeddings(
     """The rows for the tokens, for their places, and for their segments if they have any."""
     require(tokens.type.rank == 2, f"{tokens.type} is no batch of sequences")
     require((segments is None) == (segment_table is None), "segments need a table of their own")
-    places = places or positions(tokens.shape, 1)
+    places = places or iota(tokens.shape, 1)
     rows = [gather(token_table, tokens, 0), gather(position_table, places, 0)]
     return [*rows, gather(segment_table, segments, 0)] if segments and segment_table else rows
 
@@ -211,7 +211,7 @@ def _normalized_embeddings(
     rows: list[Value], gamma: Value, beta: Value, mask: Value | None, epsilon: float
 ) -> list[Value]:
     """The normalized sum of the rows, the length of each sequence, and the sum itself."""
-    total = chain(BinaryFunction.ADD, *rows)
+    total = fold(BinaryFunction.ADD, *rows)
     mask = mask or broadcast(scalar(0, I32), rows[0].shape[:2])
     lengths = reduce(Reduction.SUM, cast(mask, I32), [1], keep=False)
     return [normalize_rows(True, total, gamma, beta, epsilon=epsilon)[0], lengths, total]

@@ -6,7 +6,7 @@ from typing import Literal
 from sartor import ops
 from sartor.frontends.importer.compose import indexing
 from sartor.frontends.importer.compose.arithmetic import arg_extreme, cast
-from sartor.frontends.importer.compose.operands import integer, positions, resolve_axis, scalar
+from sartor.frontends.importer.compose.operands import integer, iota, resolve_axis, scalar
 from sartor.frontends.importer.compose.shapes import broadcast, flatten, reshape, split
 from sartor.frontends.onnx.narrow import ElementName, convert, element_type
 from sartor.frontends.onnx.operators.formulas import (
@@ -63,7 +63,7 @@ def scatter_nd(
 def _by_batch(numbers: Value, x: Value, axis: int) -> Value:
     """One integer for each index of this axis of `x`, shaped to broadcast against it."""
     require(numbers.shape == (x.shape[axis],), f"{numbers.type} does not fit the batch of {x.type}")
-    return reshape(cast(numbers, I64), positions(x.shape, axis).shape)
+    return reshape(cast(numbers, I64), iota(x.shape, axis).shape)
 
 
 @operator("TensorScatter")
@@ -78,7 +78,7 @@ def tensor_scatter(
     axis = resolve_axis(axis, cache.type.rank)
     require(axis > 0, "the sequence cannot be the batch axis")
     require(update.type.rank == cache.type.rank, "the cache and the update differ in rank")
-    places = positions(update.shape, axis)
+    places = iota(update.shape, axis)
     places = places if starts is None else add(places, _by_batch(starts, update, 0))
     places = modulo(places, cache.shape[axis]) if mode == "circular" else places
     return indexing.scatter_elements(cache, broadcast(places, update.shape), update, axis)
@@ -124,7 +124,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> V
 @operator("Hardmax", since=13)
 def hardmax(x: Value, *, axis: int = -1) -> Value:
     winners = arg_extreme(x, axis, I64, least=False, keep=True)
-    return cast(equal(winners, positions(x.shape, resolve_axis(axis, x.type.rank))), x.type.dtype)
+    return cast(equal(winners, iota(x.shape, resolve_axis(axis, x.type.rank))), x.type.dtype)
 
 
 @operator("Hardmax")
@@ -135,7 +135,7 @@ def flattening_hardmax(x: Value, *, axis: int = 1) -> Value:
 def _diagonals(x: Value) -> Value:
     """For each element of a matrix, how far it lies above the main diagonal."""
     require(x.type.rank >= 2, f"{x.type} is no matrix")
-    return subtract(positions(x.shape[-2:], 1), positions(x.shape[-2:], 0))
+    return subtract(iota(x.shape[-2:], 1), iota(x.shape[-2:], 0))
 
 
 @operator("Trilu")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from sartor import ops
-from sartor.frontends.importer.compose.arithmetic import cast, chain, reduce, scaled, select, unary
+from sartor.frontends.importer.compose.arithmetic import cast, fold, reduce, scaled, select, unary
 from sartor.frontends.importer.compose.operands import scalar
 from sartor.frontends.importer.compose.shapes import channels_first, concatenate, transpose_matrices
 from sartor.frontends.importer.compose.shapes import channels_last as to_channels_last
@@ -73,7 +73,7 @@ def qlinear_add(
         _times(_zero_point(a_zero_point, a), a_ratio), _times(_zero_point(b_zero_point, b), b_ratio)
     )
     offset = subtract(cast(_zero_point(zero_point, a), F32), zeros)
-    return _rounded(chain(BinaryFunction.ADD, _times(b, b_ratio), offset, _times(a, a_ratio)), a)
+    return _rounded(fold(BinaryFunction.ADD, _times(b, b_ratio), offset, _times(a, a_ratio)), a)
 
 
 @operator("com.microsoft.QLinearMul")

@@ -13,8 +13,8 @@ from sartor.frontends.importer.compose.arithmetic import (
     unary,
     without_overflow,
 )
+from sartor.frontends.importer.compose.local_response_norm import local_response_norm
 from sartor.frontends.importer.compose.operands import resolve_axis
-from sartor.frontends.importer.compose.response import response_norm
 from sartor.frontends.importer.compose.shapes import reshape
 from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.narrow import convert, element_type
@@ -148,4 +148,6 @@ def local_response_normalization(
 ) -> Value:
     require(size > 0 and x.type.rank > 1, f"{x.type} has no windows of {size} channels")
     reach = ((size - 1) // 2, size // 2)
-    return without_overflow(lambda x: response_norm(x, [1], reach, bias, alpha / size, beta), x)
+    return without_overflow(
+        lambda x: local_response_norm(x, [1], reach, bias, alpha / size, beta), x
+    )

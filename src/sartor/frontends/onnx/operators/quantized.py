@@ -11,9 +11,9 @@ from sartor import ops
 from sartor.compiler.passes.integer_sums import centred
 from sartor.compiler.passes.matching import contents, is_fixed
 from sartor.frontends.importer.compose.arithmetic import (
+    apply_matmul,
     binary,
     cast,
-    product,
     reduce,
     select,
     with_number,
@@ -275,7 +275,7 @@ def matmul_integer(
         excess = binary(BinaryFunction.MUL, cast(zero_point, I32), sums)
         return binary(BinaryFunction.SUB, apply(ops.MatMul(), a, weights), excess)
     source, offset = _source(a, zero_point)
-    return product(ops.MatMul(offset), source, weights)
+    return apply_matmul(ops.MatMul(offset), source, weights)
 
 
 def product_units(a: Value, a_scale: Value, b: Value, b_scale: Value) -> Value:

@@ -25,8 +25,8 @@ from sartor.frontends.importer.compose.recurrent import (
     add,
     clipped,
     linear,
-    recur,
     rnn_cell,
+    scan_cell,
     sigmoid,
     swap_time_and_batch,
     tanh,
@@ -272,7 +272,7 @@ def _recurrent(
         step = kind.build(x, own, bool(node.attributes.get(kind.flag)))
         states, backward = [_part(s, number) for s in firsts], direction == "reverse" or number > 0
         label = node.operator.removeprefix("com.microsoft.")
-        sequence, *lasts = recur(label, *step, states, backward, active)
+        sequence, *lasts = scan_cell(label, *step, states, backward, active)
         if active and lengths:  # as in ONNX Runtime, an empty sequence leaves zeros too
             zero = scalar(0, x.type.dtype)
             any_step = unsqueeze(with_number(BinaryFunction.GREATER, lengths, 0), [1])

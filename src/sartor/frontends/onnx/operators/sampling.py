@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from sartor.frontends.importer.compose.arithmetic import as_declared, cast, matmul, reduce, unary
-from sartor.frontends.importer.compose.operands import positions
+from sartor.frontends.importer.compose.operands import iota
 from sartor.frontends.importer.compose.shapes import (
     channels_first,
     channels_last,
@@ -80,7 +80,7 @@ def _reflected(at: Value, low: float, high: float) -> Value:
 def _sample(x: Value, taps: Sequence[Taps]) -> Value:
     """From batch, axes, channels to batch, points, channels. Pixels outside are the edge's."""
     batch, *sizes, channels = x.shape
-    rows = positions((batch, *[1] * (1 + len(sizes))), 0)
+    rows = iota((batch, *[1] * (1 + len(sizes))), 0)
     weights = constant(np.ones((), x.type.dtype))
     for axis, (size, pair) in enumerate(zip(sizes, taps, strict=True)):
         pixels, own = (

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sartor.frontends.importer.compose.arithmetic import without_overflow
-from sartor.frontends.importer.compose.operands import integer, number, positions, resolve_axis
+from sartor.frontends.importer.compose.operands import integer, iota, number, resolve_axis
 from sartor.frontends.importer.compose.shapes import concatenate, gather, reshape, sliced, unsqueeze
-from sartor.frontends.importer.compose.signals import fitted, fourier
+from sartor.frontends.importer.compose.signals import crop_or_pad, fourier
 from sartor.frontends.importer.nodes import TypeName
 from sartor.frontends.onnx.operators.formulas import add, multiply, tabulated
 from sartor.frontends.onnx.table import operator
@@ -15,11 +15,11 @@ from sartor.ops.base import require
 
 def _real_inverse(x: Value, axis: int, length: int) -> Value:
     """The missing bins mirror the given ones, so those that they mirror count twice."""
-    bins = fitted(x, axis, length // 2 + 1)
+    bins = crop_or_pad(x, axis, length // 2 + 1)
     mirrored = sliced(bins, {axis: slice(1, (length + 1) // 2)})
     parts = sliced(bins, {axis: slice(1)}), sliced(bins, {axis: slice((length + 1) // 2, None)})
     spectrum = concatenate([parts[0], multiply(mirrored, 2), parts[1]], axis)
-    return sliced(fourier(fitted(spectrum, axis, length), axis, inverse=True), {-1: slice(1)})
+    return sliced(fourier(crop_or_pad(spectrum, axis, length), axis, inverse=True), {-1: slice(1)})
 
 
 @operator("DFT")
@@ -31,7 +31,7 @@ def dft_by_attribute(
     size = size if length is None else integer(length, "the length")
     if inverse and onesided:
         return without_overflow(lambda x: _real_inverse(x, axis, size), x)
-    return fourier(fitted(x, axis, size), axis, inverse=bool(inverse), onesided=bool(onesided))
+    return fourier(crop_or_pad(x, axis, size), axis, inverse=bool(inverse), onesided=bool(onesided))
 
 
 @operator("DFT", since=20)
@@ -63,7 +63,7 @@ def stft(
     hop = integer(step, "the frame step")
     require(hop > 0 and 0 < size <= x.shape[1], f"{x.type} has no frames of {size} every {hop}")
     shape = ((x.shape[1] - size) // hop + 1, size)
-    frames = gather(x, add(multiply(positions(shape, 0), hop), positions(shape, 1)), 1)
+    frames = gather(x, add(multiply(iota(shape, 0), hop), iota(shape, 1)), 1)
     frames = frames if window is None else multiply(frames, reshape(window, (size, 1)))
     return fourier(frames, 2, onesided=bool(onesided))
 

@@ -8,7 +8,7 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import arg_extreme, reduce
 from sartor.frontends.importer.compose.indexing import gather_elements
-from sartor.frontends.importer.compose.operands import integers, positions, scalar
+from sartor.frontends.importer.compose.operands import integers, iota, scalar
 from sartor.frontends.importer.compose.shapes import broadcast, flatten, gather, pad, reshape
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.onnx.operators.formulas import I64, add, multiply, tabulated
@@ -77,7 +77,7 @@ def max_pool(
     windows = gather(reshape(x, (planes, area)), read, 1)
     winners = arg_extreme(windows, 2, I64, least=False, keep=True)
     pixels = gather_elements(broadcast(reported, windows.shape), winners, 2)
-    return [peaks, reshape(add(pixels, multiply(positions(pixels.shape, 0), area)), peaks.shape)]
+    return [peaks, reshape(add(pixels, multiply(iota(pixels.shape, 0), area)), peaks.shape)]
 
 
 @operator("MaxUnpool")

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from sartor.frontends.importer.control_flow import call, composed, holds, names, step
+from sartor.frontends.importer.control_flow import (
+    call_node,
+    function_node,
+    is_true,
+    make_subgraph,
+    numbered_names,
+)
 from sartor.frontends.importer.nodes import Inline, Repeat, Subgraph
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value
@@ -15,7 +21,7 @@ _DESCRIPTION = ("name", "composite_attributes", "composite_attributes_format", "
 def branch(
     condition: Value, *operands: Value, then_subgraph: Subgraph, else_subgraph: Subgraph
 ) -> Inline:
-    return Inline(then_subgraph if holds(condition) else else_subgraph, operands)
+    return Inline(then_subgraph if is_true(condition) else else_subgraph, operands)
 
 
 @operator("STABLEHLO_COMPOSITE", ignores=_DESCRIPTION)
@@ -30,14 +36,14 @@ def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> 
     """What the body hands on untouched is not carried, so weights stay constants inside."""
     cond_subgraph.check(len(operands), 1)
     body_subgraph.check(len(operands), len(operands))
-    before, after = names("before", len(operands)), names("after", len(operands))
+    before, after = numbered_names("before", len(operands)), numbered_names("after", len(operands))
     pairs = zip(body_subgraph.inputs, body_subgraph.outputs, strict=False)
     changes = [taken != given for taken, given in pairs]
     carried = [name for name, changed in zip(before, changes, strict=True) if changed]
     shared = [name for name, changed in zip(before, changes, strict=True) if not changed]
     results = [name for name, changed in zip(after, changes, strict=True) if changed]
-    iteration = composed(
-        [call(body_subgraph, before, after), call(cond_subgraph, after, ["again"])],
+    iteration = make_subgraph(
+        [call_node(body_subgraph, before, after), call_node(cond_subgraph, after, ["again"])],
         ["number", "goes on", *carried, *shared],
         ["again", *results],
     )
@@ -46,8 +52,8 @@ def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> 
         return Repeat(iteration, None, condition, values[: len(carried)], values[len(carried) :])
 
     nodes = [
-        call(cond_subgraph, before, ["at all"]),
-        step(repeat, ["at all", *carried, *shared], results),
+        call_node(cond_subgraph, before, ["at all"]),
+        function_node(repeat, ["at all", *carried, *shared], results),
     ]
     outputs = [(after if changed else before)[slot] for slot, changed in enumerate(changes)]
-    return Inline(composed(nodes, before, outputs), operands)
+    return Inline(make_subgraph(nodes, before, outputs), operands)

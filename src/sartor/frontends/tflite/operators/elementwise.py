@@ -9,7 +9,7 @@ from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import (
     binary,
     cast,
-    chain,
+    fold,
     prelu,
     reduce,
     select,
@@ -94,7 +94,7 @@ for name, op in _PLAIN.items():
 for name, function in _BINARY.items():
     operator(name, ignores=["pot_scale_int16"])(partial(_binary, function))
 operator("custom operator 'FlexErf'")(partial(unary, UnaryFunction.ERF))
-operator("ADD_N")(partial(chain, BinaryFunction.ADD))
+operator("ADD_N")(partial(fold, BinaryFunction.ADD))
 operator("PRELU")(prelu)
 operator("SELECT_V2")(select)
 

@@ -20,7 +20,7 @@ from sartor.frontends.importer.compose.indexing import INT64
 from sartor.frontends.importer.compose.operands import (
     integer,
     integers,
-    positions,
+    iota,
     resolve_axis,
     scalar,
 )
@@ -76,7 +76,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
 
 
 def _diagonal(shape: tuple[int, ...]) -> Value:
-    return binary(BinaryFunction.EQUAL, positions(shape, 0), positions(shape, 1))
+    return binary(BinaryFunction.EQUAL, iota(shape, 0), iota(shape, 1))
 
 
 @operator("MATRIX_DIAG")
@@ -117,9 +117,7 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
             return x
         if count < size:
             start = cast(shapes.sliced(starts, {0: slice(axis, axis + 1)}), INT64)
-            offsets = binary(
-                BinaryFunction.SUB, positions(x.shape, axis), clamped(start, size - count)
-            )
+            offsets = binary(BinaryFunction.SUB, iota(x.shape, axis), clamped(start, size - count))
             nearest = clamped(offsets, count - 1)
             inside = binary(
                 BinaryFunction.AND, inside, binary(BinaryFunction.EQUAL, offsets, nearest)
@@ -209,7 +207,7 @@ def hashtable_lookup(wanted: Value, keys: Value, table: Value) -> list[Value]:
     fits = wanted.type.rank == 1 and keys.shape == table.shape[:1]
     require(fits, "it takes a vector of keys to find, and one key for each row")
     matches = binary(BinaryFunction.EQUAL, shapes.unsqueeze(wanted, [1]), keys)
-    numbered = select(matches, positions(matches.shape, 1), scalar(0, INT64))
+    numbered = select(matches, iota(matches.shape, 1), scalar(0, INT64))
     rows = shapes.gather(table, reduce(Reduction.MAX, numbered, [1], keep=False), 0)
     found = reduce(Reduction.MAX, matches, [1], keep=False)
     result = select(_as_rows(found, table.type.rank), rows, scalar(0, table.type.dtype))

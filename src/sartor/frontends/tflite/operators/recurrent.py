@@ -13,7 +13,14 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.compose import integer_lstm as exact
 from sartor.frontends.importer.compose.arithmetic import cast, reduce, scaled
-from sartor.frontends.importer.compose.integer_lstm import INT8, INT16, UINT8, grid, plain, rescaled
+from sartor.frontends.importer.compose.integer_lstm import (
+    INT8,
+    INT16,
+    UINT8,
+    raw_integers,
+    rescaled,
+    scale_and_zero_point,
+)
 from sartor.frontends.importer.compose.recurrent import (
     Cell,
     Function,
@@ -23,8 +30,8 @@ from sartor.frontends.importer.compose.recurrent import (
     float_lstm,
     linear,
     multiply,
-    recur,
     rnn_cell,
+    scan_cell,
     swap_time_and_batch,
     tanh,
 )
@@ -70,7 +77,9 @@ def _needed(operands: Operands, what: str) -> list[Value]:
 
 
 def _weight_scale(weights: Value) -> np.float32:
-    return grid(weights.type, UINT8 if weights.type.dtype == UINT8 else INT8, "the weights")[0]
+    return scale_and_zero_point(
+        weights.type, UINT8 if weights.type.dtype == UINT8 else INT8, "the weights"
+    )[0]
 
 
 def _real(weights: Value) -> Value:
@@ -85,7 +94,7 @@ def _linear(asymmetric: bool, matrices: Sequence[Value], bias: Value | None = No
         return linear(matrices, bias)
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     scales = np.repeat(list(map(_weight_scale, matrices)), [each.shape[0] for each in matrices])
-    weights = cast(transpose_matrices(concatenate(list(map(plain, matrices)), 0)), INT8)
+    weights = cast(transpose_matrices(concatenate(list(map(raw_integers, matrices)), 0)), INT8)
     return lambda x: dynamic_range.products(ops.MatMul(), x, weights, scales, bias, asymmetric)
 
 
@@ -113,8 +122,8 @@ class _Walk:
         self, label: str, step: tuple[Cell, Value], states: Sequence[Value], backward: bool
     ) -> list[Value]:
         """The file may give a state any shape."""
-        rows = [reshape(plain(each), (step[1].shape[1], -1)) for each in states]
-        y, *lasts = recur(label, *step, rows, backward)
+        rows = [reshape(raw_integers(each), (step[1].shape[1], -1)) for each in states]
+        y, *lasts = scan_cell(label, *step, rows, backward)
         y = squeeze(y, [0]) if self.time_major is None else self.sequence(y)
         pairs = zip(lasts, states, strict=True)
         return [y, *(_labelled(reshape(new, old.shape), old.type) for new, old in pairs)]
@@ -219,7 +228,7 @@ def _basic_lstm(walk: _Walk, x: Value, *operands: Value, node: Node) -> list[Val
     """The older kernel has one matrix and no options, and also gives two of its inner tensors."""
     hidden, weights, bias, cell = operands
     sequence = walk.sequence(x)
-    joined = concatenate([plain(x), plain(hidden)], 1)
+    joined = concatenate([raw_integers(x), raw_integers(hidden)], 1)
     if x.type.dtype.kind == "f":
         sums = linear([weights], bias)
         inputs, recurrent = split(weights, 1, [x.shape[1], hidden.shape[1]])
@@ -228,8 +237,8 @@ def _basic_lstm(walk: _Walk, x: Value, *operands: Value, node: Node) -> list[Val
             linear([inputs], bias)(sequence),
         )
     else:
-        sums = exact.byte_sums(weights, bias)
-        step = exact.byte_lstm("icfo", sequence, sums, hidden.type, cell.type)
+        sums = exact.uint8_gate_sums(weights, bias)
+        step = exact.uint8_lstm("icfo", sequence, sums, hidden.type, cell.type)
     _, *lasts = walk.run("LSTM", step, [hidden, cell], False)
     outputs = zip([*lasts, joined, sums(joined)], node.declared, strict=False)
     return [*(_labelled(*each) for each in outputs), *lasts]
@@ -331,24 +340,28 @@ def svdf(
     require(bias is None or bias.shape == (filters // rank,), "the bias does not fit the units")
 
     def remembered(latest: Value) -> Value:
-        earlier = sliced(reshape(plain(state), (batch, filters, memory)), {2: slice(1, None)})
+        earlier = sliced(
+            reshape(raw_integers(state), (batch, filters, memory)), {2: slice(1, None)}
+        )
         return concatenate([earlier, unsqueeze(latest, [2])], 2)
 
     def summed(terms: Value) -> Value:
         by_unit = reshape(terms, (batch, filters // rank, rank * memory))
         total = reduce(ops.Reduction.SUM, by_unit, [2], keep=False)
-        return add(total, plain(bias)) if bias else total
+        return add(total, raw_integers(bias)) if bias else total
 
     if x.type.dtype.kind == "f":
         new = remembered(_linear(asymmetric_quantize_inputs, [features])(x))
         y = _activation(fused_activation_function)(summed(multiply(new, _real(times))))
     else:  # as in LiteRT, the output's range is the only activation
-        kept, _ = grid(state.type, INT16, "the state")
-        scale, zero_point = grid(node.declared[0], INT8, "the output")
+        kept, _ = scale_and_zero_point(state.type, INT16, "the state")
+        scale, zero_point = scale_and_zero_point(node.declared[0], INT8, "the output")
         new = remembered(
-            exact.products([features], grid(x.type, INT8, "the input"), [kept])(x, INT16)
+            exact.quantized_linear(
+                [features], scale_and_zero_point(x.type, INT8, "the input"), [kept]
+            )(x, INT16)
         )
         with np.errstate(all="ignore"):  # a dead output has a tiny scale, or one of 0
-            ratio = kept * grid(times.type, INT16, "the time weights")[0] / scale
+            ratio = kept * scale_and_zero_point(times.type, INT16, "the time weights")[0] / scale
         y = rescaled(summed(apply(ops.CentredProduct((0, 0)), new, times)), ratio, INT8, zero_point)
     return [_labelled(y, node.declared[0]), _labelled(reshape(new, state.shape), state.type)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from sartor.frontends.importer.compose import arithmetic
 from sartor.frontends.importer.compose.arithmetic import binary, reduce, unary, with_number
+from sartor.frontends.importer.compose.local_response_norm import local_response_norm
 from sartor.frontends.importer.compose.operands import integer, integers
-from sartor.frontends.importer.compose.response import response_norm
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value
@@ -64,4 +64,4 @@ def l2_normalization(x: Value, *, fused_activation_function: Literal["NONE"] = "
 @operator("LOCAL_RESPONSE_NORMALIZATION")
 def local_response(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
     """As TensorFlow defines it. LiteRT's reference kernel alone leaves out the last channel."""
-    return response_norm(x, [-1], (radius, radius), bias, alpha, beta)
+    return local_response_norm(x, [-1], (radius, radius), bias, alpha, beta)

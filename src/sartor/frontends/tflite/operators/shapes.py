@@ -9,9 +9,9 @@ from sartor.frontends.importer.compose.arithmetic import cast, select, with_numb
 from sartor.frontends.importer.compose.operands import (
     arange_counted_in,
     integer,
+    integer_pairs,
     integers,
     number,
-    pairs,
     resolve_axis,
     scalar,
 )
@@ -195,12 +195,12 @@ def embedding_lookup(indices: Value, table: Value) -> Value:
 @operator("PADV2")
 def pad(x: Value, padding: Value, value: Value | None = None) -> Value:
     filling = 0 if value is None else number(value, "the value")
-    return shapes.pad(x, pairs(padding, "the padding"), value=filling)
+    return shapes.pad(x, integer_pairs(padding, "the padding"), value=filling)
 
 
 @operator("MIRROR_PAD")
 def mirror_pad(x: Value, padding: Value, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Value:
-    return shapes.pad(x, pairs(padding, "the padding"), PadMode[mode])
+    return shapes.pad(x, integer_pairs(padding, "the padding"), PadMode[mode])
 
 
 @operator("DEPTH_TO_SPACE")
@@ -219,14 +219,14 @@ def space_to_batch(x: Value, block_shape: Value, padding: Value) -> Value:
 
 
 def batched(x: Value, block_shape: Value, padding: Value, filling: int) -> Value:
-    x = shapes.pad(x, [(0, 0), *pairs(padding, "the padding"), (0, 0)], value=filling)
+    x = shapes.pad(x, [(0, 0), *integer_pairs(padding, "the padding"), (0, 0)], value=filling)
     return shapes.space_to_batch(x, integers(block_shape, "the block shape"))
 
 
 @operator("BATCH_TO_SPACE_ND")
 def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
     blocks = integers(block_shape, "the block shape")
-    return shapes.batch_to_space(x, blocks, pairs(crops, "the crops"))
+    return shapes.batch_to_space(x, blocks, integer_pairs(crops, "the crops"))
 
 
 @operator("BROADCAST_ARGS")

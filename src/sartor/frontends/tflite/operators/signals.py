@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.arithmetic import binary, cast, unary
 from sartor.frontends.importer.compose.operands import integers
-from sartor.frontends.importer.compose.signals import fitted, fourier
+from sartor.frontends.importer.compose.signals import crop_or_pad, fourier
 from sartor.frontends.importer.converters import Function
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.operators import elementwise, indexing  # noqa: F401
@@ -38,7 +38,7 @@ def _spectrum(rank: int, x: Value, lengths: Value) -> Value:
     require(len(sizes) == rank <= x.type.rank, f"the lengths {list(sizes)} do not fit {x.type}")
     x = shapes.unsqueeze(x, [-1])
     for back, size in enumerate(reversed(sizes), 2):
-        x = fitted(x, -back, size)
+        x = crop_or_pad(x, -back, size)
         if back == 2 or size > 1:
             x = fourier(x, -back, onesided=back == 2)
     return x
@@ -78,7 +78,7 @@ def multiply(x: Value, y: Value, *, fused_activation_function: Literal["NONE"] =
 @operator("CAST to complex", ignores=["in_data_type", "out_data_type"])
 def from_real(x: Value, *, node: Node) -> Value:
     x = shapes.unsqueeze(cast(x, node.declared[0].dtype), [-1])
-    return fitted(x, -1, 2)
+    return crop_or_pad(x, -1, 2)
 
 
 @operator(COMPLEX + "CAST", ignores=["in_data_type", "out_data_type"])

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from sartor.frontends.importer.compose import indexing, shapes
-from sartor.frontends.importer.compose.arithmetic import binary, cast, chain, scaled, select
+from sartor.frontends.importer.compose.arithmetic import binary, cast, fold, scaled, select
 from sartor.frontends.importer.compose.indexing import INT64
 from sartor.frontends.importer.compose.operands import (
     integers,
+    iota,
     number,
-    positions,
     resolve_axes,
     scalar,
 )
@@ -146,7 +146,7 @@ def _folded(function: BinaryFunction, x: Value, initial: Value, *by_axis: Intege
         starts = size - (taps - 1) * gap
         require(starts > 0, f"the window does not fit an axis of {size}")
         views = (slice(tap * gap, tap * gap + starts, stride) for tap in range(taps))
-        x = chain(function, *[shapes.sliced(x, {axis: each}) for each in views])
+        x = fold(function, *[shapes.sliced(x, {axis: each}) for each in views])
     return binary(function, x, shapes.reshape(initial, ()))
 
 
@@ -191,7 +191,7 @@ def scatter(
     for axis, size in enumerate(x.shape):
         place = first.get(axis, scalar(0, INT64))
         if axis in along:
-            place = binary(BinaryFunction.ADD, place, positions(updates.shape, along[axis]))
+            place = binary(BinaryFunction.ADD, place, iota(updates.shape, along[axis]))
         fits = binary(BinaryFunction.EQUAL, place, clamped(place, size - 1))
         inside = binary(BinaryFunction.AND, inside, fits)
         flat = binary(BinaryFunction.ADD, scaled(flat, size), place)
@@ -227,7 +227,7 @@ def gather(
     ):
         start = shapes.reshape(start, (*batch, *[1] * depth))
         start = clamped(start, x.shape[axis] - slice_sizes[axis])
-        column = binary(BinaryFunction.ADD, start, positions(shape, len(batch) + place))
+        column = binary(BinaryFunction.ADD, start, iota(shape, len(batch) + place))
         columns.append(shapes.broadcast(column, shape))
     order = [*indexed, *others]
     x = shapes.transpose(shapes.sliced(x, {a: slice(slice_sizes[a]) for a in others}), order)

@@ -17,7 +17,7 @@ from sartor.frontends.importer.compose.arithmetic import (
     select,
     with_number,
 )
-from sartor.frontends.importer.compose.operands import positions, scalar
+from sartor.frontends.importer.compose.operands import iota, scalar
 from sartor.frontends.tflite.operators.elementwise import Activation, activate
 from sartor.frontends.tflite.operators.layers import Padding, sliding
 from sartor.frontends.tflite.options import POOL_WITH_ARGMAX, UNPOOLING
@@ -59,7 +59,7 @@ def unpool(x: Value, places: Value, *, strides: tuple[int, ...], window: tuple[i
     if strides != window:
         raise UnsupportedError("its strides must be the sizes of its window")
     (batch, height, width, channels), (down, across) = x.shape, window
-    cells = shapes.reshape(positions((down * across,), 0, _INT32), (down, 1, across, 1))
+    cells = shapes.reshape(iota((down * across,), 0, _INT32), (down, 1, across, 1))
     hit = binary(BinaryFunction.EQUAL, shapes.unsqueeze(cast(places, _INT32), [2, 4]), cells)
     spread = select(hit, shapes.unsqueeze(x, [2, 4]), scalar(0, x.type.dtype))
     return shapes.reshape(spread, (batch, height * down, width * across, channels))

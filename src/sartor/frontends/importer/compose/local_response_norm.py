@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from sartor.frontends.importer.compose.arithmetic import binary, chain, scaled, unary, with_number
+from sartor.frontends.importer.compose.arithmetic import binary, fold, scaled, unary, with_number
 from sartor.frontends.importer.compose.operands import resolve_axes
 from sartor.frontends.importer.compose.shapes import pad, sliced
 from sartor.ir import Value
@@ -12,7 +12,7 @@ from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require, require_kind
 
 
-def response_norm(
+def local_response_norm(
     x: Value, axes: Iterable[int], reach: tuple[int, int], bias: float, alpha: float, beta: float
 ) -> Value:
     """x / (bias + alpha * sum of squares) ** beta, over `reach` before and after on these axes."""
@@ -24,6 +24,6 @@ def response_norm(
         before, after = (int(min(each, size)) for each in reach)
         sums = pad(sums, [(before, after) if a == axis else (0, 0) for a in range(x.type.rank)])
         views = [sliced(sums, {axis: slice(at, at + size)}) for at in range(before + after + 1)]
-        sums = chain(BinaryFunction.ADD, *views)
+        sums = fold(BinaryFunction.ADD, *views)
     base = with_number(BinaryFunction.ADD, scaled(sums, alpha), bias)
     return binary(BinaryFunction.MUL, x, with_number(BinaryFunction.POW, base, -beta))
