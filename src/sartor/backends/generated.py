@@ -46,7 +46,7 @@ class GeneratingBackend(Backend):
         self._lowered: dict[Hashable, list[_Lowered]] = {}
         self._verdicts: dict[Hashable, bool] = {}
 
-    def judged(self, test: Callable[[Array], bool], constant: Constant) -> bool:
+    def check_weights(self, test: Callable[[Array], bool], constant: Constant) -> bool:
         """It remembers, so that a new shape reads no weights."""
         if (verdict := self._verdicts.get((test, constant.key))) is None:
             if len(self._verdicts) >= _MOST_JUDGED:
@@ -54,10 +54,10 @@ class GeneratingBackend(Backend):
             verdict = self._verdicts[test, constant.key] = test(constant.array())
         return verdict
 
-    def takes_halves(self, layer: Layer) -> bool:
+    def uses_float16(self, layer: Layer) -> bool:
         """In half precision, a layer keeps float32 if float16 would spoil its weights or masks."""
         return self.precision == "half" and all(
-            self.judged(_fits_halves, each.constant)
+            self.check_weights(_fits_halves, each.constant)
             for each in layer.inputs
             if each.constant and each.type.dtype == np.float32 and each.type.rank > 1
         )
@@ -114,7 +114,7 @@ class GeneratedWorkload(BackendWorkload):
         super().__init__(layer, inputs, outputs)
         self._backend = backend
         self._rounds = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
-        self._residents: list[DeviceConstant] = []
+        self._device_constants: list[DeviceConstant] = []
         self._alone: Program | None = None
 
     def run(self, context: Context) -> None:
@@ -122,7 +122,7 @@ class GeneratedWorkload(BackendWorkload):
             self._alone = self._backend.program([self])
         self._alone.run(context)
 
-    def calls(
+    def kernel_calls(
         self,
         layer: Layer,
         schedule: Callable[[Primitive], Iterable[tuple[Form, Facts]]],
@@ -160,12 +160,14 @@ class GeneratedWorkload(BackendWorkload):
     def locate(self, origin: Origin) -> tuple[Any, int]:
         """The buffer or slot that a pointer points into, and how many bytes into it."""
         if isinstance(origin.source, Constant):
-            self._residents.append(self._backend.resident(origin.source))
-            return self._residents[-1].buffer, origin.offset
+            self._device_constants.append(self._backend.device_constant(origin.source))
+            return self._device_constants[-1].buffer, origin.offset
         handle = self._handle(origin.source)
         return handle.buffer, handle.byte_offset + origin.offset
 
-    def repeated(self, launches: Sequence[tuple[Launch, Sequence[Origin]]]) -> list[Launch]:
+    def unroll_time_steps(
+        self, launches: Sequence[tuple[Launch, Sequence[Origin]]]
+    ) -> list[Launch]:
         """In running order. Those whose origins move on come last, and once for each step."""
         once, moving = [], []
         for launch, origins in launches:

@@ -47,7 +47,7 @@ class TensorHandle:
         return int(self.layout.offset) * self.dtype.itemsize
 
     @property
-    def reach(self) -> range:
+    def byte_range(self) -> range:
         """The bytes of the buffer from its lowest element to its highest."""
         if 0 in self.shape:
             return range(0)
@@ -101,7 +101,7 @@ class Memory(ABC):
         """A buffer that lives as long as something refers to it."""
 
     @abstractmethod
-    def advanced(self, buffer: Any, offset: int) -> Any:
+    def at_offset(self, buffer: Any, offset: int) -> Any:
         """The rest of the buffer, from this byte on."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ class Memory(ABC):
     def finish(self, context: Context) -> None:
         """Waits for all that the context has begun here, and raises what went wrong in it."""
 
-    def settle(self, context: Context) -> None:
+    def finish_quietly(self, context: Context) -> None:
         """After a run has failed, so that nothing of it still writes to a caller's array."""
         with suppress(SartorError):
             self.finish(context)
@@ -163,9 +163,9 @@ def handle_on(array: Any, address: int, buffer_at: Callable[[range], Any]) -> Te
         layout = Layout(shape, tuple(step // dtype.itemsize for step in strides))
     else:
         layout, dtype = Layout((*shape, dtype.itemsize), (*strides, 1)), np.dtype(np.uint8)
-    reach = TensorHandle(None, dtype, layout).reach
-    layout = replace(layout, offset=-reach.start // dtype.itemsize)
-    return TensorHandle(buffer_at(reach), dtype, layout)
+    byte_range = TensorHandle(None, dtype, layout).byte_range
+    layout = replace(layout, offset=-byte_range.start // dtype.itemsize)
+    return TensorHandle(buffer_at(byte_range), dtype, layout)
 
 
 class HostMemory(Memory):
@@ -178,7 +178,7 @@ class HostMemory(Memory):
         start = -whole.ctypes.data % ALIGNMENT
         return whole[start : start + nbytes]
 
-    def advanced(self, buffer: Array, offset: int) -> Array:
+    def at_offset(self, buffer: Array, offset: int) -> Array:
         return buffer.reshape(-1).view(np.uint8)[offset:]
 
     def extent(self, buffer: Any) -> Extent | None:
@@ -190,10 +190,10 @@ class HostMemory(Memory):
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise InputError(f"it takes a NumPy array of numbers, not {type(array).__name__}")
 
-        def buffer_at(reach: range) -> Array:
+        def buffer_at(byte_range: range) -> Array:
             ends = [slice(-1, None) if step < 0 else slice(1) for step in array.strides]
             lowest = np.asarray(array)[(*ends, None)].reshape(-1).view(np.uint8)
-            return np.lib.stride_tricks.as_strided(lowest, (len(reach),), (1,))
+            return np.lib.stride_tricks.as_strided(lowest, (len(byte_range),), (1,))
 
         return handle_on(array, array.ctypes.data, buffer_at)
 

@@ -127,8 +127,8 @@ class Backend(ABC):
     def __init__(self, options: Options) -> None:
         """Raises BackendError, saying what to install, if it cannot start."""
         self.options = options
-        self._residents: weakref.WeakValueDictionary[object, DeviceConstant]
-        self._residents = weakref.WeakValueDictionary()
+        self._device_constants: weakref.WeakValueDictionary[object, DeviceConstant]
+        self._device_constants = weakref.WeakValueDictionary()
         self.adopt: Callable[[Any], Any] | None = None  # may swap a new buffer for an equal one
 
     @property
@@ -175,18 +175,18 @@ class Backend(ABC):
         """Of configured workloads. It finishes any compiling, so that no run waits for that."""
         return Program(workloads)
 
-    def resident(self, constant: Constant) -> DeviceConstant:
+    def device_constant(self, constant: Constant) -> DeviceConstant:
         """The constant, dense in this back end's memory. Equal constants share one copy."""
-        found = self._residents.get(constant.key)
+        found = self._device_constants.get(constant.key)
         if found is None:
             buffer = self.upload(constant.array())
             found = DeviceConstant(buffer if self.adopt is None else self.adopt(buffer))
-            self._residents[constant.key] = found
+            self._device_constants[constant.key] = found
         return found
 
     def weights(self) -> list[Any]:
         """The buffers of its residents."""
-        return [each.buffer for each in self._residents.values()]
+        return [each.buffer for each in self._device_constants.values()]
 
     def upload(self, array: Array) -> Any:
         """A new buffer that holds `array`, ready for any context."""

@@ -34,7 +34,9 @@ def test_batch_norm_with_a_fused_activation(manager, axis, dtype):
     expected = gamma * (np.moveaxis(x, axis, -1) - mean) / np.sqrt(variance + 1e-4) + beta
     assert_close(*executed(workload, x), np.moveaxis(expected, -1, axis).clip(0, 0.5).astype(dtype))
     if manager.context.backend != "reference":
-        assert len(manager.context._backend._residents) == 3  # the mean, a multiplier and beta
+        assert (
+            len(manager.context._backend._device_constants) == 3
+        )  # the mean, a multiplier and beta
         assert workload.memory_needs.nbytes == 0
 
 

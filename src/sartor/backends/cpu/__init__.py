@@ -80,7 +80,7 @@ class CpuWorkload(GeneratedWorkload):
             self.link = self._link(replace(self._step(call, cost), flow=cost.flow))
         else:
             cut = [(step, x.pointers) for x, cost in self._calls for step in self._cut(x, cost)]
-            self.steps = self.repeated(cut)
+            self.steps = self.unroll_time_steps(cut)
         del self._calls
 
     def _may_write_band(self) -> bool:

@@ -37,7 +37,7 @@ class PlanningBackend(GeneratingBackend):
         from sartor.backends.cpu.schedules import plan  # a warm start does without
 
         chosen, direct = self._isa_for(layer), self._needs_direct_sums(layer)
-        return workload.calls(
+        return workload.kernel_calls(
             layer, lambda each: [plan(each, chosen, self.threads, direct).split()], (chosen, direct)
         )
 
@@ -52,14 +52,16 @@ class PlanningBackend(GeneratingBackend):
                 # Only weights that the transforms could take at all are worth reading.
                 if not weights.constant or math.prod(taps) < 9 or depth <= 1:
                     return True
-                return layer.is_sensitive or not self.judged(suits_transforms, weights.constant)
+                return layer.is_sensitive or not self.check_weights(
+                    suits_transforms, weights.constant
+                )
         return False
 
     def _isa_for(self, layer: Layer) -> isa.Isa:
         """Small weights allow a quicker product on some instruction sets."""
         from sartor.backends.cpu.schedules.contract.leftovers import has_few
 
-        if self.isa.halves and not self.takes_halves(layer):
+        if self.isa.halves and not self.uses_float16(layer):
             return replace(self.isa, halves=None)
         matrices = [
             each.constant
@@ -68,5 +70,5 @@ class PlanningBackend(GeneratingBackend):
         ]
         if not matrices or self.isa.for_small_weights() is self.isa:
             return self.isa
-        are_small = all(self.judged(has_few, each) for each in matrices)
+        are_small = all(self.check_weights(has_few, each) for each in matrices)
         return self.isa.for_small_weights() if are_small else self.isa

@@ -58,7 +58,7 @@ class OpenClBackend(GeneratingBackend):
         keep_float16_weights(graph, own)
         made = fuse_separable(graph, own, self.traits)
         if self.precision == "half":
-            store_as_halves(graph, {*filter(self.takes_halves, (*own, *made))})
+            store_as_halves(graph, {*filter(self.uses_float16, (*own, *made))})
         return made
 
     def workload(
@@ -97,7 +97,7 @@ class OpenClWorkload(GeneratedWorkload):
         outputs: Sequence[TensorHandle],
     ) -> None:
         super().__init__(backend, layer, inputs, outputs)
-        self._traits, halves = backend.traits, backend.takes_halves(layer)
+        self._traits, halves = backend.traits, backend.uses_float16(layer)
 
         def trials() -> Trials:
             compiler = Compiler(backend.memory, backend.traits, caches=False)
@@ -108,12 +108,12 @@ class OpenClWorkload(GeneratedWorkload):
                 menu = backend.menu(primitive, halves)
                 return [(each, None) for each in backend.tuner.schedules(menu, trials)]
 
-        self._calls = [call for call, _ in self.calls(layer, chosen, halves)]
+        self._calls = [call for call, _ in self.kernel_calls(layer, chosen, halves)]
 
     def configure(self) -> None:
         """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""
         with naming(self):
             launches = [launch_of(repr(self), c, self.locate, self._traits) for c in self._calls]
         origins = (call.pointers for call in self._calls)
-        self.launches = self.repeated(list(zip(launches, origins, strict=True)))
+        self.launches = self.unroll_time_steps(list(zip(launches, origins, strict=True)))
         del self._calls

@@ -46,7 +46,7 @@ class ReferenceWorkload(BackendWorkload):
         self._types = [value.type for value in layer.outputs]
         self._limits = limits.current()
         self._constants = {
-            slot: (backend.resident(value.constant), value.type)
+            slot: (backend.device_constant(value.constant), value.type)
             for slot, value in enumerate(layer.inputs)
             if value.constant is not None
         }

@@ -62,10 +62,13 @@ def overlap(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
     """Whether they share a byte. Interleaved tensors, such as two sets of channels, do not."""
     first, second = memory.extent(a.buffer), memory.extent(b.buffer)
     assert first is not None and second is not None
-    if first.space != second.space or not a.reach or not b.reach:
+    if first.space != second.space or not a.byte_range or not b.byte_range:
         return False
     apart = first.start - second.start
-    if a.reach.start + apart >= b.reach.stop or a.reach.stop + apart <= b.reach.start:
+    if (
+        a.byte_range.start + apart >= b.byte_range.stop
+        or a.byte_range.stop + apart <= b.byte_range.start
+    ):
         return False
     try:
         shadows = _shadow(a, first.start), _shadow(b, second.start)

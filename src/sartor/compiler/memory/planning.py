@@ -98,6 +98,6 @@ class WorkingMemory:
                 if arena.scratch_nbytes:
                     self.context.scratch(arena.scratch_nbytes, memory)
             self._buffers = [self._arenas[memory][1] for memory in plan.arenas]
-            self._buffers += [m.advanced(self._arenas[m][1], at) for m, at in plan.twins]
+            self._buffers += [m.at_offset(self._arenas[m][1], at) for m, at in plan.twins]
             self._fitted = plan
         return self._buffers

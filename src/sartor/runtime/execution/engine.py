@@ -152,7 +152,7 @@ class Engine:
                 self.latest = run.visited
         except BaseException as error:
             for backend in self.backends:
-                backend.memory.settle(context)
+                backend.memory.finish_quietly(context)
             if isinstance(error, MemoryError):
                 raise out_of_memory(error) from None
             raise

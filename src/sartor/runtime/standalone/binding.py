@@ -52,12 +52,12 @@ def bind(
 
     layouts, buffers = [], []
     for number, handle in enumerate([*sources.values(), *(outputs[slot] for slot in written)]):
-        reach, size = handle.reach, handle.dtype.itemsize
-        buffers.append(memory.advanced(handle.buffer, reach.start))
-        if reach and not handle.layout.is_dense:
-            if len(reach) > MOST_REACH * size:
+        byte_range, size = handle.byte_range, handle.dtype.itemsize
+        buffers.append(memory.at_offset(handle.buffer, byte_range.start))
+        if byte_range and not handle.layout.is_dense:
+            if len(byte_range) > MOST_REACH * size:
                 raise InputError(f"a handle's strides span more than {MOST_REACH} elements")
-            offset = (handle.byte_offset - reach.start) // size
+            offset = (handle.byte_offset - byte_range.start) // size
             layouts.append((number, replace(handle.layout, offset=offset)))
     return Form(tuple(written), tuple(layouts)), buffers
 
@@ -94,4 +94,4 @@ def _coincide(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
         steps = [step for n, step in zip(handle.shape, handle.layout.strides, strict=True) if n > 1]
         return extent.space, extent.start + handle.byte_offset, steps
 
-    return not a.reach or addresses(a) == addresses(b)
+    return not a.byte_range or addresses(a) == addresses(b)

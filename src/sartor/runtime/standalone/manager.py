@@ -105,12 +105,12 @@ class MemoryManager:
         """Kernels trust a handle, so it must lie inside a buffer of this memory."""
         if not isinstance(handle, TensorHandle):
             raise InputError(f"it takes a TensorHandle, not {type(handle).__name__}")
-        extent, reach = self._memory.extent(handle.buffer), handle.reach
+        extent, byte_range = self._memory.extent(handle.buffer), handle.byte_range
         if extent is None:
             raise InputError(f"the handle is not in this context's {self._memory.name} memory")
-        if reach and (reach.start < 0 or reach.stop > extent.nbytes):
+        if byte_range and (byte_range.start < 0 or byte_range.stop > extent.nbytes):
             raise InputError(f"the handle reaches outside its buffer of {extent.nbytes} bytes")
-        if reach and extent.start % handle.dtype.itemsize:
+        if byte_range and extent.start % handle.dtype.itemsize:
             raise InputError("the handle is misaligned")
 
     def _reserve(self, needs: Arena) -> None:

@@ -182,7 +182,7 @@ class Workload:
                         )
                     memory.finish(context)
                 except BaseException:
-                    memory.settle(context)
+                    memory.finish_quietly(context)
                     raise
                 finally:
                     context.buffers = []

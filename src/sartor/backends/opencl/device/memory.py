@@ -101,7 +101,7 @@ class DeviceMemory(Memory):
             native = cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array))
         return left_to_parent(Buffer(native))
 
-    def advanced(self, buffer: Buffer, offset: int) -> Buffer:
+    def at_offset(self, buffer: Buffer, offset: int) -> Buffer:
         return replace(buffer, offset=buffer.offset + offset)
 
     def extent(self, buffer: Any) -> Extent | None:
@@ -123,10 +123,10 @@ class DeviceMemory(Memory):
         if not isinstance(native, pyopencl().MemoryObjectHolder):
             raise InputError("the array must be in a buffer, not in shared virtual memory")
 
-        def buffer_at(reach: range) -> Buffer:
-            if array.offset + reach.start < 0 or array.offset + reach.stop > native.size:
+        def buffer_at(byte_range: range) -> Buffer:
+            if array.offset + byte_range.start < 0 or array.offset + byte_range.stop > native.size:
                 raise InputError("the array reaches outside its buffer")
-            return Buffer(native, int(array.offset) + reach.start, array)
+            return Buffer(native, int(array.offset) + byte_range.start, array)
 
         layout = _dense_layout(array.shape, array.strides, array.dtype.itemsize)
         if layout is not None and array.offset % array.dtype.itemsize == 0:

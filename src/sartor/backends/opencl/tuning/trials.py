@@ -57,15 +57,17 @@ class Trials:
         self._backend, self._compiler, self._memory = backend, compiler, compiler.memory
         self._context, self._random = Context(), np.random.default_rng(0)
         self._constants = [value.constant for value in layer.inputs]
-        self._residents: dict[Constant, DeviceConstant] = {}
+        self._device_constants: dict[Constant, DeviceConstant] = {}
         handles = {Port(slot): each for slot, each in enumerate(inputs) if each is not None}
         handles |= {Port(slot, is_output=True): each for slot, each in enumerate(outputs)}
         self._has_floats = any(each.type.dtype.kind == "f" for each in layer.inputs)
         self._places: dict[Port, tuple[TensorHandle, int]] = {}
         self._outputs: list[tuple[TensorHandle, Array]] = []  # each with what it holds at first
         for port, handle in handles.items():
-            first = handle.reach.start - handle.reach.start % ALIGNMENT
-            noise = self._noise((handle.reach.stop - first) // handle.dtype.itemsize, handle.dtype)
+            first = handle.byte_range.start - handle.byte_range.start % ALIGNMENT
+            noise = self._noise(
+                (handle.byte_range.stop - first) // handle.dtype.itemsize, handle.dtype
+            )
             whole = self._holding(noise)
             self._places[port] = whole, handle.byte_offset - first
             if port.is_output:
@@ -114,9 +116,11 @@ class Trials:
         if isinstance(source, Port):
             whole, offset = self._places[source]
             return whole.buffer, offset + origin.offset
-        if source not in self._residents:
-            self._residents[source] = self._backend.resident(source.filled(self._constants))
-        return self._residents[source].buffer, origin.offset
+        if source not in self._device_constants:
+            self._device_constants[source] = self._backend.device_constant(
+                source.filled(self._constants)
+            )
+        return self._device_constants[source].buffer, origin.offset
 
     def _program(self, launches: Sequence[Launch]) -> OpenClProgram:
         return OpenClProgram((), self._compiler, [launches])
