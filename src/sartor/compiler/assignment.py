@@ -9,7 +9,7 @@ from typing import cast
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program
 from sartor.ir import Array, Graph, Layer, Op, TensorType, Value
-from sartor.ops.mac_counts import products_in
+from sartor.ops.mac_counts import mac_counts_of
 from sartor.support.errors import UnsupportedError
 
 _FEW_LAYERS = 8
@@ -89,7 +89,7 @@ def _on_the_host(
         return {}
     taken = {x for layer in island for x in layer.inputs if x.producer not in (None, *island)}
     given = {x for layer in island for x in layer.outputs if {*x.uses} - {*island}}
-    work = sum(each.count for layer in island for each in products_in(layer))
+    work = sum(each.count for layer in island for each in mac_counts_of(layer))
     work += sum(value.type.size for layer in island for value in layer.outputs)
     copied = sum(value.type.nbytes for value in taken | given)
     if work > _WORK_OF_A_WAIT + copied * _WORK_OF_A_BYTE:

@@ -153,7 +153,7 @@ class Builder:
             yield
 
     @contextmanager
-    def taking_back(self) -> Iterator[list[Statement]]:
+    def capturing(self) -> Iterator[list[Statement]]:
         """Moves what is written inside the `with` to a list, to be changed and written again."""
         block, taken = self._blocks[-1], list[Statement]()
         first = len(block)

@@ -41,7 +41,7 @@ def summing_in_blocks(
     Afterwards each variable holds its whole sum. The loops may read the variables only to add to
     them. Short sums, sums of integers and folds other than sums are left as they were written.
     """
-    with k.taking_back() as body:
+    with k.capturing() as body:
         yield
     is_float_sum = combine is Combine.SUM and all(each.type.is_float for each in totals)
     if is_float_sum and _additions(body, totals) > blocking.longest_unblocked:

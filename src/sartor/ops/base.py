@@ -57,13 +57,13 @@ class Mapped(Lowerable):
         return [Map(output.shape, output.store(at, self.element(at, output.shape, *inputs)))]
 
 
-class Aligned(Mapped):
+class IndexPreserving(Mapped):
     """Reads an input of the output's shape at the output's index only, so it can be an epilogue."""
 
     inlines_inputs = True
 
 
-class Pointwise(Aligned, Permutable):
+class Pointwise(IndexPreserving, Permutable):
     """Arithmetic on inputs that broadcast against each other."""
 
     # Inputs that differ from layer to layer. They never become literals, so layers share kernels.

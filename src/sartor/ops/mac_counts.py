@@ -15,7 +15,7 @@ _Operand = tuple[TensorType, bool]  # a type, and whether the tensor is a consta
 
 
 @dataclass(frozen=True)
-class Products:
+class MacCount:
     """The sums of products in one convolution or matrix product. Taps on padding count."""
 
     count: int
@@ -24,14 +24,14 @@ class Products:
     has_constant_weights: bool
 
 
-def products_in(layer: Layer) -> list[Products]:
+def mac_counts_of(layer: Layer) -> list[MacCount]:
     operands = [(each.type, each.constant is not None) for each in layer.inputs]
     return list(_products(layer.op, operands, layer.outputs[0].type, 1))
 
 
 def _products(
     op: Op, operands: Sequence[_Operand], output: TensorType, times: int
-) -> Iterator[Products]:
+) -> Iterator[MacCount]:
     if isinstance(op, Fused):
         values = [*operands, *((step.type, False) for step in op.steps)]
         for step in op.steps:
@@ -48,4 +48,4 @@ def _products(
             sizes = (*output.shape, x.shape[-1])
         else:  # each pixel of this side meets every weight once
             sizes = (*(output if isinstance(op, Conv) else x).shape[:-1], *weights.shape)
-        yield Products(times * math.prod(map(int, sizes)), x.dtype, weights.dtype, is_constant)
+        yield MacCount(times * math.prod(map(int, sizes)), x.dtype, weights.dtype, is_constant)

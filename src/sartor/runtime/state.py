@@ -29,7 +29,7 @@ class State:
         self.lock = forks.lock()  # held for a whole run, if there are variables
         self._initial, self._given_seed = [each.initial for each in variables], seed
         self.reset()
-        forks.mend(self, State._choose_seed)  # or every child would draw the same numbers
+        forks.reset_in_child(self, State._choose_seed)  # or every child would draw the same numbers
 
     def reset(self) -> None:
         with self.lock:

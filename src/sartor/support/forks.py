@@ -26,7 +26,7 @@ _menders: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKe
 _awaited: list[Any] = []
 
 
-def mend(thing: T, function: Callable[[T], None]) -> T:
+def reset_in_child(thing: T, function: Callable[[T], None]) -> T:
     """Every child calls `function(thing)`, for as long as something else holds `thing`."""
     _menders[thing] = function
     return thing
@@ -34,12 +34,12 @@ def mend(thing: T, function: Callable[[T], None]) -> T:
 
 def lock() -> threading.RLock:
     """A re-entrant lock, which is free in a child unless the thread that forked holds it."""
-    return mend(threading.RLock(), _free)
+    return reset_in_child(threading.RLock(), _free)
 
 
 def wait_for(guard: threading.RLock) -> None:
     """No fork happens while another thread holds this lock, which must guard only brief work."""
-    _awaited.append(mend(guard, _free))
+    _awaited.append(reset_in_child(guard, _free))
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:

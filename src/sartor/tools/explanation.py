@@ -16,7 +16,7 @@ from sartor.ir import Graph, Layer, Shape, Value
 from sartor.ops import Gather, GatherElements, GatherND, Recurrence
 from sartor.ops.core.views import Movement
 from sartor.ops.fused import Fused
-from sartor.ops.mac_counts import Products, products_in
+from sartor.ops.mac_counts import MacCount, mac_counts_of
 from sartor.ops.nn.recurrence import result_count
 from sartor.runtime.model import Model
 from sartor.runtime.options import warn_if_not_half
@@ -47,12 +47,12 @@ class Planned:
 
     @property
     def multiply_adds(self) -> int:
-        return sum(each.count for each in products_in(self.layer))
+        return sum(each.count for each in mac_counts_of(self.layer))
 
     @property
     def arithmetic(self) -> Arithmetic | None:
         """That of most of its multiply-adds, if it has any."""
-        most = max(products_in(self.layer), key=lambda each: each.count, default=None)
+        most = max(mac_counts_of(self.layer), key=lambda each: each.count, default=None)
         return None if most is None else _arithmetic(most, self.backend)
 
     @property
@@ -91,7 +91,7 @@ class Planned:
         return sum(int(x.type.nbytes) for x in apart) - sum(int(x.type.nbytes) for x in in_place)
 
 
-def _arithmetic(products: Products, backend: Backend) -> Arithmetic:
+def _arithmetic(products: MacCount, backend: Backend) -> Arithmetic:
     if products.source.kind == "f":
         is_half = backend.precision == "half" and products.has_constant_weights
         return Arithmetic.FLOAT16 if is_half else Arithmetic.FLOAT32

@@ -12,7 +12,7 @@ import pytest
 import sartor
 from sartor import ops
 from sartor.ir import apply
-from sartor.ops.mac_counts import products_in
+from sartor.ops.mac_counts import mac_counts_of
 from sartor.ops.nn.linear import Convolution
 from sartor.ops.nn.recurrence import Recurrence
 from sartor.runtime import loading
@@ -158,7 +158,7 @@ def _check_in_halves(backend, each):
 
 def _simulate(variant, backend, each, checking):
     layers = build(each.wire, *each.operands)[0].layers()
-    if sum(part.count for layer in layers for part in products_in(layer)) > MOST_SIMULATED:
+    if sum(part.count for layer in layers for part in mac_counts_of(layer)) > MOST_SIMULATED:
         return
     with pytest.MonkeyPatch.context() as patch:
         if UNOPTIMISED.search(each.name):

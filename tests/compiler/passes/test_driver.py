@@ -54,13 +54,15 @@ def test_a_rule_that_changes_a_type_is_named():
 
     graph, _ = build(relu, given((2, 3)))
     with pytest.raises(AssertionError, match="flatten turned Relu"):
-        Driver(graph).settle([flatten])
+        Driver(graph).run_to_fixpoint([flatten])
 
 
 def test_the_work_grows_in_step_with_the_graph():
     def work(count):
         offers = []
-        Driver(blocks(count)[0]).settle([lambda graph, layer: offers.append(layer), *RULES])
+        Driver(blocks(count)[0]).run_to_fixpoint(
+            [lambda graph, layer: offers.append(layer), *RULES]
+        )
         return np.array([len(offers), len(optimise(blocks(count)[0]))])
 
     assert (work(80) <= 4.1 * work(20)).all()

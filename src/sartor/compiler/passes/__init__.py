@@ -24,13 +24,13 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     It stops after `limit` rewrites, so a search over that number finds the one that does harm.
     """
     driver = Driver(graph, limit)
-    driver.settle(quantization.FIRST_RULES)
-    driver.settle((*RULES, *softmax.RULES))
-    driver.settle(volumes.RULES)
+    driver.run_to_fixpoint(quantization.FIRST_RULES)
+    driver.run_to_fixpoint((*RULES, *softmax.RULES))
+    driver.run_to_fixpoint(volumes.RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)
         layout.choose_layouts(driver)
-        driver.settle(RULES)
+        driver.run_to_fixpoint(RULES)
         if len(driver.rewrites) == done:
             break
     return driver.rewrites

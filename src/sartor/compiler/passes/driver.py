@@ -25,7 +25,7 @@ class Driver:
         self.rewrites: list[Rewrite] = []
         self._limit = limit
 
-    def settle(self, rules: Sequence[Rule]) -> None:
+    def run_to_fixpoint(self, rules: Sequence[Rule]) -> None:
         """Offers each layer to the rules, and again whenever a rewrite comes near it."""
         pending = dict.fromkeys(reversed(self.graph.layers()))  # the last is taken first
         while pending:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 
 from sartor.compiler.passes.normalizations import normalization_from
 from sartor.ir import Graph, Layer, Value
-from sartor.ops.base import Aligned, Lowerable, Mapped
+from sartor.ops.base import IndexPreserving, Lowerable, Mapped
 from sartor.ops.core.reductions import Reduce
 from sartor.ops.core.views import Movement
 from sartor.ops.fused import Fused, FusedOp
@@ -49,7 +49,7 @@ def _gather(
     """Grows a group upward from `root`, latest layers first."""
     group = {root}
     # The members that pass each element straight on to the same element of the root's output.
-    aligned = {root} if isinstance(root.op, Aligned) else set()
+    aligned = {root} if isinstance(root.op, IndexPreserving) else set()
     anchor = None if isinstance(root.op, Mapped) else root
     candidates = {value.producer for value in root.inputs if value.producer in order}
     while candidates and len(group) < MOST_STEPS:
@@ -68,7 +68,7 @@ def _gather(
                 if not in_line or anchor not in (None, narrowed):
                     continue  # as that layer's own epilogue, it leaves less to go through memory
                 anchor = narrowed
-            if in_line and isinstance(layer.op, Aligned):
+            if in_line and isinstance(layer.op, IndexPreserving):
                 aligned.add(layer)
         elif in_line and anchor in (None, layer):
             anchor = layer
@@ -88,7 +88,7 @@ def _narrowed(graph: Graph, layer: Layer) -> Layer | None:
     x = layer.inputs[0]
     if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
         return None
-    narrows = isinstance(layer.op, Aligned) and layer.output.type.nbytes < x.type.nbytes
+    narrows = isinstance(layer.op, IndexPreserving) and layer.output.type.nbytes < x.type.nbytes
     return x.producer if narrows and graph.sole_use(x) is layer else None
 
 
@@ -96,7 +96,8 @@ def _is_stretched(layer: Layer) -> bool:
     """Whether a reader broadcasts it, and so would compute each element many times."""
     size = layer.output.type.size
     return any(
-        isinstance(user.op, Aligned) and user.output.type.size > size for user in layer.output.uses
+        isinstance(user.op, IndexPreserving) and user.output.type.size > size
+        for user in layer.output.uses
     )
 
 

@@ -10,7 +10,7 @@ from sartor.compiler.passes.matching import sole_variable
 from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
 from sartor.ir.extents import always_equal
 from sartor.ops import Reshape, Transpose
-from sartor.ops.base import Aligned, Lowerable, Permutable, Pointwise
+from sartor.ops.base import IndexPreserving, Lowerable, Permutable, Pointwise
 from sartor.ops.core.views import Movement
 
 LONGEST_CHAIN = 6  # two chains that are each as short as can be
@@ -90,7 +90,7 @@ def permute_layer(layer: Layer, permutation: tuple[int, ...]) -> list[Value]:
 
 def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
     """Moves arithmetic above a reshape or a transpose, to the layer that can fold or fuse it."""
-    if not isinstance(layer.op, Aligned) or not isinstance(layer.op, Permutable):
+    if not isinstance(layer.op, IndexPreserving) or not isinstance(layer.op, Permutable):
         return None
     x = sole_variable(layer)
     if x is None or x.producer is None or (step := step_of(x.producer)) is None:

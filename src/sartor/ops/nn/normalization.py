@@ -13,7 +13,7 @@ from sartor.kernels.expr import Expr, cast, equal, fma, select
 from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, axes, folded
 from sartor.kernels.tensor import Index, Operand, Target, Tensor
 from sartor.ops.base import (
-    Aligned,
+    IndexPreserving,
     Lowerable,
     Permutable,
     require,
@@ -28,7 +28,7 @@ def _multiplier(epsilon: float, variance: Array, gamma: Array, dtype: DType) -> 
 
 
 @dataclass(frozen=True)
-class BatchNorm(Aligned, Permutable):
+class BatchNorm(IndexPreserving, Permutable):
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each index of `axis`."""
 
     axis: int

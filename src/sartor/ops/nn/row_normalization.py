@@ -18,7 +18,7 @@ from sartor.ops.fused import Fused
 
 @dataclass(frozen=True)
 class Normalization(Fused):
-    """Steps that are `Aligned`, or a `Reduce` of the output's shape over one set of axes.
+    """Steps that are `IndexPreserving`, or a `Reduce` of the output's shape over one set of axes.
 
     Layer, instance and RMS normalization come to this, however a file spells them out.
     """

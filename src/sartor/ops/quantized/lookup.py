@@ -13,7 +13,7 @@ from sartor.kernels.fixed_point import (
 )
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand
-from sartor.ops.base import Aligned, require
+from sartor.ops.base import IndexPreserving, require
 from sartor.ops.quantized.fixed_point import SEGMENT_BITS
 from sartor.ops.quantized.requantize import require_integers
 
@@ -33,7 +33,7 @@ def interpolate(x: Expr, table: Operand) -> Expr:
 
 
 @dataclass(frozen=True)
-class Lookup(Aligned):
+class Lookup(IndexPreserving):
     """The table has an entry for each value of x's type, from the lowest up."""
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:

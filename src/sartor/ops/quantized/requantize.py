@@ -26,7 +26,7 @@ from sartor.kernels.expr import (
 from sartor.kernels.fixed_point import I32, I64, LIMB, double_product
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
-from sartor.ops.base import Aligned, Permutable, require, require_axis
+from sartor.ops.base import IndexPreserving, Permutable, require, require_axis
 from sartor.ops.quantized import fixed_point
 from sartor.ops.quantized.short_product import ShortProduct
 
@@ -74,7 +74,7 @@ class _Steps:
 
 
 @dataclass(frozen=True)
-class Requantize(Aligned, Permutable):
+class Requantize(IndexPreserving, Permutable):
     """(x - source_zero_point) * multiplier / 2**shift + zero_point, within bounds.
 
     With an axis there is a multiplier and a shift for each of its indices. Kernels load those from

@@ -39,7 +39,7 @@ class ArenaPool:
         self._waiting: deque[queue.SimpleQueue[WorkingMemory]] = deque()
         self._progress = 0.0  # when the queue last moved
         self._lock = forks.lock()
-        forks.mend(self, ArenaPool._forget_other_threads)
+        forks.reset_in_child(self, ArenaPool._forget_other_threads)
 
     def take(self, is_nested: bool) -> WorkingMemory:
         """Callers wait in order. One that is inside another run would wait for itself."""

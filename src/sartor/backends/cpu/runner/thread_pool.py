@@ -73,7 +73,7 @@ class Pool:
         self.address = self._words.ctypes.data
         self._growing = forks.lock()
         self._reset()
-        forks.mend(self, Pool._reset)
+        forks.reset_in_child(self, Pool._reset)
         # Workers, and runs on daemon threads, may use these while Python takes itself apart.
         kept = self._words, self._codes
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))

@@ -110,7 +110,7 @@ def left_to_parent(holder: T) -> T:
 
     They are the parent's too: releasing them in a child breaks the parent's context on NVIDIA.
     """
-    return forks.mend(holder, _keep_for_ever)
+    return forks.reset_in_child(holder, _keep_for_ever)
 
 
 def _keep_for_ever(holder: object) -> None:
