@@ -12,7 +12,7 @@ import pytest
 import sartor
 from sartor import Network, Quantization, workloads
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.network.wiring import UntrimmedPool
+from sartor.frontends.network.operators import UntrimmedPool
 from sartor.frontends.onnx.table import operator as onnx_operators
 from sartor.frontends.serialized.vocabulary import CALLS, DESCRIPTORS
 from sartor.frontends.tflite.table import operator as tflite_operators

@@ -2,7 +2,17 @@
 
 from sartor.ir.constant import Constant
 from sartor.ir.extents import Open, Shape, ceil_div, is_one
-from sartor.ir.graph import Graph, Layer, Op, Value, apply, apply_all, constant, shape_of
+from sartor.ir.graph import (
+    Graph,
+    Layer,
+    Op,
+    Value,
+    apply,
+    apply_all,
+    constant,
+    shape_of,
+    shared_constant,
+)
 from sartor.ir.layout import Layout
 from sartor.ir.types import Array, DType, Quantization, TensorInfo, TensorType
 
@@ -26,4 +36,5 @@ __all__ = [
     "constant",
     "is_one",
     "shape_of",
+    "shared_constant",
 ]

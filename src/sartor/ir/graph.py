@@ -15,7 +15,7 @@ import numpy as np
 
 from sartor.ir.constant import SMALL, Constant
 from sartor.ir.extents import Shape, extent, probe
-from sartor.ir.types import Array, Quantization, TensorType, require_possible
+from sartor.ir.types import Array, DType, Quantization, TensorType, require_possible
 from sartor.support import limits
 from sartor.support.errors import ModelError, SartorError, UnsupportedError, quoted
 
@@ -135,6 +135,21 @@ class Layer:
 
 def constant(array: Array, name: str = "", quantization: Quantization | None = None) -> Value:
     return Value(TensorType(array.shape, array.dtype, quantization), name, Constant.of(array))
+
+
+def shared_constant(array: Array) -> Value:
+    """Makes a constant that is identified by its contents, however large it is.
+
+    A large `constant` equals only itself. This kind suits an array that is computed anew for each
+    set of input shapes, since back ends then still store it only once.
+    """
+    recipe = Constant.derived(_from_bytes, array.tobytes(), array.dtype, array.shape)
+    known = recipe if array.size > SMALL else Constant.of(np.asarray(array))
+    return Value(TensorType(array.shape, array.dtype), constant=known)
+
+
+def _from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 def shape_of(value: Value) -> Value:

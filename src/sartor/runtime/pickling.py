@@ -127,7 +127,7 @@ def _kept(network: Any) -> Any:
     if isinstance(network, ParsedModel):
         return network
     calls = tuple(network._calls)
-    arguments = (each for call in calls for each in (*call.operands, *call.options.values()))
+    arguments = (each for call in calls for each in (*call.args, *call.kwargs.values()))
     if sum(each.nbytes for each in arguments if isinstance(each, np.ndarray)) <= _MOST_KEPT_BYTES:
         return calls
     import tempfile

@@ -158,7 +158,7 @@ class _Frame:
             x = arithmetic(ops.BinaryFunction.SUB, x, np.int16(128))
         quantization = wanted.quantization
         if quantization is not None and x.type.dtype.kind == "f":
-            from sartor.frontends.network.quantization import quantized  # slow to import
+            from sartor.frontends.importer.compose.quantization import quantized  # slow to import
 
             x = quantized(x, quantization, wanted.dtype, name)
         else:

@@ -140,7 +140,7 @@ def test_weights_are_held_once_and_stored_once():
     weights = floats(400, 4)
     net = network(lambda net, x: x[0] * weights + weights, X)
     assert weights.nbytes < len(network_bytes(net)) < 1.5 * weights.nbytes
-    (held,) = [each for each in net._calls[2].operands if isinstance(each, np.ndarray)]
+    (held,) = [each for each in net._calls[2].args if isinstance(each, np.ndarray)]
     assert any(v.constant and v.constant.array() is held for v in net._values.values())
     gc.disable()
     try:

@@ -5,7 +5,7 @@ import pytest
 
 import sartor
 from sartor import workloads as w
-from sartor.frontends.network.wiring import UntrimmedPool
+from sartor.frontends.network.operators import UntrimmedPool
 from tests.runtime.standalone.helpers import executed, info
 
 ROW = np.float32([1, 2, 3, 4]).reshape(1, 1, 4, 1)

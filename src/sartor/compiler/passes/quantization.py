@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.compiler.passes.integer_sums import Stored, is_scale, parameter, sum_integers
+from sartor.compiler.passes.integer_sums import QuantizedTensor, is_moderate_scale, sum_integers
 from sartor.compiler.passes.matching import contents, is_fixed
-from sartor.ir import Array, Graph, Layer, Op, Value, apply, apply_all
+from sartor.ir import Array, Graph, Layer, Op, Value, apply, apply_all, shared_constant
 from sartor.ops import (
     Binary,
     BinaryFunction,
@@ -48,23 +48,23 @@ def _on_integers(op: Op, scale: Array, zero_point: Array) -> Op | None:
         case Pool(pooling=Pooling.MAX):
             return replace(op, zero_point=zero_point.item())
         case Pad(value=value):
-            stored = Quantize().reference(np.array(value, np.float32), scale, zero_point).item()
-            is_exact = np.float32(stored - zero_point.item()) * scale == np.float32(value)
-            return replace(op, value=int(stored)) if is_exact else None
+            quantized = Quantize().reference(np.array(value, np.float32), scale, zero_point).item()
+            is_exact = np.float32(quantized - zero_point.item()) * scale == np.float32(value)
+            return replace(op, value=int(quantized)) if is_exact else None
     return None
 
 
-def _is_alike(stored: Stored | None, scale: Array, zero_point: Array) -> bool:
-    pairs = ((stored.scale, scale), (stored.zero_point, zero_point)) if stored else ()
+def _is_alike(quantized: QuantizedTensor | None, scale: Array, zero_point: Array) -> bool:
+    pairs = ((quantized.scale, scale), (quantized.zero_point, zero_point)) if quantized else ()
     return bool(pairs) and all(
         a.dtype == b.dtype and (a.shape == b.shape or a.size == b.size == 1) and np.all(a == b)
         for a, b in pairs
     )
 
 
-def _narrow(value: Value) -> Stored | None:
-    stored = Stored.of(value) if value.producer else None
-    return stored if stored and stored.integers.type.dtype.itemsize <= 2 else None
+def _narrow(value: Value) -> QuantizedTensor | None:
+    quantized = QuantizedTensor.of(value) if value.producer else None
+    return quantized if quantized and quantized.integers.type.dtype.itemsize <= 2 else None
 
 
 def sink_dequantize(graph: Graph, layer: Layer) -> list[Value] | None:
@@ -79,7 +79,7 @@ def sink_dequantize(graph: Graph, layer: Layer) -> list[Value] | None:
     integers = [each.integers for each in sources if each]
     if len({each.type.quantization for each in integers}) > 1:
         return None
-    return [first.real(each) for each in apply_all(op, *integers, *layer.inputs[count:])]
+    return [first.dequantize(each) for each in apply_all(op, *integers, *layer.inputs[count:])]
 
 
 def _parameters(layer: Layer) -> tuple[Array, Array] | None:
@@ -91,7 +91,7 @@ def _parameters(layer: Layer) -> tuple[Array, Array] | None:
         return None
     scale, zero_point = map(contents, parameters)
     is_float32 = x.type.dtype == scale.dtype == np.float32
-    return (scale, zero_point) if is_float32 and is_scale(scale) else None
+    return (scale, zero_point) if is_float32 and is_moderate_scale(scale) else None
 
 
 def _per_tensor(layer: Layer) -> tuple[Array, Array] | None:
@@ -112,23 +112,25 @@ def hoist_quantize(graph: Graph, layer: Layer) -> Value | None:
     if graph.sole_use(x) is not layer or x.type.size < before.inputs[0].type.size:
         return None
     return apply(
-        op, *(apply(layer.op, each, *map(parameter, parameters)) for each in before.inputs)
+        op, *(apply(layer.op, each, *map(shared_constant, parameters)) for each in before.inputs)
     )
 
 
 def drop_round_trip(graph: Graph, layer: Layer) -> Value | None:
     """Quantizing what was just dequantized alike gives the same integers."""
-    if (parameters := _parameters(layer)) is None or (stored := _narrow(layer.inputs[0])) is None:
+    if (parameters := _parameters(layer)) is None or (
+        quantized := _narrow(layer.inputs[0])
+    ) is None:
         return None
-    same = _is_alike(stored, *parameters) and stored.integers.type == layer.output.type
-    return stored.integers if same else None
+    same = _is_alike(quantized, *parameters) and quantized.integers.type == layer.output.type
+    return quantized.integers if same else None
 
 
 @dataclass(frozen=True)
 class _Chain:
     """Dequantized integers, plus a constant, through a leaky ReLU and a clamp."""
 
-    stored: Stored
+    quantized: QuantizedTensor
     offset: Array | None
     activations: tuple[LeakyRelu | Clamp, ...]
 
@@ -145,19 +147,19 @@ class _Chain:
             if not is_fixed(bias) or x.shape != value.shape or set(bias.shape[:-1]) - {1}:
                 return None
             value, offset = x, contents(bias)
-        stored = Stored.of(value) if value.producer else None
-        if stored is None or stored.zero_point.size != 1:
+        quantized = QuantizedTensor.of(value) if value.producer else None
+        if quantized is None or quantized.zero_point.size != 1:
             return None
-        return _Chain(stored, offset, tuple(activations))
+        return _Chain(quantized, offset, tuple(activations))
 
     def floats(self, integers: Value) -> Value:
-        value = self.stored.real(integers)
+        value = self.quantized.dequantize(integers)
         for activation in self.activations:
             value = apply(activation, value)
         return value
 
     def requantized(self, integers: Value, scale: Array, zero_point: Array) -> Value | None:
-        op = Rescale(self.stored.zero_point.item())
+        op = Rescale(self.quantized.zero_point.item())
         for activation in self.activations:
             if isinstance(activation, LeakyRelu):
                 op = replace(op, slope=activation.alpha)
@@ -169,12 +171,12 @@ class _Chain:
         lowest, highest = (each - zero_point.item() for each in value_range(zero_point.dtype))
         if not (0 < op.slope <= 1 and op.low <= min(op.high, highest) and op.high >= lowest):
             return None
-        operands = [self.stored.scale / scale, zero_point]
+        operands = [self.quantized.scale / scale, zero_point]
         if self.offset is not None:
             if not np.all(np.abs(self.offset) < math.inf):
                 return None
             operands.append(self.offset / scale)
-        return apply(op, integers, *map(parameter, operands))
+        return apply(op, integers, *map(shared_constant, operands))
 
 
 def requantize(graph: Graph, layer: Layer) -> Value | None:
@@ -183,15 +185,15 @@ def requantize(graph: Graph, layer: Layer) -> Value | None:
         return None
     if (chain := _Chain.ending_in(layer.inputs[0])) is None:
         return None
-    integers = chain.stored.integers
+    integers = chain.quantized.integers
     if integers.producer is not None and isinstance(integers.producer.op, Convolution | MatMul):
         return chain.requantized(integers, *parameters)
-    if integers.type.dtype.itemsize > 1 or not chain.stored.is_per_tensor:
+    if integers.type.dtype.itemsize > 1 or not chain.quantized.is_per_tensor:
         return None
-    every = parameter(np.arange(256, dtype=np.uint8).view(integers.type.dtype))
+    every = shared_constant(np.arange(256, dtype=np.uint8).view(integers.type.dtype))
     if chain.offset is not None or (table := chain.requantized(every, *parameters)) is None:
         return None
-    wanted = contents(apply(layer.op, chain.floats(every), *map(parameter, parameters)))
+    wanted = contents(apply(layer.op, chain.floats(every), *map(shared_constant, parameters)))
     if integers.type == layer.output.type and np.array_equal(wanted, contents(every)):
         return integers
     is_exact = np.array_equal(wanted, contents(table).ravel())

@@ -11,12 +11,12 @@ import numpy.typing as npt
 
 from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
+from sartor.frontends.importer.compose.quantization import dequantized, quantized
 from sartor.frontends.importer.compose.shapes import squeeze
 from sartor.frontends.network.arguments import Sizes, element_type, member, real, whole, wholes
-from sartor.frontends.network.quantization import dequantized, quantized
+from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.frontends.network.wiring import wire
 from sartor.ir import Op, Quantization, Value, apply
 from sartor.ops.base import require
 
@@ -230,6 +230,6 @@ class Arithmetic(Recorder):
         self, op: Op, quantization: Quantization | None, x: Operand, dropped: tuple[int, ...]
     ) -> Tensor:
         def action(x: Value) -> Value:
-            return squeeze(wire(op, [x], quantization)[0], dropped)
+            return squeeze(apply_operator(op, [x], quantization)[0], dropped)
 
         return self._record(action, x)

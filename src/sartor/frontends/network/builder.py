@@ -8,6 +8,7 @@ from typing import Literal
 
 from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axis
+from sartor.frontends.importer.compose.quantization import dequantized
 from sartor.frontends.importer.compose.shapes import squeeze, transpose, unsqueeze
 from sartor.frontends.network.arguments import (
     DataLayout,
@@ -25,13 +26,12 @@ from sartor.frontends.network.arguments import (
 )
 from sartor.frontends.network.arithmetic import Arithmetic
 from sartor.frontends.network.normalizing import Normalizing
-from sartor.frontends.network.quantization import dequantized
+from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.rearranging import Rearranging
 from sartor.frontends.network.recorder import layer
 from sartor.frontends.network.recurrent import Recurrent
 from sartor.frontends.network.series import Series
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.frontends.network.wiring import wire
 from sartor.ir import Op, Quantization, Shape, Value
 from sartor.ops.base import require
 
@@ -120,7 +120,7 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
             x = from_layout(x, layout)
             weights = transpose(from_layout(weights, layout), (*range(1, rank), 0))
             op = op_for(x.shape[1:-1], weights.shape[:-2])
-            return to_layout(wire(op, [x, weights, *bias], quantization)[0], layout)
+            return to_layout(apply_operator(op, [x, weights, *bias], quantization)[0], layout)
 
         return self._record(action, x, weights, *([] if bias is None else [bias]))
 
@@ -142,7 +142,7 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
 
         def action(a: Value, b: Value, *bias: Value) -> Value:
             a, b = unsqueeze(a, [0]) if row else a, unsqueeze(b, [1]) if column else b
-            (product,) = wire(ops.MatMul(), [a, b, *bias], quantization)
+            (product,) = apply_operator(ops.MatMul(), [a, b, *bias], quantization)
             return squeeze(product, [-2] * row + [-1] * column)
 
         return self._record(action, a, b, *([] if bias is None else [bias]))
@@ -177,7 +177,7 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
             sizes = x.shape[1:-1]
             movement = replace(sliding(sizes, taps or sizes), ceiling=bool(ceiling))
             op = ops.Pool(pooling, taps or sizes, movement, bool(count_padding))
-            return to_layout(wire(op, [x], quantization)[0], layout)
+            return to_layout(apply_operator(op, [x], quantization)[0], layout)
 
         return self._record(action, x)
 
@@ -241,7 +241,7 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
             shape = list(x.shape)
             for axis, number in enumerate(given, first):
                 shape[axis] = shape[axis] * number if by_factor else number
-            return wire(ops.Resize(tuple(shape), how, where), [x], quantization)
+            return apply_operator(ops.Resize(tuple(shape), how, where), [x], quantization)
 
         return self._record(action, x)
 
@@ -275,7 +275,7 @@ class Network(Arithmetic, Normalizing, Rearranging, Recurrent, Series):
         )
 
         def action(*inputs: Value) -> list[Value]:
-            return wire(op, [dequantized(each) for each in inputs])
+            return apply_operator(op, [dequantized(each) for each in inputs])
 
         return self._record_all(action, self._operands(encodings, scores, anchors))
 

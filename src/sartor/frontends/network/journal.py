@@ -24,8 +24,8 @@ class Numbered:
 @dataclass(frozen=True, eq=False)
 class Call:
     method: str
-    operands: Sequence[Any]
-    options: Mapping[str, Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
     results: Sequence[int]  # their numbers
 
     @staticmethod

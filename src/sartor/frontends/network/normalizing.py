@@ -17,6 +17,7 @@ from sartor.frontends.importer.compose.arithmetic import (
 )
 from sartor.frontends.importer.compose.local_response_norm import local_response_norm
 from sartor.frontends.importer.compose.operands import resolve_axes
+from sartor.frontends.importer.compose.quantization import dequantized, quantized
 from sartor.frontends.network.arguments import (
     DataLayout,
     Sizes,
@@ -26,7 +27,6 @@ from sartor.frontends.network.arguments import (
     whole,
     wholes,
 )
-from sartor.frontends.network.quantization import dequantized, quantized
 from sartor.frontends.network.recorder import Recorder, layer
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.ir import Quantization, Value, apply

@@ -13,12 +13,12 @@ from sartor import ops
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.arithmetic import cast
 from sartor.frontends.importer.compose.operands import resolve_axis
+from sartor.frontends.importer.compose.quantization import quantized
 from sartor.frontends.network import arguments
 from sartor.frontends.network.arguments import DataLayout, Margins, Sizes, listed, whole, wholes
-from sartor.frontends.network.quantization import quantized
+from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.recorder import Recorder, layer, wired
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.frontends.network.wiring import wire
 from sartor.ir import Op, Quantization, Shape, Value, constant, shape_of
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
@@ -106,7 +106,7 @@ class Rearranging(Recorder):
 
         def action(*inputs: Value) -> list[Value]:
             slices = [shapes.unsqueeze(each, [axis]) for each in inputs]
-            return wire(ops.Concat(axis), slices, quantization)
+            return apply_operator(ops.Concat(axis), slices, quantization)
 
         return self._record(action, *parts)
 

@@ -14,9 +14,9 @@ from sartor.frontends.importer.nodes import Weights
 from sartor.frontends.importer.scales import checked
 from sartor.frontends.network import arguments
 from sartor.frontends.network.journal import Call, frozen
+from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.recording import Action, Recording, Step
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.frontends.network.wiring import wire
 from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
 from sartor.ir.extents import open_dimension
 from sartor.ir.types import at_example_sizes, require_possible
@@ -232,4 +232,4 @@ class Recorder:
 
 
 def wired(op: Op, quantization: Quantization | None) -> Action:
-    return lambda *inputs: wire(op, inputs, quantization)
+    return lambda *inputs: apply_operator(op, inputs, quantization)

@@ -17,6 +17,7 @@ from sartor.frontends.importer.compose.integer_lstm import (
     uint8_gate_sums,
     uint8_lstm,
 )
+from sartor.frontends.importer.compose.quantization import dequantized
 from sartor.frontends.importer.compose.recurrent import (
     Cell,
     Function,
@@ -31,7 +32,6 @@ from sartor.frontends.importer.compose.recurrent import (
 from sartor.frontends.importer.compose.shapes import concatenate, squeeze, unsqueeze
 from sartor.frontends.importer.scales import checked
 from sartor.frontends.network.arguments import listed, real
-from sartor.frontends.network.quantization import dequantized
 from sartor.frontends.network.recorder import Recorder, layer
 from sartor.frontends.network.tensor import Operand, Tensor
 from sartor.ir import Quantization, Value, apply

@@ -36,7 +36,7 @@ def _write(call: Call, places: Mapping[int, int], shelf: Shelf) -> dict[str, Any
     if call.method not in CALLS:
         raise UnsupportedError(f"a .sartor file cannot hold a call of {call.method!r}")
     signature = inspect.signature(getattr(Network, call.method))
-    bound = signature.bind(None, *call.operands, **call.options)
+    bound = signature.bind(None, *call.args, **call.kwargs)
     bound.apply_defaults()
     given = {key: bound.arguments[key] for key in ("name", *CALLS[call.method].split())}
     dtype = None if given.get("dtype") is None else element_type(given["dtype"])

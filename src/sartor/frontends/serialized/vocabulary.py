@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sartor import ops
-from sartor.frontends.network.wiring import UntrimmedPool
+from sartor.frontends.network.operators import UntrimmedPool
 
 # The methods of `Network`, each with its parameters. All take `name` too.
 CALLS = {

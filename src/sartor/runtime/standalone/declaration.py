@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.importer.compose.quantization import quantized
 from sartor.frontends.importer.scales import checked
-from sartor.frontends.network.quantization import quantized
-from sartor.frontends.network.wiring import wire
+from sartor.frontends.network.operators import apply_operator
 from sartor.ir import Array, Constant, Graph, Op, Quantization, TensorInfo, TensorType, Value, apply
 from sartor.ops.base import Pointwise, require
 from sartor.ops.core.views import Movement
@@ -85,14 +85,18 @@ class Declaration:
             turn = ops.Transpose((0, *range(2, values[0].type.rank), 1))
             values[0] = apply(turn, values[0], name=name)
         wanted = [info.quantization for info in self.outputs]
-        results = list(wire(self.op, values, wanted[0] if len(set(wanted)) == 1 else None, name))
+        results = list(
+            apply_operator(self.op, values, wanted[0] if len(set(wanted)) == 1 else None, name)
+        )
         require(len(results) == len(wanted), f"it has {len(results)} output(s), not {len(wanted)}")
         for slot, quantization in enumerate(wanted):
             result = results[slot]
             if quantization is not None and result.type.quantization is not None:
                 result = quantized(result, quantization, result.type.dtype, name)
             if self.activation is not None:
-                (result,) = wire(self.activation, [result], result.type.quantization, name)
+                (result,) = apply_operator(
+                    self.activation, [result], result.type.quantization, name
+                )
             results[slot] = result if turn is None else apply(turn.inverse, result, name=name)
         return results
 

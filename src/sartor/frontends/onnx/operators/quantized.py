@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from sartor import ops
-from sartor.compiler.passes.integer_sums import centred
 from sartor.compiler.passes.matching import contents, is_fixed
 from sartor.frontends.importer.compose.arithmetic import (
     apply_matmul,
@@ -35,6 +34,7 @@ from sartor.frontends.onnx.table import operator
 from sartor.ir import DType, Value, apply
 from sartor.ops import BinaryFunction, Reduction
 from sartor.ops.base import require
+from sartor.ops.quantized.accumulation import subtract_zero_point
 from sartor.support.errors import ModelError, quoted
 
 F32, U8, I32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
@@ -185,7 +185,7 @@ def _source(x: Value, zero_point: Value) -> tuple[Value, int]:
     """What a kernel reads, and the one zero point that it can take off by itself."""
     if is_fixed(zero_point) and zero_point.type.size == 1:
         return x, contents(zero_point).item()
-    return centred(x, zero_point), 0
+    return subtract_zero_point(x, zero_point), 0
 
 
 def requantized(sums: Value, multiplier: Value, scale: Value, zero_point: Value) -> Value:
@@ -200,7 +200,7 @@ def _convolution_operands(
     _require_bytes(x, weights)
     source, offset = _source(x, single(checked_zero_point(x_zero_point, x)))
     by_channel = along(checked_zero_point(zero_point, weights), weights, 0)
-    return source, centred(weights, by_channel), offset
+    return source, subtract_zero_point(weights, by_channel), offset
 
 
 @operator("ConvInteger")
@@ -268,7 +268,7 @@ def matmul_integer(
 ) -> Value:
     _require_bytes(a, b)
     zero_point = _by_line(checked_zero_point(a_zero_point, a), a, -2)
-    weights = centred(b, _by_line(checked_zero_point(b_zero_point, b), b, -1))
+    weights = subtract_zero_point(b, _by_line(checked_zero_point(b_zero_point, b), b, -1))
     if not is_fixed(zero_point) and is_fixed(weights) and min(a.type.rank, b.type.rank) > 1:
         # Taking a computed zero point off the sums leaves the source in bytes, which is quicker.
         sums = reduce(Reduction.SUM, cast(weights, I32), [b.type.rank - 2], keep=True)

@@ -1,7 +1,7 @@
 """The custom operator that ends TensorFlow's object detectors."""
 
 from sartor import ops
-from sartor.frontends.network.quantization import dequantized
+from sartor.frontends.importer.compose.quantization import dequantized
 from sartor.frontends.tflite.options import DETECTION
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value, apply_all

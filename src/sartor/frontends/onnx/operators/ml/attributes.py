@@ -3,12 +3,11 @@
 import numpy as np
 import numpy.typing as npt
 
-from sartor.compiler.passes.integer_sums import parameter
 from sartor.frontends.importer.compose.arithmetic import cast
 from sartor.frontends.importer.compose.shapes import unsqueeze
 from sartor.frontends.importer.nodes import Weights
 from sartor.frontends.onnx.operators.formulas import F32
-from sartor.ir import Array, DType, Value
+from sartor.ir import Array, DType, Value, shared_constant
 from sartor.ops.base import require, require_kind
 
 Floats = tuple[float, ...]
@@ -17,7 +16,7 @@ F64 = np.dtype(np.float64)
 
 def stored(numbers: npt.ArrayLike, dtype: DType = F32) -> Value:
     """A constant that is known by its contents, so that every input shape finds the same one."""
-    return parameter(np.asarray(numbers, dtype))
+    return shared_constant(np.asarray(numbers, dtype))
 
 
 def listed(tensor: Weights) -> Array:

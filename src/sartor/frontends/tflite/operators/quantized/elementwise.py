@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.importer.compose import quantization as quantization_layers
 from sartor.frontends.importer.compose.arithmetic import binary, unary
 from sartor.frontends.importer.compose.operands import scalar
 from sartor.frontends.importer.converters import Function
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.network import quantization as quantization_layers
 from sartor.frontends.tflite.operators.elementwise import Activation
 from sartor.frontends.tflite.operators.quantized.curves import exponent_of
 from sartor.frontends.tflite.operators.quantized.scales import (
@@ -121,7 +121,7 @@ def quantize(x: Value, *, node: Node) -> Value:
     if x.type.dtype == np.float32:
         dtype = node.declared[0].dtype
         quantization = quantization_of(node.declared[0], node.outputs[0])
-        parameters = quantization_layers.operands(quantization, dtype, x.type.rank)
+        parameters = quantization_layers.scale_and_zero_point(quantization, dtype, x.type.rank)
         return apply(ops.Quantize(ops.Ties.AWAY, quantization), x, *parameters)
     source = Grid.of(x, [*NARROW, INT32], any_zero_point=True)
     target = Grid.after(node, [*NARROW, INT32], any_zero_point=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import binary, cast, dense, with_number
-from sartor.frontends.importer.compose.operands import integers
+from sartor.frontends.importer.compose.operands import integers, scalar
 from sartor.frontends.importer.compose.shapes import reshape, transpose, transpose_matrices
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.operators.elementwise import Activation, activate
@@ -40,6 +40,7 @@ from sartor.ir import Array, DType, Shape, Value, apply, constant
 from sartor.ops import BinaryFunction, Rounding
 from sartor.ops.base import require
 from sartor.ops.nn.linear import Convolution
+from sartor.ops.quantized import accumulation
 from sartor.support.errors import ModelError, UnsupportedError, quoted
 
 Products = Convolution | ops.MatMul
@@ -63,15 +64,11 @@ def _scales(weights: Value) -> Array:
 
 
 def _centred(weights: Value) -> Value:
-    """Less their zero point, in int8 if any weights of their type would fit it."""
+    """Subtracts the weights' zero point, which only 8-bit weights may have."""
     zero_point = quantization_of(weights.type, weights.name).zero_point[0]
-    limits = np.iinfo(weights.type.dtype)
-    require(
-        limits.bits == 8 or zero_point == 0, f"{quoted(weights.name)} must have a zero point of 0"
-    )
-    if zero_point:
-        weights = with_number(BinaryFunction.SUB, cast(weights, INT16), zero_point)
-    return cast(weights, INT8 if limits.max - zero_point == 127 else INT16)
+    is_supported = weights.type.dtype.itemsize == 1 or zero_point == 0
+    require(is_supported, f"{quoted(weights.name)} must have a zero point of 0")
+    return accumulation.subtract_zero_point(weights, scalar(zero_point, INT16))
 
 
 def _bytes(x: Value, lower: DType) -> tuple[Value, Value]:
@@ -85,14 +82,14 @@ def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int])
 
     `largest` are the greatest magnitudes that the two factors can have.
     """
-    terms = math.prod(weights.shape[:-1]) if isinstance(op, Convolution) else weights.shape[-2]
-    if terms * math.prod(largest) < 2**31:
+    if accumulation.headroom(op, weights.shape, *largest) >= 0:
         return cast(apply(op, x, weights), INT64)
     if largest[0] > 255:
         high, low = (_wide_sums(op, each, weights, (255, largest[1])) for each in _bytes(x, UINT8))
     elif largest[1] > 255:
         high, low = (_wide_sums(op, x, each, (255, 255)) for each in _bytes(weights, INT16))
     else:
+        terms = accumulation.products_per_sum(op, weights.shape)
         raise UnsupportedError(f"a sum of {terms} products of int16 values is too long")
     return binary(BinaryFunction.ADD, with_number(BinaryFunction.MUL, high, 256), low)
 

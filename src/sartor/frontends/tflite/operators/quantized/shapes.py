@@ -10,9 +10,9 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import cast
 from sartor.frontends.importer.compose.operands import scalar
+from sartor.frontends.importer.compose.quantization import scale_and_zero_point
 from sartor.frontends.importer.converters import Function
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.network.quantization import operands
 from sartor.frontends.tflite.operators import elementwise, indexing, layers, reductions, shapes  # noqa: F401
 from sartor.frontends.tflite.operators.quantized import curves
 from sartor.frontends.tflite.operators.quantized.scales import (
@@ -108,7 +108,7 @@ def embedding_lookup(indices: Value, table: Value, *, node: Node) -> Value:
     # Old converters stored int8 tables as uint8, which they gave a zero point of 0.
     is_offset = any(quantization.zero_point)
     dtype = table.type.dtype if is_offset else INT8
-    scales, zero_points = operands(quantization, dtype, table.type.rank)
+    scales, zero_points = scale_and_zero_point(quantization, dtype, table.type.rank)
     if quantization.axis == 0:
         scales = shapes.embedding_lookup(indices, scales)
         zero_points = (

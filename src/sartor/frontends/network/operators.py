@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.importer.compose.quantization import (
+    dequantized,
+    quantized,
+    scale_and_zero_point,
+)
 from sartor.frontends.importer.scales import checked
-from sartor.frontends.network.quantization import dequantized, operands, quantized
 from sartor.ir import Array, DType, Op, Quantization, Shape, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.core.views import Movement
 from sartor.ops.nn.linear import Convolution
+from sartor.ops.quantized import accumulation
 from sartor.support.errors import SartorError, quoted
 
 _BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
@@ -24,7 +28,7 @@ class UntrimmedPool(ops.Pool):
     """`Pool` as the first release saved it: when rounding down, it kept every window that fits."""
 
 
-def wire(
+def apply_operator(
     op: Op, inputs: Sequence[Value], quantization: Quantization | None = None, name: str = ""
 ) -> list[Value]:
     """The outputs of `op`, as if it worked on the real numbers that the inputs stand for.
@@ -145,13 +149,12 @@ def _sums_in_integers(inputs: Sequence[Value]) -> bool:
 
 
 def _room(op: Convolution | ops.MatMul, x: Value, weights: Value) -> int:
-    """What is left of int32 beside the largest sum that any values of these types can have."""
-    terms = math.prod(weights.shape[:-1] if isinstance(op, Convolution) else weights.shape[-2:-1])
+    """Returns the largest bias that any sum of these tensors has room for in int32."""
+    bounds = []
     for each in (x.type, weights.type):
         assert each.quantization is not None
-        ends, zero_points = np.iinfo(each.dtype), np.ravel(each.quantization.zero_point).tolist()
-        terms *= max(ends.max - min(zero_points), max(zero_points) - ends.min)
-    return 2**31 - 1 - int(terms)
+        bounds.append(accumulation.largest_magnitude(each.dtype, each.quantization.zero_point))
+    return accumulation.headroom(op, weights.shape, *bounds)
 
 
 def _products(
@@ -161,11 +164,8 @@ def _products(
     source, filters = x.type.quantization, weights.type.quantization
     assert source is not None and filters is not None
     room = _room(op, x, weights)
-    if weights.type.dtype != np.int8 or np.any(filters.zero_point):
-        wide = np.dtype(np.int16)
-        _, zero_points = operands(filters, wide, weights.type.rank)
-        weights = apply(ops.Cast(wide), weights, name=name)
-        weights = apply(ops.Binary(ops.BinaryFunction.SUB), weights, zero_points, name=name)
+    _, zero_points = scale_and_zero_point(filters, weights.type.dtype, weights.type.rank)
+    weights = accumulation.subtract_zero_point(weights, zero_points, name)
     scales = (np.ravel(source.scale) * np.ravel(filters.scale)).astype(np.float32)
 
     summed, added = [], []
