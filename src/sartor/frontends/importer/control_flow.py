@@ -1,6 +1,7 @@
-"""What a converter may return in place of values: a subgraph to put in its place, or a loop.
+"""Helpers with which converters write subgraphs of their own, for branches and loops.
 
-These serve every format. `step` and `call` make the nodes of a subgraph that no file holds.
+The nodes of such a subgraph use three internal operators, which work in every format: one runs a
+Python function as its converter, one calls a subgraph, and one trims a padded result.
 """
 
 from __future__ import annotations
@@ -38,11 +39,12 @@ def _trim(padded: Value, count: Value, *, axis: int) -> Value:
 def function_node(
     function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]
 ) -> Node:
-    """A node that has `function` as its converter. It takes the name of the node it is part of."""
+    """Makes a node whose converter is `function`. It inherits the enclosing node's name."""
     return Node(STEP, "", inputs, outputs, {"function": function})
 
 
 def call_node(subgraph: Subgraph, inputs: Sequence[str], outputs: Sequence[str]) -> Node:
+    """Makes a node that is replaced by `subgraph` when it is imported."""
     return Node(CALL, "", inputs, outputs, {"subgraph": subgraph})
 
 
@@ -59,9 +61,9 @@ def make_subgraph(nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequenc
 
 
 def trimmed(count: Value, *results: tuple[Value, int | None]) -> Inline:
-    """For an operator whose sizes depend on its data, and which pads its results to a bound.
+    """Trims the padded results of an operator whose output size depends on data, like NonZero.
 
-    Each result comes with the axis to cut down to `count`, or with None.
+    Each result comes with the axis to cut down to `count` elements, or with None to leave it whole.
     """
     inputs, outputs = (
         numbered_names("padded", len(results)),
@@ -78,5 +80,6 @@ def trimmed(count: Value, *results: tuple[Value, int | None]) -> Inline:
 
 
 def is_true(condition: Value) -> bool:
+    """Reads a branch's condition. If it is not a constant, the graph is cut here."""
     require(condition.type.size == 1, f"the condition must be one value, not {condition.type}")
     return bool(constant_contents(condition, "the condition").array().item())

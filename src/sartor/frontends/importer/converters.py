@@ -1,19 +1,22 @@
-"""The table from a format's operators to the functions that build them from graph operators.
+"""Converters, which build a file's operators out of graph operators, and their registry.
 
-A function's signature says all that it supports, so a node can be refused without any shapes:
+A converter is a function. Its signature states all that it supports, so that a node can be refused
+before any shapes are known:
 
     @operator("Gelu", since=20)
     def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value: ...
 
-Positional parameters are the node's inputs; one that may be None can be left out. Only one that
-names `TensorList` among its types is given a sequence of tensors.
-Keyword-only parameters are its attributes. An attribute that the function does not name, or a value
-outside a `Literal`, is unsupported. A keyword named `node` gets the `Node` itself. One named
-`random_key` gets the key for a random operator. The function returns one value or a list, and need
-not name its layers. It may also return an `Inline` or a `Repeat`.
+- Positional parameters are the node's inputs. An input is optional if its type allows None, and
+  may be a sequence of tensors only if its type names `TensorList`.
+- Keyword-only parameters are the node's attributes. An attribute that the function does not name,
+  or a value outside a `Literal`, is unsupported.
+- Two keywords are special: `node` gets the `Node` itself, and `random_key` gets the key from which
+  a random operator draws its numbers.
+- The function returns one value, a list of values, an `Inline` or a `Repeat`. The importer names
+  the layers that it made.
 
-It may read any input through `compose.operands`, as if that were a constant. If it is not, the
-function is called again when the contents are known.
+A converter may read any input through `compose.operands`, as if the input were a constant. If it is
+not, the converter is called again at run time, when the contents are known.
 """
 
 from __future__ import annotations
@@ -32,12 +35,14 @@ from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
 Results = Sequence[Value] | Inline | Repeat
-Function = Callable[..., Any]  # it gives one value, or `Results`
+Function = Callable[..., Any]  # a converter function, which returns a `Value` or `Results`
 F = TypeVar("F", bound=Function)
 
 
 @dataclass(frozen=True)
 class Converter:
+    """One converter function, which checks nodes against the function's signature."""
+
     function: Function
     since: int
     ignores: Collection[str]
@@ -51,7 +56,7 @@ class Converter:
         return {each.name: each for each in self._parameters if each.kind is each.KEYWORD_ONLY}
 
     def objections(self, node: Node) -> Iterator[str]:
-        """The node's unsupported attributes, in words that follow "with"."""
+        """Yields each unsupported attribute of the node, in words that can follow "with"."""
         for name, value in node.attributes.items():
             if name in self.ignores:
                 continue
@@ -59,13 +64,16 @@ class Converter:
                 yield f"attribute {name!r}"
             elif isinstance(value, Unreadable):
                 yield value.what
-            elif _is_beyond(value, self._keywords[name].annotation):
+            elif _is_outside_literals(value, self._keywords[name].annotation):
                 yield f"{name}={value!r}"
 
     def convert(
         self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
     ) -> Results:
-        """For a node without objections."""
+        """Calls the function for a node that has no objections.
+
+        `new_key` adds an input for a random key to the graph, and returns it.
+        """
         keywords: dict[str, Any] = {}
         for name, parameter in self._keywords.items():
             if name == "node":
@@ -74,14 +82,14 @@ class Converter:
                 keywords[name] = new_key()
             elif name in node.attributes:
                 keywords[name] = node.attributes[name]
-                fits = _is_of_kind(keywords[name], parameter.annotation)
+                fits = _has_type(keywords[name], parameter.annotation)
                 require(fits, f"attribute {name!r} has the wrong type")
             else:
                 require(parameter.default is not parameter.empty, f"attribute {name!r} is missing")
-        results: Value | Results = self.function(*self._checked(list(inputs)), **keywords)
+        results: Value | Results = self.function(*self._checked_inputs(list(inputs)), **keywords)
         return [results] if isinstance(results, Value) else results
 
-    def _checked(self, inputs: list[Value | None]) -> list[Value | None]:
+    def _checked_inputs(self, inputs: list[Value | None]) -> list[Value | None]:
         while inputs and inputs[-1] is None:
             inputs.pop()
         named = [each for each in self._parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
@@ -89,18 +97,18 @@ class Converter:
             optional = types.NoneType in typing.get_args(parameter.annotation)
             require(value is not None or optional, f"input {parameter.name!r} is missing")
             _check_sequence(value, parameter)
-        if further := inputs[len(named) :]:
-            open_ended = [each for each in self._parameters if each.kind is each.VAR_POSITIONAL]
-            require(open_ended, f"it takes at most {len(named)} input(s), not {len(inputs)}")
-            optional = types.NoneType in typing.get_args(open_ended[0].annotation)
-            require(optional or None not in further, "an input is missing")
-            for value in further:
-                _check_sequence(value, open_ended[0])
+        if extra := inputs[len(named) :]:
+            variadic = [each for each in self._parameters if each.kind is each.VAR_POSITIONAL]
+            require(variadic, f"it takes at most {len(named)} input(s), not {len(inputs)}")
+            optional = types.NoneType in typing.get_args(variadic[0].annotation)
+            require(optional or None not in extra, "an input is missing")
+            for value in extra:
+                _check_sequence(value, variadic[0])
         return inputs
 
 
 def _check_sequence(value: Value | None, parameter: inspect.Parameter) -> None:
-    """A sequence of tensors goes only where one may, and a tensor not where one must."""
+    """Checks that an input is a sequence if its parameter demands one, and only if it may be."""
     kind = parameter.annotation
     if not isinstance(value, TensorList):
         require(kind is not TensorList, f"input {parameter.name!r} must be a sequence")
@@ -108,48 +116,53 @@ def _check_sequence(value: Value | None, parameter: inspect.Parameter) -> None:
         raise UnsupportedError("it takes no sequence of tensors there")
 
 
-def _is_beyond(value: object, kind: Any) -> bool:
+def _is_outside_literals(value: object, kind: Any) -> bool:
+    """Whether the annotation `kind` lists the supported values, and `value` is not among them."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
-        return all(_is_beyond(value, each) for each in arguments if each is not types.NoneType)
+        return all(
+            _is_outside_literals(value, each) for each in arguments if each is not types.NoneType
+        )
     if origin is tuple and isinstance(value, tuple):
-        is_plain = arguments[0] in (int, float, str)  # a forest's lists have millions of these
-        return not is_plain and any(_is_beyond(each, arguments[0]) for each in set(value))
+        is_plain = arguments[0] in (int, float, str)  # skip a tree ensemble's huge lists
+        return not is_plain and any(_is_outside_literals(each, arguments[0]) for each in set(value))
     return origin is Literal and value not in arguments
 
 
-def _is_of_kind(value: object, kind: Any) -> bool:
+def _has_type(value: object, kind: Any) -> bool:
+    """Whether an attribute's value has the Python type that the annotation `kind` asks for."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:
         return any(type(value) is type(each) for each in arguments)
     if origin in (typing.Union, types.UnionType):
-        return any(_is_of_kind(value, each) for each in arguments)
+        return any(_has_type(value, each) for each in arguments)
     if origin is tuple:
         if not isinstance(value, tuple):
             return False
         one_of_each_type = dict(zip(map(type, value), value, strict=True)).values()
-        return all(_is_of_kind(each, arguments[0]) for each in one_of_each_type)
+        return all(_has_type(each, arguments[0]) for each in one_of_each_type)
     return kind is Any or isinstance(value, kind)
 
 
 class ConverterRegistry:
-    """All the operators of one format."""
+    """The converters of one format, by operator and version. Call it to get a decorator."""
 
-    def __init__(self, kind: type[Converter] = Converter) -> None:
-        self._kind = kind
+    def __init__(self, converter_class: type[Converter] = Converter) -> None:
+        self._converter_class = converter_class
         self._by_operator: dict[str, list[Converter]] = {}
 
     def __call__(
         self, name: str, since: int = 0, ignores: Collection[str] = ()
     ) -> Callable[[F], F]:
-        """Registers a function, from version `since` of the operator set until the next one's.
+        """Registers a function for the operator `name`, from operator set version `since` on.
 
-        `ignores` are attributes that have no bearing on the result.
+        A registration with a later `since` takes over from its own version. `ignores` lists
+        attributes that do not affect the result.
         """
 
         def register(function: F) -> F:
             versions = self._by_operator.setdefault(name, [])
-            versions.append(self._kind(function, since, ignores))
+            versions.append(self._converter_class(function, since, ignores))
             versions.sort(key=lambda each: -each.since)
             return function
 
@@ -159,5 +172,6 @@ class ConverterRegistry:
         return iter(self._by_operator)
 
     def find(self, node: Node) -> Converter | None:
+        """Returns the converter for the node's operator and version, or None if there is none."""
         versions = self._by_operator.get(node.operator, ())
         return next((each for each in versions if each.since <= node.version), None)

@@ -1,4 +1,4 @@
-"""A model that was read from a file."""
+"""The `ParsedModel` for a TFLite or ONNX graph, whichever file it was read from."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from sartor.support.errors import InputError, UnsupportedError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FileModel(ParsedModel):
+    """A file's nodes and weights, with the converters of its format."""
+
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     body: Body
@@ -76,6 +78,7 @@ class FileModel(ParsedModel):
         return GraphImporter(self._survey, work, refusals).part(self.body)
 
     def _check_names(self, outputs: Sequence[str]) -> None:
+        """Raises InputError, and suggests similar names, if an output is no tensor of the model."""
         known = {info.name for info in (*self.inputs, *self.outputs)}
         if all(isinstance(name, str) and name in known for name in outputs):
             return

@@ -1,7 +1,8 @@
-"""Builds typed graphs from a file's nodes, and gathers all that is unsupported on the way.
+"""Builds a typed graph from a file's nodes, by calling each node's converter in turn.
 
-A node waits if its converter needs the contents of a tensor that is no constant, or if it is a
-loop. So do the nodes after it. The graph is cut there, and they make the next part.
+A node is postponed if it is a loop, or if its converter needs the contents of a tensor that is not
+a constant. So are the nodes that depend on it. The graph is cut there, and the postponed nodes are
+imported as the next part, once the runtime has run this one.
 """
 
 from __future__ import annotations
@@ -24,48 +25,58 @@ from sartor.ops.core.randomness import KEY
 from sartor.support import limits
 from sartor.support.errors import UNFORESEEN, LimitError, ModelError, SartorError, UnsupportedError
 
-_MARK = "\0"  # in a made-up name, it parts what users see from what makes it unique
+# In a generated tensor name, this separates the part that users see from a unique suffix.
+_SUFFIX_MARK = "\0"
 
 
 class GraphImporter:
-    """One part. A node that fails leaves its outputs without values, and the rest go on."""
+    """Builds one `Part` of a model.
+
+    A node that fails leaves its outputs without values, and the import goes on with the others.
+    That way one error can list everything that is unsupported.
+    """
 
     def __init__(
-        self, survey: SupportCheck, work: PendingNodes, refusals: Sequence[Refusal] = ()
+        self, support: SupportCheck, work: PendingNodes, refusals: Sequence[Refusal] = ()
     ) -> None:
-        self._survey, self._work = survey, work
+        self._support, self._work = support, work
         self._weights, self._serial = dict(work.weights), work.serial
         self._refusals = list(refusals)
         self._failure: ModelError | None = None
         self._values: dict[str, Value] = {}
         self._inputs: dict[str, Value] = {}  # by the names under which the run keeps them
         for name, each in work.known.items():
-            self._values[name] = self._received(each, _shown(name))
+            self._values[name] = self._received(each, _display_name(name))
         self._keys: list[Value] = []
         self._needed, self._produced = set(work.wanted), set[str]()
-        # What follows from weights alone is wired anew in each part, so that passes can see how.
+        # Tensors that depend on weights alone are imported again in each part, so that the passes
+        # can still see the layers that computed them.
         self._from_weights: set[str] = set()
-        self._left: list[Node] = []
+        self._postponed: list[Node] = []
         self._asked: dict[Value, None] = {}
         self._only_sizes = True
-        self._nodes = limits.Tally("layers", "the model has {} operators")
+        self._node_count = limits.Tally("layers", "the model has {} operators")
         self._loops: list[tuple[Node, Repeat]] = []
 
     def _received(self, known: Known, name: str) -> Value:
-        """The value for what an earlier part, or the caller, hands to this one."""
+        """Makes the value for a tensor that comes from the caller or from an earlier part."""
         if known.items is not None:
             return TensorList([self._received(each, name) for each in known.items])
         value = known.value(name)
         return value if known.constant else self._inputs.setdefault(known.kept_as, value)
 
-    def part(self, surveyed: Body | None = None) -> Part:
-        """The nodes of `surveyed` are checked as they come. Any others have been before."""
+    def part(self, unchecked: Body | None = None) -> Part:
+        """Imports the nodes, and returns the part.
+
+        For a model's first part, `unchecked` is the body that the nodes come from, and their
+        support is checked on the way. The nodes of later parts have passed that check already.
+        """
         with limits.counting("layers", "the model comes to {} layers"):
-            self._wire(self._work.nodes, self._work.wanted, surveyed)
+            self._import_nodes(self._work.nodes, self._work.wanted, unchecked)
         if not self._refusals:
             for name in self._work.wanted:
-                if self._find(name) and isinstance(self._values[name], TensorList):
-                    self._refusals.append(("an output that is a sequence", _shown(name)))
+                if self._has_value(name) and isinstance(self._values[name], TensorList):
+                    self._refusals.append(("an output that is a sequence", _display_name(name)))
         try:
             if self._refusals:
                 raise unsupported(self._refusals)
@@ -77,33 +88,36 @@ class GraphImporter:
             return self._before_cut()
         return self._finished({name: self._values[name] for name in self._work.wanted})
 
-    def _wire(self, nodes: Sequence[Node], wanted: Sequence[str], surveyed: Body | None) -> None:
+    def _import_nodes(
+        self, nodes: Sequence[Node], wanted: Sequence[str], unchecked: Body | None
+    ) -> None:
         nodes = needed_nodes(nodes, wanted)
-        self._nodes.add(len(nodes))
+        self._node_count.add(len(nodes))
         self._needed.update(name for node in nodes for name in node.inputs if name)
         self._produced.update(name for node in nodes for name in node.outputs)
         for node in nodes:
-            if surveyed and (refusals := self._survey.refusals(node, surveyed)):
+            if unchecked and (refusals := self._support.refusals(node, unchecked)):
                 self._refusals += refusals
-            elif all(self._find(name) for name in node.inputs if name):
-                self._add(node)
+            elif all(self._has_value(name) for name in node.inputs if name):
+                self._convert(node)
             else:
-                self._left.append(node)
+                self._postponed.append(node)
 
-    def _find(self, name: str) -> bool:
-        """Whether the tensor has a value. A stored one gets it here."""
+    def _has_value(self, name: str) -> bool:
+        """Whether the tensor has a value yet. A weight gets its value here, on first use."""
         if name not in self._values and name not in self._produced:
             if name in self._weights:
-                self._values[name] = self._weights[name].value(_shown(name))
+                self._values[name] = self._weights[name].value(_display_name(name))
                 self._from_weights.add(name)
             else:
-                missing = ModelError(f"tensor {_shown(name)!r} has no source")
+                missing = ModelError(f"tensor {_display_name(name)!r} has no source")
                 self._failure = self._failure or missing
         return name in self._values
 
-    def _add(self, node: Node) -> None:
+    def _convert(self, node: Node) -> None:
+        """Calls the node's converter, and records its results, its failure or its postponement."""
         inputs = [self._values[name] if name else None for name in node.inputs]
-        converter = self._survey.converter(node)
+        converter = self._support.converter(node)
         assert converter is not None
         try:
             results = converter.convert(node, inputs, self._new_key)
@@ -113,10 +127,12 @@ class GraphImporter:
                 for result in results:
                     require_possible(result.type, "the result")
         except UnsupportedError as error:
-            if isinstance(error, NotConstantError) and (asked := _sources(error.value, inputs)):
+            if isinstance(error, NotConstantError) and (
+                asked := _required_inputs(error.value, inputs)
+            ):
                 self._asked |= asked
                 self._only_sizes &= node.operator == TRIM
-                self._left.append(node)
+                self._postponed.append(node)
             else:
                 self._refusals.append((f"{node.operator.strip()}: {error}", node.name))
             return
@@ -137,22 +153,23 @@ class GraphImporter:
             name_layers(results.inputs, node.name)
             self._inline(node, results)
         else:
-            name_layers(_tensors([x for x in results if x not in inputs]), node.name)
+            name_layers(_flattened([x for x in results if x not in inputs]), node.name)
             self._bind(node, inputs, results)
 
     def _bind(self, node: Node, inputs: Sequence[Value | None], results: Sequence[Value]) -> None:
+        """Makes a converter's results the values of the node's output tensors."""
         for number, name in enumerate(node.outputs):
             if number >= len(results):
                 if name in self._needed:
                     self._refusals.append((f"{node.operator} with {number + 1} outputs", node.name))
             elif name:
                 if results[number] not in inputs:
-                    results[number].name = _shown(name)
+                    results[number].name = _display_name(name)
                 self._values[name] = results[number]
         is_constant = all(each.constant is not None for each in results)
         if is_constant and all(name in self._from_weights for name in node.inputs if name):
             self._from_weights.update(node.outputs)
-            self._left.append(node)
+            self._postponed.append(node)
 
     def _new_key(self) -> Value:
         self._keys.append(Value(KEY, "random key"))
@@ -160,9 +177,10 @@ class GraphImporter:
 
     def _new_suffix(self) -> str:
         self._serial += 1
-        return f"{_MARK}{self._serial}"
+        return f"{_SUFFIX_MARK}{self._serial}"
 
     def _inline(self, node: Node, inline: Inline) -> None:
+        """Imports a subgraph in place of `node`, with a unique suffix on its tensors' names."""
         subgraph, suffix = inline.subgraph, self._new_suffix()
         outer = {self._values[name]: name for name in node.inputs if name}
         renamed = {"": ""}
@@ -180,7 +198,7 @@ class GraphImporter:
             for each in subgraph.body.nodes
         ] + [identity_node(source, name) for source, name in ends if name]
         nodes = [each if each.name else replace(each, name=node.name) for each in nodes]
-        self._wire(nodes, [name for name in node.outputs if name in self._needed], None)
+        self._import_nodes(nodes, [name for name in node.outputs if name in self._needed], None)
 
     def _finished(self, outputs: Mapping[str, Value], cut: Cut | None = None) -> Part:
         graph = Graph([], outputs)
@@ -190,10 +208,11 @@ class GraphImporter:
         return Part(graph, takes, cut)
 
     def _before_cut(self) -> Part:
+        """Ends the part at a cut. Its graph returns all that the postponed nodes will need."""
         kept = {value: name for name, value in self._inputs.items()}
         if at_hand := {kept[each]: each.type for each in self._asked if each in kept}:
             # Nothing has to run to learn these, and a cut would only stand in the way of fusion.
-            resume = functools.partial(_resume, self._survey, self._work, list(at_hand), {})
+            resume = functools.partial(_resume, self._support, self._work, list(at_hand), {})
             return Part(Graph([], {}), [], Cut(resume, at_hand, only_sizes=self._only_sizes))
         outputs: dict[str, Value] = {}
         items = limits.Tally("layers", "the model's sequences hold {} tensors")
@@ -222,7 +241,7 @@ class GraphImporter:
             shared = [describe(each) for each in repeat.shared]
             work, takes = _loop_body(node, repeat, shared)
             types = [each.type for each in repeat.carried]
-            begin = functools.partial(_begin_body, self._survey, work, takes[2:], types)
+            begin = functools.partial(_begin_body, self._support, work, takes[2:], types)
             sources = [name for each in shared for name in each.kept_names()]
             carried = [keep(each) for each in repeat.carried]
             rows = [repeat.body.declared.get(n) for n in repeat.body.outputs[1 + len(carried) :]]
@@ -231,7 +250,7 @@ class GraphImporter:
             )
             before |= dict.fromkeys(given) | dict(zip(given, types, strict=False))
 
-        nodes = needed_nodes(self._left, self._work.wanted)
+        nodes = needed_nodes(self._postponed, self._work.wanted)
         read = dict.fromkeys([*self._work.wanted, *(n for node in nodes for n in node.inputs)])
         known = {
             name: describe(self._values[name])
@@ -241,33 +260,40 @@ class GraphImporter:
         rest = replace(
             self._work, nodes=nodes, weights=self._weights, known=known, serial=self._serial
         )
-        resume = functools.partial(_resume, self._survey, rest, list(asked), before)
+        resume = functools.partial(_resume, self._support, rest, list(asked), before)
         entering = [[each.type for each in repeat.carried] for _, repeat in self._loops]
         cut = Cut(resume, asked, loops, entering, self._only_sizes and not loops)
         return self._finished(outputs, cut)
 
 
 def _resume(
-    survey: SupportCheck,
+    support: SupportCheck,
     work: PendingNodes,
     asked: Sequence[str],
     before: Mapping[str, TensorType | None],
     answers: Sequence[Array],
     types: Sequence[TensorType],
 ) -> Part:
-    """`before` has the loops' outputs, with the types at which the carried ones entered."""
+    """Imports the part after a cut, now that the runtime has the tensors that were asked for.
+
+    `before` names the loops' outputs. For a carried tensor it holds the type on entering the loop,
+    and for a scan output None.
+    """
     shapes = [
         (-1, *type.shape[1:]) if old is None else old.shape
         for old, type in zip(before.values(), types, strict=True)
     ]
     work = work.answered(dict(zip(asked, answers, strict=True)))
-    return GraphImporter(survey, work.given(dict(zip(before, types, strict=True)), shapes)).part()
+    return GraphImporter(support, work.given(dict(zip(before, types, strict=True)), shapes)).part()
 
 
 def _loop_body(
     node: Node, repeat: Repeat, shared: Sequence[Known]
 ) -> tuple[PendingNodes, list[str]]:
-    """The body, which lacks the carried tensors as yet, and the names that it takes from a run."""
+    """Returns a loop's body, ready for import, and the names of the tensors that it takes.
+
+    The carried tensors may change shape between iterations, so `_begin_body` adds them later.
+    """
     inputs = numbered_names("input", len(repeat.body.inputs))
     outputs = numbered_names("output", len(repeat.body.outputs))
     known = {
@@ -282,27 +308,27 @@ def _loop_body(
 
 
 def _begin_body(
-    survey: SupportCheck,
+    support: SupportCheck,
     work: PendingNodes,
     carried: Sequence[str],
     entering: Sequence[TensorType],
     shapes: Sequence[Shape],
 ) -> Part:
     types = {n: t.with_shape(s) for n, t, s in zip(carried, entering, shapes, strict=False)}
-    return GraphImporter(survey, work.given(types, [each.shape for each in entering])).part()
+    return GraphImporter(support, work.given(types, [each.shape for each in entering])).part()
 
 
-def _tensors(values: Sequence[Value]) -> list[Value]:
-    """With the items of each sequence in its place."""
+def _flattened(values: Sequence[Value]) -> list[Value]:
+    """Replaces each sequence among the values with its items."""
     return [x for each in values for x in (each.items if isinstance(each, TensorList) else [each])]
 
 
-def _shown(name: str) -> str:
-    return name.partition(_MARK)[0]
+def _display_name(name: str) -> str:
+    return name.partition(_SUFFIX_MARK)[0]
 
 
-def _sources(value: Value, inputs: Collection[Value | None]) -> dict[Value, None]:
-    """Those of a node's inputs that have to be constants for `value` to be one."""
+def _required_inputs(value: Value, inputs: Collection[Value | None]) -> dict[Value, None]:
+    """Returns those of a node's inputs that must be constants for `value` to be a constant."""
     found: dict[Value, None] = {}
     pending, seen = [value], set()
     while pending:
@@ -316,6 +342,7 @@ def _sources(value: Value, inputs: Collection[Value | None]) -> dict[Value, None
 
 
 def name_layers(results: Sequence[Value], name: str) -> None:
+    """Gives `name` to the layers behind `results` that have none yet, and to their outputs."""
     pending = list(results)
     while pending:
         layer = pending.pop().producer

@@ -1,4 +1,4 @@
-"""What the outputs of a model with cuts are like, before there is any data."""
+"""Estimates the output types of a model with cuts, before there is any data to run it on."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from sartor.support.errors import LimitError, ModelError, SartorError, Unsupport
 
 @dataclass(frozen=True)
 class Guess:
+    """The estimated type of each output."""
+
     types: list[TensorType]
     is_sure: bool  # whether the sizes that are not open hold for any data
 
 
 def guessed_types(part: Part) -> Guess | None:
-    """Builds on with made-up values for all that is asked, and as if every loop ran once.
+    """Builds the remaining parts with made-up values at each cut, as if each loop ran once.
 
-    Gives None if the model takes none of them.
+    Returns None if the model accepts none of the made-up values.
     """
     is_sure = True
     while (cut := part.cut) is not None:
@@ -32,6 +34,7 @@ def guessed_types(part: Part) -> Guess | None:
 
 
 def _after(cut: Cut, is_sure: bool) -> Part | None:
+    """Returns the part that follows a cut, for the first made-up values that the model accepts."""
     types: list[TensorType] = []
     for loop, entering in zip(cut.loops, cut.entering, strict=True):
         try:
@@ -54,6 +57,7 @@ def _after(cut: Cut, is_sure: bool) -> Part | None:
 
 
 def _answers(cut: Cut) -> list[list[Array]]:
+    """Returns the sets of made-up values to try for the tensors that a cut asks for."""
     distinct = {}
     for make in (_counting, np.ones, _all_in_the_first):
         answers = [make(t.size).astype(t.dtype).reshape(t.shape) for t in cut.asked.values()]
@@ -62,10 +66,10 @@ def _answers(cut: Cut) -> list[list[Array]]:
 
 
 def _counting(size: int) -> Array:
-    """It suits a list of axes. A lone number is 1, which suits a count or a condition too."""
+    """Returns 0, 1, 2..., which suits a list of axes. One number is 1, which suits a count."""
     return np.arange(size) + (size == 1)
 
 
 def _all_in_the_first(size: int) -> Array:
-    """A shape that any tensor can take."""
+    """Returns -1, 1, 1..., a shape to which any tensor can be reshaped."""
     return np.where(np.arange(size), 1, -1)

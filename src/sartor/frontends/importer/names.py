@@ -1,4 +1,4 @@
-"""Names for tensors that a file knows only by their indices."""
+"""Names for the tensors of a TFLite file, which identifies them by index."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 
 def unique_names(names: Sequence[str], first: Sequence[int]) -> list[str]:
-    """A name that is empty or taken gets the tensor's index. Those in `first` have first pick."""
+    """Makes the names unique, by appending the tensor's index to one that is empty or taken.
+
+    The tensors whose indices are in `first` get to keep their names before any others do.
+    """
     unique, taken = list(names), {""}
     for index in dict.fromkeys((*first, *range(len(names)))):
         while unique[index] in taken:
@@ -16,5 +19,5 @@ def unique_names(names: Sequence[str], first: Sequence[int]) -> list[str]:
 
 
 def text(string: bytes | None) -> str:
-    """A flatbuffer's string, which may be absent, or not UTF-8."""
+    """Decodes a flatbuffer's string, which may be absent or invalid UTF-8."""
     return (string or b"").decode(errors="replace")

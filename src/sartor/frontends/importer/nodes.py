@@ -1,4 +1,8 @@
-"""What a reader makes of a file, in the same form for every format. Tensors go by their names."""
+"""The untyped form of a model file, which is the same for every format.
+
+A reader produces these records, in which nodes refer to tensors by name. `Inline` and `Repeat` are
+what a converter returns for control flow.
+"""
 
 from __future__ import annotations
 
@@ -38,34 +42,34 @@ _ITEMS_FOR_A_LAYER = 100
 
 
 def dtype_named(name: str) -> DType:
-    """`OPAQUE` for a type that a graph cannot hold."""
+    """Returns the NumPy type with this name, or `OPAQUE` if a graph cannot hold that type."""
     return _DTYPES.get(name, OPAQUE)
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A tensor stored in the file. Every graph gets a value of its own, with the one constant."""
+    """A constant tensor of the file. Each graph gets its own `Value`, and all share the data."""
 
     type: TensorType
     constant: Constant
 
     @staticmethod
     def of(array: Array, quantization: Quantization | None = None) -> Weights:
-        """A small array is copied, so that it does not keep the whole file in memory."""
+        """Wraps an array. A small one is copied, so that it does not keep the file in memory."""
         if array.size <= SMALL or not array.flags.aligned:
             array = array.copy()
         return Weights(TensorType(array.shape, array.dtype, quantization), Constant.of(array))
 
     @staticmethod
     def from_bytes(data: bytes | Array, type: TensorType, what: str) -> Weights:
-        """A view of `data`, which holds the elements in little-endian order."""
+        """Views `data` as little-endian elements of `type`. `what` names the tensor in errors."""
         require_possible(type, what)
         require(
             len(data) == type.nbytes,
             f"{what} is {type} and needs {type.nbytes} bytes, but has {len(data)}",
         )
-        stored = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
-        array = np.frombuffer(data, stored).astype(type.dtype, copy=False)
+        in_file = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
+        array = np.frombuffer(data, in_file).astype(type.dtype, copy=False)
         return Weights.of(array.reshape(type.shape), type.quantization)
 
     def value(self, name: str = "") -> Value:
@@ -81,30 +85,33 @@ class TensorList(Value):
     def __init__(self, items: Sequence[Value]) -> None:
         super().__init__(TensorType((len(items),), OPAQUE))
         self.items = tuple(items)
-        # Each insertion copies the list, so long lists must count towards some limit.
+        # Each insertion copies the list, so a long list counts towards the limit on layers.
         limits.count("layers", len(items) // _ITEMS_FOR_A_LAYER)
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands for a tensor or an attribute that Sartor cannot represent."""
+    """A placeholder for a tensor or an attribute that Sartor cannot represent.
+
+    It is an error only if an output that the user asks for depends on it.
+    """
 
     what: str  # in words that follow "with", such as "string tensors"
 
 
 @dataclass(frozen=True)
 class Node:
-    """One of the file's operators. An input or output that is left out has the empty name."""
+    """One operator of the file. An optional input or output that is left out is named ""."""
 
     operator: str
     name: str
     inputs: Sequence[str]
     outputs: Sequence[str]
     attributes: Mapping[str, Any]
-    version: int = 0  # of the operator set
+    version: int = 0  # the version of the operator set (ONNX's opset)
     # The outputs' types, where the format states them. Their shapes are hints.
     declared: Sequence[TensorType] = ()
-    custom_options: bytes = b""  # in a form that only the operator knows
+    custom_options: bytes = b""  # a TFLite custom operator's options, still encoded
 
     def __str__(self) -> str:
         return f"{self.operator.strip()} {quoted(self.name)}"
@@ -112,7 +119,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Body:
-    """The nodes of one graph of the file, and the tensors that it stores."""
+    """The nodes and the constant tensors of one graph of the file."""
 
     nodes: Sequence[Node]
     weights: Mapping[str, Weights]
@@ -121,16 +128,21 @@ class Body:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """A body that a node holds as an attribute. It sees no tensors but its inputs and its own."""
+    """A graph that is a node's attribute, such as a branch or the body of a loop.
+
+    It has no access to the outer scope: the reader turns whatever it reads there into inputs.
+    """
 
     body: Body
     inputs: Sequence[str]
     outputs: Sequence[str]
-    captured: int = 0  # how many of the inputs, at the end, the file let it read from outside
-    # Those of its inputs and outputs whose type and rank the file states. Open sizes are 0.
+    # How many of the last inputs stand for tensors that, in the file, it reads from an outer scope.
+    captured: int = 0
+    # The types of the inputs and outputs for which the file states a rank. Dynamic sizes are 0.
     declared: Mapping[str, TensorType] = field(default_factory=dict)
 
     def check(self, inputs: int, outputs: int) -> None:
+        """Requires that it takes exactly `inputs` tensors, and returns at least `outputs`."""
         has = len(self.inputs), len(self.outputs)
         require(has[0] == inputs, f"its subgraph takes {has[0]} input(s), not {inputs}")
         require(has[1] >= outputs, f"its subgraph gives {has[1]} output(s), not {outputs}")
@@ -138,7 +150,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Inline:
-    """A converter's answer that a subgraph stands for the node."""
+    """A converter returns this to have its node replaced by a subgraph on these inputs."""
 
     subgraph: Subgraph
     inputs: Sequence[Value]
@@ -149,7 +161,7 @@ class Inline:
 
 @dataclass(frozen=True)
 class Repeat:
-    """A converter's answer that the node is a loop. `parsed.Loop` says what the body must do."""
+    """A converter returns this if its node is a loop. `parsed.Loop` describes the body."""
 
     body: Subgraph
     count: Value | None

@@ -1,4 +1,9 @@
-"""A model that has been read but not yet typed, and the parts in which it is then built."""
+"""`ParsedModel`, the interface between the front ends and the runtime.
+
+A parsed model has been read, but has no typed graph until it is given input shapes. If its shapes
+or branches depend on data, it is built as a series of graphs, which `Part`, `Cut` and `Loop`
+describe.
+"""
 
 from __future__ import annotations
 
@@ -11,26 +16,27 @@ from sartor.ir import Array, Graph, Shape, TensorInfo, TensorType
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A tensor that lasts from one run to the next."""
+    """A tensor that keeps its value from one run to the next, such as an LSTM's state."""
 
     label: str  # what the file calls it
-    name: str  # of its value when a run starts
-    updated: str  # and when it ends
+    name: str  # the name of its value when a run starts
+    updated: str  # the name of its value when the run ends
     type: TensorType
     initial: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Runs a body for as long as a count and a condition allow. Tensors go by their names.
+    """A loop that the runtime runs between two parts. Its fields refer to tensors by name.
 
-    The body takes the iteration's number, the condition, the carried tensors and the shared ones.
-    It gives the next condition, the next carried tensors, and a row of each scanned one.
+    The body runs for as long as the count and the condition allow. It takes the iteration number,
+    the condition, the loop-carried tensors and the shared (loop-invariant) tensors. It returns the
+    next condition, the next carried tensors, and one row of each scan output.
     """
 
     name: str
     count: str | None
-    condition: str | None  # without one, the body's is ignored
+    condition: str | None  # if this is None, the condition that the body returns is ignored
     carried: Sequence[str]
     shared: Sequence[str]
     outputs: Sequence[str]  # the carried tensors, then the scanned ones
@@ -42,7 +48,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Cut:
-    """What has to happen after a part, before the next can be typed."""
+    """What the runtime must do after one part, before the next part can be typed."""
 
     # Takes the asked tensors and the shapes of the loops' outputs, each with their types.
     resume: Callable[[Sequence[Array], Sequence[TensorType]], Part]
@@ -56,10 +62,11 @@ class Cut:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """As much of a model as can be typed from what is known so far.
+    """The graph for as much of a model as can be typed from what is known so far.
 
-    A run keeps its tensors by name: at first the inputs and variables, then what each part and loop
-    gives. The last part has no cut, and its graph gives all the outputs, in order.
+    A run keeps its tensors by name: at first the inputs and variables, then the results of each
+    part and loop. The last part has no cut, and its graph returns all the model's outputs, in
+    order.
     """
 
     graph: Graph
@@ -68,36 +75,41 @@ class Part:
 
 
 class ParsedModel(ABC):
-    """It holds its weights as `Constant`s, so that every graph built from it shares them."""
+    """A model from which typed graphs can be built for any input shapes.
+
+    It holds its weights as `Constant`s, so that all those graphs share them.
+    """
 
     inputs: tuple[TensorInfo, ...]
-    # As the file declares them. Their shapes are hints.
+    # The outputs as the file declares them. Their shapes are only hints.
     outputs: tuple[TensorInfo, ...]
     variables: Sequence[Variable] = ()
-    # Inputs for which the file states not even a rank. Until it is given they pose as scalars.
+    # Inputs for which the file states not even a rank. They are listed as scalars.
     shapeless: Collection[str] = ()
     # What else the file declares, in a record that each format's importer defines. The program
     # cache pickles it, so it holds no weights and its class lives in a module that imports quickly.
     metadata: object = None
 
     def default_shapes(self) -> Sequence[Shape] | None:
-        """Sizes that the file suggests for its inputs, open dimensions included."""
+        """Returns the input shapes that the file suggests, with a size for each open dimension."""
         return None
 
     @abstractmethod
     def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        """The typed graph from inputs of these shapes to the tensors with these names.
+        """Builds the typed graph from inputs of these shapes to the tensors with these names.
 
-        The graph's inputs are in the order of `inputs`. Raises UnsupportedError, naming at once all
-        that the outputs need and Sartor lacks; ModelError; or InputError for an unknown name.
+        The graph's inputs are in the order of `inputs`. One UnsupportedError lists everything that
+        the outputs need and Sartor lacks. An invalid model is a ModelError, and an unknown name an
+        InputError.
         """
 
     def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        """Like `build`, for a model that may have state, or shapes that depend on data.
+        """Builds the first part of a model that may have state, or shapes that depend on data.
 
         The variables follow the inputs in `shapes`, and follow the outputs in the last part.
         """
         return Part(self.build(shapes, outputs), [info.name for info in self.inputs])
 
     def initial_shapes(self) -> list[Shape]:
+        """Returns the shape that each variable has before the first run."""
         return [each.type.shape for each in self.variables]

@@ -1,4 +1,7 @@
-"""The work that is left after a cut, and what is known to it. It refers to no graph."""
+"""The nodes that remain to be imported after a cut, and what is known about their inputs.
+
+Nothing here refers to a graph, so the same record serves every run that reaches the cut.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,9 @@ FIRST_ORDINAL = 16  # of the open sizes that come from data; lower ones are the 
 
 @dataclass(frozen=True)
 class Known:
-    """A tensor that an earlier part has dealt with: a constant, or one that the run keeps.
+    """A tensor that comes from an earlier part: a constant, or one that the run keeps by name.
 
-    For a sequence of tensors, `items` says that of each.
+    For a sequence of tensors, `items` describes each of them.
     """
 
     type: TensorType
@@ -32,19 +35,19 @@ class Known:
         return Value(self.type, name, self.constant, probe=self.probe)
 
     def kept_names(self) -> list[str]:
-        """The names of all that the run keeps for it."""
+        """Returns the names under which the run keeps this tensor, or this sequence's items."""
         tensors = [self] if self.items is None else self.items
         return [each.kept_as for each in tensors if each.kept_as]
 
     def renamed(self, name: str) -> Known:
-        """With what the run keeps for it under this name, or under names made from it."""
+        """Returns a copy that the run keeps under `name`. Items get names derived from it."""
         if self.items is not None:
             items = [each.renamed(f"{name} item {n}") for n, each in enumerate(self.items)]
             return replace(self, items=items)
         return self if self.constant else replace(self, kept_as=name)
 
     def answered(self, constants: Mapping[str, tuple[Constant, Array | None]]) -> Known:
-        """As a constant, with its probe, if it is kept under one of these names."""
+        """Returns a copy that is a constant, if `constants` has the name that it is kept under."""
         if self.items is not None:
             return replace(self, items=[each.answered(constants) for each in self.items])
         return Known(self.type, "", *constants[self.kept_as]) if self.kept_as in constants else self
@@ -52,6 +55,8 @@ class Known:
 
 @dataclass(frozen=True)
 class PendingNodes:
+    """The input of a `GraphImporter`: nodes, the tensors that they read, and the wanted ones."""
+
     nodes: Sequence[Node]
     weights: Mapping[str, Weights]
     known: Mapping[str, Known]
@@ -60,7 +65,10 @@ class PendingNodes:
     ordinal: int = FIRST_ORDINAL  # of the next open size
 
     def answered(self, answers: Mapping[str, Array]) -> PendingNodes:
-        """With these kept tensors as constants. Their sizes are open, since others will come."""
+        """Turns the tensors that a cut asked for into constants with these contents.
+
+        Integers among them become open sizes, because later runs will bring other values.
+        """
         ordinal, constants = self.ordinal, {}
         for name, array in answers.items():
             array, probes = np.array(array), None
@@ -74,7 +82,7 @@ class PendingNodes:
         return replace(self, known=known, ordinal=ordinal)
 
     def given(self, types: Mapping[str, TensorType], before: Sequence[Shape]) -> PendingNodes:
-        """With these further kept tensors, whose sizes are open where they differ from `before`."""
+        """Adds tensors that the run keeps. A size that differs from `before` becomes open."""
         known, ordinal = dict(self.known), self.ordinal
         for (name, type), old in zip(types.items(), before, strict=True):
             shape = tuple(

@@ -1,4 +1,4 @@
-"""The one check of scales and zero points, for every front end."""
+"""Validates scales and zero points, for every front end."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ def checked(
     *,
     allows_zero: bool = False,
 ) -> Quantization:
-    """The same in tuples of Python numbers, if it suits a tensor of this type and shape.
+    """Checks a quantization against a tensor's type and shape, and returns it in Python numbers.
 
-    TFLite files have a scale of 0 for a tensor or a channel whose real values are all 0.
+    `name` is the tensor's, for errors. `allows_zero` is for TFLite files, which have a scale of 0
+    for a tensor or a channel whose real values are all 0.
     """
     try:
         return _checked(quantization, dtype, shape, allows_zero)

@@ -1,4 +1,8 @@
-"""Reads the files beside a model, and notes which, since they are part of its content."""
+"""Reads external data: weights that a model keeps in files beside its own ("side files").
+
+Those files are part of the model's content, so this module also records which were read, and
+computes the digests by which the program cache and pickles notice a change.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,8 @@ from pathlib import Path
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 
-Stamp = tuple[int, int, int] | None  # changes when a file is written, replaced or removed
+# A file's inode, size and time. It changes when the file is written, replaced or removed.
+Stamp = tuple[int, int, int] | None
 
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
 
@@ -21,7 +26,7 @@ _opened: ContextVar[dict[str, Stamp] | None] = ContextVar("side_files", default=
 
 @contextmanager
 def collecting_side_files() -> Iterator[dict[str, Stamp]]:
-    """Gives the location of each file that is read meanwhile, with its stamp at the first read."""
+    """Collects each side file that is read within the block, with its stamp at the first read."""
     found: dict[str, Stamp] = {}
     token = _opened.set(found)
     try:
@@ -31,9 +36,9 @@ def collecting_side_files() -> Iterator[dict[str, Stamp]]:
 
 
 def within(folder: Path, location: str) -> Path | None:
-    """The file's real path, or None if that leads out of the folder.
+    """Resolves a side file's path, or returns None if it leads out of the model's folder.
 
-    The one exception is a link in a snapshot of the Hugging Face cache, which leads to a blob.
+    The one exception is a link in a snapshot of the Hugging Face cache, which may lead to its blob.
     """
     folder = Path(os.path.realpath(folder))
     entry = folder / location
@@ -70,7 +75,7 @@ def stamp(path: Path) -> Stamp:
 
 
 def digests(folder: Path | None, locations: Iterable[str]) -> dict[str, str | None]:
-    """The SHA-256 of each file, or None for one that the model could not read."""
+    """Returns the SHA-256 of each side file, or None for one that a model could not read."""
     return {each: _digest(folder, each) if folder else None for each in sorted(locations)}
 
 
@@ -87,7 +92,10 @@ def _digest(folder: Path, location: str) -> str | None:
 def read_side_file(
     folder: Path | None, location: str, offset: int, length: int, what: str
 ) -> bytes:
-    """A range of a file's bytes. `folder` is the model's, or None if the model came as bytes."""
+    """Reads `length` bytes at `offset` of a side file. `what` names the tensor in errors.
+
+    `folder` is the model's folder, or None if the model was given as bytes.
+    """
     where = f"{what} is stored in {location!r}"
     if folder is None:
         raise ModelError(f"{where}, so the model must be loaded by its path")

@@ -1,4 +1,8 @@
-"""What a file's nodes show without any types: their order, and most of what is unsupported."""
+"""Checks on a file's nodes that need no shapes: their order, their number and their support.
+
+Most of what Sartor lacks shows in a node's operator and attributes. Checking those apart from the
+import lets one error list all that a model needs, even behind the first unsupported node.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,10 @@ Refusal = tuple[str, str]  # what is unsupported, and the name of the node or te
 
 
 def needed_nodes(nodes: Sequence[Node], wanted: Sequence[str]) -> list[Node]:
-    """The nodes that `wanted` needs, in the file's order as far as their inputs allow."""
+    """Returns the nodes that the tensors in `wanted` depend on, in topological order.
+
+    The file's own order is kept wherever it is valid.
+    """
     producers = {name: number for number, node in enumerate(nodes) for name in node.outputs if name}
 
     def sources(names: Sequence[str]) -> list[int]:
@@ -43,6 +50,7 @@ def needed_nodes(nodes: Sequence[Node], wanted: Sequence[str]) -> list[Node]:
 
 
 def require_single_sources(inputs: Sequence[str], nodes: Sequence[Node]) -> None:
+    """Raises ModelError if a tensor is defined twice, as a graph input or a node's output."""
     seen: set[str] = set()
     for name in (*inputs, *(name for node in nodes for name in node.outputs if name)):
         require(name not in seen, f"tensor {name!r} has more than one source")
@@ -50,11 +58,14 @@ def require_single_sources(inputs: Sequence[str], nodes: Sequence[Node]) -> None
 
 
 def check_extent(body: Body) -> None:
-    """Holds its nesting against the limit, and its nodes too, with a subgraph's at each call."""
+    """Checks the depth of subgraphs and the number of nodes against the limits.
+
+    A subgraph's nodes count once for each node that refers to it.
+    """
     done: dict[Subgraph, tuple[int, int]] = {}
 
     def measure(body: Body, depth: int) -> tuple[int, int]:
-        """The levels below it, and all its nodes."""
+        """Returns how many levels of subgraphs lie below `body`, and its nodes with theirs."""
         check_nesting(depth)
         levels, count = 0, len(body.nodes)
         for each in (each for node in body.nodes for each in node.attributes.values()):
@@ -74,17 +85,20 @@ def check_nesting(depth: int) -> None:
 
 
 class SupportCheck:
-    """Finds the nodes' converters and objections, and looks at each subgraph only once."""
+    """Finds each node's converter, and the reasons why a node is unsupported.
+
+    It remembers the result for each subgraph, since many nodes may refer to the same one.
+    """
 
     def __init__(self, converters: ConverterRegistry) -> None:
         self._converters = converters
-        self._within: dict[Subgraph, list[Refusal]] = {}
+        self._subgraph_refusals: dict[Subgraph, list[Refusal]] = {}
 
     def converter(self, node: Node) -> Converter | None:
         return self._converters.find(node) or internal_operators.find(node)
 
     def refusals(self, node: Node, body: Body) -> list[Refusal]:
-        """Those in its subgraphs count too, whether or not a run would reach them."""
+        """Lists what is unsupported in a node and its subgraphs, even if no run would reach it."""
         if (converter := self.converter(node)) is None:
             return [(node.operator, node.name)]
         found = []
@@ -92,17 +106,17 @@ class SupportCheck:
             found.append((f"{node.operator} with {' and '.join(objections)}", node.name))
         for each in node.attributes.values():
             if isinstance(each, Subgraph):
-                found += self._inside(each)
+                found += self._refusals_in(each)
         return found
 
-    def _inside(self, subgraph: Subgraph) -> list[Refusal]:
-        if subgraph not in self._within:
+    def _refusals_in(self, subgraph: Subgraph) -> list[Refusal]:
+        if subgraph not in self._subgraph_refusals:
             body = subgraph.body
             require_single_sources(subgraph.inputs, body.nodes)
             nodes = needed_nodes(body.nodes, subgraph.outputs)
             found = [refusal for node in nodes for refusal in self.refusals(node, body)]
-            self._within[subgraph] = found + unreadable_outputs(body, subgraph.outputs)
-        return self._within[subgraph]
+            self._subgraph_refusals[subgraph] = found + unreadable_outputs(body, subgraph.outputs)
+        return self._subgraph_refusals[subgraph]
 
 
 def _objections(node: Node, converter: Converter, body: Body) -> Iterator[str]:
@@ -113,7 +127,10 @@ def _objections(node: Node, converter: Converter, body: Body) -> Iterator[str]:
 
 
 def unreadable_outputs(body: Body, wanted: Sequence[str]) -> list[Refusal]:
-    """Those that no node gives, and so no node is refused for."""
+    """Refuses each wanted tensor that Sartor cannot represent and that no node produces.
+
+    If a node produces such a tensor, `SupportCheck` refuses the node instead.
+    """
     given = {name for node in body.nodes for name in node.outputs} if body.unreadable else ()
     return [
         (f"an output with {body.unreadable[name].what}", name)
@@ -123,10 +140,13 @@ def unreadable_outputs(body: Body, wanted: Sequence[str]) -> list[Refusal]:
 
 
 class RefusalError(UnsupportedError):
+    """An UnsupportedError that also holds its list as data, for `sartor inspect`."""
+
     places: Mapping[str, Sequence[str]]  # for each thing that is unsupported, where it is needed
 
 
 def unsupported(refusals: Sequence[Refusal]) -> UnsupportedError:
+    """Makes the one error that lists all these refusals, with a line for each distinct cause."""
     places: Mapping[str, list[str]] = {what: [] for what, _ in refusals}
     for what, where in refusals:
         places[what].append(where)

@@ -1,4 +1,5 @@
-"""Operations on values that every front end needs, each made of a few graph operators.
+"""Building blocks for converters. Each function adds a few graph operators and returns the result.
 
-Axes may be negative here. Sizes go through plain int arithmetic only, so that `Open` ones stay so.
+Axes may be negative here. Sizes go through plain Python arithmetic only, because `int()` and NumPy
+would turn an `Open` size into a fixed one.
 """

@@ -22,6 +22,7 @@ def binary(function: ops.BinaryFunction, a: Value, b: Value) -> Value:
 
 
 def with_number(function: ops.BinaryFunction, x: Value, number: float) -> Value:
+    """Applies a binary function to `x` and a Python number, which takes the type of `x`."""
     return binary(function, x, scalar(number, x.type.dtype))
 
 
@@ -30,6 +31,7 @@ def scaled(x: Value, factor: float) -> Value:
 
 
 def fold(function: ops.BinaryFunction, first: Value, *rest: Value) -> Value:
+    """Combines the values from left to right with a binary function."""
     return functools.reduce(functools.partial(binary, function), rest, first)
 
 
@@ -46,15 +48,16 @@ def cast(x: Value, dtype: DType) -> Value:
 
 
 def as_declared(x: Value, dtype: DType) -> Value:
-    """Gives a result that was computed in a wider type the one that the model declares for it.
+    """Converts a result that was computed in a wider type to the type that the model declares.
 
-    Unlike `cast`, it does not round to float16 for the arithmetic that follows.
+    Unlike `cast`, it lets the arithmetic that follows see the value before it is rounded to
+    float16.
     """
     return apply(ops.Narrow(), x) if dtype == np.float16 != x.type.dtype else cast(x, dtype)
 
 
 def without_overflow(function: Callable[[Value], Value], x: Value) -> Value:
-    """For a function of several steps, whose tables and factors might not fit float16."""
+    """Applies `function` in float32 if `x` is float16, whose range its steps might exceed."""
     if x.type.dtype != np.float16:
         return function(x)
     return as_declared(function(cast(x, np.dtype(np.float32))), x.type.dtype)
@@ -65,7 +68,7 @@ def softmax(x: Value, axis: int, beta: float = 1.0, log: bool = False) -> Value:
 
 
 def reduce(reduction: ops.Reduction, x: Value, axes: Iterable[int], keep: bool = True) -> Value:
-    """An axis may be given twice. With none at all, nothing is reduced."""
+    """Reduces over `axes`, which may repeat. With no axes, `x` is returned as it is."""
     over = tuple(sorted({resolve_axis(axis, x.type.rank) for axis in axes}))
     if not over:
         return x
@@ -76,6 +79,7 @@ def reduce(reduction: ops.Reduction, x: Value, axes: Iterable[int], keep: bool =
 def arg_extreme(
     x: Value, axis: int, dtype: DType, *, least: bool, last: bool = False, keep: bool = False
 ) -> Value:
+    """ArgMax, or ArgMin if `least` is set. `last` picks the last of equal elements."""
     result = apply(ops.ArgExtreme(resolve_axis(axis, x.type.rank), least, last, dtype), x)
     return result if keep else squeeze(result, [axis])
 
@@ -85,14 +89,17 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 def apply_matmul(op: ops.MatMul, a: Value, b: Value) -> Value:
-    """As in NumPy, a vector is a row on the left and a column on the right, and leaves no axis."""
+    """Applies `op` with NumPy's rule for vectors: a row on the left, a column on the right.
+
+    The axis that was added to a vector is dropped from the result.
+    """
     row, column = a.type.rank == 1, b.type.rank == 1
     left, right = unsqueeze(a, [0]) if row else a, unsqueeze(b, [1]) if column else b
     return squeeze(apply(op, left, right), [-2] * row + [-1] * column)
 
 
 def dense(x: Value, weights: Value, bias: Value | None) -> Value:
-    """`x @ weights`, plus a bias that broadcasts to the product."""
+    """Computes `x @ weights`, plus a bias that broadcasts to the product."""
     if x.type.rank == 1:
         return squeeze(dense(unsqueeze(x, [0]), weights, bias), [-2])
     if bias is None:

@@ -1,4 +1,4 @@
-"""Reading and writing at indices that are tensors."""
+"""Gathers, scatters and other operations whose indices are tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 
 
 def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
-    """The first `batch` axes are common to `x` and `indices`."""
+    """GatherND, in which the first `batch` axes are common to `x` and `indices`."""
     if batch:
         fits = 0 < batch < indices.type.rank and x.shape[:batch] == indices.shape[:batch]
         require(fits, f"the inputs do not have {batch} axes in common")
@@ -33,7 +33,7 @@ def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
 def scatter_elements(
     x: Value, indices: Value, updates: Value, axis: int, reduction: ops.Reduction | None = None
 ) -> Value:
-    """Writes where `gather_elements` would read."""
+    """Writes `updates` to the positions from which `gather_elements` would read."""
     axis = resolve_axis(axis, x.type.rank)
     shape: Shape = ops.GatherElements(axis).infer(x.type, indices.type).shape
     columns = [broadcast(iota(shape, each), shape) for each in range(len(shape))]
@@ -42,7 +42,10 @@ def scatter_elements(
 
 
 def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Value:
-    """`axis` counts in the result. An index that is negative or too large leaves all `off`."""
+    """Encodes indices along a new axis, which is `axis` of the result.
+
+    An index that is negative or too large gives a row that is all `off`.
+    """
     require(depth >= 0, f"the depth is {depth}")
     axis = resolve_axis(axis, indices.type.rank + 1)
     indices = unsqueeze(cast(indices, INT64), [axis])
@@ -51,7 +54,7 @@ def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Val
 
 
 def reverse_sequence(x: Value, lengths: Value, axis: int, batch_axis: int) -> Value:
-    """Each item of the batch has the first so many elements along `axis` reversed."""
+    """Reverses the first `lengths[i]` elements along `axis`, for each item i of the batch."""
     axis, batch_axis = (resolve_axis(each, x.type.rank) for each in (axis, batch_axis))
     require(axis != batch_axis, "the sequence and the batch lie on one axis")
     require(lengths.shape == (x.shape[batch_axis],), "there must be one length for each item")

@@ -15,7 +15,11 @@ from sartor.ops.base import require, require_kind
 def local_response_norm(
     x: Value, axes: Iterable[int], reach: tuple[int, int], bias: float, alpha: float, beta: float
 ) -> Value:
-    """x / (bias + alpha * sum of squares) ** beta, over `reach` before and after on these axes."""
+    """Computes x / (bias + alpha * sum of squares) ** beta.
+
+    The sum is over a window on `axes`. `reach` says how far it extends before and after each
+    element.
+    """
     require_kind("f", x.type)
     require(min(reach) >= 0, "the window must not be empty")
     sums = unary(UnaryFunction.SQUARE, x)

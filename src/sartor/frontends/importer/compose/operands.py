@@ -1,4 +1,7 @@
-"""Between Python numbers and the constant operands that hold them."""
+"""Reads constant operands as Python numbers, and makes constants from Python numbers.
+
+A parameter called `what` names the operand in errors, as in "the axes".
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,12 @@ from sartor.ops.core.reductions import value_range
 from sartor.support.errors import UnsupportedError
 
 _INT64 = np.dtype(np.int64)
-_MOST_INTEGERS = 2**20  # a folded constant may claim any size, and would be worked out to be read
+# A folded constant is computed when it is read, and a file can make it any size.
+_MOST_INTEGERS = 2**20
 
 
 def resolve_axis(axis: int, rank: int) -> int:
+    """Checks an axis that may count from the end, and returns it counted from the start."""
     require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
     return int(axis % rank)
 
@@ -30,7 +35,10 @@ def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 class NotConstantError(UnsupportedError):
-    """A converter needs the contents of `value`. A file's graph is cut there, to learn them."""
+    """A converter needs the contents of `value`, which is not a constant.
+
+    `GraphImporter` catches this and cuts the graph, so that the contents are computed at run time.
+    """
 
     def __init__(self, value: Value, what: str) -> None:
         super().__init__(f"{what} must be constant")
@@ -38,6 +46,7 @@ class NotConstantError(UnsupportedError):
 
 
 def constant_contents(value: Value, what: str) -> Constant:
+    """Returns an operand's contents, or raises `NotConstantError` if they are not yet known."""
     if value.constant is None:
         raise NotConstantError(value, what)
     require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
@@ -45,7 +54,7 @@ def constant_contents(value: Value, what: str) -> Constant:
 
 
 def integers(value: Value, what: str) -> tuple[int, ...]:
-    """The elements of an operand that decides a shape. `what` names it in errors: "the axes"."""
+    """Reads an integer operand that decides a shape. Open sizes among its elements stay open."""
     require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
     constant_contents(value, what)
     return value.extents()
@@ -57,7 +66,7 @@ def integer(value: Value, what: str) -> int:
 
 
 def integer_pairs(value: Value, what: str) -> list[tuple[int, int]]:
-    """The rows of an integer operand with two columns."""
+    """Reads the rows of an integer operand with two columns, such as a padding."""
     require(value.shape[1:] == (2,), f"{what} must have two columns, not be {value.type}")
     flat = integers(value, what)
     return list(zip(flat[::2], flat[1::2], strict=True))
@@ -73,11 +82,12 @@ def number(value: Value, what: str) -> float:
 
 
 def scalar(number: float, dtype: DType) -> Value:
+    """Makes a constant of rank 0. An integer type must be able to hold the number exactly."""
     lowest, highest = value_range(dtype)
     if dtype.kind in "biu" and not (lowest <= number <= highest and number == int(number)):
         raise UnsupportedError(f"{number} cannot be applied to {dtype}")
     with np.errstate(over="ignore"):
-        if dtype == np.float16:  # arithmetic is in float32, and so gets the number unrounded
+        if dtype == np.float16:  # float16 arithmetic runs in float32, so do not round yet
             return apply(Narrow(), constant(np.array(number, np.float32)))
         return constant(np.array(number, dtype))
 
@@ -87,7 +97,7 @@ def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
 
 
 def iota(shape: Shape, axis: int, dtype: DType = _INT64) -> Value:
-    """0, 1, 2... along one axis of this shape. The other axes have size 1."""
+    """Makes the constant 0, 1, 2... along one axis of `shape`. Its other axes have size 1."""
     line = tuple(size if each == axis else 1 for each, size in enumerate(shape))
     return Value(TensorType(line, dtype), constant=Constant.derived(_positions, line, dtype))
 
@@ -97,14 +107,15 @@ def _positions(shape: Shape, dtype: DType) -> Array:
 
 
 def arange(start: Value, limit: Value, step: Value) -> Value:
-    """From `start` up to but without `limit`, with the length that ONNX gives it."""
+    """Makes the range from `start` up to but excluding `limit`, with the length that ONNX gives."""
     return arange_counted_in(np.dtype(np.float64), start, limit, step)
 
 
 def arange_counted_in(precision: DType, start: Value, limit: Value, step: Value) -> Value:
-    """A range whose length, if it is of floats, is worked out in at least this precision.
+    """Like `arange`, but the length of a float range is computed in at least this precision.
 
-    From 0 to 0.3 in float32 tenths there are 4 steps in float64, and 3 in float32.
+    The precision matters: from 0 to 0.3 in float32 tenths there are 4 steps in float64, but 3 in
+    float32.
     """
     dtype = start.type.dtype
     require(dtype == limit.type.dtype == step.type.dtype, "the inputs differ in type")

@@ -1,6 +1,8 @@
-"""Recurrent layers. Sequences run by time, batch and features; states by batch and features.
+"""Builds RNN, GRU and LSTM layers from cells, which are functions for one time step.
 
-Whatever depends on the input alone is worked out for all steps at once. That is the *drive*.
+Sequences have the axes time, batch and features, and states have batch and features. The product of
+the input with its weights does not depend on the state, so it is computed for all time steps at
+once, before the loop. That result is called the projected input.
 """
 
 from __future__ import annotations
@@ -40,7 +42,7 @@ from sartor.ops.base import require
 from sartor.ops.nn.recurrence import is_view
 
 Function = Callable[[Value], Value]
-# From one element of the drive and the states to the next states.
+# A cell takes one time step of the projected input and the states, and returns the next states.
 Cell = Callable[..., Sequence[Value]]
 
 add, subtract, multiply = (partial(binary, BinaryFunction[name]) for name in ("ADD", "SUB", "MUL"))
@@ -50,28 +52,29 @@ sigmoid, tanh = partial(unary, UnaryFunction.SIGMOID), partial(unary, UnaryFunct
 def scan_cell(
     label: str,
     cell: Cell,
-    drive: Value,
+    projected: Value,
     states: Sequence[Value],
     backward: bool = False,
     active: Value | None = None,
 ) -> list[Value]:
-    """The first state after each step, and then each state after the last.
+    """Runs `cell` over the time steps of `projected`, as one `Recurrence` layer.
 
-    `active` is a sequence of booleans. Where it is false, a step leaves the states as they are.
+    Returns the sequence of the first (hidden) state, followed by the final value of each state.
+    `active` is a sequence of booleans: where it is false, a step leaves the states as they are.
     """
-    require(drive.type.rank == 3, "a sequence must have a time, a batch and a feature axis")
+    require(projected.type.rank == 3, "a sequence must have a time, a batch and a feature axis")
     for each in states:
-        fits = each.type.rank == 2 and each.shape[0] == drive.shape[1]
-        require(fits, f"a state of {each.type} does not fit a batch of {drive.shape[1]}")
+        fits = each.type.rank == 2 and each.shape[0] == projected.shape[1]
+        require(fits, f"a state of {each.type} does not fit a batch of {projected.shape[1]}")
     order = partial(sliced, slices={0: slice(None, None, -1)}) if backward else lambda x: x
     # Float16 states are kept in float32 from step to step, as between any two layers.
-    declared = [each.type.dtype for each in (drive, *states)]
-    drive, *states = map(_stored_wide, (drive, *states))
-    sequences = [order(each) for each in (drive, active) if each]
+    declared = [each.type.dtype for each in (projected, *states)]
+    projected, *states = map(_widened, (projected, *states))
+    sequences = [order(each) for each in (projected, active) if each]
     elements = [Value(each.type.with_shape(each.shape[1:])) for each in sequences]
     before = [Value(each.type) for each in states]
-    start = Layer(ops.Relabel(None), [drive]).position  # the cell's layers come later
-    after = list(map(_stored_wide, cell(*map(as_declared, (elements[0], *before), declared))))
+    start = Layer(ops.Relabel(None), [projected]).position  # all the cell's layers come after this
+    after = list(map(_widened, cell(*map(as_declared, (elements[0], *before), declared))))
     for old, new in zip(before, after, strict=True):
         fits = (old.shape, old.type.dtype) == (new.shape, new.type.dtype)
         require(fits, f"a step turns a state of {old.type} into {new.type}")
@@ -82,20 +85,24 @@ def scan_cell(
     op = ops.Recurrence(label, step, len(sequences))
     histories = apply_all(op, *sequences, *states, *shared)[: len(states)]
     histories = list(map(as_declared, histories, declared[1:]))
-    lasts = [
+    final_states = [
         reshape(sliced(history, {0: slice(-1, None)}), history.shape[1:]) for history in histories
     ]
-    return [order(sliced(histories[0], {0: slice(1, None)})), *lasts]
+    return [order(sliced(histories[0], {0: slice(1, None)})), *final_states]
 
 
-def _stored_wide(x: Value) -> Value:
+def _widened(x: Value) -> Value:
     return cast(x, np.dtype(np.float32)) if x.type.dtype == np.float16 else x
 
 
 def _step_graph(
     inputs: Sequence[Value], results: Sequence[Value], start: int
 ) -> tuple[Graph, list[Value]]:
-    """A fused copy of the layers made since `start`, and the earlier variables that they read."""
+    """Copies the layers that the cell made, those after position `start`, into a fused graph.
+
+    Also returns the values from outside that those layers read, except constants. They become
+    further inputs of the graph.
+    """
     copies = {each: each for each in inputs}
     shared: list[Value] = []
 
@@ -124,14 +131,17 @@ def _step_graph(
 
 
 def linear(matrices: Sequence[Value], bias: Value | None = None) -> Function:
-    """The products with matrices of outputs by inputs, side by side."""
+    """Returns a function that multiplies by all the matrices and concatenates the results.
+
+    Each matrix has the shape (outputs, inputs).
+    """
     require(all(each.type.rank == 2 for each in matrices), "weights must have rank 2")
     weights = transpose_matrices(concatenate(matrices, 0))
     return lambda x: dense(x, weights, bias)
 
 
 def clipped(x: Value, limit: float) -> Value:
-    """A limit of 0 is none."""
+    """Clamps `x` to [-limit, limit]. A limit of 0 means no clipping."""
     return apply(ops.Clamp(-limit, limit), x) if limit > 0 else x
 
 
@@ -139,80 +149,89 @@ def _complement(x: Value) -> Value:
     return subtract(scalar(1, x.type.dtype), x)
 
 
-def _summed(drive: Value, product: Value) -> Value:
-    fits = drive.shape == product.shape
+def _summed(projected: Value, product: Value) -> Value:
+    fits = projected.shape == product.shape
     require(fits, "the weights of the input and of the state differ in their outputs")
-    return add(product, drive)
+    return add(product, projected)
 
 
-def by_gate(gates: str, drive: Value) -> dict[str, Value]:
-    return dict(zip(gates, split_evenly(drive, -1, len(gates)), strict=True))
+def by_gate(gates: str, projected: Value) -> dict[str, Value]:
+    """Splits the last axis into equal parts, one for each letter of `gates`."""
+    return dict(zip(gates, split_evenly(projected, -1, len(gates)), strict=True))
 
 
 def rnn_cell(recurrent: Function, activation: Function) -> Cell:
-    return lambda drive, hidden: [activation(_summed(drive, recurrent(hidden)))]
+    return lambda projected, hidden: [activation(_summed(projected, recurrent(hidden)))]
 
 
 @dataclass(frozen=True)
 class GruCell:
-    """The drive is that of the update gate, the reset gate and the candidate."""
+    """A GRU step. The projected input holds the update gate, reset gate and candidate ("urc")."""
 
-    recurrent: Function  # for both gates, and then for the candidate unless it has its own
-    after_reset: Function | None  # the candidate's, if the state is reset before this product
+    # The hidden state's product for both gates, and for the candidate unless `after_reset` is set.
+    recurrent: Function
+    # The candidate's own product, where the reset gate applies to the state before that product.
+    after_reset: Function | None
     gate: Function = sigmoid
     candidate: Function = tanh
 
-    def __call__(self, drive: Value, hidden: Value) -> list[Value]:
-        drives = by_gate("urc", drive)
+    def __call__(self, projected: Value, hidden: Value) -> list[Value]:
+        projected_by_gate = by_gate("urc", projected)
         products = by_gate("ur" if self.after_reset else "urc", self.recurrent(hidden))
-        update, reset = (self.gate(_summed(drives[each], products[each])) for each in "ur")
+        update, reset = (
+            self.gate(_summed(projected_by_gate[each], products[each])) for each in "ur"
+        )
         if self.after_reset:
-            recalled = self.after_reset(multiply(reset, hidden))
+            from_state = self.after_reset(multiply(reset, hidden))
         else:
-            recalled = multiply(reset, products["c"])
-        candidate = self.candidate(_summed(drives["c"], recalled))
+            from_state = multiply(reset, products["c"])
+        candidate = self.candidate(_summed(projected_by_gate["c"], from_state))
         return [add(multiply(_complement(update), candidate), multiply(update, hidden))]
 
 
 @dataclass(frozen=True)
 class LstmCell:
-    """`gates` has a letter for each part of the drive: input, forget, candidate and output.
+    """An LSTM step, with optional peepholes, layer norm, clipping and projection.
 
-    Of the input and the forget gate one may be missing, and is then the other's complement.
+    `gates` gives the order of the parts of the projected input, in the letters i (input), f
+    (forget), c (candidate) and o (output). Either i or f may be missing, and is then 1 minus the
+    other.
     """
 
     gates: str
     recurrent: Function
     gate: Function = sigmoid
     candidate: Function = tanh
-    output: Function = tanh  # of the cell's state
+    output: Function = tanh  # the activation of the cell state
     peepholes: Mapping[str, Value] = field(default_factory=dict)
     norms: Mapping[str, tuple[Value, Value]] = field(default_factory=dict)  # gains and biases
     cell_clip: float = 0
     projection: Function | None = None
 
-    def __call__(self, drive: Value, hidden: Value, cell: Value) -> list[Value]:
-        sums = by_gate(self.gates, _summed(drive, self.recurrent(hidden)))
+    def __call__(self, projected: Value, hidden: Value, cell: Value) -> list[Value]:
+        sums = by_gate(self.gates, _summed(projected, self.recurrent(hidden)))
         require(cell.shape == sums["c"].shape, f"the weights do not fit a cell of {cell.type}")
 
-        def opened(name: str, cell: Value) -> Value:
+        def activated(name: str, cell: Value) -> Value:
             x = sums[name]
             if name in self.peepholes:
                 x = add(x, multiply(self.peepholes[name], cell))
             if name in self.norms:
                 gain, bias = self.norms[name]
-                x = add(multiply(_standardised(x), gain), bias)
+                x = add(multiply(_normalized(x), gain), bias)
             return self.candidate(x) if name == "c" else self.gate(x)
 
-        gates = {name: opened(name, cell) for name in "ifc" if name in sums}
-        keeps = gates.get("f") or _complement(gates["i"])
-        takes = gates.get("i") or _complement(gates["f"])
-        cell = clipped(add(multiply(keeps, cell), multiply(takes, gates["c"])), self.cell_clip)
-        hidden = multiply(opened("o", cell), self.output(cell))
+        gates = {name: activated(name, cell) for name in "ifc" if name in sums}
+        forget_gate = gates.get("f") or _complement(gates["i"])
+        input_gate = gates.get("i") or _complement(gates["f"])
+        cell = clipped(
+            add(multiply(forget_gate, cell), multiply(input_gate, gates["c"])), self.cell_clip
+        )
+        hidden = multiply(activated("o", cell), self.output(cell))
         return [self.projection(hidden) if self.projection else hidden, cell]
 
 
-def _standardised(x: Value) -> Value:
+def _normalized(x: Value) -> Value:
     centred = subtract(x, reduce(ops.Reduction.MEAN, x, [-1]))
     variance = reduce(ops.Reduction.MEAN, multiply(centred, centred), [-1])
     spread = with_number(BinaryFunction.ADD, variance, 1e-8)
@@ -221,13 +240,13 @@ def _standardised(x: Value) -> Value:
 
 @dataclass(frozen=True)
 class LstmWeights:
-    """As TFLite and Arm NN have them: a tensor for each gate, by `LstmCell`'s letters."""
+    """An LSTM's weights as TFLite and Arm NN keep them: a tensor for each gate's letter."""
 
     inputs: Mapping[str, Value]
     recurrent: Mapping[str, Value]
     biases: Mapping[str, Value]
     peepholes: Mapping[str, Value]
-    gains: Mapping[str, Value]  # of a layer norm, after which the biases then come
+    gains: Mapping[str, Value]  # the layer norm weights; the biases then follow the norm
     projection: Value | None
     projection_bias: Value | None
 
@@ -268,7 +287,10 @@ def float_lstm(
     clips: tuple[float, float],
     product: Linear = linear,
 ) -> tuple[Cell, Value]:
-    """The cell and the drive. `clips` limit the cell's state and the projection."""
+    """Returns the cell and the projected input of a float LSTM, for `scan_cell`.
+
+    `clips` are the limits of the cell state and of the projection.
+    """
     bias = None if weights.gains else concatenate(list(weights.biases.values()), 0)
     cell = LstmCell(
         weights.gates,

@@ -13,7 +13,7 @@ from sartor.support import limits
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    """One size may be -1, for whatever is left."""
+    """Reshapes `x`. One size may be -1, and is then inferred from the others."""
     if -1 in shape:
         given = [size for size in shape if size != -1]
         require(len(given) == len(shape) - 1, f"shape {list(shape)} has more than one -1")
@@ -25,13 +25,13 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 
 def flatten(x: Value, axis: int) -> Value:
-    """A matrix, whose columns are the axes from `axis` on. That may be the rank itself."""
+    """Reshapes `x` to a matrix whose columns are the axes from `axis` on, which may be none."""
     axis = axis if axis == x.type.rank else resolve_axis(axis, x.type.rank)
     return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 def squeeze(x: Value, axes: Iterable[int] | None = None) -> Value:
-    """Without `axes`, every axis of size 1 goes."""
+    """Removes these axes of size 1, or all axes of size 1 if `axes` is None."""
     if axes is None:
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = resolve_axes(axes, x.type.rank)
@@ -41,7 +41,7 @@ def squeeze(x: Value, axes: Iterable[int] | None = None) -> Value:
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
-    """`axes` count in the result."""
+    """Inserts axes of size 1. `axes` are their positions in the result."""
     shape = list(x.shape)
     for axis in sorted(resolve_axes(axes, x.type.rank + len(axes))):
         shape.insert(axis, 1)
@@ -88,16 +88,18 @@ def tile(x: Value, repeats: Sequence[int]) -> Value:
 
 
 def sliced(x: Value, slices: Mapping[int, slice]) -> Value:
-    """Python's slicing, on the axes that `slices` has."""
+    """Slices `x` by Python's rules. `slices` maps axes to slices; other axes stay whole."""
     by_axis = dict(zip(resolve_axes(slices, x.type.rank), slices.values(), strict=True))
-    walks = [_walk(size, by_axis.get(axis, slice(None))) for axis, size in enumerate(x.shape)]
-    origin, shape, steps = (tuple(walk[part] for walk in walks) for part in range(3))
+    ranges = [
+        _slice_range(size, by_axis.get(axis, slice(None))) for axis, size in enumerate(x.shape)
+    ]
+    origin, shape, steps = (tuple(each[part] for each in ranges) for part in range(3))
     plain = all(step == 1 for step in steps)
     return apply(ops.Split((ops.Region(origin, shape, () if plain else steps),)), x)
 
 
-def _walk(size: int, part: slice) -> tuple[int, int, int]:
-    """The first index, the count and the step. `slice.indices` would lose open sizes."""
+def _slice_range(size: int, part: slice) -> tuple[int, int, int]:
+    """Returns a slice's first index, count and step. `slice.indices` would lose open sizes."""
     step = 1 if part.step is None else part.step
     require(step != 0, "a step is 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
@@ -116,7 +118,7 @@ def _walk(size: int, part: slice) -> tuple[int, int, int]:
 
 
 def crop(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
-    """Takes these many elements off the start and the end of each axis."""
+    """Removes elements at the start and the end of each axis, as many as `margins` says."""
     require(len(margins) == x.type.rank, f"{len(margins)} margins do not fit {x.type}")
     slices = {}
     for axis, (size, (before, after)) in enumerate(zip(x.shape, margins, strict=True)):
@@ -160,7 +162,11 @@ def pad(
 
 
 def depth_to_space(x: Value, block: int, channel_major: bool = False) -> Value:
-    """Channels come last. They run by row, column and channel, or with the channel first."""
+    """Moves channels into square blocks of pixels, in a channels-last image.
+
+    The channels are ordered by block row, block column and depth (ONNX's DCR). With
+    `channel_major`, the depth comes first (CRD).
+    """
     require(x.type.rank == 4 and block > 0, f"{x.type} has no blocks of {block}")
     batch, height, width, channels = x.shape
     depth = channels // (block * block)
@@ -187,7 +193,10 @@ def _require_blocks(x: Value, blocks: Sequence[int]) -> None:
 
 
 def space_to_batch(x: Value, blocks: Sequence[int]) -> Value:
-    """Channels come last. The batch runs by place in the block, and then by item."""
+    """Moves each position within a block to the batch axis, in a channels-last tensor.
+
+    The new batch is ordered by that position first, and by the original item second.
+    """
     _require_blocks(x, blocks)
     batch, *sizes, channels = x.shape
     counts = [size // block for size, block in zip(sizes, blocks, strict=True)]
@@ -199,7 +208,7 @@ def space_to_batch(x: Value, blocks: Sequence[int]) -> Value:
 
 
 def batch_to_space(x: Value, blocks: Sequence[int], crops: Sequence[tuple[int, int]]) -> Value:
-    """The inverse of `space_to_batch`, less these margins of the spatial axes."""
+    """Inverts `space_to_batch`, and then crops the spatial axes by `crops`."""
     _require_blocks(x, blocks)
     require(len(crops) == len(blocks), "there must be one pair of crops for each block size")
     total, *counts, channels = x.shape

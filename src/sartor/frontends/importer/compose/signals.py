@@ -1,4 +1,4 @@
-"""Fourier transforms. Complex numbers lie along a last axis of size 2."""
+"""Fourier transforms. A complex tensor has a last axis of size 2: the real and imaginary part."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from sartor.frontends.importer.compose.shapes import move_axis, pad, reshape, sl
 from sartor.ir import Array, Constant, TensorType, Value, apply
 from sartor.ops.base import require
 
-_LONGEST_PRODUCT = 2048  # up to here a forward transform is a matrix product, which has kernels
+# Up to this length a forward transform becomes a matrix product, for which back ends have kernels.
+_LONGEST_MATMUL = 2048
 
 
-def _basis(length: int, parts: int, bins: int) -> Array:
-    """From each part of each sample to both parts of each bin."""
+def _dft_matrix(length: int, parts: int, bins: int) -> Array:
+    """Returns the DFT as a real matrix. `parts` is 1 for real samples and 2 for complex ones."""
     roots = np.exp(-2j * np.pi * np.arange(length) / length).round(15)
     terms = roots[np.outer(np.arange(length), np.arange(bins)) % length]
     terms = terms[:, None] * np.array([[1], [1j]])[:parts]
@@ -23,7 +24,7 @@ def _basis(length: int, parts: int, bins: int) -> Array:
 
 
 def crop_or_pad(x: Value, axis: int, length: int) -> Value:
-    """Cut, or padded with zeros, at the end of an axis."""
+    """Brings an axis to `length`, by cropping its end or by padding that with zeros."""
     axis = resolve_axis(axis, x.type.rank)
     require(length > 0, f"the length is {length}")
     if (missing := length - x.shape[axis]) > 0:
@@ -32,7 +33,10 @@ def crop_or_pad(x: Value, axis: int, length: int) -> Value:
 
 
 def fourier(x: Value, axis: int, *, inverse: bool = False, onesided: bool = False) -> Value:
-    """A last axis of size 1 makes `x` real. `onesided` keeps the bins up to half the length."""
+    """Computes the discrete Fourier transform along `axis`.
+
+    `x` is real if its last axis has size 1. `onesided` keeps only the bins up to half the length.
+    """
     axis = resolve_axis(axis, x.type.rank)
     require(axis < x.type.rank - 1, "the last axis holds the parts of complex numbers")
 
@@ -40,11 +44,11 @@ def fourier(x: Value, axis: int, *, inverse: bool = False, onesided: bool = Fals
         ops.Fourier(inverse).infer(x.type)
         *outer, length, parts = x.shape
         bins = length // 2 + 1 if onesided else length
-        if inverse or length > _LONGEST_PRODUCT or x.type.dtype != np.float32:
+        if inverse or length > _LONGEST_MATMUL or x.type.dtype != np.float32:
             return sliced(apply(ops.Fourier(inverse), x), {-2: slice(bins)})
         basis = Value(
             TensorType((length * parts, bins * 2), x.type.dtype),
-            constant=Constant.derived(_basis, length, parts, bins),
+            constant=Constant.derived(_dft_matrix, length, parts, bins),
         )
         return reshape(matmul(reshape(x, (*outer, length * parts)), basis), (*outer, bins, 2))
 
