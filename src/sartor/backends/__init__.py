@@ -1,4 +1,9 @@
-"""The back ends, by name. Each is imported only when it is asked for."""
+"""Finds and starts back ends by name. A back end is imported only when it is asked for.
+
+`interface.py` defines what a back end provides, and `handles.py` the memory that it works on.
+`generated.py` holds what `cpu` and `opencl` share. Other packages can add back ends through an
+entry point.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +26,12 @@ ENTRY_POINT_GROUP = "sartor.backends"
 
 
 def names() -> list[str]:
-    """Those that are built in, then those of other packages."""
+    """Lists the built-in back ends, and then those that other packages register."""
     return list(dict.fromkeys([*BUILT_IN, *sorted(each.name for each in _entry_points())]))
 
 
 def start(name: str, options: Options) -> Backend:
+    """Returns a new instance of the named back end, or raises BackendError."""
     if name in BUILT_IN:
         backend: Backend = pkgutil.resolve_name(BUILT_IN[name])(options)
         return backend
@@ -35,16 +41,17 @@ def start(name: str, options: Options) -> Backend:
     if len(offers) > 1:
         raise BackendError(f"several packages offer a back end {name!r}: {', '.join(offers)}")
     (entry,) = offers.values()
-    return _start_outside(entry, options)
+    return _start_plugin(entry, options)
 
 
 def _entry_points() -> list[EntryPoint]:
-    """Importing the module and searching the installed packages both take long."""
+    """Finds other packages' back ends. The import is slow, so it waits until it is needed."""
     metadata = importlib.import_module("importlib.metadata")
     return list(metadata.entry_points(group=ENTRY_POINT_GROUP))
 
 
-def _start_outside(entry: EntryPoint, options: Options) -> Backend:
+def _start_plugin(entry: EntryPoint, options: Options) -> Backend:
+    """Starts another package's back end, and reports any failure as a BackendError."""
     try:
         kind = entry.load()
         if not (isinstance(kind, type) and issubclass(kind, Backend)):

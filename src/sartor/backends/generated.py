@@ -1,4 +1,8 @@
-"""What the back ends that generate kernels have in common."""
+"""Base classes for the back ends that generate kernels, which are `cpu` and `opencl`.
+
+Both lower a layer to primitives and schedule each primitive as a kernel. These classes cache that
+work for layers that differ only in their weights, and resolve a kernel's pointers to buffers.
+"""
 
 from __future__ import annotations
 
@@ -20,44 +24,56 @@ from sartor.ops.lowering import lower
 from sartor.ops.nn.recurrence import Recurrence
 from sartor.support.errors import UnsupportedError
 
-Launch = TypeVar("Launch", bound=Any)  # a dataclass, whose `pointers` come from `locate`
+# Each back end has its own type for these three. A launch is a dataclass with a `pointers` field,
+# whose entries come from `locate`. A form is a scheduled primitive, and an extra is anything else
+# that the scheduler returns with it, such as a cost.
+Launch = TypeVar("Launch", bound=Any)
 Form = TypeVar("Form")
-Facts = TypeVar("Facts")
+Extra = TypeVar("Extra")
 
-_MOST_JUDGED = 4096  # tensors of weights
+_MOST_CACHED_CHECKS = 4096  # results of `check_weights`
 
 
 @dataclass
-class _Lowered:
+class _LoweredPrimitive:
+    """One primitive of a lowered layer, with the kernel calls scheduled for each variant of it."""
+
     primitive: Primitive
     calls: dict[Hashable, list[tuple[Call[Any], Any]]] = field(default_factory=dict)
 
 
 class GeneratingBackend(Backend):
-    """Supports whatever has a lowering."""
+    """A back end that supports every layer that can be lowered to primitives."""
 
     takes_strides = True
     fuses = True
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        # By the likeness of layers, until the next link.
+        # These two caches are indexed by `lowering_key`, and `link` empties them.
         self._objections: dict[Hashable, str | None] = {}
-        self._lowered: dict[Hashable, list[_Lowered]] = {}
-        self._verdicts: dict[Hashable, bool] = {}
+        self._lowered: dict[Hashable, list[_LoweredPrimitive]] = {}
+        self._weight_checks: dict[Hashable, bool] = {}
 
     def check_weights(self, test: Callable[[Array], bool], constant: Constant) -> bool:
-        """It remembers, so that a new shape reads no weights."""
-        if (verdict := self._verdicts.get((test, constant.key))) is None:
-            if len(self._verdicts) >= _MOST_JUDGED:
-                self._verdicts.clear()
-            verdict = self._verdicts[test, constant.key] = test(constant.array())
-        return verdict
+        """Returns `test` of the constant's array.
+
+        The result is cached, so that compiling for a new input shape reads no weights again.
+        """
+        if (passes := self._weight_checks.get((test, constant.key))) is None:
+            if len(self._weight_checks) >= _MOST_CACHED_CHECKS:
+                self._weight_checks.clear()
+            passes = self._weight_checks[test, constant.key] = test(constant.array())
+        return passes
 
     def uses_float16(self, layer: Layer) -> bool:
-        """In half precision, a layer keeps float32 if float16 would spoil its weights or masks."""
+        """Returns whether the layer should compute in float16.
+
+        Even in half precision, a layer keeps float32 if one of its weight tensors or masks lies
+        outside float16's range.
+        """
         return self.precision == "half" and all(
-            self.check_weights(_fits_halves, each.constant)
+            self.check_weights(_fits_float16, each.constant)
             for each in layer.inputs
             if each.constant and each.type.dtype == np.float32 and each.type.rank > 1
         )
@@ -67,16 +83,18 @@ class GeneratingBackend(Backend):
         try:
             return self._objections[key]
         except KeyError:
-            found = self._objections[key] = _objection(layer)
+            found = self._objections[key] = _lowering_error(layer)
             return found
 
-    def lowered(self, layer: Layer, inputs: list[Layout], outputs: list[Layout]) -> list[_Lowered]:
-        """Its constants are placeholders."""
+    def lowered(
+        self, layer: Layer, inputs: list[Layout], outputs: list[Layout]
+    ) -> list[_LoweredPrimitive]:
+        """Returns the layer's primitives for these layouts, with placeholders for the weights."""
         key = lowering_key(layer, inputs + outputs)
         found = self._lowered.get(key)
         if found is None:
             primitives = lower(without_weights(layer), inputs, outputs)
-            found = self._lowered[key] = [_Lowered(each) for each in primitives]
+            found = self._lowered[key] = [_LoweredPrimitive(each) for each in primitives]
         return found
 
     def link(self, workloads: Sequence[BackendWorkload], *rest: Any, **named: Any) -> Program:
@@ -85,12 +103,14 @@ class GeneratingBackend(Backend):
         return super().link(workloads, *rest, **named)
 
 
-def _fits_halves(array: Array) -> bool:
+def _fits_float16(array: Array) -> bool:
+    """Returns whether the largest value is 0 or a normal float16. A single value always passes."""
     largest, half = np.abs(array).max(initial=0), np.finfo(np.float16)
     return bool(array.size == 1 or largest == 0 or half.smallest_normal <= largest <= half.max)
 
 
-def _objection(layer: Layer) -> str | None:
+def _lowering_error(layer: Layer) -> str | None:
+    """Tries to lower the layer with dense tensors, and returns why that failed, or None."""
     inputs, outputs = (
         [Layout.dense(value.shape) for value in values] for values in (layer.inputs, layer.outputs)
     )
@@ -102,7 +122,7 @@ def _objection(layer: Layer) -> str | None:
 
 
 class GeneratedWorkload(BackendWorkload):
-    """A layer as primitives, whose pointers it can turn into places in buffers."""
+    """A workload that runs its layer as calls of generated kernels."""
 
     def __init__(
         self,
@@ -113,25 +133,30 @@ class GeneratedWorkload(BackendWorkload):
     ) -> None:
         super().__init__(layer, inputs, outputs)
         self._backend = backend
-        self._rounds = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
+        self._time_steps = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
         self._device_constants: list[DeviceConstant] = []
-        self._alone: Program | None = None
+        self._own_program: Program | None = None
 
     def run(self, context: Context) -> None:
-        if self._alone is None:
-            self._alone = self._backend.program([self])
-        self._alone.run(context)
+        """Runs this workload by itself, as a program that is built on first use."""
+        if self._own_program is None:
+            self._own_program = self._backend.program([self])
+        self._own_program.run(context)
 
     def kernel_calls(
         self,
         layer: Layer,
-        schedule: Callable[[Primitive], Iterable[tuple[Form, Facts]]],
+        schedule: Callable[[Primitive], Iterable[tuple[Form, Extra]]],
         variant: Hashable = None,
-    ) -> list[tuple[Call[Form], Facts]]:
-        """The kernels that `schedule` makes of the primitives that have something to do.
+    ) -> list[tuple[Call[Form], Extra]]:
+        """Schedules the layer's primitives with `schedule`, and returns the kernel calls.
 
-        The calls hold the layer's weights, so do not keep them. The facts must hold none. Like
-        layers share their schedules, unless their `variant`s differ.
+        Primitives with nothing to do are left out. The calls refer to the layer's unpacked weights,
+        so drop them once the workload is configured.
+
+        Layers with the same lowering key and the same `variant` share one result of `schedule`. So
+        `variant` must cover whatever else `schedule` depends on, and the extras must not refer to
+        any weights.
         """
         inputs = [
             Layout.dense(value.shape) if handle is None else handle.layout
@@ -149,16 +174,19 @@ class GeneratedWorkload(BackendWorkload):
 
         calls = []
         for part in self._backend.lowered(layer, inputs, [each.layout for each in self.outputs]):
-            if self._is_idle(part.primitive):
+            if self._is_no_op(part.primitive):
                 continue
             if (made := part.calls.get(variant)) is None:
-                made = [(generalise(form), facts) for form, facts in schedule(part.primitive)]
+                made = [(generalise(form), extra) for form, extra in schedule(part.primitive)]
                 part.calls[variant] = made
             calls += [(replace(c, pointers=(*map(filled, c.pointers),)), f) for c, f in made]
         return calls
 
     def locate(self, origin: Origin) -> tuple[Any, int]:
-        """The buffer or slot that a pointer points into, and how many bytes into it."""
+        """Returns the buffer or slot that a pointer points into, and the offset in bytes.
+
+        A constant is uploaded to the back end's memory, where this workload keeps it alive.
+        """
         if isinstance(origin.source, Constant):
             self._device_constants.append(self._backend.device_constant(origin.source))
             return self._device_constants[-1].buffer, origin.offset
@@ -168,7 +196,11 @@ class GeneratedWorkload(BackendWorkload):
     def unroll_time_steps(
         self, launches: Sequence[tuple[Launch, Sequence[Origin]]]
     ) -> list[Launch]:
-        """In running order. Those whose origins move on come last, and once for each step."""
+        """Returns the launches in running order, repeated for each time step of a recurrence.
+
+        Launches whose pointers stay fixed run once, first. The rest follow once for each time step,
+        with every pointer advanced by its origin's `step`.
+        """
         once, moving = [], []
         for launch, origins in launches:
             if all(each.step is None for each in origins):
@@ -177,9 +209,9 @@ class GeneratedWorkload(BackendWorkload):
                 steps = (each.step or 0 for each in origins)
                 moving.append((launch, list(zip(launch.pointers, steps, strict=True))))
         return once + [
-            replace(launch, pointers=tuple((to, at + number * step) for (to, at), step in walks))
-            for number in range(self._rounds)
-            for launch, walks in moving
+            replace(launch, pointers=tuple((to, at + number * step) for (to, at), step in strided))
+            for number in range(self._time_steps)
+            for launch, strided in moving
         ]
 
     def _handle(self, port: Port) -> TensorHandle:
@@ -187,8 +219,8 @@ class GeneratedWorkload(BackendWorkload):
         assert handle is not None
         return handle
 
-    def _is_idle(self, primitive: Primitive) -> bool:
-        """Whether it stores nothing, or copies a tensor onto itself."""
+    def _is_no_op(self, primitive: Primitive) -> bool:
+        """Returns whether the primitive stores nothing, or only copies a tensor onto itself."""
         if not isinstance(primitive, Map):
             return False
         store, value = primitive.store, primitive.store.value

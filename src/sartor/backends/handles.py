@@ -1,4 +1,4 @@
-"""Kinds of memory, and handles on the tensors that lie in them."""
+"""Kinds of memory, handles on the tensors in them, and the context of one inference."""
 
 from __future__ import annotations
 
@@ -20,18 +20,21 @@ ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 @dataclass(frozen=True)
 class Slot:
-    """Stands for a buffer that each run supplies: an arena, or a caller's array."""
+    """A placeholder for a buffer that each run supplies, such as an arena or a caller's array."""
 
     number: int
 
 
 class Band:
-    """Stands for a tensor of which only a few rows exist at a time, between two chained layers."""
+    """A placeholder for the buffer between two layers that run in turns.
+
+    Only a few rows of that tensor exist at a time. See `cpu/runner/chains.py`.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class TensorHandle:
-    """A tensor in a buffer. A sub-tensor is just another layout on the same buffer."""
+    """Says where a tensor lies in a buffer. A sub-tensor is another layout on the same buffer."""
 
     buffer: Any = field(repr=False)  # a `Slot`, a `Band`, or a buffer of some `Memory`
     dtype: DType
@@ -48,7 +51,7 @@ class TensorHandle:
 
     @property
     def byte_range(self) -> range:
-        """The bytes of the buffer from its lowest element to its highest."""
+        """The buffer's bytes from the tensor's lowest address to its highest, with any gaps."""
         if 0 in self.shape:
             return range(0)
         ends = [
@@ -59,7 +62,7 @@ class TensorHandle:
         return range(self.byte_offset + lowest * size, self.byte_offset + (highest + 1) * size)
 
     def subtensor(self, origin: Sequence[int], shape: Sequence[int]) -> TensorHandle:
-        """`shape` elements from `origin` on, where they lie."""
+        """Returns a view of the part that starts at the index `origin` and has this `shape`."""
         fits = len(origin) == len(shape) == len(self.shape) and all(
             isinstance(first + size, int | np.integer) and 0 <= first <= first + size <= whole
             for first, size, whole in zip(origin, shape, self.shape, strict=True)
@@ -70,6 +73,7 @@ class TensorHandle:
         return replace(self, layout=layout, parent=self)
 
     def in_slot(self, number: int) -> TensorHandle:
+        """Returns a handle with the same type and layout, on the buffer of this slot."""
         return TensorHandle(Slot(number), self.dtype, self.layout)
 
     def shares_buffer(self, other: TensorHandle) -> bool:
@@ -79,7 +83,11 @@ class TensorHandle:
 
 @dataclass(frozen=True)
 class Extent:
-    """Where a buffer lies. Buffers in different spaces never overlap."""
+    """The addresses that a buffer covers, which tell whether two buffers overlap.
+
+    `start` counts bytes within `space`, which is the host's memory or one allocation on a device.
+    Buffers in different spaces never overlap.
+    """
 
     space: Hashable
     start: int
@@ -88,9 +96,10 @@ class Extent:
 
 
 class Memory(ABC):
-    """A place for tensors. Back ends with the same one pass tensors without a copy.
+    """A kind of memory. Back ends that use the same one pass tensors without a copy.
 
-    Its *arrays* are what callers keep there: NumPy's on the host, and PyOpenCL's on a device.
+    A *buffer* is a block of bytes in it. An *array* is a caller's tensor in it: a NumPy array on
+    the host, or a PyOpenCL array on a device.
     """
 
     name: str
@@ -98,27 +107,30 @@ class Memory(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
-        """A buffer that lives as long as something refers to it."""
+        """Returns a new buffer, which is freed when nothing refers to it any more."""
 
     @abstractmethod
     def at_offset(self, buffer: Any, offset: int) -> Any:
-        """The rest of the buffer, from this byte on."""
+        """Returns a view of the buffer from the byte `offset` to its end."""
 
     @abstractmethod
     def extent(self, buffer: Any) -> Extent | None:
-        """None if it is no buffer of this memory."""
+        """Returns the addresses that the buffer covers, or None if it is not in this memory."""
 
     @abstractmethod
     def borrow(self, array: Any) -> TensorHandle:
-        """A handle on one of its arrays, as `handle_on` makes it. Raises InputError for others."""
+        """Returns a handle on a caller's array, without a copy. See `handle_on`.
+
+        It raises InputError if the array is not in this memory.
+        """
 
     @abstractmethod
     def new_array(self, shape: Shape, dtype: DType, like: Any) -> Any:
-        """A dense array, of the same making as the array `like`."""
+        """Returns a new dense array. On a device it has the queue and allocator of `like`."""
 
     @abstractmethod
     def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
-        """Copies a C-contiguous array to a dense handle, after all that the context has begun."""
+        """Copies a C-contiguous array to a dense handle, after the context's queued work."""
 
     @abstractmethod
     def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
@@ -126,36 +138,47 @@ class Memory(ABC):
 
     @abstractmethod
     def await_owner(self, buffer: Any) -> None:
-        """Waits for whatever the caller has begun on a borrowed buffer."""
+        """Waits for any work that the caller has queued on a borrowed buffer."""
 
     @abstractmethod
     def finish(self, context: Context) -> None:
-        """Waits for all that the context has begun here, and raises what went wrong in it."""
+        """Waits for the context's queued work in this memory, and raises any error from it."""
 
     def finish_quietly(self, context: Context) -> None:
-        """After a run has failed, so that nothing of it still writes to a caller's array."""
+        """Waits as `finish` does, but ignores errors.
+
+        It is called after a run has failed, so that no queued work still writes to a caller's
+        array.
+        """
         with suppress(SartorError):
             self.finish(context)
 
     def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
-        """A write that only this context is sure to see, until it has next waited."""
+        """Copies as `write` does, but need not wait for the copy.
+
+        Other contexts may not see the data until this context has next waited for its work.
+        """
         self.write(context, handle, array)
 
     def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
-        """Several reads, for which a device may wait just once."""
+        """Does several reads. A device may override this to wait only once."""
         for handle, array in reads:
             self.read(context, handle, array)
 
     def dense(self, shape: Shape, dtype: DType) -> TensorHandle:
-        """A tensor in a new buffer."""
+        """Allocates a dense tensor, and returns its handle."""
         nbytes = math.prod(shape) * dtype.itemsize
         return TensorHandle(self.allocate(nbytes), dtype, Layout.dense(shape))
 
 
 def handle_on(array: Any, address: int, buffer_at: Callable[[range], Any]) -> TensorHandle:
-    """`buffer_at` gives a buffer for a range of bytes, which count from the array's first element.
+    """Makes a handle on a caller's array, whose first element is at `address`.
 
-    Kernels need aligned elements, so a misaligned array is given as bytes, on one more axis.
+    `buffer_at` returns a buffer for a range of bytes. The range counts from the first element, so
+    it starts below 0 if a stride is negative.
+
+    Kernels need aligned elements. So the handle on a misaligned array has the type uint8, and one
+    more axis for the bytes of an element.
     """
     shape, dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
     strides = tuple(int(step) * (n > 1) for n, step in zip(shape, array.strides, strict=True))
@@ -169,7 +192,7 @@ def handle_on(array: Any, address: int, buffer_at: Callable[[range], Any]) -> Te
 
 
 class HostMemory(Memory):
-    """Its buffers are C-contiguous NumPy arrays of any type."""
+    """The process's own memory. Its buffers are C-contiguous NumPy arrays of any type."""
 
     name = "host"
 
@@ -207,10 +230,10 @@ class HostMemory(Memory):
         array[...] = context.array(handle)
 
     def await_owner(self, buffer: Any) -> None:
-        """Nothing on the host is left running."""
+        """Returns at once, because work on the host is synchronous."""
 
     def finish(self, context: Context) -> None:
-        """Nothing on the host is left running."""
+        """Returns at once, because work on the host is synchronous."""
 
 
 HOST = HostMemory()
@@ -218,7 +241,7 @@ HOST = HostMemory()
 
 @dataclass(eq=False)
 class Context:
-    """All that one inference owns. Two inferences at once need two contexts and nothing else."""
+    """The mutable state of one inference. To run two at once, it is enough to have two contexts."""
 
     buffers: list[Any] = field(default_factory=list)  # one for each slot
     scratches: dict[Memory, tuple[int, Any]] = field(default_factory=dict)  # sizes and buffers
@@ -229,7 +252,7 @@ class Context:
         return self.buffers[buffer.number] if isinstance(buffer, Slot) else buffer
 
     def array(self, handle: TensorHandle) -> Array:
-        """A tensor in host memory: itself, not a copy."""
+        """Returns a NumPy view of a tensor in host memory."""
         if 0 in handle.shape:
             return np.empty(handle.shape, handle.dtype)
         strides = [stride * handle.dtype.itemsize for stride in handle.layout.strides]
@@ -237,14 +260,17 @@ class Context:
         return np.ndarray(handle.shape, handle.dtype, buffer, handle.byte_offset, strides)
 
     def scratch(self, nbytes: int, memory: Memory = HOST) -> Any:
-        """At least this many bytes, which every workload that runs in this context overwrites."""
+        """Returns a buffer of at least this size. All workloads in this context share it."""
         found = self.scratches.get(memory)
         if found is None or found[0] < nbytes:
             found = self.scratches[memory] = nbytes, memory.allocate(nbytes)
         return found[1]
 
     def local(self, owner: Hashable, make: Callable[[], T]) -> T:
-        """What `owner` keeps in this context from run to run, such as a queue."""
+        """Returns the object that `owner` keeps in this context, such as a queue.
+
+        `make` creates it on first use, and it then lasts from run to run.
+        """
         try:
             return self._locals[owner]  # type: ignore[no-any-return]
         except KeyError:

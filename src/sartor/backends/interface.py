@@ -1,4 +1,8 @@
-"""What a back end provides: workloads for the layers that it supports, linked into programs."""
+"""The interface that a back end implements.
+
+A `Backend` says which layers it supports, and makes a `BackendWorkload` for each. It then links
+consecutive workloads into a `Program`, which the runtime runs.
+"""
 
 from __future__ import annotations
 
@@ -20,22 +24,25 @@ from sartor.support.profiler import new_guid
 
 @dataclass(frozen=True)
 class Options:
+    """The user's settings for back ends. Each back end reads those that apply to it."""
+
     threads: int = 1
     device: Any = None  # an index, part of a name, or PyOpenCL's context or queue
     precision: str = "single"  # or "half": float16 arithmetic, on a device that has it
-    cores: tuple[int, ...] = ()  # to keep the cpu back end's threads on
-    spin: bool = True
+    cores: tuple[int, ...] = ()  # the cores that the cpu back end's threads are pinned to
+    spin: bool = True  # whether the cpu back end's idle workers busy-wait before they sleep
     tuning: str | None = None  # or "rapid" or "exhaustive": time kernels, and keep the fastest
 
 
 class BackendWorkload(ABC):
-    """A layer bound to its tensors: checked and prepared once, and run often.
+    """A layer bound to its tensors, which is prepared once and run many times.
 
-    Its handles name slots, whose buffers each run brings. So it holds no address, several threads
-    may run it at once, and a tensor is replaced without its knowing.
+    Its handles refer to slots, and each run supplies the buffers for those in its `Context`. The
+    workload therefore holds no addresses: several threads may run it at once, and a tensor can be
+    replaced without changing it.
     """
 
-    scratch_bytes = 0  # the most that it asks of `Context.scratch`
+    scratch_bytes = 0  # the most that `run` requests from `Context.scratch`
 
     def __init__(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
@@ -48,6 +55,7 @@ class BackendWorkload(ABC):
         self.outputs = tuple(outputs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Gives an unpickled workload a new GUID, since GUIDs identify workloads in a profile."""
         vars(self).update(state, guid=new_guid())
 
     def configure(self) -> None:  # noqa: B027
@@ -63,7 +71,7 @@ class BackendWorkload(ABC):
 
 @dataclass(frozen=True)
 class Timing:
-    """One run of one workload, on the clock of `time.monotonic_ns`."""
+    """The time that one run of one workload took, on the clock of `time.monotonic_ns`."""
 
     start_ns: int
     duration_ns: int
@@ -82,7 +90,11 @@ class Program:
             workload.run(context)
 
     def bound(self, context: Context, first: list[Any]) -> Callable[[list[Any]], None]:
-        """`run`, made ready for many calls. Each gives the buffers that follow the `first`."""
+        """Returns a function that runs the program in `context`, with little overhead per call.
+
+        `first` holds the buffers of the first slots, which are the same in every call. The function
+        takes a list of the buffers for the remaining slots.
+        """
 
         def call(rest: list[Any]) -> None:
             context.buffers = first + rest
@@ -94,7 +106,7 @@ class Program:
         return call
 
     def timed(self, context: Context) -> list[Timing]:
-        """Runs, and gives a timing for each workload."""
+        """Runs the program, and returns a timing for each workload."""
         timings = []
         for workload in self.workloads:
             start = time.monotonic_ns()
@@ -111,72 +123,90 @@ class DeviceConstant:
 
 
 class Backend(ABC):
-    """One way to run layers. Each model has its own instance, for all of its specialisations."""
+    """Runs layers on one kind of device.
+
+    Each model has its own instance, which serves all the input shapes that it is compiled for.
+    """
 
     name: ClassVar[str]
     memory: Memory = HOST
     # Whether its workloads take any strides. If not, they get dense tensors of their own.
     takes_strides: ClassVar[bool] = False
-    # Whether it wants neighbouring layers that it supports as one `Fused` layer.
+    # Whether neighbouring layers that it supports should be merged into one `Fused` layer.
     fuses: ClassVar[bool] = False
-    # From this size on, it runs convolutions and pools in turns, with a `Band` between two.
+    # A tensor of at least this size between two convolutions or pools may become a `Band`. The back
+    # end must then run those layers in turns, a few rows at a time.
     least_banded_bytes: float = math.inf
-    # What it multiplies floats in. It is "half" only if that was asked for and the device has it.
+    # The precision of float products. It is "half" only if that was requested and is available.
     precision: str = "single"
 
     def __init__(self, options: Options) -> None:
-        """Raises BackendError, saying what to install, if it cannot start."""
+        """Raises BackendError, saying what to install, if the back end cannot start."""
         self.options = options
         self._device_constants: weakref.WeakValueDictionary[object, DeviceConstant]
         self._device_constants = weakref.WeakValueDictionary()
-        self.adopt: Callable[[Any], Any] | None = None  # may swap a new buffer for an equal one
+        # The disk cache sets this hook, to replace a newly uploaded constant with an equal buffer
+        # that it already holds.
+        self.adopt: Callable[[Any], Any] | None = None
 
     @property
     def description(self) -> str:
-        """The device that it runs on, in a few words."""
+        """The device that the back end runs on, in a few words."""
         return self.name
 
     @property
     def queue(self) -> Any:
-        """A PyOpenCL queue on which callers can make arrays for it, if it takes such."""
+        """A PyOpenCL queue on which callers can make device arrays, or None if there is none."""
         return None
 
     @property
     def identity(self) -> object:
-        """All that its programs depend on, as `repr` shows it. None if they cannot be pickled."""
+        """Everything that compiled programs depend on. Its `repr` is part of their cache key.
+
+        None means that this back end's programs cannot be pickled, and so are not cached.
+        """
         return None
 
     @abstractmethod
     def objection(self, layer: Layer) -> str | None:
-        """Why it cannot run this layer, or None if it can."""
+        """Returns the reason why the back end cannot run this layer, or None if it can."""
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
-        """May rewrite its own layers after fusion. Gives each new one with one it replaces."""
+        """Lets the back end rewrite `own`, the layers assigned to it, after fusion.
+
+        It returns a map from each new layer to one of the layers that it replaces.
+        """
         return {}
 
     @abstractmethod
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
     ) -> BackendWorkload:
-        """For a layer that it has no objection to."""
+        """Makes the workload for a layer for which `objection` returned None."""
 
     def link(
         self,
         workloads: Sequence[BackendWorkload],
         around: Callable[[BackendWorkload], AbstractContextManager[object]] = nullcontext,
     ) -> Program:
-        """Configures each workload, inside `around` it, and makes a program of them."""
+        """Configures each workload, and returns a program that runs them in order.
+
+        Each call of `configure` is made inside the context manager `around(workload)`.
+        """
         for workload in workloads:
             with around(workload):
                 workload.configure()
         return self.program(workloads)
 
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
-        """Of configured workloads. It finishes any compiling, so that no run waits for that."""
+        """Makes a program of configured workloads, and compiles all that its runs will need."""
         return Program(workloads)
 
     def device_constant(self, constant: Constant) -> DeviceConstant:
-        """The constant, dense in this back end's memory. Equal constants share one copy."""
+        """Returns a dense copy of the constant in this back end's memory.
+
+        Equal constants share one copy.
+        """
         found = self._device_constants.get(constant.key)
         if found is None:
             buffer = self.upload(constant.array())
@@ -185,11 +215,11 @@ class Backend(ABC):
         return found
 
     def weights(self) -> list[Any]:
-        """The buffers of its residents."""
+        """Returns the buffers of all the device constants that are in use."""
         return [each.buffer for each in self._device_constants.values()]
 
     def upload(self, array: Array) -> Any:
-        """A new buffer that holds `array`, ready for any context."""
+        """Returns a new buffer that holds `array`, and that any context can read at once."""
         handle = self.memory.dense(array.shape, array.dtype)
         self.memory.write(Context(), handle, np.asarray(array, order="C"))
         return handle.buffer

@@ -1,11 +1,12 @@
-"""What the back ends' measurements of their peaks have in common."""
+"""Shared code for measuring a device's peak rate of multiply-adds, as the roofline needs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
 
-TRIAL_SECONDS = 0.004  # long beside a launch, and short enough to pass undisturbed
+# A trial is much longer than a kernel launch, yet short enough that some run uninterrupted.
+TRIAL_SECONDS = 0.004
 TRIALS = 20
 _MOST_ROUNDS = 2**30
 
@@ -20,11 +21,16 @@ class Arithmetic(Enum):
 
 
 def best_rate(seconds: Callable[[int], float]) -> float:
-    """Rounds a second, given how long a number of rounds takes. Whatever disturbs it only slows."""
+    """Returns the most rounds per second that a benchmark reaches.
+
+    `seconds(n)` runs n rounds and returns their time. The count doubles until a trial lasts long
+    enough. The fastest trial counts, because a disturbance can only slow one down.
+    """
     rounds = 16
     while True:
         if seconds(rounds) >= TRIAL_SECONDS or rounds >= _MOST_ROUNDS:
             best = min(seconds(rounds) for _ in range(TRIALS))
-            if best >= TRIAL_SECONDS / 2 or rounds >= _MOST_ROUNDS:  # or else the first was held up
+            # A much shorter best time means that the first trial was only long because of a delay.
+            if best >= TRIAL_SECONDS / 2 or rounds >= _MOST_ROUNDS:
                 return rounds / best
         rounds *= 2

@@ -1,4 +1,4 @@
-"""The back end that runs each operator's plain NumPy reference. The others are held against it."""
+"""The back end that runs each operator's NumPy reference. Tests compare the others with it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from sartor.support.errors import InputError
 
 
 class ReferenceBackend(Backend):
+    """Supports every layer, and runs each one by itself, without fusion."""
+
     name = "reference"
     takes_strides = True
 
@@ -35,6 +37,8 @@ class ReferenceBackend(Backend):
 
 
 class ReferenceWorkload(BackendWorkload):
+    """Calls the operator's `evaluate`, under the limits that were in force when it was made."""
+
     def __init__(
         self,
         backend: Backend,
@@ -65,5 +69,5 @@ class ReferenceWorkload(BackendWorkload):
             HOST.write(context, handle, result)
 
     def _constant(self, slot: int) -> TensorHandle:
-        resident, type = self._constants[slot]
-        return TensorHandle(resident.buffer, type.dtype, Layout.dense(type.shape))
+        constant, type = self._constants[slot]
+        return TensorHandle(constant.buffer, type.dtype, Layout.dense(type.shape))
