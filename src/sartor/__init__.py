@@ -5,12 +5,13 @@ The names here and in `sartor.workloads` are public. Other modules may change in
 
 from typing import TYPE_CHECKING, Any
 
+from sartor.compiler.executable import Placement
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.observation import LayerOutput
-from sartor.compiler.specialisation import Placement
 from sartor.frontends.custom import Operator
 from sartor.frontends.saving import save
 from sartor.ir import Quantization, TensorInfo
+from sartor.runtime import pickling as _pickling  # noqa: F401 - it makes `Model` picklable
 from sartor.runtime.loading import load
 from sartor.runtime.model import Model
 from sartor.runtime.preprocessing import Preprocess

@@ -11,6 +11,7 @@ import pytest
 import sartor
 from sartor import BackendError, UnsupportedError, ops, workloads
 from sartor.ir import apply, constant
+from sartor.runtime.pickling import Recipe
 from tests.graphs import assert_close, relu, sliding
 from tests.runtime.models import Wired, noise
 from tests.runtime.standalone.helpers import executed, info
@@ -124,5 +125,5 @@ def test_the_command_line_lists_sound_and_broken_ones(site, tmp_path):
 @pytest.mark.usefixtures("installed")
 def test_an_outside_back_end_gets_the_device_and_so_does_its_pickle():
     model = sartor.load(PARSED, backends=["blas", "reference"], device="second")
-    for each in (model, model._engine.recipe.load()):
+    for each in (model, Recipe.of_model(model).load()):
         assert each._engine.backends[0].options.device == "second"

@@ -55,7 +55,7 @@ def holdings(model):
     engine = model._engine
     held = [each for stage in engine.stages._made.values() for each in stage.ready.programs]
     held += [each for backend in engine.backends for each in backend.weights()]
-    held += [buffer for memory in engine.lender.idle for _, buffer in memory._arenas.values()]
+    held += [buffer for memory in engine.arena_pool.idle for _, buffer in memory._arenas.values()]
     return [weakref.ref(each) for each in (engine, *engine.backends, *held)]
 
 

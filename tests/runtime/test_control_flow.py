@@ -218,7 +218,7 @@ def test_a_loop_that_slices_by_its_number_is_prepared_once(monkeypatch):
     monkeypatch.setattr(stages, "MOST_STAGES", 8)
     model, x = sartor.load(data, backends=["reference"]), np.ones(20, F32)
     model.run(x)
-    monkeypatch.setattr(stages, "Specialisation", lambda *_: pytest.fail("a part was dropped"))
+    monkeypatch.setattr(stages, "Executable", lambda *_: pytest.fail("a part was dropped"))
     assert_same(model.run(x).values(), [np.arange(20, dtype=F32)[:, None]])
 
 

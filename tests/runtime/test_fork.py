@@ -75,7 +75,7 @@ def test_a_child_starts_workers_of_its_own_and_ends_them(own_workers, model):
 
 def test_another_thread_holds_every_lock(model):
     engine, gate = model._engine, Gate()
-    locks = [engine.stages._making, engine.state.lock, engine.lender._lock, kernels._lock]
+    locks = [engine.stages._making, engine.state.lock, engine.arena_pool._lock, kernels._lock]
     locks += [expr._interning, thread_pool._starting, background._starting]
     locks += [thread_pool.shared_pool((), True)._growing]
     if sys.version_info < (3, 12):
@@ -101,7 +101,7 @@ def test_other_threads_hold_every_arena_and_more_wait(monkeypatch):
     gate, parent = Gate(), os.getpid()
     model = calling(lambda: os.getpid() == parent and gate())
     with meanwhile(model.run, X), meanwhile(model.run, X), meanwhile(model.run, X):
-        eventually(lambda: model._engine.lender._waiting)
+        eventually(lambda: model._engine.arena_pool._waiting)
         try:
             in_child(lambda: np.testing.assert_equal(model.run(X)["y"], X))
         finally:

@@ -45,8 +45,8 @@ def usual_handler():
 
 
 def is_running(model):
-    lender = model._engine.lender
-    return len(lender.idle) < len(lender._all)
+    arena_pool = model._engine.arena_pool
+    return len(arena_pool.idle) < len(arena_pool._all)
 
 
 def test_an_endless_loop_ends_and_the_model_goes_on():
@@ -99,12 +99,12 @@ def test_a_caller_that_waits_for_an_arena_leaves_the_queue(monkeypatch):
     futures = [model.run_async(X) for _ in range(2)]
     gate.await_caller()
     gate.await_caller()
-    with press_when(lambda: model._engine.lender._waiting):
+    with press_when(lambda: model._engine.arena_pool._waiting):
         model.run(X)
     gate.open.set()
     for each in futures:
         each.result(PATIENCE)
-    assert len(model._engine.lender.idle) == 2
+    assert len(model._engine.arena_pool.idle) == 2
 
 
 def test_a_new_shape_can_be_interrupted_anywhere():

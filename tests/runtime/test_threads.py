@@ -74,7 +74,7 @@ def test_callers_beyond_the_bound_wait_in_order(two_arenas, memories, monkeypatc
     callers = [threading.Thread(target=model.run, args=[X]) for _ in range(10)]
     for count, each in enumerate(callers, 1):
         each.start()
-        eventually(lambda n=count: len(order) + len(model._engine.lender._waiting) == n)
+        eventually(lambda n=count: len(order) + len(model._engine.arena_pool._waiting) == n)
     assert len(order) == 2
     for count in range(3, 13):
         turns.release()
@@ -121,7 +121,7 @@ def test_a_failed_run_passes_its_arena_on(two_arenas, monkeypatch):
     model = calling(lambda: (gate(), 1 / 0))
     with ThreadPoolExecutor(5) as callers:
         futures = [callers.submit(model.run, X) for _ in range(5)]
-        eventually(lambda: len(model._engine.lender._waiting) == 3)
+        eventually(lambda: len(model._engine.arena_pool._waiting) == 3)
         gate.open.set()
         assert all(each.exception(PATIENCE) for each in futures)
 

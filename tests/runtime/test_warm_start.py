@@ -36,7 +36,7 @@ def warm(monkeypatch):
     def forbidding():
         with monkeypatch.context() as patch:
             patch.delattr(ModelFile, "parse")
-            patch.delattr(stages, "Specialisation")
+            patch.delattr(stages, "Executable")
             patch.delattr(codegen, "translate_all")
             yield
 

@@ -1,1 +1,1 @@
-"""From a typed graph to programs: optimises it, assigns back ends, and plans its memory."""
+"""Compiles a typed graph: optimises it, assigns back ends, plans memory and links programs."""

@@ -1,4 +1,4 @@
-"""Which back end runs each layer, and the copies that this calls for."""
+"""Assigns each layer to a back end, and inserts the copies between their kinds of memory."""
 
 from __future__ import annotations
 
@@ -12,61 +12,70 @@ from sartor.ir import Array, Graph, Layer, Op, TensorType, Value
 from sartor.ops.mac_counts import mac_counts_of
 from sartor.support.errors import UnsupportedError
 
-_FEW_LAYERS = 8
-# The elements or multiply-adds that a host computes while it waits for a device, or copies a byte.
+_MOST_LAYERS_TO_MOVE = 8
+# The cost of one wait for a device, and of copying one byte. The unit is the time that the host
+# takes for one element or multiply-add.
 _WORK_OF_A_WAIT, _WORK_OF_A_BYTE = 100_000, 1
 
 
 @dataclass(frozen=True)
-class Choice:
+class BackendChoice:
+    """The back end that runs a layer."""
+
     backend: Backend
     reason: str | None = None  # why the back ends preferred to it declined
 
 
 class NoBackendError(UnsupportedError):
-    problems: Sequence[str] = ()  # each an operator, and why the back ends declined it
+    """None of the listed back ends supports some of the graph's layers."""
+
+    problems: Sequence[str] = ()  # each names an operator, and why the back ends declined it
 
 
-def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, Choice]:
-    """Gives each layer to the first back end that supports it, unless copies outweigh it."""
+def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, BackendChoice]:
+    """Gives each layer to the first back end that supports it.
+
+    A few cheap layers on a device, with host layers all around them, are then moved to the host,
+    since the copies would take longer than they do.
+    """
     choices = {}
-    homeless: dict[str, list[Layer]] = {}
+    unsupported: dict[str, list[Layer]] = {}
     for layer in graph.layers():
         objections: list[str] = []
         for backend in backends:
             if (objection := backend.objection(layer)) is None:
-                choices[layer] = Choice(backend, "; ".join(objections) or None)
+                choices[layer] = BackendChoice(backend, "; ".join(objections) or None)
                 break
             objections.append(f"{backend.name}: {objection}")
         else:
-            homeless.setdefault(f"{layer.op.name} ({'; '.join(objections)})", []).append(layer)
-    if homeless:
+            unsupported.setdefault(f"{layer.op.name} ({'; '.join(objections)})", []).append(layer)
+    if unsupported:
         lines = [
             f"  {problem}, in {layers[0].name!r}"
             + f" and {len(layers) - 1} more" * (len(layers) > 1)
-            for problem, layers in homeless.items()
+            for problem, layers in unsupported.items()
         ]
         advice = 'No listed back end runs these layers; add "reference" to the list:'
         error = NoBackendError("\n".join([advice, *lines]))
-        error.problems = list(homeless)
+        error.problems = list(unsupported)
         raise error
     if any(each.backend.memory is HOST for each in choices.values()):
         ends = {*graph.inputs, *graph.outputs.values()}
-        for island in _islands(choices):
+        for island in _device_islands(choices):
             if all(ends.isdisjoint((*layer.inputs, *layer.outputs)) for layer in island):
-                choices |= _on_the_host(island, choices, backends)
+                choices |= _moved_to_host(island, choices, backends)
     return choices
 
 
-def _islands(choices: dict[Layer, Choice]) -> Iterator[list[Layer]]:
-    """The sets of connected layers on a device."""
+def _device_islands(choices: dict[Layer, BackendChoice]) -> Iterator[list[Layer]]:
+    """Yields each connected group of layers that were assigned to a device."""
     left = {layer: None for layer, each in choices.items() if each.backend.memory is not HOST}
     for first in list(left):
         if first in left:
             del left[first]
             island = [first]
             for layer in island:
-                for each in (*_producers(layer), *_readers(layer)):
+                for each in (*_producers(layer), *_consumers(layer)):
                     if each in left:
                         del left[each]
                         island.append(each)
@@ -77,21 +86,21 @@ def _producers(layer: Layer) -> list[Layer]:
     return [value.producer for value in layer.inputs if value.producer is not None]
 
 
-def _readers(layer: Layer) -> list[Layer]:
+def _consumers(layer: Layer) -> list[Layer]:
     return [user for value in layer.outputs for user in value.uses]
 
 
-def _on_the_host(
-    island: list[Layer], choices: dict[Layer, Choice], backends: Sequence[Backend]
-) -> dict[Layer, Choice]:
-    """New choices for a few cheap layers between two that fell back. Others stay where they are."""
-    if len(island) > _FEW_LAYERS:
+def _moved_to_host(
+    island: list[Layer], choices: dict[Layer, BackendChoice], backends: Sequence[Backend]
+) -> dict[Layer, BackendChoice]:
+    """Returns host back ends for an island that is not worth its copies, or else an empty dict."""
+    if len(island) > _MOST_LAYERS_TO_MOVE:
         return {}
-    taken = {x for layer in island for x in layer.inputs if x.producer not in (None, *island)}
-    given = {x for layer in island for x in layer.outputs if {*x.uses} - {*island}}
+    entering = {x for layer in island for x in layer.inputs if x.producer not in (None, *island)}
+    leaving = {x for layer in island for x in layer.outputs if {*x.uses} - {*island}}
     work = sum(each.count for layer in island for each in mac_counts_of(layer))
     work += sum(value.type.size for layer in island for value in layer.outputs)
-    copied = sum(value.type.nbytes for value in taken | given)
+    copied = sum(value.type.nbytes for value in entering | leaving)
     if work > _WORK_OF_A_WAIT + copied * _WORK_OF_A_BYTE:
         return {}
     moved = {}
@@ -102,13 +111,13 @@ def _on_the_host(
         if (host := next(hosts, None)) is None:
             return {}
         why = f"{device.name}: the copies to and from the device would cost more than it saves"
-        moved[layer] = Choice(host, "; ".join(filter(None, [reason, why])))
+        moved[layer] = BackendChoice(host, "; ".join(filter(None, [reason, why])))
     return moved
 
 
 @dataclass(frozen=True)
 class Transfer(Op):
-    """Carries a tensor between host memory and another kind."""
+    """An operator that copies a tensor from host memory to a device's, or back."""
 
     source: Memory
     target: Memory
@@ -132,7 +141,7 @@ class TransferWorkload(BackendWorkload):
 
 
 class TransferProgram(Program):
-    """It waits for a device once, however many tensors come back from there."""
+    """Runs consecutive transfers, with one wait for all the tensors that a device sends back."""
 
     def run(self, context: Context) -> None:
         _transfer(cast(Sequence[TransferWorkload], self.workloads), context)
@@ -144,7 +153,8 @@ def _transfer(workloads: Sequence[TransferWorkload], context: Context) -> None:
         (source,), (target,), op = each.inputs, each.outputs, each.op
         assert source is not None
         on_host = source if op.source is HOST else target
-        # Without a buffer on the host, the tensor on the device is a caller's own.
+        # The host's slot is empty when the caller passed an array on the device. Then there is
+        # nothing to copy.
         if context.buffer(on_host) is not None:
             if op.source is HOST:
                 op.target.send(context, target, context.array(source))
@@ -156,30 +166,31 @@ def _transfer(workloads: Sequence[TransferWorkload], context: Context) -> None:
 
 
 def insert_transfers(
-    graph: Graph, choices: dict[Layer, Choice], ends: Memory
+    graph: Graph, choices: dict[Layer, BackendChoice], io_memory: Memory
 ) -> dict[Value, Memory]:
-    """Copies each tensor once to each other kind of memory that needs it. Says where all lie.
+    """Adds a `Transfer` wherever a layer reads a tensor that lies in another kind of memory.
 
-    The inputs and outputs lie in `ends`.
+    A tensor is copied at most once to each kind. The graph's inputs and outputs lie in `io_memory`.
+    Returns the kind of memory in which each tensor lies.
     """
-    homes: dict[Value, Memory] = dict.fromkeys(graph.inputs, ends)
+    memory_of: dict[Value, Memory] = dict.fromkeys(graph.inputs, io_memory)
     copies: dict[tuple[Value, Memory], Value] = {}
 
-    def brought(value: Value, memory: Memory) -> Value:
-        if homes[value] is memory:
+    def copy_in(value: Value, memory: Memory) -> Value:
+        if memory_of[value] is memory:
             return value
         if (value, memory) not in copies:
-            source = value if memory is HOST else brought(value, HOST)
-            copy = Layer(Transfer(homes[source], memory), [source], value.name).output
-            copies[value, memory], homes[copy] = copy, memory
+            source = value if memory is HOST else copy_in(value, HOST)
+            copy = Layer(Transfer(memory_of[source], memory), [source], value.name).output
+            copies[value, memory], memory_of[copy] = copy, memory
         return copies[value, memory]
 
     for layer in graph.layers():
         memory = choices[layer].backend.memory
         for slot, value in enumerate(layer.inputs):
-            if value.constant is None and homes[value] is not memory:
-                graph.set_input(layer, slot, brought(value, memory))
-        homes.update(dict.fromkeys(layer.outputs, memory))
+            if value.constant is None and memory_of[value] is not memory:
+                graph.set_input(layer, slot, copy_in(value, memory))
+        memory_of.update(dict.fromkeys(layer.outputs, memory))
     for name, value in graph.outputs.items():
-        graph.set_output(name, brought(value, ends))
-    return homes
+        graph.set_output(name, copy_in(value, io_memory))
+    return memory_of

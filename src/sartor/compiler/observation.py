@@ -1,4 +1,4 @@
-"""What watches a model at work: the debug callback, and the profiler's side of the runtime."""
+"""Reports a model's work to the debug callback and to the profiler."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
 
 @dataclass(frozen=True, eq=False)
 class LayerOutput:
-    """One output of one layer, as a debug callback gets it. The array is its own to keep."""
+    """One output of one layer, as a debug callback receives it. The callback may keep the array."""
 
     guid: int
     name: str
@@ -58,12 +58,12 @@ def checked_profiler(profiler: Profiler | None) -> Profiler | None:
     return profiler
 
 
-def report(debug: DebugCallback, info: WorkloadInfo, slot: int, array: Array) -> None:
+def report_output(debug: DebugCallback, info: WorkloadInfo, slot: int, array: Array) -> None:
     debug(LayerOutput(info.guid, info.name, info.op, slot, array, info.outputs[slot].quantization))
 
 
-class Tap(Program):
-    """It follows a workload, and shows that one's outputs to the callback."""
+class DebugProgram(Program):
+    """Runs after one workload, and passes copies of its outputs to the debug callback."""
 
     def __init__(
         self, backend: Backend, workload: BackendWorkload, info: WorkloadInfo, debug: DebugCallback
@@ -74,7 +74,7 @@ class Tap(Program):
 
     def run(self, context: Context) -> None:
         for slot, handle in enumerate(self._outputs):
-            report(self._debug, self._info, slot, download(self._backend, context, handle))
+            report_output(self._debug, self._info, slot, download(self._backend, context, handle))
 
     def timed(self, context: Context) -> list[Timing]:
         self.run(context)
@@ -82,7 +82,10 @@ class Tap(Program):
 
 
 def describe(guid: int, layer: Layer, backend: Backend | None) -> WorkloadInfo:
-    """A transfer has no back end, and is put down to the device that it serves."""
+    """Describes a layer for the profiler and the debug callback.
+
+    A transfer has no back end, so it is listed under the device that it copies to or from.
+    """
     op = layer.op
     tensors = _infos(layer.inputs), _infos(layer.outputs)
     if backend is None:
@@ -101,6 +104,7 @@ def _infos(values: Sequence[Value]) -> tuple[TensorInfo, ...]:
 
 
 def device_time(timings: Sequence[Timing]) -> int | None:
+    """Returns the total time on devices in nanoseconds, or None if no workload ran on one."""
     times = [each.device_ns for each in timings if each.device_ns is not None]
     return sum(times) if times else None
 
@@ -113,7 +117,7 @@ def record(
     device_ns: int | None = None,
     inference: int | None = None,
 ) -> None:
-    """An event that ends now."""
+    """Records an event that began at `start_ns` and ends now, if there is a profiler."""
     if profiler is not None:
         duration = time.monotonic_ns() - start_ns
         profiler.record(Event(phase, info, start_ns, duration, device_ns, inference))
@@ -121,6 +125,7 @@ def record(
 
 @contextmanager
 def recording(profiler: Profiler | None, phase: Phase, info: WorkloadInfo | None) -> Iterator[None]:
+    """Records the time that the `with` block takes as one event."""
     start = time.monotonic_ns()
     yield
     record(profiler, phase, info, start)

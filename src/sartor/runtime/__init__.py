@@ -1,1 +1,1 @@
-"""From a parsed model to programs, and the `Model` that runs them."""
+"""Loads models and runs them: `load`, `Model`, streams, the disk cache and standalone workloads."""

@@ -1,32 +1,30 @@
-"""From a source and options to a model."""
+"""`load`, which makes a `Model` from a file, its bytes or a `Network`."""
 
 from __future__ import annotations
 
-import os
-import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sartor.backends import start
 from sartor.compiler.observation import DebugCallback, checked_debug
-from sartor.frontends import NO_SIGNATURES, Given, parse, read
+from sartor.frontends import NO_SIGNATURES, Given, parse
 from sartor.frontends.custom import Operator, with_operators
 from sartor.frontends.importer.parsed import ParsedModel
-from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
-from sartor.runtime.cache.sources import KnownFile
+from sartor.runtime.cache.policy import open_if_file, snapshots_for
+from sartor.runtime.cache.sources import fully_parsed
 from sartor.runtime.model import Model
 from sartor.runtime.options import (
     DEFAULT_BACKENDS,
+    checked_names,
     checked_options,
     require_no_idle_option,
     warn_if_not_half,
 )
-from sartor.runtime.pickling import Recipe
+from sartor.runtime.origin import Origin
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Shapes, shapes_by_name
 from sartor.runtime.state import checked_seed
-from sartor.support import cache
 from sartor.support.errors import InputError
 from sartor.support.limits import Limits, checked_limits, enforced
 from sartor.support.profiler import Profiler
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
     from sartor.frontends.network import Network
 
 Source: TypeAlias = "Given | Network | ParsedModel"
-_FILES = (str, os.PathLike, bytes, bytearray, memoryview)
 
 
 def load(
@@ -73,49 +70,44 @@ def load(
     `limits` bound what the model may ask for, in this call and in its runs.
     """
     given = {name: each for name, each in locals().items() if name not in ("source", "profiler")}
-    names = DEFAULT_BACKENDS if backends is None else _listed(backends, "backends")
+    names = DEFAULT_BACKENDS if backends is None else checked_names(backends, "backends")
     options = checked_options(threads, device, precision, cores, spin, tuning)
     require_no_idle_option(options, names)
     with enforced(checked_limits(limits)):
-        store = cache.current()
-        known = KnownFile(read(source), signature, store) if isinstance(source, _FILES) else None
-        parsed = known or parsed_source(source, outputs is None, signature)
-        if scalars := _said_to_be_scalars(parsed, shapes):
-            file: Any = known.parsed if known else parsed
-            parsed = replace(file, shapeless=set(parsed.shapeless) - scalars)
+        file = open_if_file(source, signature)
+        parsed = file or parsed_source(source, outputs is None, signature)
+        parsed = _with_scalar_inputs(parsed, shapes)
         if operators is not None:
-            parsed = with_operators(known.parsed if known is parsed else parsed, operators)
-        is_as_known = parsed is known
+            parsed = with_operators(fully_parsed(parsed), operators)
+
         started = [start(name, options) for name in names]
         warn_if_not_half(started)
         if preprocess is not None:
             parsed = Preprocessed(parsed, preprocess)
-        snapshots = NO_SNAPSHOTS
-        identities = [(each.name, each.identity) for each in started if each.identity is not None]
-        if known and is_as_known and debug is None and len(identities) == len(started):
-            frames = dict(preprocess) if isinstance(preprocess, Mapping) else preprocess
-            snapshots = Snapshots(store, (known.facts, identities, pickle.dumps(frames)), started)
+
         model = Model(
             parsed,
             started,
             {} if shapes is None else shapes,
-            None if outputs is None else _listed(outputs, "outputs"),
+            None if outputs is None else checked_names(outputs, "outputs"),
             checked_debug(debug),
             profiler,
             checked_seed(seed),
-            snapshots,
+            snapshots_for(file, parsed, started, debug),
             calls_back=debug is not None or operators is not None,
         )
-        if known and model._engine.parsed is not None:
-            known.keep_for_later()
-    model._engine.recipe = Recipe.of(source, known, given | {"cores": options.cores or None})
+        if file and model._engine.may_compile_again:
+            file.detach_from_file()
+    # `cores` may be an iterator that has been used up, so the checked tuple is recorded.
+    model._engine.origin = Origin.of(source, file, given | {"cores": options.cores or None})
     return model
 
 
 def parsed_source(
     source: Source, needs_outputs: bool = True, signature: str | None = None
 ) -> ParsedModel:
-    from sartor.frontends.network import Network  # which a file's load does without
+    """Parses any source that `load` takes, without the disk cache."""
+    from sartor.frontends.network import Network  # slow to import, and files do not need it
 
     if signature is not None and isinstance(source, Network | ParsedModel):
         raise InputError(NO_SIGNATURES)
@@ -124,16 +116,15 @@ def parsed_source(
     return source if isinstance(source, ParsedModel) else parse(source, signature)
 
 
-def _said_to_be_scalars(parsed: ParsedModel, shapes: Shapes | None) -> set[str]:
-    """Among the inputs of unknown rank, whose shapes alone would not show that they were given."""
+def _with_scalar_inputs(parsed: ParsedModel, shapes: Shapes | None) -> ParsedModel:
+    """Settles the rank of each input that has none in the file, and that `shapes` makes a scalar.
+
+    An input of unknown rank has the shape () as a placeholder, so the shape alone would not show
+    that the caller gave it.
+    """
     given = shapes_by_name(parsed.inputs, shapes) if parsed.shapeless and shapes else {}
-    return {name for name in parsed.shapeless if given.get(name) == ()}
-
-
-def _listed(names: Sequence[str], what: str) -> list[str]:
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise InputError(f"{what} must be a list of names, not {names!r}")
-    if not listed:
-        raise InputError(f"{what} must name at least one")
-    return [str(name) for name in dict.fromkeys(listed)]
+    scalars = {name for name in parsed.shapeless if given.get(name) == ()}
+    if not scalars:
+        return parsed
+    file_model: Any = fully_parsed(parsed)
+    return replace(file_model, shapeless=set(parsed.shapeless) - scalars)

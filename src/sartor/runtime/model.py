@@ -1,4 +1,4 @@
-"""A loaded model, and running it."""
+"""`Model`, the public handle on a loaded model."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from sartor.backends.interface import Backend
+from sartor.compiler.executable import Placement
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.observation import DebugCallback, checked_profiler
-from sartor.compiler.specialisation import Placement
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import TensorInfo
 from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A loaded model, made by `load`. Its methods are safe to call from several threads."""
+    """A loaded model, made by `load`. Its methods are safe to call from several threads.
+
+    Its `Engine` holds the code and the memory, so `close` need only drop that reference.
+    `sartor.runtime.pickling` makes it picklable.
+    """
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -50,13 +54,13 @@ class Model:
 
     @property
     def _engine(self) -> Engine:
-        return self._engine_if_open or _refuse()
+        return self._engine_if_open or _raise_closed()
 
     @property
     def placement(self) -> tuple[Placement, ...]:
-        """Where each layer runs, for the latest shapes. Empty until there have been any.
+        """Where each layer runs, for the latest input shapes. It is empty until there are any.
 
-        Where data decides shapes or branches, it has the parts that the latest run went through.
+        If data decides shapes or branches, it lists the layers that the latest run went through.
         """
         return tuple(each for stage in self._engine.latest for each in stage.ready.placement)
 
@@ -68,7 +72,7 @@ class Model:
 
     @property
     def precision(self) -> str:
-        """What floats are multiplied in: "half" only if asked for, and the device has it."""
+        """The precision of float arithmetic: "half" only if that was asked for and is supported."""
         return precision_of(self._engine.backends)
 
     @property
@@ -79,7 +83,7 @@ class Model:
 
     @property
     def profiler(self) -> Profiler | None:
-        """Where events go. It may be set, or set to None, at any time."""
+        """The profiler that records events. It may be set, or set to None, at any time."""
         return self._profiler
 
     @profiler.setter
@@ -91,12 +95,12 @@ class Model:
         self._engine.prepare(shapes, self._profiler)
 
     def run(self, inputs: Arrays, out: Arrays | None = None) -> dict[str, Any]:
-        """One inference, on a dict by name, a list in order, or one array.
+        """Runs one inference. `inputs` is a dict by name, a list in order, or a single array.
 
-        Outputs go into the arrays of `out`, given likewise, or else into new ones. Those are on the
-        OpenCL device if an input is.
+        The outputs are written to the arrays of `out`, which takes the same forms, or else to new
+        arrays. New arrays are on the OpenCL device if any input is.
         """
-        engine = self._engine_if_open or _refuse()
+        engine = self._engine_if_open or _raise_closed()
         if out is None and self._profiler is None and (results := engine.shortcut(inputs)):
             return results
         if engine.variables:
@@ -107,23 +111,23 @@ class Model:
         """Starts `run` on another thread. Leave the arrays alone until the future is done."""
         from sartor.runtime.execution.background import executor  # it is slow to import
 
-        # A caller may well fill the same dict or list anew for the next frame.
+        # The caller may refill the same dict or list for the next frame before this run starts.
         inputs, out = (x.copy() if isinstance(x, dict | list) else x for x in (inputs, out))
         engine = self._engine
         return executor(engine).submit(engine.run_in_turn, inputs, out, self._profiler)
 
     def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
-        """A sequence of runs with a state of its own. It shares the weights and kernels.
+        """Returns a `Stream`, which has a state of its own and shares the weights and kernels.
 
-        `carry` maps the names of outputs to those of the inputs that they feed in the next run.
+        `carry` maps the names of outputs to the names of the inputs that they feed in the next run.
         """
         return Stream(self, {} if carry is None else carry)
 
     def reset_state(self) -> None:
-        """Drops all that lasts from one run to the next, so the next run is as the first."""
+        """Resets the variables and the random numbers, and frees the idle working memory."""
         engine = self._engine
         engine.state.reset()
-        engine.lender.idle.clear()
+        engine.arena_pool.idle.clear()
 
     def close(self) -> None:
         """Frees its code, threads and memory. Runs that have begun keep those until they end."""
@@ -136,14 +140,10 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> Any:
-        engine = self._engine
-        with engine.state.lock:
-            return engine.recipe.portable().load, (), {"variables": engine.state.arrays}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restores the variables, after unpickling has loaded the model again."""
         self._engine.state.arrays = state["variables"]
 
 
-def _refuse() -> NoReturn:
+def _raise_closed() -> NoReturn:
     raise InputError("the model has been closed")

@@ -25,6 +25,7 @@ def checked_options(
     spin: bool = True,
     tuning: str | None = None,
 ) -> Options:
+    """Validates the options that back ends receive, and works out the number of threads."""
     if threads is not None and (not isinstance(threads, numbers.Integral) or threads < 1):
         raise InputError(f"threads must be a whole number of 1 or more, not {threads!r}")
     if precision not in PRECISIONS:
@@ -38,18 +39,31 @@ def checked_options(
 
 
 def takes_device(backends: Iterable[str]) -> bool:
-    """Whether any of these back ends may read `device` and `tuning`, as one from outside may."""
+    """Whether any of these back ends may use `device` and `tuning`. Third-party ones all may."""
     return any(name == "opencl" or name not in BUILT_IN for name in backends)
 
 
 def require_no_idle_option(options: Options, backends: Sequence[str]) -> None:
-    """Whoever names a device or a tuning expects OpenCL, and must not get the CPU unawares."""
+    """Refuses a `device` or `tuning` that none of the listed back ends would use.
+
+    A caller who gives either expects OpenCL, and must not silently get the CPU.
+    """
     for name, value in (("device", options.device), ("tuning", options.tuning)):
         if value is not None and not takes_device(backends):
             raise InputError(
                 f"{name}={value!r} is for the opencl back end, but the back ends are "
                 f"{list(backends)}; list opencl, or leave `{name}` out"
             )
+
+
+def checked_names(names: Sequence[str], option: str) -> list[str]:
+    """Returns the distinct names in an option that takes one name or a list of them."""
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{option} must be a list of names, not {names!r}")
+    if not listed:
+        raise InputError(f"{option} must name at least one")
+    return [str(name) for name in dict.fromkeys(listed)]
 
 
 def _checked_cores(cores: Iterable[int]) -> tuple[int, ...]:
@@ -66,6 +80,7 @@ def precision_of(backends: Sequence[Backend]) -> str:
 
 
 def warn_if_not_half(backends: Sequence[Backend]) -> None:
+    """Warns if half precision was asked for and no back end provides it."""
     if backends[0].options.precision != precision_of(backends):
         message = (
             f"{backends[0].name} has no float16 arithmetic on this device, so it keeps float32"

@@ -1,76 +1,60 @@
-"""A model is pickled as what it was loaded from, and is loaded anew on the other side."""
+"""Pickles a model as its source, options and variables. Unpickling loads it again.
+
+Importing this module registers it with `copyreg`, so that `Model` need not know about `load`.
+"""
 
 from __future__ import annotations
 
-import copy
+import copyreg
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sartor.frontends import read
-from sartor.frontends.importer.parsed import ParsedModel
 from sartor.frontends.importer.side_files import digests
-from sartor.runtime.cache.sources import KnownFile
+from sartor.runtime import loading
+from sartor.runtime.cache.sources import CachedModelFile
+from sartor.runtime.model import Model
 from sartor.runtime.options import DEFAULT_BACKENDS, takes_device
-from sartor.runtime.preprocessing import Preprocess
+from sartor.runtime.origin import Origin
 from sartor.support import cache
 from sartor.support.errors import ModelError, SartorError
-from sartor.support.mapped_files import mapped
-
-_MOST_KEPT_BYTES = 2**22  # of a network's arrays
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What loads the same model again. Pickles name this class, its fields and `load`."""
-
-    source: Any  # as `load` takes it, or the calls of a network
-    options: Mapping[str, Any]
-    # For a path, the digests of the file and of its external data when they were loaded. The first
-    # release pickled a model with external data without either.
-    digest: str | None = None
-    side_files: Mapping[str, str | None] | None = None
+class Recipe(Origin):
+    """An origin that can load its model again. Users' pickles name this class and `load`."""
 
     @staticmethod
-    def of(source: Any, known: KnownFile | None, options: Mapping[str, Any]) -> Recipe:
-        options = {name: _unshared(each) for name, each in options.items()}
-        if known is None:
-            return Recipe(_kept(source), options)
-        if known.path is None:
-            return Recipe(bytes(source), options)
-        return Recipe(known.path, options, known.digest, known.side_files)
+    def of_model(model: Model) -> Recipe:
+        return Recipe(**vars(model._engine.origin))
 
     @staticmethod
     def of_file(source: Path | bytes, signature: str | None = None) -> Recipe:
-        """For loading a file later with any options, provided that it is then as it is now."""
+        """Returns a recipe that loads the file later, and refuses if it has changed by then."""
         if isinstance(source, bytes):
             return Recipe(source, {})
-        return Recipe.of(source, KnownFile(read(source), signature, cache.current()), {})
+        return Recipe.of(source, CachedModelFile(read(source), signature, cache.current()), {})
 
     def with_options(self, **options: Any) -> Recipe:
         return replace(self, options=options)
 
-    def load(self) -> Any:
-        """Raises ModelError if the source is a path whose contents have changed."""
-        from sartor.runtime.loading import load
-
+    def load(self) -> Model:
+        """Loads the model. Raises ModelError if the source is a path whose contents changed."""
         try:
-            model = load(self.source, **_without_idle_options(self.options))
+            model = loading.load(self.source, **_without_idle_options(self.options))
         except SartorError:
             self._require_unchanged("load the model again")
             raise
-        loaded = model._engine.recipe
+        loaded = model._engine.origin
         if self.digest and (loaded.digest, loaded.side_files) != (self.digest, self.side_files):
             self._require_unchanged("load the model again")
             raise ModelError(f"cannot load {str(self.source)!r}: it changed while it was read")
         return model
 
     def portable(self) -> Recipe:
-        """With the file's bytes in place of its path, which another machine may not have.
+        """Returns a recipe with the file's bytes, since another machine may not have its path.
 
         External data may be vast, so a model that has any keeps its path.
         """
@@ -86,7 +70,7 @@ class Recipe:
         return self if self.side_files else Recipe(data, self.options)
 
     def _require_unchanged(self, purpose: str) -> bytes | None:
-        """Gives the file's bytes, or None if there is no digest to hold a file against."""
+        """Checks the files against their digests, if any, and returns the model file's bytes."""
         if self.digest is None:
             return None
         path, side_files = self.source, self.side_files or {}
@@ -106,38 +90,17 @@ class Recipe:
         return data
 
 
-def _unshared(option: Any) -> Any:
-    """An option that no longer follows what its owner does to the lists and dicts in it."""
-    if isinstance(option, Mapping):
-        return {key: _unshared(each) for key, each in option.items()}
-    if isinstance(option, list):
-        return [*map(_unshared, option)]
-    return copy.deepcopy(option) if isinstance(option, Preprocess) else option
-
-
 def _without_idle_options(options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The first release passed over a device or a tuning that no back end took, and pickled it."""
+    """Drops a device or tuning that no back end takes, which first-release pickles may hold."""
     if takes_device(options.get("backends") or DEFAULT_BACKENDS):
         return options
     return {**options, "device": None, "tuning": None}
 
 
-def _kept(network: Any) -> Any:
-    """Its calls so far. Large ones wait in a nameless file, so that their weights can be freed."""
-    if isinstance(network, ParsedModel):
-        return network
-    calls = tuple(network._calls)
-    arguments = (each for call in calls for each in (*call.args, *call.kwargs.values()))
-    if sum(each.nbytes for each in arguments if isinstance(each, np.ndarray)) <= _MOST_KEPT_BYTES:
-        return calls
-    import tempfile
+def _reduce(model: Model) -> tuple[Any, ...]:
+    state = model._engine.state
+    with state.lock:
+        return Recipe.of_model(model).portable().load, (), {"variables": state.arrays}
 
-    from sartor.frontends.serialized.calls import pieces
 
-    try:
-        with tempfile.TemporaryFile() as file:
-            file.writelines(pieces(calls))
-            file.flush()
-            return mapped(file, file.tell())
-    except (OSError, SartorError):
-        return calls
+copyreg.pickle(Model, _reduce)

@@ -1,4 +1,4 @@
-"""Layers in front of a model, so that it takes a camera's frames as they are."""
+"""Adds layers in front of a model, so that it takes a camera's uint8 frames as they are."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from sartor.support.errors import InputError
 
 T = TypeVar("T")
 _BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
-_AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 3, 1, 2)}  # of a frame, in the model's order
+# The permutation from a frame's axes, which are NHWC, to each layout that a model may have.
+_AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 3, 1, 2)}
 _USUAL_CHANNELS = (1, 3, 4)
 
 
@@ -38,7 +39,7 @@ class Preprocess:
 
 
 class Preprocessed(ParsedModel):
-    """A model in which some inputs have become batches of frames."""
+    """Wraps a parsed model, so that some of its inputs take batches of uint8 frames."""
 
     def __init__(self, inner: ParsedModel, given: Preprocess | Mapping[str, Preprocess]) -> None:
         if isinstance(given, Preprocess):
@@ -49,9 +50,9 @@ class Preprocessed(ParsedModel):
         if not isinstance(given, Mapping):
             raise InputError(f"preprocess must be a Preprocess, or a dict of them, not {given!r}")
         check_names(inner.inputs, given)
-        self._inner = inner
+        self.model, self.options = inner, dict(given)
         self.frames = {
-            number: _Frame(info, given[info.name])
+            number: _FrameInput(info, given[info.name])
             for number, info in enumerate(inner.inputs)
             if info.name in given
         }
@@ -61,85 +62,97 @@ class Preprocessed(ParsedModel):
         self.outputs, self.variables = inner.outputs, inner.variables
 
     def default_shapes(self) -> Sequence[Shape] | None:
-        shapes = self._inner.default_shapes()
+        shapes = self.model.default_shapes()
         return shapes and [
-            self.frames[n].outer(shape) if n in self.frames else shape
+            self.frames[n].frame_shape(shape) if n in self.frames else shape
             for n, shape in enumerate(shapes)
         ]
 
     def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        return self._prefixed(self._inner.build(self._inner_shapes(shapes), outputs), shapes)
+        return self._with_conversions(self.model.build(self._model_shapes(shapes), outputs), shapes)
 
     def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        inner = self._inner_shapes(shapes)
-        part = self._inner.begin(inner, outputs)
+        inner = self._model_shapes(shapes)
+        part = self.model.begin(inner, outputs)
         if part.cut is None:
-            return replace(part, graph=self._prefixed(part.graph, shapes))
-        # Any of the parts may read an image, so the frames are converted in one of their own.
+            return replace(part, graph=self._with_conversions(part.graph, shapes))
+        # Any of the parts may read an image, so the frames are converted in a part of their own.
         pixels, images = [], {}
         for number, frame in self.frames.items():
-            info = self._inner.inputs[number]
+            info = self.model.inputs[number]
             pixels.append(Value(TensorType(shapes[number], _BYTE), info.name))
             wanted = TensorType(inner[number], info.dtype, info.quantization)
             images[info.name] = frame.converted(pixels[-1], wanted)
-        model = self._inner
+        model = self.model
         cut = Cut(lambda *_: model.begin(inner, outputs), only_sizes=True)
         return Part(Graph(pixels, images), list(images), cut)
 
-    def _inner_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
-        return [self.frames[n].inner(s) if n in self.frames else s for n, s in enumerate(shapes)]
+    def _model_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [
+            self.frames[n].model_shape(s) if n in self.frames else s for n, s in enumerate(shapes)
+        ]
 
-    def _prefixed(self, graph: Graph, shapes: Sequence[Shape]) -> Graph:
+    def _with_conversions(self, graph: Graph, shapes: Sequence[Shape]) -> Graph:
         for number, frame in self.frames.items():
             pixels = Value(TensorType(shapes[number], _BYTE), frame.info.name)
-            taken, graph.inputs[number] = graph.inputs[number], pixels
-            graph.replace(taken, frame.converted(pixels, taken.type))
+            model_input, graph.inputs[number] = graph.inputs[number], pixels
+            graph.replace(model_input, frame.converted(pixels, model_input.type))
         return graph
 
 
-class _Frame:
-    """One input that takes frames."""
+class _FrameInput:
+    """One input that takes frames. It checks the options, and builds the converting layers."""
 
-    def __init__(self, taken: TensorInfo, options: Preprocess) -> None:
-        self._name = taken.name
+    def __init__(self, model_input: TensorInfo, options: Preprocess) -> None:
+        self._name = model_input.name
         self._require(isinstance(options, Preprocess), f"{options!r} is not a Preprocess")
-        self._require(len(taken.shape) in (3, 4), f"shape {list(taken.shape)} is no image")
-        self._has_batch = len(taken.shape) == 4
-        self._axes = _AXES[self._layout(options.layout, taken.shape[-3:])]
-        channels = taken.shape[self._axes.index(3) - 4]
+        self._require(
+            len(model_input.shape) in (3, 4), f"shape {list(model_input.shape)} is no image"
+        )
+        self._has_batch = len(model_input.shape) == 4
+        self._axes = _AXES[self._checked_layout(options.layout, model_input.shape[-3:])]
+        channels = model_input.shape[self._axes.index(3) - 4]
 
-        self._picks, self._channels = None, channels
+        self._channel_order, self._channels = None, channels
         if options.frame_order is not None:
-            self._picks = self._order(options.frame_order, options.model_order)
-            fits = not isinstance(channels, int) or channels == len(self._picks)
+            self._channel_order = self._checked_order(options.frame_order, options.model_order)
+            fits = not isinstance(channels, int) or channels == len(self._channel_order)
             self._require(fits, f"it has {channels} channel(s), unlike {options.model_order!r}")
-            channels, self._channels = len(self._picks), len(options.frame_order)
-        self._mean = self._numbers("mean", options.mean, channels)
-        self._std = self._numbers("std", options.std, channels)
+            channels, self._channels = len(self._channel_order), len(options.frame_order)
+        self._mean = self._checked_numbers("mean", options.mean, channels)
+        self._std = self._checked_numbers("std", options.std, channels)
         self._require(self._std is None or self._std.min() > 0, "std must be above zero")
-        self._scales = self._mean is not None or self._std is not None
-        is_real = taken.dtype.kind == "f" or taken.quantization is not None
-        self._require(taken.dtype.kind in "fiu", f"{taken.dtype} cannot hold pixels")
-        self._require(is_real or not self._scales, f"plain {taken.dtype} takes no mean or std")
-        by_channel = taken.quantization is not None and taken.quantization.axis is not None
+        self._normalizes = self._mean is not None or self._std is not None
+        is_real = model_input.dtype.kind == "f" or model_input.quantization is not None
+        self._require(model_input.dtype.kind in "fiu", f"{model_input.dtype} cannot hold pixels")
+        self._require(
+            is_real or not self._normalizes, f"plain {model_input.dtype} takes no mean or std"
+        )
+        by_channel = (
+            model_input.quantization is not None and model_input.quantization.axis is not None
+        )
         self._require(not by_channel, "it is quantized by channel")
-        self.info = replace(taken, shape=self.outer(taken.shape), dtype=_BYTE, quantization=None)
+        self.info = replace(
+            model_input, shape=self.frame_shape(model_input.shape), dtype=_BYTE, quantization=None
+        )
 
-    def outer(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The shape of the frames for this shape of the model's input."""
+    def frame_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Returns the shape of the frames for this shape of the model's input."""
         shape = shape if self._has_batch else (1, *shape)
         batch, height, width, channels = (shape[self._axes.index(axis)] for axis in range(4))
-        return batch, height, width, channels if self._picks is None else self._channels
+        return batch, height, width, channels if self._channel_order is None else self._channels
 
-    def inner(self, shape: Shape) -> Shape:
+    def model_shape(self, shape: Shape) -> Shape:
+        """Returns the shape of the model's input for frames of this shape."""
         self._require(len(shape) == 4, "frames have batch, height, width and channels")
         self._require(self._has_batch or shape[0] == 1, "it takes one frame at a time")
-        if self._picks is not None:
+        if self._channel_order is not None:
             self._require(shape[3] == self._channels, f"frames have {self._channels} channels")
-            shape = (*shape[:3], len(self._picks))
+            shape = (*shape[:3], len(self._channel_order))
         return tuple(shape[axis] for axis in self._axes)[not self._has_batch :]
 
     def converted(self, x: Value, wanted: TensorType) -> Value:
+        """Adds the layers that turn the frames `x` into the tensor that the model takes."""
         name = self._name
 
         def arithmetic(function: ops.BinaryFunction, x: Value, operand: Any) -> Value:
@@ -147,9 +160,11 @@ class _Frame:
                 return x
             return apply(ops.Binary(function), x, constant(np.asarray(operand)), name=name)
 
-        if self._picks is not None and self._picks != list(range(x.shape[3])):
-            x = apply(ops.Gather(3), x, constant(np.array(self._picks, np.int32)), name=name)
-        if self._scales or wanted.dtype.kind == "f" or wanted.dtype.itemsize > 1:
+        if self._channel_order is not None and self._channel_order != list(range(x.shape[3])):
+            x = apply(
+                ops.Gather(3), x, constant(np.array(self._channel_order, np.int32)), name=name
+            )
+        if self._normalizes or wanted.dtype.kind == "f" or wanted.dtype.itemsize > 1:
             x = apply(ops.Cast(_FLOAT), x, name=name)
             x = arithmetic(ops.BinaryFunction.SUB, x, self._mean)
             x = arithmetic(ops.BinaryFunction.DIV, x, self._std)
@@ -167,7 +182,7 @@ class _Frame:
         x = apply(ops.Transpose(self._axes), x, name=name)
         return apply(ops.Reshape(wanted.shape), x, name=name)
 
-    def _layout(self, given: str | None, shape: Sequence[object]) -> str:
+    def _checked_layout(self, given: str | None, shape: Sequence[object]) -> str:
         first, last = shape[0] in _USUAL_CHANNELS, shape[-1] in _USUAL_CHANNELS
         if given is None:
             self._require(first != last, 'its shape does not tell; give layout="NHWC" or "NCHW"')
@@ -175,13 +190,13 @@ class _Frame:
         self._require(given in list(_AXES), f'layout is "NHWC" or "NCHW", not {given!r}')
         return given
 
-    def _order(self, frame: str, model: str) -> list[int]:
+    def _checked_order(self, frame: str, model: str) -> list[int]:
         fits = all(isinstance(each, str) and each for each in (frame, model))
         fits = fits and len(set(frame)) == len(frame) and set(model) <= set(frame)
         self._require(fits, f"channels {model!r} cannot be picked from {frame!r}")
         return [frame.index(letter) for letter in model]
 
-    def _numbers(self, what: str, given: Any, channels: object) -> Any:
+    def _checked_numbers(self, what: str, given: Any, channels: object) -> Any:
         if given is None:
             return None
         try:

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs as callers see them, and the checks on what callers pass."""
+"""Describes a model's inputs and outputs, and checks the arrays and shapes that callers pass."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TRIAL_SIZES = (64, 224, 1)
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
 
-def _show(shape: Sequence[object]) -> str:
+def _shape_text(shape: Sequence[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -34,7 +34,7 @@ def _names(infos: Sequence[TensorInfo]) -> str:
 
 
 def in_order(infos: Sequence[TensorInfo], given: Any, what: str) -> list[Any]:
-    """One item for each input, from a dict by name or a list in order."""
+    """Returns one item for each input, from a dict by name or a list in order."""
     if not isinstance(given, Mapping):
         if len(given) != len(infos):
             raise InputError(
@@ -55,7 +55,7 @@ def check_names(infos: Sequence[TensorInfo], given: Mapping[str, Any]) -> None:
 
 
 def is_on_device(item: Any) -> bool:
-    """Whether it is one of PyOpenCL's arrays, of which there are none before that is imported."""
+    """Whether `item` is a PyOpenCL array. This does not import PyOpenCL, which is slow."""
     module = sys.modules.get("pyopencl.array")
     return module is not None and isinstance(item, module.Array)
 
@@ -65,13 +65,16 @@ def on_host(array: Any) -> Any:
 
 
 def checked_arrays(infos: Sequence[TensorInfo], given: Arrays) -> list[Any]:
-    """Arrays of the right types, of any shapes. Those on the host are C-contiguous and aligned."""
+    """Returns the inputs in order, with their element types checked but not their shapes.
+
+    Arrays on the host are copied if they are not C-contiguous, aligned and in native byte order.
+    """
     if not isinstance(given, list | tuple | Mapping):
         given = [given]
     arrays = []
     for info, item in zip(infos, in_order(infos, given, "array"), strict=True):
         on_device = type(item) is not np.ndarray and is_on_device(item)
-        array = item if on_device or type(item) is np.ndarray else _converted(info, item)
+        array = item if on_device or type(item) is np.ndarray else _as_array(info, item)
         if array.dtype != info.dtype:
             if on_device or array.dtype.newbyteorder() != info.dtype:
                 raise InputError(f"input {info.name!r} must be {info.dtype}, not {array.dtype}")
@@ -82,7 +85,10 @@ def checked_arrays(infos: Sequence[TensorInfo], given: Arrays) -> list[Any]:
 
 
 def plain_arrays(names: Sequence[str], dtypes: Sequence[DType], given: Arrays) -> list[Any] | None:
-    """The arrays in order, if kernels can take them as they are. Every run passes through."""
+    """Returns the inputs in order if kernels can take them as they are, or else None.
+
+    This is the fast path before `checked_arrays`, so it must stay cheap.
+    """
     kind = type(given)
     if kind is np.ndarray:
         arrays = [given]
@@ -103,7 +109,7 @@ def plain_arrays(names: Sequence[str], dtypes: Sequence[DType], given: Arrays) -
 
 
 def listed_outputs(names: Sequence[str], out: Arrays | None) -> list[Any]:
-    """For each output, the array to write it to, or None."""
+    """Returns for each output the caller's array to write it to, or None."""
     if out is None:
         return [None] * len(names)
     if isinstance(out, Mapping):
@@ -117,8 +123,8 @@ def listed_outputs(names: Sequence[str], out: Arrays | None) -> list[Any]:
     return listed
 
 
-def _converted(info: TensorInfo, item: Any) -> Array:
-    """Python numbers and lists have no type of their own, so they take the input's if they fit."""
+def _as_array(info: TensorInfo, item: Any) -> Array:
+    """Converts an input to an array. Python numbers and lists take the input's type if they fit."""
     try:
         array = np.asarray(item)
         if isinstance(item, np.generic) or not isinstance(item, int | float | list | tuple):
@@ -133,7 +139,7 @@ def _converted(info: TensorInfo, item: Any) -> Array:
 
 
 def shapes_by_name(infos: Sequence[TensorInfo], given: Shapes) -> dict[str, tuple[Any, ...]]:
-    """From a dict by name, a list in order, or the one input's shape."""
+    """Normalises a dict by name, a list in order, or the shape of the only input."""
     if isinstance(given, Mapping):
         check_names(infos, given)
     elif not isinstance(given, list | tuple):
@@ -156,11 +162,15 @@ def _dimension(size: Any) -> int | str | None:
 
 
 def is_open(info: TensorInfo) -> bool:
+    """Whether the tensor has an open (dynamic) dimension."""
     return not all(isinstance(size, int) for size in info.shape)
 
 
 def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
-    """A batch of one, and 256 for other open sizes. Kernels take those as arguments anyway."""
+    """Returns typical shapes: an open batch size becomes 1, and other open sizes 256.
+
+    The choice matters little, since kernels take open sizes as arguments.
+    """
     return [
         tuple(s if isinstance(s, int) else 256 if axis else 1 for axis, s in enumerate(info.shape))
         for info in infos
@@ -168,18 +178,18 @@ def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
 
 
 def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list[Shape]:
-    """The shapes, checked against the inputs, with an `Open` for each open dimension."""
+    """Checks shapes against the inputs, and marks the sizes of open dimensions as symbolic."""
     ordinals: dict[object, int] = {}
     result = []
     for info, shape in zip(infos, shapes, strict=True):
         if not all(isinstance(size, int) for size in shape):
-            raise InputError(f"input {info.name!r} needs a size for each of {_show(shape)}")
+            raise InputError(f"input {info.name!r} needs a size for each of {_shape_text(shape)}")
         pairs = list(zip(info.shape, shape, strict=False))
         if len(shape) != len(info.shape) or not all(
             size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
             raise InputError(
-                f"input {info.name!r} must have shape {_show(info.shape)}, not {_show(shape)}"
+                f"input {info.name!r} must have shape {_shape_text(info.shape)}, not {_shape_text(shape)}"
             )
         result.append(
             tuple(
@@ -195,9 +205,9 @@ def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list
 def infer_outputs(
     parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
 ) -> tuple[TensorInfo, ...]:
-    """The outputs of a model with open dimensions or cuts, from building it at trial sizes.
+    """Infers the outputs of a model with open dimensions or cuts, from builds at trial sizes.
 
-    If it accepts none of them, the file's own word stands.
+    If the model accepts none of those sizes, the outputs are as the file declares them.
     """
     declared = {info.name: info for info in parsed.outputs}
     trials = [
@@ -227,7 +237,7 @@ def infer_outputs(
             if isinstance(size, Open)
         }
         return tuple(
-            _described(
+            _with_named_dimensions(
                 TensorInfo(name, t.shape, t.dtype, t.quantization), named, declared, guess.is_sure
             )
             for name, t in zip(names, guess.types, strict=False)
@@ -238,7 +248,11 @@ def infer_outputs(
 
 
 def _guess(parsed: ParsedModel, shapes: Sequence[Shape], names: Sequence[str]) -> Guess | None:
-    """If a run changes the shapes of variables, the second shows which sizes follow them."""
+    """Guesses the outputs' types.
+
+    If a run changes the shapes of variables, this guesses again for a second run, which shows the
+    sizes that depend on them.
+    """
     guess = guessed_types(parsed.begin([*shapes, *parsed.initial_shapes()], names))
     left = [each.shape for each in guess.types[len(names) :]] if guess else None
     if left is None or left == parsed.initial_shapes():
@@ -246,15 +260,15 @@ def _guess(parsed: ParsedModel, shapes: Sequence[Shape], names: Sequence[str]) -
     return guessed_types(parsed.begin([*shapes, *left], names))
 
 
-def _described(
+def _with_named_dimensions(
     info: TensorInfo,
     named: Mapping[int, int | str | None],
     declared: Mapping[str, TensorInfo],
     is_sure: bool,
 ) -> TensorInfo:
-    """Names an output's open sizes after the input dimensions that they equal, or as declared.
+    """Names each open size of an output after the input dimension that it equals, or as declared.
 
-    A size that is not sure counts as open, unless the file declares the same.
+    If the guess is not sure, a size counts as open unless the file declares the same size.
     """
     hints = declared[info.name].shape if info.name in declared else ()
     if len(hints) != len(info.shape):

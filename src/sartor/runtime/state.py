@@ -1,4 +1,4 @@
-"""What lasts from one run to the next."""
+"""The state that a model or a stream keeps from one run to the next."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ def checked_seed(seed: int | None) -> int | None:
 
 
 class State:
-    """The variables, and how far the random numbers have come.
+    """The values of a model's variables, and its position in the sequence of random numbers.
 
-    A run never writes to these arrays. It puts new ones in their place once it has succeeded.
+    A run never writes to the variables' arrays. It replaces them once it has succeeded, so a failed
+    run leaves the state as it was.
     """
 
     def __init__(self, variables: Sequence[Variable], seed: int | None) -> None:
@@ -42,5 +43,5 @@ class State:
         self._seed = int.from_bytes(os.urandom(8), "little") if seed is None else seed
 
     def draw(self) -> tuple[int, int]:
-        """The seed, and a number that no run has had since the last reset."""
+        """Returns the seed, and a run number that is unique since the last reset."""
         return self._seed, next(self._runs)

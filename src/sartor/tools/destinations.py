@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sartor import InputError, frontends
-from sartor.runtime.cache.sources import KnownFile
+from sartor.runtime.cache.sources import CachedModelFile
 from sartor.support import cache
 
 _Identity = tuple[int, int] | str
@@ -45,7 +45,7 @@ def weight_files(model: Path) -> list[Path]:
     """The files beside a model that hold its weights."""
     if not os.path.isfile(model):  # noqa: PTH113 - Path.is_file raises for some names
         return []  # a pipe can be read only once, and has nothing beside it
-    known = KnownFile(frontends.read(model), None, cache.current())
+    known = CachedModelFile(frontends.read(model), None, cache.current())
     return [model.parent / location for location in known.side_files]
 
 

@@ -125,7 +125,7 @@ def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeyp
     model, arenas = sartor.load(NETWORK, backends=["opencl"]), []
     for size in range(8, 14):
         model.run(_noise(1, size, size, 6))
-        (memory,) = model._engine.lender.idle
+        (memory,) = model._engine.arena_pool.idle
         arenas.append(weakref.ref(memory._arenas[model._engine.device.memory][1]))
     gc.collect()
     assert len(memory.context.local(program._Binding, dict)) == 2

@@ -112,7 +112,7 @@ def test_a_run_whose_outputs_are_empty_still_waits(backend):
     parsed = Wired(lambda x, w: add(x, apply(ops.Softmax(0), w)), ((0, 4), F32), ((4,), F32))
     model = sartor.load(parsed, backends=["opencl"])
     assert model.run([_noise(0, 4), _noise(4)])["y"].shape == (0, 4)
-    (working,) = model._engine.lender.idle
+    (working,) = model._engine.arena_pool.idle
     assert backend.memory.stream(working.context)._launched == []
 
 

@@ -43,7 +43,7 @@ def test_all_working_memory_is_planned_and_shared(manager, monkeypatch):
     for each in workloads * 2:
         each.execute(working)
     monkeypatch.undo()
-    assert manager._shared.nbytes == 0
+    assert manager._default_working_memory.nbytes == 0
     assert_close(manager.read(workloads[0].outputs[0]), softmax(ROWS))
     reference = convolution(context=w.CompileContext("reference"))
     assert_close(manager.read(workloads[1].outputs[0]), *executed(reference, IMAGE))

@@ -46,7 +46,7 @@ class Engine:
             self._latest = self._model(tuple(len(each.shape) for each in self.inputs))
             found = {info.name: info.shape for info in self._latest.outputs}
             self.outputs = [self._merged(each, found[each.name]) for each in self.outputs]
-            self._recipe = self._latest._engine.recipe
+            self._recipe = Recipe.of_model(self._latest)
         else:
             try:
                 self._recipe = Recipe.of_file(source)

@@ -1,11 +1,11 @@
-"""Which tensors lie inside which others, so that rearranging them costs nothing."""
+"""Places tensors inside one another, so that reshapes, slices and concatenations copy nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sartor.compiler.assignment import Choice
+from sartor.compiler.assignment import BackendChoice
 from sartor.ir import Graph, Layer, Layout, Value
 from sartor.ops.base import Lowerable
 from sartor.ops.core.views import Movement
@@ -14,23 +14,28 @@ from sartor.ops.lowering import is_within_reach
 
 @dataclass(frozen=True)
 class Place:
-    """A layout within the storage of `owner`."""
+    """Where a tensor lies: a layout in the storage of `owner`, which may be the tensor itself."""
 
     owner: Value
     layout: Layout
-    parent: Value | None = None
+    parent: Value | None = None  # the tensor of which it is directly a view
 
 
 def place_tensors(
-    graph: Graph, choices: Mapping[Layer, Choice], pinned: Mapping[Value, Layout] | None = None
+    graph: Graph,
+    choices: Mapping[Layer, BackendChoice],
+    pinned: Mapping[Value, Layout] | None = None,
 ) -> dict[Value, Place]:
-    """A place for each tensor that is not a constant. The `pinned` have storage of their own.
+    """Returns a place for each tensor that is not a constant.
 
-    Going backward, the inputs of a concatenation, or of a reshape or transpose whose output has its
-    place, are written straight into it. Going forward, outputs become views of their input.
+    A backward pass has the inputs of a concatenation written straight into its output. It does the
+    same for a reshape or transpose whose output already has a place. A forward pass then makes the
+    outputs of such layers views of their inputs. Either happens only if the layers that read and
+    write the tensor are efficient with its strides. The `pinned` tensors keep storage of their own,
+    in the given layouts.
     """
     layers = graph.layers()
-    places = {value: _own(value) for value in (*graph.inputs, *graph.outputs.values())}
+    places = {value: _own_storage(value) for value in (*graph.inputs, *graph.outputs.values())}
     places |= {value: Place(value, layout) for value, layout in (pinned or {}).items()}
 
     def strided(layer: Layer) -> bool:
@@ -53,8 +58,8 @@ def place_tensors(
         well = op.writes_well(layout) if isinstance(op, Lowerable) else layout.inner_stride == 1
         return layout.is_dense or (strided(value.producer) and well)
 
-    def settle_inputs(layer: Layer, op: Movement) -> None:
-        output = places.setdefault(layer.output, _own(layer.output))
+    def place_inputs(layer: Layer, op: Movement) -> None:
+        output = places.setdefault(layer.output, _own_storage(layer.output))
         wanted = op.places(output.layout, [value.shape for value in layer.inputs])
         for value, layout in zip(layer.inputs, wanted, strict=True):
             free = layout and value.producer and value not in places
@@ -65,7 +70,7 @@ def place_tensors(
     for layer, op in reversed(movements):
         gathers = len(layer.inputs) > 1
         if strided(layer) and len(layer.outputs) == 1 and (gathers or layer.output in places):
-            settle_inputs(layer, op)
+            place_inputs(layer, op)
 
     for layer in layers:
         views: Sequence[Layout] = ()
@@ -75,9 +80,9 @@ def place_tensors(
             if value not in places and readable(value, view):
                 places[value] = Place(places[layer.inputs[0]].owner, view, layer.inputs[0])
         for value in layer.outputs:
-            places.setdefault(value, _own(value))
+            places.setdefault(value, _own_storage(value))
     return places
 
 
-def _own(value: Value) -> Place:
+def _own_storage(value: Value) -> Place:
     return Place(value, Layout.dense(value.shape))

@@ -1,4 +1,4 @@
-"""Packs blocks into one arena, reusing the space of those whose lives are over."""
+"""Gives tensors offsets in one arena, such that those with disjoint lifetimes share space."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from sartor.ir import ceil_div
 
 @dataclass(frozen=True)
 class Block:
-    """Bytes that are needed from step `first` to step `last`, both included."""
+    """A tensor's size and lifetime: it is needed from step `first` to step `last`, inclusive."""
 
     nbytes: int
     first: int
@@ -31,7 +31,9 @@ class Arena:
     scratch_nbytes: int = 0  # beside `nbytes`: what kernels need while they run
 
 
-_MOST_COMPARISONS = 64**2  # for each step. Beyond that a plan is quick rather than tight
+# If `_lowest_fit` would compare more pairs of blocks than this per step, a quicker and looser
+# method is used.
+_MOST_COMPARISONS = 64**2
 _ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
     lambda block: (-block.nbytes, block.first),
     lambda block: (block.first, -block.nbytes),
@@ -41,7 +43,7 @@ _ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
 
 
 def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
-    """The arena, and each block's offset in it. Tries a few greedy orders and keeps the best."""
+    """Returns the arena and each block's offset in it, from the best of a few greedy orders."""
     steps = max((block.last for block in blocks), default=0) + 2
     changes = [0] * steps
     for block in blocks:
@@ -50,7 +52,7 @@ def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
     peak = max(itertools.accumulate(changes))
 
     if _comparisons(blocks, steps) > _MOST_COMPARISONS * steps:
-        nbytes, offsets = _in_one_sweep(blocks)
+        nbytes, offsets = _best_fit_sweep(blocks)
         return Arena(memory, nbytes, peak), offsets
     attempts = []
     for order in _ORDERS:
@@ -62,7 +64,7 @@ def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
 
 
 def _comparisons(blocks: Sequence[Block], steps: int) -> int:
-    """What `_lowest_fit` costs: at each step, each block that is alive meets each other."""
+    """Estimates the cost of `_lowest_fit`, which compares all the blocks alive at each step."""
     changes = [0] * steps
     for block in blocks:
         changes[block.first] += 1
@@ -70,8 +72,8 @@ def _comparisons(blocks: Sequence[Block], steps: int) -> int:
     return sum(alive * alive for alive in itertools.accumulate(changes))
 
 
-def _in_one_sweep(blocks: Sequence[Block]) -> tuple[int, list[int]]:
-    """In running order, each block takes the smallest gap that holds it."""
+def _best_fit_sweep(blocks: Sequence[Block]) -> tuple[int, list[int]]:
+    """Gives each block, in execution order, the smallest free gap that holds it."""
     gaps: list[tuple[int, int]] = []  # sizes and offsets, in order
     alive: list[tuple[int, int, int]] = []  # a heap by last step, with sizes and offsets
     offsets, size = [0] * len(blocks), 0
@@ -90,6 +92,7 @@ def _in_one_sweep(blocks: Sequence[Block]) -> tuple[int, list[int]]:
 def _lowest_fit(
     blocks: Sequence[Block], order: Callable[[Block], tuple[int, int]], steps: int
 ) -> tuple[int, list[int]]:
+    """Gives each block, in the given order, the lowest offset that is free for its whole life."""
     taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]
     offsets, size = [0] * len(blocks), 0
     for number, block in sorted(enumerate(blocks), key=lambda pair: order(pair[1])):

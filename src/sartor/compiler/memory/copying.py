@@ -1,4 +1,4 @@
-"""Copies between tensors of any strides, and the test for whether two of them overlap."""
+"""Copies tensors of any strides, and tests whether two tensors overlap in memory."""
 
 from __future__ import annotations
 
@@ -12,21 +12,22 @@ from sartor.backends.interface import Backend, Program
 from sartor.ir import Array, Layer, TensorType, Value
 from sartor.ops import Reshape
 
-_MOST_WORK = 100_000  # candidates that NumPy may try; if that settles nothing, they overlap
-_MOST_COPIES = 32  # kinds that a context keeps ready
+# NumPy's exact test gives up after this many candidates, and the tensors then count as overlapping.
+_MOST_OVERLAP_WORK = 100_000
+_MOST_COPY_PROGRAMS = 32  # that one context keeps compiled
 
 
 def copy(backend: Backend, context: Context, source: TensorHandle, target: TensorHandle) -> None:
-    """Within the back end's memory. On a device it is a generated kernel, and is only queued."""
+    """Copies within a back end's memory. On a device it queues a kernel, and does not wait."""
     if backend.memory is HOST:
         context.array(target)[...] = context.array(source)
         return
-    # Only slots take buffers with offsets, so the two go into slots for as long as this takes.
+    # Kernels accept a buffer with an offset only through a slot, so both get a slot for this copy.
     buffers, first = context.buffers, len(context.buffers)
     programs: dict[Hashable, Program] = context.local(copy, dict)
     key = backend, first, source.dtype, source.layout, target.layout
     if key not in programs:
-        if len(programs) >= _MOST_COPIES:
+        if len(programs) >= _MOST_COPY_PROGRAMS:
             programs.clear()
         layer = Layer(Reshape(source.shape), [Value(TensorType(source.shape, source.dtype))])
         workload = backend.workload(layer, [source.in_slot(first)], [target.in_slot(first + 1)])
@@ -39,7 +40,7 @@ def copy(backend: Backend, context: Context, source: TensorHandle, target: Tenso
 
 
 def download(backend: Backend, context: Context, handle: TensorHandle) -> Array:
-    """A new array with the tensor's contents."""
+    """Returns a new NumPy array with the tensor's contents."""
     if backend.memory is not HOST and not handle.layout.is_dense:
         source, handle = handle, backend.memory.dense(handle.shape, handle.dtype)
         copy(backend, context, source, handle)
@@ -49,7 +50,7 @@ def download(backend: Backend, context: Context, handle: TensorHandle) -> Array:
 
 
 def upload(backend: Backend, context: Context, handle: TensorHandle, array: Array) -> None:
-    """`array` is C-contiguous. No byte between the tensor's elements is touched."""
+    """Writes a C-contiguous array into a tensor, and touches no byte between its elements."""
     if backend.memory is HOST or handle.layout.is_dense:
         backend.memory.write(context, handle, array)
         return
@@ -59,7 +60,7 @@ def upload(backend: Backend, context: Context, handle: TensorHandle, array: Arra
 
 
 def overlap(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
-    """Whether they share a byte. Interleaved tensors, such as two sets of channels, do not."""
+    """Whether two tensors share a byte. Interleaved ones, such as two sets of channels, do not."""
     first, second = memory.extent(a.buffer), memory.extent(b.buffer)
     assert first is not None and second is not None
     if first.space != second.space or not a.byte_range or not b.byte_range:
@@ -71,14 +72,14 @@ def overlap(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
     ):
         return False
     try:
-        shadows = _shadow(a, first.start), _shadow(b, second.start)
-        return bool(np.shares_memory(*shadows, max_work=_MOST_WORK))  # type: ignore[arg-type]
+        views = _address_view(a, first.start), _address_view(b, second.start)
+        return bool(np.shares_memory(*views, max_work=_MOST_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
 
-def _shadow(handle: TensorHandle, start: int) -> Array:
-    """An array with the tensor's addresses, for NumPy to reason about. It must never be read."""
+def _address_view(handle: TensorHandle, start: int) -> Array:
+    """Returns an array at the tensor's addresses, for NumPy's overlap test. Never read it."""
     interface = {
         "version": 3,
         "data": (1 + start + handle.byte_offset, True),  # NumPy refuses a null address
@@ -90,7 +91,11 @@ def _shadow(handle: TensorHandle, start: int) -> Array:
 
 
 def overlaps_itself(handle: TensorHandle) -> bool:
-    """False if each axis steps over all of the finer ones, as in any slice or transpose."""
+    """Whether two elements of a tensor may share an address.
+
+    They cannot if each stride steps over all the axes with smaller strides, as in any slice or
+    transpose. All other layouts count as overlapping.
+    """
     axes = zip(handle.layout.strides, handle.shape, strict=True)
     spanned = 0
     for step, size in sorted((abs(step), size) for step, size in axes if size > 1):

@@ -16,47 +16,55 @@ from sartor.support import forks
 
 @dataclass(frozen=True, eq=False)
 class MemoryPlan:
-    """A run's slots are the arenas, then the twins, then the inputs, then the outputs.
+    """The buffers that a run needs. Kernels refer to each by its position, which is its slot.
 
-    A twin is the copy on a device of an input or output. It has room in an arena, but also a slot
-    of its own, so that a caller's device array can stand in for it.
+    The slots are the arenas, then the device copies, then the inputs, then the outputs. A device
+    copy is the copy on a device of one of the graph's inputs or outputs. It has room in an arena,
+    but also a slot of its own, so that a caller's device array can take its place.
     """
 
     arenas: Mapping[Memory, Arena]
-    twins: Sequence[tuple[Memory, int]]  # the offset of each in its arena
+    device_copies: Sequence[tuple[Memory, int]]  # the offset of each in its arena
 
 
 def plan_memory(
     graph: Graph,
     places: Mapping[Value, Place],
-    homes: Mapping[Value, Memory],
+    memory_of: Mapping[Value, Memory],
     memories: Sequence[Memory],
-    twins: Sequence[Value],
+    device_copies: Sequence[Value],
     banded: Collection[Value] = (),
 ) -> tuple[MemoryPlan, dict[Value, TensorHandle]]:
-    """The plan lacks scratch, which is known only when the kernels are.
+    """Packs the tensors into one arena for each kind of memory, and gives each a handle.
 
-    The `banded` tensors take no room, and the layers that they join count as one step.
+    The plan has no scratch sizes yet, since those are known only once the kernels are chosen. The
+    `banded` tensors take no room. The layers that they join run interleaved, so they count as one
+    step in the tensors' lifetimes.
     """
-    lives: dict[Value, tuple[int, int]] = {}
+    lifetimes: dict[Value, tuple[int, int]] = {}
     step = -1
     for layer in graph.layers():
         step += not any(value in banded for value in layer.inputs)
         for value in (*layer.inputs, *layer.outputs):
             if value.constant is None and value not in banded:
                 owner = places[value].owner
-                lives[owner] = (lives.get(owner, (step,))[0], step)
+                lifetimes[owner] = (lifetimes.get(owner, (step,))[0], step)
 
-    callers = dict.fromkeys((*graph.inputs, *graph.outputs.values()))
+    io_tensors = dict.fromkeys((*graph.inputs, *graph.outputs.values()))
     arenas = {}
     starts: dict[Value, tuple[Slot | Band, int]] = {each: (Band(), 0) for each in banded}
     for number, memory in enumerate(memories):
-        owners = [each for each in lives if each not in callers and homes[each] is memory]
-        blocks = [Block(int(each.type.nbytes), *lives[each]) for each in owners]
+        owners = [
+            each for each in lifetimes if each not in io_tensors and memory_of[each] is memory
+        ]
+        blocks = [Block(int(each.type.nbytes), *lifetimes[each]) for each in owners]
         arenas[memory], offsets = pack(memory.name, blocks)
         starts |= {o: (Slot(number), at) for o, at in zip(owners, offsets, strict=True)}
-    plan = MemoryPlan(arenas, [(homes[each], starts[each][1]) for each in twins])
-    starts |= {v: (Slot(number), 0) for number, v in enumerate((*twins, *callers), len(memories))}
+    plan = MemoryPlan(arenas, [(memory_of[each], starts[each][1]) for each in device_copies])
+    starts |= {
+        v: (Slot(number), 0)
+        for number, v in enumerate((*device_copies, *io_tensors), len(memories))
+    }
 
     handles: dict[Value, TensorHandle] = {}
     for value, place in places.items():  # a parent comes before its children
@@ -69,28 +77,29 @@ def plan_memory(
 
 
 class WorkingMemory:
-    """The arenas, scratch and queues of one inference at a time. It grows to fit what uses it."""
+    """The arenas, scratch and queues for one inference at a time. It grows to fit each plan."""
 
     def __init__(self) -> None:
         self.context = Context()
-        self.lock = forks.lock()  # for workloads, which callers may give the same one
+        self.lock = forks.lock()  # callers may share it among standalone workloads
         self._arenas: dict[Memory, tuple[int, Any]] = {}  # sizes and buffers
-        self._fitted: MemoryPlan | None = None
+        self._fitted_plan: MemoryPlan | None = None
         self._buffers: list[Any] = []
-        self.bound: Program | None = None  # which `call` runs here, on the callers' buffers
+        self.bound: Program | None = None  # the program that `call` runs
 
     @property
     def nbytes(self) -> int:
         return sum(size for size, _ in (*self._arenas.values(), *self.context.scratches.values()))
 
     def bind(self, plan: MemoryPlan, program: Program) -> None:
+        """Makes `call` run `program` in this memory, given only the input and output buffers."""
         self.call: Any = program.bound(self.context, self.buffers(plan))
         self.bound = program
 
     def buffers(self, plan: MemoryPlan) -> list[Any]:
-        """For the plan's slots, up to the inputs."""
-        if plan is not self._fitted:
-            self._fitted, self._buffers = None, []
+        """Returns the buffers for the plan's arenas and device copies, allocating as needed."""
+        if plan is not self._fitted_plan:
+            self._fitted_plan, self._buffers = None, []
             self.bound = self.call = None
             for memory, arena in plan.arenas.items():
                 if memory not in self._arenas or self._arenas[memory][0] < arena.nbytes:
@@ -98,6 +107,6 @@ class WorkingMemory:
                 if arena.scratch_nbytes:
                     self.context.scratch(arena.scratch_nbytes, memory)
             self._buffers = [self._arenas[memory][1] for memory in plan.arenas]
-            self._buffers += [m.at_offset(self._arenas[m][1], at) for m, at in plan.twins]
-            self._fitted = plan
+            self._buffers += [m.at_offset(self._arenas[m][1], at) for m, at in plan.device_copies]
+            self._fitted_plan = plan
         return self._buffers

@@ -1,7 +1,7 @@
-"""What a model has worked out, kept in the disk cache for the next process.
+"""Saves compiled stages in the disk cache, so that the next process need not compile them.
 
-A snapshot is a pickle, which is as safe as the machine code in it: see `support.cache`. Packed
-weights lie apart from it, in entries that are mapped and that many snapshots share.
+A snapshot is a pickle. That is no less safe than the machine code in it: see `support.cache`.
+Packed weights are in separate entries, which are memory-mapped and which many snapshots share.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _Packed:
-    """Where one array of weights is stored."""
+    """Where in the cache one array of packed weights lies."""
 
     entry: str
     start: int
@@ -41,7 +41,7 @@ class _MissingError(Exception):
 
 @dataclass(eq=False)
 class Snapshots:
-    """Those of one model with one set of options, which `facts` spell out."""
+    """The snapshots of one model with one set of options. `facts` are their common cache key."""
 
     store: cache.Cache
     facts: tuple[object, ...] = ()
@@ -60,12 +60,14 @@ class Snapshots:
         return self.store.folder is not None
 
     def narrowed(self, *facts: object) -> Snapshots:
+        """Returns the snapshots whose key has these further facts."""
         return replace(self, facts=(*self.facts, *facts))
 
     def name(self, *path: object) -> str:
         return cache.key("program", self.facts, path) if self.is_on else ""
 
     def remembered(self, what: str, make: Callable[[], T]) -> T:
+        """Returns the cached result of `make`, which is called only if the cache has none."""
         name = self.name(what)
         found: T | None = self.fetch(name)
         if found is None:
@@ -97,7 +99,7 @@ class Snapshots:
         self.store.write(name, [written.getbuffer()])
 
     def _pack(self, arrays: Sequence[Array]) -> bool:
-        """Into one entry, which the same weights find again in another process."""
+        """Writes new weights into one entry, keyed by their digests. Returns whether it could."""
         if not arrays:
             return True
         digests = [_digest(each) for each in arrays]
@@ -138,7 +140,7 @@ class Snapshots:
 
 
 def _adopted(entries: Collection[str], arrays: Mapping[bytes, Array], array: Array) -> Array:
-    """The stored array with these bytes, if one is in use, so that memory holds them once."""
+    """Returns the cache's array with these bytes if one is in use, so that they are held once."""
     return arrays.get(_digest(array), array) if entries else array
 
 

@@ -1,4 +1,4 @@
-"""A model file, known by its content, which a warm start need not parse."""
+"""A model file that is identified by its digest, so that a warm start need not parse it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from sartor.runtime.signature import is_open
 from sartor.support import cache, limits
 from sartor.support.errors import ModelError
 
-_WORTH_COLLECTING = cache.MAPPED_FROM  # bytes of a file
+# From this file size on, a garbage collection to free the model's weights is worth its time.
+_WORTH_COLLECTING = cache.MAPPED_FROM
 
 
 @dataclass(frozen=True)
-class _Outline:
-    """All that is asked of a parsed model before any graph is built."""
+class _Summary:
+    """All that the runtime asks of a parsed model before it builds a graph. The cache holds it."""
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -33,39 +34,43 @@ class _Outline:
     metadata: object
 
 
-class KnownFile(ParsedModel):
-    """It parses the file when a graph is first needed, or at once if the cache has not seen it."""
+class CachedModelFile(ParsedModel):
+    """Stands in for a parsed model, and answers from the disk cache for as long as it can.
+
+    If the cache has seen the file, it is parsed only when a graph is needed. Otherwise it is parsed
+    at once. Side files are the files of external data that the model names.
+    """
 
     def __init__(self, file: ModelFile, signature: str | None, store: cache.Cache) -> None:
         self._source: ModelFile | ParsedModel = file
-        self._signature, self._store, self._nbytes = signature, store, len(file.data)
+        self._signature, self.store, self._nbytes = signature, store, len(file.data)
         self.digest = hashlib.sha256(file.data).hexdigest()
         self.path = file.path and file.path.absolute()
         self._folder = self.path and self.path.parent
-        outlines = Snapshots(store, (self.digest, signature, limits.current()))
-        outline = outlines.fetch(name := outlines.name("outline"))
-        # The side files are read twice, for their digests and for their weights. Their stamps
-        # from before the first reading show whether both saw the same contents.
-        self._stamps = self._present_stamps(outline.side_files if outline else ())
-        if outline is None or outline.side_files != digests(self._folder, outline.side_files):
+        summaries = Snapshots(store, (self.digest, signature, limits.current()))
+        summary = summaries.fetch(name := summaries.name("summary"))
+        # Side files are read twice, for their digests and for their weights. Their stamps are taken
+        # before the first reading, to detect a change between the two.
+        self._stamps = self._current_stamps(summary.side_files if summary else ())
+        if summary is None or summary.side_files != digests(self._folder, summary.side_files):
             with collecting_side_files() as opened:
                 self._stamps = opened
                 parsed = self.parsed
             described = parsed.inputs, parsed.outputs, parsed.variables, parsed.default_shapes()
             side_files = digests(self._folder, opened)
-            outline = _Outline(*described, side_files, parsed.shapeless, parsed.metadata)
+            summary = _Summary(*described, side_files, parsed.shapeless, parsed.metadata)
             self._require_same_side_files()
-            outlines.keep(name, outline)
+            summaries.keep(name, summary)
             if not opened and any(map(is_open, parsed.inputs)):
-                store.write(cache.key("source", self.digest), [file.data])  # for `keep_for_later`
-        self._outline: _Outline = outline
-        self.inputs, self.outputs = outline.inputs, outline.outputs
-        self.variables, self.side_files = outline.variables, outline.side_files
-        self.shapeless, self.metadata = outline.shapeless, outline.metadata
-        self.facts = (*outlines.facts, self.side_files)
+                store.write(cache.key("source", self.digest), [file.data])  # for `detach_from_file`
+        self._summary: _Summary = summary
+        self.inputs, self.outputs = summary.inputs, summary.outputs
+        self.variables, self.side_files = summary.variables, summary.side_files
+        self.shapeless, self.metadata = summary.shapeless, summary.metadata
+        self.facts = (*summaries.facts, self.side_files)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        """Graphs are cycles, and those that were built hold the file's weights or its mapping."""
+        """Collects garbage, since graphs are reference cycles that hold the file's weights."""
         if isinstance(self._source, ParsedModel) and self._nbytes >= _WORTH_COLLECTING:
             vars(self).clear()
             if not is_finalizing():
@@ -79,35 +84,41 @@ class KnownFile(ParsedModel):
             self._source = source
         return source
 
-    def _present_stamps(self, locations: Iterable[str]) -> dict[str, Stamp]:
+    def _current_stamps(self, locations: Iterable[str]) -> dict[str, Stamp]:
         return {each: stamp(self._folder / each) if self._folder else None for each in locations}
 
     def _require_same_side_files(self) -> None:
-        for location, now in self._present_stamps(self._stamps).items():
+        for location, now in self._current_stamps(self._stamps).items():
             if now != self._stamps[location]:
                 raise ModelError(
                     f"cannot load {str(self.path)!r}: {location!r} changed while it was being read"
                 )
 
-    def keep_for_later(self) -> None:
-        """Other shapes may come after the file has changed or gone, so it must not be needed.
+    def detach_from_file(self) -> None:
+        """Prepares for compiling new shapes later, when the files may have changed or gone.
 
-        The bytes move to the cache, where they take no memory.
+        A model with side files is parsed now. Otherwise the bytes that were read move to the disk
+        cache, where they are mapped and take no memory.
         """
         if isinstance(file := self._source, ParsedModel) or self.side_files:
             _ = self.parsed
             return
         entry = cache.key("source", self.digest)
-        copy = self._store.read(entry)
-        if copy is None and self._store.write(entry, [file.data]):
-            copy = self._store.read(entry)
+        copy = self.store.read(entry)
+        if copy is None and self.store.write(entry, [file.data]):
+            copy = self.store.read(entry)
         self._source = replace(file, data=copy or file.data)
 
     def default_shapes(self) -> Sequence[Shape] | None:
-        return self._outline.default_shapes
+        return self._summary.default_shapes
 
     def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
         return self.parsed.build(shapes, outputs)
 
     def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
         return self.parsed.begin(shapes, outputs)
+
+
+def fully_parsed(model: ParsedModel) -> ParsedModel:
+    """Returns the importer's own model where `model` only stands in for it, or else `model`."""
+    return model.parsed if isinstance(model, CachedModelFile) else model

@@ -1,4 +1,4 @@
-"""A model's working memories, of which there are only so many however many callers come."""
+"""A bounded pool of working memories, so that memory does not grow with the number of callers."""
 
 from __future__ import annotations
 
@@ -12,91 +12,104 @@ from sartor.compiler.memory.planning import WorkingMemory
 from sartor.support import forks
 from sartor.support.cores import most_threads
 
+# After this long without progress, a model that calls user code may exceed the pool's capacity.
 STALL_SECONDS = 1.0
-_TURN_SECONDS = 0.001
-_LOOK_SECONDS = 0.1  # a run that Ctrl-C ends may fail to pass its memory on
+# For this long, a caller may keep reusing a memory while others wait.
+_TIME_SLICE_SECONDS = 0.001
+# Waiters also poll, since a run that Ctrl-C interrupts may fail to hand over its memory.
+_POLL_SECONDS = 0.1
 
 
 def most_at_once() -> int:
-    """With one more than the cores, none is idle while a caller wakes up or waits for a device."""
+    """Returns how many runs of one model may be under way at once.
+
+    It is one more than the cores, so that none is idle while a caller wakes up or waits for a
+    device.
+    """
     return most_threads() + 1
 
 
 class ArenaPool:
-    """A run pops one from `idle`, or else calls `take`.
+    """Lends each run a `WorkingMemory`, and makes callers wait when all are in use.
 
-    At its end it appends that to `idle`, and calls `pass_on` if `is_crowded`. So a lone caller
-    takes no lock, and gets the memory that is still in the processor's caches.
+    A run pops a memory from `idle`, or calls `take` if there is none. At its end it appends the
+    memory to `idle`, and calls `hand_over` if `is_contended`. A single caller therefore takes no
+    lock, and gets the memory that is still in the processor's caches.
     """
 
     def __init__(self, calls_back: bool) -> None:
         """With `calls_back`, runs call the user's code, which may wait for other runs."""
         self.idle: list[WorkingMemory] = []
-        self.is_crowded = False
+        self.is_contended = False
         self._calls_back = calls_back
-        self._most: int | None = None
+        self._capacity: int | None = None
         self._all: weakref.WeakSet[WorkingMemory] = weakref.WeakSet()
         self._waiting: deque[queue.SimpleQueue[WorkingMemory]] = deque()
-        self._progress = 0.0  # when the queue last moved
+        self._last_served = 0.0  # the time at which the queue last moved
         self._lock = forks.lock()
         forks.reset_in_child(self, ArenaPool._forget_other_threads)
 
     def take(self, is_nested: bool) -> WorkingMemory:
-        """Callers wait in order. One that is inside another run would wait for itself."""
-        box: queue.SimpleQueue[WorkingMemory] = queue.SimpleQueue()
+        """Waits for a memory. Callers are served in the order in which they came.
+
+        A run nested inside another on the same thread gets a new memory at once, since it might
+        otherwise wait for itself.
+        """
+        mailbox: queue.SimpleQueue[WorkingMemory] = queue.SimpleQueue()
         try:
             with self._lock:
                 if is_nested:
-                    self.is_crowded = True
+                    self.is_contended = True
                     return self._new()
                 if not self._waiting:
-                    self._progress = time.monotonic()
-                self._waiting.append(box)
-                self.is_crowded = True
+                    self._last_served = time.monotonic()
+                self._waiting.append(mailbox)
+                self.is_contended = True
             while True:
-                self._settle()
+                self._serve_waiters()
                 with contextlib.suppress(queue.Empty):
-                    return box.get(timeout=_LOOK_SECONDS)
+                    return mailbox.get(timeout=_POLL_SECONDS)
         except BaseException:
             with self._lock:
-                if box in self._waiting:
-                    self._waiting.remove(box)
-                elif not box.empty():
-                    self.idle.append(box.get())
+                if mailbox in self._waiting:
+                    self._waiting.remove(mailbox)
+                elif not mailbox.empty():
+                    self.idle.append(mailbox.get())
             raise
 
-    def pass_on(self) -> None:
-        """Waking a caller costs more than a small model's run, so one may keep its place a while.
+    def hand_over(self) -> None:
+        """Gives idle memories to the waiters, unless the current time slice is still running.
 
-        That idles no core as long as all the other memories are in use.
+        Waking a waiter costs more than a small model's run, so a caller may reuse its memory for a
+        short while. That leaves no core idle as long as all the other memories are in use.
         """
-        is_turn_over = time.monotonic() > self._progress + _TURN_SECONDS
-        if is_turn_over or len(self.idle) > 1 or not self._waiting:
-            self._settle()
+        is_slice_over = time.monotonic() > self._last_served + _TIME_SLICE_SECONDS
+        if is_slice_over or len(self.idle) > 1 or not self._waiting:
+            self._serve_waiters()
 
-    def _settle(self) -> None:
-        """Drops the idle ones that are too many, and serves those who wait."""
+    def _serve_waiters(self) -> None:
+        """Drops the idle memories beyond the capacity, and gives the rest to waiting callers."""
         with self._lock:
-            while self._has(1) and (surplus := self._popped()):
+            while self._is_full(spare=1) and (surplus := self._pop_idle()):
                 self._all.discard(surplus)
             while self._waiting:
-                is_stuck = self._calls_back and time.monotonic() > self._progress + STALL_SECONDS
-                memory = self._popped()
-                if memory is None and self._has(0) and not is_stuck:
+                is_stuck = self._calls_back and time.monotonic() > self._last_served + STALL_SECONDS
+                memory = self._pop_idle()
+                if memory is None and self._is_full() and not is_stuck:
                     break
                 self._waiting[0].put(memory or self._new())
                 self._waiting.popleft()
-                self._progress = time.monotonic()
-            self.is_crowded = bool(self._waiting) or self._has(1)
+                self._last_served = time.monotonic()
+            self.is_contended = bool(self._waiting) or self._is_full(spare=1)
 
-    def _has(self, beyond: int) -> bool:
-        """Whether it has its full number, and this many more."""
+    def _is_full(self, spare: int = 0) -> bool:
+        """Whether the pool holds at least its capacity plus `spare` memories."""
         if len(self._all) < 2:
             return False
-        self._most = self._most or most_at_once()
-        return len(self._all) >= self._most + beyond
+        self._capacity = self._capacity or most_at_once()
+        return len(self._all) >= self._capacity + spare
 
-    def _popped(self) -> WorkingMemory | None:
+    def _pop_idle(self) -> WorkingMemory | None:
         try:
             return self.idle.pop()
         except IndexError:
@@ -107,5 +120,5 @@ class ArenaPool:
         return memory
 
     def _forget_other_threads(self) -> None:
-        self._all, self._most = weakref.WeakSet(self.idle), None
+        self._all, self._capacity = weakref.WeakSet(self.idle), None
         self._waiting.clear()

@@ -1,4 +1,4 @@
-"""The process's threads for inferences that callers do not wait for."""
+"""The thread pool on which `Model.run_async` runs inferences."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
 
 
 def executor(user: object) -> ThreadPoolExecutor:
-    """The same for all users. Its threads end when the last user has gone, and the work is done."""
+    """Returns the process's one executor, and keeps it alive for as long as `user` lives.
+
+    Its threads end when the last user has been freed and the queued work is done.
+    """
     with _starting:
         shared = next(iter(_users.values()), None)
         _users[user] = shared = shared or ThreadPoolExecutor(most_at_once(), "sartor-run")

@@ -1,4 +1,4 @@
-"""One run of a model: from part to part, and round its loops."""
+"""Runs one inference of a model that may have several stages and loops."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from sartor.frontends.importer.guessing import guessed_types
 from sartor.frontends.importer.parsed import Loop, Part
 from sartor.ir import Array, TensorType
 from sartor.ops.core.randomness import KEY
-from sartor.runtime.execution.exchange import Exchange
+from sartor.runtime.execution.io_binding import IoBinding
 from sartor.runtime.execution.stages import Key, Stage, Stages
 from sartor.runtime.signature import is_on_device, on_host
 from sartor.support.errors import InputError, ModelError, quoted
@@ -28,7 +28,7 @@ _MOST_VERDICTS = 64  # for one stage
 
 
 class Inference:
-    """Between parts, tensors are arrays on the host. Only callers' own may be on a device."""
+    """One run. Between stages all tensors are on the host, but for the caller's own arrays."""
 
     def __init__(
         self,
@@ -48,14 +48,17 @@ class Inference:
         self._like: Any = None  # the first input on a device
 
     def plainly(self, first: Stage, tensors: dict[str, Any]) -> list[Any]:
-        """The outputs, in new arrays, for inputs that are all on the host."""
+        """Runs on inputs that are all on the host, and returns the outputs in new arrays."""
         return self._compute(self._last(first, tensors), tensors)
 
     def fully(self, first: Stage, tensors: dict[str, Any], out: Sequence[Any]) -> list[Any]:
-        """`out` has an array or None for each output. The variables come after those."""
+        """Runs with any arrays and with the profiler. Returns the outputs, then the variables.
+
+        `out` has the caller's array, or None, for each output.
+        """
         begun = time.monotonic_ns()
         self._like = next(filter(is_on_device, tensors.values()), None)
-        results = self._exchanged(self._last(first, tensors), tensors, out)
+        results = self._compute_with_binding(self._last(first, tensors), tensors, out)
         if (profiler := self._profiler) is not None:
             duration, number = time.monotonic_ns() - begun, new_inference()
             for info, t in self._timings:
@@ -67,7 +70,7 @@ class Inference:
         return results
 
     def _last(self, stage: Stage, tensors: dict[str, Any]) -> Stage:
-        """Runs every stage but the last."""
+        """Runs every stage but the last, and returns the last."""
         while (cut := stage.cut) is not None:
             self.visited[stage] = None
             if stage.gives:
@@ -90,6 +93,7 @@ class Inference:
             raise InputError(f"the model does not take these values: {error}") from None
 
     def _recalled(self, stage: Stage, tensors: dict[str, Any]) -> list[Any]:
+        """Computes a stage, or reuses its results if it only picks a branch from a few numbers."""
         if stage.verdicts is None or self._profiler or self._stages.debug:
             return self._compute(stage, tensors)
         key = tuple([on_host(tensors[name]).tobytes() for name in stage.takes])
@@ -109,7 +113,7 @@ class Inference:
 
     def _compute(self, stage: Stage, tensors: dict[str, Any]) -> list[Any]:
         if self._like is not None or self._profiler is not None:
-            return self._exchanged(stage, tensors, ())
+            return self._compute_with_binding(stage, tensors, ())
         ready, context = stage.ready, self._memory.context
         results = [np.empty(shape, dtype) for shape, dtype in ready.outputs]
         buffers = self._memory.buffers(ready.plan)
@@ -117,25 +121,30 @@ class Inference:
         ready.run(context)
         return results
 
-    def _exchanged(self, stage: Stage, tensors: dict[str, Any], out: Sequence[Any]) -> list[Any]:
+    def _compute_with_binding(
+        self, stage: Stage, tensors: dict[str, Any], out: Sequence[Any]
+    ) -> list[Any]:
         ready, context = stage.ready, self._memory.context
         buffers = self._memory.buffers(ready.plan)
-        exchange = Exchange(ready, self._device, context, buffers, self._like)
+        binding = IoBinding(ready, self._device, context, buffers, self._like)
         names = [*stage.takes, *[""] * stage.keys]
-        exchange.take_inputs(names, self._arguments(stage, tensors))
+        binding.bind_inputs(names, self._arguments(stage, tensors))
         own = [np.empty(shape, dtype) for shape, dtype in ready.outputs[len(out) :]]
-        results = exchange.take_outputs(stage.gives, [*out, *own])
+        results = binding.bind_outputs(stage.gives, [*out, *own])
         if self._profiler is None:
             ready.run(context)
         else:
             self._timings += ready.timed(context)
-        exchange.complete()
+        binding.complete()
         return results
 
     def _repeat(
         self, loop: Loop, entering: Sequence[TensorType], tensors: dict[str, Any]
     ) -> list[TensorType]:
-        """Adds the loop's outputs to `tensors`. Each iteration passes here, so Ctrl-C is heard."""
+        """Runs a loop, adds its outputs to `tensors`, and returns their types.
+
+        Each iteration passes through Python here, so Ctrl-C can interrupt it.
+        """
         count = None if loop.count is None else on_host(tensors[loop.count]).item()
         goes_on = loop.condition is None or bool(on_host(tensors[loop.condition]).item())
         carried = [tensors[name] for name in loop.carried]
@@ -189,10 +198,10 @@ def _check_iteration(
 
 
 def _row_types(loop: Loop, entering: Sequence[TensorType]) -> list[TensorType]:
-    """For a loop that makes no iteration.
+    """Returns the types of the rows that a loop would collect, when it makes no iteration.
 
-    Its body may fail on the tensors at hand, or cut an empty row from them, since there is often
-    nothing to go through. Then the file's word counts.
+    Such a loop often has empty inputs, on which its body fails or gives an empty row. The types
+    that the file declares are used then.
     """
     rows = list(loop.declared_rows)
     with contextlib.suppress(ModelError):

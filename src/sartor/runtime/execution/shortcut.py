@@ -1,4 +1,4 @@
-"""Repeats a run on like arrays with as little Python as can be, which tiny models notice."""
+"""Repeats a run on arrays of the same shapes with the least Python, which tiny models notice."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sartor.compiler.specialisation import Specialisation
+from sartor.compiler.executable import Executable
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.support.limits import out_of_memory
 
@@ -23,14 +23,18 @@ def no_shortcut(inputs: Any) -> None:
 
 
 def shortcut(
-    ready: Specialisation,
-    lender: ArenaPool,
+    ready: Executable,
+    arena_pool: ArenaPool,
     names: tuple[Sequence[str], Sequence[str]],
     example: Sequence[Any],
 ) -> Shortcut:
-    """It gives None, having done nothing, unless the arrays are like these and memory is idle."""
+    """Returns a function that runs the executable on arrays like `example`.
+
+    That function does nothing and returns None if the arrays differ, or if no working memory is
+    idle.
+    """
     (inputs, outputs), expected = names, [*map(_facts_of, example)]
-    idle, types, plan, empty = lender.idle, ready.outputs, ready.plan, np.empty
+    idle, types, plan, empty = arena_pool.idle, ready.outputs, ready.plan, np.empty
     (program,), only = ready.programs, outputs[0] if len(outputs) == 1 else None
 
     def run(given: Any) -> dict[str, Any] | None:
@@ -54,8 +58,8 @@ def shortcut(
             raise out_of_memory(error) from None
         finally:
             idle.append(memory)
-            if lender.is_crowded:
-                lender.pass_on()
+            if arena_pool.is_contended:
+                arena_pool.hand_over()
         return dict(zip(outputs, results, strict=True)) if only is None else {only: results[0]}
 
     return run

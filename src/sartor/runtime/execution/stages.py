@@ -1,4 +1,4 @@
-"""The parts of a model that are ready to run, and the bounded store of them."""
+"""The compiled parts of a model, which are called stages, and a bounded cache of them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from sartor.backends.interface import Backend
+from sartor.compiler.executable import Boundary, Executable
 from sartor.compiler.observation import DebugCallback, record
-from sartor.compiler.specialisation import Boundary, Specialisation
 from sartor.frontends.importer.parsed import Cut, Loop, Part
 from sartor.ir.constant import SMALL
 from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
@@ -29,9 +29,9 @@ Key = tuple[Hashable, ...]
 
 
 class Stage:
-    """One part, specialised. It keeps nothing of the part's graph."""
+    """One part of a model, compiled. It keeps no reference to the part's graph."""
 
-    def __init__(self, part: Part, ready: Specialisation, is_first: bool, in_loop: bool) -> None:
+    def __init__(self, part: Part, ready: Executable, is_first: bool, in_loop: bool) -> None:
         self.in_loop = in_loop
         layers = _FULL_SIZE if is_first else len(ready.placement)
         self.size = min(max(layers, _LEAST_SIZE), _FULL_SIZE)
@@ -67,7 +67,7 @@ def _with_functions(cut: Cut, resume: Any, begin: Callable[[int], Any]) -> Cut:
 
 
 class Stages:
-    """All that one model has specialised. Each key says what the stage follows from."""
+    """All the stages of one model. A key holds the shapes or values that led to its stage."""
 
     def __init__(
         self,
@@ -111,7 +111,10 @@ class Stages:
     def _fetched_or_built(
         self, key: Key, build: Callable[[], Part], profiler: Profiler | None, is_first: bool
     ) -> Stage:
-        """A profiler is owed the events of a load, so it gets a real one."""
+        """Reads a stage from the disk cache, or compiles it.
+
+        With a profiler it always compiles, so that the events of a load are recorded.
+        """
         snapshots = self._snapshots
         path = (self._names[x] if isinstance(x, Stage | Loop) else str(x) for x in key)
         name = snapshots.name(*path) if snapshots.is_on else ""
@@ -122,9 +125,7 @@ class Stages:
             part = build()
             in_loop = any(isinstance(x, Loop) or (isinstance(x, Stage) and x.in_loop) for x in key)
             is_read = in_loop or part.cut is not None
-            ready = Specialisation(
-                part.graph, self.backends, Boundary(), self.debug, profiler, is_read
-            )
+            ready = Executable(part.graph, self.backends, Boundary(), self.debug, profiler, is_read)
             stage = Stage(part, ready, is_first, in_loop)
             if self.may_store > 0:
                 self.may_store -= 1

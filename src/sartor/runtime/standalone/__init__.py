@@ -1,1 +1,1 @@
-"""Workloads that callers make and run on their own."""
+"""The implementation of `sartor.workloads`: single layers that callers run without a model."""

@@ -1,4 +1,4 @@
-"""From a lone workload's handles to the form of its kernels and the buffers of its slots."""
+"""Checks a standalone workload's handles, and works out which kernels and buffers they need."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from sartor.backends.handles import Memory, TensorHandle
 from sartor.compiler.memory.copying import overlap
 from sartor.ir import Layout
 from sartor.ops.core.views import Movement
-from sartor.runtime.execution.exchange import check_writable
+from sartor.runtime.execution.io_binding import check_writable
 from sartor.runtime.standalone.declaration import Declaration
 from sartor.support.errors import InputError
 
-MOST_REACH = 2**31 - 1  # elements: vector lanes and OpenCL index with 32 bits
+MOST_SPANNED_ELEMENTS = 2**31 - 1  # since vector lanes and OpenCL index with 32 bits
 
 
 @dataclass(frozen=True)
-class Form:
-    """All that kernels depend on. Handles of one form replace each other by a table write."""
+class KernelVariant:
+    """What the kernels depend on. Handles of the same variant are swapped without compiling."""
 
     written: tuple[int, ...]  # the outputs that are not in place already
-    # Those that are not dense, by their number among the inputs that come with a run and `written`.
+    # The layouts that are not dense. Each has its position among the inputs that are not constants,
+    # followed by the written outputs.
     layouts: tuple[tuple[int, Layout], ...] = ()
 
 
@@ -32,8 +33,11 @@ def bind(
     memory: Memory,
     inputs: Sequence[TensorHandle | None],
     outputs: Sequence[TensorHandle],
-) -> tuple[Form, list[Any]]:
-    """Also gives each slot's buffer, which starts at its tensor's lowest element."""
+) -> tuple[KernelVariant, list[Any]]:
+    """Returns the variant for these handles, and a buffer for each slot.
+
+    Each buffer starts at its tensor's lowest address. Outputs that overlap are an InputError.
+    """
     sources = {slot: handle for slot, handle in enumerate(inputs) if handle is not None}
     in_place = _in_place(declaration, memory, inputs, outputs)
     written = [
@@ -55,11 +59,13 @@ def bind(
         byte_range, size = handle.byte_range, handle.dtype.itemsize
         buffers.append(memory.at_offset(handle.buffer, byte_range.start))
         if byte_range and not handle.layout.is_dense:
-            if len(byte_range) > MOST_REACH * size:
-                raise InputError(f"a handle's strides span more than {MOST_REACH} elements")
+            if len(byte_range) > MOST_SPANNED_ELEMENTS * size:
+                raise InputError(
+                    f"a handle's strides span more than {MOST_SPANNED_ELEMENTS} elements"
+                )
             offset = (handle.byte_offset - byte_range.start) // size
             layouts.append((number, replace(handle.layout, offset=offset)))
-    return Form(tuple(written), tuple(layouts)), buffers
+    return KernelVariant(tuple(written), tuple(layouts)), buffers
 
 
 def _in_place(
@@ -68,7 +74,7 @@ def _in_place(
     inputs: Sequence[TensorHandle | None],
     outputs: Sequence[TensorHandle],
 ) -> set[tuple[int, int]]:
-    """The pairs of an input and an output between which a copy would change nothing."""
+    """Returns the pairs of an input and an output between which a copy would change nothing."""
     op, first = declaration.op, inputs[0]
     if not declaration.only_moves or not isinstance(op, Movement):
         return set()
@@ -88,6 +94,8 @@ def _in_place(
 
 
 def _coincide(memory: Memory, a: TensorHandle, b: TensorHandle) -> bool:
+    """Whether two tensors of one shape have every element at the same address."""
+
     def addresses(handle: TensorHandle) -> object:
         extent = memory.extent(handle.buffer)
         assert extent is not None

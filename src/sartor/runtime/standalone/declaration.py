@@ -1,4 +1,4 @@
-"""What a lone workload computes: its descriptor and tensors, checked, and the graph for them."""
+"""Checks what a standalone workload is asked to compute, and builds the graph for it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ _WITH_AXIS = (ops.BatchNorm, ops.Softmax, ops.Concat)
 
 
 class Declaration:
-    """It keeps its own copy of the constants, since other strides may need them packed anew."""
+    """A workload's operator, inputs and outputs, checked against each other.
+
+    It keeps its own copy of the constants, since handles with other strides may need them packed
+    again after the caller has changed the arrays.
+    """
 
     def __init__(
         self,
@@ -39,7 +43,7 @@ class Declaration:
     ) -> None:
         self._name, self._layout = name, layout
         self.label = self._labelled(type(descriptor).__name__)
-        with self.naming():
+        with self.labelling_errors():
             self.descriptor = _checked_descriptor(descriptor)
             self.label = self._labelled(self.descriptor.name)
             self.activation = None if activation is None else _checked_descriptor(activation)
@@ -55,13 +59,13 @@ class Declaration:
 
     @property
     def only_moves(self) -> bool:
-        """Whether each output element is an input element, stored alike."""
+        """Whether each output element is a copy of an input element, with the same quantization."""
         alike = len({info.quantization for info in (*self.inputs, *self.outputs)}) == 1
         return alike and isinstance(self.op, Movement) and self.activation is None
 
     @contextmanager
-    def naming(self) -> Iterator[None]:
-        """Puts the layer's name before an error."""
+    def labelling_errors(self) -> Iterator[None]:
+        """Puts the layer's operator and name in front of the message of any error in the block."""
         try:
             yield
         except SartorError as error:
@@ -70,20 +74,20 @@ class Declaration:
             raise type(error)(f"{self.label}: {error}") from None
 
     def graph(self, outputs: Collection[int] | None) -> Graph:
-        """A new graph from the inputs that are not constant to these outputs, or to all."""
+        """Builds a graph for the outputs with these numbers, or for all if None is given."""
         values = [
             Value(_type(info), info.name, constant)
             for info, constant in zip(self.inputs, self.constants, strict=True)
         ]
-        results = enumerate(self._wired(list(values)))
+        results = enumerate(self._add_layers(list(values)))
         kept = {str(slot): each for slot, each in results if outputs is None or slot in outputs}
         return Graph([each for each in values if each.constant is None], kept)
 
-    def _wired(self, values: list[Value]) -> list[Value]:
-        name, turn = self._name, None
+    def _add_layers(self, values: list[Value]) -> list[Value]:
+        name, to_nhwc = self._name, None
         if self._layout == "NCHW" and values and values[0].type.rank >= 3:
-            turn = ops.Transpose((0, *range(2, values[0].type.rank), 1))
-            values[0] = apply(turn, values[0], name=name)
+            to_nhwc = ops.Transpose((0, *range(2, values[0].type.rank), 1))
+            values[0] = apply(to_nhwc, values[0], name=name)
         wanted = [info.quantization for info in self.outputs]
         results = list(
             apply_operator(self.op, values, wanted[0] if len(set(wanted)) == 1 else None, name)
@@ -97,7 +101,7 @@ class Declaration:
                 (result,) = apply_operator(
                     self.activation, [result], result.type.quantization, name
                 )
-            results[slot] = result if turn is None else apply(turn.inverse, result, name=name)
+            results[slot] = result if to_nhwc is None else apply(to_nhwc.inverse, result, name=name)
         return results
 
     def _check_options(self) -> None:
@@ -153,7 +157,7 @@ def _checked_input(slot: int, given: Any) -> tuple[TensorInfo, Constant | None]:
 
 
 def checked_info(what: str, info: TensorInfo) -> TensorInfo:
-    """The same with a tuple of ints and a NumPy type."""
+    """Checks a caller's `TensorInfo`, and returns it with a tuple of ints and a NumPy dtype."""
     require(isinstance(info, TensorInfo), f"{what} must be a TensorInfo")
     sizes: Any = info.shape
     known = isinstance(sizes, tuple | list) and all(

@@ -17,7 +17,10 @@ _NUMBERS = {int: numbers.Integral, float: numbers.Real, bool: bool | np.bool_}
 
 
 def normalised(descriptor: T) -> T:
-    """The same with tuples for lists and Python's numbers for NumPy's, if its fields fit."""
+    """Checks each field against its annotation, and returns a copy with plain Python values.
+
+    Lists and arrays become tuples, and NumPy's numbers become Python's.
+    """
     hints = typing.get_type_hints(type(descriptor))
     fields = {
         each.name: _field(each.name, getattr(descriptor, each.name), hints[each.name])

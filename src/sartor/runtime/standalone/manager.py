@@ -1,4 +1,4 @@
-"""What lone workloads may share: a started back end, and a manager of their memory."""
+"""What standalone workloads can share: a started back end, and a manager of their memory."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sartor.compiler.memory.arena import Arena
 from sartor.compiler.memory.copying import download, upload
 from sartor.compiler.memory.planning import MemoryPlan, WorkingMemory
 from sartor.ir import Array, TensorInfo
-from sartor.runtime.execution.exchange import check_writable
+from sartor.runtime.execution.io_binding import check_writable
 from sartor.runtime.options import checked_options, require_no_idle_option
 from sartor.runtime.standalone.declaration import checked_info
 from sartor.support import forks
@@ -41,7 +41,7 @@ class CompileContext:
 
 
 class MemoryManager:
-    """Makes handles in a context's memory, and plans one working memory for all its workloads."""
+    """Makes handles in a context's memory, and sizes one working memory for its workloads."""
 
     def __init__(self, context: CompileContext) -> None:
         if not isinstance(context, CompileContext):
@@ -49,8 +49,8 @@ class MemoryManager:
         self.context = context
         self._memory: Memory = context._backend.memory
         self._plan = MemoryPlan({self._memory: Arena(self._memory.name, 0, 0)}, ())
-        self._shared = WorkingMemory()  # for the workloads that are executed without one
-        self._copying = Context()
+        self._default_working_memory = WorkingMemory()
+        self._copy_context = Context()
         self._lock = forks.lock()
 
     @property
@@ -59,31 +59,32 @@ class MemoryManager:
         return self._plan.arenas[self._memory]
 
     def working_memory(self) -> WorkingMemory:
-        """A new one, with room for each workload that has been made so far."""
+        """Returns a new working memory, with room for any workload that has been made so far."""
         memory = WorkingMemory()
         memory.buffers(self._plan)
         return memory
 
     def allocate(self, info: TensorInfo) -> TensorHandle:
-        """A dense tensor, whose contents are undefined."""
+        """Returns a new dense tensor, whose contents are undefined."""
         info = checked_info("the tensor", info)
         return self._memory.dense(info.shape, info.dtype)  # type: ignore[arg-type]
 
     def wrap(self, array: Any) -> TensorHandle:
-        """A handle on the array itself: NumPy's on the host, and PyOpenCL's on a device."""
+        """Returns a handle on the array itself: NumPy's on the host, PyOpenCL's on a device."""
         handle = self._memory.borrow(array)
         if handle.dtype != array.dtype or not handle.dtype.isnative:
             raise InputError("the array is misaligned or byte-swapped, so copy it with `write`")
         return handle
 
     def read(self, handle: TensorHandle) -> Array:
-        """A new NumPy array with the tensor's contents."""
+        """Returns a new NumPy array with the tensor's contents."""
         self._check(handle)
         self._memory.await_owner(handle.buffer)
         with self._lock:
-            return download(self.context._backend, self._copying, handle)
+            return download(self.context._backend, self._copy_context, handle)
 
     def write(self, handle: TensorHandle, array: Array) -> None:
+        """Copies a NumPy array of the same shape and type into the tensor."""
         self._check(handle)
         check_writable("the handle", self._memory, handle)
         wanted = handle.shape, handle.dtype
@@ -98,11 +99,11 @@ class MemoryManager:
             array = np.asarray(array, handle.dtype, order="C")
         self._memory.await_owner(handle.buffer)
         with self._lock:
-            upload(self.context._backend, self._copying, handle, array)
-            self._memory.finish(self._copying)
+            upload(self.context._backend, self._copy_context, handle, array)
+            self._memory.finish(self._copy_context)
 
     def _check(self, handle: TensorHandle) -> None:
-        """Kernels trust a handle, so it must lie inside a buffer of this memory."""
+        """Checks that a handle lies inside a buffer of this memory, since kernels do not."""
         if not isinstance(handle, TensorHandle):
             raise InputError(f"it takes a TensorHandle, not {type(handle).__name__}")
         extent, byte_range = self._memory.extent(handle.buffer), handle.byte_range
@@ -114,6 +115,7 @@ class MemoryManager:
             raise InputError("the handle is misaligned")
 
     def _reserve(self, needs: Arena) -> None:
+        """Grows the planned working memory to fit one more workload."""
         with self._lock:
             old = self.memory_needs
             most = replace(

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from sartor.backends.handles import TensorHandle
 from sartor.compiler.assignment import NoBackendError
+from sartor.compiler.executable import Boundary, Executable
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.memory.planning import WorkingMemory
 from sartor.compiler.observation import (
@@ -18,25 +19,24 @@ from sartor.compiler.observation import (
     device_time,
     record,
     recording,
-    report,
+    report_output,
 )
-from sartor.compiler.specialisation import Boundary, Specialisation
 from sartor.ir import Op, TensorInfo
-from sartor.runtime.standalone.binding import Form, bind
+from sartor.runtime.standalone.binding import KernelVariant, bind
 from sartor.runtime.standalone.declaration import Declaration, Input
 from sartor.runtime.standalone.manager import CompileContext, MemoryManager
 from sartor.support import forks
 from sartor.support.errors import InputError, UnsupportedError
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo, new_guid, new_inference
 
-MOST_FORMS = 8  # beyond these, the kernels for the strides that were met first are dropped
+MOST_VARIANTS = 8  # beyond these, the kernels of the oldest variant are dropped
 
 
 @dataclass(frozen=True)
-class _State:
-    """All that a replacement changes, so that one assignment undoes it."""
+class _Binding:
+    """A workload's handles and their kernels, in one object so that a change is easily undone."""
 
-    ready: Specialisation
+    executable: Executable
     inputs: tuple[TensorHandle | None, ...]
     outputs: tuple[TensorHandle | None, ...]
     buffers: list[Any] | None = None  # None until it is configured
@@ -68,12 +68,12 @@ class Workload:
     ) -> None:
         begun = time.monotonic_ns()
         self.debug, self.profiler = debug, profiler
-        self._declared = declared = Declaration(
+        self._declaration = declaration = Declaration(
             descriptor, inputs, outputs, name, layout, activation
         )
-        self._forms: dict[Form, Specialisation] = {}
-        self._changing = forks.lock()
-        with declared.naming():
+        self._variants: dict[KernelVariant, Executable] = {}
+        self._binding_lock = forks.lock()
+        with declaration.labelling_errors():
             self.manager = (
                 MemoryManager(context or CompileContext()) if manager is None else manager
             )
@@ -85,12 +85,12 @@ class Workload:
             self._backend = self.context._backend
             if self._backend.memory is not self.manager._memory:
                 raise InputError("the manager's memory is not the one that the context works in")
-            ready = self._specialised(Form(tuple(range(len(outputs)))))
-        self._state = _State(ready, (None,) * len(inputs), (None,) * len(outputs))
+            executable = self._compiled(KernelVariant(tuple(range(len(outputs)))))
+        self._binding = _Binding(executable, (None,) * len(inputs), (None,) * len(outputs))
         self.manager._reserve(self.memory_needs)
-        self.name, self.guid, self.descriptor = name, new_guid(), declared.descriptor
-        self.input_infos, self.output_infos = declared.inputs, declared.outputs
-        fused = () if declared.activation is None else (self.descriptor, declared.activation)
+        self.name, self.guid, self.descriptor = name, new_guid(), declaration.descriptor
+        self.input_infos, self.output_infos = declaration.inputs, declaration.outputs
+        fused = () if declaration.activation is None else (self.descriptor, declaration.activation)
         self._info = WorkloadInfo(
             self.guid,
             name,
@@ -105,17 +105,17 @@ class Workload:
 
     @property
     def inputs(self) -> tuple[TensorHandle | None, ...]:
-        """None for a constant, and for all until it is configured."""
-        return self._state.inputs
+        """The inputs' handles, with None for a constant and for all before `configure`."""
+        return self._binding.inputs
 
     @property
     def outputs(self) -> tuple[TensorHandle | None, ...]:
-        return self._state.outputs
+        return self._binding.outputs
 
     @property
     def memory_needs(self) -> Arena:
         """The working memory of one execution with the present handles, or with dense ones."""
-        return self._state.ready.plan.arenas[self._backend.memory]
+        return self._binding.executable.plan.arenas[self._backend.memory]
 
     @property
     def debug(self) -> DebugCallback | None:
@@ -134,16 +134,16 @@ class Workload:
         self._profiler = checked_profiler(profiler)
 
     def configure(self, inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
-        """The step after allocation: takes a handle, or an array to wrap, for each slot in order.
+        """Gives the workload its tensors: a handle, or an array to wrap, for each slot in order.
 
-        The manager allocates those that are None or left out. A constant takes none.
+        The manager allocates those that are None or left out. A constant takes no handle.
         """
-        with self._changing, self._declared.naming():
-            if self._state.buffers is not None:
+        with self._binding_lock, self._declaration.labelling_errors():
+            if self._binding.buffers is not None:
                 raise InputError("it is configured already; replace its handles instead")
             with recording(self._profiler, Phase.CONFIGURE, self._info):
-                self._state = self._bound(
-                    self._filled("input", inputs), self._filled("output", outputs)
+                self._binding = self._bound(
+                    self._handles_for("input", inputs), self._handles_for("output", outputs)
                 )
             self.manager._reserve(self.memory_needs)
 
@@ -156,29 +156,29 @@ class Workload:
         self._replace("output", slot, handle)
 
     def reconfigure(self) -> None:
-        """Each replacement calls it, with the new handle in place, and is undone if it raises."""
+        """A hook for subclasses, called after each replacement. If it raises, that is undone."""
 
     def execute(self, working_memory: WorkingMemory | None = None) -> None:
         """Computes the outputs and waits for them, by default in the manager's working memory."""
-        working = self.manager._shared if working_memory is None else working_memory
-        with self._changing:  # so that it never sees a replacement that is then undone
-            state = self._state
+        working = self.manager._default_working_memory if working_memory is None else working_memory
+        with self._binding_lock:  # so that it never sees a replacement that is then undone
+            binding = self._binding
         memory, profiler, debug = self._backend.memory, self._profiler, self._debug
-        with self._declared.naming():
+        with self._declaration.labelling_errors():
             if not isinstance(working, WorkingMemory):
                 raise InputError(f"it takes a WorkingMemory, not {working!r}")
-            buffers = self._configured(state)
+            buffers = self._require_buffers(binding)
             with working.lock:
                 begun, context, on_device = time.monotonic_ns(), working.context, None
                 for each in buffers:
                     memory.await_owner(each)
-                context.buffers = working.buffers(state.ready.plan) + buffers
+                context.buffers = working.buffers(binding.executable.plan) + buffers
                 try:
                     if profiler is None:
-                        state.ready.run(context)
+                        binding.executable.run(context)
                     else:
                         on_device = device_time(
-                            [timing for _, timing in state.ready.timed(context)]
+                            [timing for _, timing in binding.executable.timed(context)]
                         )
                     memory.finish(context)
                 except BaseException:
@@ -189,55 +189,55 @@ class Workload:
         if profiler is not None:
             record(profiler, Phase.EXECUTE, self._info, begun, on_device, new_inference())
         if debug is not None:
-            for slot, handle in enumerate(state.outputs):
+            for slot, handle in enumerate(binding.outputs):
                 assert handle is not None
-                report(debug, self._info, slot, self.manager.read(handle))
+                report_output(debug, self._info, slot, self.manager.read(handle))
 
     def __repr__(self) -> str:
-        return f"<Workload {self._declared.label} on {self._backend.name}>"
+        return f"<Workload {self._declaration.label} on {self._backend.name}>"
 
     def _replace(self, side: str, slot: int, given: Any) -> None:
-        with self._changing:
-            before = self._state
-            with self._declared.naming():
+        with self._binding_lock:
+            before = self._binding
+            with self._declaration.labelling_errors():
                 if not self.supports_replacement:
                     raise UnsupportedError("its handles cannot be replaced")
-                self._configured(before)
+                self._require_buffers(before)
                 handles = {"input": list(before.inputs), "output": list(before.outputs)}
                 if not isinstance(slot, int) or not 0 <= slot < len(handles[side]):
                     raise InputError(f"it has no {side} {slot!r}")
             try:
                 with recording(self._profiler, Phase.CONFIGURE, self._info):
-                    with self._declared.naming():
-                        handles[side][slot] = self._handle(side, slot, given)
-                        self._state = self._bound(handles["input"], handles["output"])
+                    with self._declaration.labelling_errors():
+                        handles[side][slot] = self._checked_handle(side, slot, given)
+                        self._binding = self._bound(handles["input"], handles["output"])
                     self.reconfigure()
             except BaseException:
-                self._state = before
+                self._binding = before
                 raise
             self.manager._reserve(self.memory_needs)
 
-    def _configured(self, state: _State) -> list[Any]:
-        if state.buffers is None:
+    def _require_buffers(self, binding: _Binding) -> list[Any]:
+        if binding.buffers is None:
             raise InputError("it has no handles yet; call `configure` first")
-        return state.buffers
+        return binding.buffers
 
-    def _filled(self, side: str, given: Sequence[Any]) -> list[Any]:
+    def _handles_for(self, side: str, given: Sequence[Any]) -> list[Any]:
         infos = self.input_infos if side == "input" else self.output_infos
         if not isinstance(given, list | tuple) or len(given) > len(infos):
             raise InputError(f"it takes a list of up to {len(infos)} {side} handle(s)")
         handles = [*given, *[None] * (len(infos) - len(given))]
         for slot, (each, info) in enumerate(zip(handles, infos, strict=True)):
             if each is not None:
-                handles[slot] = self._handle(side, slot, each)
+                handles[slot] = self._checked_handle(side, slot, each)
             elif not self._is_constant(side, slot):
                 handles[slot] = self.manager.allocate(info)
         return handles
 
     def _is_constant(self, side: str, slot: int) -> bool:
-        return side == "input" and self._declared.constants[slot] is not None
+        return side == "input" and self._declaration.constants[slot] is not None
 
-    def _handle(self, side: str, slot: int, given: Any) -> TensorHandle:
+    def _checked_handle(self, side: str, slot: int, given: Any) -> TensorHandle:
         if self._is_constant(side, slot):
             raise InputError(f"input {slot} is a constant, and takes no handle")
         try:
@@ -251,22 +251,22 @@ class Workload:
             raise InputError(f"{side} {slot} must be {wanted}, not {found}")
         return handle
 
-    def _bound(self, inputs: Sequence[TensorHandle | None], outputs: Sequence[Any]) -> _State:
-        form, buffers = bind(self._declared, self._backend.memory, inputs, outputs)
-        return _State(self._specialised(form), tuple(inputs), tuple(outputs), buffers)
+    def _bound(self, inputs: Sequence[TensorHandle | None], outputs: Sequence[Any]) -> _Binding:
+        variant, buffers = bind(self._declaration, self._backend.memory, inputs, outputs)
+        return _Binding(self._compiled(variant), tuple(inputs), tuple(outputs), buffers)
 
-    def _specialised(self, form: Form) -> Specialisation:
-        if form not in self._forms:
-            backend, graph = self._backend, self._declared.graph(form.written)
-            if form.layouts and not backend.takes_strides:
+    def _compiled(self, variant: KernelVariant) -> Executable:
+        if variant not in self._variants:
+            backend, graph = self._backend, self._declaration.graph(variant.written)
+            if variant.layouts and not backend.takes_strides:
                 raise UnsupportedError(f"the back end {backend.name!r} takes only dense tensors")
-            boundary = Boundary(backend.memory, dict(form.layouts))
+            boundary = Boundary(backend.memory, dict(variant.layouts))
             try:
-                self._forms[form] = Specialisation(graph, [backend], boundary)
+                self._variants[variant] = Executable(graph, [backend], boundary)
             except NoBackendError as error:
                 raise UnsupportedError(
                     f"it has no kernel for {', '.join(error.problems)}"
                 ) from None
-            if len(self._forms) > MOST_FORMS:
-                del self._forms[next(iter(self._forms))]
-        return self._forms[form]
+            if len(self._variants) > MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+        return self._variants[variant]

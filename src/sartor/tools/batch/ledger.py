@@ -17,7 +17,7 @@ from typing import Any
 
 from sartor import InputError, frontends
 from sartor.ir import Array
-from sartor.runtime.cache.sources import KnownFile
+from sartor.runtime.cache.sources import CachedModelFile
 from sartor.support import cache
 from sartor.support.atomic_write import is_partial, replacing
 from sartor.tools import destinations, terminal
@@ -38,7 +38,7 @@ def digest(data: bytes) -> str:
 
 def model_digest(source: Path | bytes) -> list[str | None]:
     """Of the file, and of those beside it that hold its weights."""
-    known = KnownFile(frontends.read(source), None, cache.current())
+    known = CachedModelFile(frontends.read(source), None, cache.current())
     return [known.digest, *known.side_files.values()]
 
 

@@ -15,7 +15,7 @@ from sartor.backends import start
 from sartor.backends.interface import Options
 from sartor.compat.pyarmnn.profiling import BACKENDS
 from sartor.ir import Array, Shape
-from sartor.runtime.cache.sources import KnownFile
+from sartor.runtime.cache.sources import CachedModelFile
 from sartor.runtime.options import DEFAULT_BACKENDS, checked_options
 from sartor.runtime.signature import is_open
 from sartor.support import cache
@@ -46,7 +46,7 @@ def backends(names: Sequence[str], flags: Namespace) -> list[str]:
 
 def shapes(flags: Namespace) -> dict[str, Shape]:
     """For each input, in the order of their files."""
-    parsed = KnownFile(frontends.read(flags.model_path), None, cache.current())
+    parsed = CachedModelFile(frontends.read(flags.model_path), None, cache.current())
     infos = {info.name: info for info in parsed.inputs}
     if sorted(order := flags.input_name or list(infos)) != sorted(infos):
         raise InputError(f"-i must name each input once; they are {', '.join(map(repr, infos))}")

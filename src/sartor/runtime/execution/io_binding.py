@@ -1,4 +1,4 @@
-"""A run on callers' own arrays, on the host or on a device, which are copied only if they must."""
+"""Binds callers' arrays to a run's inputs and outputs, and copies only those that need it."""
 
 from __future__ import annotations
 
@@ -12,53 +12,56 @@ import numpy as np
 
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend
+from sartor.compiler.executable import Executable
 from sartor.compiler.memory.copying import copy, download, overlap, overlaps_itself
-from sartor.compiler.specialisation import Specialisation
 from sartor.ir import DType, Shape
 from sartor.runtime.signature import is_on_device
 from sartor.support.errors import InputError
 
 
 @dataclass(frozen=True)
-class _Borrowed:
+class _DeviceArray:
     """A caller's array on a device."""
 
     backend: Backend
     handle: TensorHandle
     is_plain: bool  # dense and aligned, as the kernels expect
 
-    def overlaps(self, other: _Borrowed) -> bool:
+    def overlaps(self, other: _DeviceArray) -> bool:
         return overlap(self.backend.memory, self.handle, other.handle)
 
 
-class Exchange:
-    """Fills one run's slots from callers' arrays, and completes the outputs after it.
+class IoBinding:
+    """Fills one run's slots from the caller's arrays, which may be on the host or on a device.
 
-    The host slot of a tensor whose twin is a caller's array holds None, which stops the transfer.
+    An array that kernels cannot use as it is, because of its strides or an overlap, goes through a
+    temporary. When a caller's device array replaces a tensor's device copy, the tensor's slot on
+    the host holds None, which makes the transfer do nothing.
     """
 
     def __init__(
         self,
-        ready: Specialisation,
+        executable: Executable,
         device: Backend | None,
         context: Context,
         buffers: list[Any],
-        like: Any,
+        device_example: Any,
     ) -> None:
-        """`buffers` are those of the plan's slots up to the inputs.
+        """`buffers` fill the plan's slots before the inputs.
 
-        `like` is the first of the model's inputs that is on a device, or None.
+        `device_example` is the first of the model's inputs that is on a device, or None. New
+        outputs are made like it.
         """
-        self._ready, self._device, self._context = ready, device, context
+        self._executable, self._device, self._context = executable, device, context
         context.buffers = list(buffers)
-        self._first = len(buffers)
+        self._first_input_slot = len(buffers)
         self._host_inputs: list[Any] = []
-        self._device_inputs: list[_Borrowed] = []
-        self._afterwards: list[Callable[[], object]] = []
-        self._like = like
+        self._device_inputs: list[_DeviceArray] = []
+        self._deferred_copies: list[Callable[[], object]] = []
+        self._device_example = device_example
 
-    def take_inputs(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
-        """Those on the host are C-contiguous and aligned."""
+    def bind_inputs(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
+        """Binds the inputs in order. Those on the host must be C-contiguous and aligned."""
         for name, array in zip(names, arrays, strict=True):
             if is_on_device(array):
                 self._device_input(self._borrow(f"input {name!r}", array))
@@ -66,11 +69,11 @@ class Exchange:
                 self._host_inputs.append(array)
                 self._context.buffers.append(array)
 
-    def take_outputs(self, names: Sequence[str], given: Sequence[Any]) -> list[Any]:
-        """Makes an array for each that is None, on the device if an input is there."""
+    def bind_outputs(self, names: Sequence[str], given: Sequence[Any]) -> list[Any]:
+        """Binds and returns the outputs. A None gets a new array, on the device if an input is."""
         arrays = [
-            self._new(*form) if array is None else _checked(name, array, *form)
-            for name, array, form in zip(names, given, self._ready.outputs, strict=True)
+            self._new_output(*form) if array is None else _checked(name, array, *form)
+            for name, array, form in zip(names, given, self._executable.outputs, strict=True)
         ]
         borrowed = {
             name: self._borrow(f"output {name!r}", array)
@@ -79,7 +82,7 @@ class Exchange:
         }
         on_host = {n: a for n, a in zip(names, given, strict=True) if isinstance(a, np.ndarray)}
         _refuse_overlap(on_host, _arrays_overlap)
-        _refuse_overlap(borrowed, _Borrowed.overlaps)
+        _refuse_overlap(borrowed, _DeviceArray.overlaps)
         for name, array in zip(names, arrays, strict=True):
             if name in borrowed:
                 self._device_output(name, borrowed[name], array)
@@ -88,16 +91,19 @@ class Exchange:
         return arrays
 
     def complete(self) -> None:
-        for step in self._afterwards:
+        """After the run, copies temporaries to the caller's outputs and waits for the device."""
+        for step in self._deferred_copies:
             step()
         if self._device is not None:
             self._device.memory.finish(self._context)
 
-    def _new(self, shape: Shape, dtype: DType) -> Any:
-        memory = HOST if self._like is None or self._device is None else self._device.memory
-        return memory.new_array(shape, dtype, self._like)
+    def _new_output(self, shape: Shape, dtype: DType) -> Any:
+        memory = (
+            HOST if self._device_example is None or self._device is None else self._device.memory
+        )
+        return memory.new_array(shape, dtype, self._device_example)
 
-    def _borrow(self, what: str, array: Any) -> _Borrowed:
+    def _borrow(self, what: str, array: Any) -> _DeviceArray:
         if self._device is None:
             raise InputError(f'{what} is on an OpenCL device, but "opencl" is not in `backends`')
         try:
@@ -107,38 +113,40 @@ class Exchange:
         self._device.memory.await_owner(handle.buffer)
         is_dense = array.flags.c_contiguous or handle.layout.is_dense
         is_plain = handle.dtype == array.dtype and is_dense
-        return _Borrowed(self._device, handle, is_plain)
+        return _DeviceArray(self._device, handle, is_plain)
 
-    def _stands_in(self, memory: Memory, dense: TensorHandle) -> bool:
-        """Puts `dense` in the place of the next input's or output's twin, if it has one."""
+    def _replace_device_copy(self, memory: Memory, dense: TensorHandle) -> bool:
+        """Puts `dense` in the slot of the next tensor's device copy, and says if it has one."""
         buffers = self._context.buffers
-        slot, home = self._ready.twins.get(len(buffers) - self._first, (0, None))
+        slot, home = self._executable.device_copies.get(
+            len(buffers) - self._first_input_slot, (0, None)
+        )
         if home is memory:
             buffers[slot] = dense.buffer
             buffers.append(None)
         return home is memory
 
-    def _device_input(self, given: _Borrowed) -> None:
+    def _device_input(self, given: _DeviceArray) -> None:
         backend, dense = given.backend, given.handle
         if given.is_plain:
             self._device_inputs.append(given)
         else:
             dense = backend.memory.dense(dense.shape, dense.dtype)
             copy(backend, self._context, given.handle, dense)
-        if not self._stands_in(backend.memory, dense):
+        if not self._replace_device_copy(backend.memory, dense):
             self._context.buffers.append(download(backend, self._context, dense))
 
-    def _device_output(self, name: str, given: _Borrowed, array: Any) -> None:
+    def _device_output(self, name: str, given: _DeviceArray, array: Any) -> None:
         backend, dense, context = given.backend, given.handle, self._context
         check_writable(f"output {name!r}", backend.memory, dense)
         if not given.is_plain or any(map(given.overlaps, self._device_inputs)):
             dense = backend.memory.dense(dense.shape, dense.dtype)
-        if not self._stands_in(backend.memory, dense):
+        if not self._replace_device_copy(backend.memory, dense):
             result = np.empty(array.shape, array.dtype)
             context.buffers.append(result)
-            self._afterwards.append(lambda: backend.memory.write(context, dense, result))
+            self._deferred_copies.append(lambda: backend.memory.write(context, dense, result))
         if dense is not given.handle:
-            self._afterwards.append(lambda: copy(backend, context, dense, given.handle))
+            self._deferred_copies.append(lambda: copy(backend, context, dense, given.handle))
 
     def _host_output(self, name: str, array: Any) -> None:
         if not array.flags.carray:
@@ -148,7 +156,7 @@ class Exchange:
             return
         result = np.empty(array.shape, array.dtype)
         self._context.buffers.append(result)
-        self._afterwards.append(functools.partial(np.copyto, array, result))
+        self._deferred_copies.append(functools.partial(np.copyto, array, result))
 
 
 def check_writable(what: str, memory: Memory, handle: TensorHandle) -> None:

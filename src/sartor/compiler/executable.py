@@ -1,4 +1,4 @@
-"""A model made ready for one set of input shapes."""
+"""The compiler's driver, which turns a typed graph into an `Executable`."""
 
 from __future__ import annotations
 
@@ -11,21 +11,21 @@ from typing import Any
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program, Timing
 from sartor.compiler.assignment import (
-    Choice,
+    BackendChoice,
     Transfer,
     TransferProgram,
     TransferWorkload,
     assign,
     insert_transfers,
 )
-from sartor.compiler.chaining import passed_in_bands
+from sartor.compiler.chaining import banded_tensors
 from sartor.compiler.memory.aliasing import place_tensors
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.memory.planning import plan_memory
 from sartor.compiler.observation import (
     DebugCallback,
+    DebugProgram,
     PlanObserver,
-    Tap,
     describe,
     record,
     recording,
@@ -53,15 +53,19 @@ class Placement:
 
 @dataclass(frozen=True)
 class Boundary:
-    """Where a graph's inputs and outputs lie."""
+    """The kind of memory and the layouts in which callers pass a graph's inputs and outputs."""
 
     memory: Memory = HOST
-    # By their number, counting through the inputs and then the outputs. The others are dense.
+    # The key is a position among the inputs followed by the outputs. Unlisted tensors are dense.
     layouts: Mapping[int, Layout] = field(default_factory=dict)
 
 
-class Specialisation:
-    """Programs and a memory plan. It owns no working memory, and shares its kernels and weights."""
+class Executable:
+    """A graph compiled for one set of input shapes: its programs and its memory plan.
+
+    It owns no working memory, so several threads can run it at once. It shares kernels and weights
+    with the model's other executables.
+    """
 
     def __init__(
         self,
@@ -72,9 +76,10 @@ class Specialisation:
         profiler: Profiler | None = None,
         outputs_are_read: bool = False,
     ) -> None:
-        """With `debug`, the graph's layers run as they are: none is folded away or fused.
+        """Compiles `graph`, which it rewrites in place.
 
-        `outputs_are_read` says that another part of the model takes the graph's outputs.
+        With `debug`, no layer is optimised away or fused, so that the callback sees them all.
+        `outputs_are_read` says that a later part of the model reads the graph's outputs.
         """
         widen_float16(graph)
         if debug is None:
@@ -95,24 +100,30 @@ class Specialisation:
             for layer in graph.layers()
         )
 
-        homes = insert_transfers(graph, choices, boundary.memory)
+        memory_of = insert_transfers(graph, choices, boundary.memory)
         ends = [*graph.inputs, *graph.outputs.values()]
-        twins = {n: twin for n, end in enumerate(ends) if (twin := _twin(end)) is not None}
+        device_copies = {
+            n: copy for n, end in enumerate(ends) if (copy := _device_copy(end)) is not None
+        }
         pinned = {ends[number]: layout for number, layout in boundary.layouts.items()}
-        pinned |= {twin: Layout.dense(twin.shape) for twin in twins.values()}
+        pinned |= {copy: Layout.dense(copy.shape) for copy in device_copies.values()}
         memories = list(dict.fromkeys([boundary.memory, *(each.memory for each in backends)]))
         places = place_tensors(graph, choices, pinned)
-        banded = passed_in_bands(graph, choices, places) if debug is None else set()
-        plan, handles = plan_memory(graph, places, homes, memories, list(twins.values()), banded)
+        banded = banded_tensors(graph, choices, places) if debug is None else set()
+        plan, handles = plan_memory(
+            graph, places, memory_of, memories, list(device_copies.values()), banded
+        )
         _check_memory(graph, plan.arenas)
-        # By the number of the input or output: its twin's slot and memory.
-        self.twins = {n: (handles[twin].buffer.number, homes[twin]) for n, twin in twins.items()}
+        # Maps the position of an input or output to the slot and the memory of its device copy.
+        self.device_copies = {
+            n: (handles[copy].buffer.number, memory_of[copy]) for n, copy in device_copies.items()
+        }
 
         self.programs: list[Program] = []
         self.infos: dict[BackendWorkload, WorkloadInfo] = {}
         scratch = dict.fromkeys(memories, 0)
-        for backend, layers in itertools.groupby(graph.layers(), lambda x: _backend(x, choices)):
-            workloads = [self._load(each, backend, handles, profiler) for each in layers]
+        for backend, layers in itertools.groupby(graph.layers(), lambda x: _backend_of(x, choices)):
+            workloads = [self._make_workload(each, backend, handles, profiler) for each in layers]
             if backend is None:
                 self.programs.append(TransferProgram(workloads))
                 continue
@@ -122,8 +133,8 @@ class Specialisation:
                 self.programs.append(program)
             else:
                 for each in workloads:
-                    tap = Tap(backend, each, self.infos[each], debug)
-                    self.programs += [backend.program([each]), tap]
+                    debugging = DebugProgram(backend, each, self.infos[each], debug)
+                    self.programs += [backend.program([each]), debugging]
         arenas = {m: replace(arena, scratch_nbytes=scratch[m]) for m, arena in plan.arenas.items()}
         _check_arenas(arenas)
         self.plan = replace(plan, arenas=arenas)
@@ -131,11 +142,11 @@ class Specialisation:
         self.outputs = [(tuple(map(int, t.shape)), t.dtype) for t in self.output_types.values()]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Its workloads have new GUIDs."""
+        """Rebuilds the workload records, since unpickled workloads get new GUIDs."""
         vars(self).update(state)
         self.infos = {each: replace(info, guid=each.guid) for each, info in self.infos.items()}
 
-    def _load(
+    def _make_workload(
         self,
         layer: Layer,
         backend: Backend | None,
@@ -164,12 +175,12 @@ class Specialisation:
             )
 
     def run(self, context: Context) -> None:
-        """The context's buffers fill the slots of the plan."""
+        """Runs the programs in order. `context.buffers` must hold a buffer for each slot."""
         for program in self.programs:
             program.run(context)
 
     def timed(self, context: Context) -> list[tuple[WorkloadInfo, Timing]]:
-        """Runs, and gives each workload's timing."""
+        """Runs like `run`, and returns each workload's timing."""
         return [
             (self.infos[workload], timing)
             for program in self.programs
@@ -178,7 +189,11 @@ class Specialisation:
 
 
 def _check_memory(graph: Graph, arenas: Mapping[Memory, Arena]) -> None:
-    """For before any weight is worked out, since a small file can fold to vast constants."""
+    """Checks the memory limits before any weight is computed.
+
+    A small file can describe constants that fold to a vast size, so it would be too late
+    afterwards.
+    """
     inputs = (value for layer in graph.layers() for value in layer.inputs)
     weights = {value.constant: value.type.nbytes for value in inputs if value.constant}
     limits.check("arena_bytes", sum(weights.values()), "the weights come to {} bytes")
@@ -197,12 +212,12 @@ def _check_arenas(arenas: Mapping[Memory, Arena]) -> None:
             )
 
 
-def _backend(layer: Layer, choices: Mapping[Layer, Choice]) -> Backend | None:
+def _backend_of(layer: Layer, choices: Mapping[Layer, BackendChoice]) -> Backend | None:
     return choices[layer].backend if layer in choices else None
 
 
 def _give_outputs_their_own_layers(graph: Graph) -> None:
-    """An output that is an input, a constant or another output needs a copy."""
+    """Adds a copying layer for each output that is an input, a constant or another output."""
     seen = set()
     for name, value in graph.outputs.items():
         if value.producer is None or value in seen:
@@ -210,8 +225,8 @@ def _give_outputs_their_own_layers(graph: Graph) -> None:
         seen.add(value)
 
 
-def _twin(end: Value) -> Value | None:
-    """The copy on a device of an input or output that nothing on the host works on."""
+def _device_copy(end: Value) -> Value | None:
+    """Returns the device's copy of a graph input or output, if no layer on the host uses it."""
     if end.producer is None:
         only = end.uses[0] if len(end.uses) == 1 else None
         return only.output if only and isinstance(only.op, Transfer) else None

@@ -1,0 +1,46 @@
+"""Decides which loads use the disk cache, and under which key."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Sequence
+
+from sartor.backends.interface import Backend
+from sartor.compiler.observation import DebugCallback
+from sartor.frontends import read
+from sartor.frontends.importer.parsed import ParsedModel
+from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.cache.sources import CachedModelFile
+from sartor.runtime.preprocessing import Preprocessed
+from sartor.support import cache
+
+
+def open_if_file(source: object, signature: str | None) -> CachedModelFile | None:
+    """Opens a path or a file's bytes through the cache. Other sources have no digest to key on."""
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        return None
+    store = cache.current()
+    return CachedModelFile(read(source), signature, store)
+
+
+def snapshots_for(
+    file: CachedModelFile | None,
+    parsed: ParsedModel,
+    backends: Sequence[Backend],
+    debug: DebugCallback | None,
+) -> Snapshots:
+    """Returns the snapshots in which the compiled stages of `parsed` are cached, if they can be.
+
+    The key must cover all that the stages depend on. So the model must be the file's own, changed
+    by nothing but preprocessing, and every back end must have an identity. A debug callback
+    becomes part of the programs, and rules out caching too.
+    """
+    preprocess = None
+    if isinstance(parsed, Preprocessed):
+        parsed, preprocess = parsed.model, parsed.options
+    identities = [(each.name, each.identity) for each in backends]
+    is_identified = all(identity is not None for _, identity in identities)
+    if file is None or parsed is not file or debug is not None or not is_identified:
+        return NO_SNAPSHOTS
+    return Snapshots(file.store, (file.facts, identities, pickle.dumps(preprocess)), backends)
