@@ -25,7 +25,7 @@ _TRIAL_SIZES = (64, 224, 1)
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
 
-def _shape_text(shape: Sequence[object]) -> str:
+def _format(shape: Sequence[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -183,13 +183,13 @@ def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list
     result = []
     for info, shape in zip(infos, shapes, strict=True):
         if not all(isinstance(size, int) for size in shape):
-            raise InputError(f"input {info.name!r} needs a size for each of {_shape_text(shape)}")
+            raise InputError(f"input {info.name!r} needs a size for each of {_format(shape)}")
         pairs = list(zip(info.shape, shape, strict=False))
         if len(shape) != len(info.shape) or not all(
             size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
             raise InputError(
-                f"input {info.name!r} must have shape {_shape_text(info.shape)}, not {_shape_text(shape)}"
+                f"input {info.name!r} must have shape {_format(info.shape)}, not {_format(shape)}"
             )
         result.append(
             tuple(
