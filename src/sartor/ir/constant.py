@@ -1,4 +1,4 @@
-"""Tensors that are known before a run."""
+"""Constant tensors, such as weights, whose contents are known before a run."""
 
 from __future__ import annotations
 
@@ -10,16 +10,19 @@ import numpy as np
 
 from sartor.ir.types import Array
 
-SMALL = 64  # elements
-_DEEPEST = 24  # recipes within recipes, which are evaluated and compared by recursion
+# A constant of up to this many elements is compared by its contents, and is folded at once.
+SMALL = 64
+# Recipes are evaluated and compared by recursion, so they may nest only this deep.
+_MAX_RECIPE_DEPTH = 24
 
 
 @dataclass(frozen=True)
 class Constant:
-    """An array, or a recipe for one. Constants that compare equal hold the same array.
+    """An array, or a recipe that computes one lazily from other constants.
 
-    Folding and packing make recipes. A back end stores the final arrays under their recipes, so a
-    second specialisation finds them without touching a weight, and the steps between are not kept.
+    Constants that compare equal hold the same array. Constant folding and weight packing make
+    recipes. A back end caches each final array under its recipe, so the intermediate arrays are
+    never kept, and a second specialisation finds its packed weights without reading any.
     """
 
     key: Hashable
@@ -30,32 +33,32 @@ class Constant:
 
     @staticmethod
     def of(array: Array) -> Constant:
-        """A small array is known by its contents, a large one by this very object."""
+        """Wraps an array. A small one is compared by its contents, and a large one by identity."""
         small = array.size <= SMALL
         key = (array.dtype, array.shape, array.tobytes()) if small else object()
         return Constant(key, lambda: array)
 
     @staticmethod
     def derived(function: Callable[..., Array], *arguments: Hashable) -> Constant:
-        """`function(*arguments)`, with each Constant among them replaced by its array.
+        """Returns the recipe `function(*arguments)`, where each Constant stands for its array.
 
-        `function` must be pure and the same object every time: no lambda and no closure. The end of
-        a long chain of recipes is worked out at once.
+        `function` is part of the key, so it must be pure and the same object every time: no lambda
+        and no closure. A recipe that would nest too deeply is evaluated at once.
         """
         keys = tuple(each.key if isinstance(each, Constant) else each for each in arguments)
         parts = [each for each in arguments if isinstance(each, Constant)]
         depth = 1 + max([each._depth for each in parts], default=0)
-        waits = any(each._has_placeholder for each in parts)
-        made = Constant(_Recipe(function, keys), function, arguments, depth, waits)
-        return made if waits or depth <= _DEEPEST else Constant.of(made.array())
+        has_placeholder = any(each._has_placeholder for each in parts)
+        made = Constant(_RecipeKey(function, keys), function, arguments, depth, has_placeholder)
+        return made if has_placeholder or depth <= _MAX_RECIPE_DEPTH else Constant.of(made.array())
 
     @staticmethod
     def placeholder(number: int) -> Constant:
-        """Has no contents. Recipes can be made of it, and `filled` with a real constant later."""
+        """Returns a constant without contents, which `filled` later replaces inside recipes."""
         return Constant(number, _no_contents, _has_placeholder=True)
 
     def filled(self, constants: Sequence[Constant | None]) -> Constant:
-        """With each placeholder in it replaced by the constant of that number."""
+        """Returns this constant with each placeholder `n` in it replaced by `constants[n]`."""
         if self._make is _no_contents:
             found = constants[cast(int, self.key)]
             assert found is not None
@@ -69,7 +72,7 @@ class Constant:
         return Constant.of, (self.array(),)
 
     def array(self) -> Array:
-        """The contents, which a recipe works out anew at each call. Do not write to them."""
+        """Returns the contents, which must not be written to. A recipe computes them anew."""
         return self._evaluate({})
 
     def _evaluate(self, done: dict[Constant, Array]) -> Array:
@@ -87,8 +90,8 @@ def _no_contents() -> Array:
     raise AssertionError("a placeholder was read")
 
 
-class _Recipe:
-    """A key that hashes once, however deep its ingredients go."""
+class _RecipeKey:
+    """The key of a recipe. It caches its hash, so that hashing does not walk nested recipes."""
 
     def __init__(self, function: Callable[..., Array], keys: tuple[Hashable, ...]) -> None:
         self._parts = (function, keys)
@@ -98,8 +101,12 @@ class _Recipe:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        """Equal ones share their parts from then on, or one that is used twice would cost twice."""
-        if not isinstance(other, _Recipe):
+        """Compares two keys, and makes equal ones share their parts.
+
+        The next comparison of the two is then immediate. Otherwise the time would double at each
+        level of nesting at which one ingredient is used twice.
+        """
+        if not isinstance(other, _RecipeKey):
             return False
         if self._parts is not other._parts:
             if self._hash != other._hash or self._parts != other._parts:

@@ -1,4 +1,4 @@
-"""Gives a caller's numbers another type, and refuses those that the type cannot hold."""
+"""Converts a caller's numbers to another type, and refuses those that the type cannot hold."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy.typing as npt
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:
-    """It goes by name, since NumPy gives the narrow integers of `ml_dtypes` no kind."""
+    """Whether this is an integer type, judged by name since `ml_dtypes` types have no kind."""
     return dtype.name.startswith(("int", "uint"))
 
 
 def checked_cast(values: npt.ArrayLike, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-    """The values as `dtype`, without a copy if they have that type already.
+    """Returns the values as `dtype`, without a copy if they have that type already.
 
     Integers and booleans must be exact. Floats may round, but not overflow. Any other change is an
     OverflowError, whose message names the first such value.
@@ -37,7 +37,7 @@ def checked_cast(values: npt.ArrayLike, dtype: np.dtype[Any]) -> npt.NDArray[Any
 def _floats_to_integers(
     values: npt.ArrayLike, array: npt.NDArray[Any], dtype: np.dtype[Any]
 ) -> tuple[npt.NDArray[Any], npt.NDArray[np.bool_]]:
-    """The integers, and which of them differ from the floats."""
+    """Returns the integers, and a mask of those that differ from the floats."""
     result = array.astype(dtype)
     # Arm saturates a cast, and the highest 64-bit integer compares equal to the float above it.
     beyond = 2.0 ** (8 * dtype.itemsize - (dtype.kind == "i"))
@@ -49,7 +49,10 @@ def _floats_to_integers(
 
 
 def _overflowed(array: npt.NDArray[Any], result: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
-    """Most floats overflow to infinity. Some narrow ones give NaN, or their largest value."""
+    """Returns a mask of the values that overflowed in the cast from `array` to `result`.
+
+    Most float types overflow to infinity, but some narrow ones give NaN or their largest value.
+    """
     changed = (np.isinf(result) != np.isinf(array)) | (np.isnan(result) != np.isnan(array))
     largest = float(np.array(np.inf).astype(result.dtype))
     if np.isfinite(largest):

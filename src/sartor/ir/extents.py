@@ -57,10 +57,12 @@ class Open(int):
 
 
 def extent(value: int, probe: int) -> int:
+    """Returns an open size, or a plain int if the value equals the probe."""
     return value if value == probe else Open(value, probe)
 
 
 def probe(size: int) -> int:
+    """Returns an open size's probe. A plain size is its own probe."""
     return size.probe if isinstance(size, Open) else size
 
 

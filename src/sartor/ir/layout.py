@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie in a buffer."""
+"""Strided layouts, which say where a tensor's elements lie in a buffer."""
 
 from __future__ import annotations
 
@@ -19,18 +19,20 @@ class Layout:
 
     @staticmethod
     def dense(shape: Shape, offset: int = 0) -> Layout:
+        """Returns the contiguous, row-major layout of `shape`."""
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Layout(shape, strides, offset)
 
     @property
     def is_dense(self) -> bool:
+        """Whether it is contiguous and row-major, for every size of the open dimensions."""
         wanted = Layout.dense(self.shape).strides
         steps = zip(self.shape, self.strides, wanted, strict=True)
         return all(is_one(n) or always_equal((stride,), (dense,)) for n, stride, dense in steps)
 
     @property
     def inner_stride(self) -> int:
-        """The step between neighbours on the last axis that has any. If open, its probe."""
+        """The stride of the last axis whose size is not 1. An open stride counts as its probe."""
         steps = [step for n, step in zip(self.shape, self.strides, strict=True) if not is_one(n)]
         return probe(steps[-1]) if steps else 1
 
@@ -39,12 +41,13 @@ class Layout:
         return Layout(shape, tuple(self.strides[axis] for axis in permutation), self.offset)
 
     def region(self, origin: Sequence[int], shape: Shape, steps: Sequence[int] = ()) -> Layout:
+        """Returns the layout of a slice: `shape` elements from `origin` on, `steps` apart."""
         steps = steps or (1,) * len(shape)
         offset = self.offset + sum(a * b for a, b in zip(origin, self.strides, strict=True))
         return Layout(shape, tuple(a * b for a, b in zip(steps, self.strides, strict=True)), offset)
 
     def broadcast(self, shape: Shape) -> Layout:
-        """Stretched to `shape` by NumPy's rules."""
+        """Returns it broadcast to `shape` by NumPy's rules, with stride 0 on repeated axes."""
         added = len(shape) - len(self.shape)
         strides = tuple(
             stride if size == wanted and not is_one(size) else 0
@@ -53,7 +56,7 @@ class Layout:
         return Layout(shape, (0,) * added + strides, self.offset)
 
     def reshaped(self, shape: Shape) -> Layout | None:
-        """The same elements in the same order, or None if no strides describe that."""
+        """Returns the same elements in the same order as `shape`, or None if that needs a copy."""
         if 0 in shape:
             return Layout.dense(shape, self.offset)
         runs = self._runs()
@@ -69,7 +72,7 @@ class Layout:
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
     def _runs(self) -> list[tuple[int, int]]:
-        """The size and stride of each group of axes that one stride can walk, outermost first."""
+        """Returns the size and stride of each group of mergeable axes, outermost first."""
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
             if runs and always_equal((runs[-1][1],), (size * stride,)):

@@ -1,4 +1,4 @@
-"""What a tensor is, apart from its contents."""
+"""The types of tensors: shape, element type and quantization."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ MOST_AXES = 32  # NumPy takes 64, but references add axes of their own
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale * (stored - zero_point), with one pair or one for each index of `axis`."""
+    """Affine quantization: real = scale * (quantized - zero_point).
+
+    There is one scale and zero point for the whole tensor, or one for each index of `axis`.
+    """
 
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
@@ -34,7 +37,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class TensorType:
-    """A tensor inside a graph. Every size is known."""
+    """The type of a tensor inside a graph. Every size is known."""
 
     shape: Shape
     dtype: DType
@@ -64,7 +67,10 @@ _examples: ContextVar[bool] = ContextVar("examples", default=False)
 
 @contextmanager
 def at_example_sizes() -> Iterator[None]:
-    """Meanwhile open sizes are made up, so the limit on a tensor holds for its other axes."""
+    """Declares that, inside the `with`, the open sizes are only examples.
+
+    They therefore do not count toward the limit on a tensor's bytes, and only its other axes do.
+    """
     token = _examples.set(True)
     try:
         yield
@@ -73,9 +79,10 @@ def at_example_sizes() -> Iterator[None]:
 
 
 def require_possible(type: TensorType, what: str) -> None:
-    """Refuses a shape that no array can have, or that is past the limit.
+    """Refuses a shape that no array can have, or that is past the limit on a tensor's bytes.
 
-    An empty axis counts as 1, since tables and loops follow the other axes all the same.
+    An empty axis counts as 1, because tables and loops still grow with the other axes. `what` names
+    the tensor in the message.
     """
     nbytes = type.dtype.itemsize
     for size in type.shape[:MOST_AXES]:
@@ -99,10 +106,10 @@ class TensorInfo:
     quantization: Quantization | None = None
 
     def quantize(self, values: npt.ArrayLike) -> Array:
-        """Real values as this tensor stores them: rounded, ties to even, and saturated.
+        """Converts real values to this tensor's type: rounded, ties to even, and saturated.
 
-        NaN becomes the zero point. Integers without a quantization have a scale of 1. For a
-        tensor of floats, a value beyond the range of their type is an InputError.
+        NaN becomes the zero point. Integers without a quantization have a scale of 1. For a tensor
+        of floats, a value beyond the range of their type is an InputError.
         """
         reals, dtype = self._numbers(values), np.dtype(self.dtype)  # callers write `np.uint8`
         if dtype.kind == "b":
@@ -119,13 +126,13 @@ class TensorInfo:
             return np.asarray(np.clip(reals, low, high)).astype(dtype)
         scale, zero_point = self._parameters(reals)
         with np.errstate(all="ignore"):  # a dead tensor's scale may be 0
-            stored = np.rint(np.nan_to_num(reals / scale)) + zero_point
-        too_large = stored >= ends.max  # as a float, the highest of 64 bits is out of range
-        inside = np.where(too_large, 0, np.maximum(stored, ends.min)).astype(self.dtype)
+            rounded = np.rint(np.nan_to_num(reals / scale)) + zero_point
+        too_large = rounded >= ends.max  # the highest 64-bit integer rounds up as a float
+        inside = np.where(too_large, 0, np.maximum(rounded, ends.min)).astype(self.dtype)
         return np.where(too_large, np.array(ends.max, self.dtype), inside)
 
     def dequantize(self, stored: npt.ArrayLike) -> Array:
-        """The real values, in float32. Without a quantization they are the stored ones."""
+        """Returns the real values in float32, or the same values if there is no quantization."""
         array = self._numbers(stored)
         if self.quantization is None:
             return array
@@ -142,7 +149,7 @@ class TensorInfo:
         return array
 
     def _parameters(self, array: Array) -> tuple[Array, Array]:
-        """The scales and the zero points, in float64, to broadcast against `array`."""
+        """Returns the scales and zero points in float64, shaped to broadcast against `array`."""
         quantization = self.quantization or Quantization((1.0,), (0,))
         shape: tuple[int, ...] = ()
         if (axis := quantization.axis) is not None:

@@ -1,4 +1,4 @@
-"""What can be told of a float's range from its expression alone."""
+"""Interval analysis: finds the range of a float from its expression alone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SLACK = 1 + 2.0**-22  # for the rounding of one operation
 
 
 def bounds(value: Expr) -> tuple[float, float]:
-    """Finite numbers between which `value` always lies, or else `UNBOUNDED`."""
+    """Returns finite numbers between which `value` always lies, or else `UNBOUNDED`."""
 
     @functools.cache
     def visit(each: Expr) -> tuple[float, float]:
@@ -37,7 +37,11 @@ def bounds(value: Expr) -> tuple[float, float]:
 
 
 def _integer_ends(value: Expr) -> list[float]:
-    """Only widening and taking a zero point are looked into, and only where they cannot wrap."""
+    """Returns the lowest and highest values of an integer expression.
+
+    It looks through casts of integers and the subtraction of a constant, such as a zero point,
+    where those cannot wrap. Anything else has the whole range of its type.
+    """
     whole = [value.type.lowest, value.type.highest]
     if value.kind is Kind.CAST and not value.args[0].type.is_float:
         ends = _integer_ends(value.args[0])

@@ -23,6 +23,8 @@ class Evaluate:
 
 @dataclass
 class Declare:
+    """Introduces `name` with this value. `Assign` may change it later if it is mutable."""
+
     name: Expr
     value: Expr
 
@@ -62,7 +64,7 @@ Statement = Evaluate | Declare | Assign | Store | Loop | While | If
 
 
 class Builder:
-    """Collects the statements of one function in `body`."""
+    """Collects the statements of one kernel in `body`. Schedules call their builder `k`."""
 
     def __init__(self) -> None:
         self.body: list[Statement] = []
@@ -70,7 +72,11 @@ class Builder:
         self._numbers = itertools.count()
 
     def variable(self, value: Term, lanes: int = 1) -> Expr:
-        """A name that `assign` can change. An expression of it has the value at its statement."""
+        """Declares a variable that `assign` can change.
+
+        An expression that uses it sees the value that it has at the statement holding that
+        expression.
+        """
         value = literal(value, Scalar.INDEX)
         return self._declare(broadcast(value, max(lanes, value.lanes)), mutable=True)
 
@@ -79,7 +85,7 @@ class Builder:
         self._blocks[-1].append(Assign(variable, value))
 
     def let(self, value: Term) -> Expr:
-        """A name for what `value` is at this point. Index arithmetic does not look inside it."""
+        """Binds a name to the present value of `value`. Index arithmetic treats it as opaque."""
         value = literal(value, Scalar.INDEX)
         return value if known(value) is not None else self._declare(value, mutable=False)
 
@@ -96,7 +102,11 @@ class Builder:
             self.evaluate(part)
 
     def store(self, store: Store) -> None:
-        """A vector stored at one address is from an axis of size 1: its first lane counts."""
+        """Writes a store. A scalar value is broadcast to a vector of addresses.
+
+        A vector value for a single address comes from an axis of size 1, so its first lane is
+        stored.
+        """
         lanes, value = store.at.lanes, store.value
         value = shuffle([0], value) if lanes < value.lanes else broadcast(value, lanes)
         self._blocks[-1].append(Store(store.pointer, store.element, store.at, value))
@@ -104,9 +114,11 @@ class Builder:
     def range(
         self, start: Size, stop: Size, step: Size = 1, most_trips: Size | None = None
     ) -> Iterator[Expr]:
-        """A loop. The body of the Python `for` runs once, to write the body of the kernel's.
+        """Writes a loop, and yields its counter.
 
-        Give `most_trips` where the ends are computed, but lie a bounded distance apart.
+        The body of the Python `for` runs once, to write the body of the kernel's loop. A loop that
+        is known to make no trip, or just one, is left out or inlined. Give `most_trips` where the
+        ends are computed at run time but lie a bounded distance apart.
         """
         start, stop, step = index(start), index(stop), index(step)
         length = known(stop - start)
@@ -124,7 +136,7 @@ class Builder:
             yield loop.counter
 
     def grid(self, shape: Sequence[Size]) -> Iterator[tuple[Expr, ...]]:
-        """Nested loops over `shape`."""
+        """Writes nested loops over `shape`, and yields their counters."""
         if not shape:
             yield ()
             return
@@ -140,13 +152,14 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
+        """Writes an `if`, whose body is what is written inside the `with`."""
         branch = If(condition)
         with self.inside(branch, branch.body):
             yield
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """Follows a `when` at once."""
+        """Writes the `else` of the `when` that has just ended."""
         branch = self._blocks[-1].pop()
         assert isinstance(branch, If)
         with self.inside(branch, branch.otherwise):
@@ -154,7 +167,10 @@ class Builder:
 
     @contextmanager
     def capturing(self) -> Iterator[list[Statement]]:
-        """Moves what is written inside the `with` to a list, to be changed and written again."""
+        """Collects what is written inside the `with` in a list, instead of in the kernel.
+
+        The list is filled when the `with` ends. The caller may change it and pass it to `extend`.
+        """
         block, taken = self._blocks[-1], list[Statement]()
         first = len(block)
         yield taken
@@ -182,7 +198,7 @@ class Builder:
 
 
 def assigned(body: Sequence[Statement]) -> dict[Expr, None]:
-    """The variables that `body` may change, in order."""
+    """Returns the variables that `body` may change, as the ordered keys of a dict."""
     names: dict[Expr, None] = {}
     for statement in body:
         if isinstance(statement, Assign):
@@ -195,7 +211,7 @@ def assigned(body: Sequence[Statement]) -> dict[Expr, None]:
 
 
 def unravel(flat: Expr, shape: Sequence[Size]) -> list[Expr]:
-    """The index in `shape` of its `flat`-th element."""
+    """Converts a flat, row-major index into an index for each axis of `shape`."""
     at = []
     for size in reversed(shape[1:]):
         at.append(flat % size)

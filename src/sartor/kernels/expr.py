@@ -23,11 +23,13 @@ from sartor.support import forks
 
 
 class Kind(IntEnum):
+    """The opcode of an expression. The comments say what its `args` and `payload` hold."""
+
     CONSTANT = auto()  # payload: the value
     SYMBOL = auto()  # payload: the name
     ORIGIN = auto()  # a pointer that no kernel has bound yet; payload: where it points
-    LANE = auto()  # 0, 1, 2...; payload: how many; args: how many may touch memory
-    SUM = auto()  # of indices; payload: a coefficient for each arg, then a constant
+    LANE = auto()  # the vector 0, 1, 2...; payload: its width; args: how many lanes are active
+    SUM = auto()  # a linear sum of indices; payload: each arg's coefficient, then a constant
     ADD = auto()
     SUB = auto()
     MUL = auto()
@@ -48,22 +50,25 @@ class Kind(IntEnum):
     EQ = auto()
     NE = auto()  # true for NaN
     SELECT = auto()  # both sides are evaluated
-    ROUNDING_SHIFT = auto()  # args: x, shift, offset, and the result spelt without this kind
+    ROUNDING_SHIFT = auto()  # args: x, shift, offset, and a fallback made of plain operations
     SQRT = auto()
     FLOOR = auto()
     ROUND = auto()  # ties to even
     CAST = auto()  # floats round toward zero and must be in range; integers wrap
     BITCAST = auto()
     BROADCAST = auto()  # payload: the lanes
-    SHUFFLE = auto()  # payload: for each lane of the result, a lane of the args laid end to end
-    ADVANCE = auto()  # a pointer and a count of bytes
-    LOAD = auto()  # args: pointer, index, guard; payload: the type in memory. 0 where not guarded
-    CHECK = auto()  # args: condition, value. The value; a false condition fails the run
+    SHUFFLE = auto()  # payload: for each lane of the result, an index into the concatenated args
+    ADVANCE = auto()  # args: a pointer, and the number of bytes to add to it
+    LOAD = auto()  # args: pointer, index, guard (0 where false); payload: the type in memory
+    CHECK = auto()  # args: condition, value. It gives the value; a false condition fails the run
     NATIVE = auto()  # an instruction of one target; payload: what its printer needs
 
 
 class Expr:
-    """A node. `==` is identity; the comparison that makes an expression is `equal`."""
+    """An immutable node of an expression. Python's operators on it build further nodes.
+
+    The exception is `==`, which tests identity. Use `equal` for a comparison inside the kernel.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -82,11 +87,11 @@ class Expr:
     type: Scalar
     args: tuple[Expr, ...]
     payload: Any
-    lanes: int
+    lanes: int  # its vector width, which is 1 for a scalar
     lane: Expr | None  # the LANE node that it depends on
-    mutable: bool  # it reads a variable or writable memory, so its value depends on when
-    depth: int  # of the innermost loop that it depends on
-    digest: int  # the same in every process; it orders the terms of a sum
+    mutable: bool  # it reads a variable or writable memory, so it may change over time
+    depth: int  # the nesting depth of the innermost loop that it depends on
+    digest: int  # a hash that is the same in every process; it orders the terms of a sum
 
     __array_ufunc__ = None  # NumPy scalars defer to the operators below
 
@@ -184,7 +189,7 @@ def node(
     mutable: bool = False,
     depth: int = 0,
 ) -> Expr:
-    """The one node with these parts, as they are. The functions below also simplify."""
+    """Returns the interned node with exactly these parts. The functions below also simplify."""
     distinct = _distinct(kind, payload)
     key = (kind, scalar, args, distinct, lanes, mutable, depth)
     if (found := _interned.get(key)) is not None:
@@ -194,7 +199,8 @@ def node(
     self.lanes, self.lane = 1, None
     self.mutable, self.depth = mutable, depth
     named = zlib.crc32(payload.encode()) if isinstance(payload, str) else 0
-    # Open sizes count by their probes, or each new size could reorder a sum and so make a new form.
+    # Open sizes are hashed by their probes. Otherwise each new size could reorder the terms of a
+    # sum, and so need another kernel.
     own = named if kind is not Kind.SUM else payload if distinct is payload else distinct[1]
     self.digest = hash((kind, own, *[a.digest for a in args]))
     for arg in args:
@@ -210,7 +216,10 @@ def node(
 
 
 def _distinct(kind: Kind, payload: Any) -> Any:
-    """Tells apart what Python finds equal: 0.0 and -0.0, or an open size and a plain one."""
+    """Returns the payload as a key for interning.
+
+    The key tells apart what Python finds equal: 0.0 and -0.0, or an open size and a plain one.
+    """
     if kind is Kind.SUM:
         return (payload, tuple(map(probe, payload))) if Open in map(type, payload) else payload
     return struct.pack("d", payload) if isinstance(payload, float) else payload
@@ -219,11 +228,15 @@ def _distinct(kind: Kind, payload: Any) -> Any:
 def symbol(
     name: str, scalar: Scalar = Scalar.INDEX, lanes: int = 1, mutable: bool = False, depth: int = 0
 ) -> Expr:
+    """Returns a named value, such as a loop counter, a variable or a kernel's parameter."""
     return node(Kind.SYMBOL, scalar, (), name, lanes=lanes, mutable=mutable, depth=depth)
 
 
 def lane(lanes: int, active: Size | None = None) -> Expr:
-    """The vector 0, 1, 2... Loads and stores that depend on it touch only the `active` first."""
+    """Returns the vector 0, 1, 2... of this width.
+
+    Loads and stores that depend on it are masked to the first `active` lanes.
+    """
     if lanes == 1:
         return index(0)
     count = index(lanes if active is None else active)
@@ -231,7 +244,7 @@ def lane(lanes: int, active: Size | None = None) -> Expr:
 
 
 def literal(value: Term, scalar: Scalar) -> Expr:
-    """`value` as an expression of this type, unless it is an expression already."""
+    """Returns a number as an expression of this type. An expression is returned as it is."""
     if isinstance(value, Expr):
         return value
     if scalar is Scalar.INDEX:
@@ -248,11 +261,12 @@ def literal(value: Term, scalar: Scalar) -> Expr:
 
 
 def index(value: Size) -> Expr:
+    """Returns an int as an expression of type INDEX. An expression is returned as it is."""
     return literal(value, Scalar.INDEX)
 
 
 def linear(value: Expr) -> tuple[dict[Expr, int], int]:
-    """An index as terms with their coefficients, and a constant."""
+    """Splits an index into its terms, each with its coefficient, and a constant."""
     if value.kind is Kind.SUM:
         return dict(zip(value.args, value.payload, strict=False)), value.payload[-1]
     return {value: 1}, 0
@@ -262,7 +276,10 @@ _outermost_first = operator.attrgetter("lanes", "depth", "digest")
 
 
 def total(terms: dict[Expr, int], constant: int) -> Expr:
-    """The inverse of `linear`. The terms of outer loops come first, so their sum can be hoisted."""
+    """Builds an index from terms and a constant, as the inverse of `linear`.
+
+    The terms of outer loops come first, so that their sum can be hoisted out of inner loops.
+    """
     kept = [term for term, factor in terms.items() if factor != 0 or isinstance(factor, Open)]
     if len(kept) == 1 and (probe(constant), constant) == (0, 0):
         factor = terms[kept[0]]
@@ -273,7 +290,7 @@ def total(terms: dict[Expr, int], constant: int) -> Expr:
 
 
 def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
-    """The sum of the products of these pairs of indices."""
+    """Returns `constant` plus the sum of the products of these pairs of indices."""
     terms: dict[Expr, int] = {}
     for value, factor in pairs:
         if isinstance(factor, Expr):
@@ -288,6 +305,7 @@ def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
 
 
 def _product(a: Expr, b: Expr) -> Expr:
+    """Multiplies two indices out, term by term, so that the result is again a linear sum."""
     (a_terms, a_constant), (b_terms, b_constant) = linear(a), linear(b)
     pairs: list[tuple[Size, Size]] = [(a, b_constant)]
     pairs += [(right, factor * a_constant) for right, factor in b_terms.items()]
@@ -300,7 +318,7 @@ def _product(a: Expr, b: Expr) -> Expr:
 
 
 def known(value: Term) -> Any:
-    """The Python value of what is the same in every run, else None."""
+    """Returns the Python value of a compile-time constant, or None for anything else."""
     if not isinstance(value, Expr):
         return None if isinstance(value, Open) else value
     if value.kind is Kind.BROADCAST:
@@ -311,6 +329,7 @@ def known(value: Term) -> Any:
 
 
 def broadcast(value: Expr, lanes: int) -> Expr:
+    """Repeats a scalar in every lane of a vector. A vector must have that width already."""
     if value.lanes == lanes:
         return value
     assert value.lanes == 1, f"{value.lanes} lanes meet {lanes}"
@@ -318,7 +337,10 @@ def broadcast(value: Expr, lanes: int) -> Expr:
 
 
 def unify(*terms: Term) -> tuple[Expr, ...]:
-    """The terms in one type and one width. With no expression among them they are indices."""
+    """Converts the terms to expressions of one type and one width.
+
+    Plain numbers take the type of the expressions among them, or INDEX if there are none.
+    """
     exprs = [term for term in terms if isinstance(term, Expr)]
     scalar = exprs[0].type if exprs else Scalar.INDEX
     assert all(each.type is scalar for each in exprs), f"mixed types: {[e.type for e in exprs]}"
@@ -330,6 +352,7 @@ _COMPARISONS = {Kind.LT: int.__lt__, Kind.LE: int.__le__, Kind.EQ: int.__eq__, K
 
 
 def binary(kind: Kind, left: Term, right: Term) -> Expr:
+    """Builds an operation on two operands, folding constant indices and booleans."""
     first = left if isinstance(left, Expr) else right
     if not isinstance(first, Expr) or first.type is Scalar.INDEX:
         if isinstance(left, Expr) and isinstance(right, int):
@@ -349,13 +372,14 @@ def binary(kind: Kind, left: Term, right: Term) -> Expr:
 
 
 def _plus(a: Expr, b: int) -> Expr:
-    """Most of a kernel's index arithmetic is this, which need not sort any terms."""
+    """Adds a constant to an index. This is the commonest case, so it avoids sorting the terms."""
     if a.kind is Kind.SUM and (len(a.args) != 1 or a.payload[-1] + b != 0):
         return node(Kind.SUM, Scalar.INDEX, a.args, (*a.payload[:-1], a.payload[-1] + b))
     return weighted_sum([(a, 1)], b)
 
 
 def _fold_indices(kind: Kind, a: Expr, b: Expr) -> Expr | None:
+    """Returns the simplified result of an operation on indices, or None if there is none."""
     assert a.type is b.type, f"mixed types: {a.type}, {b.type}"
     if kind in (Kind.ADD, Kind.SUB):
         return weighted_sum([(a, 1), (b, 1 if kind is Kind.ADD else -1)])
@@ -402,14 +426,15 @@ def fma(a: Term, b: Term, c: Term) -> Expr:
 
 
 def high_product(a: Expr, b: Term) -> Expr:
+    """Returns (a * b + 2**30) >> 31, the rounding doubling high multiply of int32s, for b >= 0."""
     return binary(Kind.HIGH_PRODUCT, a, b)
 
 
 def shift_to_nearest(x: Expr, shift: Expr, offset: int, addend: Expr) -> Expr:
-    """x / 2**shift with ties up, plus `offset`, on int32s.
+    """Returns x / 2**shift, rounded with ties up, plus `offset`, on int32s.
 
-    For devices without such an instruction, `addend` is half a step plus the offset in steps.
-    Adding it must not overflow.
+    Devices without a rounding shift compute (x + addend) >> shift. So `addend` must be 2**shift / 2
+    + offset * 2**shift, and adding it to x must not overflow.
     """
     return node(Kind.ROUNDING_SHIFT, x.type, unify(x, shift, offset, (x + addend) >> shift))
 
@@ -437,15 +462,15 @@ def cast(value: Expr, scalar: Scalar) -> Expr:
 
 
 def bitcast(value: Expr, scalar: Scalar) -> Expr:
-    """The same bits as another type. The lanes change in number if the types differ in size."""
+    """Reinterprets the bits as another type. Types of different sizes change the vector width."""
     lanes = value.lanes * value.type.bits // scalar.bits
     return value if value.type is scalar else node(Kind.BITCAST, scalar, (value,), lanes=lanes)
 
 
 def shuffle(picks: Iterable[int], *vectors: Expr) -> Expr:
-    """Chosen lanes of one vector, or of two equally wide. A single pick gives a scalar."""
+    """Picks lanes from one vector, or from two of equal width. A single pick gives a scalar."""
     picks = tuple(picks)
-    if len(vectors) == 1:  # look through to where the lanes come from, which LLVM cannot always
+    if len(vectors) == 1:  # merge with a shuffle beneath it, which LLVM cannot always do
         (vector,) = vectors
         wide = vector.args[0] if vector.kind is Kind.BITCAST else vector
         if wide.kind is Kind.SHUFFLE and (parts := wide.type.bits // vector.type.bits):
@@ -455,6 +480,7 @@ def shuffle(picks: Iterable[int], *vectors: Expr) -> Expr:
 
 
 def advance(pointer: Expr, nbytes: Size) -> Expr:
+    """Returns `pointer` moved on by this many bytes."""
     if known(nbytes) == 0:
         return pointer
     return node(Kind.ADVANCE, Scalar.POINTER, (pointer, index(nbytes)))
@@ -464,6 +490,7 @@ TRUE = literal(True, Scalar.BOOL)
 
 
 def load(pointer: Expr, element: Scalar, at: Size, guard: Expr = TRUE) -> Expr:
+    """Reads element `at` after `pointer`. Where `guard` is false it reads nothing and gives 0."""
     if known(guard) is False:
         return literal(0, element.computed)
     at = index(at)
@@ -472,5 +499,5 @@ def load(pointer: Expr, element: Scalar, at: Size, guard: Expr = TRUE) -> Expr:
 
 
 def check(condition: Expr, value: Expr) -> Expr:
-    """`value`. If `condition` is false the run goes on, and then fails with an InputError."""
+    """Returns `value`. Where `condition` is false the run finishes, and then raises InputError."""
     return node(Kind.CHECK, value.type, (condition, broadcast(value, condition.lanes)))

@@ -1,4 +1,4 @@
-"""Describes a generalised form in a way that is the same in every process."""
+"""Hashes a kernel's generalised form in a way that is the same in every process."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from sartor.kernels.expr import Expr
 
 
 def fingerprint(form: object) -> str:
-    """Of nested dataclasses, tuples and expressions. Fields that `repr` leaves out do not count."""
+    """Returns a SHA-256 digest of nested dataclasses, tuples and expressions.
+
+    Fields that `repr` leaves out do not count.
+    """
     numbers: dict[Expr, int] = {}
     nodes: list[object] = []
 

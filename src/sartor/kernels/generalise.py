@@ -1,4 +1,7 @@
-"""Separates a kernel's form from the addresses and open sizes of one use of it."""
+"""Turns the addresses and open sizes in a schedule into parameters of its kernel.
+
+What is left is the schedule's *form*. Layers and input shapes with equal forms share one kernel.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def size_parameter(number: int) -> Expr:
 
 @dataclass(frozen=True)
 class Call(Generic[Form]):
-    """Calls with equal forms can share one kernel."""
+    """A kernel's form, with the arguments of one use of it. Equal forms share one kernel."""
 
     form: Form
     pointers: tuple[Origin, ...]  # the argument for each `pointer_parameter`

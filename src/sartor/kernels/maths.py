@@ -30,7 +30,7 @@ from sartor.kernels.scalar import Scalar
 
 F32, I32 = Scalar.FLOAT32, Scalar.INT32
 _SIGN = -(1 << 31)
-# ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
+# This is ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 LN2_HIGH = 355 / 512
 LN2_LOW = math.log(2) - LN2_HIGH
 # Adding this float rounds to a whole number, and leaves that in the low bits.
@@ -39,12 +39,13 @@ ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 @functools.cache
 def fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """The coefficients, lowest first, of the Chebyshev interpolant of `function`."""
+    """Returns the coefficients, lowest first, of the Chebyshev interpolant of `function`."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
     return [float(each) for each in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def polynomial(x: Expr, coefficients: list[float]) -> Expr:
+    """Evaluates a polynomial by Horner's rule. The coefficients come lowest first."""
     result = literal(coefficients[-1], F32)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -56,27 +57,31 @@ def absolute(x: Expr) -> Expr:
 
 
 def with_sign_of(x: Expr, magnitude: Expr) -> Expr:
+    """Returns `magnitude`, whose sign bit must be clear, with the sign of `x`."""
     return bitcast(bitcast(magnitude, I32) | (bitcast(x, I32) & _SIGN), F32)
 
 
 def high_bits(x: Expr) -> Expr:
-    """x cut to 12 bits. What is left has at most 12 too, so products of such parts are exact."""
+    """Truncates x to 12 significant bits.
+
+    The remainder has at most 12 too, so products of such parts are exact in float32.
+    """
     return bitcast(bitcast(x, I32) & -(1 << 12), F32)
 
 
 def bounded_quotient(a: Term, b: Expr) -> Expr:
-    """a / b, for a finite `a` and a `b` from 1 to 2**64.
+    """Returns a / b, for a finite `a` and a `b` from 1 to 2**64.
 
-    Its last bit may be wrong, unless `b` is a power of two. That makes it much
-    cheaper on a device whose own division is not correctly rounded.
+    Its last bit may be wrong, unless `b` is a power of two. That makes it much cheaper on a device
+    whose own division is not correctly rounded.
     """
     return binary(Kind.BOUNDED_DIV, a, b)
 
 
 def floor_of_quotient(a: Expr, b: Expr) -> Expr:
-    """The floor of the true a / b. Rounding may carry a quotient up to a whole number.
+    """Returns the floor of the exact a / b, even where the float quotient rounds up past it.
 
-    So 1 over the float32 nearest to 0.1, which is a little more than that, gives 9.
+    For example the float32 nearest to 0.1 is a little more than 0.1, so 1 over it gives 9.
     """
     whole = floor(a / b)
     product, whole_high, b_high = whole * b, high_bits(whole), high_bits(b)
@@ -103,12 +108,15 @@ def round_even(x: Expr) -> Expr:
 
 
 def round_away(x: Expr) -> Expr:
-    """Ties away from zero. Adding a full half would carry the float just below it up to 1."""
+    """Rounds to a whole number, with ties away from zero.
+
+    It adds a little less than 0.5, since a full half would carry the float just below 0.5 up to 1.
+    """
     return with_sign_of(x, floor(absolute(x) + (0.5 - 2.0**-25)))
 
 
 def maximum_or_nan(a: Expr, b: Term) -> Expr:
-    """The greater, or NaN if either is."""
+    """Returns the greater, or NaN if either is NaN."""
     return select(unequal(b, b), b, maximum(a, b)) if _may_be_nan(b) else maximum(a, b)
 
 
@@ -123,12 +131,12 @@ def _may_be_nan(x: Term) -> bool:
 
 
 def exp_tail(r: float) -> float:
-    """What multiplies r * r in exp(r) = 1 + r + ..."""
+    """Returns the t for which exp(r) = 1 + r + t * r * r. Kernels fit a polynomial to it."""
     return (math.expm1(r) - r) / r**2
 
 
 def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
-    """n and p such that exp(x) = 2**n * (1 + p). n is in the low bits of an int32."""
+    """Returns an int32 n and a float p such that exp(x) = 2**n * (1 + p)."""
     shifted = fma(x, 1 / math.log(2), ROUNDER)
     n = shifted - ROUNDER
     r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
@@ -141,7 +149,7 @@ def _power_of_two(n: Expr) -> Expr:
 
 
 def times_power_of_two(x: Expr, n: Expr) -> Expr:
-    half = n >> 1  # two factors reach both infinity and the subnormals
+    half = n >> 1  # with two factors, the result can be infinite or subnormal
     return x * _power_of_two(half) * _power_of_two(n - half)
 
 
@@ -151,7 +159,7 @@ def exp(x: Expr) -> Expr:
 
 
 def exp_of_negative(x: Expr) -> Expr:
-    """exp(x) for x <= 0, more cheaply. It gives 0 in place of subnormal results."""
+    """Returns exp(x) for x <= 0, more cheaply than `exp`. Subnormal results become 0."""
     n, p = _exp_parts(maximum(x, -88.0))
     scale = _power_of_two(n)
     return fma(p, scale, scale)
@@ -174,12 +182,12 @@ def _log_tail(square: float) -> float:
 
 
 def log_series(square: Expr) -> Expr:
-    """2 * atanh(s) / s - 2, given s * s, for an s of up to 0.172."""
+    """Returns 2 * atanh(s) / s - 2, given s * s, for an s of up to 0.172."""
     return polynomial(square, fit(_log_tail, 0.0, 0.0295, 3)) * square
 
 
 def exponent_and_mantissa(x: Expr) -> tuple[Expr, Expr]:
-    """Floats n and m such that a positive x is 2**n * m, with m between sqrt(1/2) and sqrt(2)."""
+    """Returns floats n and m such that a positive x is 2**n * m, with sqrt(1/2) <= m < sqrt(2)."""
     tiny = x < 2.0**-126
     bits = bitcast(select(tiny, x * 2.0**24, x), I32)
     n = (bits - 0x3F3504F3) >> 23
@@ -215,30 +223,41 @@ def tanh(x: Expr) -> Expr:
 
 
 # erf(x) / x up to 3.85, as a ratio of polynomials in x * x: a minimax fit, within 1.5e-8.
-_ERF_ABOVE = [1.12837911, 0.187900275, 0.0524800383, 3.67403752e-3, 2.85676651e-4, 2.10825397e-6]
-_ERF_BELOW = [1.0, 0.499855161, 0.113130018, 0.0147851082, 1.14552584e-3, 3.8731745e-5]
+_ERF_NUMERATOR = [
+    1.12837911,
+    0.187900275,
+    0.0524800383,
+    3.67403752e-3,
+    2.85676651e-4,
+    2.10825397e-6,
+]
+_ERF_DENOMINATOR = [1.0, 0.499855161, 0.113130018, 0.0147851082, 1.14552584e-3, 3.8731745e-5]
 
 
 def erf(x: Expr) -> Expr:
-    size, square = absolute(x), x * x
-    ratio = bounded_quotient(size * polynomial(square, _ERF_ABOVE), polynomial(square, _ERF_BELOW))
-    return with_sign_of(x, select(size >= 3.85, 1.0, minimum(ratio, 1.0)))
+    magnitude, square = absolute(x), x * x
+    ratio = bounded_quotient(
+        magnitude * polynomial(square, _ERF_NUMERATOR), polynomial(square, _ERF_DENOMINATOR)
+    )
+    return with_sign_of(x, select(magnitude >= 3.85, 1.0, minimum(ratio, 1.0)))
 
 
 def half_to_float(bits: Expr) -> Expr:
-    """A float16, given as its uint16 bits, for devices that cannot convert."""
+    """Converts the uint16 bits of a float16 to float32, without a conversion instruction."""
     wide = cast(bits, I32)
-    size = (wide & 0x7FFF) << 13
-    normal = bitcast(size + select(size >= (31 << 23), literal(224 << 23, I32), 112 << 23), F32)
+    magnitude = (wide & 0x7FFF) << 13
+    normal = bitcast(
+        magnitude + select(magnitude >= (31 << 23), literal(224 << 23, I32), 112 << 23), F32
+    )
     subnormal = cast(wide & 0x3FF, F32) * 2.0**-24
-    return with_sign_of(bitcast(wide << 16, F32), select(size < (1 << 23), subnormal, normal))
+    return with_sign_of(bitcast(wide << 16, F32), select(magnitude < (1 << 23), subnormal, normal))
 
 
 def float_to_half(x: Expr) -> Expr:
-    """The uint16 bits of the nearest float16, ties to even."""
-    size = bitcast(absolute(x), I32)
-    normal = (size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13
+    """Returns the uint16 bits of the nearest float16, with ties to even."""
+    magnitude = bitcast(absolute(x), I32)
+    normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
     subnormal = bitcast(absolute(x) + 0.5, I32) - (126 << 23)  # at 0.5 a float's step is 2**-24
-    bits = select(size < (113 << 23), subnormal, minimum(normal, 0x7C00))
+    bits = select(magnitude < (113 << 23), subnormal, minimum(normal, 0x7C00))
     bits = select(unequal(x, x), 0x7E00, bits)
     return cast(bits | ((bitcast(x, I32) >> 16) & 0x8000), Scalar.UINT16)

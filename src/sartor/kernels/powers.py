@@ -13,23 +13,23 @@ _LARGEST_LOGARITHM = 105.0  # e to this is infinite in float32, and e to its neg
 
 
 def power(x: Expr, y: Expr) -> Expr:
-    """x ** y, with C's results for zeros, infinities, NaN and negative bases."""
+    """Returns x ** y, with C's results for zeros, infinities, NaN and negative bases."""
     if (exponent := known(y)) == -1:
         return 1 / x
     if exponent in (0.5, -0.5, -0.75):  # the last is the usual one in response normalization
         # Unlike their square roots, these powers of -0 and of -infinity are positive.
         root = select((x < 0.0) & (x > -math.inf), math.nan, sqrt(absolute(x)))
         return root if exponent == 0.5 else 1 / (root if exponent == -0.5 else root * sqrt(root))
-    size = absolute(x)
-    magnitude = select(equal(y, 0.0) | equal(size, 1.0), 1.0, _power_of_size(size, y))
+    base = absolute(x)
+    magnitude = select(equal(y, 0.0) | equal(base, 1.0), 1.0, _power_of_magnitude(base, y))
     whole = equal(floor(y), y)
     odd = whole & unequal(floor(y * 0.5) * 2.0, y)
     result = select(odd, maths.with_sign_of(x, magnitude), magnitude)
     return select((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
 
 
-def _power_of_size(x: Expr, y: Expr) -> Expr:
-    """exp(y * log(x)) for an x that is not negative.
+def _power_of_magnitude(x: Expr, y: Expr) -> Expr:
+    """Returns exp(y * log(x)) for an x that is not negative.
 
     The exponential multiplies the logarithm's error by up to 100. So each step keeps its result as
     the sum of two floats, a high part and a low one. The high parts have 12 bits, which makes their
@@ -46,7 +46,7 @@ def _power_of_size(x: Expr, y: Expr) -> Expr:
 
 
 def _log_in_parts(x: Expr) -> tuple[Expr, Expr]:
-    """log(x) to about 30 bits, for a positive and finite x."""
+    """Returns log(x) to about 30 bits, as a high and a low part, for a positive, finite x."""
     exponent, mantissa = maths.exponent_and_mantissa(x)
     # log(1 + u) = 2 * atanh(s), where s = u / (2 + u).
     u, inverse = mantissa - 1.0, maths.bounded_quotient(1.0, mantissa + 1.0)
@@ -55,16 +55,16 @@ def _log_in_parts(x: Expr) -> tuple[Expr, Expr]:
     s_low = remainder * inverse
     s = s_high + s_low
     small = fma(exponent, LN2_LOW, fma(maths.log_series(s * s), s, s_low + s_low))
-    large, lost = _sum_and_error(exponent * LN2_HIGH, s_high + s_high)
+    large, lost = _fast_two_sum(exponent * LN2_HIGH, s_high + s_high)
     high = high_bits(large + small)
     return high, (large - high) + small + lost
 
 
 def _exp_of_parts(high: Expr, low: Expr) -> Expr:
-    """exp(high + low), which is rounded only by its last addition."""
+    """Returns exp(high + low), which is rounded only by its last addition."""
     shifted = fma(high + low, 1 / math.log(2), maths.ROUNDER)
     n = shifted - maths.ROUNDER
-    r, r_low = _sum_and_error(fma(n, -LN2_HIGH, high), fma(n, -LN2_LOW, low))
+    r, r_low = _fast_two_sum(fma(n, -LN2_HIGH, high), fma(n, -LN2_LOW, low))
     # exp(r) = 1 + r + r * r / 2 + ..., and exp(r + r_low) is that times 1 + r_low.
     tail = maths.polynomial(r, maths.fit(maths.exp_tail, -0.347, 0.348, 5)) * (r * r)
     head = r + 1.0
@@ -73,7 +73,7 @@ def _exp_of_parts(high: Expr, low: Expr) -> Expr:
     return maths.times_power_of_two(result, bitcast(shifted, I32) - maths.ROUNDER_BITS)
 
 
-def _sum_and_error(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
-    """The rounded sum, and what the rounding took from it."""
+def _fast_two_sum(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
+    """Returns the rounded sum, and the error of that rounding."""
     total = larger + smaller
     return total, smaller - (total - larger)

@@ -1,8 +1,9 @@
-"""The four primitives that every operator lowers to.
+"""The four primitives that every operator lowers to: `Map`, `Reduce`, `Window` and `Contract`.
 
-A primitive says what to compute, never in what order. Its `store` is an expression of the axes
-`axis(0)`, `axis(1)`..., which run over `shape`, so it holds the whole epilogue. No primitive reads
-what it writes. Sizes are ints, some of them open, until `generalise` makes those parameters.
+A primitive says what to compute, and a back end's schedule chooses the order. Its `store` is an
+expression of the symbols `axis(0)`, `axis(1)`..., which run over `shape`, so it holds the whole
+epilogue. No primitive reads what it writes. Sizes are ints, some of them open, until `generalise`
+turns the open ones into parameters.
 """
 
 from __future__ import annotations
@@ -23,30 +24,32 @@ Sizes = tuple[Any, ...]
 
 @functools.cache
 def axis(number: int) -> Expr:
+    """Returns the symbol that runs along this axis of a primitive's shape."""
     return symbol(f"axis{number}")
 
 
 def axes(shape: Sizes) -> tuple[Expr, ...]:
-    """An index that runs over `shape`."""
+    """Returns the symbol of each axis of `shape`, or the constant 0 where its size is 1."""
     return tuple(index(0) if is_one(size) else axis(number) for number, size in enumerate(shape))
 
 
 def folded(scalar: Scalar, number: int = 0) -> Expr:
-    """Stands for the result of a primitive's `number`-th fold."""
+    """Returns the symbol that stands for the result of a primitive's `number`-th fold."""
     return symbol(f"folded{number}", scalar)
 
 
 class Combine(Enum):
-    """How a fold takes in one more term."""
+    """The operation by which a fold, or reduction, takes in one more term."""
 
     SUM = "sum"
     PRODUCT = "product"
-    MAX = "max"  # passes over NaN
+    MAX = "max"  # ignores NaN, as MIN does
     MIN = "min"
     MAX_OR_NAN = "max_or_nan"
     MIN_OR_NAN = "min_or_nan"
 
     def identity(self, scalar: Scalar) -> Expr:
+        """Returns the value with which a fold starts."""
         match self:
             case Combine.SUM | Combine.PRODUCT:
                 return literal(int(self is Combine.PRODUCT), scalar)
@@ -71,7 +74,7 @@ class Combine(Enum):
 
 @dataclass(frozen=True)
 class Map:
-    """One store for each index of `shape`."""
+    """Computes each output element on its own: there is one store for each index of `shape`."""
 
     shape: Sizes
     store: Store
@@ -79,16 +82,18 @@ class Map:
 
 @dataclass(frozen=True)
 class Fold:
+    """One reduction inside a `Reduce`, which combines `term` over all the reduced axes."""
+
     combine: Combine
     term: Expr
 
 
 @dataclass(frozen=True)
 class Reduce:
-    """Folds over the `reduced` axes, one after the other, and then stores.
+    """Runs each of `folds` in turn over the `reduced` axes, and then stores.
 
-    Fold `n` is known to later folds and to the store as `folded(type, n)`. If the store's address
-    depends on a reduced axis, as softmax's does, it is made for every index of `shape`.
+    Later folds and the store refer to the result of fold `n` as `folded(type, n)`. If the store's
+    address depends on a reduced axis, as softmax's does, it is made for every index of `shape`.
     """
 
     shape: Sizes
@@ -99,7 +104,10 @@ class Reduce:
 
 @dataclass(frozen=True)
 class WindowAxis:
-    """A window along one axis: tap `t` of output `i` is input `i*stride + t*dilation - padding`."""
+    """How a window slides along one axis. A tap is one position within the window.
+
+    Tap `t` of output `i` reads input `i * stride + t * dilation - padding`.
+    """
 
     taps: Any = 1
     stride: Any = 1
@@ -107,14 +115,16 @@ class WindowAxis:
     padding: Any = 0
 
     def start(self, output: Any) -> Any:
+        """Returns the input position of this output's first tap, which may be negative."""
         return output * self.stride - self.padding
 
     @property
     def span(self) -> Any:
+        """How many input positions lie from the first tap to the last, both included."""
         return (self.taps - 1) * self.dilation + 1
 
     def taps_within(self, output: expr.Size, size: expr.Size) -> tuple[Expr, Expr]:
-        """The range of the taps of `output` that lie inside an input of this size."""
+        """Returns the start and stop of the taps of `output` that lie in an input of this size."""
         start = index(self.start(output))
         first = (expr.maximum(-start, 0) + self.dilation - 1) // self.dilation
         stop = (expr.maximum(size - start, 0) + self.dilation - 1) // self.dilation
@@ -123,10 +133,11 @@ class WindowAxis:
 
 @dataclass(frozen=True)
 class Window:
-    """A fold over a sliding window, channel by channel. Taps outside the source are left out.
+    """A fold over a sliding window, channel by channel: depthwise convolution or pooling.
 
     Each tap contributes `term`, an expression of `tapped(type)`, times its weight if there are any.
-    Integer weights are int8 or int16, and their term is an int32 that fits 16 bits.
+    Taps outside the source are left out. Integer weights are int8 or int16, and their term is an
+    int32 that fits 16 bits.
     """
 
     shape: Sizes  # batch, height, width, channels
@@ -137,23 +148,24 @@ class Window:
     term: Expr
     weights: Tensor | None  # rows, columns, channels
     initial: Expr  # may depend on the channel
-    store: Store  # of `folded(initial.type)`
+    store: Store  # refers to the result as `folded(initial.type)`
 
 
 def tapped(scalar: Scalar) -> Expr:
-    """Stands for one element of a window."""
+    """Returns the symbol that stands, in a `Window`'s term, for the source element under a tap."""
     return symbol("tapped", scalar)
 
 
 @dataclass(frozen=True)
 class Contract:
-    """Sums of products over taps and depth. Taps outside the source are left out.
+    """A tensor contraction, which sums products over taps and depth: convolution or GEMM.
 
-    A matrix product is a row of pixels with one tap. Batch and group each pick their own source
-    and weights; weights that all of the batch shares have size 1 on that axis.
+    The depth is the input channels of one group. Taps outside the source are left out. A matrix
+    product is a row of pixels with one tap. Each batch index and each group has its own source and
+    weights, but weights that the whole batch shares have size 1 on that axis.
 
-    Integers are summed in int32. The source is int8, uint8 or int16, and less its zero point it
-    fits 16 bits. The weights are int8 or int16.
+    Integers are summed in int32. The source is int8, uint8 or int16, and fits 16 bits once its zero
+    point is subtracted. The weights are int8 or int16.
     """
 
     shape: Sizes  # batch, height, width, groups, channels of a group
@@ -162,8 +174,8 @@ class Contract:
     columns: WindowAxis
     weights: Tensor  # batch, groups, rows, columns, depth, channels of a group
     initial: Expr  # may depend on the group and the channel
-    store: Store  # of `folded(initial.type)`
-    zero_point: int = 0  # taken from each element of the source
+    store: Store  # refers to the result as `folded(initial.type)`
+    zero_point: int = 0  # subtracted from each element of the source
 
 
 Primitive = Map | Reduce | Window | Contract

@@ -1,4 +1,4 @@
-"""Walking expressions and substituting in them."""
+"""Walks expressions, substitutes in them, and analyses their addresses."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _BINARY = frozenset(Kind(value) for value in range(Kind.ADD, Kind.NE + 1)) - {Ki
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:
-    """Every node under the roots, once."""
+    """Yields every node under the roots, each once."""
     seen = set()
     pending = list(roots)
     while pending:
@@ -27,7 +27,7 @@ def depends(value: Expr, *symbols: Expr) -> bool:
 
 
 def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
-    """`old` with other arguments, simplified, and widened if they are vectors."""
+    """Returns `old` with other arguments. It is simplified, and a vector if any of them is."""
     kind = old.kind
     if args == old.args:
         return old
@@ -58,7 +58,10 @@ def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
 
 
 class Rewriter:
-    """Replaces the nodes in `replacements`, and passes others through `after`, leaves first."""
+    """A memoised rewrite of expressions, from the leaves up.
+
+    It replaces the nodes in `replacements`. It rebuilds each other node, and passes it to `after`.
+    """
 
     def __init__(
         self,
@@ -83,7 +86,7 @@ def substitute(value: Expr, replacements: Mapping[Expr, Size]) -> Expr:
 
 
 def guarded(condition: Expr, value: Expr) -> Expr:
-    """`value`, with no memory read and no check made where `condition` is false."""
+    """Returns `value` with its loads and checks switched off where `condition` is false."""
 
     def guard(each: Expr) -> Expr:
         if each.kind is Kind.LOAD:
@@ -97,13 +100,16 @@ def guarded(condition: Expr, value: Expr) -> Expr:
 
 
 def stride_along(at: Expr, axis: Expr) -> Expr | None:
-    """How far the index `at` moves for one step of `axis`, or None if that is not steady."""
+    """Returns how far the index `at` moves for one step of `axis`, or None if that varies."""
     step = substitute(at, {axis: axis + 1}) - at
     return None if depends(step, axis) else step
 
 
 def split_lanes(at: Expr) -> tuple[Expr, int] | None:
-    """A vector index as its first lane and a constant step between lanes, if it has one."""
+    """Splits a vector index into its first lane and the constant step between its lanes.
+
+    Returns None if the lanes are not evenly spaced, so that a gather or a scatter is needed.
+    """
     terms, constant = linear(at)
     step = 0
     uniform: list[tuple[Size, Size]] = [(total({}, constant), 1)]
@@ -120,13 +126,13 @@ def split_lanes(at: Expr) -> tuple[Expr, int] | None:
 
 
 def active_lanes(value: Expr) -> Expr:
-    """How many lanes of a vector index may touch memory."""
+    """Returns how many lanes of a vector index may touch memory."""
     lane = value if value.kind is Kind.LANE else value.lane
     return index(value.lanes) if lane is None else lane.args[0]
 
 
 def invariants(value: Expr, *symbols: Expr) -> list[Expr]:
-    """The largest parts of `value` that depend on none of `symbols`."""
+    """Returns the largest parts of `value` that are immutable and depend on none of `symbols`."""
     varies = dict.fromkeys(symbols, True)
     found: dict[Expr, None] = {}
 

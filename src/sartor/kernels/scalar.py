@@ -9,7 +9,7 @@ from sartor.support.errors import UnsupportedError
 
 
 class Scalar(Enum):
-    """The type of one lane. The values of those that tensors can have are NumPy's names."""
+    """The type of one lane. Where a tensor can have the type, its value is NumPy's name for it."""
 
     BOOL = "bool"
     INT8 = "int8"
@@ -22,7 +22,7 @@ class Scalar(Enum):
     UINT64 = "uint64"
     FLOAT16 = "float16"  # only in memory: it is loaded as, and stored from, FLOAT32
     FLOAT32 = "float32"
-    INDEX = "index"  # a signed count of elements, of 32 bits or more as the device likes
+    INDEX = "index"  # a signed count of elements, whose 32 or more bits the back end chooses
     POINTER = "pointer"
 
     def __init__(self, name: str) -> None:

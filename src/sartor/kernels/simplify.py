@@ -1,4 +1,7 @@
-"""Gives a primitive as few axes as its addresses allow, so loops are long and kernels alike."""
+"""Merges a primitive's axes wherever its addresses allow.
+
+That makes the loops longer, and lets layers of different shapes share a kernel.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from sartor.kernels.tensor import Tensor
 
 
 def simplify(primitive: Primitive) -> Primitive:
+    """Returns an equivalent primitive with as few axes as possible."""
     match primitive:
         case Map(shape, store):
             order = _by_stride(store.at, len(shape))
@@ -30,13 +34,13 @@ def simplify(primitive: Primitive) -> Primitive:
 
 
 def _by_stride(at: Expr, rank: int) -> list[int]:
-    """The axes in the order in which the output lies in memory."""
+    """Returns the axes in the order in which the output lies in memory, outermost first."""
     terms, _ = linear(at)
     return sorted(range(rank), key=lambda number: -abs(terms.get(axis(number), 0)))
 
 
 def _sums(*exprs: Expr) -> list[dict[Expr, int]]:
-    """The terms of every index in which an axis may appear: a sum, or a use of a bare symbol."""
+    """Returns the terms of every index that may hold an axis: each sum, and each bare symbol."""
     nodes = list(walk(*exprs))
     bare = [arg for each in nodes if each.kind is not Kind.SUM for arg in each.args]
     indices = [each for each in (*exprs, *bare) if each.kind is Kind.SYMBOL]
@@ -56,7 +60,10 @@ def _continues(outer: int, inner: int, size: int, sums: Sequence[dict[Expr, int]
 def _coalesce(
     shape: Sequence[int], order: Sequence[int], labels: Sequence[bool], *exprs: Expr
 ) -> tuple[tuple[Any, ...], tuple[bool, ...], Rewriter]:
-    """Merges neighbours in `order` that have the same label, and drops the axes of size 1."""
+    """Merges the neighbours in `order` that have the same label, and drops the axes of size 1.
+
+    Returns the new shape, its labels, and the rewrite of expressions from the old axes to the new.
+    """
     renamed: dict[Expr, Size] = {axis(number): 0 for number in order}
     sums = _sums(*exprs)
     groups: list[tuple[int, int]] = []  # the innermost axis of each, and its whole size
@@ -74,7 +81,7 @@ def _coalesce(
 
 
 def _merge_pixels(contract: Contract) -> Contract:
-    """Makes the rows of a pointwise convolution, and then its images, one long row."""
+    """Merges the rows of a pointwise convolution, and then its images, into one long row."""
     if contract.rows != WindowAxis() or contract.columns != WindowAxis():
         return contract
     if contract.source.shape[:3] != contract.shape[:3]:

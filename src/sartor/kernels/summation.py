@@ -22,10 +22,10 @@ from sartor.kernels.primitives import Combine
 
 @dataclass(frozen=True)
 class Blocking:
-    """Both numbers count the additions to one sum."""
+    """How a long sum is cut into blocks. Both numbers count the additions to one sum."""
 
     block: int
-    longest_unblocked: int
+    longest_unblocked: int  # a sum up to this long is left whole
 
 
 # Reductions and windows have few sums at a time, so ending a block costs them little.
@@ -51,7 +51,7 @@ def summing_in_blocks(
 
 
 def _additions(body: Sequence[Statement], totals: Sequence[Expr]) -> float:
-    """The most times that `body` adds to any one of the totals. Without a bound it is infinite."""
+    """Returns the most times that `body` adds to any one of the totals, or else infinity."""
 
     def to(total: Expr, statements: Sequence[Statement]) -> float:
         count = 0.0
@@ -69,6 +69,8 @@ def _additions(body: Sequence[Statement], totals: Sequence[Expr]) -> float:
 
 
 class _BlockedSums:
+    """Writes the captured loops of a sum again, with the code that ends each block."""
+
     def __init__(self, k: Builder, totals: Sequence[Expr], block: int) -> None:
         self._k, self._totals, self._block = k, totals, block
         # Adding -0.0 changes no number, not even the sign of a zero.
@@ -102,6 +104,7 @@ class _BlockedSums:
             self._count(uncounted)
 
     def _loop(self, loop: Loop) -> None:
+        """Writes a long loop. It is strip-mined into blocks, unless one trip overfills a block."""
         k, in_a_trip, step = self._k, _additions(loop.body, self._totals), known(loop.step)
         if in_a_trip > self._block:
             with k.inside(again := replace(loop, body=[]), again.body):

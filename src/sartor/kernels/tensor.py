@@ -1,4 +1,4 @@
-"""Tensors as a lowering sees them: things to index."""
+"""Tensors as an operator's lowering sees them. Indexing one gives an element's expression."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Index = Sequence[Size]
 
 @dataclass(frozen=True)
 class Port:
-    """One input or output of a layer."""
+    """One input or output of a layer, by number. A back end later binds it to an address."""
 
     slot: int
     is_output: bool = False
@@ -23,11 +23,11 @@ class Port:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a pointer points: `offset` bytes past the first element of `source`."""
+    """A symbolic address: `offset` bytes past the first element of `source`."""
 
     source: Port | Constant
     offset: int = 0
-    # In a kernel that runs once for each step of a recurrence: how many bytes it moves on.
+    # If the kernel runs once for each time step of a recurrence, the bytes to add after each.
     step: int | None = None
 
     @property
@@ -37,7 +37,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Store:
-    """`value`, to be written to element `at` after `pointer`."""
+    """A write of `value` to element `at` after `pointer`, which has type `element` in memory."""
 
     pointer: Expr
     element: Scalar
@@ -50,7 +50,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Elements in memory. Sizes are ints in a lowering, and may be expressions in a schedule."""
+    """A strided tensor in memory. Sizes are ints in a lowering, and may be `Expr` in a schedule."""
 
     pointer: Expr
     element: Scalar
@@ -59,10 +59,12 @@ class Tensor:
 
     @staticmethod
     def at(source: Port | Constant, dtype: DType, layout: Layout) -> Tensor:
+        """Returns the tensor that starts at a port or a constant. It ignores `layout.offset`."""
         return Tensor(Origin(source).pointer, Scalar.of(dtype), layout.shape, layout.strides)
 
     @staticmethod
     def table(contents: Constant, type: TensorType) -> Tensor:
+        """Returns a dense tensor that holds a constant, such as weights or a lookup table."""
         return Tensor.at(contents, type.dtype, Layout.dense(type.shape))
 
     @property
@@ -71,22 +73,23 @@ class Tensor:
 
     @property
     def constant(self) -> Constant | None:
-        """The constant that it is a view of."""
+        """The constant that it is a view of, or None if it lies in a port."""
         source = self.pointer.payload.source
         return source if isinstance(source, Constant) else None
 
     def view(self, layout: Layout | None) -> Tensor:
-        """The elements of `layout`, which was derived from `self.layout`."""
+        """Returns the view with this layout, which must have been derived from `self.layout`."""
         assert layout is not None
         origin = self.pointer.payload
         moved = replace(origin, offset=origin.offset + int(layout.offset) * self.element.size)
         return Tensor(moved.pointer, self.element, layout.shape, layout.strides)
 
     def reshaped(self, shape: Shape) -> Tensor:
-        """Only for adding unit axes and splitting axes, which any strides allow."""
+        """Returns a reshaped view. Only add unit axes or split axes, which any strides allow."""
         return self.view(self.layout.reshaped(shape))
 
     def offset(self, at: Index) -> Expr:
+        """Returns how many elements after the pointer the element at this index lies."""
         steps = zip(at, self.shape, self.strides, strict=True)
         return weighted_sum((i, stride) for i, size, stride in steps if not is_one(size))
 
@@ -119,7 +122,7 @@ Operand = Tensor | Computed
 
 @dataclass(frozen=True)
 class Epilogue:
-    """An output that takes each element through more arithmetic on its way to memory."""
+    """An output that applies further fused arithmetic to each element before storing it."""
 
     shape: Shape
     element: Scalar
@@ -130,7 +133,7 @@ Target = Tensor | Epilogue
 
 
 def stretched(operand: Operand, at: Index, shape: Shape) -> Expr:
-    """The element at `at` of `operand` broadcast to `shape`."""
+    """Returns the element at index `at` of `operand`, as if it were broadcast to `shape`."""
     added = len(shape) - len(operand.shape)
     axes = zip(at[added:], operand.shape, shape[added:], strict=True)
     return operand[[i if size == wanted else 0 for i, size, wanted in axes]]

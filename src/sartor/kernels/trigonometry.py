@@ -1,4 +1,8 @@
-"""Circular and hyperbolic functions of float32, on the same terms as those of `maths`."""
+"""Circular and hyperbolic functions of float32, as kernel expressions.
+
+Like those of `maths`, each is within a few units in the last place, and passes NaN and infinity as
+C does.
+"""
 
 import math
 
@@ -20,16 +24,16 @@ from sartor.kernels.scalar import Scalar
 
 U64 = Scalar.UINT64
 _TURNS_IN_A_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7  # times 2**232
-_HUGE = 2.0**30  # beside its square, 1 is lost
+_HUGE = 2.0**30  # from here on, x * x + 1 and x * x - 1 round to x * x
 
 
-def _quadrant_and_rest(size: Expr) -> tuple[Expr, Expr]:
-    """The nearest count of quarter turns, modulo 4, and the angle that is left.
+def _quadrant_and_rest(magnitude: Expr) -> tuple[Expr, Expr]:
+    """Reduces an angle to the nearest count of quarter turns, modulo 4, and the angle left over.
 
-    The mantissa is multiplied by just those 64 bits of 1 / 2pi that give the fraction of a turn,
-    so the largest float is reduced as well as the smallest.
+    This is Payne and Hanek's reduction. The mantissa is multiplied by just those 64 bits of 1 / 2pi
+    that give the fraction of a turn, so the largest float is reduced as well as the smallest.
     """
-    bits = bitcast(size, I32)
+    bits = bitcast(magnitude, I32)
     place = cast(maximum((bits >> 23) - 126, 0), U64)
     words = [literal(_TURNS_IN_A_RADIAN >> shift, U64) for shift in (192, 128, 64, 0)]
     high, low = (
@@ -40,9 +44,9 @@ def _quadrant_and_rest(size: Expr) -> tuple[Expr, Expr]:
     turn = cast((bits & 0x7FFFFF) | 0x800000, U64) * window
     coarse, fine = cast(turn >> 30, I32), cast(turn >> 6, I32) & 0xFFFFFF
     rest = fma(cast(fine, F32), 2.0**-24, cast(coarse, F32)) * (math.pi * 2.0**-33)
-    small = size < 0.75
+    small = magnitude < 0.75
     quadrant = select(small, 0, cast((turn + (1 << 61)) >> 62, I32))
-    return quadrant, select(small, size, select(size < math.inf, rest, math.nan))
+    return quadrant, select(small, magnitude, select(magnitude < math.inf, rest, math.nan))
 
 
 def _sin_tail(square: float) -> float:
@@ -54,7 +58,7 @@ def _cos_tail(square: float) -> float:
 
 
 def _sine(x: Expr, quarters: int) -> Expr:
-    """Of the size of `x` plus this many quarter turns."""
+    """Returns the sine of abs(x) plus this many quarter turns."""
     quadrant, rest = _quadrant_and_rest(absolute(x))
     quadrant, square = quadrant + quarters, rest * rest
     odd = fma(polynomial(square, fit(_sin_tail, 0.0, 0.62, 3)) * square, rest, rest)
@@ -103,14 +107,14 @@ def acos(x: Expr) -> Expr:
 
 
 def _half_exp(x: Expr) -> Expr:
-    """It is finite a little further than exp is."""
+    """Returns exp(x) / 2, also for the x at which exp(x) itself just overflows."""
     root = exp(x * 0.5)
     return root * 0.5 * root
 
 
 def sinh(x: Expr) -> Expr:
-    size = absolute(x)
-    return with_sign_of(x, _half_exp(size) * absolute(expm1_of_negative(size * -2.0)))
+    magnitude = absolute(x)
+    return with_sign_of(x, _half_exp(magnitude) * absolute(expm1_of_negative(magnitude * -2.0)))
 
 
 def cosh(x: Expr) -> Expr:
@@ -119,9 +123,9 @@ def cosh(x: Expr) -> Expr:
 
 
 def asinh(x: Expr) -> Expr:
-    size = absolute(x)
-    near = log1p(size + size * size / (1.0 + sqrt(fma(size, size, 1.0))))
-    return with_sign_of(x, select(size < _HUGE, near, log(size) + math.log(2)))
+    magnitude = absolute(x)
+    near = log1p(magnitude + magnitude * magnitude / (1.0 + sqrt(fma(magnitude, magnitude, 1.0))))
+    return with_sign_of(x, select(magnitude < _HUGE, near, log(magnitude) + math.log(2)))
 
 
 def acosh(x: Expr) -> Expr:
@@ -130,6 +134,6 @@ def acosh(x: Expr) -> Expr:
 
 
 def atanh(x: Expr) -> Expr:
-    size = absolute(x)
-    inside = log1p((size + size) / (1.0 - size)) * 0.5
-    return select((size > 1.0) | unequal(x, x), math.nan, with_sign_of(x, inside))
+    magnitude = absolute(x)
+    inside = log1p((magnitude + magnitude) / (1.0 - magnitude)) * 0.5
+    return select((magnitude > 1.0) | unequal(x, x), math.nan, with_sign_of(x, inside))
