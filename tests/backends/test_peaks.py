@@ -11,7 +11,7 @@ from sartor.backends.peaks import Arithmetic
 from sartor.tools.profile.roofline import Roofline
 from tests.targets import start_or_skip
 
-HALVES = replace(isa.NEON, needs=("fullfp16",), halves=mac_instructions.FMLA_HALF)
+HALVES = replace(isa.NEON, needs=("fullfp16",), float16_fma=mac_instructions.FMLA_HALF)
 
 
 @pytest.mark.parametrize(
@@ -30,9 +30,9 @@ HALVES = replace(isa.NEON, needs=("fullfp16",), halves=mac_instructions.FMLA_HAL
     ],
 )
 def test_the_loop_has_every_product_that_is_counted(target, arithmetic, instruction, each_sum):
-    code = jit.assembly([peak.function(target, peak.product_for(target, arithmetic))], target)
+    code = jit.assembly([peak.benchmark_function(target, peak.mac_for(target, arithmetic))], target)
     loop = re.search(r"^(\.?L\w+):.*?\t\1$", code, re.DOTALL | re.MULTILINE)[0]
-    assert len(re.findall(instruction, loop)) == peak.chains(target) * each_sum
+    assert len(re.findall(instruction, loop)) == peak.accumulator_count(target) * each_sum
     assert not re.search(r"\(%|\[[xs]", loop), "it touches memory"
 
 
@@ -42,8 +42,8 @@ def test_a_trial_that_was_held_up_does_not_count():
 
 
 @pytest.mark.parametrize("target", ["cpu", "opencl"])
-def test_a_device_has_ceilings(target, monkeypatch):
+def test_a_device_has_a_roofline(target, monkeypatch):
     monkeypatch.setattr(peaks, "TRIALS", 1)
-    ceilings = Roofline(start_or_skip(target, threads=2))
-    assert min(ceilings.peak(Arithmetic.FLOAT32), ceilings.peak(Arithmetic.INT8)) > 0
-    assert ceilings.bandwidth(100_000) == ceilings.bandwidth(120_000) > 0
+    roofline = Roofline(start_or_skip(target, threads=2))
+    assert min(roofline.peak(Arithmetic.FLOAT32), roofline.peak(Arithmetic.INT8)) > 0
+    assert roofline.bandwidth(100_000) == roofline.bandwidth(120_000) > 0

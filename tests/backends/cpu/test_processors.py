@@ -49,14 +49,14 @@ def macos(**values):
 def test_arm_features_come_from_the_system(monkeypatch, system, libc, found, best):
     monkeypatch.delenv("SARTOR_ISA", raising=False)
     assert features.arm_features(system, libc) == found
-    assert isa.chosen(features.Processor("aarch64", frozenset(found))).name == best
+    assert isa.choose(features.Processor("aarch64", frozenset(found))).name == best
 
 
 @pytest.mark.parametrize(("name", "words"), [("dotprod", "lacks"), ("sve9", "no instruction set")])
 def test_an_instruction_set_cannot_be_forced_upward(monkeypatch, name, words):
     monkeypatch.setenv("SARTOR_ISA", name)
     with pytest.raises(sartor.BackendError, match=f"{words}; choose from portable"):
-        isa.chosen(features.named("cortex-a53"))
+        isa.choose(features.named("cortex-a53"))
 
 
 @pytest.mark.parametrize(

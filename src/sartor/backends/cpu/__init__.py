@@ -1,4 +1,13 @@
-"""The back end that generates vectorised, threaded machine code."""
+"""The back end that generates vectorised, threaded machine code.
+
+A layer passes through these parts, in this order:
+
+- `planner.py` lowers it to primitives, for an instruction set from `targets/`.
+- `schedules/` chooses tiles and loops for each primitive, and splits its work into *units*.
+  A unit is the smallest piece of a kernel's output that one thread computes.
+- `kernels.py` makes a function of each distinct schedule, and `llvm/` compiles it.
+- `runner/` calls those functions from a table of steps, on a pool of threads.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +19,7 @@ from typing import TYPE_CHECKING
 from sartor.backends.cpu.kernels import kernel_for
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
-from sartor.backends.cpu.runner.chains import LEAST_TURNS, SLIDE_BYTES, Link, turn_bytes
+from sartor.backends.cpu.runner.chains import COPY_BYTES, LEAST_TURNS, ChainLink, turn_bytes
 from sartor.backends.cpu.runner.program import CpuProgram
 from sartor.backends.cpu.runner.steps import Step
 from sartor.backends.cpu.runner.thread_pool import shared_pool
@@ -25,11 +34,16 @@ from sartor.support.errors import BackendError
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
 
-CYCLES_WORTH_A_THREAD = 3000  # handing work over, and waiting for it, costs about a third of this
-CYCLES_A_STEP = 250_000_000  # for each thread
+# A step gets one thread for each this many cycles of work. Handing work to a thread and waiting for
+# it costs about a third of this.
+CYCLES_WORTH_A_THREAD = 3000
+# A kernel call is split into steps of about this many cycles per thread, so that Ctrl-C is noticed.
+CYCLES_A_STEP = 250_000_000
 
 
 class CpuBackend(PlanningBackend):
+    """Runs layers as generated kernels on this machine's processor."""
+
     def __init__(self, options: Options) -> None:
         if os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
@@ -58,6 +72,8 @@ class CpuBackend(PlanningBackend):
 
 
 class CpuWorkload(GeneratedWorkload):
+    """One layer's kernel calls. `configure` turns them into steps, or into a link of a chain."""
+
     def __init__(
         self,
         backend: CpuBackend,
@@ -70,38 +86,46 @@ class CpuWorkload(GeneratedWorkload):
         self._calls = backend.planned(self, layer)
 
     def configure(self) -> None:
-        """Packs the weights, and lets go of the calls, which hold the unpacked ones."""
-        self.link: Link | None = None
-        self.steps: list[Step] = []  # a link has none, since it cannot run by itself
-        # Kernels that a program must have ready, beside those of its steps.
-        self.spares = [self._slide().kernel] if self._may_write_band() else []
+        """Packs the weights, and drops the calls, since those keep the unpacked weights alive."""
+        self.link: ChainLink | None = None
+        self.steps: list[Step] = []  # empty for a link, which runs only as part of its chain
+        # The program also compiles these kernels, which none of this layer's steps may use yet.
+        self.spares = [self._compaction_step().kernel] if self._may_write_band() else []
         if any(each and isinstance(each.buffer, Band) for each in (*self.inputs, *self.outputs)):
             ((call, cost),) = self._calls
             self.link = self._link(replace(self._step(call, cost), flow=cost.flow))
         else:
-            cut = [(step, x.pointers) for x, cost in self._calls for step in self._cut(x, cost)]
+            cut = [
+                (step, x.pointers)
+                for x, cost in self._calls
+                for step in self._split_into_steps(x, cost)
+            ]
             self.steps = self.unroll_time_steps(cut)
         del self._calls
 
     def _may_write_band(self) -> bool:
-        """At these sizes or at others, which must then find nothing left to compile."""
+        """Returns whether the output is a band, or could be one at other input shapes.
+
+        The compaction kernel is then compiled now, so that a new shape compiles nothing.
+        """
         return any(cost.flow for _, cost in self._calls) and any(
             isinstance(each.buffer, Band)
             or (len(each.shape) == 4 and any(isinstance(size, Open) for size in each.shape))
             for each in self.outputs
         )
 
-    def _slide(self) -> Step:
-        from sartor.backends.cpu.schedules.map import copying
+    def _compaction_step(self) -> Step:
+        """Returns a step that copies within a band. The chain fills in its pointers and units."""
+        from sartor.backends.cpu.schedules.map import copy_kernel
 
-        return Step(repr(self), kernel_for(copying(self._isa, SLIDE_BYTES)), (), (), 0, 1, 0)
+        return Step(repr(self), kernel_for(copy_kernel(self._isa, COPY_BYTES)), (), (), 0, 1, 0)
 
-    def _link(self, step: Step) -> Link:
+    def _link(self, step: Step) -> ChainLink:
         (output,) = self.outputs
         if not isinstance(output.buffer, Band):
-            return Link(step)
+            return ChainLink(step)
         pixel_bytes = int(output.shape[-1]) * output.dtype.itemsize
-        return Link(step, output.buffer, pixel_bytes, self._slide())
+        return ChainLink(step, output.buffer, pixel_bytes, self._compaction_step())
 
     def _step(self, call: Call[Schedule], cost: Cost) -> Step:
         threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
@@ -110,8 +134,8 @@ class CpuWorkload(GeneratedWorkload):
             repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
         )
 
-    def _cut(self, call: Call[Schedule], cost: Cost) -> list[Step]:
-        """One step, or several if that would keep Ctrl-C waiting."""
+    def _split_into_steps(self, call: Call[Schedule], cost: Cost) -> list[Step]:
+        """Returns one step for the call, or several if one would keep Ctrl-C waiting."""
         step = self._step(call, cost)
         threads = step.threads
         count = min(cost.cycles // (threads * CYCLES_A_STEP), cost.units // threads)

@@ -1,4 +1,7 @@
-"""Compiled kernels. Equal schedules share one, across layers, specialisations and models."""
+"""Makes a function of each schedule, and compiles it.
+
+Equal schedules share one kernel, across layers, input shapes and models.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,13 @@ if TYPE_CHECKING:
 
 
 class Kernel:
-    """It has code once it has been through `compile_all`. A pickled one has nothing else."""
+    """A schedule and its machine code.
 
-    code: jit.Code
+    `code` is set by `compile_all`. Pickling keeps only the code, so an unpickled kernel has no
+    schedule.
+    """
+
+    code: jit.ObjectCode
 
     def __init__(self, call: Call[Schedule]) -> None:
         self.schedule = call.form
@@ -32,10 +39,12 @@ class Kernel:
         return {"code": self.code}
 
     def key(self) -> str:
+        """Returns the name of the kernel's machine code in the cache."""
         description = fingerprint((self.schedule, self._pointers, self._sizes))
         return jit.key_of(description, self.schedule.isa)
 
     def function(self, suffix: int = 0) -> Function:
+        """Builds the function, which reads its pointers and sizes and then runs the schedule."""
         k = Builder()
         for number in range(self._pointers):
             base = word(CONTEXT, word(ARGUMENTS, 2 * number), Scalar.POINTER)
@@ -54,12 +63,16 @@ _lock = forks.lock()
 
 
 def kernel_for(call: Call[Schedule]) -> Kernel:
+    """Returns the kernel that all calls with this schedule share. It may not be compiled yet."""
     with _lock:
         return _kernels.setdefault(call.form, Kernel(call))
 
 
 def compile_all(kernels: Iterable[Kernel]) -> None:
-    """And loads them. All are for the same instruction set."""
+    """Compiles the kernels that have no code yet, and loads them all into executable memory.
+
+    They must all be for the same instruction set.
+    """
     with _lock:
         distinct = dict.fromkeys(kernels)
         if new := {kernel: kernel.key() for kernel in distinct if not hasattr(kernel, "code")}:

@@ -1,4 +1,4 @@
-"""The cpu back end's code for any processor, as text."""
+"""Lists the assembly code that the cpu back end would generate, for any processor."""
 
 from __future__ import annotations
 
@@ -19,15 +19,17 @@ from sartor.support.errors import BackendError
 
 @dataclass(frozen=True)
 class Listed:
+    """One kernel of a listing."""
+
     kernel: Kernel
-    layers: list[str]  # those that share it
+    layers: list[str]  # the layers that use this kernel
 
     def assembly(self, number: int = 0) -> str:
         return jit.assembly([self.kernel.function(number)], self.kernel.schedule.isa)
 
 
 class ListingBackend(PlanningBackend):
-    """Plans each layer as the cpu back end would on `processor`, and keeps the kernels."""
+    """Plans each layer as the cpu back end would on `processor`, and collects the kernels."""
 
     def __init__(self, options: Options, processor: Processor) -> None:
         super().__init__(options, processor)

@@ -1,4 +1,4 @@
-"""The most multiply-adds that the processor can do, measured on registers alone."""
+"""Measures the processor's peak rate of multiply-adds, with a loop that touches no memory."""
 
 from __future__ import annotations
 
@@ -20,22 +20,22 @@ from sartor.kernels.expr import bitcast, lane, load, symbol
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
 
-_SPARE_REGISTERS = 4  # for the source, and for what a product needs on its way
+_SPARE_REGISTERS = 4  # for the source and the instruction's temporaries
 
 
 def measure(backend: CpuBackend, arithmetic: Arithmetic) -> float:
-    """Multiply-adds a second on all of its threads, with the instruction that its kernels use."""
+    """Returns multiply-adds per second on all threads, with the instruction that kernels use."""
     isa, threads = backend.isa, backend.threads
-    product = product_for(isa, arithmetic)
-    key = jit.key_of(f"peak of {product}", isa)
-    code = jit.compiled({key: lambda: function(isa, product)}, isa)[key]
+    mac = mac_for(isa, arithmetic)
+    key = jit.key_of(f"peak of {mac}", isa)
+    code = jit.compiled({key: lambda: benchmark_function(isa, mac)}, isa)[key]
     jit.load([code])
     kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address)
-    together = threading.Barrier(threads)
+    barrier = threading.Barrier(threads)
 
-    def span(rounds: int) -> tuple[float, float]:
-        words = np.zeros((chains(isa) + 1, isa.lanes), np.int32)
-        together.wait()
+    def run_once(rounds: int) -> tuple[float, float]:
+        words = np.zeros((accumulator_count(isa) + 1, isa.lanes), np.int32)
+        barrier.wait()
         start = time.perf_counter()
         kernel(words.ctypes.data, rounds)  # ctypes lets go of the GIL
         return start, time.perf_counter()
@@ -43,41 +43,50 @@ def measure(backend: CpuBackend, arithmetic: Arithmetic) -> float:
     with ThreadPoolExecutor(threads) as pool:
 
         def seconds(rounds: int) -> float:
-            starts, ends = zip(*pool.map(span, [rounds] * threads), strict=True)
+            starts, ends = zip(*pool.map(run_once, [rounds] * threads), strict=True)
             return float(max(ends) - min(starts))
 
         rounds_a_second = best_rate(seconds)
-    return rounds_a_second * threads * chains(isa) * isa.lanes_of(product.total) * product.depth
+    return (
+        rounds_a_second
+        * threads
+        * accumulator_count(isa)
+        * isa.lanes_of(mac.accumulator)
+        * mac.depth
+    )
 
 
-def product_for(isa: Isa, arithmetic: Arithmetic) -> MacInstruction:
+def mac_for(isa: Isa, arithmetic: Arithmetic) -> MacInstruction:
+    """Returns the multiply-accumulate instruction that kernels use for this type of factors."""
     return {
-        Arithmetic.FLOAT32: isa.floats,
-        Arithmetic.FLOAT16: isa.halves or isa.floats,
-        Arithmetic.INT16: isa.pairs,
-        Arithmetic.INT8: isa.int8_dot or isa.pairs,
+        Arithmetic.FLOAT32: isa.float32_fma,
+        Arithmetic.FLOAT16: isa.float16_fma or isa.float32_fma,
+        Arithmetic.INT16: isa.int16_dot,
+        Arithmetic.INT8: isa.int8_dot or isa.int16_dot,
     }[arithmetic]
 
 
-def chains(isa: Isa) -> int:
-    """How many sums are under way at once: enough to hide the latency of each."""
+def accumulator_count(isa: Isa) -> int:
+    """Returns how many independent sums the loop keeps, which is enough to hide their latency."""
     return isa.registers - _SPARE_REGISTERS
 
 
-def function(isa: Isa, product: MacInstruction) -> Function:
-    """`words` holds a vector for each sum, and then the source.
+def benchmark_function(isa: Isa, mac: MacInstruction) -> Function:
+    """Builds a function that does one multiply-add on each accumulator, `rounds` times.
 
-    Each sum takes the next as its weights, so that no product can be shared or leave the loop.
+    Its argument `words` points to a vector for each accumulator, and then one for the source. Each
+    accumulator takes the next one as its weights, so LLVM can neither share a product between them
+    nor move one out of the loop.
     """
     words, rounds = symbol("words", Scalar.POINTER), symbol("rounds")
     k = Builder()
-    places = [lane(isa.lanes) + number * isa.lanes for number in range(chains(isa) + 1)]
+    places = [lane(isa.lanes) + number * isa.lanes for number in range(accumulator_count(isa) + 1)]
     *totals, source = (
-        k.variable(bitcast(load(words, Scalar.INT32, at), product.total)) for at in places
+        k.variable(bitcast(load(words, Scalar.INT32, at), mac.accumulator)) for at in places
     )
     for _ in k.range(0, rounds):
         for total, factor in zip(totals, [*totals[1:], totals[0]], strict=True):
-            k.assign(total, product.accumulate(total, source, factor))
+            k.assign(total, mac.accumulate(total, source, factor))
     for at, total in zip(places, totals, strict=False):
         k.store(Store(words, Scalar.INT32, at, bitcast(total, Scalar.INT32)))
     return Function("peak", (words, rounds), k.body)

@@ -1,4 +1,4 @@
-"""What the cpu back end and its listings share: from a layer to its scheduled calls."""
+"""Turns a layer into scheduled kernel calls, for both the cpu back end and its listings."""
 
 from __future__ import annotations
 
@@ -23,18 +23,22 @@ if TYPE_CHECKING:
 
 
 class PlanningBackend(GeneratingBackend):
+    """The part of the cpu back end that works for any processor, because it runs nothing."""
+
     name = "cpu"
 
     def __init__(self, options: Options, processor: Processor) -> None:
         super().__init__(options)
-        self.isa = isa.chosen(processor, options.precision)
-        self.precision = "half" if self.isa.halves else "single"
+        self.isa = isa.choose(processor, options.precision)
+        self.precision = "half" if self.isa.float16_fma else "single"
         self.threads = min(options.threads, MOST_THREADS)
 
     def planned(
         self, workload: GeneratedWorkload, layer: Layer
     ) -> list[tuple[Call[Schedule], Cost]]:
-        from sartor.backends.cpu.schedules import plan  # a warm start does without
+        """Returns the layer's kernel calls, each with its estimated cost."""
+        # The schedules are imported late, because a warm start does not need them.
+        from sartor.backends.cpu.schedules import plan
 
         chosen, direct = self._isa_for(layer), self._needs_direct_sums(layer)
         return workload.kernel_calls(
@@ -42,14 +46,17 @@ class PlanningBackend(GeneratingBackend):
         )
 
     def _needs_direct_sums(self, layer: Layer) -> bool:
-        """Whether it is a float convolution whose readers or weights rule Winograd's form out."""
+        """Returns whether this is a float convolution that must not use Winograd's algorithm.
+
+        The cause is either its weights, or a later layer that is sensitive to rounding errors.
+        """
         from sartor.backends.cpu.schedules.winograd.guard import suits_transforms
 
         for step in steps_of(layer):
             if isinstance(step.op, Convolution) and step.type.dtype.kind == "f":
                 weights = layer.inputs[step.operands[1]]
                 *taps, depth, _ = weights.shape
-                # Only weights that the transforms could take at all are worth reading.
+                # Winograd cannot apply to these shapes anyway, so the weights are not read.
                 if not weights.constant or math.prod(taps) < 9 or depth <= 1:
                     return True
                 return layer.is_sensitive or not self.check_weights(
@@ -58,11 +65,15 @@ class PlanningBackend(GeneratingBackend):
         return False
 
     def _isa_for(self, layer: Layer) -> isa.Isa:
-        """Small weights allow a quicker product on some instruction sets."""
-        from sartor.backends.cpu.schedules.contract.leftovers import has_few
+        """Returns the instruction set, adjusted for this layer's weights.
 
-        if self.isa.halves and not self.uses_float16(layer):
-            return replace(self.isa, halves=None)
+        Weights outside float16's range keep a layer in float32. Small int8 weights allow a faster
+        instruction on x86 without VNNI.
+        """
+        from sartor.backends.cpu.schedules.contract.leftovers import has_few_leftovers
+
+        if self.isa.float16_fma and not self.uses_float16(layer):
+            return replace(self.isa, float16_fma=None)
         matrices = [
             each.constant
             for each in layer.inputs
@@ -70,5 +81,5 @@ class PlanningBackend(GeneratingBackend):
         ]
         if not matrices or self.isa.for_small_weights() is self.isa:
             return self.isa
-        are_small = all(self.check_weights(has_few, each) for each in matrices)
+        are_small = all(self.check_weights(has_few_leftovers, each) for each in matrices)
         return self.isa.for_small_weights() if are_small else self.isa

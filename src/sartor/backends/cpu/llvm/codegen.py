@@ -22,7 +22,8 @@ import llvmlite.binding as llvm
 
 Target = tuple[str, str, str]  # the architecture, the processor and its features
 
-# As in `jit`. It is held across calls too, since a target machine serves one module at a time.
+# This is llvmlite's own lock, as in `jit.py`. It is held across several calls here, because a
+# target machine can compile only one module at a time.
 LLVM: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or threading.RLock()
 
 
@@ -37,7 +38,8 @@ def _machine(target: Target) -> Any:
 
 
 def translate(text: str, target: Target, emit: str = "emit_object") -> Any:
-    # A context of its own, because the global one keeps some of every module.
+    """Compiles the text of a module to an object file, or with "emit_assembly" to assembly."""
+    # Each module gets its own context, because the global one leaks a little for every module.
     with LLVM, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -46,7 +48,11 @@ def translate(text: str, target: Target, emit: str = "emit_object") -> Any:
 
 
 def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[bytes]:
-    """Helpers work while `texts` are still being written. What one fails to do is done here."""
+    """Compiles each text to an object file, in this many helper processes.
+
+    The helpers start compiling while `texts` is still being generated. Any text that a helper fails
+    on is compiled in this process.
+    """
     is_python = Path(sys.executable or "").name.startswith("python") and Path(__file__).is_file()
     if not helpers or not is_python or getattr(sys, "frozen", False):
         return [translate(text, target) for text in texts]
@@ -69,7 +75,9 @@ def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[by
     try:
         with contextlib.suppress(OSError, RuntimeError):  # no more processes, or no more threads
             for _ in range(helpers):
-                with LLVM:  # a child forked meanwhile would hold a pipe whose end Popen awaits
+                # A fork waits for this lock. A child that was forked during `Popen` would inherit a
+                # pipe, and `Popen` waits until that pipe is closed.
+                with LLVM:
                     started.append(_start_helper())
                 thread = threading.Thread(target=serve, args=started[-1:], daemon=True)
                 thread.start()

@@ -1,10 +1,9 @@
-"""Prints expressions as LLVM instructions, each once in a scope."""
+"""Prints expressions as LLVM instructions, and reuses the results that are still in scope."""
 
 from __future__ import annotations
 
 from collections import ChainMap
 
-from sartor.backends.cpu.llvm import intrinsics
 from sartor.backends.cpu.llvm.memory import print_load
 from sartor.backends.cpu.llvm.text import (
     FunctionText,
@@ -15,13 +14,14 @@ from sartor.backends.cpu.llvm.text import (
     type_of,
 )
 from sartor.backends.cpu.runner.abi import CONTEXT, WORD, InContext
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import high_product
 from sartor.kernels.expr import Expr, Kind, advance, broadcast, known, lane, linear, total
 from sartor.kernels.rewrite import active_lanes
 from sartor.kernels.scalar import Scalar
 
-# For floats, signed integers and unsigned ones.
+# Each row gives the instruction for floats, for signed integers and for unsigned integers.
 _INSTRUCTIONS = {
     Kind.ADD: ("fadd", "add", "add"),
     Kind.SUB: ("fsub", "sub", "sub"),
@@ -54,9 +54,13 @@ def _column(scalar: Scalar) -> int:
 
 
 class ExpressionText(FunctionText):
+    """Prints the expressions of one function."""
+
     def __init__(self, isa: Isa) -> None:
         super().__init__(isa)
-        self.names: dict[Expr, str] = {}  # what each symbol is now
+        self.names: dict[Expr, str] = {}  # each symbol's current SSA name
+        # These hold the results printed so far. That of a mutable expression can be reused only
+        # within its statement. Any other can be reused until its block ends.
         self.in_scope: ChainMap[Expr, str] = ChainMap()
         self.in_statement: dict[Expr, str] = {}
 
@@ -115,7 +119,7 @@ class ExpressionText(FunctionText):
         raise AssertionError(f"{e.kind.name} cannot be printed")
 
     def _sum(self, e: Expr) -> str:
-        """Peels off the innermost term, so that sums share their outer parts."""
+        """Prints a sum of indices with its innermost term last, so that sums share the rest."""
         terms, constant = linear(e)
         if constant and e.lanes == 1:
             return self.emit(f"add {self.typed(total(terms, 0))}, {constant}")
@@ -159,7 +163,10 @@ class ExpressionText(FunctionText):
         return self.shuffle(type_of(e.args[0]), first, second, e.payload)
 
     def _check(self, e: Expr) -> str:
-        """Stores a 1 without a branch: in the context if the check fails, else on the stack."""
+        """Prints a run-time check, which sets the context's FAILED word if the condition is false.
+
+        To avoid a branch, it always stores a 1. A check that passes stores it on the stack.
+        """
         condition, result = e.args
         if condition.lanes == 1:
             holds = self.value(condition)
@@ -172,8 +179,11 @@ class ExpressionText(FunctionText):
         return self.value(result)
 
     def _native(self, e: Expr) -> str:
+        """Fills in the placeholders of an `intrinsics.LlvmTemplate`."""
         typed = [self.typed(arg) for arg in e.args]
         bare = {f"v{position}": self.value(arg) for position, arg in enumerate(e.args)}
         name = self.fresh()
-        self.lines += [line.format(*typed, **bare, r=name) for line in e.payload.lines]
+        self.lines += [
+            line.format(*typed, **bare, r=name, t=type_of(e)) for line in e.payload.lines
+        ]
         return name

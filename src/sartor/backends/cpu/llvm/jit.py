@@ -1,4 +1,4 @@
-"""Turns functions into machine code, keeps that in the disk cache, and loads it."""
+"""Compiles functions to machine code, keeps that in the disk cache, and loads it."""
 
 from __future__ import annotations
 
@@ -16,75 +16,84 @@ from sartor.backends.cpu.targets.isa import Isa
 from sartor.support import cache, forks
 from sartor.support.cores import usable_cores
 
-FUNCTIONS_A_HELPER = 4  # starting a process takes as long as compiling one or two
-MOST_HELPERS = 4  # one thread prints no faster than these compile
+# One helper process is started for each this many functions, since starting it takes as long as
+# compiling one or two.
+FUNCTIONS_A_HELPER = 4
+MOST_HELPERS = 4  # more would only wait for the one thread that prints the IR
 
 
-class Code:
-    """One function as an object file. Its key names it there, and in the disk cache."""
+class ObjectCode:
+    """One function as an object file. `key` is its cache key, and also gives its symbol."""
 
-    address: int  # once it has been through `load`
+    address: int  # set by `load`
     library: Library | None = None
 
     def __init__(self, key: str, image: bytes) -> None:
         self.key, self.image = key, image
 
     def __reduce__(self) -> Any:
-        return _shared, (self.key, self.image)
+        return _interned, (self.key, self.image)
 
 
-_known: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_in_memory: weakref.WeakValueDictionary[str, ObjectCode] = weakref.WeakValueDictionary()
 
 # llvmlite takes this lock for each call, its finalizers' included.
 _llvm: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or forks.lock()
 forks.wait_for(_llvm)
 
 
-def _shared(key: str, image: bytes) -> Code:
-    return _known.setdefault(key, Code(key, image))
+def _interned(key: str, image: bytes) -> ObjectCode:
+    """Returns the process's one `ObjectCode` for this key, so that no function is loaded twice."""
+    return _in_memory.setdefault(key, ObjectCode(key, image))
 
 
 @functools.cache
 def toolchain() -> tuple[object, ...]:
-    """What machine code depends on, beside its source and its instruction set."""
+    """Returns what machine code depends on, beside its source and its instruction set."""
     return llvm.llvm_version_info, llvm.get_process_triple()
 
 
 def key_of(description: str, isa: Isa) -> str:
+    """Returns the cache key of the function that `description` identifies."""
     return cache.key("kernel", description, isa, toolchain())
 
 
 def _target(isa: Isa) -> tuple[str, str, str]:
-    return isa.architecture, isa.processor, ",".join(f"+{x}" for x in (*isa.needs, *isa.tuning))
+    return isa.architecture, isa.llvm_cpu, ",".join(f"+{x}" for x in (*isa.needs, *isa.tuning))
 
 
 def assembly(functions: Sequence[Function], isa: Isa) -> str:
-    """For any instruction set, on any machine."""
+    """Returns the functions' assembly code. It works for any instruction set on any machine."""
     from sartor.backends.cpu.llvm.codegen import translate
     from sartor.backends.cpu.llvm.printer import print_module
 
     return str(translate(print_module(functions, isa), _target(isa), "emit_assembly"))
 
 
-def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[str, Code]:
-    """The code for each key. A function is written only if neither memory nor disk has it."""
+def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[str, ObjectCode]:
+    """Returns the code for each key, from memory, from the disk cache, or newly compiled.
+
+    `writers` maps each key to a callable that builds the function. It is called only on a miss.
+    """
     store, found = cache.current(), {}
     for key in writers:
-        if (code := _known.get(key)) is not None:
+        if (code := _in_memory.get(key)) is not None:
             found[key] = code
         elif (image := store.read(key)) is not None:
-            found[key] = _shared(key, bytes(image))
+            found[key] = _interned(key, bytes(image))
     if new := [key for key in writers if key not in found]:
         functions = (replace(writers[key](), name=_symbol(key)) for key in new)
         for key, translated in zip(new, _translated(functions, len(new), isa), strict=True):
             store.write(key, [translated])
-            found[key] = _shared(key, translated)
+            found[key] = _interned(key, translated)
     return found
 
 
 def _translated(functions: Iterable[Function], count: int, isa: Isa) -> list[bytes]:
+    """Compiles `count` functions to object files, in helper processes if there are enough."""
+    # These are imported late, because a warm start does not need them.
     from sartor.backends.cpu.llvm.codegen import translate_all
-    from sartor.backends.cpu.llvm.printer import print_module  # a warm start does without these
+    from sartor.backends.cpu.llvm.printer import print_module
 
     helpers = min(count // FUNCTIONS_A_HELPER, MOST_HELPERS, usable_cores())
     texts = (print_module([each], isa) for each in functions)
@@ -95,8 +104,8 @@ def _symbol(key: str) -> str:
     return key.replace("-", "_")
 
 
-def load(codes: Iterable[Code]) -> None:
-    """Those that have no address yet go into one library."""
+def load(codes: Iterable[ObjectCode]) -> None:
+    """Gives each function an address, by linking those that have none into one new library."""
     with _llvm:
         if new := [code for code in dict.fromkeys(codes) if code.library is None]:
             library = Library(new)
@@ -107,7 +116,7 @@ def load(codes: Iterable[Code]) -> None:
 class Library:
     """Functions in executable memory, which is freed with this object."""
 
-    def __init__(self, codes: Sequence[Code]) -> None:
+    def __init__(self, codes: Sequence[ObjectCode]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder()
@@ -121,5 +130,5 @@ class Library:
         # tracker keeps the JIT alive.
         self._tracker = builder.link(linker, "kernels")
 
-    def address(self, code: Code) -> int:
+    def address(self, code: ObjectCode) -> int:
         return int(self._tracker[_symbol(code.key)])

@@ -1,4 +1,4 @@
-"""Prints loads and stores. They touch exactly the active lanes' elements, and nothing beside."""
+"""Prints loads and stores. They touch only the elements of active lanes, never a neighbour."""
 
 from __future__ import annotations
 
@@ -29,6 +29,11 @@ ZEROS = "@zeros = private constant [1024 x i8] zeroinitializer, align 64"
 
 
 def print_load(text: FunctionText, value: Expr) -> str:
+    """Prints a load in the cheapest form that its indices allow, and returns the result's name.
+
+    Indices with a constant step become a broadcast, a plain load, two loads and a shuffle, or one
+    load for each lane. The rest become a masked load or a gather.
+    """
     pointer, at, guard = value.args
     element: Scalar = value.payload
     if element is Scalar.BOOL:
@@ -46,7 +51,7 @@ def print_load(text: FunctionText, value: Expr) -> str:
     if first is not None and step is not None and count and guard.lanes == 1:
         if step == 0:
             return text.value(broadcast(load(pointer, element, first, guard), lanes))
-        if step == 1 and (count == lanes or not text.isa.masks):
+        if step == 1 and (count == lanes or not text.isa.cheap_masks):
             address = _guarded(text, _address(text, pointer, element, first), guard)
             part = f"<{count} x {element_type(element)}>"
             loaded = text.emit(f"load {part}, ptr {address}, align 1")
@@ -76,6 +81,7 @@ def print_load(text: FunctionText, value: Expr) -> str:
 
 
 def print_store(text: FunctionText, store: Store) -> None:
+    """Prints a plain or masked store for consecutive indices, and a scatter for any others."""
     pointer, element, at, value = store.pointer, store.element, store.at, store.value
     if element is Scalar.BOOL:
         element, value = Scalar.UINT8, cast(value, Scalar.UINT8)
@@ -92,7 +98,7 @@ def print_store(text: FunctionText, store: Store) -> None:
         return
     address = _address(text, pointer, element, first)
     # LLVM 22 turns a narrowing store under a mask of one lane into a full-width scalar store.
-    if count not in (1, lanes) and (text.isa.masks or not count):
+    if count not in (1, lanes) and (text.isa.cheap_masks or not count):
         mask = _mask(text, lanes, active, TRUE)
         text.lines.append(f"call void @llvm.masked.store({stored}, ptr align 1 {address}, {mask})")
         return
@@ -103,7 +109,7 @@ def print_store(text: FunctionText, store: Store) -> None:
 
 
 def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
-    """A base that neighbouring accesses share, and a displacement."""
+    """Prints an address as a base plus a constant, so that neighbouring accesses share the base."""
     offsets = [(at, element.size)]
     while pointer.kind is Kind.ADVANCE:
         pointer, nbytes = pointer.args
@@ -114,6 +120,7 @@ def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> st
 
 
 def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
+    """Prints a vector of addresses, for a gather or a scatter."""
     each = text.emit(
         f"getelementptr {element_type(element)}, {text.typed(pointer)}, {text.typed(at)}"
     )
@@ -121,12 +128,14 @@ def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> 
 
 
 def _guarded(text: FunctionText, address: str, guard: Expr) -> str:
+    """Returns the address where the guard holds, and otherwise the address of `ZEROS`."""
     if guard is TRUE:
         return address
     return text.emit(f"select {text.typed(guard)}, ptr {address}, ptr @zeros")
 
 
 def _mask(text: FunctionText, lanes: int, active: Expr, guard: Expr) -> str:
+    """Returns the mask of the lanes that are among the first `active` and whose guard holds."""
     if (count := known(active)) is not None and guard is TRUE:
         return f"<{lanes} x i1> {integers((int(each < count) for each in range(lanes)), 'i1')}"
     return text.typed(broadcast(guard & (count == lanes or lane(lanes) < active), lanes))

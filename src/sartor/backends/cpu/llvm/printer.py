@@ -1,4 +1,8 @@
-"""Prints functions as LLVM IR, in SSA form from the start, so that no optimising pass is needed."""
+"""Prints functions as LLVM IR.
+
+Variables become phi nodes as they are printed. The text is thus in SSA form from the start, and
+needs no optimising pass.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,13 @@ from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statemen
 from sartor.kernels.expr import Expr, known
 from sartor.kernels.tensor import Store
 
-# How control reaches a block: from which other, and what the variables hold on the way.
+# An edge of the control-flow graph: the label of the block that it leaves, and the SSA name that
+# each variable has there.
 _Edge = tuple[str, dict[Expr, str]]
 
 
 def print_module(functions: Iterable[Function], isa: Isa) -> str:
+    """Returns the text of an LLVM module that defines these functions."""
     width = 8 * isa.vector_bytes  # without these, LLVM may split the widest vectors
     attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
     attributes += f' "tune-cpu"="{isa.tuned_for}"'
@@ -26,11 +32,13 @@ def print_module(functions: Iterable[Function], isa: Isa) -> str:
 
 
 class _StatementText(ExpressionText):
+    """Prints one function's statements and control flow."""
+
     def function(self, function: Function) -> str:
         self.names.update((each, f"%{each.payload}") for each in function.parameters)
         parameters = ", ".join(map(self.typed, function.parameters))
         self._open("%start")
-        self.lines.append("%nowhere = alloca i64")
+        self.lines.append("%nowhere = alloca i64")  # a check that passes stores its flag here
         self._block(function.body)
         result = function.result
         self.lines.append("ret void" if result is None else f"ret {self.typed(result)}")
@@ -101,7 +109,7 @@ class _StatementText(ExpressionText):
         self._join(done, changed, *edges)
 
     def _changed(self, body: Sequence[Statement]) -> list[Expr]:
-        """The variables from outside `body` that it assigns."""
+        """Returns the variables that are declared outside `body` and assigned inside it."""
         return [each for each in assigned(body) if each in self.names]
 
     def _open(self, label: str) -> None:
@@ -117,7 +125,10 @@ class _StatementText(ExpressionText):
         return self.label, {each: self.names[each] for each in variables}
 
     def _open_loop(self, head: str, carried: Sequence[Expr]) -> dict[Expr, int]:
-        """Leaves a line for each phi, which only the end of the body can complete."""
+        """Starts a loop's block, and reserves a line for the phi of each carried variable.
+
+        It returns the line numbers. `_close_loop` completes them, once the body has been printed.
+        """
         self._open(head)
         self.in_statement = {}
         phis = {}

@@ -1,4 +1,4 @@
-"""The state of one LLVM function while it is printed, and how types and constants are spelt."""
+"""Spells types and constants in LLVM IR, and collects a function's lines as they are printed."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ import itertools
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.expr import Expr
 from sartor.kernels.scalar import Scalar
-
-if TYPE_CHECKING:
-    from sartor.backends.cpu.targets.isa import Isa
 
 _NAMED = {
     Scalar.BOOL: "i1",
@@ -23,7 +20,7 @@ _NAMED = {
 
 
 def bits(scalar: Scalar, lanes: int) -> int:
-    """Indices are 64 bits alone and 32 in vectors."""
+    """Returns the width of one element. An index has 64 bits as a scalar, and 32 in a vector."""
     if scalar is Scalar.BOOL:
         return 1
     return 32 if scalar is Scalar.INDEX and lanes > 1 else scalar.bits
@@ -43,6 +40,7 @@ def type_of(value: Expr) -> str:
 
 
 def number(value: float, scalar: Scalar, lanes: int = 1) -> str:
+    """Spells a constant, repeated in every lane. LLVM takes any float as a double's hex digits."""
     if scalar.is_float:
         text = "0x" + struct.pack(">d", value).hex()
     else:
@@ -51,28 +49,34 @@ def number(value: float, scalar: Scalar, lanes: int = 1) -> str:
 
 
 def integers(values: Iterable[int], element: str = "i32") -> str:
+    """Spells a constant vector of integers."""
     return f"<{', '.join(f'{element} {value}' for value in values)}>"
 
 
 class FunctionText(ABC):
+    """The lines of one LLVM function so far. The expression and statement printers extend it."""
+
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
         self.lines: list[str] = []
         self._numbers = itertools.count()
 
     def fresh(self) -> str:
+        """Returns an unused name for a value or a label."""
         return f"%t{next(self._numbers)}"
 
     def emit(self, instruction: str) -> str:
+        """Appends an instruction, and returns the name of its result."""
         name = self.fresh()
         self.lines.append(f"{name} = {instruction}")
         return name
 
     @abstractmethod
     def value(self, expression: Expr) -> str:
-        """The name of its result, after any instructions that are needed for it."""
+        """Prints any instructions that the expression still needs, and returns its operand."""
 
     def typed(self, expression: Expr) -> str:
+        """Returns the expression's operand with its type before it, as in "i64 %t3"."""
         return f"{type_of(expression)} {self.value(expression)}"
 
     def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:

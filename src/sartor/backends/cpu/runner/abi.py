@@ -1,4 +1,4 @@
-"""How the runner, the kernels and Python talk: the tables of 64-bit words that they share."""
+"""The layout of the tables of 64-bit words that Python, the native runner and kernels share."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ WORD = 8  # bytes
 
 @dataclass(frozen=True)
 class Function:
+    """A function in the kernel language, ready to be printed as LLVM IR."""
+
     name: str
     parameters: tuple[Expr, ...]
     body: list[Statement]
     result: Expr | None = None
 
 
-# A kernel computes the units from BEGIN up to END of one step. ARGUMENTS holds, for each pointer,
-# a word of the context and an offset from the address there, and then the open sizes.
+# A kernel computes the units from BEGIN up to END of one step. ARGUMENTS holds two words for each
+# pointer: the index of the context's word that has its base address, and an offset in bytes. The
+# sizes that vary between calls follow.
 ARGUMENTS = symbol("arguments", Scalar.POINTER)
 CONTEXT = symbol("context", Scalar.POINTER, mutable=True)
 SCRATCH = symbol("scratch", Scalar.POINTER, mutable=True)
@@ -31,6 +34,8 @@ KERNEL_PARAMETERS = (ARGUMENTS, CONTEXT, SCRATCH, BEGIN, END)
 
 
 class InProgram(IntEnum):
+    """The index of each word in a program's header."""
+
     POOL = 0
     STEPS = 1  # the address of its step table
     STEP_COUNT = 2
@@ -41,7 +46,7 @@ class InProgram(IntEnum):
 
 
 class InStep(IntEnum):
-    """A row of a program's step table."""
+    """The index of each word in a row of a program's step table."""
 
     KERNEL = 0
     ARGUMENTS = 1
@@ -51,12 +56,12 @@ class InStep(IntEnum):
 
 
 class InContext(IntEnum):
-    """What belongs to one run."""
+    """The index of each word in the table that belongs to one run."""
 
     FAILED = 0  # set by a kernel whose check fails
     SCRATCH = 1
     SCRATCH_STRIDE = 2  # bytes from one thread's scratch to the next
-    NULL = 3  # the base of absolute addresses
+    NULL = 3  # always 0, as the base of absolute addresses
     SLOTS = 4  # from here on, the address of each slot's buffer
 
 

@@ -1,8 +1,11 @@
-"""Runs a chain of layers depth first, so that what passes between them stays in cache.
+"""Runs a chain of layers depth first, so that the tensors between them stay in cache.
 
-The layers take turns at a few of their units each, with their usual kernels. A tensor between two
-is a `Band`: only the rows that are still needed exist, and each turn's pointer is moved so that
-they fall there. Before more rows are written, the ones that are kept slide to the front.
+The layers take turns, and in each turn a layer runs its usual kernel on a few of its units. A
+tensor between two layers is a `Band`, a small buffer that holds only the rows that are still
+needed. Each turn's pointer is offset so that those rows fall inside the band. Before more rows are
+written, the band is compacted: the rows to keep are copied to its front.
+
+All of this is planned once, as a list of ordinary steps.
 """
 
 from __future__ import annotations
@@ -15,69 +18,77 @@ from sartor.backends.cpu.schedules.row_flow import Piece
 from sartor.backends.handles import ALIGNMENT, Band
 from sartor.ir import ceil_div
 
-TURN_BYTES = 128 * 1024  # that a lone thread writes in a turn. A few fit a second-level cache
-# Several threads each write this many times more. In small turns, most rows that a thread meets
-# were last in another core's cache, which costs more than the chain saves.
-SHARED_TURN = 8
-LEAST_TURNS = 4  # for a chain to gain anything
-SLIDE_BYTES = 1024  # that a unit of the sliding kernel copies
+# A single thread writes about this much in a turn, so that a few turns fit a second-level cache.
+TURN_BYTES = 128 * 1024
+# With several threads, each writes this many times as much. In small turns, most rows that a thread
+# reads were last in another core's cache, which costs more than the chain saves.
+THREADED_TURN_FACTOR = 8
+LEAST_TURNS = 4  # a tensor that takes fewer turns gains nothing from a chain
+COPY_BYTES = 1024  # the bytes that one unit of the compaction kernel copies
 
 
 @dataclass(eq=False)
-class Link:
-    """One layer of a chain. All but the last write a band."""
+class ChainLink:
+    """One layer of a chain. Every layer but the last writes a band."""
 
     step: Step
     band: Band | None = None
-    pixel_bytes: int = 0  # of the band
-    slide: Step | None = None  # copies from its first pointer to its second
+    pixel_bytes: int = 0  # the size of one pixel of the band
+    compaction: Step | None = None  # copies from its first pointer to its second
 
 
 @dataclass(eq=False)
 class _Progress:
-    link: Link
+    """How far one layer has got, while the turns are planned."""
+
+    link: ChainLink
     pieces: list[Piece]
-    done: int = 0
+    done: int = 0  # how many of the pieces have been given a turn
     front: int = 0  # the byte of the whole tensor that is at the band's start
 
     def written(self) -> tuple[int, int]:
-        """The pixels that are finished, and those that are touched."""
+        """Returns how many output pixels are finished, and up to which pixel any are written."""
         return self.pieces[self.done - 1][-2:] if self.done else (0, 0)
 
 
 @dataclass
 class Turns:
-    """Steps in running order, each with the number of its link; and the bytes of each band."""
+    """A chain's steps in running order, each with its link's index, and each band's bytes."""
 
     steps: list[tuple[int, Step]] = field(default_factory=list)
     bands: dict[Band, int] = field(default_factory=dict)
 
 
 def turn_bytes(threads: int) -> int:
-    return TURN_BYTES if threads == 1 else TURN_BYTES * SHARED_TURN * threads
+    """Returns about how many bytes a layer writes in one turn, over all of its threads."""
+    return TURN_BYTES if threads == 1 else TURN_BYTES * THREADED_TURN_FACTOR * threads
 
 
-def take_turns(links: Sequence[Link]) -> Turns:
-    return _Chain(links).turns
+def take_turns(links: Sequence[ChainLink]) -> Turns:
+    """Plans the turns of a whole chain."""
+    return _TurnPlanner(links).turns
 
 
-class _Chain:
-    def __init__(self, links: Sequence[Link]) -> None:
+class _TurnPlanner:
+    def __init__(self, links: Sequence[ChainLink]) -> None:
         self.turns = Turns()
-        self._all = [_Progress(x, [*x.step.flow.pieces()] if x.step.flow else []) for x in links]
+        self._layers = [_Progress(x, [*x.step.flow.pieces()] if x.step.flow else []) for x in links]
         self._turn_bytes = turn_bytes(max(each.step.threads for each in links))
         self._advance(0)
 
     def _advance(self, number: int) -> None:
-        """Runs this layer as far as its source allows, and after each turn those behind it."""
-        own = self._all[number]
+        """Plans this layer's turns as far as its input allows.
+
+        After each turn, the later layers consume what they can.
+        """
+        own = self._layers[number]
         while (stop := self._end_of_turn(number)) > own.done:
             first, last = own.pieces[own.done], own.pieces[stop - 1]
             if (band := own.link.band) is not None:
-                self._slide(number, band)
-                used = last.touched * own.link.pixel_bytes - own.front + SLIDE_BYTES
+                self._compact(number, band)
+                used = last.touched * own.link.pixel_bytes - own.front + COPY_BYTES
                 self.turns.bands[band] = max(self.turns.bands.get(band, 0), used)
-            fronts = {x.link.band: x.front for x in self._all[max(number - 1, 0) : number + 1]}
+            fronts = {x.link.band: x.front for x in self._layers[max(number - 1, 0) : number + 1]}
             step, units = own.link.step, last.stop_unit - first.first_unit
             pointers = [
                 (to, at - fronts[to] if isinstance(to, Band) else at) for to, at in step.pointers
@@ -89,8 +100,12 @@ class _Chain:
                 self._advance(number + 1)
 
     def _end_of_turn(self, number: int) -> int:
-        """It waits while little of its source is there, and stops once it has written enough."""
-        own, source = self._all[number], self._all[number - 1] if number else None
+        """Returns the index of the piece at which this layer's next turn stops.
+
+        The turn is empty while too little of its input is ready, and ends once it has written
+        enough. Except at the end, a long turn is shortened to a multiple of the threads.
+        """
+        own, source = self._layers[number], self._layers[number - 1] if number else None
         pieces, stop, begun = own.pieces, own.done, own.written()[0]
         while stop < len(pieces):
             if source is not None and pieces[stop].reads.stop > source.written()[0]:
@@ -105,19 +120,22 @@ class _Chain:
         count, threads = stop - own.done, own.link.step.threads
         return stop - count % threads if stop < len(pieces) and count > threads else stop
 
-    def _slide(self, number: int, band: Band) -> None:
-        """Only if the copy does not overlap itself."""
-        own, reader = self._all[number : number + 2]
+    def _compact(self, number: int, band: Band) -> None:
+        """Moves the rows that are still needed to the front of the band.
+
+        It does nothing if the copy would overlap its source, since the kernel cannot handle that.
+        """
+        own, reader = self._layers[number : number + 2]
         (needed, touched), size = own.written(), own.link.pixel_bytes
         if reader.done < len(reader.pieces):
             needed = min(needed, reader.pieces[reader.done].reads.start)
         front = needed * size // ALIGNMENT * ALIGNMENT
-        units = ceil_div(touched * size - front, SLIDE_BYTES) if touched > needed else 0
-        if front - own.front < units * SLIDE_BYTES:
+        units = ceil_div(touched * size - front, COPY_BYTES) if touched > needed else 0
+        if front - own.front < units * COPY_BYTES:
             return
-        if units and own.link.slide is not None:
+        if units and own.link.compaction is not None:
             pointers = (band, front - own.front), (band, 0)
             self.turns.steps.append(
-                (number, replace(own.link.slide, pointers=pointers, units=units))
+                (number, replace(own.link.compaction, pointers=pointers, units=units))
             )
         own.front = front

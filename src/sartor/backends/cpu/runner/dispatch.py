@@ -1,11 +1,15 @@
-"""The native loop over a program's steps, and the workers that share each step with it.
+"""Generates the native code that runs a program's steps, and shares each among worker threads.
 
-The caller's thread leads. For a step that is worth sharing it deals out the units: every thread
-gets the same stretch as in the step before, so its rows are still in its cache. A thread claims
-half of what is left of its stretch at a time, then takes from the far end of the others'. The step
-ends when its units are done, not when all threads arrive, so a late or absent worker holds up
-nobody. While a worker holds a claimed unit the step cannot end, which is what makes it safe to
-read the job; at other times it touches nothing but the pool.
+The functions here only write that code, in the kernel language. `thread_pool.py` compiles it.
+
+The caller's thread is the leader. For a step with several threads, it splits the units into one
+range for each thread. The split is the same in every step, so a thread tends to get the rows that
+are still in its cache. A thread claims half of what is left of its own range at a time, and then
+steals from the far end of the others' ranges.
+
+The step ends when all of its units are done, not when all threads arrive, so a late or absent
+worker delays nobody. The step cannot end while a worker holds a claimed unit, and only then may the
+worker read the step and its context. At other times it touches nothing but the pool's words.
 """
 
 from __future__ import annotations
@@ -15,7 +19,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from sartor.backends.cpu.llvm import intrinsics
 from sartor.backends.cpu.runner.abi import (
     ARRAY_DATA,
     CONTEXT,
@@ -28,6 +31,7 @@ from sartor.backends.cpu.runner.abi import (
     set_word,
     word,
 )
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import TRUE, Expr, Size, advance, equal, literal, select, symbol, unequal
@@ -41,53 +45,58 @@ POOL = symbol("pool", POINTER, mutable=True)
 
 
 class InPool(IntEnum):
-    """Groups that different threads write are 128 bytes apart."""
+    """The index of each word in a pool's table.
 
-    # C functions: CPython's locks work without the GIL, and wherever Python does.
+    Groups of words that different threads write are 128 bytes apart, to avoid false sharing.
+    """
+
+    # These four are addresses of C functions. Workers sleep on CPython's locks, because those work
+    # without the GIL and on every system that Python runs on.
     ACQUIRE = 0
     RELEASE = 1
     CLOCK = 2
     YIELD = 3
-    PATIENCE = 4  # for how many nanoseconds an idle worker stays awake
-    ENDING = 5  # set when no run can come any more
-    PROCESS = 6  # the one that the workers are in
-    TAKEN = 16  # 1 while a run is sharing a step
-    STEP = 32
+    SPIN_TIME = 4  # for how many nanoseconds an idle worker stays awake
+    ENDING = 5  # set when the workers must exit
+    PROCESS = 6  # the id of the process that the workers are in, to detect a fork
+    BUSY = 16  # 1 while a run is sharing a step
+    STEP = 32  # the address of the step that is being shared
     CONTEXT = 33
-    DONE = 34  # units
-    SEATS = 48
+    DONE = 34  # how many of the step's units are finished
+    THREADS = 48  # from here on, a record for each thread
 
 
-class InSeat(IntEnum):
-    """One for each thread. The leader has the first."""
+class InThread(IntEnum):
+    """The index of each word in one thread's record. The leader has the first record."""
 
-    STRETCH = 0  # the end of its unclaimed units in the high half, and the first in the low
+    RANGE = 0  # its unclaimed units: the first in the low 32 bits, and the end in the high
     ASLEEP = 1
-    LOCK = 2  # held, except to wake the worker
+    LOCK = 2  # the worker sleeps by waiting for this lock, and is woken by its release
     POOL = 3
     NUMBER = 4
     THREAD = 5  # its pthread_t, once it has been started
-    WORDS = 16
+    WORDS = 16  # the length of a record
 
 
-def seat(thread: int) -> int:
-    return InPool.SEATS + thread * InSeat.WORDS
+def thread_record(thread: int) -> int:
+    """Returns the index in the pool's table at which this thread's record starts."""
+    return InPool.THREADS + thread * InThread.WORDS
 
 
-def _pool(field: InPool) -> Expr:
+def _pool_field(field: InPool) -> Expr:
     return advance(POOL, field * WORD)
 
 
-def _seat(thread: Size, field: InSeat) -> Expr:
-    return advance(POOL, (thread * int(InSeat.WORDS) + (InPool.SEATS + field)) * WORD)
+def _thread_field(thread: Size, field: InThread) -> Expr:
+    return advance(POOL, (thread * int(InThread.WORDS) + (InPool.THREADS + field)) * WORD)
 
 
-def _stretch(begin: Expr, end: Expr) -> Expr:
+def _pack_range(begin: Expr, end: Expr) -> Expr:
     return (end << 32) | begin
 
 
-def _has_units(stretch: Expr) -> Expr:
-    return (stretch & 0xFFFFFFFF) < (stretch >> 32)
+def _has_units(unclaimed: Expr) -> Expr:
+    return (unclaimed & 0xFFFFFFFF) < (unclaimed >> 32)
 
 
 def _now(k: Builder, timespec: Expr) -> Expr:
@@ -106,30 +115,35 @@ def _call_kernel(k: Builder, step: Expr, context: Expr, thread: Size, *units: Si
 
 @contextmanager
 def _spinning(k: Builder, isa: Isa, condition: Expr) -> Iterator[None]:
-    """Spins while `condition` holds. Now and then it offers the core up, and runs the body."""
+    """Emits a loop that spins while `condition` holds.
+
+    Now and then the loop yields the core to other threads, and runs the body of the `with` block.
+    """
     spins = k.variable(0)
     with k.repeat_while(condition):
-        k.evaluate(intrinsics.relax(isa.architecture))
+        k.evaluate(intrinsics.spin_hint(isa.architecture))
         k.assign(spins, spins + 1)
         with k.when(equal(spins % _SPINS_BETWEEN_YIELDS, 0)):
             k.evaluate(intrinsics.call(word(POOL, InPool.YIELD, POINTER)))
             yield
 
 
-def _take_part(k: Builder, thread: Size, leads: bool) -> None:
-    """Runs its own stretch, and then what is left of the others'."""
+def _run_units(k: Builder, thread: Size, leads: bool) -> None:
+    """Emits a loop that runs this thread's own range, and then steals from the others'."""
     finished, visited, threads = k.variable(0), k.variable(0), k.variable(1)
     if leads:
         k.assign(threads, word(word(POOL, InPool.STEP, POINTER), InStep.THREADS))
     with k.repeat_while(visited < threads):
         own, onward = equal(visited, 0), visited + thread
-        address = _seat(select(own | (onward < threads), onward, onward - threads), InSeat.STRETCH)
-        stretch = k.let(intrinsics.atomic_load(address))
-        with k.when(_has_units(stretch)):
-            begin, end = stretch & 0xFFFFFFFF, stretch >> 32
+        address = _thread_field(
+            select(own | (onward < threads), onward, onward - threads), InThread.RANGE
+        )
+        unclaimed = k.let(intrinsics.atomic_load(address))
+        with k.when(_has_units(unclaimed)):
+            begin, end = unclaimed & 0xFFFFFFFF, unclaimed >> 32
             count = (end - begin + 1) >> 1
-            left = select(own, _stretch(begin + count, end), _stretch(begin, end - count))
-            with k.when(intrinsics.atomic_replace(address, stretch, left)):
+            left = select(own, _pack_range(begin + count, end), _pack_range(begin, end - count))
+            with k.when(intrinsics.atomic_compare_swap(address, unclaimed, left)):
                 step = k.let(word(POOL, InPool.STEP, POINTER))
                 context = k.let(word(POOL, InPool.CONTEXT, POINTER))
                 first = k.let(select(own, begin, end - count))
@@ -139,37 +153,43 @@ def _take_part(k: Builder, thread: Size, leads: bool) -> None:
         with k.otherwise():
             k.assign(visited, visited + 1)
     with k.when(finished > 0):
-        k.evaluate(intrinsics.atomic_add(_pool(InPool.DONE), finished))
+        k.evaluate(intrinsics.atomic_add(_pool_field(InPool.DONE), finished))
 
 
 def _wake(k: Builder, threads: Expr) -> None:
+    """Emits code that wakes the sleeping workers among the first `threads`."""
     k.evaluate(intrinsics.fence())
     for thread in k.range(1, threads):
-        asleep = _seat(thread, InSeat.ASLEEP)
+        asleep = _thread_field(thread, InThread.ASLEEP)
         with (
             k.when(intrinsics.atomic_load(asleep) > 0),
             k.when(intrinsics.atomic_swap(asleep, 0) > 0),
         ):
-            lock = word(_seat(thread, InSeat.LOCK), 0, POINTER)
+            lock = word(_thread_field(thread, InThread.LOCK), 0, POINTER)
             k.evaluate(intrinsics.call(word(POOL, InPool.RELEASE, POINTER), lock))
 
 
-def _share(k: Builder, isa: Isa, step: Expr) -> None:
+def _run_in_parallel(k: Builder, isa: Isa, step: Expr) -> None:
+    """Emits the leader's part of a step: deal out the units, run some, and wait for the rest."""
     units, threads = k.let(word(step, InStep.UNITS)), k.let(word(step, InStep.THREADS))
     k.store(set_word(POOL, InPool.STEP, step))
     k.store(set_word(POOL, InPool.CONTEXT, CONTEXT))
-    k.evaluate(intrinsics.atomic_store(_pool(InPool.DONE), 0))
+    k.evaluate(intrinsics.atomic_store(_pool_field(InPool.DONE), 0))
     for thread in k.range(0, threads):
-        stretch = _stretch(units * thread // threads, units * (thread + 1) // threads)
-        k.evaluate(intrinsics.atomic_store(_seat(thread, InSeat.STRETCH), stretch))
+        unclaimed = _pack_range(units * thread // threads, units * (thread + 1) // threads)
+        k.evaluate(intrinsics.atomic_store(_thread_field(thread, InThread.RANGE), unclaimed))
     _wake(k, threads)
-    _take_part(k, 0, leads=True)
-    with _spinning(k, isa, intrinsics.atomic_load(_pool(InPool.DONE)) < units):
+    _run_units(k, 0, leads=True)
+    with _spinning(k, isa, intrinsics.atomic_load(_pool_field(InPool.DONE)) < units):
         pass
 
 
 def _fill_context(k: Builder, program: Expr, buffers: Expr) -> None:
-    """`buffers` is a Python list of arrays, which only the calling thread changes."""
+    """Emits code that resets the context, and copies in the address of each slot's buffer.
+
+    `buffers` is a Python list of arrays. It is read without the GIL, which is safe because only the
+    calling thread changes it.
+    """
     k.store(set_word(CONTEXT, InContext.FAILED, 0))
     k.store(set_word(CONTEXT, InContext.SCRATCH_STRIDE, word(program, InProgram.SCRATCH_STRIDE)))
     items = k.let(word(buffers, LIST_ITEMS // WORD, POINTER))
@@ -180,9 +200,10 @@ def _fill_context(k: Builder, program: Expr, buffers: Expr) -> None:
 
 
 def run_function(isa: Isa) -> Function:
-    """Runs the steps from `first` on, and returns the number of the first that it has not run.
+    """Builds the function that runs a program's steps, from the step `first` on.
 
-    It returns early when its time slice is over, and after a failed check with the number negated.
+    That function returns the index of the first step that it has not run. It stops early when its
+    time slice is over. If a kernel's check fails, it stops and returns that index negated.
     """
     program, buffers = symbol("program", POINTER), symbol("buffers", POINTER)
     first = symbol("first")
@@ -197,10 +218,10 @@ def run_function(isa: Isa) -> Function:
         step = k.let(advance(steps, number * (len(InStep) * WORD)))
         shared = k.variable(word(step, InStep.THREADS) > 1)
         with k.when(shared):  # if another run has the pool, this one goes on alone
-            k.assign(shared, intrinsics.atomic_replace(_pool(InPool.TAKEN), 0, 1))
+            k.assign(shared, intrinsics.atomic_compare_swap(_pool_field(InPool.BUSY), 0, 1))
         with k.when(shared):
-            _share(k, isa, step)
-            k.evaluate(intrinsics.atomic_store(_pool(InPool.TAKEN), 0))
+            _run_in_parallel(k, isa, step)
+            k.evaluate(intrinsics.atomic_store(_pool_field(InPool.BUSY), 0))
         with k.otherwise():
             _call_kernel(k, step, CONTEXT, 0, 0, word(step, InStep.UNITS))
         now = _now(k, timespec)
@@ -213,35 +234,37 @@ def run_function(isa: Isa) -> Function:
 
 
 def end_function(isa: Isa) -> Function:
-    """Tells the workers among the first `threads` to return."""
+    """Builds the function that tells the workers among the first `threads` to exit."""
     threads = symbol("threads")
     k = Builder()
-    k.evaluate(intrinsics.atomic_store(_pool(InPool.ENDING), 1))
+    k.evaluate(intrinsics.atomic_store(_pool_field(InPool.ENDING), 1))
     _wake(k, threads)
     return Function("end", (POOL, threads), k.body)
 
 
 def work_function(isa: Isa) -> Function:
-    """A worker's whole life, as `pthread_create` starts it. It never touches Python's state."""
-    own = symbol("seat", POINTER)
+    """Builds a worker's main loop, which `pthread_create` starts. It never needs the GIL."""
+    own = symbol("record", POINTER)
     k = Builder()
-    k.declare(POOL, word(own, InSeat.POOL, POINTER))
-    thread = k.let(word(own, InSeat.NUMBER))
+    k.declare(POOL, word(own, InThread.POOL, POINTER))
+    thread = k.let(word(own, InThread.NUMBER))
     timespec = k.variable(intrinsics.stack_words(2))
-    asleep = _seat(thread, InSeat.ASLEEP)
-    goes_on = equal(intrinsics.atomic_load(_pool(InPool.ENDING)), 0)
-    idle = goes_on & ~_has_units(intrinsics.atomic_load(_seat(thread, InSeat.STRETCH)))
+    asleep = _thread_field(thread, InThread.ASLEEP)
+    goes_on = equal(intrinsics.atomic_load(_pool_field(InPool.ENDING)), 0)
+    idle = goes_on & ~_has_units(intrinsics.atomic_load(_thread_field(thread, InThread.RANGE)))
     with k.repeat_while(goes_on):
-        bedtime = k.variable(_now(k, timespec) + word(POOL, InPool.PATIENCE))
-        with _spinning(k, isa, idle), k.when(_now(k, timespec) > bedtime):
+        sleep_at = k.variable(_now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+        with _spinning(k, isa, idle), k.when(_now(k, timespec) > sleep_at):
             k.evaluate(intrinsics.atomic_swap(asleep, 1))
             sleeps = k.variable(idle)
-            with k.when(~sleeps):  # work came just now, and perhaps a wake-up call with it
+            # Work has just arrived. If the leader has also cleared ASLEEP, it releases the lock,
+            # and the worker must take that again.
+            with k.when(~sleeps):
                 k.assign(sleeps, equal(intrinsics.atomic_swap(asleep, 0), 0))
             with k.when(sleeps):
-                lock = word(_seat(thread, InSeat.LOCK), 0, POINTER)
+                lock = word(_thread_field(thread, InThread.LOCK), 0, POINTER)
                 wait = literal(1, Scalar.INT32)
                 k.evaluate(intrinsics.call(word(POOL, InPool.ACQUIRE, POINTER), lock, wait))
-                k.assign(bedtime, _now(k, timespec) + word(POOL, InPool.PATIENCE))
-        _take_part(k, thread, leads=False)
+                k.assign(sleep_at, _now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+        _run_units(k, thread, leads=False)
     return Function("work", (own,), k.body)

@@ -1,4 +1,4 @@
-"""Workloads linked into a step table, which one native call runs."""
+"""Links workloads into a table of steps, which one native call runs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from sartor.backends.cpu.kernels import compile_all
 from sartor.backends.cpu.runner.abi import WORD, InContext, InProgram
 from sartor.backends.cpu.runner.chains import take_turns
 from sartor.backends.cpu.runner.steps import Step, address_of
-from sartor.backends.cpu.runner.thread_pool import Pool
+from sartor.backends.cpu.runner.thread_pool import ThreadPool
 from sartor.backends.handles import ALIGNMENT, HOST, Band, Context, Slot
 from sartor.backends.interface import Program, Timing
 from sartor.ir import ceil_div
@@ -22,10 +22,10 @@ from sartor.support.errors import InputError
 
 
 class _NativeContext:
-    """A context's words. They grow to fit the programs that use them."""
+    """The native table of one context (see `InContext`). It grows to fit the programs run."""
 
     slots = -1
-    scratch: Any = None  # the context's record of the one whose address is in the words
+    scratch: Any = None  # the entry of `Context.scratches` whose address the table holds
 
     def fit(self, slots: int) -> None:
         words = np.zeros(InContext.SLOTS + slots, np.int64)
@@ -34,8 +34,8 @@ class _NativeContext:
 
 
 class CpuProgram(Program):
-    def __init__(self, workloads: Sequence[Any], pool: Pool) -> None:
-        """The workloads are the cpu back end's, and configured."""
+    def __init__(self, workloads: Sequence[Any], pool: ThreadPool) -> None:
+        """Compiles the kernels and builds the tables, for configured cpu workloads."""
         super().__init__(workloads)
         self._owners, steps, chains = _in_order(workloads)
         self.steps = steps
@@ -47,7 +47,8 @@ class CpuProgram(Program):
         scratch = max((step.scratch_bytes for step in steps), default=0)
         stride = ceil_div(scratch, 2 * ALIGNMENT) * 2 * ALIGNMENT
         self.scratch_bytes = shared = self._threads * stride
-        bands: dict[Band, int] = {}  # after the threads' own scratch. All chains share one room
+        # Bands lie after the threads' own scratch. Chains never run at once, so they share space.
+        bands: dict[Band, int] = {}
         for sizes in chains:
             rooms = (ceil_div(each, ALIGNMENT) * ALIGNMENT for each in sizes.values())
             *starts, end = itertools.accumulate(rooms, initial=shared)
@@ -72,7 +73,7 @@ class CpuProgram(Program):
         return CpuProgram, (self.workloads, self._pool)
 
     def run(self, context: Context, address: ctypes.c_void_p | None = None) -> None:
-        """`address` is that of other words than the program's own."""
+        """Runs all steps. `timed` passes the `address` of a header that asks for timestamps."""
         native = context.local(CpuProgram, _NativeContext)
         if native.slots < self._slot_count:
             native.fit(self._slot_count)
@@ -127,7 +128,7 @@ class CpuProgram(Program):
 
 
 def _in_order(workloads: Sequence[Any]) -> tuple[list[int], list[Step], list[dict[Band, int]]]:
-    """The steps, the number of each one's workload, and the sizes of each chain's bands."""
+    """Returns each step's workload number, the steps, and the band sizes of each chain."""
     owned, chains, links = [], [], []
     for number, workload in enumerate(workloads):
         if workload.link is None:

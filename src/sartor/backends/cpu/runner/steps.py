@@ -1,4 +1,4 @@
-"""A row of a program's step table, before it has any address."""
+"""Describes one row of a program's step table, before its pointers have addresses."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from sartor.backends.cpu.kernels import Kernel
 from sartor.backends.cpu.runner.abi import ARRAY_DATA, InContext
-from sartor.backends.cpu.schedules.row_flow import Flow
+from sartor.backends.cpu.schedules.row_flow import RowFlow
 from sartor.backends.handles import Band, Slot
 from sartor.ir import Array
 
@@ -16,13 +16,13 @@ _pointer_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
-    """As `array.ctypes.data`, which alone would take longer than a small model's kernels."""
+    """Returns `array.ctypes.data`, which itself takes longer than a small model's kernels."""
     return _pointer_at(id(array) + ARRAY_DATA).value
 
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel, and all that it is called with."""
+    """One call of a kernel, with its arguments, its range of units and its number of threads."""
 
     layer: str
     kernel: Kernel
@@ -32,10 +32,10 @@ class Step:
     threads: int
     scratch_bytes: int
     first_unit: int = 0
-    flow: Flow | None = None
+    flow: RowFlow | None = None
 
     def arguments(self, bands: dict[Band, int]) -> list[int]:
-        """`bands` has the offset of each in the context's scratch."""
+        """Returns the kernel's ARGUMENTS. `bands` gives each band's offset in the scratch."""
         words = []
         for buffer, offset in self.pointers:
             if isinstance(buffer, Slot):

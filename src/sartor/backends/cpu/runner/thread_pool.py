@@ -1,4 +1,4 @@
-"""Pools of worker threads, and the entry to the native runner."""
+"""Starts and ends the worker threads, and loads the native code of `dispatch.py` for them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.runner import dispatch
 from sartor.backends.cpu.runner.abi import WORD
-from sartor.backends.cpu.runner.dispatch import InPool, InSeat, seat
+from sartor.backends.cpu.runner.dispatch import InPool, InThread, thread_record
 from sartor.backends.cpu.targets import features, isa
 from sartor.backends.handles import HOST
 from sartor.ir import Array
@@ -22,8 +22,10 @@ from sartor.support import forks
 from sartor.support.cores import allowed_cores, fast_cores, pin_thread
 
 MOST_THREADS = 256
-SPIN_NANOSECONDS = 500_000  # long enough to last from one run to the next in a tight loop
-BRIEF_NANOSECONDS = 10_000  # without spinning: only from one step to the next
+# An idle worker spins this long before it sleeps, which spans the gap between runs in a tight loop.
+SPIN_NANOSECONDS = 500_000
+# With `spin=False` it spins only long enough to span the gap between two steps.
+BRIEF_NANOSECONDS = 10_000
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _new_lock = ctypes.PYFUNCTYPE(_ADDRESS)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -43,7 +45,8 @@ def _libc() -> ctypes.CDLL:
 
 
 @functools.cache
-def _runner() -> list[jit.Code]:
+def _runner() -> list[jit.ObjectCode]:
+    """Compiles and loads the run, work and end functions, for the baseline instruction set."""
     baseline = isa.available(features.host())[-1]
     writers = {
         jit.key_of(write.__name__, baseline): functools.partial(write, baseline)
@@ -54,11 +57,14 @@ def _runner() -> list[jit.Code]:
     return [codes[key] for key in writers]
 
 
-class Pool:
-    """With `cores`, thread n stays on the n-th. Without, workers keep to the fast cores.
+class ThreadPool:
+    """Worker threads that help the calling thread with a program's steps.
 
-    The workers end with this object. They are not Python's threads, so that a finalizer can wait
-    for them wherever it is called.
+    With `cores`, thread n is pinned to the n-th of them. Otherwise workers stay on the fast cores
+    while there are enough of those.
+
+    The workers exit when this object is freed. They are plain pthreads, not Python's threads, so
+    that the finalizer can wait for them on whichever thread it runs.
     """
 
     threads: int
@@ -68,52 +74,54 @@ class Pool:
         run, self._work, end = self._codes = _runner()
         # ctypes lets go of the GIL for this call.
         self._run = ctypes.CFUNCTYPE(_WORD, _ADDRESS, _ADDRESS, _ADDRESS, _WORD)(run.address)
-        self.run: Any = functools.partial(_pinned, cores[:1], self._run) if cores else self._run
-        self._words = HOST.allocate(seat(MOST_THREADS) * WORD).view("int64")
+        self.run: Any = functools.partial(_run_pinned, cores[:1], self._run) if cores else self._run
+        self._words = HOST.allocate(thread_record(MOST_THREADS) * WORD).view("int64")
         self.address = self._words.ctypes.data
         self._growing = forks.lock()
         self._reset()
-        forks.reset_in_child(self, Pool._reset)
-        # Workers, and runs on daemon threads, may use these while Python takes itself apart.
+        forks.reset_in_child(self, ThreadPool._reset)
+        # Workers, and runs on daemon threads, may still use the table and the code while the
+        # interpreter shuts down. So both get an extra reference, which only the finalizer drops.
         kept = self._words, self._codes
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
-        tell = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(end.address)
-        weakref.finalize(self, _end_workers, kept, tell).atexit = False
+        signal_exit = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(end.address)
+        weakref.finalize(self, _end_workers, kept, signal_exit).atexit = False
 
     def __reduce__(self) -> Any:
         return shared_pool, (self.cores, self._spins)
 
     def grow(self, threads: int) -> None:
-        """If the system refuses a thread, the others take its share."""
+        """Starts workers up to this total. If the system refuses one, the others do its work."""
         with self._growing:
             for number in range(self.threads, threads):
-                own = self._words[seat(number) : seat(number + 1)]
-                if not own[InSeat.THREAD]:
+                own = self._words[thread_record(number) : thread_record(number + 1)]
+                if not own[InThread.THREAD]:
                     self._start(number, own)
                 self.threads = number + 1
 
     def _start(self, number: int, own: Array) -> None:
         lock = _new_lock()
         _acquire(lock, 1)
-        own[[InSeat.LOCK, InSeat.POOL, InSeat.NUMBER]] = lock, self.address, number
-        libc, handle = _libc(), _ADDRESS(own[InSeat.THREAD :].ctypes.data)
+        own[[InThread.LOCK, InThread.POOL, InThread.NUMBER]] = lock, self.address, number
+        libc, handle = _libc(), _ADDRESS(own[InThread.THREAD :].ctypes.data)
         start = _ADDRESS(self._work.address), _ADDRESS(own.ctypes.data)
-        with _kept_on(self._cores_of(number)):  # which the new thread inherits
+        with _pinned_to(self._cores_of(number)):  # a new thread inherits this affinity
             if libc.pthread_create(handle, None, *start):
-                own[InSeat.THREAD] = 0
+                own[InThread.THREAD] = 0
             elif sys.platform == "linux":
                 name = f"sartor-{number}".encode()
-                libc.pthread_setname_np(_ADDRESS(int(own[InSeat.THREAD])), name)
+                libc.pthread_setname_np(_ADDRESS(int(own[InThread.THREAD])), name)
 
     def _reset(self) -> None:
+        """Fills in the table for a pool with no workers, at the start and after a fork."""
         self._words[:] = 0
         self._words[InPool.ACQUIRE] = _address(_acquire)
         self._words[InPool.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
         self._words[InPool.CLOCK] = _address(_libc().clock_gettime)
         self._words[InPool.YIELD] = _address(_libc().sched_yield)
-        self._words[InPool.PATIENCE] = SPIN_NANOSECONDS if self._spins else BRIEF_NANOSECONDS
+        self._words[InPool.SPIN_TIME] = SPIN_NANOSECONDS if self._spins else BRIEF_NANOSECONDS
         self._words[InPool.PROCESS] = os.getpid()
-        self.threads = 1  # the leader counts
+        self.threads = 1  # the calling thread counts as one
 
     def _cores_of(self, thread: int) -> set[int]:
         if self.cores:
@@ -123,7 +131,8 @@ class Pool:
 
 
 @contextmanager
-def _kept_on(cores: Collection[int]) -> Iterator[None]:
+def _pinned_to(cores: Collection[int]) -> Iterator[None]:
+    """Pins the calling thread to these cores for the duration of the block."""
     if (before := allowed_cores()) == set(cores):
         yield
         return
@@ -134,30 +143,30 @@ def _kept_on(cores: Collection[int]) -> Iterator[None]:
         pin_thread(before)
 
 
-def _pinned(cores: Collection[int], run: Any, *arguments: Any) -> Any:
-    with _kept_on(cores):
+def _run_pinned(cores: Collection[int], run: Any, *arguments: Any) -> Any:
+    with _pinned_to(cores):
         return run(*arguments)
 
 
-def _end_workers(kept: tuple[Array, object], tell: Any) -> None:
+def _end_workers(kept: tuple[Array, object], signal_exit: Any) -> None:
     words = kept[0]
-    if words[InPool.PROCESS] == os.getpid():  # else they are the parent's
-        tell(words.ctypes.data, MOST_THREADS)
-        seats = words[seat(0) :].reshape(MOST_THREADS, InSeat.WORDS)
-        for own in seats[seats[:, InSeat.LOCK] != 0].tolist():
-            if own[InSeat.THREAD]:
-                _libc().pthread_join(_ADDRESS(own[InSeat.THREAD]), None)
-            _free_lock(own[InSeat.LOCK])
+    if words[InPool.PROCESS] == os.getpid():  # after a fork, the workers are the parent's
+        signal_exit(words.ctypes.data, MOST_THREADS)
+        records = words[thread_record(0) :].reshape(MOST_THREADS, InThread.WORDS)
+        for own in records[records[:, InThread.LOCK] != 0].tolist():
+            if own[InThread.THREAD]:
+                _libc().pthread_join(_ADDRESS(own[InThread.THREAD]), None)
+            _free_lock(own[InThread.LOCK])
     ctypes.pythonapi.Py_DecRef(ctypes.py_object(kept))
 
 
 _starting = forks.lock()
-_pools: weakref.WeakValueDictionary[object, Pool] = weakref.WeakValueDictionary()
+_pools: weakref.WeakValueDictionary[object, ThreadPool] = weakref.WeakValueDictionary()
 
 
-def shared_pool(cores: tuple[int, ...], spin: bool) -> Pool:
-    """All models with these settings share one."""
+def shared_pool(cores: tuple[int, ...], spin: bool) -> ThreadPool:
+    """Returns the pool that all models with these settings share."""
     with _starting:
         if (pool := _pools.get((cores, spin))) is None:
-            pool = _pools[cores, spin] = Pool(cores, spin)
+            pool = _pools[cores, spin] = ThreadPool(cores, spin)
         return pool

@@ -1,4 +1,8 @@
-"""How each primitive becomes loops over register tiles."""
+"""Turns each primitive into loops over register tiles.
+
+Each primitive has a `plan_` function, which makes all choices from the sizes and the instruction
+set. It records them in a `Schedule`, whose `emit` methods then write the loops.
+"""
 
 from sartor.backends.cpu.schedules.base import SchedulePlan
 from sartor.backends.cpu.schedules.contract.plan import plan_contract
@@ -10,7 +14,7 @@ from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
 def plan(primitive: Primitive, isa: Isa, threads: int, direct: bool = False) -> SchedulePlan:
-    """With `direct`, a contraction does without Winograd's transforms."""
+    """Chooses the schedule for a primitive. `direct` rules out Winograd's algorithm."""
     match primitive:
         case Map():
             return plan_map(primitive, isa)

@@ -1,4 +1,11 @@
-"""What the schedules share: units of work, the regions that they stand for, and vector loops."""
+"""The parts that all schedules share: the split of an output into units, and vector loops.
+
+A size is *open* if it can change with the model's input shapes. The kernel then takes it as an
+argument, and `known` returns None for it.
+
+The generators here that take a `Builder` emit a loop into the kernel. A Python `for` over one
+writes that loop's body, and runs once for each variant of the body, not once for each iteration.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sartor.backends.cpu.runner.abi import BEGIN, END
-from sartor.backends.cpu.schedules.row_flow import Flow
+from sartor.backends.cpu.schedules.row_flow import RowFlow
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import Open, ceil_div
 from sartor.kernels.builder import Builder, unravel
@@ -21,7 +28,10 @@ CACHE_LINE = 64  # bytes
 
 
 class Span(NamedTuple):
-    """Part of an axis of `size`. Only the part that ends the axis may be ragged."""
+    """The range from `start` to `stop` on an axis of length `size`.
+
+    Only a span that ends the axis may hold a partial block.
+    """
 
     start: Expr
     stop: Expr
@@ -32,18 +42,22 @@ class Span(NamedTuple):
         return Span(index(0), index(size), size)
 
 
-Region = Sequence[Span]
+Region = Sequence[Span]  # a span for each axis
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Cuts `shape` into units of `chunks`, numbered with the last axis fastest."""
+    """Splits `shape` into units of work, each of which covers `chunks` elements along the axes.
+
+    Units are numbered in row-major order.
+    """
 
     shape: Sizes
     chunks: Sizes
 
     @property
     def counts(self) -> list[Any]:
+        """The number of chunks along each axis."""
         return [
             1 if chunk is size else size if known(chunk) == 1 else ceil_div(size, chunk)
             for size, chunk in zip(self.shape, self.chunks, strict=True)
@@ -54,6 +68,7 @@ class Partition:
         return 0 if 0 in self.shape else int(math.prod(self.counts))
 
     def region(self, k: Builder, unit: Expr) -> Region:
+        """Emits the code that finds the region that a unit covers."""
         counts = [k.let(count) for count in self.counts]
         spans = []
         for at, count, size, chunk in zip(
@@ -71,9 +86,10 @@ class Partition:
 
 
 def partition_evenly(shape: Sizes, elements: int, multiple: int) -> Partition:
-    """Units of about this many elements. Chunks of the last axis are a multiple of `multiple`.
+    """Splits `shape` into units of about this many elements.
 
-    Open sizes count as large, so that the cut does not change with them.
+    Chunks of the last axis are a multiple of `multiple`. An open size is treated as large, so that
+    the split does not change with it.
     """
     chunks = [1] * len(shape)
     for number in reversed(range(len(shape))):
@@ -85,14 +101,17 @@ def partition_evenly(shape: Sizes, elements: int, multiple: int) -> Partition:
     return Partition(shape, tuple(chunks))
 
 
-def argument(value: int, tag: int) -> int:
-    """Makes a choice an argument of the kernel, so that changing it compiles nothing."""
+def kernel_argument(value: int, tag: int) -> int:
+    """Marks a number as an argument of the kernel, so that another value needs no new kernel.
+
+    The arguments of one schedule need different tags, or two that happen to be equal would merge.
+    """
     return Open(int(value), -1 - tag)
 
 
 @dataclass(frozen=True)
 class Schedule(ABC):
-    """A primitive and every choice about it: all that its kernel depends on."""
+    """A primitive with all the choices of how to compute it. Equal schedules share a kernel."""
 
     isa: Isa
     partition: Partition
@@ -100,30 +119,35 @@ class Schedule(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """Says the primitive, type and tile, so that a profile reads itself."""
+        """The kernel's name, which gives its primitive, type and tile for readers of a listing."""
 
     @abstractmethod
     def emit_region(self, k: Builder, region: Region) -> None:
-        """Writes the loops that compute one region of the partition's shape."""
+        """Emits the loops that compute one region of the partition's shape."""
 
     def emit(self, k: Builder) -> None:
+        """Emits the kernel's body, which is a loop over the units that it is called with."""
         for unit in k.range(BEGIN, END):
             self.emit_region(k, self.partition.region(k, unit))
 
 
 class Cost(NamedTuple):
+    """What the runner needs to know about a kernel call. The code does not depend on it."""
+
     units: int
     cycles: int
     scratch_bytes: int
-    flow: Flow | None
+    flow: RowFlow | None
 
 
 @dataclass(frozen=True)
 class SchedulePlan:
+    """The result of planning a primitive: its schedule, and what running that will take."""
+
     schedule: Schedule
-    cycles: float  # a rough guess, for one thread
-    scratch_bytes: int = 0
-    flow: Flow | None = None
+    cycles: float  # a rough estimate, for one thread
+    scratch_bytes: int = 0  # for each thread
+    flow: RowFlow | None = None  # set if the layer can be part of a chain
 
     def split(self) -> tuple[Schedule, Cost]:
         units = self.schedule.partition.units
@@ -132,8 +156,13 @@ class SchedulePlan:
 
 def flow_of(
     primitive: Contract | Window, partition: Partition, along: int | None, cell: Sizes = ()
-) -> Flow:
-    """The partition's first axis is of images, and axis `along` counts cells, if any does."""
+) -> RowFlow:
+    """Describes which pixels each unit of the partition reads and writes.
+
+    The partition's first axis must run over images. Its axis `along` runs over cells, which are
+    blocks of output pixels with the height and width `cell`. If `along` is None, or another loop
+    lies outside it, a whole image counts as one cell.
+    """
     images, height, width = map(int, primitive.shape[:3])
     source_height, source_width = map(int, primitive.source.shape[1:3])
     counts = [int(each) for each in partition.counts]
@@ -143,14 +172,16 @@ def flow_of(
         cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
     sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
     is_pointwise = primitive.rows == primitive.columns == WindowAxis() and sizes[0] == sizes[1]
-    in_one_row = is_pointwise and height == 1  # of several, a stage copies each one whole
-    return Flow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
+    # Only a single row can be split by pixel. Where there are several, staging copies whole rows.
+    in_one_row = is_pointwise and height == 1
+    return RowFlow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
 
 
 def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:
-    """The start and length of each block of `width` in the span, then of a shorter last one.
+    """Emits a loop over the span's whole blocks of `width`, and then code for a shorter last one.
 
-    The span starts at a multiple of `width`. The short length is an int if the axis's size is.
+    It yields the start and length for each of the two. The span must start at a multiple of
+    `width`. The last block's length is an int if the axis's size is known.
     """
     rest = span.size % width
     whole = span.size - rest
@@ -164,7 +195,10 @@ def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:
 
 
 def vectors(start: Size, length: Size, lanes: int, most: int = 1) -> list[Expr]:
-    """Vector indices that cover a block. If its length is open, there are `most` of them."""
+    """Returns the vectors of indices that cover a block, with lanes past its end inactive.
+
+    If the block's length is open, there are `most` vectors.
+    """
     count = most if known(length) is None else ceil_div(known(length), lanes)
     return [
         lane(lanes, clamp(length - number * lanes, 0, lanes)) + start + number * lanes
@@ -173,7 +207,7 @@ def vectors(start: Size, length: Size, lanes: int, most: int = 1) -> list[Expr]:
 
 
 def vector_blocks(k: Builder, span: Span, lanes: int, unroll: int = 1) -> Iterator[list[Expr]]:
-    """Vector indices over the span, `unroll` at a time."""
+    """Emits a loop over the span, and yields up to `unroll` vectors of indices at a time."""
     for start, length in blocks(k, span, lanes * unroll):
         if known(length) is not None or unroll == 1:
             yield vectors(start, length, lanes)
@@ -182,7 +216,7 @@ def vector_blocks(k: Builder, span: Span, lanes: int, unroll: int = 1) -> Iterat
                 yield vectors(first, start + length - first, lanes)
 
 
-def operations(*values: Expr) -> int:
-    """About how many instructions a vector of these takes."""
+def count_operations(*values: Expr) -> int:
+    """Estimates how many instructions it takes to compute one vector of these expressions."""
     free = (Kind.SUM, Kind.CONSTANT, Kind.SYMBOL, Kind.ORIGIN)
     return sum(each.kind not in free for each in walk(*values))

@@ -1,4 +1,4 @@
-"""Map: nested loops, with vectors along the axis on which the output is closest together."""
+"""Schedules `Map` as nested loops, with vectors along the axis where outputs lie closest."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from sartor.backends.cpu.schedules.base import (
     Region,
     Schedule,
     SchedulePlan,
-    operations,
+    count_operations,
     partition_evenly,
     vector_blocks,
 )
@@ -24,11 +24,15 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Origin, Port, Store
 
 UNIT_ELEMENTS = 2048
-FAR_RATE = 6  # bytes a cycle from another core's cache, where a thread that works alone must go
+# The rate of reading from another core's cache. A thread that runs a layer alone finds its data
+# there, so the estimate counts this cost.
+REMOTE_BYTES_A_CYCLE = 6
 
 
 @dataclass(frozen=True)
 class MapSchedule(Schedule):
+    """A loop for each axis. The innermost is unrolled to `unroll` vectors of `lanes` elements."""
+
     store: Store
     lanes: int
     unroll: int
@@ -52,8 +56,8 @@ class MapSchedule(Schedule):
                 k.store(store.rewritten(Rewriter({axis(number): at})))
 
 
-def copying(isa: Isa, nbytes: int) -> Call[Schedule]:
-    """A kernel whose every unit copies the next `nbytes` from its first pointer to its second."""
+def copy_kernel(isa: Isa, nbytes: int) -> Call[Schedule]:
+    """Returns a kernel in which unit n copies the n-th block of `nbytes` between two pointers."""
     value = load(pointer_parameter(0), Scalar.UINT8, axis(0))
     store = Store(pointer_parameter(1), Scalar.UINT8, axis(0), value)
     endless = Partition((nbytes << 32,), (nbytes,))
@@ -62,12 +66,13 @@ def copying(isa: Isa, nbytes: int) -> Call[Schedule]:
 
 
 def plan_map(primitive: Map, isa: Isa) -> SchedulePlan:
+    """Chooses the vector width, and unrolls further the cheaper the expression is."""
     shape, store = primitive.shape or (1,), primitive.store
-    cost = operations(store.value) + 1
+    cost = count_operations(store.value) + 1
     is_copy = store.value.kind is Kind.LOAD and store.element is store.value.type
     lanes = isa.vector_bytes // store.element.size if is_copy else isa.lanes
     lanes, unroll = (lanes, 4 if cost < 8 else 2 if cost < 24 else 1) if primitive.shape else (1, 1)
     partition = partition_evenly(shape, UNIT_ELEMENTS, lanes * unroll)
     cycles = math.prod(shape) / min(lanes, shape[-1]) * (1 + cost / 2)
-    cycles += math.prod(shape) * store.element.size / FAR_RATE
+    cycles += math.prod(shape) * store.element.size / REMOTE_BYTES_A_CYCLE
     return SchedulePlan(MapSchedule(isa, partition, store, lanes, unroll), cycles)

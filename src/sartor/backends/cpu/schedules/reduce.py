@@ -1,4 +1,8 @@
-"""Reduce: vectors run along a reduced axis where that is innermost, else across the outputs."""
+"""Schedules `Reduce`.
+
+If the innermost axis is reduced, vectors run along it. If it is kept, or very short, they run
+across neighbouring outputs.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sartor.backends.cpu.llvm import intrinsics
 from sartor.backends.cpu.runner.abi import SCRATCH
 from sartor.backends.cpu.schedules.base import (
     CACHE_LINE,
@@ -15,10 +18,11 @@ from sartor.backends.cpu.schedules.base import (
     Schedule,
     SchedulePlan,
     Span,
-    operations,
+    count_operations,
     partition_evenly,
     vector_blocks,
 )
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Kind, Size, advance, known, lane, load, select, shuffle
@@ -28,15 +32,15 @@ from sartor.kernels.summation import summing_in_blocks
 from sartor.kernels.tensor import Store
 
 UNIT_ELEMENTS = 2048
-UNROLL = 4  # independent sums, to hide the latency of an addition
-MOST_KEPT_BYTES = 256 * 1024
+UNROLL = 4  # this many independent sums hide the latency of an addition
+MOST_SAVED_BYTES = 256 * 1024  # the longest row of terms that is saved in scratch
 
-Bindings = dict[Expr, Size]
+Bindings = dict[Expr, Size]  # values to substitute for axes and for the results of folds
 
 
 @dataclass(frozen=True)
 class _ReduceSchedule(Schedule):
-    """The partition is of the kept axes."""
+    """The base of both schedules. The partition covers the axes that are not reduced."""
 
     reduce: Reduce
 
@@ -45,22 +49,24 @@ class _ReduceSchedule(Schedule):
 
     @property
     def _stores_every_index(self) -> bool:
+        """Whether the output keeps a reduced axis, as softmax's does."""
         return depends(self.reduce.store.at, *map(axis, self._axes(reduced=True)))
 
     def _outputs(self, k: Builder, region: Region) -> Iterator[Bindings]:
-        """Loops over the first kept axes, as many as the region has spans."""
+        """Emits loops over the first axes that are not reduced, one for each span of the region."""
         for at in k.grid([span.stop - span.start for span in region]):
             steps = zip(self._axes(reduced=False), region, at, strict=False)
             yield {axis(number): span.start + offset for number, span, offset in steps}
 
     def _terms(self, k: Builder, numbers: list[int]) -> Iterator[Bindings]:
+        """Emits loops over the whole of these axes."""
         for at in k.grid([self.reduce.shape[number] for number in numbers]):
             yield dict(zip(map(axis, numbers), at, strict=True))
 
 
 @dataclass(frozen=True)
 class AcrossSchedule(_ReduceSchedule):
-    """Each lane has an output of its own."""
+    """A reduction in which each lane computes an output of its own."""
 
     @property
     def name(self) -> str:
@@ -94,10 +100,11 @@ class AcrossSchedule(_ReduceSchedule):
 
 @dataclass(frozen=True)
 class AlongSchedule(_ReduceSchedule):
-    """The lanes share one output, and are folded together at the end."""
+    """A reduction in which all lanes work on one output, and are combined at the end."""
 
-    # Whether the last fold leaves its terms in scratch, for a store that needs them again.
-    keeps_terms: bool
+    # Whether the last fold saves its terms in scratch, so that the store need not compute them
+    # again. Softmax's exponentials are an example.
+    saves_terms: bool
 
     @property
     def name(self) -> str:
@@ -105,13 +112,13 @@ class AlongSchedule(_ReduceSchedule):
 
     def emit_region(self, k: Builder, region: Region) -> None:
         folds, store = self.reduce.folds, self.reduce.store
-        if self.keeps_terms:
+        if self.saves_terms:
             kept = load(SCRATCH, folds[-1].term.type, axis(len(self.reduce.shape) - 1))
             store = store.rewritten(Rewriter({folds[-1].term: kept}))
         for bound in self._outputs(k, region):
             for number, fold in enumerate(folds):
-                keep = self.keeps_terms and number == len(folds) - 1
-                bound[folded(fold.term.type, number)] = self._fold(k, fold, bound, keep)
+                save = self.saves_terms and number == len(folds) - 1
+                bound[folded(fold.term.type, number)] = self._fold(k, fold, bound, save)
             row = store.rewritten(Rewriter(bound))
             if not self._stores_every_index:
                 k.store(row)
@@ -129,7 +136,7 @@ class AlongSchedule(_ReduceSchedule):
                 yield [bound | {axis(last): at} for at in block]
 
     def _prefetch(self, k: Builder, rewrite: Rewriter) -> None:
-        """While arithmetic keeps the core busy, fetches this row's output and the next's input."""
+        """Prefetches this row's output and the next row's input, while the core computes terms."""
         store, row = self.reduce.store, self.reduce.shape[-1]
         loads = (each for each in walk(self.reduce.folds[0].term) if each.kind is Kind.LOAD)
         places = [(each.args[0], each.payload, each.args[1] + row) for each in loads]
@@ -138,7 +145,7 @@ class AlongSchedule(_ReduceSchedule):
             if step == 1:
                 k.evaluate(intrinsics.prefetch(advance(pointer, first * element.size)))
 
-    def _fold(self, k: Builder, fold: Fold, bound: Bindings, keep: bool) -> Expr:
+    def _fold(self, k: Builder, fold: Fold, bound: Bindings, save: bool) -> Expr:
         lanes, last = self.isa.lanes, axis(len(self.reduce.shape) - 1)
         identity = fold.combine.identity(fold.term.type)
         totals = [k.variable(identity, lanes) for _ in range(UNROLL)]
@@ -146,10 +153,10 @@ class AlongSchedule(_ReduceSchedule):
             for block in self._vectors(k):
                 for number, (total, inner) in enumerate(zip(totals, block, strict=False)):
                     rewrite = Rewriter(bound | inner)
-                    if keep and number * self.isa.vector_bytes % CACHE_LINE == 0:
+                    if save and number * self.isa.vector_bytes % CACHE_LINE == 0:
                         self._prefetch(k, rewrite)
                     term, at = rewrite(fold.term), rewrite(last)
-                    if keep:
+                    if save:
                         k.store(Store(SCRATCH, term.type, at, term))
                     if known(active_lanes(at)) != lanes:
                         term = select(lane(lanes) < active_lanes(at), term, identity)
@@ -158,18 +165,20 @@ class AlongSchedule(_ReduceSchedule):
 
 
 def _fold_lanes(combine: Combine, vector: Expr) -> Expr:
+    """Combines a vector's lanes into one value, by halving it repeatedly."""
     while (half := vector.lanes // 2) > 0:
         vector = combine(shuffle(range(half), vector), shuffle(range(half, 2 * half), vector))
     return vector
 
 
 def plan_reduce(primitive: Reduce, isa: Isa) -> SchedulePlan:
+    """Chooses between vectors across the outputs and vectors along the reduced axis."""
     if not primitive.shape:  # a single element: fold over an axis of one
         primitive = Reduce((1,), (True,), primitive.folds, primitive.store)
     sizes = list(zip(primitive.shape, primitive.reduced, strict=True))
     kept = tuple(size for size, reduced in sizes if not reduced)
     terms = math.prod(size for size, reduced in sizes if reduced)
-    cost = operations(primitive.store.value, *(fold.term for fold in primitive.folds))
+    cost = count_operations(primitive.store.value, *(fold.term for fold in primitive.folds))
     cycles = math.prod(primitive.shape) / isa.lanes * (len(primitive.folds) + cost / 2)
     outputs = UNIT_ELEMENTS // max(known(terms), 1) if known(terms) is not None else 1
 
@@ -179,9 +188,9 @@ def plan_reduce(primitive: Reduce, isa: Isa) -> SchedulePlan:
         partition = partition_evenly(kept, outputs, isa.lanes * UNROLL)
         return SchedulePlan(AcrossSchedule(isa, partition, primitive), cycles)
     term = primitive.folds[-1].term
-    kept_bytes = (row + isa.lanes) * term.type.size
-    keeps = sum(primitive.reduced) == 1 and kept_bytes <= MOST_KEPT_BYTES
-    keeps = keeps and operations(term) > 4 and depends(primitive.store.value, term)
-    keeps = keeps and depends(primitive.store.at, axis(len(primitive.shape) - 1))
-    schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, keeps)
-    return SchedulePlan(schedule, cycles, kept_bytes if keeps else 0)
+    saved_bytes = (row + isa.lanes) * term.type.size
+    saves = sum(primitive.reduced) == 1 and saved_bytes <= MOST_SAVED_BYTES
+    saves = saves and count_operations(term) > 4 and depends(primitive.store.value, term)
+    saves = saves and depends(primitive.store.at, axis(len(primitive.shape) - 1))
+    schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, saves)
+    return SchedulePlan(schedule, cycles, saved_bytes if saves else 0)

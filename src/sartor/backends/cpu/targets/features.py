@@ -1,4 +1,4 @@
-"""What a processor can do: this machine's, or one that is named."""
+"""Finds the features of a processor, which is either this machine's or one given by name."""
 
 from __future__ import annotations
 
@@ -16,36 +16,43 @@ from sartor.support.errors import InputError
 
 @dataclass(frozen=True)
 class Processor:
+    """An architecture, such as "x86_64" or "aarch64", and the optional features present."""
+
     architecture: str
     features: frozenset[str]  # as LLVM spells them
 
 
-# For each feature of 64-bit Arm: Linux's auxiliary vector entry and bits, and macOS's sysctl.
+# How to detect each feature of 64-bit Arm: the entry and bits of Linux's auxiliary vector, and the
+# name of macOS's sysctl.
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_FEATURES = {
     "fullfp16": (_AT_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"),
     "dotprod": (_AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
     "i8mm": (_AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"),
 }
+# The back end's description lists these features, where the processor has them.
 NOTABLE = ("avx2", "avxvnni", "avx512f", "avx512vnni", *_ARM_FEATURES)
 
 
 @functools.cache
 def host() -> Processor:
+    """Detects the processor that this process runs on."""
     machine = platform.machine().lower()
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     if sys.maxsize < 2**32:  # a 32-bit system on a 64-bit kernel, as on many a Raspberry Pi
         return Processor(f"32-bit Python on {machine}", frozenset())
-    if architecture == "x86_64":  # LLVM asks CPUID, and whether the system saves the registers
+    # LLVM reads CPUID, and checks that the operating system saves the registers.
+    if architecture == "x86_64":
         found = llvm.get_host_cpu_features()
         return Processor(architecture, frozenset(name for name in found if found[name]))
-    if architecture == "aarch64":  # LLVM only guesses here, from /proc/cpuinfo
+    # On Arm, LLVM only guesses from /proc/cpuinfo, so the operating system is asked.
+    if architecture == "aarch64":
         return Processor(architecture, arm_features(sys.platform, ctypes.CDLL(None)))
     return Processor(architecture, frozenset())
 
 
 def arm_features(system: str, libc: ctypes.CDLL) -> frozenset[str]:
-    """Those that the operating system vouches for. One that cannot be asked vouches for none."""
+    """Returns the Arm features that Linux, Android or macOS reports, and none on other systems."""
 
     def has(entry: int, bits: int, name: str) -> bool:
         if system in ("linux", "android"):
@@ -61,6 +68,7 @@ X86_V3 = (*X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"
 X86_V4 = (*X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _ARM_V82 = ("dotprod", "fullfp16")
 
+# The processors that a listing can be made for, by architecture and features.
 _NAMED = {
     ("aarch64", ()): "cortex-a53 cortex-a57 cortex-a72 cortex-a73",
     ("aarch64", _ARM_V82): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 apple-m1",
@@ -79,6 +87,7 @@ TARGETS = {
 
 
 def named(target: str) -> Processor:
+    """Returns the processor with this name, such as "cortex-a53", or raises InputError."""
     if target not in TARGETS:
         raise InputError(f"there is no target {target!r}; choose from {', '.join(TARGETS)}")
     return TARGETS[target]

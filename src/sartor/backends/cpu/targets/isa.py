@@ -1,4 +1,4 @@
-"""Instruction sets, as the small records that drive the schedules and the printer."""
+"""Describes each instruction set in a small record, which the schedules and the printer read."""
 
 from __future__ import annotations
 
@@ -14,64 +14,84 @@ from sartor.support.errors import BackendError
 
 @dataclass(frozen=True)
 class Isa:
-    name: str
+    """An instruction set: its vector registers, and how it multiplies and adds each type."""
+
+    name: str  # as SARTOR_ISA selects it
     architecture: str
-    processor: str  # LLVM's name for the oldest that has it
-    needs: tuple[str, ...]  # as LLVM spells features
-    lanes: int  # of 32 bits in a register
-    registers: int
-    floats: MacInstruction
-    pairs: MacInstruction  # of 16-bit integers
-    int8_dot: MacInstruction | None = None  # of 8-bit ones, if that is quicker
-    halves: MacInstruction | None = None  # of float16s, if they were asked for in place of `floats`
-    tuning: tuple[str, ...] = ()  # LLVM's features that only change how code is arranged
-    tuned_for: str = "generic"  # the processor whose pipeline instructions are ordered for
-    masks: bool = False  # whether a masked load or store costs no more than a whole one
-    converts_half: bool = True
+    llvm_cpu: str  # LLVM's name for the oldest processor that has it
+    needs: tuple[str, ...]  # the features that a processor must have, as LLVM spells them
+    lanes: int  # how many 32-bit elements a vector register holds
+    registers: int  # how many vector registers there are
+    float32_fma: MacInstruction
+    int16_dot: MacInstruction
+    int8_dot: MacInstruction | None = None  # without one, bytes are widened for `int16_dot`
+    float16_fma: MacInstruction | None = None  # set only where half precision is requested
+    tuning: tuple[str, ...] = ()  # LLVM features that only change how instructions are arranged
+    tuned_for: str = "generic"  # the processor whose pipeline LLVM orders instructions for
+    cheap_masks: bool = False  # whether a masked load or store costs no more than a plain one
+    converts_half: bool = True  # whether it has instructions to convert to and from float16
 
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
 
     def for_small_weights(self) -> Isa:
-        """For int8 weights of which few are large."""
+        """Returns the variant to use where few int8 weights are large, or else this one.
+
+        x86 without VNNI can then multiply bytes directly. See `schedules/contract/leftovers.py`.
+        """
         return (
             replace(self, int8_dot=mac_instructions.PMADDUBSW)
-            if self.pairs == mac_instructions.PMADDWD
+            if self.int16_dot == mac_instructions.PMADDWD
             else self
         )
 
     def lanes_of(self, scalar: Scalar) -> int:
+        """Returns how many elements of this type a vector register holds."""
         return self.vector_bytes // scalar.size
 
 
 AVX512 = Isa(
-    "avx512",
-    "x86_64",
-    "x86-64-v4",
-    X86_V4,
-    16,
-    32,
-    mac_instructions.FMA,
-    mac_instructions.PMADDWD,
-    masks=True,
+    name="avx512",
+    architecture="x86_64",
+    llvm_cpu="x86-64-v4",
+    needs=X86_V4,
+    lanes=16,
+    registers=32,
+    float32_fma=mac_instructions.FMA,
+    int16_dot=mac_instructions.PMADDWD,
+    cheap_masks=True,
 )
 AVX2 = Isa(
-    "avx2", "x86_64", "x86-64-v3", X86_V3, 8, 16, mac_instructions.FMA, mac_instructions.PMADDWD
+    name="avx2",
+    architecture="x86_64",
+    llvm_cpu="x86-64-v3",
+    needs=X86_V3,
+    lanes=8,
+    registers=16,
+    float32_fma=mac_instructions.FMA,
+    int16_dot=mac_instructions.PMADDWD,
 )
 SSE = Isa(
-    "portable",
-    "x86_64",
-    "x86-64-v2",
-    X86_V2,
-    4,
-    16,
-    mac_instructions.MUL_ADD,
-    mac_instructions.PMADDWD,
+    name="portable",
+    architecture="x86_64",
+    llvm_cpu="x86-64-v2",
+    needs=X86_V2,
+    lanes=4,
+    registers=16,
+    float32_fma=mac_instructions.MUL_ADD,
+    int16_dot=mac_instructions.PMADDWD,
     converts_half=False,
 )
 NEON = Isa(
-    "portable", "aarch64", "generic", (), 4, 32, mac_instructions.FMLA, mac_instructions.SMLAL
+    name="portable",
+    architecture="aarch64",
+    llvm_cpu="generic",
+    needs=(),
+    lanes=4,
+    registers=32,
+    float32_fma=mac_instructions.FMLA,
+    int16_dot=mac_instructions.SMLAL,
 )
 
 
@@ -81,13 +101,14 @@ def _with_vnni(isa: Isa, feature: str) -> Isa:
         isa,
         name=name,
         needs=needs,
-        pairs=mac_instructions.VPDPWSSD,
+        int16_dot=mac_instructions.VPDPWSSD,
         int8_dot=mac_instructions.VPDPBUSD,
     )
 
 
 AVX512_VNNI, AVX2_VNNI = _with_vnni(AVX512, "avx512vnni"), _with_vnni(AVX2, "avxvnni")
-# In-order cores set the tuning, since the others hardly mind. The A55 stalls on paired loads.
+# The code is tuned for in-order cores, since the order matters little to the others. Paired loads
+# are switched off because the Cortex-A55 stalls on them.
 DOTPROD = replace(
     NEON,
     name="dotprod",
@@ -102,7 +123,7 @@ ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE, I8MM, DOTPROD, NEON)  # best f
 
 
 def available(processor: features.Processor) -> list[Isa]:
-    """Those that it runs, best first."""
+    """Returns the instruction sets that the processor can run, best first."""
     return [
         isa
         for isa in ALL
@@ -110,11 +131,14 @@ def available(processor: features.Processor) -> list[Isa]:
     ]
 
 
-def chosen(processor: features.Processor, precision: str = "single") -> Isa:
-    """The best that it runs, unless SARTOR_ISA names another. It multiplies in half if it can."""
+def choose(processor: features.Processor, precision: str = "single") -> Isa:
+    """Returns the processor's best instruction set, unless SARTOR_ISA names another.
+
+    For the precision "half", the result multiplies in float16 if the processor can.
+    """
     isa = _named_or_best(processor)
     if precision == "half" and "fullfp16" in processor.features:
-        return replace(isa, needs=(*isa.needs, "fullfp16"), halves=mac_instructions.FMLA_HALF)
+        return replace(isa, needs=(*isa.needs, "fullfp16"), float16_fma=mac_instructions.FMLA_HALF)
     return isa
 
 

@@ -1,12 +1,15 @@
-"""The ways in which an instruction set multiplies and adds. Each integer one is exact."""
+"""The multiply-accumulate (MAC) instructions of each instruction set.
+
+A `MacInstruction` may stand for a short sequence of machine instructions. All the integer ones give
+exact sums, though `PMADDUBSW` needs its weights prepared for that.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sartor.backends.cpu.llvm import intrinsics
-from sartor.backends.cpu.llvm.text import type_of
+from sartor.backends.cpu.targets import intrinsics
 from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle, unify
 from sartor.kernels.scalar import Scalar
 
@@ -16,57 +19,71 @@ F16, F32 = Scalar.FLOAT16, Scalar.FLOAT32
 
 @dataclass(frozen=True)
 class MacInstruction:
-    """One step of a contraction: `depth` neighbouring elements, a word, go into each sum."""
+    """One step of a contraction, which adds `depth` products to each lane of an accumulator.
 
-    name: str
-    source: Scalar
-    weight: Scalar
+    The `depth` neighbouring source elements that a step reads for one pixel are called a *word*.
+    Each lane belongs to one output channel, and multiplies that word by its own `depth` weights.
+    """
+
+    name: str  # appears in the names of kernels
+    source: Scalar  # the type that the input must be in
+    weight: Scalar  # the type that the weights are packed in
     depth: int
-    # Of a vector of sums, the source's word in every lane, and a vector of weights.
+    # Takes the accumulator, a vector with the source's word in every lane, and a vector of weights.
+    # Returns the new accumulator.
     accumulate: Callable[[Expr, Expr, Expr], Expr] = field(repr=False)
     temporaries: int = 0  # registers that it needs beside the factors
-    # Whether it takes its word from any lane of a register, so that one load serves several steps.
+    # Whether it can take its word from any lane of a register, as NEON's instructions can. One load
+    # of the source then serves several steps.
     by_lane: bool = False
-    # Whether a vector holds every channel's first weight and then every second, not word by word.
+    # Whether a vector of weights holds every channel's first weight and then every channel's
+    # second. Otherwise each channel's weights lie together.
     planar: bool = False
-    # With 2, a vector holds the words of two pixels or two channels, and the sums are 2 by 2.
+    # How many pixels one instruction serves. With 2 it is a small matrix product: the words of two
+    # pixels times the weights of two channels give 2 by 2 sums.
     pixels: int = 1
-    # Whether it is exact only for weights that `leftovers` has been through.
+    # Whether large weights can saturate it, and so need `schedules/contract/leftovers.py`.
     has_leftovers: bool = False
-    cost: float = 1  # of a step, in the time of a float's multiply-add
+    cost: float = 1  # the time of a step, relative to a float multiply-add
 
     @property
-    def total(self) -> Scalar:
+    def accumulator(self) -> Scalar:
+        """The type of the sums."""
         return self.source if self.source.is_float else I32
 
     @property
     def weight_bytes(self) -> int:
-        """Of one channel in one step. Weights narrower than the source are widened as they load."""
+        """The size of one channel's weights for one step.
+
+        Weights that are narrower than the source are widened as they are loaded.
+        """
         return self.depth * self.weight.size
 
     @property
     def word(self) -> Scalar:
-        return self.total if self.pixels == 1 else Scalar.INT64
+        """The type that one word of the source is loaded as."""
+        return self.accumulator if self.pixels == 1 else Scalar.INT64
 
 
 def _multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
     return fma(source, weights, total)
 
 
-def _pinned(total: Expr) -> Expr:
-    """The same sum, at this very place.
+def _scheduling_barrier(total: Expr) -> Expr:
+    """Returns the same sum through an empty inline assembly block, which LLVM cannot move.
 
-    Left to itself, LLVM for x86 reorders and regroups a tile's sums, and runs out of registers.
+    Without it, LLVM for x86 reorders and regroups a tile's sums, and runs out of registers.
     """
-    fence = f'call {type_of(total)} asm sideeffect "", "=v,0"({{0}}) nounwind'
+    fence = 'call {t} asm sideeffect "", "=v,0"({0}) nounwind'
     return intrinsics.pure(fence, total.type, total.lanes, total)
 
 
 def _vfmadd(total: Expr, source: Expr, weights: Expr) -> Expr:
-    return _pinned(fma(source, weights, total))
+    return _scheduling_barrier(fma(source, weights, total))
 
 
 def _x86(intrinsic: str, *args: Expr) -> Expr:
+    """Calls an x86 intrinsic whose result is a register of int32, as wide as its first argument."""
     lanes = args[0].lanes * args[0].type.size // 4
     listed = ", ".join(f"{{{number}}}" for number in range(len(args)))
     return intrinsics.pure(
@@ -76,7 +93,7 @@ def _x86(intrinsic: str, *args: Expr) -> Expr:
 
 def _pmaddwd(total: Expr, source: Expr, weights: Expr) -> Expr:
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
-    return _pinned(total + _x86(name, bitcast(source, I16), bitcast(weights, I16)))
+    return _scheduling_barrier(total + _x86(name, bitcast(source, I16), bitcast(weights, I16)))
 
 
 def _pmaddubsw(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -134,15 +151,21 @@ SDOT = MacInstruction("int8", I8, I8, 4, _sdot, by_lane=True)
 SMMLA = MacInstruction("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 
 
-def multiply_add_16(pairs: MacInstruction, total: Expr, a: Expr, b: Expr) -> Expr:
-    """total + a * b, lane by lane, for an `a` and a `b` that fit 16 bits."""
-    if pairs.by_lane:
+def multiply_add_16(int16_dot: MacInstruction, total: Expr, a: Expr, b: Expr) -> Expr:
+    """Returns `total + a * b` in each int32 lane, where `a` and `b` fit in 16 bits.
+
+    On x86 the upper half of each lane of `b` is cleared, so the dot product has only one term.
+    """
+    if int16_dot.by_lane:
         return total + cast(cast(a, I16), I32) * cast(b, I32)
-    return pairs.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
+    return int16_dot.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
 
 
 def high_product(architecture: str, a: Expr, b: Expr) -> Expr:
-    """`Kind.HIGH_PRODUCT`. On x86 it takes 64-bit products of the even lanes, then of the odd."""
+    """Implements `Kind.HIGH_PRODUCT`, which is `(a * b + 2**30) >> 31` for int32 factors.
+
+    NEON has an instruction for it. x86 takes 64-bit products of the even lanes, then of the odd.
+    """
     lanes = a.lanes
     if lanes == 1:
         return cast((cast(a, Scalar.INT64) * cast(b, Scalar.INT64) + (1 << 30)) >> 31, I32)

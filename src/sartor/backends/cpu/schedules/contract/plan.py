@@ -1,4 +1,4 @@
-"""Chooses a contraction's tile, bands and loop order from its sizes."""
+"""Chooses a contraction's instruction, tile, bands and chunks from its sizes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import replace
 from sartor.backends.cpu.schedules.base import (
     Partition,
     SchedulePlan,
-    argument,
+    count_operations,
     flow_of,
-    operations,
+    kernel_argument,
 )
 from sartor.backends.cpu.schedules.contract.packing import (
     leftovers_of,
@@ -32,42 +32,48 @@ from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, WindowAxis
 from sartor.kernels.tensor import Tensor
 
-SMALL_WEIGHTS_BYTES = 24 * 1024  # these stay in the first-level cache
-CACHED_WEIGHTS_BYTES = 128 * 1024  # and these in the second, beside a band and the next ones
-LEAST_BAND_PIXELS = 128  # for which it is worth fetching weights from further away
-BAND_BYTES = 160 * 1024
-SMALL_BAND_BYTES = 48 * 1024
-MOST_REPEATED = 1 / 45  # of a line's pixels, to spare the code for a shorter tile
+SMALL_WEIGHTS_BYTES = 24 * 1024  # weights up to this size stay in the first-level cache
+# Weights up to this size stay in the second-level cache, beside a band and the next chunk.
+CACHED_WEIGHTS_BYTES = 128 * 1024
+LEAST_BAND_PIXELS = 128  # a smaller band does not repay fetching larger weights from further away
+BAND_BYTES = 160 * 1024  # the size of a band's source, where the weights do not stay in cache
+SMALL_BAND_BYTES = 48 * 1024  # the size of its source or its output, where they do
+# A line's last tile may recompute this share of its pixels, to spare the code for a shorter tile.
+MOST_RECOMPUTED_SHARE = 1 / 45
 UNITS_A_THREAD = 8
-MOST_UNROLLED_OPERATIONS = 24  # of an epilogue
+MOST_UNROLLED_OPERATIONS = 24  # a longer epilogue becomes a loop
 
 
 def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> SchedulePlan:
+    """Plans a contraction, with Winograd's algorithm if that is faster and `direct` is false."""
     if contract.shape[:3] == (1, 1, 1) and contract.rows == contract.columns == WindowAxis():
-        # A lone row uses each weight once. That calls for a kernel of its own, open size or not.
+        # A matrix product with one row uses each weight only once. It gets a kernel of its own,
+        # even if the number of rows is open.
         contract = replace(contract, shape=(1, 1, 1, *contract.shape[3:]))
     images, height, width, groups, channels = contract.shape
     weights = contract.weights
     is_constant = bool(weights.constant) and all(known(n) is not None for n in weights.shape)
-    product = _choose_product(contract, isa, is_constant)
-    if not direct and (fewer := plan_winograd(contract, isa, threads, product)) is not None:
-        return fewer
-    is_staged = _needs_stage(contract, product)
-    merges = is_constant and _merges_taps(contract, product, is_staged)
-    sum_steps = SumSteps(contract, product, merges)
+    mac = _choose_mac(contract, isa, is_constant)
+    if not direct and (winograd := plan_winograd(contract, isa, threads, mac)) is not None:
+        return winograd
+    is_staged = _needs_staging(contract, mac)
+    merges = is_constant and _merges_taps(contract, mac, is_staged)
+    sum_steps = SumSteps(contract, mac, merges)
     steps = sum_steps.count
-    tile, flat = choose_tile(isa, product, *map(known, (height, width, channels, steps)))
-    lanes = isa.lanes_of(product.total)
+    tile, flat = choose_tile(isa, mac, *map(known, (height, width, channels, steps)))
+    lanes = isa.lanes_of(mac.accumulator)
     block = tile.vectors * lanes
-    weights_bytes = steps * channels * product.weight_bytes
+    weights_bytes = steps * channels * mac.weight_bytes
 
     line = known(height * width if flat else width)
-    overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_REPEATED * line
+    overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_RECOMPUTED_SHARE * line
 
     def cut(images: int) -> tuple[int, int, int]:
-        """The lines in a band, its tiles, and the channels in a chunk."""
+        """Returns the size of a band along its axis and in tiles, and the channels in a chunk."""
         sharing = ceil_div(threads, images * groups)
-        lines, chunk = _cut(contract, product, tile, flat, block, int(weights_bytes), sharing)
+        lines, chunk = _band_and_chunk(
+            contract, mac, tile, flat, block, int(weights_bytes), sharing
+        )
         while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
             lines += tile.pixels
         tiles = ceil_div(lines, tile.pixels) if flat else lines * ceil_div(width, tile.pixels)
@@ -76,82 +82,92 @@ def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> S
     lines, tiles, chunk = cut(images)
     partition = Partition(
         (images, groups, height * width if flat else height, channels),
-        (1, 1, argument(lines, 0), argument(chunk, 1)),
+        (1, 1, kernel_argument(lines, 0), kernel_argument(chunk, 1)),
     )
-    stage, scratch = _stage(contract, product, flat, lines) if is_staged else (None, 0)
+    staging, scratch = _staging_buffer(contract, mac, flat, lines) if is_staged else (None, 0)
     panel_offset = leftovers = None
     if is_constant:
         leftovers = leftovers_of(sum_steps, block, lanes)
         packed = with_packed_weights(sum_steps, block, lanes)
     else:
-        packed, panel_offset = contract, argument(scratch, 2)
-        scratch += steps * chunk * product.weight_bytes
+        packed, panel_offset = contract, kernel_argument(scratch, 2)
+        scratch += steps * chunk * mac.weight_bytes
 
     prefetch = None
     if is_constant and known(height * width) != 1 and weights_bytes > CACHED_WEIGHTS_BYTES:
         usual_tiles = cut(known(images) or 1)[1] if known(height * width) else 0
-        prefetch = Prefetch.of(block * product.weight_bytes, tiles, usual_tiles)
-    is_long = operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
-    choices = (product, tile, merges, flat, stage, panel_offset, prefetch, is_long)
+        prefetch = Prefetch.of(block * mac.weight_bytes, tiles, usual_tiles)
+    is_long = count_operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
+    choices = (mac, tile, merges, flat, staging, panel_offset, prefetch, is_long)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
-    cycles = vectors * (1 + steps + operations(contract.store.value)) / PIPES + weights_bytes / 16
+    cycles = (
+        vectors * (1 + steps + count_operations(contract.store.value)) / PIPES + weights_bytes / 16
+    )
     schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
     return SchedulePlan(schedule, cycles, scratch, flow)
 
 
-def _choose_product(contract: Contract, isa: Isa, is_constant: bool) -> MacInstruction:
+def _choose_mac(contract: Contract, isa: Isa, is_constant: bool) -> MacInstruction:
+    """Chooses the instruction. Those for float16 and int8 need weights packed at load time."""
     if contract.initial.type.is_float:
-        return isa.halves if isa.halves and is_constant else isa.floats
+        return isa.float16_fma if isa.float16_fma and is_constant else isa.float32_fma
     narrow = contract.source.element.size == contract.weights.element.size == 1
     if isa.int8_dot and narrow and is_constant and 0 not in contract.weights.shape:
         return isa.int8_dot
-    if is_constant and all(map(is_one, contract.shape[:3])):  # only the weights' bytes count
-        return replace(isa.pairs, weight=contract.weights.element)
-    return isa.pairs
+    # A single row is limited by reading the weights, so they stay narrow until they are loaded.
+    if is_constant and all(map(is_one, contract.shape[:3])):
+        return replace(isa.int16_dot, weight=contract.weights.element)
+    return isa.int16_dot
 
 
-def _needs_stage(contract: Contract, product: MacInstruction) -> bool:
+def _needs_staging(contract: Contract, mac: MacInstruction) -> bool:
+    """Returns whether the source needs padding, another type, or copying into whole words."""
     source = contract.source
-    slides = zip(
+    window_axes = zip(
         (contract.rows, contract.columns), contract.shape[1:], source.shape[1:], strict=False
     )
-    if any(s.padding > 0 or s.start(count - 1) + s.span > size for s, count, size in slides):
+    if any(s.padding > 0 or s.start(count - 1) + s.span > size for s, count, size in window_axes):
         return True
-    in_words = is_one(source.strides[4]) and known(source.shape[4] % product.depth) == 0
-    return source.element is not product.source or not (in_words or product.depth == 1)
+    in_words = is_one(source.strides[4]) and known(source.shape[4] % mac.depth) == 0
+    return source.element is not mac.source or not (in_words or mac.depth == 1)
 
 
-def _is_planar(source: Tensor, product: MacInstruction) -> bool:
-    """Whether to stage it by planes: so it lies, and single elements are read."""
-    return product.depth == 1 and is_one(source.strides[2]) and not is_one(source.strides[4])
+def _is_planar(source: Tensor, mac: MacInstruction) -> bool:
+    """Returns whether to stage each channel of a row by itself.
+
+    That suits a channels-first source, if the instruction reads one element at a time.
+    """
+    return mac.depth == 1 and is_one(source.strides[2]) and not is_one(source.strides[4])
 
 
-def _merges_taps(contract: Contract, product: MacInstruction, is_staged: bool) -> bool:
+def _merges_taps(contract: Contract, mac: MacInstruction, is_staged: bool) -> bool:
+    """Returns whether a row of taps is contiguous in the source. See `SumSteps`."""
     source = contract.source
-    dense = not _is_planar(source, product) if is_staged else is_contiguous(source)
+    dense = not _is_planar(source, mac) if is_staged else is_contiguous(source)
     return dense and contract.columns.dilation == 1
 
 
-def _cut(
+def _band_and_chunk(
     contract: Contract,
-    product: MacInstruction,
+    mac: MacInstruction,
     tile: Tile,
     flat: bool,
     block: int,
     weights_bytes: int,
     threads: int,
 ) -> tuple[int, int]:
-    """The lines in a band and the channels in a chunk, for this many threads on each image.
+    """Returns the size of a band and the channels in a chunk, for this many threads per image.
 
-    A band's source stays in cache while the weights pass by. Threads share out the pixels where
-    the weights are the smaller part, and otherwise the channels.
+    The band's size is in pixels if `flat`, and otherwise in rows. Its source should stay in cache
+    while the weights stream past. Threads divide the pixels where the weights are smaller than the
+    activations, and otherwise the channels.
     """
     _, height, width, _, channels = map(int, contract.shape)
     rows, columns, depth = contract.rows, contract.columns, int(contract.source.shape[4])
     size = contract.store.element.size
     read = math.prod(int(min(each.stride, each.span)) for each in (rows, columns))
-    pixel_bytes = max(read * depth, 1) * product.source.size
+    pixel_bytes = max(read * depth, 1) * mac.source.size
     step, count = (tile.pixels, ceil_div(height * width, tile.pixels)) if flat else (1, height)
     step_pixels = tile.pixels if flat else width
 
@@ -178,27 +194,32 @@ def _cut(
 
 
 def _is_uneven(units: int, threads: int) -> bool:
-    """Whether threads would idle for over an eighth of the time."""
+    """Returns whether threads would be idle for over an eighth of the time."""
     return -units % threads > units / 8
 
 
-def _stage(
-    contract: Contract, product: MacInstruction, flat: bool, lines: int
+def _staging_buffer(
+    contract: Contract, mac: MacInstruction, flat: bool, lines: int
 ) -> tuple[StagingBuffer, int]:
-    """The source's form in scratch, and the bytes that a band takes there."""
+    """Returns the layout of a band's source in scratch, and its size in bytes."""
     _, height, width, _, _ = contract.shape
     rows, columns, source = contract.rows, contract.columns, contract.source
     if is_one(height):
-        band_rows, pitch = 1, argument((min(lines, width) - 1) * columns.stride + columns.span, 3)
+        band_rows, pitch = (
+            1,
+            kernel_argument((min(lines, width) - 1) * columns.stride + columns.span, 3),
+        )
     else:
         band_rows = min(ceil_div(lines - 1, width) + 1 if flat else lines, height)
         pitch = (width - 1) * columns.stride + columns.span
     elements = ((band_rows - 1) * rows.stride + rows.span) * pitch * source.shape[4]
-    nbytes = (ceil_div(elements * product.source.size, ALIGNMENT) + 1) * ALIGNMENT
-    shift = source_shift(contract, product)
-    planar = _is_planar(source, product)
+    nbytes = (ceil_div(elements * mac.source.size, ALIGNMENT) + 1) * ALIGNMENT
+    shift = source_shift(contract, mac)
+    planar = _is_planar(source, mac)
     padding = contract.zero_point + shift
     if source.element.size == 1:  # so that layers share a kernel, whatever their zero points
-        is_widened = product.source.size > 1
-        shift, padding = (argument(shift, 5), 0) if is_widened else (shift, argument(padding, 5))
-    return StagingBuffer(pitch, planar, product.source, shift, padding), nbytes
+        is_widened = mac.source.size > 1
+        shift, padding = (
+            (kernel_argument(shift, 5), 0) if is_widened else (shift, kernel_argument(padding, 5))
+        )
+    return StagingBuffer(pitch, planar, mac.source, shift, padding), nbytes

@@ -1,13 +1,13 @@
-"""While a unit of a contraction runs, the next one's weights come steadily into the cache."""
+"""Prefetches the next unit's weights a little at a time, while a unit of a contraction runs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.cpu.llvm import intrinsics
-from sartor.backends.cpu.schedules.base import CACHE_LINE, argument
+from sartor.backends.cpu.schedules.base import CACHE_LINE, kernel_argument
 from sartor.backends.cpu.schedules.contract.sum_steps import UNROLL
+from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, advance
@@ -15,22 +15,29 @@ from sartor.kernels.expr import Expr, advance
 
 @dataclass(frozen=True)
 class Prefetch:
-    nbytes: Any  # for each step
-    lines: int  # in each round of the unrolled loop
+    """The rate of prefetching, chosen so that the next chunk arrives over the course of a unit."""
+
+    nbytes: Any  # how far the prefetch address advances for each step
+    lines: int  # the cache lines prefetched in each iteration of the unrolled loop
 
     @staticmethod
     def of(row_bytes: int, tiles: int, usual_tiles: int) -> Prefetch:
-        """For a band of this many tiles, each of which reads a row of weights in a step.
+        """Chooses the rate for a band of `tiles` tiles, whose steps each read `row_bytes`.
 
-        The code is written for `usual_tiles`, which no open size may change, or 0 if unknown.
+        The number of prefetch instructions is part of the code, so it follows from `usual_tiles`.
+        That count must not depend on an open size, and is 0 if it is unknown.
         """
         lines = ceil_div(UNROLL * row_bytes, usual_tiles * CACHE_LINE) if usual_tiles else 1
         lines = min(lines, UNROLL)
         nbytes = min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
-        return Prefetch(argument(nbytes, 4), lines)
+        return Prefetch(kernel_argument(nbytes, 4), lines)
 
     def emit(self, k: Builder, weights: Expr, ahead: Expr, steps: int) -> None:
-        """For one round of this many steps. The variable `ahead` counts bytes from `weights`."""
+        """Emits the prefetches for one iteration of this many steps.
+
+        The variable `ahead` is the byte offset from `weights` to prefetch next, and is advanced
+        here.
+        """
         for line in range(self.lines):
             k.evaluate(intrinsics.prefetch(advance(weights, ahead + line * CACHE_LINE)))
         k.assign(ahead, ahead + self.nbytes * steps)

@@ -1,4 +1,4 @@
-"""Contract: a tile of pixels by vectors of channels stays in registers while its sums run."""
+"""Emits a contraction's loops: over a unit's tiles, over the steps of a sum, and the epilogue."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sartor.backends.cpu.llvm import intrinsics
 from sartor.backends.cpu.runner.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.contract.leftovers import leftover_steps
@@ -14,7 +13,8 @@ from sartor.backends.cpu.schedules.contract.packing import pack_in_kernel
 from sartor.backends.cpu.schedules.contract.prefetch import Prefetch
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
-from sartor.backends.cpu.schedules.contract.tile import Sums, Tile, TileLoad
+from sartor.backends.cpu.schedules.contract.tile import Accumulators, Tile, TileLoad
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
@@ -37,25 +37,31 @@ from sartor.kernels.rewrite import Rewriter, substitute
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
-PARKED = symbol("parked", Scalar.POINTER, mutable=True)
+# Room on the stack for finished sums, so that the epilogue can be a loop over them.
+STACK_BUFFER = symbol("stack_buffer", Scalar.POINTER, mutable=True)
 
 Pixel = tuple[Expr, Expr]  # row and column
 
 
 @dataclass(frozen=True)
 class _Band:
-    """The pixels of one unit, and what they read."""
+    """The pixels of one unit, and the source that they read, which may be a staged copy."""
 
     image: Expr
     group: Expr
     span: Span
-    source: Tensor  # by row, column and depth
-    origin: Expr  # where in it the image's own first element is, or would be
+    source: Tensor  # indexed by row, column and depth
+    # The offset in `source` of the image's top left element. In a staged band, that element may lie
+    # outside the buffer.
+    origin: Expr
 
 
 @dataclass(frozen=True)
 class _Pixels:
-    """Those of one tile: `count` from `first` on along a line, and none past `last`."""
+    """The pixels of one tile, which are `count` positions along a line from `first` on.
+
+    `at` turns a position into a row and a column. Positions past `last` repeat that pixel.
+    """
 
     at: Callable[[Expr], Pixel]
     first: Expr
@@ -73,86 +79,91 @@ def _in_row(y: Expr) -> Callable[[Expr], Pixel]:
 
 @dataclass(frozen=True)
 class _Block:
-    """A tile's width of channels, and their weights."""
+    """The output channels of one tile, and their packed weights."""
 
     first: Expr
     count: Size
-    channels: list[Expr]  # a vector index for each vector
+    channels: list[Expr]  # the channel indices of each vector
     pointer: Expr
-    start: Expr  # in bytes
+    start: Expr  # the offset of the weights from `pointer`, in bytes
 
 
 @dataclass(frozen=True)
 class ContractSchedule(Schedule):
-    """The partition is of images, groups, lines and channels.
+    """A direct contraction. The partition's axes are images, groups, bands and channels.
 
-    If `flat`, an image is one line of pixels, which tiles and bands cut anywhere. Otherwise bands
-    are whole rows, and a tile stays within one, so that its pixels lie a constant apart. A tile's
-    source stays in the first-level cache while a unit's weights pass by from the second.
+    If `flat`, an image is treated as one long line of pixels, and tiles and bands may end anywhere
+    in it. Otherwise a band is whole rows and a tile stays within one row, so that its pixels lie a
+    constant distance apart.
+
+    A tile's source stays in the first-level cache while the unit's weights stream from the second.
     """
 
     contract: Contract
-    product: MacInstruction
+    mac: MacInstruction
     tile: Tile
     merges_taps: bool = False  # see `SumSteps`
     flat: bool = True
-    stage: StagingBuffer | None = None
-    # Where in scratch the weights are packed, if they were not packed at load time.
+    staging: StagingBuffer | None = None
+    # Where in scratch the kernel packs the weights. It is None if they were packed at load time.
     panel_offset: Any = None
     prefetch: Prefetch | None = None
-    # Whether a tile's sums are parked on the stack, and the epilogue is a loop over them. Unrolled,
-    # a long one would be slow to compile, and make LLVM spill sums in the loop before it.
+    # Whether a tile's sums are written to the stack, and the epilogue is a loop over them.
+    # Unrolled, a long epilogue compiles slowly and makes LLVM spill sums in the loop before it.
     loops_epilogue: bool = False
-    # Whether a line's last tile repeats some pixels of the one before, and so needs no other code.
+    # Whether a line's last tile overlaps the one before, so that no shorter tile is needed.
     overlaps: bool = False
-    leftovers: Expr | None = None  # points to their records
+    leftovers: Expr | None = None  # points to the `leftover_records`, if the instruction needs any
 
     @property
     def name(self) -> str:
-        return f"contract_{self.product.name}_{self.tile.pixels}x{self._width}"
+        return f"contract_{self.mac.name}_{self.tile.pixels}x{self._width}"
 
     @property
     def _lanes(self) -> int:
-        return self.isa.lanes_of(self.product.total)
+        return self.isa.lanes_of(self.mac.accumulator)
 
     @property
     def _width(self) -> int:
+        """The number of output channels in a tile."""
         return self.tile.vectors * self._lanes
 
     @property
     def _steps(self) -> SumSteps:
-        return SumSteps(self.contract, self.product, self.merges_taps)
+        return SumSteps(self.contract, self.mac, self.merges_taps)
 
     @property
     def _channel_bytes(self) -> Any:
-        """Of one channel's packed weights."""
-        return self._steps.count * self.product.weight_bytes
+        """The size of one output channel's packed weights."""
+        return self._steps.count * self.mac.weight_bytes
 
     def emit(self, k: Builder) -> None:
         if self.loops_epilogue:
-            k.declare(PARKED, intrinsics.stack_words(self.tile.pixels * self._width // 2))
+            k.declare(STACK_BUFFER, intrinsics.stack_words(self.tile.pixels * self._width // 2))
         for unit in k.range(BEGIN, END):
             region = self.partition.region(k, unit)
             self.emit_region(k, region, equal(unit, BEGIN) | equal(region[3].start, 0))
 
     def emit_region(self, k: Builder, region: Region, is_new_band: Expr = TRUE) -> None:
+        """Emits one unit. Consecutive units of one band stage it once, where `is_new_band`."""
         images, groups, lines, channels = region
         band = self._band(k, images.start, groups.start, lines, is_new_band)
         if self.panel_offset is not None:
             for block in self._blocks(k, band, channels):
                 panel, matrix = advance(block.pointer, block.start), (band.image, band.group)
                 pack_in_kernel(k, self._steps, matrix, block.channels, panel)
-        ahead = None
+        prefetch_at = None
         if self.prefetch is not None:
             _, start = self._weights(band, channels)
-            ahead = k.variable(start + channels.stop * self._channel_bytes)
+            prefetch_at = k.variable(start + channels.stop * self._channel_bytes)
         for pixels in self._tiles(k, band):
             for block in self._blocks(k, band, channels):
-                self._tile(k, band, pixels, block, ahead)
+                self._tile(k, band, pixels, block, prefetch_at)
 
     def _band(self, k: Builder, image: Expr, group: Expr, span: Span, is_new: Expr) -> _Band:
+        """Returns the band, after emitting the code that stages its source if that is needed."""
         contract, source = self.contract, self.contract.source
-        if self.stage is None:
+        if self.staging is None:
             _, row, column, _, depth = source.strides
             plain = replace(source, shape=(None,) * 3, strides=(row, column, depth))
             return _Band(image, group, span, plain, source.offset((image, 0, 0, group, 0)))
@@ -160,12 +171,15 @@ class ContractSchedule(Schedule):
         top, left = k.let(contract.rows.start(top)), k.let(contract.columns.start(left))
         rows = Span(top, contract.rows.start(bottom) + contract.rows.span, source.shape[1])
         with k.when(is_new):
-            self.stage.fill(k, self.isa, source, (image, group), rows, left)
-        staged = self.stage.tensor(source.shape[4])
+            self.staging.fill(k, self.isa, source, (image, group), rows, left)
+        staged = self.staging.tensor(source.shape[4])
         return _Band(image, group, span, staged, -staged.offset((top, left, 0)))
 
     def _corners(self, span: Span) -> tuple[Pixel, Pixel]:
-        """Of a rectangle around the band. Only a single row is cut into columns."""
+        """Returns the first and last pixel of a rectangle around the band.
+
+        The rectangle starts at column 0, unless the image is a single row.
+        """
         if not self.flat:
             return (span.start, index(0)), (span.stop - 1, index(0))
         first, last = self._pixel(span.start), self._pixel(span.stop - 1)
@@ -183,6 +197,7 @@ class ContractSchedule(Schedule):
             yield from self._along_line(k, Span.whole(self.contract.shape[2]), _in_row(y))
 
     def _along_line(self, k: Builder, span: Span, at: Callable[[Expr], Pixel]) -> Iterator[_Pixels]:
+        """Emits the loops over one line's tiles, and yields the pixels of each kind of tile."""
         if self.overlaps:
             for start in k.range(span.start, span.stop, self.tile.pixels):
                 last = span.stop - self.tile.pixels
@@ -192,15 +207,18 @@ class ContractSchedule(Schedule):
             if isinstance(length, int):
                 yield _Pixels(at, start, length)
                 continue
-            # An open remainder goes in small tiles, the last of which repeats its last pixel.
-            # Integer sums have no latency to hide, so their pixels can go one by one.
-            is_float = self.product.total.is_float
-            small = min(ceil_div(self.tile.pixels, 2), 4) if is_float else self.product.pixels
+            # A remainder of open length is done in small tiles, the last of which repeats its last
+            # pixel. Integer sums have no latency to hide, so their pixels can go one by one.
+            is_float = self.mac.accumulator.is_float
+            small = min(ceil_div(self.tile.pixels, 2), 4) if is_float else self.mac.pixels
             for first in k.range(start, span.stop, small):
                 yield _Pixels(at, first, small, span.stop - 1)
 
     def _weights(self, band: _Band, span: Span) -> tuple[Expr, Expr]:
-        """A pointer, and the byte at which channel 0 is, or would be."""
+        """Returns a pointer to the packed weights, and the byte offset of channel 0.
+
+        A panel in scratch holds only the channels of `span`, so its offset can be negative.
+        """
         weights = self.contract.weights
         if self.panel_offset is not None:
             return advance(SCRATCH, self.panel_offset), -span.start * self._channel_bytes
@@ -214,8 +232,9 @@ class ContractSchedule(Schedule):
             yield _Block(first, count, channels, pointer, start + first * self._channel_bytes)
 
     def _tile(
-        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, ahead: Expr | None
+        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, prefetch_at: Expr | None
     ) -> None:
+        """Emits one tile: its sums, any steps for leftover weights, and its epilogue."""
         contract, source, size = self.contract, band.source, band.source.element.size
         corners = [
             source.offset((contract.rows.start(y), contract.columns.start(x), 0))
@@ -227,35 +246,40 @@ class ContractSchedule(Schedule):
             first, distances = index(0), [k.let(first + each) for each in distances]
         fixed = {axis(0): band.image, axis(3): band.group}
         initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
-        row_bytes = len(initials) * self._lanes * self.product.weight_bytes
+        row_bytes = len(initials) * self._lanes * self.mac.weight_bytes
 
-        sums = Sums(k, self.isa, self.product, initials, distances)
+        sums = Accumulators(k, self.isa, self.mac, initials, distances)
         with sums.in_blocks():
             for unrolled in self._steps.loops(k, source, self.tile, self.isa.vector_bytes):
-                if ahead is not None and self.prefetch is not None:
-                    self.prefetch.emit(k, block.pointer, ahead, len(unrolled))
+                if prefetch_at is not None and self.prefetch is not None:
+                    self.prefetch.emit(k, block.pointer, prefetch_at, len(unrolled))
                 steps = [
                     TileLoad(block.start + n * row_bytes, first + at * size) for n, at in unrolled
                 ]
-                sums.add(block.pointer, source.pointer, steps, has_slack=self.stage is not None)
+                sums.add(block.pointer, source.pointer, steps, has_slack=self.staging is not None)
         if self.leftovers is not None:
             which = band.image, band.group, block.first
             for row, place in leftover_steps(k, self.leftovers, self._steps, which, self._width):
                 steps = [TileLoad(row, first + self._steps.offset(source, *place) * size)]
                 sums.add(self.leftovers, source.pointer, steps, has_slack=False)
-        self._finish(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
+        self._epilogue(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
 
-    def _finish(
+    def _epilogue(
         self, k: Builder, store: Store, pixels: _Pixels, block: _Block, totals: list[list[Expr]]
     ) -> None:
-        """The epilogue. Narrow outputs go two vectors at a time, which packs them more cheaply."""
-        together = 2 if store.element.size < self.product.total.size and not self.isa.masks else 1
+        """Emits the fused arithmetic and the stores for a tile's sums.
+
+        Without cheap masks, narrow outputs go two vectors at a time, which packs them more cheaply.
+        """
+        together = (
+            2 if store.element.size < self.mac.accumulator.size and not self.isa.cheap_masks else 1
+        )
         scalar = totals[0][0].type
         if self.loops_epilogue:
             for pixel, row in enumerate(totals):
                 for number, total in enumerate(row):
                     at = lane(self._lanes) + pixel * self._width + number * self._lanes
-                    k.store(Store(PARKED, scalar, at, total))
+                    k.store(Store(STACK_BUFFER, scalar, at, total))
 
         def finish(column: Store, pixel: Size, total: Expr) -> None:
             y, x = pixels[pixel]
@@ -270,7 +294,9 @@ class ContractSchedule(Schedule):
                 k.hoist(column.value, axis(1), axis(2), folded(scalar))
                 for each in k.range(0, pixels.count):
                     finish(
-                        column, each, load(PARKED, scalar, lane(lanes) + each * self._width + done)
+                        column,
+                        each,
+                        load(STACK_BUFFER, scalar, lane(lanes) + each * self._width + done),
                     )
                 continue
             for pixel, row in enumerate(totals):

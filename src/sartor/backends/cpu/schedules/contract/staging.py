@@ -1,4 +1,4 @@
-"""Copies a band of a contraction's source into scratch, padded and in the product's type."""
+"""Copies a band of a contraction's source to scratch, padded and in the instruction's type."""
 
 from __future__ import annotations
 
@@ -18,32 +18,36 @@ from sartor.kernels.tensor import Store, Tensor
 
 @dataclass(frozen=True)
 class StagingBuffer:
-    """Rows of `columns` pixels. In a planar one, each channel of a row lies by itself."""
+    """The layout of a staged band, which is rows of `columns` pixels.
+
+    If it is `planar`, a row holds all of its first channel, then all of its second, and so on.
+    """
 
     columns: Any
     planar: bool
     element: Scalar
     shift: Any = 0  # added to each element
-    padding: Any = 0
+    padding: Any = 0  # the value of elements outside the source
 
     def tensor(self, depth: Any) -> Tensor:
-        """By row, column and depth."""
+        """Returns the buffer as a tensor that is indexed by row, column and depth."""
         strides = (self.columns * depth, *((1, self.columns) if self.planar else (depth, 1)))
         return Tensor(SCRATCH, self.element, (None,) * 3, strides)
 
     def fill(
         self, k: Builder, isa: Isa, source: Tensor, at: tuple[Expr, Expr], rows: Span, left: Expr
     ) -> None:
-        """Copies these `rows` of one image and group, from column `left` on.
+        """Emits the copy of these `rows`, from column `left` on, of the image and group `at`.
 
-        Padding is written in whole vectors, and what runs over is overwritten next.
+        Padding is written in whole vectors. What runs over is overwritten by the next copy, or
+        falls in the spare room at the buffer's end.
         """
         image, group = at
         _, height, width, _, depth = source.shape
-        stage, lanes = self.tensor(depth), isa.lanes_of(self.element)
+        staging, lanes = self.tensor(depth), isa.lanes_of(self.element)
         first = k.let(clamp(-left, 0, self.columns))
         stop = k.let(clamp(width - left, first, self.columns))
-        pixel = stage.strides[1]
+        pixel = staging.strides[1]
         shift, padding = (cast(index(x), self.element.computed) for x in (self.shift, self.padding))
 
         def pad(start: Expr, count: Size) -> None:
@@ -53,11 +57,11 @@ class StagingBuffer:
         def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
             value = cast(source[image, y, left + column, group, channel], self.element.computed)
             k.store(
-                stage.store((row, column, channel), value if known(shift) == 0 else value + shift)
+                staging.store((row, column, channel), value if known(shift) == 0 else value + shift)
             )
 
         def along(count: Size) -> Iterator[Expr]:
-            if isa.masks or known(count) is not None:
+            if isa.cheap_masks or known(count) is not None:
                 for block in vector_blocks(k, Span.whole(count), lanes):
                     yield from block
                 return
@@ -70,10 +74,10 @@ class StagingBuffer:
         for y in k.range(rows.start, rows.stop):
             row = y - rows.start
             with k.when((y < 0) | (y >= height)):
-                pad(stage.offset((row, 0, 0)), stage.strides[0])
+                pad(staging.offset((row, 0, 0)), staging.strides[0])
             with k.otherwise():
                 for plane in k.range(0, depth if self.planar else 1):
-                    pad(stage.offset((row, 0, plane)), first * pixel)
+                    pad(staging.offset((row, 0, plane)), first * pixel)
                     if self.planar or is_one(depth):
                         for column in along(stop - first):
                             copy(row, y, first + column, plane)
@@ -84,10 +88,10 @@ class StagingBuffer:
                         for column in k.range(first, stop):
                             for channel in along(depth):
                                 copy(row, y, column, channel)
-                    pad(stage.offset((row, stop, plane)), (self.columns - stop) * pixel)
+                    pad(staging.offset((row, stop, plane)), (self.columns - stop) * pixel)
 
 
 def is_contiguous(source: Tensor) -> bool:
-    """Whether a row is one run of elements, which the depth's index alone can walk."""
+    """Returns whether a row's pixels and channels form one unbroken run of elements."""
     *_, pixel, _, channel = source.strides
     return is_one(channel) and index(pixel) is index(source.shape[4])

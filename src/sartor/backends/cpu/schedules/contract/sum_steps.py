@@ -1,4 +1,4 @@
-"""The steps of one of a contraction's sums, and the loops over them."""
+"""Numbers the steps of a contraction's sum, and emits the loops over them."""
 
 from __future__ import annotations
 
@@ -22,42 +22,50 @@ MOST_UNROLLED_STEPS = 9
 
 @dataclass(frozen=True)
 class SumSteps:
-    """Each takes a row of packed weights, and one word of the source for each pixel.
+    """The multiply-accumulate steps that make up one output's sum over taps and depth.
 
-    A word of integers holds several. Where they run past the depth, the weights are 0.
+    Each step takes one row of packed weights, and one word of the source for each pixel. A *run* is
+    the source elements of one tap, or of a whole row of taps if those are merged. Where its last
+    word reaches past the run's end, the weights are 0.
     """
 
     contract: Contract
-    product: MacInstruction
-    # Whether a row of taps lies in one run, and so counts as one longer depth.
+    mac: MacInstruction
+    # Whether a row of taps is contiguous in the source, and so counts as one longer run.
     merges_taps: bool
 
     @property
     def shape(self) -> Sizes:
-        """Rows of taps, runs in a row, and words in a run."""
+        """The number of rows of taps, of runs in a row, and of words in a run."""
         taps, depth = self.contract.columns.taps, self.contract.source.shape[4]
         runs, run = (1, taps * depth) if self.merges_taps else (taps, depth)
-        return self.contract.rows.taps, runs, ceil_div(run, self.product.depth)
+        return self.contract.rows.taps, runs, ceil_div(run, self.mac.depth)
 
     @property
     def count(self) -> Any:
         return math.prod(self.shape)
 
     def number(self, row: Expr, run: Size, word: Size) -> Any:
-        """Of one step's row of weights."""
+        """Returns a step's index, which is also that of its row of packed weights."""
         _, runs, words = self.shape
         return (row * runs + run) * words + word
 
     def offset(self, source: Tensor, row: Size, run: Size, word: Size) -> Expr:
-        """Of one step's word from a pixel's first, in a source by row, column and depth."""
+        """Returns how many elements a step's word lies after the pixel's first word.
+
+        `source` is indexed by row, column and depth.
+        """
         down, across, deeper = source.strides
         down, across = down * self.contract.rows.dilation, across * self.contract.columns.dilation
-        return weighted_sum([(row, down), (run, across), (word, deeper * self.product.depth)])
+        return weighted_sum([(row, down), (run, across), (word, deeper * self.mac.depth)])
 
     def loops(
         self, k: Builder, source: Tensor, tile: Tile, vector_bytes: int
     ) -> Iterator[list[tuple[Expr, Expr]]]:
-        """Over taps and depth. Yields unrolled steps: each one's number and offset."""
+        """Emits the loops over taps and depth.
+
+        For each unrolled loop body, it yields the `number` and `offset` of each step in it.
+        """
         rows, runs, words = self.shape
 
         def step(*place: Any) -> tuple[Expr, Expr]:
@@ -77,8 +85,8 @@ class SumSteps:
                             yield [step(row, run, word)]
 
     def _unrolling(self, tile: Tile, vector_bytes: int) -> int:
-        """What one load serves, or else a few steps that leave no remainder."""
-        if self.product.by_lane:
-            return vector_bytes // self.product.word.size
+        """Returns the steps per iteration: all that one load serves, or a few that divide a run."""
+        if self.mac.by_lane:
+            return vector_bytes // self.mac.word.size
         choices = (2, 3) if tile.pixels * tile.vectors >= 8 else (UNROLL, 3, 5, 2)
         return next((n for n in choices if known(self.shape[2] % n) == 0), choices[0])

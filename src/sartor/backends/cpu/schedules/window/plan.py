@@ -1,4 +1,4 @@
-"""Chooses how a window fills its lanes, and its tile."""
+"""Chooses whether channels or pixels fill a window's vectors, and the size of its tile."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import math
 from sartor.backends.cpu.schedules.base import (
     Partition,
     SchedulePlan,
-    argument,
+    count_operations,
     flow_of,
-    operations,
+    kernel_argument,
 )
 from sartor.backends.cpu.schedules.window.planar import PlanarWindowSchedule
 from sartor.backends.cpu.schedules.window.schedule import EDGE_VECTORS, WindowSchedule
@@ -18,15 +18,16 @@ from sartor.ir import ceil_div, is_one
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Window
 
-MOST_UNROLLED_TAPS = 80  # of a tile, in one row of its window
-PLANAR_ROWS = 8  # in a unit
+MOST_UNROLLED_TAPS = 80  # the limit on a tile's pixels times the taps in one row of the window
+PLANAR_ROWS = 8  # the output rows in one unit of the planar schedule
 
 
 def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
+    """Plans the planar schedule for a channels-first or one-channel source, or else the usual."""
     images, height, width, channels = window.shape
     lanes, taps = _choose_lanes(window, isa), window.columns.taps
     vectors = math.prod(window.shape) / isa.lanes_of(window.initial.type)
-    cycles = vectors * (1 + window.rows.taps * taps + operations(window.store.value)) / 2
+    cycles = vectors * (1 + window.rows.taps * taps + count_operations(window.store.value)) / 2
 
     _, _, across, deeper = window.source.strides
     if is_one(across) and (is_one(channels) or not is_one(deeper)):
@@ -38,7 +39,7 @@ def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
     chunk = channels
     if known(height) is not None and height < 4:  # too few rows to share, so channels are shared
         step = lanes * EDGE_VECTORS
-        chunk = argument(ceil_div(channels, step * threads) * step, 0)
+        chunk = kernel_argument(ceil_div(channels, step * threads) * step, 0)
     partition = Partition((images, height, channels), (1, 1, chunk))
     pixels = _choose_pixels(window, isa, lanes) if known(taps) else 0
     if pixels and known(width):
@@ -48,14 +49,19 @@ def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
 
 
 def _choose_lanes(window: Window, isa: Isa) -> int:
-    """A register of sums; or two on NEON, whose widening instructions take 8 bytes at a time."""
-    widens = isa.pairs.by_lane and window.source.element.size == 1
+    """Returns the lanes of one vector, which normally fills one register with sums.
+
+    On NEON a source of bytes takes two registers, because widening instructions read 8 bytes.
+    """
+    widens = isa.int16_dot.by_lane and window.source.element.size == 1
     return max(isa.lanes_of(window.initial.type), 8 if widens else isa.lanes)
 
 
 def _choose_pixels(window: Window, isa: Isa, lanes: int) -> int:
+    """Returns the pixels in a tile, as limited by the registers and by the size of the code."""
     registers, taps = isa.registers, int(window.columns.taps)
-    if lanes > isa.lanes_of(window.initial.type):  # two each, and room for the widened factors
+    # Each sum takes two registers, and the widened factors need some too.
+    if lanes > isa.lanes_of(window.initial.type):
         registers = registers * 3 // 8
     weights = 0 if window.weights is None else min(taps, 5)
     most = 12 if known(window.shape[2]) else 8

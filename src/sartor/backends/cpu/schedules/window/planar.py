@@ -1,4 +1,4 @@
-"""Window over planes, as in NCHW or with one channel: neighbouring pixels fill the lanes."""
+"""Schedules `Window` for planar data, such as NCHW or one channel, with pixels in the lanes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sartor.kernels.summation import summing_in_blocks
 
 @dataclass(frozen=True)
 class PlanarWindowSchedule(WindowSchedule):
-    """The partition is of images, channels and rows. A tile is one vector of pixels."""
+    """The partition's axes are images, channels and rows. A tile is one vector of pixels."""
 
     @property
     def name(self) -> str:
@@ -34,8 +34,8 @@ class PlanarWindowSchedule(WindowSchedule):
                     term = self._term(
                         row, tap_row, columns.start(x) + tap * columns.dilation, channel
                     )
-                    self._take(k, total, term, self._weight(tap_row, tap, channel))
-        self._finish(k, (row.image, row.y, x, channel), total)
+                    self._accumulate(k, total, term, self._weight(tap_row, tap, channel))
+        self._epilogue(k, (row.image, row.y, x, channel), total)
 
-    def _lone_pixel(self, k: Builder, row: Row, x: Expr) -> None:
+    def _edge_pixel(self, k: Builder, row: Row, x: Expr) -> None:
         self._clipped(k, row, x, [row.channels.start], lanes=1)

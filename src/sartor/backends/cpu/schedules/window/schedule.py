@@ -1,7 +1,8 @@
-"""Window: channels fill the lanes, and a tile of neighbouring pixels shares its loads.
+"""Schedules `Window` with channels in the lanes. A tile of neighbouring pixels shares its loads.
 
-Nothing is padded. Rows of the window are a loop over those inside the source. Columns are unrolled,
-and the tiles at a row's ends leave out the taps that fall outside.
+The source is never padded. A loop runs over those rows of the window that lie inside the source.
+The window's columns are unrolled, and the tiles at a row's ends leave out the taps that fall
+outside.
 """
 
 from __future__ import annotations
@@ -25,8 +26,8 @@ from sartor.kernels.primitives import Window, axis, folded, tapped
 from sartor.kernels.rewrite import Rewriter, substitute
 from sartor.kernels.summation import summing_in_blocks
 
-MOST_EDGE_TILES = 5
-EDGE_VECTORS = 4  # a lone pixel takes several vectors of channels, to keep its sums independent
+MOST_EDGE_TILES = 5  # each has code of its own, so a row with more uses `_open_row`
+EDGE_VECTORS = 4  # a single pixel takes several vectors of channels, to have independent sums
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ class Row:
 
 @dataclass(frozen=True)
 class WindowSchedule(Schedule):
-    """The partition is of images, rows and channels."""
+    """A depthwise convolution or pool. The partition's axes are images, rows and channels."""
 
     window: Window
     lanes: int
-    pixels: int  # in a tile; 0 where the window is too wide to unroll
+    pixels: int  # the pixels in a tile, or 0 where the window is too wide to unroll
 
     @property
     def name(self) -> str:
@@ -67,7 +68,11 @@ class WindowSchedule(Schedule):
         return Row(image, y, (k.let(first), k.let(stop)), channels)
 
     def _fixed_tiles(self) -> list[tuple[int, int, bool]] | None:
-        """The start and length of each tile of a row, and whether it is clear of the edges."""
+        """Returns the start and length of each tile of a row, and whether it is an inner tile.
+
+        An inner tile is whole and has all its taps inside the source. The result is None if a size
+        is open, the window is too wide to unroll, or too many tiles are at the edges.
+        """
         columns, width, size = (
             self.window.columns,
             self.window.shape[2],
@@ -83,6 +88,7 @@ class WindowSchedule(Schedule):
         return tiles if sum(not clear for *_, clear in tiles) <= MOST_EDGE_TILES else None
 
     def _fixed_row(self, k: Builder, row: Row, tiles: list[tuple[int, int, bool]]) -> None:
+        """Emits a row of known width: a loop over the inner tiles, and each edge tile by itself."""
         for clear, group in itertools.groupby(tiles, key=lambda tile: tile[2]):
             run = list(group)
             if clear:
@@ -93,7 +99,10 @@ class WindowSchedule(Schedule):
                     self._tile(k, row, index(start), length)
 
     def _open_row(self, k: Builder, row: Row) -> None:
-        """Whole tiles in the middle, the last overlapping its neighbour, and lone pixels beside."""
+        """Emits a row of any width: whole tiles in the middle, and single pixels at the edges.
+
+        The last tile overlaps the one before it.
+        """
         columns, width, size = (
             self.window.columns,
             self.window.shape[2],
@@ -108,9 +117,10 @@ class WindowSchedule(Schedule):
             for x in k.range(first, stop, self.pixels):
                 self._tile(k, row, k.let(minimum(x, stop - self.pixels)), self.pixels)
         for number in k.range(0, width - (stop - first)):
-            self._lone_pixel(k, row, k.let(select(number < first, number, number + stop - first)))
+            self._edge_pixel(k, row, k.let(select(number < first, number, number + stop - first)))
 
     def _tile(self, k: Builder, row: Row, x: Expr, length: int) -> None:
+        """Emits `length` pixels from column `x` on, and loads each source column only once."""
         window, columns = self.window, self.window.columns
         readers = defaultdict(list)  # for each column of the source, the pixels and their taps
         for pixel, tap in itertools.product(range(length), range(columns.taps)):
@@ -128,16 +138,16 @@ class WindowSchedule(Schedule):
                     for at in inside:
                         term = self._term(row, tap_row, left + at, channel)
                         for pixel, tap in readers[at]:
-                            self._take(k, totals[pixel], term, weights[tap])
+                            self._accumulate(k, totals[pixel], term, weights[tap])
             for pixel, total in enumerate(totals):
-                self._finish(k, (row.image, row.y, x + pixel, channel), total)
+                self._epilogue(k, (row.image, row.y, x + pixel, channel), total)
 
-    def _lone_pixel(self, k: Builder, row: Row, x: Expr) -> None:
+    def _edge_pixel(self, k: Builder, row: Row, x: Expr) -> None:
         for channels in vector_blocks(k, row.channels, self.lanes, EDGE_VECTORS):
             self._clipped(k, row, x, channels, self.lanes)
 
     def _clipped(self, k: Builder, row: Row, x: Expr, channels: list[Expr], lanes: int) -> None:
-        """One pixel, with loops over the taps that lie inside the source."""
+        """Emits one pixel, with loops over the taps that lie inside the source."""
         columns = self.window.columns
         first, stop = map(k.let, columns.taps_within(x, self.window.source.shape[2]))
         totals = [self._start(k, channel, lanes) for channel in channels]
@@ -147,9 +157,9 @@ class WindowSchedule(Schedule):
                     column = columns.start(x) + tap * columns.dilation
                     for channel, total in zip(channels, totals, strict=True):
                         term = self._term(row, tap_row, column, channel)
-                        self._take(k, total, term, self._weight(tap_row, tap, channel))
+                        self._accumulate(k, total, term, self._weight(tap_row, tap, channel))
         for channel, total in zip(channels, totals, strict=True):
-            self._finish(k, (row.image, row.y, x, channel), total)
+            self._epilogue(k, (row.image, row.y, x, channel), total)
 
     def _tap_rows(self, k: Builder, row: Row) -> Iterator[Expr]:
         return k.range(*row.taps, most_trips=self.window.rows.taps)
@@ -166,7 +176,7 @@ class WindowSchedule(Schedule):
     def _weight(self, tap_row: Expr, tap: Size, channel: Expr) -> Expr | None:
         return None if self.window.weights is None else self.window.weights[tap_row, tap, channel]
 
-    def _take(self, k: Builder, total: Expr, term: Expr, weight: Expr | None) -> None:
+    def _accumulate(self, k: Builder, total: Expr, term: Expr, weight: Expr | None) -> None:
         if weight is None:
             k.assign(total, self.window.combine(total, term))
         elif total.type.is_float:
@@ -174,12 +184,13 @@ class WindowSchedule(Schedule):
         elif total.lanes != self.lanes:
             k.assign(total, total + term * cast(weight, total.type))
         else:
-            k.assign(total, multiply_add_16(self.isa.pairs, total, term, weight))
+            k.assign(total, multiply_add_16(self.isa.int16_dot, total, term, weight))
 
-    def _finish(self, k: Builder, at: Sequence[Expr], total: Expr) -> None:
+    def _epilogue(self, k: Builder, at: Sequence[Expr], total: Expr) -> None:
         bound = {axis(number): each for number, each in enumerate(at)}
         k.store(self.window.store.rewritten(Rewriter(bound | {folded(total.type): total})))
 
 
 def _is_outside(column: Expr, size: Size) -> bool:
+    """Returns whether the column is known at compile time to lie outside the source."""
     return known(column) is not None and bool(known(column < 0) or known(column >= size))

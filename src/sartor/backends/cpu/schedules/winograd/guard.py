@@ -2,7 +2,7 @@
 
 The transforms mix all inputs of a patch, so every output gets rounding error from the largest of
 them, even from one outside its own window. Two tests keep that error in bounds. `suits_transforms`
-looks at a layer's weights once, and `Guard` looks at each patch as the kernel runs.
+looks at a layer's weights once, and `PatchGuard` looks at each patch as the kernel runs.
 
 An input's *magnitude* is its absolute value times the largest weight on its channel, so a channel
 counts for as much as it can add to a sum, whatever its units.
@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sartor.backends.cpu.llvm import intrinsics
-from sartor.backends.cpu.schedules.contract.packing import stored_layout, viewed
+from sartor.backends.cpu.schedules.contract.packing import layout_in_constant, strided_view
 from sartor.backends.cpu.schedules.winograd.transforms import TAPS
+from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import Array, Constant, Layout, ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, equal, index, lane, literal, maximum, minimum, select, shuffle
@@ -25,10 +25,10 @@ from sartor.kernels.maths import absolute
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
-# How many times larger than its own window's largest magnitude the patch's may be.
+# A patch is summed directly if its largest magnitude is over this many times that of a window.
 MOST_CONTRAST = 32
-# A patch's verdict has a bit for each output whose window holds only zeros, and then this one,
-# which says that the whole patch must be summed directly.
+# A patch's flags have one bit for each output whose window holds only zeros. This bit, above those,
+# says that the whole patch must be summed directly.
 SUM_DIRECTLY = 1 << 16
 
 _NEGLIGIBLE_TAP = 2**-10  # as a share of its filter's largest weight
@@ -36,11 +36,11 @@ _ROUND_WEIGHT_BITS = 4
 
 
 def suits_transforms(weights: Array) -> bool:
-    """Whether a convolution with these weights (taps, depth, channels) may use the transforms.
+    """Returns whether a convolution with these weights (taps, depth, channels) may use Winograd.
 
-    The guard takes a window's largest magnitude for the size of all its sums, which is wrong for a
-    filter that ignores a tap, or a channel that other filters read. Weights of only a few bits,
-    such as ones, usually count something, and only direct sums keep a count whole.
+    The guard assumes that a window's largest magnitude shows the size of all its sums. That is
+    wrong for a filter that ignores a tap, or ignores a channel that other filters read. And weights
+    of only a few bits, such as ones, usually count something. Only direct sums keep a count whole.
     """
     if not weights.size:
         return False
@@ -53,51 +53,57 @@ def suits_transforms(weights: Array) -> bool:
 
 
 def _largest_weights(array: Array, layout: Layout, length: int) -> Array:
-    """For each input channel, followed by zeros up to this length."""
-    largest = np.abs(viewed(array, layout)).max((0, 1, 2, 3, 5), initial=0).astype(np.float32)
+    """Returns the largest absolute weight on each input channel, padded with zeros to `length`."""
+    largest = np.abs(strided_view(array, layout)).max((0, 1, 2, 3, 5), initial=0).astype(np.float32)
     return np.pad(largest, (0, length - len(largest)))
 
 
 @dataclass(frozen=True)
-class Guard:
-    """Compares the magnitudes in each window of a patch with those in the whole patch."""
+class PatchGuard:
+    """Emits the test that compares the magnitudes in each window with those in the whole patch."""
 
-    side: int  # of a patch, in outputs
+    side: int  # the side of a patch, in outputs
     lanes: int
     scales: Tensor  # the largest weight on each input channel, in whole vectors
 
     @staticmethod
-    def of(weights: Tensor, side: int, lanes: int) -> Guard:
+    def of(weights: Tensor, side: int, lanes: int) -> PatchGuard:
         length = ceil_div(weights.shape[4], lanes) * lanes
-        table = Constant.derived(_largest_weights, weights.constant, stored_layout(weights), length)
-        return Guard(side, lanes, Tensor.at(table, np.dtype(np.float32), Layout.dense((length,))))
+        table = Constant.derived(
+            _largest_weights, weights.constant, layout_in_constant(weights), length
+        )
+        return PatchGuard(
+            side, lanes, Tensor.at(table, np.dtype(np.float32), Layout.dense((length,)))
+        )
 
     def start(self, k: Builder) -> Expr:
-        """A variable in which `include` keeps the largest magnitude of each lane."""
+        """Returns a variable in which `include` keeps the largest magnitude of each lane."""
         return k.variable(literal(0, Scalar.FLOAT32), self.lanes)
 
-    def include(self, k: Builder, peak: Expr, values: list[Expr], level: Expr) -> None:
-        """Takes in these vectors, which all hold the input channels `level`.
+    def include(self, k: Builder, peak: Expr, values: list[Expr], depth_index: Expr) -> None:
+        """Raises `peak` to the magnitudes of these vectors, which hold the channels `depth_index`.
 
-        It passes over NaN. So the lanes past the depth count for nothing, whatever they hold.
+        The maximum ignores NaN, and lanes past the depth have a scale of 0. So those lanes count
+        for nothing, whatever they hold.
         """
         largest = functools.reduce(maximum, map(absolute, values))
-        k.assign(peak, maximum(peak, largest * self.scales[(level,)]))
+        k.assign(peak, maximum(peak, largest * self.scales[(depth_index,)]))
 
-    def verdict(
+    def flags(
         self, k: Builder, staged: Tensor, peak: Expr, inside: tuple[Expr, Expr], spare: Expr
     ) -> Expr:
-        """The bits for one patch, of which this many rows and columns lie `inside` the output.
+        """Returns the flags of a patch, of which `inside` rows and columns lie in the output.
 
-        Each window holds one of the pixels in the middle of the patch. Nearly always these are
-        large enough, and nothing else needs a look. `spare` has room for a float for each input.
+        Each window holds one of the pixels in the middle of the patch. Those pixels are nearly
+        always large enough, and then nothing else is tested. `spare` must have room for a float for
+        each input pixel.
         """
         largest = k.let(_largest_lane(k, peak))
         middle = (1,) if self.side < TAPS else (2, 3)
         rows, columns = ([k.let(minimum(each, count)) for each in middle] for count in inside)
         probes = self._magnitudes(k, staged, [(i, j) for i in rows for j in columns])
         passes = (intrinsics.any_lane(each * MOST_CONTRAST >= largest) for each in probes)
-        verdict = k.variable(0)
+        flags = k.variable(0)
         with k.when(~functools.reduce(Expr.__and__, passes)):
             inputs = self.side + TAPS - 1
             pixels = Tensor(spare, Scalar.FLOAT32, (None, None), (inputs, 1))
@@ -109,18 +115,18 @@ class Guard:
                 own = k.let(functools.reduce(maximum, window))
                 empty = index(1) << i * self.side + j
                 faint = select(own * MOST_CONTRAST < largest, SUM_DIRECTLY, 0)
-                k.assign(verdict, verdict | select(equal(own, 0), empty, faint))
-        return verdict
+                k.assign(flags, flags | select(equal(own, 0), empty, faint))
+        return flags
 
     def _magnitudes(
         self, k: Builder, staged: Tensor, pixels: list[tuple[Expr, Expr]]
     ) -> list[Expr]:
-        """For each pixel, a vector whose largest lane is the pixel's largest magnitude."""
+        """Returns a vector for each pixel, whose largest lane is the pixel's largest magnitude."""
         peaks = [self.start(k) for _ in pixels]
         for first in k.range(0, self.scales.shape[0], self.lanes):
-            level = first + lane(self.lanes)
+            depth_index = first + lane(self.lanes)
             for peak, (i, j) in zip(peaks, pixels, strict=True):
-                self.include(k, peak, [staged[i, j, level]], level)
+                self.include(k, peak, [staged[i, j, depth_index]], depth_index)
         return peaks
 
 

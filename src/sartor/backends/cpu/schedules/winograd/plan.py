@@ -1,4 +1,4 @@
-"""Chooses whether a contraction goes by Winograd's transforms, by which, and how it is cut."""
+"""Decides whether a contraction uses Winograd's algorithm, with which patch size and units."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from sartor.backends.cpu.schedules.base import (
     CACHE_LINE,
     Partition,
     SchedulePlan,
-    argument,
+    count_operations,
     flow_of,
-    operations,
+    kernel_argument,
 )
 from sartor.backends.cpu.schedules.contract.packing import (
+    layout_in_constant,
     source_shift,
-    stored_layout,
     with_packed_weights,
 )
 from sartor.backends.cpu.schedules.contract.prefetch import Prefetch
@@ -27,8 +27,8 @@ from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.contract.tile import Tile
 from sartor.backends.cpu.schedules.contract.tile_choice import PIPES, choose_tile, tile_cycles
 from sartor.backends.cpu.schedules.winograd import transforms
-from sartor.backends.cpu.schedules.winograd.guard import Guard
-from sartor.backends.cpu.schedules.winograd.schedule import INPUTS, SUMS, VERDICTS, WinogradSchedule
+from sartor.backends.cpu.schedules.winograd.guard import PatchGuard
+from sartor.backends.cpu.schedules.winograd.schedule import FLAGS, INPUTS, SUMS, WinogradSchedule
 from sartor.backends.cpu.schedules.winograd.transforms import TAPS, Transform
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
@@ -40,48 +40,56 @@ from sartor.kernels.tensor import Tensor
 
 LEAST_DEPTH = 8
 MOST_FLOAT_DEPTH = 2048  # the transforms magnify the rounding error of each sum over the depth
-LEAST_USES = 8  # of each weight in an image. With fewer, a small core only waits for memory
-BAND_BYTES = 320 * 1024  # of a band's inputs, which every block of channels reads
-LEAST_PATCHES, MOST_PATCHES = 24, 72  # in a band, which reads all the weights
-OPEN_SIDE = 32  # stands for an open height or width
-# How many bytes of weights reach a core in a cycle, from a cache and from memory.
+# The fewest patches in an image. With fewer uses of each weight, a small core only waits for
+# memory.
+LEAST_USES = 8
+BAND_BYTES = 320 * 1024  # the size of a band's transformed inputs, which every block reads
+LEAST_PATCHES, MOST_PATCHES = 24, 72  # the limits for one band, which reads all the weights
+ASSUMED_SIDE = 32  # assumed for an open height or width
+# The bytes of weights that reach a core in a cycle: NEAR_RATE from a cache, for weights of up to
+# NEAR_BYTES, and FAR_RATE from memory.
 NEAR_RATE, FAR_RATE, NEAR_BYTES = 16, 4.5, 2 * 2**20
-WORTHWHILE = 0.9  # of the cycles of the direct form, since the weights grow
+# Winograd must take less than this share of the direct cycles, since it makes the weights larger.
+WORTHWHILE = 0.9
 
 
 def plan_winograd(
     contract: Contract, isa: Isa, threads: int, direct: MacInstruction
 ) -> SchedulePlan | None:
-    """None unless it beats plain sums of `direct` products."""
+    """Returns the best Winograd plan, or None unless it beats plain sums with `direct`."""
     if not _is_plain_three_by_three(contract):
         return None
     depth, channels = contract.weights.shape[4:]
-    if direct == isa.floats:
-        product, choices = isa.floats, [transforms.BY_2, transforms.BY_4]
+    if direct == isa.float32_fma:
+        mac, choices = isa.float32_fma, [transforms.F2, transforms.F4]
         choices *= depth <= MOST_FLOAT_DEPTH
     elif contract.source.element.size == contract.weights.element.size == 1:
-        product, choices = (
-            isa.pairs,
-            [transforms.WHOLE_BY_2] * (depth <= transforms.MOST_WHOLE_DEPTH),
+        mac, choices = (
+            isa.int16_dot,
+            [transforms.F2_INTEGER] * (depth <= transforms.MOST_INTEGER_DEPTH),
         )
     else:
         return None
-    sides = [known(each) or OPEN_SIDE for each in contract.shape[1:3]]
+    sides = [known(each) or ASSUMED_SIDE for each in contract.shape[1:3]]
     choices = [each for each in choices if _patches(each, *sides) >= LEAST_USES]
-    forms = [_Form.of(contract, isa, product, each) for each in choices]
-    form = min(forms, key=lambda each: each.image_cycles(*sides), default=None)
+    candidates = [_Candidate.of(contract, isa, mac, each) for each in choices]
+    best = min(candidates, key=lambda each: each.image_cycles(*sides), default=None)
     steps = TAPS**2 * ceil_div(depth, direct.depth)
     tile, _ = choose_tile(isa, direct, 1, None, channels, steps)
     tiles = math.prod(sides) / tile.pixels * ceil_div(channels, isa.lanes) / tile.vectors
     work = tiles * tile_cycles(isa, direct, tile, steps) * direct.cost
-    limit = WORTHWHILE * _streaming(work, steps * channels * direct.weight_bytes)
-    return form.plan(threads) if form and form.image_cycles(*sides) < limit else None
+    limit = WORTHWHILE * _cycles_with_reads(work, steps * channels * direct.weight_bytes)
+    return best.plan(threads) if best and best.image_cycles(*sides) < limit else None
 
 
 def _is_plain_three_by_three(contract: Contract) -> bool:
-    weights, slides = contract.weights, (contract.rows, contract.columns)
+    """Returns whether it is an ungrouped 3 by 3 convolution with constant, deep enough weights.
+
+    Its stride and dilation must be 1.
+    """
+    weights, window_axes = contract.weights, (contract.rows, contract.columns)
     return (
-        all(replace(slide, padding=0) == WindowAxis(TAPS) for slide in slides)
+        all(replace(each, padding=0) == WindowAxis(TAPS) for each in window_axes)
         and bool(weights.constant)
         and all(known(size) is not None for size in (*weights.shape, contract.source.shape[4]))
         and weights.shape[:2] == (1, 1)
@@ -90,36 +98,42 @@ def _is_plain_three_by_three(contract: Contract) -> bool:
     )
 
 
-def _streaming(cycles: float, nbytes: float, whole: float = 0) -> float:
-    """Of work that reads this many bytes of weights, of a whole that may be larger."""
+def _cycles_with_reads(cycles: float, nbytes: float, whole: float = 0) -> float:
+    """Estimates the cycles of arithmetic that mostly overlaps with reading `nbytes` of weights.
+
+    `whole` is the size of all the layer's weights, which decides whether they come from a cache.
+    """
     reading = nbytes / (NEAR_RATE if max(nbytes, whole) <= NEAR_BYTES else FAR_RATE)
     return max(cycles, reading) + min(cycles, reading) / 4
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Candidate:
+    """One transform applied to a contraction, with the estimates by which it is judged."""
+
     contract: Contract
     isa: Isa
-    product: MacInstruction
+    mac: MacInstruction
     transform: Transform
     tile: Tile
-    capacity: int  # of a band, in patches
+    capacity: int  # the most patches in a band
 
     @staticmethod
-    def of(contract: Contract, isa: Isa, product: MacInstruction, transform: Transform) -> _Form:
+    def of(contract: Contract, isa: Isa, mac: MacInstruction, transform: Transform) -> _Candidate:
         depth, channels = contract.weights.shape[4:]
         patches = known(_patches(transform, *contract.shape[1:3]))
-        room = BAND_BYTES // (transform.points * depth * product.source.size)
+        room = BAND_BYTES // (transform.points * depth * mac.source.size)
         most = min(max(room, LEAST_PATCHES), MOST_PATCHES)
-        if patches and patches <= 2 * most:  # one band, since the weights would pass twice
+        if patches and patches <= 2 * most:  # use one band, since two would read the weights twice
             most = patches
-        steps = ceil_div(depth, product.depth)
-        tile, _ = choose_tile(isa, product, 1, patches, channels, steps, whole_blocks=True)
+        steps = ceil_div(depth, mac.depth)
+        tile, _ = choose_tile(isa, mac, 1, patches, channels, steps, whole_blocks=True)
         capacity = ceil_div(most, tile.pixels) * tile.pixels
-        return _Form(contract, isa, product, transform, tile, capacity)
+        return _Candidate(contract, isa, mac, transform, tile, capacity)
 
     @property
     def width(self) -> int:
+        """The number of output channels in a block."""
         return self.tile.vectors * self.isa.lanes
 
     @property
@@ -129,19 +143,22 @@ class _Form:
     @property
     def block_bytes(self) -> int:
         depth: int = self.contract.weights.shape[4]
-        return self.transform.points * depth * self.width * self.product.weight.size
+        return self.transform.points * depth * self.width * self.mac.weight.size
 
     def unit_cycles(self, patches: int, blocks: int) -> float:
+        """Estimates the cycles for both transforms and the products of a unit of this size."""
         points, depth, tile = self.transform.points, self.contract.weights.shape[4], self.tile
-        steps = ceil_div(depth, self.product.depth)
+        steps = ceil_div(depth, self.mac.depth)
         whole, rest = divmod(patches, tile.pixels)
-        products = whole * tile_cycles(self.isa, self.product, tile, steps)
-        products += rest and tile_cycles(self.isa, self.product, replace(tile, pixels=rest), steps)
-        products *= points * blocks * self.product.cost
-        inward = 4 * points * (ceil_div(depth, self.isa.lanes_of(self.product.source)) + 1)
-        outward = 3 * points * tile.vectors * blocks
+        matmul = whole * tile_cycles(self.isa, self.mac, tile, steps)
+        matmul += rest and tile_cycles(self.isa, self.mac, replace(tile, pixels=rest), steps)
+        matmul *= points * blocks * self.mac.cost
+        input_transform = 4 * points * (ceil_div(depth, self.isa.lanes_of(self.mac.source)) + 1)
+        output_transform = 3 * points * tile.vectors * blocks
         nbytes, everything = self.block_bytes * blocks, self.block_bytes * self.blocks
-        return patches * (inward + outward) + _streaming(products, nbytes, everything)
+        return patches * (input_transform + output_transform) + _cycles_with_reads(
+            matmul, nbytes, everything
+        )
 
     def image_cycles(self, height: int, width: int) -> float:
         patches = _patches(self.transform, height, width)
@@ -149,7 +166,7 @@ class _Form:
         return bands * self.unit_cycles(ceil_div(patches, bands), self.blocks)
 
     def cut(self, patches: int, images: int, threads: int) -> tuple[int, int]:
-        """The patches and blocks in a unit with which the last thread ends soonest."""
+        """Returns the patches and blocks per unit with which the last thread finishes soonest."""
         tiles = ceil_div(max(patches, 1), self.tile.pixels)
         fewest = ceil_div(tiles * self.tile.pixels, self.capacity)
 
@@ -164,65 +181,86 @@ class _Form:
         )
 
     def plan(self, threads: int) -> SchedulePlan:
-        contract, product, points = self.contract, self.product, self.transform.points
+        """Lays out the scratch, and builds the schedule."""
+        contract, mac, points = self.contract, self.mac, self.transform.points
         images, height, width, _, channels = contract.shape
         depth, patches = contract.weights.shape[4], _patches(self.transform, height, width)
         band, chunk = self.cut(int(patches), int(images), threads)
         partition = Partition(
-            (images, patches, channels), (1, argument(band, 0), argument(chunk * self.width, 1))
+            (images, patches, channels),
+            (1, kernel_argument(band, 0), kernel_argument(chunk * self.width, 1)),
         )
-        lanes = self.isa.lanes_of(product.source)
+        lanes = self.isa.lanes_of(mac.source)
         pitch = ceil_div(depth, lanes) * lanes
-        strides = (0, 0, pitch, _apart(self.capacity * pitch, product.source), 1)
-        inputs = Tensor(INPUTS, product.source, (self.blocks, 1, patches, points, depth), strides)
-        strides_of_sums = (_apart(self.capacity * self.width, product.total), self.width, 1)
-        sums = Tensor(SUMS, product.total, (points, patches, self.width), strides_of_sums)
-        first = _apart(points * depth + lanes, product.source) * product.source.size
-        second = first + points * strides[3] * product.source.size
-        third = second + points * sums.strides[0] * product.total.size
-        scratch = third + _apart(self.capacity, VERDICTS.element) * VERDICTS.element.size
+        strides = (0, 0, pitch, _padded_length(self.capacity * pitch, mac.source), 1)
+        inputs = Tensor(INPUTS, mac.source, (self.blocks, 1, patches, points, depth), strides)
+        strides_of_sums = (
+            _padded_length(self.capacity * self.width, mac.accumulator),
+            self.width,
+            1,
+        )
+        sums = Tensor(SUMS, mac.accumulator, (points, patches, self.width), strides_of_sums)
+        inputs_at = _padded_length(points * depth + lanes, mac.source) * mac.source.size
+        sums_at = inputs_at + points * strides[3] * mac.source.size
+        flags_at = sums_at + points * sums.strides[0] * mac.accumulator.size
+        scratch = flags_at + _padded_length(self.capacity, FLAGS.element) * FLAGS.element.size
 
-        shift = source_shift(contract, product)
-        stage = StagingBuffer(self.transform.inputs, False, product.source, shift)
+        shift = source_shift(contract, mac)
+        staging = StagingBuffer(self.transform.inputs, False, mac.source, shift)
         guard = None
-        if product.total.is_float:
-            guard = Guard.of(contract.weights, self.transform.outputs, lanes)
-        else:  # only floats are ever summed directly
+        if mac.accumulator.is_float:
+            guard = PatchGuard.of(contract.weights, self.transform.outputs, lanes)
+        # Integers are never summed directly, so the kernel needs no pointer to the plain weights.
+        else:
             contract = replace(contract, weights=replace(contract.weights, pointer=SUMS))
         usual_band = self.cut(patches, known(images) or 1, threads)[0] if known(patches) else 0
         tiles = (each // self.tile.pixels for each in (band, usual_band))
-        prefetch = Prefetch.of(self.width * product.weight_bytes, *tiles)
-        products = self._products(partition, inputs, sums, prefetch)
-        parts = (contract, self.transform, stage, products, sums, (first, second, third), guard)
-        epilogues = height * width * ceil_div(channels, lanes) * operations(contract.store.value)
+        prefetch = Prefetch.of(self.width * mac.weight_bytes, *tiles)
+        matmul = self._matmul_schedule(partition, inputs, sums, prefetch)
+        parts = (
+            contract,
+            self.transform,
+            staging,
+            matmul,
+            sums,
+            (inputs_at, sums_at, flags_at),
+            guard,
+        )
+        epilogues = (
+            height * width * ceil_div(channels, lanes) * count_operations(contract.store.value)
+        )
         cycles = images * (self.image_cycles(int(height), int(width)) + epilogues / PIPES)
         flow = flow_of(contract, partition, 1, (self.transform.outputs,) * 2)
         return SchedulePlan(WinogradSchedule(self.isa, partition, *parts), cycles, scratch, flow)
 
-    def _products(
+    def _matmul_schedule(
         self, partition: Partition, inputs: Tensor, sums: Tensor, prefetch: Prefetch
     ) -> ContractSchedule:
-        product, weights = self.product, self.contract.weights
+        """Schedules the matrix products of all points as one contraction."""
+        mac, weights = self.mac, self.contract.weights
         blocks, _, patches, points, depth = inputs.shape
-        recipe = (weights.constant, stored_layout(weights), self.transform, self.width)
+        recipe = (weights.constant, layout_in_constant(weights), self.transform, self.width)
         transformed = Tensor.at(
             Constant.derived(transforms.transformed_weights, *recipe),
-            np.dtype(product.weight.value),
+            np.dtype(mac.weight.value),
             Layout.dense((blocks, points, 1, 1, depth, self.width)),
         )
         _, _, patch, point, channel = axes(shape := (blocks, 1, patches, points, self.width))
-        store = sums.store((point, patch, channel), folded(product.total))
+        store = sums.store((point, patch, channel), folded(mac.accumulator))
         inner = Contract(
             shape, inputs, WindowAxis(), WindowAxis(), transformed, literal(0, sums.element), store
         )
-        inner = with_packed_weights(SumSteps(inner, product, False), self.width, self.isa.lanes)
-        return ContractSchedule(self.isa, partition, inner, product, self.tile, prefetch=prefetch)
+        inner = with_packed_weights(SumSteps(inner, mac, False), self.width, self.isa.lanes)
+        return ContractSchedule(self.isa, partition, inner, mac, self.tile, prefetch=prefetch)
 
 
 def _patches(transform: Transform, height: int, width: int) -> int:
     return ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
 
 
-def _apart(elements: int, scalar: Scalar) -> int:
-    """Room for them in an odd number of cache lines, so that the points use different sets."""
+def _padded_length(elements: int, scalar: Scalar) -> int:
+    """Rounds a length up to an odd number of cache lines.
+
+    Points that lie this far apart then fall in different sets of the cache.
+    """
     return (ceil_div(elements * scalar.size, CACHE_LINE) | 1) * CACHE_LINE // scalar.size

@@ -1,8 +1,8 @@
-"""Contract over 3 by 3 taps, with fewer multiplications. See `winograd_transforms`.
+"""Emits the loops of a Winograd convolution. `transforms.py` has the arithmetic.
 
-A *patch* is a square of output pixels. A band of patches is turned inward into scratch. Then, for
-a block of channels, each point is a plain matrix product, and the sums are turned outward. Float
-outputs that this would spoil are summed again directly: see `winograd_guard`.
+The inputs of a band of patches are transformed into scratch. Then, for each block of output
+channels, every point is a plain matrix product, and the output transform turns the sums into
+results. Float patches that this would make inaccurate are summed again directly: see `guard.py`.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.cpu.llvm import intrinsics
 from sartor.backends.cpu.runner.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
-from sartor.backends.cpu.schedules.contract.schedule import PARKED, ContractSchedule
+from sartor.backends.cpu.schedules.contract.schedule import STACK_BUFFER, ContractSchedule
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
-from sartor.backends.cpu.schedules.winograd.guard import SUM_DIRECTLY, Guard
-from sartor.backends.cpu.schedules.winograd.transforms import TAPS, Transform, both_ways
+from sartor.backends.cpu.schedules.winograd.guard import SUM_DIRECTLY, PatchGuard
+from sartor.backends.cpu.schedules.winograd.transforms import TAPS, Transform, transform_2d
+from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import (
@@ -42,28 +42,30 @@ from sartor.kernels.rewrite import Rewriter, substitute
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
-# Where the band's inputs, sums and verdicts would begin, if its first patch were the image's first.
+# Three areas of scratch hold a band's transformed inputs, its sums, and each patch's flags from the
+# guard. The pointers are offset so that a patch's number within the image can index them.
 INPUTS = symbol("inputs", Scalar.POINTER, mutable=True)
 SUMS = symbol("sums", Scalar.POINTER, mutable=True)
-VERDICTS = Tensor(symbol("verdicts", Scalar.POINTER, mutable=True), Scalar.INT64, (None,), (1,))
+FLAGS = Tensor(symbol("flags", Scalar.POINTER, mutable=True), Scalar.INT64, (None,), (1,))
 
 
 @dataclass(frozen=True)
 class WinogradSchedule(Schedule):
-    """The partition is of images, patches and channels."""
+    """A 3 by 3 convolution of stride 1. The partition's axes are images, patches and channels."""
 
     contract: Contract
     transform: Transform
-    stage: StagingBuffer  # for the inputs of one patch
-    # Its images are the blocks of channels, its pixels the patches, and its groups the points.
-    products: ContractSchedule
-    sums: Tensor  # what it stores: by point, patch and channel of the block
-    offsets: tuple[int, int, int]  # of the inputs, the sums and the verdicts in scratch
-    guard: Guard | None  # integers need none, since they are exact
+    staging: StagingBuffer  # holds the padded inputs of one patch
+    # The matrix products of all points, as one contraction. Its images are the blocks of channels,
+    # its pixels are the patches, and its groups are the points.
+    matmul: ContractSchedule
+    sums: Tensor  # the output of `matmul`, by point, patch and channel of the block
+    offsets: tuple[int, int, int]  # where the inputs, the sums and the flags start in scratch
+    guard: PatchGuard | None  # integers need none, since they are exact
 
     @property
     def name(self) -> str:
-        return f"winograd{self.transform.outputs}_{self.products.name}"
+        return f"winograd{self.transform.outputs}_{self.matmul.name}"
 
     @property
     def _lanes(self) -> int:
@@ -71,64 +73,72 @@ class WinogradSchedule(Schedule):
 
     @property
     def _results(self) -> Tensor:
-        """Of one patch and one vector of channels."""
+        """The stack buffer for the outputs of one patch and one vector of channels."""
         side = self.transform.outputs
-        return Tensor(PARKED, self.sums.element, (None,) * 3, (side * self._lanes, self._lanes, 1))
+        return Tensor(
+            STACK_BUFFER, self.sums.element, (None,) * 3, (side * self._lanes, self._lanes, 1)
+        )
 
     def emit(self, k: Builder) -> None:
-        k.declare(PARKED, intrinsics.stack_words(self.transform.outputs**2 * self._lanes))
+        k.declare(STACK_BUFFER, intrinsics.stack_words(self.transform.outputs**2 * self._lanes))
         for unit in k.range(BEGIN, END):
             region = self.partition.region(k, unit)
             self.emit_region(k, region, equal(unit, BEGIN) | equal(region[2].start, 0))
 
     def emit_region(self, k: Builder, region: Region, is_new_band: Expr = TRUE) -> None:
         images, patches, channels = region
-        inputs, width = self.products.contract.source, self.sums.shape[2]
-        areas = (inputs, inputs.strides[2]), (self.sums, width), (VERDICTS, 1)
+        inputs, width = self.matmul.contract.source, self.sums.shape[2]
+        areas = (inputs, inputs.strides[2]), (self.sums, width), (FLAGS, 1)
         for (area, pitch), offset in zip(areas, self.offsets, strict=True):
             start = offset - patches.start * pitch * area.element.size
             k.declare(area.pointer, advance(SCRATCH, start))
         with k.when(is_new_band):
             for patch in k.range(patches.start, patches.stop):
-                self._inward(k, images.start, patch)
+                self._transform_inputs(k, images.start, patch)
         for first in k.range(channels.start, channels.stop, width):
             block = k.let(first // width)
             for point in k.range(0, self.transform.points):
                 one = Span(block, block + 1, 1), Span(point, point + 1, 1)
-                self.products.emit_region(k, (*one, patches, Span.whole(width)))
+                self.matmul.emit_region(k, (*one, patches, Span.whole(width)))
             span = Span(first, minimum(first + width, channels.stop), channels.size)
             for patch in k.range(patches.start, patches.stop):
-                self._outward(k, images.start, patch, span)
+                self._transform_outputs(k, images.start, patch, span)
 
     def _corner(self, k: Builder, patch: Expr) -> tuple[Expr, Expr]:
+        """Returns the row and column of the patch's top left output."""
         side = self.transform.outputs
         across = (self.contract.shape[2] + side - 1) // side
         return k.let(patch // across * side), k.let(patch % across * side)
 
-    def _inward(self, k: Builder, image: Expr, patch: Expr) -> None:
-        """It works in whole vectors, for which the stage and the inputs have room."""
+    def _transform_inputs(self, k: Builder, image: Expr, patch: Expr) -> None:
+        """Emits the input transform of one patch, and the guard's test of it.
+
+        It works in whole vectors, for which the staging buffer and the inputs have spare room.
+        """
         source, side = self.contract.source, self.transform.inputs
         y, x = self._corner(k, patch)
         top, left = self.contract.rows.start(y), self.contract.columns.start(x)
         rows = Span(top, top + side, source.shape[1])
-        self.stage.fill(k, self.isa, source, (image, literal(0, Scalar.INDEX)), rows, left)
-        staged, inputs = self.stage.tensor(source.shape[4]), self.products.contract.source
+        self.staging.fill(k, self.isa, source, (image, literal(0, Scalar.INDEX)), rows, left)
+        staged, inputs = self.staging.tensor(source.shape[4]), self.matmul.contract.source
         lanes = self.isa.lanes_of(staged.element)
         peak = self.guard.start(k) if self.guard else None
         for first in k.range(0, ceil_div(source.shape[4], lanes) * lanes, lanes):
-            level = first + lane(lanes)
-            square = [[k.let(staged[i, j, level]) for j in range(side)] for i in range(side)]
+            depth_index = first + lane(lanes)
+            square = [[k.let(staged[i, j, depth_index]) for j in range(side)] for i in range(side)]
             if self.guard and peak is not None:
-                self.guard.include(k, peak, [each for row in square for each in row], level)
-            for i, row in enumerate(both_ways(_named(k, self.transform.inward), square)):
+                self.guard.include(k, peak, [each for row in square for each in row], depth_index)
+            for i, row in enumerate(
+                transform_2d(_with_temporaries(k, self.transform.input_transform), square)
+            ):
                 for j, value in enumerate(row):
-                    k.store(inputs.store((0, 0, patch, i * side + j, level), value))
+                    k.store(inputs.store((0, 0, patch, i * side + j, depth_index), value))
         if self.guard and peak is not None:
-            verdict = self.guard.verdict(k, staged, peak, self._inside(y, x), PARKED)
-            k.store(VERDICTS.store((patch,), cast(verdict, VERDICTS.element)))
+            flags = self.guard.flags(k, staged, peak, self._inside(y, x), STACK_BUFFER)
+            k.store(FLAGS.store((patch,), cast(flags, FLAGS.element)))
 
     def _inside(self, top: Expr, left: Expr) -> tuple[Any, Any]:
-        """How many rows and columns of the patch with this corner lie inside the output."""
+        """Returns how many rows and columns of the patch with this corner lie inside the output."""
         side = self.transform.outputs
         rows, columns = (
             side if type(size) is int and size % side == 0 else minimum(size - start, side)
@@ -136,7 +146,8 @@ class WinogradSchedule(Schedule):
         )
         return rows, columns
 
-    def _outward(self, k: Builder, image: Expr, patch: Expr, span: Span) -> None:
+    def _transform_outputs(self, k: Builder, image: Expr, patch: Expr, span: Span) -> None:
+        """Emits one patch's output transform, any repairs that it needs, and its epilogue."""
         transform, side, lanes = self.transform, self.transform.inputs, lane(self._lanes)
         top, left = self._corner(k, patch)
         for first, count in blocks(k, span, self._lanes):
@@ -144,31 +155,33 @@ class WinogradSchedule(Schedule):
             square = [
                 [self.sums[i * side + j, patch, place] for j in range(side)] for i in range(side)
             ]
-            results = both_ways(_named(k, transform.outward), square)
+            results = transform_2d(_with_temporaries(k, transform.output_transform), square)
             for i, row in enumerate(results):
                 for j, value in enumerate(row):
                     value = value >> transform.shift if transform.shift else value
                     k.store(self._results.store((i, j, lanes), value))
             if self.guard:
-                # An infinity or a NaN spreads over the patch. Every sum goes into some corner.
+                # The transforms spread an infinity or a NaN over the patch. Every sum goes into
+                # some corner, so testing the corners finds it.
                 corners = (results[i][j] for i in (0, -1) for j in (0, -1))
-                is_lost = intrinsics.any_lane(
+                is_not_finite = intrinsics.any_lane(
                     unequal(functools.reduce(operator.add, corners) * 0, 0)
                 )
-                verdict = k.let(
-                    select(is_lost, SUM_DIRECTLY, cast(VERDICTS[(patch,)], Scalar.INDEX))
+                flags = k.let(
+                    select(is_not_finite, SUM_DIRECTLY, cast(FLAGS[(patch,)], Scalar.INDEX))
                 )
-                with k.when(unequal(verdict, 0)):
-                    with k.when(verdict >= SUM_DIRECTLY):
+                with k.when(unequal(flags, 0)):
+                    with k.when(flags >= SUM_DIRECTLY):
                         self._sum_directly(k, image, top, left, channel)
                     with k.otherwise():
-                        self._clear_empty_windows(k, verdict)
-            self._finish(k, image, top, left, channel)
+                        self._clear_empty_windows(k, flags)
+            self._epilogue(k, image, top, left, channel)
 
-    def _clear_empty_windows(self, k: Builder, verdict: Expr) -> None:
+    def _clear_empty_windows(self, k: Builder, flags: Expr) -> None:
+        """Sets the results whose windows hold only zeros to exactly 0."""
         side, zero = self.transform.outputs, literal(0, self.sums.element)
         for i, j in k.grid((side, side)):
-            with k.when(unequal((verdict >> i * side + j) & 1, 0)):
+            with k.when(unequal((flags >> i * side + j) & 1, 0)):
                 k.store(self._results.store((i, j, lane(self._lanes)), zero))
 
     def _sum_directly(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
@@ -187,10 +200,10 @@ class WinogradSchedule(Schedule):
             for row in k.range(*contract.rows.taps_within(top + i, height)):
                 y = k.let(contract.rows.start(top + i) + row)
                 sums = [k.variable(zero, self._lanes) for _ in taps]
-                for level in k.range(0, depth):
+                for depth_index in k.range(0, depth):
                     for (j, tap), partial in zip(taps, sums, strict=True):
-                        value = contract.source[image, y, read[j + tap], 0, level]
-                        weight = contract.weights[0, 0, row, tap, level, channel]
+                        value = contract.source[image, y, read[j + tap], 0, depth_index]
+                        weight = contract.weights[0, 0, row, tap, depth_index, channel]
                         k.assign(partial, fma(cast(value, scalar), cast(weight, scalar), partial))
                 for (j, tap), partial in zip(taps, sums, strict=True):
                     is_inside = equal(wanted[j + tap], read[j + tap])
@@ -198,7 +211,8 @@ class WinogradSchedule(Schedule):
             for j, total in enumerate(totals):
                 k.store(self._results.store((i, j, lane(self._lanes)), total))
 
-    def _finish(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
+    def _epilogue(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
+        """Emits the initial value's addition, the fused arithmetic and the stores of a patch."""
         contract, total = self.contract, folded(self.sums.element)
         fixed: dict[Expr, Any] = {axis(0): image, axis(3): 0, axis(4): channel}
         initial = k.let(substitute(contract.initial, fixed))
@@ -209,10 +223,10 @@ class WinogradSchedule(Schedule):
             k.store(store.rewritten(Rewriter({axis(1): top + i, axis(2): left + j, total: value})))
 
 
-def _named(k: Builder, along: Any) -> Any:
-    """The same function, with its results computed at once."""
+def _with_temporaries(k: Builder, transform: Any) -> Any:
+    """Wraps a transform so that its arguments and results are computed where it is called."""
 
     def named(*values: Expr) -> list[Expr]:
-        return [k.let(each) for each in along(*map(k.let, values))]
+        return [k.let(each) for each in transform(*map(k.let, values))]
 
     return named

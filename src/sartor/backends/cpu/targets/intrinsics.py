@@ -1,4 +1,4 @@
-"""LLVM instructions that the expression language has no word for."""
+"""Wraps LLVM instructions that the expression language lacks, such as atomics, as expressions."""
 
 from __future__ import annotations
 
@@ -9,21 +9,26 @@ from sartor.kernels.scalar import Scalar
 
 
 @dataclass(frozen=True)
-class Native:
-    """In `lines`, {0} is an argument with its type, {v0} without it, and {r} a fresh name.
+class LlvmTemplate:
+    """Lines of LLVM IR with placeholders, which the printer fills in.
 
-    The result is {r}, if a line defines it.
+    {0} is the first argument with its type, and {v0} is the same without its type. {r} is a fresh
+    name for the result, and {t} is the result's type.
     """
 
     lines: tuple[str, ...]
 
 
 def pure(line: str, scalar: Scalar, lanes: int, *args: Expr) -> Expr:
-    return node(Kind.NATIVE, scalar, args, Native(("{r} = " + line,)), lanes=lanes)
+    """Returns an expression for one instruction, which the printer may compute once and reuse."""
+    return node(Kind.NATIVE, scalar, args, LlvmTemplate(("{r} = " + line,)), lanes=lanes)
 
 
 def by_register(intrinsic: str, *args: Expr) -> Expr:
-    """A NEON intrinsic on vectors of int32, which LLVM does not split into registers by itself."""
+    """Calls a NEON intrinsic on two vectors of int32, one register at a time.
+
+    LLVM does not split an intrinsic's wider vectors into registers by itself.
+    """
     lanes = args[0].lanes
     if lanes > 4:
         halves = (range(lanes // 2), range(lanes // 2, lanes))
@@ -34,12 +39,13 @@ def by_register(intrinsic: str, *args: Expr) -> Expr:
 
 
 def any_lane(condition: Expr) -> Expr:
+    """Returns whether the condition holds in at least one lane."""
     return pure("call i1 @llvm.vector.reduce.or({0})", Scalar.BOOL, 1, condition)
 
 
 def _effect(scalar: Scalar, lines: tuple[str, ...], *args: Size) -> Expr:
-    """It happens each time that a statement evaluates it."""
-    return node(Kind.NATIVE, scalar, tuple(map(index, args)), Native(lines), mutable=True)
+    """Returns an expression that is never reused: each statement that evaluates it runs it."""
+    return node(Kind.NATIVE, scalar, tuple(map(index, args)), LlvmTemplate(lines), mutable=True)
 
 
 def atomic_load(address: Expr) -> Expr:
@@ -47,7 +53,10 @@ def atomic_load(address: Expr) -> Expr:
 
 
 def atomic_store(address: Expr, value: Size) -> Expr:
-    """Earlier writes are seen before it. Later reads may pass it, up to a `fence`."""
+    """Stores with release order, so another thread that sees it also sees earlier writes.
+
+    Later reads may still happen before it, unless a `fence` lies between.
+    """
     return _effect(Scalar.INDEX, ("store atomic {1}, {0} release, align 8",), address, value)
 
 
@@ -63,8 +72,8 @@ def atomic_swap(address: Expr, value: Size) -> Expr:
     return _effect(Scalar.INDEX, ("{r} = atomicrmw xchg {0}, {1} seq_cst",), address, value)
 
 
-def atomic_replace(address: Expr, old: Size, new: Size) -> Expr:
-    """Whether the word held `old`, and so now holds `new`."""
+def atomic_compare_swap(address: Expr, old: Size, new: Size) -> Expr:
+    """Stores `new` if the word holds `old`, and returns whether it did."""
     lines = (
         "{r}.pair = cmpxchg {0}, {1}, {2} seq_cst seq_cst",
         "{r} = extractvalue {{i64, i1}} {r}.pair, 1",
@@ -79,23 +88,23 @@ def call(function: Expr, *args: Size) -> Expr:
 
 
 def stack_words(count: int) -> Expr:
-    """Evaluate it outside any loop."""
+    """Allocates 64-bit words on the stack. Evaluate it outside any loop, or the stack grows."""
     return _effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64], align 64",))
 
 
-def relax(architecture: str) -> Expr:
+def spin_hint(architecture: str) -> Expr:
     """Tells the core that this is a spin loop."""
     hint = "x86.sse2.pause()" if architecture == "x86_64" else "aarch64.isb(i32 15)"
     return _effect(Scalar.INDEX, (f"call void @llvm.{hint}",))
 
 
 def opaque(pointer: Expr) -> Expr:
-    """The same pointer, though LLVM can no longer tell."""
+    """Returns the same pointer, but hides that from LLVM, so that it cannot merge loads."""
     return _effect(
         Scalar.POINTER, ('{r} = call ptr asm "", "=r,0"({0}) nounwind memory(none)',), pointer
     )
 
 
 def prefetch(address: Expr) -> Expr:
-    """Into the second-level cache. The address need not be valid."""
+    """Prefetches a line into the second-level cache. The address need not be valid."""
     return _effect(Scalar.INDEX, ("call void @llvm.prefetch({0}, i32 0, i32 2, i32 1)",), address)
