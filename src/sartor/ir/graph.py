@@ -1,4 +1,7 @@
-"""Values, layers and graphs. A value is typed as it is made, so no graph is ever half typed."""
+"""The graph IR: operators, the values and layers that they make, and constant folding.
+
+A value's type is inferred as the value is made, so no graph is ever half typed.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,10 @@ from sartor.support.errors import ModelError, SartorError, UnsupportedError, quo
 
 
 class Op(ABC):
-    """An operator. Each is a frozen dataclass of its attributes.
+    """An operator. Each subclass is a frozen dataclass, whose fields are its attributes.
 
-    `infer` and `reference` take one argument for each input, under names of the operator's own.
+    `infer` and `reference` take one parameter for each input, under any names. The signature of
+    `infer` decides how many inputs the operator accepts.
     """
 
     # Whether float16 inputs must reach it as float16. Other operators may get them as float32.
@@ -31,17 +35,19 @@ class Op(ABC):
 
     @property
     def name(self) -> str:
+        """The name that messages, profiles and placements show for this operator."""
         return type(self).__name__
 
     @abstractmethod
     def infer(self, *inputs: Any, **named: Any) -> TensorType | tuple[TensorType, ...]:
-        """The output types for these input types. Raises ModelError if they do not fit."""
+        """Returns the output types for these input types, or raises ModelError for bad ones."""
 
     @abstractmethod
     def reference(self, *inputs: Any, **named: Any) -> Array | tuple[Array, ...]:
-        """The outputs for these input arrays, in plain NumPy. It may be wider than inferred."""
+        """Computes the outputs in plain NumPy. They may have wider types than `infer` gives."""
 
     def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        """Calls `infer`, and checks the number of inputs and the sizes of the results."""
         least, most = _arity(type(self).infer)
         if not least <= len(inputs) <= most:
             wanted = least if least == most else f"{least} or more"
@@ -56,7 +62,7 @@ class Op(ABC):
         return types
 
     def evaluate(self, inputs: Sequence[Array], types: Sequence[TensorType]) -> list[Array]:
-        """The reference's outputs, in the inferred types."""
+        """Calls `reference`, and converts its outputs to the inferred `types`."""
         with np.errstate(all="ignore"):
             results = self.reference(*inputs)
             results = results if isinstance(results, tuple) else (results,)
@@ -65,6 +71,7 @@ class Op(ABC):
 
 @functools.cache
 def _arity(method: Callable[..., object]) -> tuple[int, float]:
+    """Returns the least and the most positional arguments that a method takes, beside `self`."""
     _, *parameters = inspect.signature(method).parameters.values()
     named = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     open_ended = any(each.kind is each.VAR_POSITIONAL for each in parameters)
@@ -81,9 +88,9 @@ class Value:
     producer: Layer | None = None
     # The layers of its graph that read it, once for each time that they do.
     uses: list[Layer] = field(default_factory=list)
-    # For a constant computed from open dimensions: its contents at their probes.
+    # If this constant was computed from open dimensions, its contents at their probe sizes.
     probe: Array | None = None
-    # For a constant that `apply` worked out: the layer that it stands for, which is in no graph.
+    # If `apply` folded a layer to make this constant, that layer. It is in no graph.
     folded_from: Layer | None = None
 
     @property
@@ -91,7 +98,7 @@ class Value:
         return self.type.shape
 
     def extents(self) -> tuple[int, ...]:
-        """The elements of an integer constant. Those that follow an open dimension are `Open`."""
+        """Returns an integer constant's elements. Those that follow an open size are `Open`."""
         assert self.constant is not None
         values = self.constant.array().ravel().tolist()
         probes = values if self.probe is None else self.probe.ravel().tolist()
@@ -102,11 +109,11 @@ class Value:
 
 
 _positions = itertools.count()
-_MOST_SHOWN = 24  # inputs, in a message
+_MAX_INPUTS_SHOWN = 24  # in an error message
 
 
 class Layer:
-    """An operator applied to values."""
+    """A node of the graph: an operator applied to values. Making one infers its output types."""
 
     def __init__(self, op: Op, inputs: Sequence[Value], name: str = "") -> None:
         self.op = op
@@ -119,13 +126,14 @@ class Layer:
         try:
             types = op.output_types([each.type for each in inputs])
         except SartorError as error:
-            given = ", ".join(str(each.type) for each in inputs[:_MOST_SHOWN])
-            given += "..." * (len(inputs) > _MOST_SHOWN)
+            given = ", ".join(str(each.type) for each in inputs[:_MAX_INPUTS_SHOWN])
+            given += "..." * (len(inputs) > _MAX_INPUTS_SHOWN)
             raise type(error)(f"{self} on {given or 'nothing'}: {error}") from None
         self.outputs = [Value(each, name, producer=self) for each in types]
 
     @property
     def output(self) -> Value:
+        """The output of a layer that has exactly one."""
         (only,) = self.outputs
         return only
 
@@ -153,7 +161,7 @@ def _from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
 
 
 def shape_of(value: Value) -> Value:
-    """The shape of `value`, as an int64 constant that remembers which sizes are open."""
+    """Returns the shape of `value` as an int64 constant that remembers which sizes are open."""
     result = constant(np.array(value.shape, np.int64))
     probes = tuple(probe(size) for size in value.shape)
     if probes != value.shape:
@@ -162,7 +170,7 @@ def shape_of(value: Value) -> Value:
 
 
 def apply_all(op: Op, *inputs: Value, name: str = "") -> list[Value]:
-    """The outputs of `op` on `inputs`. They are constants if all the inputs are."""
+    """Applies `op` and returns its outputs, which are folded to constants if all inputs are."""
     layer = Layer(op, inputs, name)
     limits.count("layers", len(layer.outputs))
     if any(each.constant is None for each in inputs):
@@ -172,6 +180,7 @@ def apply_all(op: Op, *inputs: Value, name: str = "") -> list[Value]:
 
 
 def apply(op: Op, *inputs: Value, name: str = "") -> Value:
+    """Applies an operator that has one output, as `apply_all` does, and returns that output."""
     (output,) = apply_all(op, *inputs, name=name)
     return output
 
@@ -181,6 +190,11 @@ def _evaluate(op: Op, types: Sequence[TensorType], index: int, *inputs: Array) -
 
 
 def _fold(layer: Layer, types: tuple[TensorType, ...], index: int) -> Value:
+    """Returns output `index` of a layer whose inputs are all constants, as a constant.
+
+    If any of the layer's tensors is large, the result stays a recipe. Otherwise it is computed now,
+    and once more at the probe sizes if an input follows an open dimension.
+    """
     constants = [each.constant for each in layer.inputs if each.constant is not None]
     recipe = Constant.derived(_evaluate, layer.op, types, index, *constants)
     if max(each.type.size for each in (*layer.inputs, *layer.outputs)) > SMALL:
@@ -197,32 +211,36 @@ def _fold(layer: Layer, types: tuple[TensorType, ...], index: int) -> Value:
 
 
 class Graph:
-    """The layers that lead from `inputs` to `outputs`. Others are not part of it."""
+    """The layers that lead from `inputs` to `outputs`.
+
+    A layer belongs to the graph for exactly as long as an output depends on it. So each edit adds
+    the layers that it needs, removes the dead ones, and keeps `Value.uses` up to date.
+    """
 
     def __init__(self, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
         self.inputs = list(inputs)
         self.outputs = dict(outputs)
         self._layers: dict[Layer, None] = {}
-        self._names: dict[Value, list[str]] = {}  # of each output
+        self._output_names: dict[Value, list[str]] = {}
         for name, value in self.outputs.items():
-            self._names.setdefault(value, []).append(name)
+            self._output_names.setdefault(value, []).append(name)
             self._attach(value)
 
     def __contains__(self, layer: Layer) -> bool:
         return layer in self._layers
 
     def is_output(self, value: Value) -> bool:
-        return bool(self._names.get(value))
+        return bool(self._output_names.get(value))
 
     def sole_use(self, value: Value) -> Layer | None:
-        """The one layer that needs `value`, if nothing else does."""
+        """Returns the only layer that reads `value`, or None if anything else needs it too."""
         if not value.uses or self.is_output(value):
             return None
         first = value.uses[0]
         return first if all(each is first for each in value.uses) else None
 
     def layers(self) -> list[Layer]:
-        """In the order in which they run."""
+        """Returns the layers in running order, which is topological and then by `position`."""
         waiting = {
             layer: sum(each.producer is not None for each in layer.inputs) for layer in self._layers
         }
@@ -239,11 +257,11 @@ class Graph:
         return order
 
     def replace(self, old: Value, new: Value) -> list[Layer]:
-        """Make every reader of `old` read `new`. Returns the layers that this adds to the graph."""
+        """Makes every reader of `old` read `new`. Returns the layers that this adds."""
         users, old.uses = old.uses, []
-        for name in self._names.pop(old, ()):
+        for name in self._output_names.pop(old, ()):
             self.outputs[name] = new
-            self._names.setdefault(new, []).append(name)
+            self._output_names.setdefault(new, []).append(name)
         for user in users:
             user.inputs[user.inputs.index(old)] = new
             new.uses.append(user)
@@ -256,7 +274,7 @@ class Graph:
         return added
 
     def set_input(self, layer: Layer, slot: int, new: Value) -> None:
-        """Make one input of one layer read `new`."""
+        """Makes one input of one layer read `new`."""
         old, layer.inputs[slot] = layer.inputs[slot], new
         new.uses.append(layer)
         for added in self._attach(new):
@@ -266,12 +284,13 @@ class Graph:
 
     def set_output(self, name: str, new: Value) -> None:
         old, self.outputs[name] = self.outputs[name], new
-        self._names[old].remove(name)
-        self._names.setdefault(new, []).append(name)
+        self._output_names[old].remove(name)
+        self._output_names.setdefault(new, []).append(name)
         self._attach(new)
         self._release(old)
 
     def _attach(self, value: Value) -> list[Layer]:
+        """Adds the layers that `value` depends on, and returns those that are new to the graph."""
         added = []
         pending = [value]
         while pending:
@@ -285,6 +304,7 @@ class Graph:
         return added
 
     def _release(self, value: Value) -> None:
+        """Removes the producer of `value` if it is dead, and then those that only it needed."""
         pending = [value]
         while pending:
             layer = pending.pop().producer

@@ -1,5 +1,11 @@
-"""The graph's operators. Each is its descriptor, shape rule, NumPy reference and lowering."""
+"""The graph's operators. Each class holds its attributes, shape rule, reference and lowering.
 
+`base` has the classes to derive a new operator from. `core`, `nn` and `quantized` have a file for
+each family. `lowering` turns a layer into primitives, and `fused` does so for several at once.
+"""
+
+from sartor.ops.core.cumulative import Cumulative
+from sartor.ops.core.determinant import Determinant
 from sartor.ops.core.elementwise import (
     Binary,
     BinaryFunction,
@@ -9,12 +15,12 @@ from sartor.ops.core.elementwise import (
     Unary,
     UnaryFunction,
 )
+from sartor.ops.core.fourier import Fourier
 from sartor.ops.core.indexing import Gather, GatherElements, GatherND, Pad, PadMode
-from sartor.ops.core.matrices import Determinant
 from sartor.ops.core.narrowing import Narrow
 from sartor.ops.core.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.core.scatter import ScatterND
-from sartor.ops.core.series import Cumulative, Fourier, TopK
+from sartor.ops.core.top_k import TopK
 from sartor.ops.core.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
 from sartor.ops.nn.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
 from sartor.ops.nn.detection import DetectionPostProcess

@@ -1,4 +1,9 @@
-"""What an operator offers beyond its shape rule and its reference, and checks that all share."""
+"""The base classes of operators, and the helpers that their shape rules share.
+
+Each of these specialises the one before it, and lets fusion do more: `Op` runs only on the
+reference back end, `Lowerable` has kernels, `Mapped` can be inlined into its readers,
+`IndexPreserving` can be another layer's epilogue, and `Pointwise` is plain arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -20,19 +25,20 @@ T = TypeVar("T")
 class Lowerable(Op):
     """An operator that back ends can generate kernels for."""
 
-    # Whether it reads each input element so few times that an expression may stand in for one.
+    # Whether fusion may compute its inputs inside its own kernel, instead of in memory. That pays
+    # only if it reads each input element just a few times.
     inlines_inputs: ClassVar[bool] = False
 
     @abstractmethod
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        """The primitives that compute it, for any strides. May raise UnsupportedError."""
+        """Returns the primitives that compute it, for any strides. May raise UnsupportedError."""
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
-        """Whether reading this input where it lies beats copying it first."""
+        """Whether reading input `slot` in this layout is faster than copying it densely first."""
         return layout.inner_stride == 1
 
     def writes_well(self, layout: Layout) -> bool:
-        """Whether writing its output there beats writing it densely and copying it."""
+        """Whether writing its output in this layout is faster than writing densely and copying."""
         return layout.inner_stride == 1
 
 
@@ -41,15 +47,15 @@ class Permutable(Op):
 
     @abstractmethod
     def permuted(self, permutation: Sequence[int]) -> Op:
-        """The same work on tensors in which this one's axis `a` is axis `permutation[a]`."""
+        """Returns the same operator for tensors whose axis `a` has moved to `permutation[a]`."""
 
 
 class Mapped(Lowerable):
-    """Each element of the output is an expression of its own index."""
+    """An operator that lowers to a `Map`: each output element is an expression of its index."""
 
     @abstractmethod
     def element(self, at: Index, shape: Shape, *inputs: Any, **named: Any) -> Expr:
-        """The element at `at` of an output of this shape."""
+        """Returns the expression for the element at index `at` of an output of this shape."""
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,) = outputs
@@ -58,20 +64,24 @@ class Mapped(Lowerable):
 
 
 class IndexPreserving(Mapped):
-    """Reads an input of the output's shape at the output's index only, so it can be an epilogue."""
+    """A `Mapped` operator that reads any input of the output's shape only at the output's index.
+
+    So it can be fused as the epilogue of the layer that produces such an input.
+    """
 
     inlines_inputs = True
 
 
 class Pointwise(IndexPreserving, Permutable):
-    """Arithmetic on inputs that broadcast against each other."""
+    """Element-wise arithmetic on inputs that broadcast against each other."""
 
-    # Inputs that differ from layer to layer. They never become literals, so layers share kernels.
+    # The inputs that are loaded from memory even if they are scalar constants. They differ from
+    # layer to layer, so as literals they would stop those layers from sharing a kernel.
     loaded_inputs: ClassVar[tuple[int, ...]] = ()
 
     @abstractmethod
     def compute(self, *inputs: Any, **named: Any) -> Expr:
-        """One element from one element of each input."""
+        """Returns the expression for one output element, given one element of each input."""
 
     def element(self, at: Index, shape: Shape, *inputs: Operand) -> Expr:
         return self.compute(*(stretched(each, at, shape) for each in inputs))
@@ -81,11 +91,13 @@ class Pointwise(IndexPreserving, Permutable):
 
 
 def in_memory(operand: Operand | Target) -> Tensor:
+    """Returns an operand as a `Tensor`, for a lowering that needs its address and strides."""
     assert isinstance(operand, Tensor), "fusion gave an expression to an operator that takes none"
     return operand
 
 
 def require(condition: object, message: str) -> None:
+    """Raises ModelError with this message unless the condition holds."""
     if not condition:
         raise ModelError(message)
 
@@ -99,7 +111,7 @@ def require_same_dtype(*types: TensorType) -> None:
 
 
 def require_kind(kinds: str, *types: TensorType) -> None:
-    """`kinds` are NumPy's letters. Quantized values are of no kind."""
+    """Refuses quantized types, and those whose NumPy kind is not among the letters `kinds`."""
     for each in types:
         if each.quantization is not None or each.dtype.kind not in kinds:
             quantized = "quantized " if each.quantization else ""
@@ -107,6 +119,7 @@ def require_kind(kinds: str, *types: TensorType) -> None:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
+    """Broadcasts shapes by NumPy's rules. An open size stays open, even while it is 1."""
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
@@ -117,10 +130,10 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def moved(by_axis: Sequence[T], permutation: Sequence[int]) -> tuple[T, ...]:
-    """An attribute that has one entry for each axis, for `Permutable.permuted`."""
+    """Reorders an attribute that has an entry for each axis, for `Permutable.permuted`."""
     return tuple(by_axis[list(permutation).index(axis)] for axis in range(len(permutation)))
 
 
 def widened(array: Array) -> Array:
-    """Floats as float64, so that the reference's own rounding is out of the picture."""
+    """Returns floats as float64, so that a reference's own rounding error is negligible."""
     return array.astype(np.float64) if array.dtype.kind == "f" else array

@@ -1,4 +1,4 @@
-"""Several layers as one kernel."""
+"""The operator that fusion makes of several layers, so that they run as one kernel."""
 
 from __future__ import annotations
 
@@ -18,23 +18,28 @@ from sartor.ops.quantized.quantize import Dequantize
 
 @dataclass(frozen=True)
 class FusedOp:
+    """One step of a `Fused` operator, which was a layer of its own before fusion."""
+
     op: Lowerable
-    operands: tuple[int, ...]  # each counts through the layer's inputs, then the steps' results
-    type: TensorType
+    # Each is an index into the fused layer's inputs, followed by the results of its steps.
+    operands: tuple[int, ...]
+    type: TensorType  # of its result
 
 
 @dataclass(frozen=True)
 class Fused(Lowerable):
-    """Steps, of which the last gives the output and all but one, the anchor, are `Mapped`.
+    """Several operators in running order, of which the last gives the output.
 
-    The anchor's lowering supplies the primitive. The steps that read its result become the
-    epilogue, and the others are inlined where they are read.
+    One step is the *anchor*, such as a convolution, and its lowering supplies the primitive. All
+    others are `Mapped`. Those that read the anchor's result become its epilogue, and the rest are
+    inlined where they are read.
     """
 
     steps: tuple[FusedOp, ...]
 
     @property
     def anchor(self) -> int:
+        """The index of the step that is not `Mapped`, or of the last step if all are."""
         loops = [n for n, step in enumerate(self.steps) if not isinstance(step.op, Mapped)]
         return loops[0] if loops else len(self.steps) - 1
 
@@ -88,7 +93,7 @@ class Fused(Lowerable):
 
 
 def steps_of(layer: Layer) -> tuple[FusedOp, ...]:
-    """A layer that is not fused is its own one step, which has the type of its first output."""
+    """Returns a fused layer's steps. Any other layer is one step, typed as its first output."""
     if isinstance(layer.op, Fused):
         return layer.op.steps
     assert isinstance(layer.op, Lowerable)

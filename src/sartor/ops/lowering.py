@@ -1,4 +1,4 @@
-"""From a layer to the primitives that a back end schedules."""
+"""Lowers a layer to the primitives that a back end schedules."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ MOST_ELEMENTS = 2**31 - 2**20
 
 
 def is_within_reach(layout: Layout) -> bool:
-    """Whether a kernel can index it. A small view of a vast tensor may still lie far apart."""
+    """Whether a kernel's indices can reach all its elements.
+
+    Even a small view may fail this, if its strides are those of a vast tensor.
+    """
     steps = zip(layout.shape, layout.strides, strict=True)
     return sum(max(int(size) - 1, 0) * abs(int(step)) for size, step in steps) < MOST_ELEMENTS
 
 
 def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Primitive]:
-    """The layer's primitives for these strides. Offsets are left to whoever binds the ports.
+    """Returns the layer's primitives for these strides.
 
-    Raises UnsupportedError, with the reason, if there is no kernel for it.
+    The layouts' offsets are ignored, and are added when the ports are bound to addresses. Raises
+    UnsupportedError, with the reason, if there is no kernel for the layer.
     """
     if not isinstance(layer.op, Lowerable):
         raise UnsupportedError("the operator has no kernel")
@@ -49,7 +53,7 @@ def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> 
 def lower_onto(
     layer: Layer, sources: Sequence[Tensor | None], targets: Sequence[Tensor]
 ) -> list[Primitive]:
-    """For tensors that have their places. A source is None where the layer has a constant."""
+    """Lowers a layer onto the given tensors. A source is None where the input is a constant."""
     assert isinstance(layer.op, Lowerable)
     if all(value.type.size == 0 for value in layer.outputs):
         return []
@@ -57,6 +61,7 @@ def lower_onto(
 
 
 def _constant(layer: Layer, slot: int) -> Operand:
+    """Returns a constant input as a literal in the kernel if possible, and else as a table."""
     value = layer.inputs[slot]
     assert value.constant is not None
     if is_literal(value) and _all_take_literal(layer, slot):
@@ -67,7 +72,7 @@ def _constant(layer: Layer, slot: int) -> Operand:
 
 
 def is_literal(value: Value) -> bool:
-    """Whether a lowering may read this constant, to write its one number into the kernel."""
+    """Whether this is a scalar constant that a lowering may write into the kernel's code."""
     return value.constant is not None and value.type.size == 1 and value.probe is None
 
 

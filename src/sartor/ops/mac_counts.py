@@ -1,4 +1,4 @@
-"""How many multiply-adds a layer takes."""
+"""Counts a layer's multiply-accumulate operations (MACs)."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _Operand = tuple[TensorType, bool]  # a type, and whether the tensor is a consta
 
 @dataclass(frozen=True)
 class MacCount:
-    """The sums of products in one convolution or matrix product. Taps on padding count."""
+    """The MACs of one convolution or matrix product, with its types. Taps on padding count."""
 
     count: int
     source: DType
@@ -25,27 +25,28 @@ class MacCount:
 
 
 def mac_counts_of(layer: Layer) -> list[MacCount]:
+    """Returns a count for each convolution or matrix product, in a fused or recurrent layer too."""
     operands = [(each.type, each.constant is not None) for each in layer.inputs]
-    return list(_products(layer.op, operands, layer.outputs[0].type, 1))
+    return list(_mac_counts(layer.op, operands, layer.outputs[0].type, 1))
 
 
-def _products(
+def _mac_counts(
     op: Op, operands: Sequence[_Operand], output: TensorType, times: int
 ) -> Iterator[MacCount]:
     if isinstance(op, Fused):
         values = [*operands, *((step.type, False) for step in op.steps)]
         for step in op.steps:
-            yield from _products(step.op, [values[n] for n in step.operands], step.type, times)
+            yield from _mac_counts(step.op, [values[n] for n in step.operands], step.type, times)
     elif isinstance(op, Recurrence):
         steps = times * int(operands[0][0].shape[0])
         outer = dict(zip(op.step.inputs, operands, strict=True))
         for layer in op.step.layers():
             inner = [outer.get(x, (x.type, x.constant is not None)) for x in layer.inputs]
-            yield from _products(layer.op, inner, layer.outputs[0].type, steps)
+            yield from _mac_counts(layer.op, inner, layer.outputs[0].type, steps)
     elif isinstance(op, Conv | ConvTranspose | MatMul):
         (x, _), (weights, is_constant) = operands[:2]
         if isinstance(op, MatMul):
             sizes = (*output.shape, x.shape[-1])
-        else:  # each pixel of this side meets every weight once
+        else:  # each weight is used once for each output pixel, or input pixel if transposed
             sizes = (*(output if isinstance(op, Conv) else x).shape[:-1], *weights.shape)
         yield MacCount(times * math.prod(map(int, sizes)), x.dtype, weights.dtype, is_constant)

@@ -26,7 +26,7 @@ from sartor.ops import (
     Transpose,
 )
 from sartor.ops.nn.linear import Convolution
-from sartor.ops.nn.sliding import Phase, phases
+from sartor.ops.nn.sliding import StridePhase, phases
 
 
 def _part(sliding: Sliding, axes: slice) -> Sliding:
@@ -51,25 +51,30 @@ def _every(x: Value, axis: int, first: int, count: int, step: int) -> Value:
     return apply(Split((region,)), x)
 
 
-def _by_slices(op: Convolution, slide: WindowAxis, count: int, inputs: Sequence[Value]) -> Value:
+def _by_slices(
+    op: Convolution, window_axis: WindowAxis, count: int, inputs: Sequence[Value]
+) -> Value:
     """`count` slices of output, for a plain window along the first spatial axis.
 
     The slices that one window covers lie side by side as channels, so the rest is one sum.
     """
     x, weights, *bias = inputs
     images, size, *others, channels = x.shape
-    beyond = max(slide.start(count - 1) + slide.span - size, 0)
-    if slide.padding or beyond:
-        margins = ((0, 0), (slide.padding, beyond), *[(0, 0)] * (len(others) + 1))
+    beyond = max(window_axis.start(count - 1) + window_axis.span - size, 0)
+    if window_axis.padding or beyond:
+        margins = ((0, 0), (window_axis.padding, beyond), *[(0, 0)] * (len(others) + 1))
         x = apply(Pad(margins, value=op.zero_point), x)
     x = _reshaped(x, *x.shape[:-1], op.groups, channels // op.groups)
-    seen = [_every(x, 1, tap * slide.dilation, count, slide.stride) for tap in range(slide.taps)]
+    seen = [
+        _every(x, 1, tap * window_axis.dilation, count, window_axis.stride)
+        for tap in range(window_axis.taps)
+    ]
     x = apply(Concat(x.type.rank - 1), *seen)
-    x = _reshaped(x, images * count, *others, slide.taps * channels)
+    x = _reshaped(x, images * count, *others, window_axis.taps * channels)
 
     _, *taps, depth, outputs = weights.shape
     weights = apply(Transpose((*range(1, len(taps) + 1), 0, len(taps) + 1, len(taps) + 2)), weights)
-    weights = _reshaped(weights, *taps, slide.taps * depth, outputs)
+    weights = _reshaped(weights, *taps, window_axis.taps * depth, outputs)
     result = apply(replace(op, sliding=_part(op.sliding, slice(1, None))), x, weights, *bias)
     return _reshaped(result, images, count, *result.shape[1:])
 
@@ -79,23 +84,23 @@ def slice_convolution(graph: Graph, layer: Layer) -> Value | None:
     if not isinstance(op, Convolution) or len(op.sliding.strides) < 3:
         return None
     x, weights, *bias = map(_plain, layer.inputs)
-    slide, output = op.sliding.slides(weights.shape[:-2])[0], layer.output
+    window_axis, output = op.sliding.slides(weights.shape[:-2])[0], layer.output
     images, size, *others = output.shape
     if isinstance(op, Conv):
-        return _by_slices(op, slide, size, [x, weights, *bias])
+        return _by_slices(op, window_axis, size, [x, weights, *bias])
     assert isinstance(op, ConvTranspose)
-    count = ceil_div(size, slide.stride)
+    count = ceil_div(size, window_axis.stride)
 
-    def of_phase(phase: Phase) -> Value:
+    def of_phase(phase: StridePhase) -> Value:
         shape = (images, count, 1, *others)
-        if not phase.slide.taps:
+        if not phase.window_axis.taps:
             filling = bias[0] if bias else constant(np.zeros((), output.type.dtype))
             return apply(Broadcast(shape), filling)
         source = _every(x, 1, phase.skipped, x.shape[1] - phase.skipped, 1)
-        taps = _every(weights, 0, phase.tap, phase.slide.taps, phase.tap_step)
-        return _reshaped(_by_slices(op, phase.slide, count, [source, taps, *bias]), *shape)
+        taps = _every(weights, 0, phase.tap, phase.window_axis.taps, phase.tap_step)
+        return _reshaped(_by_slices(op, phase.window_axis, count, [source, taps, *bias]), *shape)
 
-    woven = apply(Concat(2), *map(of_phase, phases(slide, x.shape[1], size)))
+    woven = apply(Concat(2), *map(of_phase, phases(window_axis, x.shape[1], size)))
     return _every(_reshaped(woven, images, count * woven.shape[2], *others), 1, 0, size, 1)
 
 

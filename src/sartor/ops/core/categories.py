@@ -1,4 +1,4 @@
-"""Operators on categories and classes, for the models that are no neural networks."""
+"""Operators on categories and classes, for classical machine-learning models such as SVMs."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from sartor.ir import Array, Op, TensorType
 from sartor.ops.base import require, require_kind, require_same_dtype, widened
 from sartor.support.errors import InputError
 
-_MOST_SWEEPS = 100
+_MAX_SWEEPS = 100
 
 
 @dataclass(frozen=True)
 class FindKey(Op):
-    """For each element, the index of the last of `keys` that equals it. NaN equals NaN.
+    """Gives, for each element, the index of the last of `keys` that equals it. NaN equals NaN.
 
-    An element that is not among them gives their number, or fails the run if it is `required`.
+    An element that is not among the keys gives `len(keys)`, or fails the run if `required` is set.
     """
 
     required: bool = False
@@ -38,9 +38,9 @@ class FindKey(Op):
 
 @dataclass(frozen=True)
 class PairwiseCoupling(Op):
-    """Each class's probability, from those with which it wins against each other class alone.
+    """Turns a classifier's one-against-one probabilities into a probability for each class.
 
-    A row has the first class's chance for each of the pairs (0, 1), (0, 2)... (1, 2) and so on.
+    An input row has the first class's chance in each pair: (0, 1), (0, 2)... (1, 2) and so on.
     This is the second method of Wu, Lin and Weng (2004). It stops as early as LIBSVM's does, since
     the results of scikit-learn and ONNX Runtime depend on that in the third digit.
     """
@@ -61,7 +61,7 @@ class PairwiseCoupling(Op):
         q = -wins * wins.swapaxes(1, 2)
         q[:, np.arange(count), np.arange(count)] = np.square(wins).sum(1)
         result = np.full((len(chances), count), 1 / count)
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             slopes = np.einsum("nij,nj->ni", q, result)
             error = np.abs(slopes - (result * slopes).sum(1, keepdims=True)).max(1)
             if not (unsettled := error >= 0.005 / count).any():

@@ -30,12 +30,12 @@ FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "fiu", "biu", "bfiu"
 
 @dataclass(frozen=True)
 class _Function:
-    """A row of the tables below: the kinds that it takes, in NumPy, and as an expression."""
+    """One row of the tables of unary and binary functions below."""
 
-    kinds: str
-    reference: Callable[..., Array]
-    compute: Callable[..., Expr]
-    compares: bool = False
+    kinds: str  # NumPy's letters for the kinds of type that it takes
+    reference: Callable[..., Array]  # the function in NumPy
+    compute: Callable[..., Expr]  # the function as a kernel expression
+    compares: bool = False  # whether its result is boolean
 
 
 class UnaryFunction(Enum):
@@ -139,6 +139,8 @@ _UNARY = {
 
 @dataclass(frozen=True)
 class Unary(Pointwise):
+    """Applies a function of one argument to each element."""
+
     function: UnaryFunction
 
     @property
@@ -222,6 +224,7 @@ def _modulo(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
 
 
 def _shift(move: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
+    """Shifts `a` by `b`. A count outside the type's width shifts all bits out."""
     last = a.type.bits - 1
     emptied = move(move(a, literal(last, a.type)), literal(1, a.type))
     return select(equal(b & last, b), move(a, b & last), emptied)
@@ -268,6 +271,8 @@ _BINARY = {
 
 @dataclass(frozen=True)
 class Binary(Pointwise):
+    """Applies a function of two arguments to inputs of one type, which broadcast."""
+
     function: BinaryFunction
 
     @property
@@ -290,6 +295,8 @@ class Binary(Pointwise):
 
 @dataclass(frozen=True)
 class Select(Pointwise):
+    """Takes each element from `then` where the condition holds, and else from `otherwise`."""
+
     def infer(self, condition: TensorType, then: TensorType, otherwise: TensorType) -> TensorType:
         require(condition.dtype == bool, "the condition is not boolean")
         require_same_dtype(then, otherwise)
@@ -305,7 +312,10 @@ class Select(Pointwise):
 
 @dataclass(frozen=True)
 class Cast(Pointwise):
-    """Converts stored values. Floats become integers toward zero and saturate, NaN becoming 0."""
+    """Converts elements to another type, ignoring any quantization.
+
+    Floats become integers by rounding toward zero and saturating, and NaN becomes 0.
+    """
 
     dtype: DType
 
@@ -333,7 +343,7 @@ class Cast(Pointwise):
 
 @dataclass(frozen=True)
 class Reinterpret(Pointwise):
-    """The same bits, as another type of the same size."""
+    """A bitcast: it reads the same bits as another type of the same size."""
 
     dtype: DType
 

@@ -1,4 +1,4 @@
-"""Operators whose outputs are input elements at computed indices."""
+"""Padding and gathering: operators whose outputs are input elements at computed indices."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ from sartor.ops.base import Mapped, Permutable, moved, require, require_axis, re
 from sartor.ops.core.reductions import value_range
 from sartor.support.errors import InputError, UnsupportedError
 
-_LONGEST_FOLD = 2**28  # so that a position, moved on by whole periods, fits 32 bits
+# The longest axis for reflected or wrapped padding. A position plus whole periods must fit 32 bits.
+_MAX_PERIODIC_AXIS = 2**28
 
 
 class PadMode(Enum):
-    """Named as NumPy names them."""
+    """What fills the padding. The modes have the names that `numpy.pad` gives them."""
 
     CONSTANT = "constant"
     EDGE = "edge"
@@ -32,9 +33,11 @@ class PadMode(Enum):
 
 @dataclass(frozen=True)
 class Pad(Mapped, Permutable):
+    """Adds elements before and after each axis."""
+
     padding: tuple[tuple[int, int], ...]  # before and after, for each axis
     mode: PadMode = PadMode.CONSTANT
-    value: float = 0  # as it is stored
+    value: float = 0  # for PadMode.CONSTANT; for a quantized tensor it is the integer
 
     inlines_inputs = True
 
@@ -66,17 +69,18 @@ class Pad(Mapped, Permutable):
                 inside &= shifted >= 0 if before else TRUE
                 inside &= shifted < size if after else TRUE
             elif before or after:
-                shifted = self._folded_back(shifted, size, (before, after))
+                shifted = self._source_position(shifted, size, (before, after))
             source.append(shifted)
         value = guarded(inside, x[source])
         return select(inside, value, literal(self.value, value.type))
 
-    def _folded_back(self, position: Expr, size: int, margins: tuple[int, int]) -> Expr:
+    def _source_position(self, position: Expr, size: int, margins: tuple[int, int]) -> Expr:
+        """Maps a position that may lie in the padding to the input position that it copies."""
         before, _ = margins
         if self.mode is PadMode.EDGE or size == 1:
             return clamp(position, 0, size - 1)
-        if size + sum(margins) > _LONGEST_FOLD:
-            raise UnsupportedError(f"its kernel is for axes of up to {_LONGEST_FOLD} elements")
+        if size + sum(margins) > _MAX_PERIODIC_AXIS:
+            raise UnsupportedError(f"its kernel is for axes of up to {_MAX_PERIODIC_AXIS} elements")
         if self.mode is PadMode.WRAP:
             return (position + size * ceil_div(before, size)) % size
         repeats_edge = int(self.mode is PadMode.SYMMETRIC)
@@ -95,12 +99,13 @@ def _checked_indices(indices: Array, size: int) -> Array:
 
 
 def checked_rows(indices: Array, shape: Shape) -> tuple[Array, ...]:
-    """Rows of indices, as an index of NumPy's into an array of this shape."""
+    """Checks rows of indices against `shape`, and returns them as a NumPy index tuple."""
     columns = zip(np.moveaxis(indices, -1, 0), shape, strict=False)
     return tuple(_checked_indices(np.asarray(each), size) for each, size in columns)
 
 
 def _checked_index(given: Expr, size: int) -> Expr:
+    """Resolves a negative index. One that is out of range reads element 0, and fails the run."""
     pick = cast(given, Scalar.INT64)
     if given.type.is_signed:
         pick = select(pick < 0, pick + size, pick)
@@ -110,7 +115,7 @@ def _checked_index(given: Expr, size: int) -> Expr:
 
 @dataclass(frozen=True)
 class Gather(Mapped):
-    """Picks along `axis`. Negative indices count from the end; others outside fail the run."""
+    """Picks slices along `axis`. Negative indices count from the end; bad ones fail the run."""
 
     axis: int
 
@@ -131,7 +136,10 @@ class Gather(Mapped):
 
 @dataclass(frozen=True)
 class GatherND(Mapped):
-    """Each row of `indices` picks along the first axes of `x`, as an index of `Gather` does."""
+    """Picks a slice for each row of `indices`, which indexes the first axes of `x`.
+
+    Negative and out-of-range indices are treated as in `Gather`.
+    """
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_kind("iu", indices)
@@ -153,7 +161,10 @@ class GatherND(Mapped):
 
 @dataclass(frozen=True)
 class GatherElements(Mapped):
-    """Each index stands in for its own place along `axis`, and counts as one of `Gather` does."""
+    """Picks single elements, as `numpy.take_along_axis` does.
+
+    Negative and out-of-range indices are treated as in `Gather`.
+    """
 
     axis: int
 

@@ -16,8 +16,9 @@ from sartor.ops.core.elementwise import Cast
 class Narrow(Cast):
     """A cast to float16 that Sartor adds, as opposed to one that the model asks for.
 
-    Arithmetic that follows reads its input instead (see `passes.float16`). So it is left only
-    where a tensor must be stored as float16, and in a kernel it is the store that rounds.
+    Arithmetic that follows reads its unrounded input instead (see `compiler.passes.float16`). So it
+    remains only where a tensor must be float16 in memory, and in a kernel the store does the
+    rounding.
     """
 
     dtype: DType = field(default=np.dtype(np.float16), init=False)

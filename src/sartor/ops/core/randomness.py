@@ -1,6 +1,7 @@
-"""Random numbers. They follow from a key, which is an input that each run fills anew.
+"""Random numbers, computed from a key that is a hidden input which each run fills anew.
 
-So these are functions like any other, and no pass folds or merges two that have different keys.
+So these operators are pure functions like any other, and no pass folds or merges two that have
+different keys.
 """
 
 from __future__ import annotations
@@ -17,18 +18,20 @@ KEY = TensorType((3,), np.dtype(np.uint64))  # the model's seed, the run, and th
 
 
 def _generator(key: Array, seed: tuple[int, ...]) -> np.random.Generator:
-    """An operator's own seed stands in for the model's."""
+    """Returns the generator for a key. An operator's own seed, if any, replaces the model's."""
     words = np.concatenate([np.array(seed, np.uint64), key[1:]]) if seed else key
     return np.random.Generator(np.random.PCG64(np.ascontiguousarray(words).view(np.uint32)))
 
 
 class Distribution(Enum):
-    UNIFORM = "uniform"  # from 0 up to but without 1
+    UNIFORM = "uniform"  # from 0 up to, but not including, 1
     NORMAL = "normal"  # with mean 0 and deviation 1
 
 
 @dataclass(frozen=True)
 class Random(Op):
+    """Draws a tensor of floats from a distribution."""
+
     distribution: Distribution
     shape: Shape
     dtype: DType
@@ -50,7 +53,7 @@ class Random(Op):
 
 @dataclass(frozen=True)
 class Multinomial(Op):
-    """Draws classes for each row of logarithms of weights."""
+    """Draws `count` classes for each row of logits, which are unnormalised log probabilities."""
 
     count: int
     dtype: DType

@@ -1,4 +1,4 @@
-"""Sums and their kin over whole axes. The reduced axes stay, with size 1."""
+"""Reductions over whole axes, such as sums and arg-max. The reduced axes stay, with size 1."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ _COMBINES = {
     Reduction.MAX: Combine.MAX_OR_NAN,
     Reduction.MIN: Combine.MIN_OR_NAN,
 }
-_PLACES = 2**15  # as many as fit an int32 beside a value of 16 bits
+_PACKED_POSITIONS = (
+    2**15
+)  # how many positions can be packed into an int32 beside a value of 16 bits
 
 
 def _reduced(shape: Shape, over: Sequence[int]) -> Shape:
@@ -43,6 +45,7 @@ def _reduced(shape: Shape, over: Sequence[int]) -> Shape:
 
 
 def value_range(dtype: DType) -> tuple[float, float]:
+    """Returns the lowest and highest values of a type. For floats they are the infinities."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
@@ -50,6 +53,8 @@ def value_range(dtype: DType) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Reduce(Lowerable, Permutable):
+    """Takes the sum, mean, product, maximum or minimum over `axes`."""
+
     reduction: Reduction
     axes: tuple[int, ...]
 
@@ -90,7 +95,7 @@ class Reduce(Lowerable, Permutable):
         ]
 
     def fold(self, x: Operand, number: int) -> tuple[Fold, Expr]:
-        """It as a primitive's `number`-th fold, and its result."""
+        """Returns this reduction as a primitive's `number`-th fold, and its result's expression."""
         wide = scalar = x.element.computed
         if scalar is Scalar.BOOL or (self.reduction is Reduction.MEAN and not scalar.is_float):
             wide = Scalar.UINT8 if scalar is Scalar.BOOL else Scalar.INT64
@@ -106,7 +111,10 @@ class Reduce(Lowerable, Permutable):
 
 @dataclass(frozen=True)
 class ArgExtreme(Lowerable, Permutable):
-    """The index of the greatest or least element, or of a NaN. Ties go to the first or last."""
+    """ArgMax, or ArgMin if `least` is set: the index of the extreme element along `axis`.
+
+    A NaN always wins. Ties go to the first element, or to the last if `last` is set.
+    """
 
     axis: int
     least: bool = False
@@ -137,12 +145,16 @@ class ArgExtreme(Lowerable, Permutable):
         at = axes(x.shape)
         reduced = tuple(axis == self.axis for axis in range(len(at)))
         position = cast(index(at[self.axis]), Scalar.INT32)
-        if not x.element.is_float and x.element.bits <= 16 and x.shape[self.axis] <= _PLACES:
+        if (
+            not x.element.is_float
+            and x.element.bits <= 16
+            and x.shape[self.axis] <= _PACKED_POSITIONS
+        ):
             # One pass finds both, with the value in the high bits and its place in the low ones.
-            flip = _PLACES - 1 if self.least == self.last else 0
-            key = cast(x[at], Scalar.INT32) * _PLACES | (position ^ flip)
+            flip = _PACKED_POSITIONS - 1 if self.least == self.last else 0
+            key = cast(x[at], Scalar.INT32) * _PACKED_POSITIONS | (position ^ flip)
             fold = Fold(Combine.MIN if self.least else Combine.MAX, key)
-            found = cast((folded(Scalar.INT32) & (_PLACES - 1)) ^ flip, output.element)
+            found = cast((folded(Scalar.INT32) & (_PACKED_POSITIONS - 1)) ^ flip, output.element)
             store = output.store(axes(output.shape), found)
             return [primitives.Reduce(x.shape, reduced, (fold,), store)]
         best = Fold(Combine.MIN_OR_NAN if self.least else Combine.MAX_OR_NAN, x[at])

@@ -1,4 +1,4 @@
-"""Writing at computed indices."""
+"""Scatter, which writes elements at computed indices."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _COMBINES: dict[Reduction, np.ufunc] = {
 
 @dataclass(frozen=True)
 class ScatterND(Op):
-    """`x`, with `updates` at the places that `GatherND` would read.
+    """Gives a copy of `x` with `updates` written to the places that `GatherND` would read.
 
-    They are combined with what is there by `reduction`. Without one, the last of them stays.
-    A mean counts what is there as one term, and rounds integers down.
+    `reduction` combines the updates with what is there. Without one, the last update of a place
+    wins. A mean counts what is there as one term, and rounds integers down.
     """
 
     reduction: Reduction | None = None

@@ -1,6 +1,7 @@
 """Operators whose results have sizes that depend on the data.
 
-Each pads its results with zeros to the most that there can be, and gives their count last.
+Each pads its results with zeros to the greatest size that they can have. Its last output is the
+true count, by which the importer then slices them.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ def _padded(array: Array, size: int, axis: int = 0) -> Array:
 
 @dataclass(frozen=True)
 class NonZero(Op):
-    """A row with the index of each element that is not zero."""
+    """Gives the index of each element that is not zero, as one row each."""
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         return TensorType((x.size, x.rank), _INDEX), _COUNT
@@ -36,9 +37,10 @@ class NonZero(Op):
 
 @dataclass(frozen=True)
 class Unique(Op):
-    """The distinct slices along an axis, sorted or in the order in which they first come.
+    """Finds the distinct slices along an axis, sorted or in order of first appearance.
 
-    Then where each first comes, which of them each slice is, and how often each comes.
+    The further outputs are those of `numpy.unique`: the index of each one's first appearance, the
+    inverse indices, and how often each appears.
     """
 
     axis: int
@@ -61,14 +63,15 @@ class Unique(Op):
 
 @dataclass(frozen=True)
 class NonMaxSuppression(Op):
-    """For each image and class, the best boxes that do not overlap a better one too much.
+    """Keeps, for each image and class, the best boxes that overlap no better one too much.
 
     It gives a row of image, class and box for each, and their scores. A box is two opposite
-    corners. Where `softness` is above 0, a smaller overlap lowers a box's score.
+    corners. A `softness` above 0 makes it Soft-NMS, in which an overlap below the threshold lowers
+    a box's score.
     """
 
-    most: int  # for each image and class
-    drops_equal: bool  # whether an overlap of just the threshold is too much
+    most: int  # boxes to keep for each image and class
+    drops_equal: bool  # whether an overlap of exactly the threshold is too much
 
     def infer(
         self,
@@ -100,13 +103,14 @@ class NonMaxSuppression(Op):
     def _chosen(
         self, boxes: Array, scores: Array, most_overlap: float, to_beat: float, softness: float
     ) -> dict[int, float]:
-        left = np.flatnonzero(scores > to_beat)
-        scores, corners = scores[left], boxes[left].T
+        """Returns the score of each kept box by its index, for one image and one class."""
+        remaining = np.flatnonzero(scores > to_beat)
+        scores, corners = scores[remaining], boxes[remaining].T
         low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
         chosen: dict[int, float] = {}
-        while len(chosen) < self.most and len(left):
+        while len(chosen) < self.most and len(remaining):
             best = int(np.argmax(scores))
-            chosen[int(left[best])] = scores[best]
+            chosen[int(remaining[best])] = scores[best]
             sides = np.minimum(high, high[:, best, None]) - np.maximum(low, low[:, best, None])
             shared, areas = np.maximum(sides, 0).prod(0), (high - low).prod(0)
             overlaps = np.where(shared > 0, shared / (areas[best] + areas - shared), 0)
@@ -115,5 +119,10 @@ class NonMaxSuppression(Op):
             stays = overlaps < most_overlap if self.drops_equal else overlaps <= most_overlap
             stays &= scores > to_beat
             stays[best] = False
-            left, scores, low, high = left[stays], scores[stays], low[:, stays], high[:, stays]
+            remaining, scores, low, high = (
+                remaining[stays],
+                scores[stays],
+                low[:, stays],
+                high[:, stays],
+            )
         return chosen

@@ -1,4 +1,4 @@
-"""Operators that only rearrange. Where strides can describe the result, they cost nothing."""
+"""Operators that only rearrange elements. Where strides can describe the result, they are free."""
 
 from __future__ import annotations
 
@@ -32,7 +32,11 @@ def _copy(source: Tensor, destination: Tensor) -> Map:
 
 
 class Movement(Lowerable):
-    """Copies elements unchanged. A copy onto itself is never launched."""
+    """An operator that copies elements unchanged.
+
+    Through `views` and `places`, the memory planner can make its inputs and outputs share a buffer.
+    A copy of a tensor onto itself is then never launched.
+    """
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         return True
@@ -41,11 +45,14 @@ class Movement(Lowerable):
         return True
 
     def places(self, output: Layout, inputs: Sequence[Shape]) -> list[Layout | None]:
-        """For each input, where it would have to lie to be in place in this output already."""
+        """Returns the part of `output` that each input is copied to, or None if strides cannot say.
+
+        If an input's producer writes straight to that part, no copy is needed.
+        """
         return [None] * len(inputs)
 
     def views(self, source: Layout) -> list[Layout] | None:
-        """Where each output lies within the one input, if strides can say."""
+        """Returns each output as a view of the one input, or None if strides cannot say."""
         return None
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
@@ -59,6 +66,8 @@ class Movement(Lowerable):
 
 @dataclass(frozen=True)
 class Reshape(Movement):
+    """Gives the same elements, in row-major order, another shape."""
+
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -114,6 +123,8 @@ class Transpose(Movement):
 
 @dataclass(frozen=True)
 class Broadcast(Movement):
+    """Repeats the input to fill `shape`, by NumPy's rules."""
+
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -132,7 +143,7 @@ class Broadcast(Movement):
 
 @dataclass(frozen=True)
 class Region:
-    """`shape` elements from `origin` on. `steps` default to 1, and may be negative."""
+    """A strided slice: `shape` elements from `origin` on. `steps` default to 1, and may be < 0."""
 
     origin: tuple[int, ...]
     shape: Shape
@@ -142,6 +153,7 @@ class Region:
         return list(zip(self.origin, self.shape, self.steps or [1] * len(self.shape), strict=True))
 
     def check(self, whole: Shape) -> None:
+        """Raises ModelError unless the region lies inside a tensor of shape `whole`."""
         ranks = {len(whole), len(self.origin), len(self.shape), len(self.steps or whole)}
         require(len(ranks) == 1, "a region's rank differs from the input's")
         for size, (first, count, step) in zip(whole, self._axes(), strict=True):
@@ -152,6 +164,7 @@ class Region:
             require(inside, f"{list(self.shape)} from {list(self.origin)} leaves the input")
 
     def of(self, x: Array) -> Array:
+        """Returns the region's elements of an array."""
         return np.asarray(x[np.ix_(*(a + step * np.arange(n) for a, n, step in self._axes()))])
 
     def permuted(self, permutation: Sequence[int]) -> Region:
@@ -161,18 +174,19 @@ class Region:
 
 @dataclass(frozen=True)
 class Split(Movement, Permutable):
-    """One output for each region. They may overlap, and need not cover the input."""
+    """Slices the input, with one output for each region. They may overlap or leave gaps."""
 
     regions: tuple[Region, ...]
 
     @staticmethod
     def along(shape: Shape, axis: int, sizes: Sequence[int]) -> Split:
+        """Returns the split of `shape` into consecutive parts of these sizes along one axis."""
         require_axis(axis, len(shape))
         require(sum(sizes) == shape[axis], f"sizes {list(sizes)} do not add up to {shape[axis]}")
         limits.check("layers", len(sizes), "it has {} parts")
         zeros, regions = (0,) * len(shape), []
         for first, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
-            regions.append(Region(_with(zeros, axis, first), _with(shape, axis, size)))
+            regions.append(Region(_with_size(zeros, axis, first), _with_size(shape, axis, size)))
         return Split(tuple(regions))
 
     @property
@@ -197,6 +211,8 @@ class Split(Movement, Permutable):
 
 @dataclass(frozen=True)
 class Concat(Movement, Permutable):
+    """Joins its inputs along `axis`."""
+
     axis: int
 
     def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
@@ -204,12 +220,12 @@ class Concat(Movement, Permutable):
         require_same_dtype(first, *rest)
         for each in rest:
             same = each.rank == first.rank and (
-                _with(each.shape, self.axis, 0) == _with(first.shape, self.axis, 0)
+                _with_size(each.shape, self.axis, 0) == _with_size(first.shape, self.axis, 0)
             )
             require(same, f"the shapes differ beside axis {self.axis}")
             require(each.quantization == first.quantization, "the inputs differ in quantization")
         size = sum(each.shape[self.axis] for each in (first, *rest))
-        return first.with_shape(_with(first.shape, self.axis, size))
+        return first.with_shape(_with_size(first.shape, self.axis, size))
 
     def reference(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
@@ -222,13 +238,13 @@ class Concat(Movement, Permutable):
         return Concat(permutation[self.axis])
 
 
-def _with(sizes: Shape, axis: int, size: int) -> Shape:
+def _with_size(sizes: Shape, axis: int, size: int) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
 @dataclass(frozen=True)
 class Relabel(Movement, Permutable):
-    """The same stored values, under another quantization or none."""
+    """Gives the same integers another quantization, or none. No element changes."""
 
     quantization: Quantization | None
 

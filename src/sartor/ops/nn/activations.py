@@ -15,7 +15,7 @@ from sartor.ops.base import Pointwise, broadcast_shape, require_kind, require_sa
 
 @dataclass(frozen=True)
 class Clamp(Pointwise):
-    """min(max(x, low), high). The defaults make it a ReLU."""
+    """Computes min(max(x, low), high). The defaults make it a ReLU."""
 
     low: float = 0
     high: float = math.inf
@@ -49,6 +49,8 @@ class _FloatActivation(Pointwise):
 
 @dataclass(frozen=True)
 class LeakyRelu(_FloatActivation):
+    """Multiplies the negative elements by `alpha`."""
+
     alpha: float = 0.01
 
     def reference(self, x: Array) -> Array:
@@ -60,6 +62,8 @@ class LeakyRelu(_FloatActivation):
 
 @dataclass(frozen=True)
 class Elu(_FloatActivation):
+    """Computes alpha * (exp(x) - 1) for the negative elements, and keeps the others."""
+
     alpha: float = 1.0
 
     def reference(self, x: Array) -> Array:
@@ -71,6 +75,8 @@ class Elu(_FloatActivation):
 
 @dataclass(frozen=True)
 class HardSigmoid(_FloatActivation):
+    """Computes alpha * x + beta, clamped to between 0 and 1."""
+
     alpha: float = 0.2
     beta: float = 0.5
 

@@ -1,4 +1,4 @@
-"""From a detector's raw outputs to its best boxes."""
+"""The post-processing of SSD detectors, which turns their raw outputs into the best boxes."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ F32 = np.dtype(np.float32)
 def _suppress(
     boxes: Array, scores: Array, least_score: float, most_overlap: float, count: int
 ) -> Array:
-    """The indices of up to `count` boxes, best first. Of equal scores the lowest index is best.
+    """Non-maximum suppression: returns the indices of up to `count` boxes, best first.
 
-    `boxes` has a row for each of top, left, bottom and right.
+    Of equal scores the lowest index is best. `boxes` has a row for each of top, left, bottom and
+    right.
     """
-    left = np.where(scores >= F32.type(least_score), scores, np.nan)
+    remaining = np.where(scores >= F32.type(least_score), scores, np.nan)
     areas = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
     kept: list[int] = []
-    while len(kept) < count and not np.isnan(top := np.fmax.reduce(left, initial=np.nan)):
-        kept.append(best := int(np.argmax(left == top)))
-        left[best] = np.nan
+    while len(kept) < count and not np.isnan(top := np.fmax.reduce(remaining, initial=np.nan)):
+        kept.append(best := int(np.argmax(remaining == top)))
+        remaining[best] = np.nan
         if areas[best] > 0:
             box = boxes[:, best, None]
             sides = np.maximum(np.minimum(boxes[2:], box[2:]) - np.maximum(boxes[:2], box[:2]), 0)
             shared = sides[0] * sides[1]
-            left[shared / (areas[best] + areas - shared) > F32.type(most_overlap)] = np.nan
+            remaining[shared / (areas[best] + areas - shared) > F32.type(most_overlap)] = np.nan
     return np.array(kept, np.intp)
 
 
@@ -38,7 +39,7 @@ class DetectionPostProcess(Op):
     """Decodes boxes against anchors, and drops those that overlap a better one.
 
     It gives boxes as top, left, bottom and right, their classes, their scores and their count.
-    The places that are left over hold zeros. Scores may start with a class for the background.
+    The unused entries hold zeros. Scores may start with a class for the background.
     """
 
     classes: int
@@ -47,8 +48,8 @@ class DetectionPostProcess(Op):
     most_overlap: float  # intersection over union
     scales: tuple[float, float, float, float]  # the divisors of an encoded y, x, height and width
     classes_per_box: int = 1
-    # If set, each class is suppressed apart and keeps up to this many. Else a box stands or falls
-    # by its best class.
+    # If set, suppression runs separately for each class, and keeps up to this many boxes of it.
+    # Otherwise it runs once, on the score of each box's best class.
     most_per_class: int | None = None
 
     def infer(
@@ -76,7 +77,7 @@ class DetectionPostProcess(Op):
             found, classes = self._by_best_class(boxes, scores)
         else:
             found, classes = self._by_each_class(boxes, scores, self.most_per_class)
-        # A box has `classes_per_box` places, unless the classes were suppressed apart.
+        # A box has `classes_per_box` entries, unless each class was suppressed separately.
         stride = self.classes_per_box if self.most_per_class is None else 1
         at = np.arange(len(found))[:, None] * stride + np.arange(classes.shape[1])
         results = np.zeros((1, self.most_detections * self.classes_per_box, 6), F32)

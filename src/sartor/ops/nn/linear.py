@@ -34,7 +34,14 @@ from sartor.ops.base import (
     widened,
 )
 from sartor.ops.core.reductions import value_range
-from sartor.ops.nn.sliding import Phase, Sliding, alike_runs, phases, planar_target, planar_tensor
+from sartor.ops.nn.sliding import (
+    Sliding,
+    StridePhase,
+    mergeable_runs,
+    phases,
+    planar_target,
+    planar_tensor,
+)
 from sartor.support import limits
 from sartor.support.errors import UnsupportedError
 
@@ -45,7 +52,11 @@ _FEW_CHANNELS = 4  # fewer than the narrowest vector holds
 def _sum_type(
     x: TensorType, weights: TensorType, bias: TensorType | None, zero_point: int, kinds: str
 ) -> DType:
-    """Narrow integers are summed in int32. Anything else, of these kinds, keeps its type."""
+    """Checks the operands' types, and returns the type of their sums of products.
+
+    Integers of 8 or 16 bits are summed in int32. Anything else must be of `kinds`, and keeps its
+    type.
+    """
     given = [x, weights, *([bias] if bias else [])]
     if x.dtype not in _NARROW_SOURCES:
         require_kind(kinds, *given)
@@ -59,8 +70,11 @@ def _sum_type(
     return np.dtype(np.int32)
 
 
-def _real(x: Array, zero_point: int = 0) -> Array:
-    """Sums of narrow integers are exact in float64, where NumPy is quick."""
+def _reference_operand(x: Array, zero_point: int = 0) -> Array:
+    """Widens an operand for the reference, and subtracts its zero point.
+
+    Narrow integers become float64, in which their sums are exact and NumPy is quick.
+    """
     return x.astype(np.float64) - zero_point if x.dtype in _NARROW_SOURCES else widened(x)
 
 
@@ -75,20 +89,26 @@ def _check_bias(bias: TensorType | None, channels: int) -> None:
 
 
 def _initial(bias: Sequence[Operand], channel: Size, scalar: Scalar) -> Expr:
+    """Returns the value with which a channel's sum starts: its bias, if there is one, or 0."""
     return bias[0][[channel]] if bias else literal(0, scalar)
 
 
 def _reads_by_element(layout: Layout) -> bool:
-    """A contraction loads its source one element at a time, so a pixel may be spread a little."""
+    """Whether a contraction reads this layout well.
+
+    It loads its source one element at a time, so a pixel's channels may lie a little apart.
+    """
     return 0 < layout.inner_stride <= 4 or layout.shape[-1] <= 4
 
 
 @dataclass(frozen=True)
 class Convolution(Lowerable):
-    """Channels come last. Weights are window axes, channels of one input group, output channels.
+    """What `Conv` and `ConvTranspose` share. Their inputs are x, weights and an optional bias.
 
-    With as many groups as input channels it is a depthwise convolution. On 8- or 16-bit integers
-    it gives the int32 sums of (x - zero_point) * weight, which a later layer rescales.
+    Channels come last. The axes of the weights are the window's, then the input channels of one
+    group, then the output channels. With as many groups as input channels it is a depthwise
+    convolution. On 8- or 16-bit integers it gives the int32 sums of (x - zero_point) * weight,
+    which a later layer rescales.
     """
 
     sliding: Sliding = field(default_factory=Sliding)
@@ -97,7 +117,7 @@ class Convolution(Lowerable):
 
     @abstractmethod
     def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
-        """Of the spatial axes."""
+        """Returns the output's spatial sizes, given those of the input and of the window."""
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
@@ -121,18 +141,18 @@ class Convolution(Lowerable):
         return slot > 0 or layout.inner_stride == 1
 
     def _tap_products(self, seen: Array, weights: Array) -> Array:
-        """Of real pixels and the weights of one tap."""
+        """Multiplies the pixels under one tap by that tap's weights, and sums over the depth."""
         depth, channels = weights.shape
         return np.asarray(
             np.einsum(
                 "...gd,dgc->...gc",
                 seen.reshape(*seen.shape[:-1], self.groups, depth),
-                _real(weights).reshape(depth, self.groups, channels // self.groups),
+                _reference_operand(weights).reshape(depth, self.groups, channels // self.groups),
                 optimize=depth > 1,
             ).reshape(*seen.shape[:-1], channels)
         )
 
-    def _planar(
+    def _lower_2d(
         self,
         output: Target,
         source: Tensor,
@@ -140,7 +160,10 @@ class Convolution(Lowerable):
         bias: Sequence[Operand],
         slides: tuple[WindowAxis, WindowAxis],
     ) -> Primitive:
-        """A convolution in which the output, the source and the filters all have rank 4."""
+        """Lowers a 2-D convolution: to a `Window` if it is depthwise, and else to a `Contract`.
+
+        The output, the source and the filters all have rank 4.
+        """
         rows, columns = slides
         *_, depth, channels = filters.shape
         *pixels, _ = output.shape
@@ -154,12 +177,12 @@ class Convolution(Lowerable):
             term = term - self.zero_point if self.zero_point else term
             return Window(output.shape, source, *slides, Combine.SUM, term, filters, initial, store)
 
-        share = channels // self.groups
-        shape = (*pixels, self.groups, share)
+        group_channels = channels // self.groups
+        shape = (*pixels, self.groups, group_channels)
         image, row, column, group, member = axes(shape)
-        channel = group * share + member
+        channel = group * group_channels + member
         source = source.reshaped((*source.shape[:3], self.groups, depth))
-        filters = filters.reshaped((1, rows.taps, columns.taps, depth, self.groups, share))
+        filters = filters.reshaped((1, rows.taps, columns.taps, depth, self.groups, group_channels))
         filters = filters.view(filters.layout.transposed((0, 4, 1, 2, 3, 5)))
         store = output.store((image, row, column, channel), folded(scalar))
         initial = _initial(bias, channel, scalar)
@@ -181,7 +204,9 @@ class Conv(Convolution):
         return result
 
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        taps = self.sliding.taps_of(_real(x, self.zero_point), weights.shape[:-2], fill=0)
+        taps = self.sliding.taps_of(
+            _reference_operand(x, self.zero_point), weights.shape[:-2], fill=0
+        )
         total = sum(self._tap_products(seen, weights[tap]) for tap, seen in taps)
         return _biased(np.asarray(total), x, bias)
 
@@ -189,29 +214,33 @@ class Conv(Convolution):
         (output,), (x, weights, *bias) = outputs, inputs
         slides = self.sliding.planar(weights.shape[:-2])
         source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
-        return [self._planar(planar_target(output), source, filters, bias, slides)]
+        return [self._lower_2d(planar_target(output), source, filters, bias, slides)]
 
 
 @dataclass(frozen=True)
 class ConvTranspose(Convolution):
-    """Each input pixel adds its weighted window to the output, over which `sliding` moves.
+    """A transposed convolution: each input pixel adds its weighted window to the output.
 
-    So padding is cut off the output. Negative padding adds pixels, which hold only the bias.
+    `sliding` therefore moves over the output, and its padding is cut off the output. Negative
+    padding adds pixels, which hold only the bias.
     """
 
     def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
         return self.sliding.covered_sizes(sizes, taps)
 
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        taps, real = weights.shape[:-2], _real(x, self.zero_point)
+        taps, real = weights.shape[:-2], _reference_operand(x, self.zero_point)
         sizes = self.output_sizes(x.shape[1:-1], taps)
         total = np.zeros((x.shape[0], *sizes, weights.shape[-1]))
         for tap in np.ndindex(*taps):
             products, places = self._tap_products(real, weights[tap]), []
-            for axis, (slide, size) in enumerate(
+            for axis, (window_axis, size) in enumerate(
                 zip(self.sliding.slides(taps), sizes, strict=True)
             ):
-                at = slide.start(np.arange(x.shape[1 + axis])) + tap[axis] * slide.dilation
+                at = (
+                    window_axis.start(np.arange(x.shape[1 + axis]))
+                    + tap[axis] * window_axis.dilation
+                )
                 inside = (at >= 0) & (at < size)
                 products = products.compress(inside, 1 + axis)
                 places.append(at[inside])
@@ -219,74 +248,85 @@ class ConvTranspose(Convolution):
         return _biased(total, x, bias)
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        """Each phase of the stride is a plain convolution with some of the taps."""
+        """Lowers each `StridePhase` as a plain convolution, so no inserted zero is multiplied."""
         x, weights, *bias = inputs
         rows, columns = self.sliding.planar(weights.shape[:-2])
         output = planar_target(outputs[0])
         source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
-        downs = phases(rows, source.shape[1], output.shape[1])
-        acrosses = phases(columns, source.shape[2], output.shape[2])
-        runs = alike_runs(acrosses) if self.groups == 1 else [(each, 1) for each in acrosses]
-        limits.check("layers", len(downs) * len(runs), "a transposed convolution has {} phases")
+        row_phases = phases(rows, source.shape[1], output.shape[1])
+        column_phases = phases(columns, source.shape[2], output.shape[2])
+        runs = (
+            mergeable_runs(column_phases)
+            if self.groups == 1
+            else [(each, 1) for each in column_phases]
+        )
+        limits.check(
+            "layers", len(row_phases) * len(runs), "a transposed convolution has {} phases"
+        )
         return [
-            self._phase(output, source, filters, bias, (down, across), run)
-            for down in downs
-            for across, run in runs
+            self._lower_phases(output, source, filters, bias, (row_phase, column_phase), run)
+            for row_phase in row_phases
+            for column_phase, run in runs
         ]
 
-    def _phase(
+    def _lower_phases(
         self,
         output: Target,
         source: Tensor,
         filters: Tensor,
         bias: Sequence[Operand],
-        both: tuple[Phase, Phase],
+        first_phases: tuple[StridePhase, StridePhase],
         run: int,
     ) -> Primitive:
-        """This phase of the rows, and `run` phases of the columns from this one on."""
-        (down, across), scalar = both, output.element.computed
+        """Lowers one phase of the rows, with `run` neighbouring phases of the columns."""
+        (row_phase, column_phase), scalar = first_phases, output.element.computed
         images, *_, channels = output.shape
-        pixels, depth = (images, down.count, across.count), source.shape[3]
+        pixels, depth = (images, row_phase.count, column_phase.count), source.shape[3]
 
-        def store(at: Index, value: Expr, later: Size = 0) -> Store:
+        def store(at: Index, value: Expr, phase_offset: Size = 0) -> Store:
             image, row, column, channel = at
             return output.store(
-                (image, down.output(row), across.output(column) + later, channel), value
+                (image, row_phase.output(row), column_phase.output(column) + phase_offset, channel),
+                value,
             )
 
-        if not (down.slide.taps and across.slide.taps):
-            image, row, column, later, channel = axes(shape := (*pixels, run, channels))
+        if not (row_phase.window_axis.taps and column_phase.window_axis.taps):
+            image, row, column, phase_offset, channel = axes(shape := (*pixels, run, channels))
             value = _initial(bias, channel, scalar)
-            return Map(shape, store((image, row, column, channel), value, later))
+            return Map(shape, store((image, row, column, channel), value, phase_offset))
 
         _, height, width, _ = source.shape
-        left = (images, height - down.skipped, width - across.skipped, depth)
-        source = source.view(source.layout.region((0, down.skipped, across.skipped, 0), left))
-        taps = filters.layout.region(
-            (down.tap, across.tap, 0, 0),
-            (down.slide.taps, across.slide.taps, *filters.shape[2:]),
-            (down.tap_step, across.tap_step, 1, 1),
+        left = (images, height - row_phase.skipped, width - column_phase.skipped, depth)
+        source = source.view(
+            source.layout.region((0, row_phase.skipped, column_phase.skipped, 0), left)
         )
-        slides = (down.slide, across.slide)
+        taps = filters.layout.region(
+            (row_phase.tap, column_phase.tap, 0, 0),
+            (row_phase.window_axis.taps, column_phase.window_axis.taps, *filters.shape[2:]),
+            (row_phase.tap_step, column_phase.tap_step, 1, 1),
+        )
+        slides = (row_phase.window_axis, column_phase.window_axis)
         if run == 1:
             target = Epilogue((*pixels, channels), output.element, store)
-            return self._planar(target, source, filters.view(taps), bias, slides)
+            return self._lower_2d(target, source, filters.view(taps), bias, slides)
 
         # The phases are a contraction's groups, which share the source. If they outnumber the
         # channels they fill its vectors better, and the two change places.
         taps = Layout((*taps.shape, run), (*taps.strides, filters.strides[1]), taps.offset)
         swapped = channels < min(run, _FEW_CHANNELS)
-        taps = _spread(taps, (None, 3, 0, 1, 2, 4) if swapped else (None, 4, 0, 1, 2, 3))
+        taps = _pick_axes(taps, (None, 3, 0, 1, 2, 4) if swapped else (None, 4, 0, 1, 2, 3))
         image, row, column, *last = axes(shape := (*pixels, taps.shape[1], taps.shape[5]))
-        channel, later = last if swapped else last[::-1]
-        shared = _spread(source.layout, (0, 1, 2, None, 3)).broadcast((*left[:3], shape[3], depth))
+        channel, phase_offset = last if swapped else last[::-1]
+        shared = _pick_axes(source.layout, (0, 1, 2, None, 3)).broadcast(
+            (*left[:3], shape[3], depth)
+        )
         return Contract(
             shape,
             source.view(shared),
             *slides,
             filters.view(taps),
             _initial(bias, channel, scalar),
-            store((image, row, column, channel), folded(scalar), later),
+            store((image, row, column, channel), folded(scalar), phase_offset),
             self.zero_point,
         )
 
@@ -297,9 +337,9 @@ def _planar_filters(weights: Operand) -> Tensor:
 
 @dataclass(frozen=True)
 class MatMul(Lowerable):
-    """Products of matrices on the last two axes; the others broadcast. A bias is one row.
+    """Multiplies the matrices in the last two axes; the other axes broadcast.
 
-    Narrow integers give int32 sums, as in `Conv`.
+    An optional bias is added to each row. Narrow integers give int32 sums, as in `Conv`.
     """
 
     zero_point: int = 0  # of the first input
@@ -313,7 +353,7 @@ class MatMul(Lowerable):
         return TensorType((*batch, a.shape[-2], b.shape[-1]), dtype)
 
     def reference(self, a: Array, b: Array, bias: Array | None = None) -> Array:
-        return _biased(_real(a, self.zero_point) @ _real(b), a, bias)
+        return _biased(_reference_operand(a, self.zero_point) @ _reference_operand(b), a, bias)
 
     def reads_well(self, slot: int, layout: Layout) -> bool:
         return slot > 0 or _reads_by_element(layout)
@@ -342,11 +382,11 @@ class MatMul(Lowerable):
         for before in np.ndindex(*outer):
             source, weights = _matrices(lefts, before), _matrices(rights, before)
             if shared:
-                source = _spread(source, (0, 1, 2, None, 3))
-                weights = _spread(weights, (None, None, None, None, 2, 3))
+                source = _pick_axes(source, (0, 1, 2, None, 3))
+                weights = _pick_axes(weights, (None, None, None, None, 2, 3))
             else:
-                source = _spread(source, (0, None, 2, 1, 3))
-                weights = _spread(weights, (0, 1, None, None, 2, 3))
+                source = _pick_axes(source, (0, None, 2, 1, 3))
+                weights = _pick_axes(weights, (0, 1, None, None, 2, 3))
             at = (*before, image, row + group, column, channel)[missing:]
             initial, store = _initial(bias, channel, scalar), output.store(at, folded(scalar))
             operands = (left.view(source), WindowAxis(), WindowAxis(), right.view(weights))
@@ -355,13 +395,13 @@ class MatMul(Lowerable):
 
 
 def _matrices(layout: Layout, before: Sequence[int]) -> Layout:
-    """The last four axes, at this index of the others."""
+    """Returns the layout of the last four axes, at the index `before` of the others."""
     origin = layout.region((*before, 0, 0, 0, 0), layout.shape).offset
     return Layout(layout.shape[-4:], layout.strides[-4:], origin)
 
 
-def _spread(layout: Layout, order: Sequence[int | None]) -> Layout:
-    """These axes of `layout`, with a unit axis for each None."""
+def _pick_axes(layout: Layout, order: Sequence[int | None]) -> Layout:
+    """Returns these axes of `layout` in this order, with a new axis of size 1 for each None."""
     shape = tuple(1 if axis is None else layout.shape[axis] for axis in order)
     strides = tuple(0 if axis is None else layout.strides[axis] for axis in order)
     return Layout(shape, strides, layout.offset)

@@ -29,7 +29,7 @@ def _multiplier(epsilon: float, variance: Array, gamma: Array, dtype: DType) -> 
 
 @dataclass(frozen=True)
 class BatchNorm(IndexPreserving, Permutable):
-    """gamma * (x - mean) / sqrt(variance + epsilon) + beta, for each index of `axis`."""
+    """Computes gamma * (x - mean) / sqrt(variance + epsilon) + beta, with channels on `axis`."""
 
     axis: int
     epsilon: float = 1e-5
@@ -55,11 +55,11 @@ class BatchNorm(IndexPreserving, Permutable):
         return np.asarray(gamma * (x - mean) / np.sqrt(variance + self.epsilon) + beta)
 
     def multiplier(self, variance: Constant, gamma: Constant, dtype: DType) -> Constant:
-        """What each channel is multiplied by, once its mean has been taken off."""
+        """Returns the recipe for each channel's gamma / sqrt(variance + epsilon)."""
         return Constant.derived(_multiplier, self.epsilon, variance, gamma, dtype)
 
     def element(self, at: Index, shape: Shape, x: Operand, *statistics: Operand) -> Expr:
-        """The mean comes off first. Merged with beta, a large one would cancel the result."""
+        """Subtracts the mean first, since folding a large one into beta would lose accuracy."""
         channel = [at[self.axis]]
         mean, variance, beta, gamma = (each[channel] for each in statistics)
         match statistics:
@@ -75,7 +75,7 @@ class BatchNorm(IndexPreserving, Permutable):
 
 @dataclass(frozen=True)
 class Softmax(Lowerable, Permutable):
-    """exp(beta * x) over its sum along `axis`, or the logarithm of that."""
+    """Divides exp(beta * x) by its sum along `axis`. With `log` it gives the logarithm of that."""
 
     axis: int
     beta: float = 1.0
@@ -97,7 +97,8 @@ class Softmax(Lowerable, Permutable):
         shifted = scaled - scaled.max(self.axis, keepdims=True, initial=-np.inf)
         if not self.log:
             return np.asarray(np.exp(shifted) / np.exp(shifted).sum(self.axis, keepdims=True))
-        # The peak's own 1 stays out of the sum, or it would swallow the smallest terms.
+        # The maximum's own term, which is 1, stays out of the sum, or the smallest terms would be
+        # rounded away.
         peaks = (shifted == 0).sum(self.axis, keepdims=True)
         others = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
         return np.asarray(shifted - np.log1p(others + (peaks - 1)))
@@ -110,7 +111,7 @@ class Softmax(Lowerable, Permutable):
         shifted = x[at] - peak if self.beta == 1 else (x[at] - peak) * self.beta
         power = maths.exp_of_negative(shifted)
         folds = [Fold(Combine.MAX if self.beta >= 0 else Combine.MIN, x[at])]
-        if self.log:  # the peaks are counted apart, as in the reference
+        if self.log:  # the maxima are counted separately, as in the reference
             folds.append(Fold(Combine.SUM, select(equal(shifted, 0), 0, power)))
             folds.append(Fold(Combine.SUM, cast(equal(shifted, 0), scalar)))
             result = shifted - maths.log1p(total + (folded(scalar, 2) - 1))

@@ -21,16 +21,17 @@ from sartor.ops.nn.sliding import Sliding, planar_target, planar_tensor, taps_in
 
 
 class Pooling(Enum):
-    MAX = "MaxPool"  # passes over NaN
+    MAX = "MaxPool"  # ignores NaN
     AVERAGE = "AveragePool"
     L2 = "L2Pool"  # the root of the mean square
 
 
 @dataclass(frozen=True)
 class Pool(Lowerable):
-    """Channels come last. Padding supplies no values, and a window of nothing else gives 0.
+    """Takes the maximum, mean or root mean square of each window. Channels come last.
 
-    Means of integers are rounded to the nearest stored value, with ties away from 0.
+    Padding supplies no values, and a window that covers only padding gives 0. Means of integers are
+    rounded to the nearest integer, with ties away from 0.
     """
 
     pooling: Pooling
@@ -38,7 +39,7 @@ class Pool(Lowerable):
     sliding: Sliding = field(default_factory=Sliding)
     # Whether a mean divides by padded cells too. The overhang of `Sliding.ceiling` never counts.
     count_padding: bool = False
-    zero_point: int = 0  # how integers store 0
+    zero_point: int = 0  # the integer that stands for a real 0
 
     @property
     def name(self) -> str:
@@ -72,17 +73,20 @@ class Pool(Lowerable):
         return np.asarray(result if x.dtype.kind == "f" else rounded)
 
     def _cells(self, shape: Shape, padded: bool) -> Array:
-        """How many each window covers, of the input or of the padded input, to broadcast."""
+        """Returns how many cells of the input, with its padding or not, each window covers.
+
+        The result broadcasts against the output.
+        """
         sizes, cells = shape[1:-1], np.ones(1)
         counts, slides = (
             self.sliding.output_sizes(sizes, self.window),
             self.sliding.slides(self.window),
         )
-        for size, count, slide, pair in zip(
+        for size, count, window_axis, pair in zip(
             sizes, counts, slides, self.sliding.padding, strict=True
         ):
-            starts = slide.start(np.arange(count)) + pair[0] * padded
-            first, stop = taps_inside(slide, starts, size + sum(pair) * padded)
+            starts = window_axis.start(np.arange(count)) + pair[0] * padded
+            first, stop = taps_inside(window_axis, starts, size + sum(pair) * padded)
             cells = np.multiply.outer(cells, stop - first)
         return cells[..., None]
 
@@ -90,7 +94,7 @@ class Pool(Lowerable):
         return self.writes_well(layout)
 
     def writes_well(self, layout: Layout) -> bool:
-        """Channel by channel, it does as well on planes."""
+        """Pooling treats each channel alone, so a channels-first layout is just as fast."""
         return layout.inner_stride == 1 or layout.strides[-2] == 1
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
@@ -104,9 +108,9 @@ class Pool(Lowerable):
 
         if self.pooling is Pooling.MAX:
             combine, result = Combine.MAX, folded(term.type)
-            for slide, padding, size, position in spatial:
-                if max(padding) >= slide.span or slide.dilation > size:
-                    inside = _taps_inside(slide, size, position)
+            for window_axis, padding, size, position in spatial:
+                if max(padding) >= window_axis.span or window_axis.dilation > size:
+                    inside = _taps_inside(window_axis, size, position)
                     result = select(inside > 0, result, self.zero_point)
         else:
             count = maximum(
@@ -119,11 +123,12 @@ class Pool(Lowerable):
         return [Window(shape, source, rows, columns, combine, term, None, initial, store)]
 
     def _float_mean(self, x: Expr, count: Expr) -> tuple[Expr, Expr]:
-        """What to sum for the element `x`, and the result."""
+        """Returns the term to sum for the element `x`, and the result in terms of that sum."""
         mean = folded(x.type) / cast(count, x.type)
         return (x, mean) if self.pooling is Pooling.AVERAGE else (x * x, maths.sqrt(mean))
 
     def _integer_mean(self, x: Expr, count: Expr) -> tuple[Expr, Expr]:
+        """Does what `_float_mean` does, for integers."""
         power = 1 if self.pooling is Pooling.AVERAGE else 2
         largest = math.prod(self.window) << (power * x.type.bits)
         wide = Scalar.INT32 if largest < 2**30 else Scalar.INT64
@@ -139,15 +144,16 @@ class Pool(Lowerable):
         return term * term, cast(minimum(root + self.zero_point, x.type.highest), x.type)
 
     def _divisor(
-        self, slide: WindowAxis, padding: tuple[int, int], size: int, position: Expr
+        self, window_axis: WindowAxis, padding: tuple[int, int], size: int, position: Expr
     ) -> Size:
+        """Returns how many of a window's taps along one axis count toward its mean."""
         if not self.sliding.ceiling and (self.count_padding or padding == (0, 0)):
-            return int(slide.taps)
+            return int(window_axis.taps)
         if self.count_padding:
-            return _taps_inside(replace(slide, padding=0), size + sum(padding), position)
-        return _taps_inside(slide, size, position)
+            return _taps_inside(replace(window_axis, padding=0), size + sum(padding), position)
+        return _taps_inside(window_axis, size, position)
 
 
-def _taps_inside(slide: WindowAxis, size: int, position: Expr) -> Expr:
-    first, stop = slide.taps_within(position, size)
+def _taps_inside(window_axis: WindowAxis, size: int, position: Expr) -> Expr:
+    first, stop = window_axis.taps_within(position, size)
     return maximum(stop - first, 0)

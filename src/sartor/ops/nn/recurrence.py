@@ -1,4 +1,4 @@
-"""A layer that takes states through a sequence, by running a small graph at each step."""
+"""The recurrent layer behind LSTM, GRU and RNN, which runs a small graph at each time step."""
 
 from __future__ import annotations
 
@@ -17,22 +17,26 @@ from sartor.support import limits
 
 
 def is_view(layer: Layer) -> bool:
-    """Whether it takes no kernel and no memory in a step."""
+    """Whether this layer of a time step is only a view, and so needs no kernel and no memory."""
     return isinstance(layer.op, Split | Relabel) and layer.inputs[0].constant is None
 
 
 @dataclass(frozen=True, eq=False)
 class Recurrence(Lowerable):
-    """Takes sequences, whose first axis is time, then the first states, then what all steps share.
+    """Carries states through a sequence, by running the graph `step` once for each time step.
 
-    `step` takes the same, but one element of each sequence. It gives the next states, each from a
-    layer of its own that is no view. The first outputs are the histories of the states, from before
-    the first step on. The others are the step's inner tensors: they are there to be given memory.
+    The inputs are the sequences, whose first axis is time, then the initial states, and then the
+    tensors that all time steps share. `step` takes the same, but with one element of each sequence.
+    It gives the next states, each from a layer of its own that is not a view.
+
+    The first outputs are the histories of the states, which start with the initial states. The
+    others are the intermediate tensors of `step`. They are outputs only so that they are given
+    memory.
     """
 
-    label: str
+    label: str  # the name to show, such as "LSTM"
     step: Graph
-    sequences: int
+    sequences: int  # how many of the inputs are sequences
 
     @property
     def name(self) -> str:
@@ -43,7 +47,7 @@ class Recurrence(Lowerable):
         return list(self.step.outputs.values())
 
     @property
-    def _inner(self) -> list[Value]:
+    def _intermediates(self) -> list[Value]:
         made = (
             each for layer in self.step.layers() if not is_view(layer) for each in layer.outputs
         )
@@ -59,7 +63,7 @@ class Recurrence(Lowerable):
         require(fits, "the inputs are not those that its step was made for")
         limits.check("loop_trips", steps[0], "its sequence has {} steps")
         histories = (each.type.with_shape((steps[0] + 1, *each.shape)) for each in self._states)
-        return (*histories, *(each.type for each in self._inner))
+        return (*histories, *(each.type for each in self._intermediates))
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
         layers, carried = self.step.layers(), len(self._states)
@@ -75,10 +79,16 @@ class Recurrence(Lowerable):
                 known.update(zip(layer.outputs, results, strict=True))
             states.append(tuple(known[each] for each in self._states))
         histories = (np.stack(history) for history in zip(*states, strict=True))
-        return (*histories, *(np.zeros(each.shape, each.type.dtype) for each in self._inner))
+        return (
+            *histories,
+            *(np.zeros(each.shape, each.type.dtype) for each in self._intermediates),
+        )
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        """Copies of the first states, and then the first step, with pointers that move on."""
+        """Returns copies of the initial states, and then the primitives of the first time step.
+
+        The back end repeats the latter, and advances each pointer by its `Origin.step` in between.
+        """
         sources, targets = list(map(in_memory, inputs)), list(map(in_memory, outputs))
         carried = len(self._states)
         histories, shared = targets[:carried], sources[self.sequences + carried :]
@@ -90,7 +100,9 @@ class Recurrence(Lowerable):
         before = [_element(each, 0) for each in (*sources[: self.sequences], *histories)]
         places = dict(zip(self.step.inputs, (*before, *shared), strict=True))
         places.update(zip(self._states, (_element(each, 1) for each in histories), strict=True))
-        places.update(zip(self._inner, (_moving(t, 0) for t in targets[carried:]), strict=True))
+        places.update(
+            zip(self._intermediates, (_advancing(t, 0) for t in targets[carried:]), strict=True)
+        )
         for layer in self.step.layers():
             if isinstance(layer.op, Split | Relabel) and is_view(layer):
                 whole = places[layer.inputs[0]]
@@ -103,16 +115,18 @@ class Recurrence(Lowerable):
 
 
 def result_count(op: Op) -> int | None:
-    """How many of an operator's outputs mean anything, or None if all do."""
+    """Returns how many of an operator's outputs are real results, or None if all are."""
     return len(op.step.outputs) if isinstance(op, Recurrence) else None
 
 
-def _moving(x: Tensor, stride: int) -> Tensor:
+def _advancing(x: Tensor, stride: int) -> Tensor:
+    """Returns `x` with a pointer that advances by `stride` elements after each time step."""
     origin = replace(x.pointer.payload, step=int(stride) * x.element.size)
     return replace(x, pointer=origin.pointer)
 
 
 def _element(sequence: Tensor, number: int) -> Tensor:
+    """Returns the element of a sequence that lies `number` places after the current time step."""
     stride = sequence.strides[0]
     first = sequence.view(Layout(sequence.shape[1:], sequence.strides[1:], number * stride))
-    return _moving(first, stride)
+    return _advancing(first, stride)

@@ -1,4 +1,4 @@
-"""Pooling over boxes that a detector proposes."""
+"""RoiAlign and RoiPool, which pool over the regions of interest that a detector proposes."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _MOST_SAMPLES = 2**12  # along one side of a bin
 
 class RegionPooling(Enum):
     AVERAGE = "average"  # of bilinear samples
-    WEIGHTED_MAX = "weighted_max"  # of each of those samples' four terms, as ONNX has it
-    MAX = "max"  # of whole pixels, within a box that is rounded to them
+    WEIGHTED_MAX = "weighted_max"  # of the four weighted terms of each such sample, as in ONNX
+    MAX = "max"  # of whole pixels, after the box is rounded to whole pixels
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class RegionPool(Op):
     size: Shape
     scale: float = 1.0
     samples: int = 0  # along each side of a bin. With 0, one for each pixel
-    # Whether a pixel lies at its centre. Otherwise no box is smaller than a pixel.
+    # Whether coordinates are shifted by half a pixel, to the pixels' centres. Without that, a box
+    # is made at least one pixel wide and high.
     half_pixel: bool = True
 
     def infer(self, x: TensorType, boxes: TensorType, images: TensorType) -> TensorType:
@@ -59,6 +60,8 @@ class RegionPool(Op):
         return result
 
     def _pixels(self, image: Array, *edges: Array) -> Array:
+        """Pools one box by the maximum of the whole pixels in each bin."""
+
         def bins(ends: Array, count: int) -> list[slice]:
             first, last = (int(math.copysign(math.floor(abs(e) + 0.5), e)) for e in ends.tolist())
             step = np.float32(max(last - first + 1, 1)) / np.float32(count)
@@ -73,6 +76,7 @@ class RegionPool(Op):
         return result
 
     def _sampled(self, image: Array, *edges: Array) -> Array:
+        """Pools one box from bilinear samples."""
         (rows, down), (columns, across) = map(self._taps, edges, self.size, image.shape)
         if not down.size or not across.size:
             return np.zeros(())
@@ -84,12 +88,12 @@ class RegionPool(Op):
         return np.asarray(terms.mean((1, 3)) * 4)
 
     def _taps(self, ends: Array, count: int, size: int) -> tuple[Array, Array]:
-        """For each bin along one axis, the two pixels around each sample, and their weights."""
+        """Returns the two pixels around each sample, and their weights, by bin along one axis."""
         first, last = ends - 0.5 if self.half_pixel else ends
         step = (last - first if self.half_pixel else np.maximum(last - first, 1)) / count
         samples = self.samples or max(math.ceil(step), 0)
         require_possible(TensorType((count, samples), ends.dtype), "a side of a box's samples")
-        # In the box's own precision, which decides whether a sample on the image's edge counts.
+        # This stays in the box's precision, which decides whether a sample on the edge counts.
         bins, places = (np.arange(n, dtype=ends.dtype) for n in (count, samples))
         at = first + step * bins[:, None] + (places + 0.5) * step / samples
         near = (at >= -1) & (at <= size)

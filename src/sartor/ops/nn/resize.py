@@ -1,4 +1,4 @@
-"""Resampling to another size."""
+"""Resizing by nearest-neighbour or linear interpolation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from sartor.support.errors import UnsupportedError
 
 F32 = np.float32
 _SCALES = (2.0**-64, 2.0**64)  # within which no position is NaN in float32
-_MOST_LINEAR_AXES = 5  # each doubles a kernel's loads
+_MOST_LINEAR_AXES = 5  # each such axis doubles a kernel's loads
 
 
 class Interpolation(Enum):
@@ -30,7 +30,7 @@ class Interpolation(Enum):
 
 
 class Coordinates(Enum):
-    """Where in the input an output element lies. Named as ONNX names them."""
+    """How an output element's index maps to a position in the input. The names are ONNX's."""
 
     ASYMMETRIC = "asymmetric"
     ALIGN_CORNERS = "align_corners"
@@ -67,24 +67,25 @@ def nearest(
 
 @dataclass(frozen=True)
 class Sampling:
-    """One axis of a resize."""
+    """Where a resize samples its input along one axis."""
 
-    axis: int  # keeps a square image's tables apart, so that its kernel serves other images too
-    size: int
-    count: int
+    # This keeps a square image's two tables distinct, so that its kernel serves other images too.
+    axis: int
+    size: int  # of the input
+    count: int  # of the outputs
     scale: float | None
     interpolation: Interpolation
     coordinates: Coordinates
 
     def positions(self) -> Array:
-        """Where in the input each output lies.
+        """Returns the position in the input of each output element.
 
         A rounding error here can pick another element, so the arithmetic is that of the format's
         own runtime: ONNX Runtime's if there is a scale, and otherwise LiteRT's, which is Arm NN's
         too. The nearest resizes that those two lack are exact.
         """
-        lone_at_start = (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL)
-        if self.count == 1 and self.coordinates in lone_at_start:
+        single_output_at_start = (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL)
+        if self.count == 1 and self.coordinates in single_output_at_start:
             return np.zeros(1, F32)
         if self.scale is not None:
             return self._divided_by_scale(F32(self.scale))
@@ -97,7 +98,7 @@ class Sampling:
         return (np.arange(self.count) + before) * span / steps - after
 
     def _offsets(self) -> tuple[float, float]:
-        """What is added to an output's index before it is scaled, and what is subtracted after."""
+        """Returns what to add to an output's index before scaling, and what to subtract after."""
         if self.coordinates in (Coordinates.ASYMMETRIC, Coordinates.ALIGN_CORNERS):
             return 0, 0
         return 0.5, 0 if self.coordinates is Coordinates.TF_HALF_PIXEL_FOR_NN else 0.5
@@ -113,20 +114,23 @@ class Sampling:
         return np.asarray((outputs + before) / scale - after)
 
     def indices(self) -> Array:
-        """The nearest element, or the first of the two to interpolate between."""
+        """Returns each output's nearest element, or the first of the two that it lies between."""
         margin = 0 if self.scale is None else ONNX_TIE_MARGIN
         return nearest(self.positions(), self.size, self.interpolation, margin)
 
     def fractions(self) -> Array:
+        """Returns the weight of the second of those two elements."""
         return np.asarray(np.clip(self.positions(), 0, self.size - 1) - self.indices(), F32)
 
 
 @dataclass(frozen=True)
 class Resize(Mapped, Permutable):
+    """Resamples the input to `shape`, along any axes."""
+
     shape: Shape
     interpolation: Interpolation = Interpolation.LINEAR
     coordinates: Coordinates = Coordinates.HALF_PIXEL
-    # Outputs for each input, by axis: positions are divided by these, as in ONNX. Without them
+    # The scale factor of each axis, by which positions are divided, as in ONNX. Without these,
     # positions are multiplied by the input's size over the output's, as in TFLite.
     scales: tuple[float, ...] | None = None
 
@@ -145,7 +149,7 @@ class Resize(Mapped, Permutable):
         return x.with_shape(self.shape)
 
     def _samplings(self, sizes: Shape) -> dict[int, Sampling]:
-        """For each axis that changes."""
+        """Returns the sampling of each axis that is resized."""
         scales = self.scales or (None,) * len(sizes)
         return {
             axis: Sampling(axis, size, count, scale, self.interpolation, self.coordinates)

@@ -1,4 +1,4 @@
-"""Reductions, and the arithmetic that spreads their results back, as one kernel."""
+"""The fused operator that runs a layer, instance or RMS normalization as one kernel."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from sartor.ops.fused import Fused
 
 @dataclass(frozen=True)
 class Normalization(Fused):
-    """Steps that are `IndexPreserving`, or a `Reduce` of the output's shape over one set of axes.
+    """Reductions, fused with the arithmetic that applies their results to the same rows.
 
-    Layer, instance and RMS normalization come to this, however a file spells them out.
+    Each step is either `IndexPreserving`, or a `Reduce` of a tensor of the output's shape. All
+    those reduce the same axes. Layer, instance and RMS normalization become this, however a file
+    spells them out: see `compiler.passes.normalizations`.
     """
 
     @property

@@ -1,4 +1,8 @@
-"""The geometry that convolution and pooling share. Tensors are batch, spatial axes, channels."""
+"""The geometry of sliding windows, which convolution and pooling share.
+
+A tensor's axes are the batch, the spatial axes and the channels. A *tap* is one position within a
+window, so `taps` is the window's size along each spatial axis.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from sartor.ops.base import require
 from sartor.support import limits
 from sartor.support.errors import UnsupportedError
 
-# The most for a stride, a dilation or a padding. A tile of such steps still fits a 32-bit index.
+# The largest stride, dilation or padding. A tile of such steps still fits a 32-bit index.
 FARTHEST = 2**24
 
 
@@ -30,14 +34,15 @@ class Sliding:
     strides: tuple[int, ...] = (1, 1)
     dilations: tuple[int, ...] = (1, 1)
     padding: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))  # before and after
-    # Also take a last window that overhangs the padding, if it starts before the input's end.
+    # This is ONNX's `ceil_mode`: a last window may overhang the padding, if it starts before the
+    # input's end.
     ceiling: bool = False
 
     @staticmethod
     def same(
         sizes: Shape, taps: Shape, strides: Shape, dilations: Shape, more_before: bool = False
     ) -> Sliding:
-        """Padded so that each output size is the input's over the stride, rounded up."""
+        """Returns "SAME" padding: each output size is the input's over the stride, rounded up."""
         require(min(strides, default=1) > 0, "strides must be positive")
         padding = []
         for size, count, stride, dilation in zip(sizes, taps, strides, dilations, strict=True):
@@ -48,6 +53,7 @@ class Sliding:
         return Sliding(strides, dilations, tuple(padding))
 
     def slides(self, taps: Shape) -> list[WindowAxis]:
+        """Returns the `WindowAxis` of each spatial axis, for a window of this size."""
         parts = zip(taps, self.strides, self.dilations, self.padding, strict=True)
         return [
             WindowAxis(count, stride, dilation, pads[0]) for count, stride, dilation, pads in parts
@@ -62,23 +68,29 @@ class Sliding:
         require(max(steps) <= FARTHEST, f"a stride, dilation or padding is above {FARTHEST}")
 
     def check_reach(self, x: TensorType, taps: Shape) -> None:
-        """Back ends pad as far as the windows reach, so that must be a possible tensor."""
+        """Refuses windows that reach so far that the padded input would be too large a tensor.
+
+        Back ends may pad the input as far as the windows reach.
+        """
         sizes = x.shape[1:-1]
         parts = zip(sizes, self.output_sizes(sizes, taps), self.slides(taps), strict=True)
         reach = [s.padding + max(size, s.start(count - 1) + s.span) for size, count, s in parts]
         require_possible(x.with_shape((x.shape[0], *reach, x.shape[-1])), "the padded input")
 
     def covered_sizes(self, counts: Shape, taps: Shape) -> Shape:
-        """What this many windows reach over, less the padding."""
+        """Returns a transposed convolution's output sizes: what its windows cover, less padding."""
         self._check(counts, taps)
         require(not self.ceiling, "a transposed window cannot overhang")
         parts = zip(counts, self.slides(taps), self.padding, strict=True)
-        sizes = tuple(slide.start(n - 1) + slide.span - after for n, slide, (_, after) in parts)
+        sizes = tuple(
+            window_axis.start(n - 1) + window_axis.span - after
+            for n, window_axis, (_, after) in parts
+        )
         require(min(*counts, *sizes) > 0, f"it leaves an output of sizes {list(sizes)}")
         return sizes
 
     def covering(self, counts: Shape, taps: Shape, sizes: Shape) -> Sliding:
-        """With the padding at each axis's end changed, so that `covered_sizes` are `sizes`."""
+        """Returns a copy whose padding after each axis makes `covered_sizes` equal to `sizes`."""
         self._check(counts, taps)
         require(len(sizes) == len(counts), f"the output must have {len(counts)} spatial sizes")
         parts = zip(counts, self.slides(taps), sizes, strict=True)
@@ -86,27 +98,30 @@ class Sliding:
         return replace(self, padding=padding)
 
     def output_sizes(self, sizes: Shape, taps: Shape) -> Shape:
+        """Returns how many windows fit along each spatial axis of an input of these sizes."""
         self._check(sizes, taps)
         outputs = []
-        for size, slide, (before, after) in zip(
+        for size, window_axis, (before, after) in zip(
             sizes, self.slides(taps), self.padding, strict=True
         ):
             require(before >= 0 and after >= 0, "padding must not be negative")
-            room = size + before + after - slide.span
-            count = (ceil_div(room, slide.stride) if self.ceiling else room // slide.stride) + 1
-            if self.ceiling and slide.start(count - 1) >= size:
+            room = size + before + after - window_axis.span
+            count = (
+                ceil_div(room, window_axis.stride) if self.ceiling else room // window_axis.stride
+            ) + 1
+            if self.ceiling and window_axis.start(count - 1) >= size:
                 count -= 1
-            require(count > 0, f"a window of {slide.span} does not fit an axis of {size}")
+            require(count > 0, f"a window of {window_axis.span} does not fit an axis of {size}")
             outputs.append(count)
         return tuple(outputs)
 
     def taps_of(self, x: Array, taps: Shape, fill: float) -> Iterator[tuple[Shape, Array]]:
-        """Each tap, and what it sees at every output position: `fill` outside the input."""
+        """Yields each tap, with the elements under it in all windows. Padding holds `fill`."""
         slides = self.slides(taps)
         counts = self.output_sizes(x.shape[1:-1], taps)
         margins = [
-            (slide.padding, max(0, slide.start(count - 1) + slide.span - size))
-            for slide, count, size in zip(slides, counts, x.shape[1:-1], strict=True)
+            (window_axis.padding, max(0, window_axis.start(count - 1) + window_axis.span - size))
+            for window_axis, count, size in zip(slides, counts, x.shape[1:-1], strict=True)
         ]
         padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
         for tap in np.ndindex(*taps):
@@ -117,72 +132,85 @@ class Sliding:
             yield tap, padded[:, *picks]
 
     def folded(self, x: Array, taps: Shape, combine: np.ufunc, initial: float) -> Array:
-        """Each window's elements combined, axis by axis. Taps on padding cost nothing."""
+        """Reduces each window with `combine`, one axis at a time. Taps on padding are skipped."""
         counts = self.output_sizes(x.shape[1:-1], taps)
-        for axis, (slide, count) in enumerate(zip(self.slides(taps), counts, strict=True), 1):
+        for axis, (window_axis, count) in enumerate(zip(self.slides(taps), counts, strict=True), 1):
             rows = np.moveaxis(x, axis, 0)
             result = np.full((count, *rows.shape[1:]), initial, x.dtype)
-            starts = slide.start(np.arange(count))
-            firsts, stops = taps_inside(slide, starts, len(rows))
+            starts = window_axis.start(np.arange(count))
+            firsts, stops = taps_inside(window_axis, starts, len(rows))
             for number in range((stops - firsts).max()):
                 (outputs,) = np.nonzero(firsts + number < stops)
-                seen = rows[starts[outputs] + (firsts[outputs] + number) * slide.dilation]
+                seen = rows[starts[outputs] + (firsts[outputs] + number) * window_axis.dilation]
                 result[outputs] = combine(result[outputs], seen)
             x = np.moveaxis(result, 0, axis)
         return x
 
     def planar(self, taps: Shape) -> tuple[WindowAxis, WindowAxis]:
-        """Rows and columns. One spatial axis is a single row."""
+        """Returns the rows and columns of a 2-D window. A 1-D window counts as a single row."""
         if len(taps) > 2:
             raise UnsupportedError("there is no kernel for more than two spatial axes")
         rows, columns = [WindowAxis(), *self.slides(taps)][-2:]
         return rows, columns
 
 
-def taps_inside(slide: WindowAxis, starts: Array, size: int) -> tuple[Array, Array]:
-    """For windows that start there, the range of the taps inside an axis of `size`."""
-    first, stop = (np.clip(-((starts - end) // slide.dilation), 0, slide.taps) for end in (0, size))
+def taps_inside(window_axis: WindowAxis, starts: Array, size: int) -> tuple[Array, Array]:
+    """Returns the start and stop of the taps inside an axis, for windows that begin at `starts`."""
+    first, stop = (
+        np.clip(-((starts - end) // window_axis.dilation), 0, window_axis.taps) for end in (0, size)
+    )
     return first, stop
 
 
 @dataclass(frozen=True)
-class Phase:
-    """The outputs of a transposed window that lie a stride apart, as a plain window's."""
+class StridePhase:
+    """The outputs of a transposed convolution, along one axis, that lie one stride apart.
 
-    first: int
+    They all use the same subset of the taps, so a plain convolution with those taps computes them.
+    """
+
+    first: int  # the position of its first output
     stride: int
-    count: int
-    slide: WindowAxis  # over the input from `skipped` on. It may have no taps
-    skipped: int = 0
-    tap: int = 0  # the transposed window's tap that is the first of `slide`
-    tap_step: int = 1
+    count: int  # of its outputs
+    window_axis: WindowAxis  # of the plain convolution. It may have no taps
+    skipped: int = 0  # the inputs before those that the plain convolution reads
+    tap: int = 0  # which of the original taps is the plain convolution's first
+    tap_step: int = 1  # and how far apart its further taps lie among those
 
     def output(self, number: Size) -> Size:
+        """Returns the position, in the whole output, of this phase's `number`-th output."""
         return number * self.stride + self.first
 
 
-def phases(slide: WindowAxis, inputs: int, outputs: int) -> list[Phase]:
-    """For a window that moves over the output, one place for each input."""
-    stride, found = int(slide.stride), []
+def phases(window_axis: WindowAxis, inputs: int, outputs: int) -> list[StridePhase]:
+    """Splits one axis of a transposed convolution, with these lengths, into its phases."""
+    stride, found = int(window_axis.stride), []
     limits.check("layers", min(stride, outputs), "a transposed convolution has {} phases")
-    common = math.gcd(stride, slide.dilation)
-    reaches = [int(slide.padding) - tap * slide.dilation for tap in range(slide.taps)]
+    common = math.gcd(stride, window_axis.dilation)
+    reaches = [
+        int(window_axis.padding) - tap * window_axis.dilation for tap in range(window_axis.taps)
+    ]
     by_phase = defaultdict(list)
     for tap, reach in enumerate(reaches):
         by_phase[-reach % stride].append(tap)
     for first in range(min(stride, outputs)):
         count, taps = ceil_div(outputs - first, stride), by_phase[first]
         if not taps or (start := (first + reaches[taps[-1]]) // stride) >= inputs:
-            found.append(Phase(first, stride, count, WindowAxis(taps=0)))
+            found.append(StridePhase(first, stride, count, WindowAxis(taps=0)))
             continue
-        plain = WindowAxis(len(taps), 1, slide.dilation // common, max(-start, 0))
-        found.append(Phase(first, stride, count, plain, max(start, 0), taps[-1], -stride // common))
+        plain = WindowAxis(len(taps), 1, window_axis.dilation // common, max(-start, 0))
+        found.append(
+            StridePhase(first, stride, count, plain, max(start, 0), taps[-1], -stride // common)
+        )
     return found
 
 
-def alike_runs(all_phases: Sequence[Phase]) -> list[tuple[Phase, int]]:
-    """Neighbours that differ only by starting one tap later: the first, and how many they are."""
-    runs: list[tuple[Phase, int]] = []
+def mergeable_runs(all_phases: Sequence[StridePhase]) -> list[tuple[StridePhase, int]]:
+    """Groups neighbouring phases that differ only by starting one output and one tap later.
+
+    Returns the first phase and the length of each group. One contraction can compute a whole group.
+    """
+    runs: list[tuple[StridePhase, int]] = []
     for phase in all_phases:
         head, length = runs[-1] if runs else (phase, 1)
         expected = replace(head, first=head.first + length, tap=head.tap + length)
@@ -198,10 +226,12 @@ def _planar_shape(shape: Shape) -> Shape:
 
 
 def planar_tensor(x: Tensor) -> Tensor:
+    """Returns an input with two spatial axes. One that has a single axis gets a height of 1."""
     return x.reshaped(_planar_shape(x.shape))
 
 
 def planar_target(output: Target) -> Target:
+    """Does what `planar_tensor` does, for an output."""
     if len(output.shape) == 4:
         return output
     return Epilogue(

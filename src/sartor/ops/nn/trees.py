@@ -11,7 +11,8 @@ from sartor.ops.base import require, require_kind, widened
 from sartor.ops.core.reductions import Reduction
 
 LEAF = -1  # in place of a node's feature
-_MOST_AT_ONCE = 2**16  # walks through a tree, or weights of their leaves; more leave the cache
+# How many tree walks, or weights of their leaves, are handled at once. More would leave the cache.
+_MOST_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class TreeEnsemble(Op):
     The nodes of all trees lie in one table, which must have no cycle and no index out of range:
 
     - `roots` has the first node of each tree.
-    - A node holds column `features[node]` of the row against `thresholds[node]`.
+    - A node compares column `features[node]` of the row with `thresholds[node]`.
     - `branches[node]` has the next node for a value that is less, equal, greater, and NaN.
     - A leaf has the entries from `starts[leaf]` to `starts[leaf + 1]` of `targets` and `weights`.
 
@@ -71,7 +72,7 @@ class TreeEnsemble(Op):
 def _leaves(
     rows: Array, roots: Array, features: Array, thresholds: Array, branches: Array
 ) -> Array:
-    """The leaf at which each row ends in each tree. All walks take their steps together."""
+    """Returns the leaf at which each row ends in each tree. All walks advance together."""
     nodes = np.tile(roots, len(rows))
     (walking,) = np.nonzero(features[nodes] != LEAF)
     while walking.size:
@@ -84,7 +85,7 @@ def _leaves(
 
 
 def _entries(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """For all the indices in these ranges: the number of each one's range, and the index."""
+    """Lists all indices in these ranges. Returns which range each is from, and the indices."""
     counts = stops - starts
     ranges = np.repeat(np.arange(len(counts)), counts)
     return ranges, np.arange(len(ranges)) + (stops - np.cumsum(counts))[ranges]

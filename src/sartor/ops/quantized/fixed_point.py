@@ -1,6 +1,7 @@
-"""Fixed-point arithmetic in NumPy's int64, for references and for filling tables.
+"""Fixed-point arithmetic in NumPy's int64, for references and for filling lookup tables.
 
-A Qm.n number is an int32 with n bits after the point.
+A Qm.n number is an int32 with n bits after the point. `kernels.fixed_point` has the counterparts
+that kernels use.
 """
 
 from __future__ import annotations
@@ -12,31 +13,33 @@ import numpy as np
 from sartor.ir import Array
 
 HIGHEST = 2**31 - 1
-SEGMENT_BITS = 7  # a table to interpolate in has an entry for every 2**7th int16, and one more
+# An interpolated table has an entry for every 2**7th value of int16, and one more at its end.
+SEGMENT_BITS = 7
 
 
 def rounded_away(x: Array) -> Array:
+    """Rounds floats to whole numbers, with ties away from zero."""
     whole = np.trunc(x)
     return np.asarray(whole + np.trunc(2 * (x - whole)))
 
 
 def divided_by_power(x: Array, shift: Array | int) -> Array:
-    """x / 2**shift, with ties away from zero."""
+    """Returns x / 2**shift, with ties away from zero."""
     return np.asarray(np.sign(x) * ((np.abs(x) + (np.int64(1) << shift >> 1)) >> shift))
 
 
 def fraction(number: float) -> int:
-    """In Q0.31."""
+    """Returns a number in Q0.31."""
     return round(number * 2**31)
 
 
 def product(a: Array | int, b: Array | int) -> Array:
-    """a * b / 2**31, with ties up."""
+    """Returns a * b / 2**31 with ties up, which is the rounding doubling high multiply."""
     return np.asarray((np.asarray(a, np.int64) * b + 2**30) // 2**31)
 
 
 def rounded_twice(x: Array, multiplier: Array | int, shift: Array | int) -> Array:
-    """As `Rounding.TWICE` describes."""
+    """Returns x * multiplier / 2**shift, rounded as `Rounding.TWICE` describes."""
     raised = (x.astype(np.int64) << np.maximum(31 - shift, 0)).astype(np.int32)
     raised = np.where(shift == 0, np.sign(x).astype(np.int64) * HIGHEST, raised)
     return divided_by_power(product(raised, multiplier), np.maximum(shift - 31, 0))
@@ -47,7 +50,7 @@ def bit_length(x: Array) -> Array:
 
 
 def inverse(x: Array) -> Array:
-    """For a positive int32: 1 / x in Q0.31, once x is scaled by a power of 2 to lie below 2."""
+    """Scales a positive int32 by a power of 2 to lie in [1, 2), and returns 1 / that in Q0.31."""
     half = x << (31 - bit_length(x))
     guess = 1515870810 + product(half, -1010580540)  # 48/17 - 32/17 * half, in Q2.29
     for _ in range(3):
@@ -56,7 +59,10 @@ def inverse(x: Array) -> Array:
 
 
 def inverse_root(x: Array) -> tuple[Array, Array]:
-    """1 / sqrt(x) as a multiplier and a shift for `rounded_twice`. An x below 1 counts as 1."""
+    """Returns 1 / sqrt(x) as a multiplier and a shift for `rounded_twice`.
+
+    An x below 1 counts as 1.
+    """
     safe = np.maximum(x.astype(np.int64), 2)
     pairs = (29 - bit_length(safe)) // 2
     half = divided_by_power(np.ldexp(safe, 2 * pairs - 1).astype(np.int64), 1)
@@ -69,7 +75,10 @@ def inverse_root(x: Array) -> tuple[Array, Array]:
 
 
 def exponential(x: Array) -> Array:
-    """From Q5.26, for x up to 0, to Q0.31: a series about -1/8, then a factor for each high bit."""
+    """Returns exp(x) in Q0.31, for an x of at most 0 in Q5.26.
+
+    A Taylor series around -1/8 covers the low bits of x, and each high bit then adds a factor.
+    """
     rest = x % 2**24 - 2**24
     y = rest * 32 + 2**28
     square = product(y, y)
@@ -84,7 +93,7 @@ def exponential(x: Array) -> Array:
 
 
 def logarithm(x: Array) -> Array:
-    """From Q12.19, for x from 1 up, to Q5.26."""
+    """Returns log(x) in Q5.26, for an x of at least 1 in Q12.19."""
     bits, fewer_bits = bit_length(x), bit_length(product(x, 1518500250))  # times sqrt(1/2)
     candidates = (2 * product(x << (31 - bits), 1518500250), x << (31 - fewer_bits))
     r = np.minimum(np.minimum(*candidates), HIGHEST)
@@ -98,7 +107,7 @@ def logarithm(x: Array) -> Array:
 
 
 def interpolated(x: Array, table: Array) -> Array:
-    """For x in the range of int16, between two of the table's 513 entries."""
+    """Looks up an x in the range of int16, interpolating between the table's 513 entries."""
     segment, offset = np.divmod(x.astype(np.int64) + 2**15, 2**SEGMENT_BITS)
     first, second = table[segment].astype(np.int64), table[segment + 1]
     return np.asarray(first + ((second - first) * offset + 64) // 2**SEGMENT_BITS)

@@ -20,13 +20,13 @@ _UNIT = 2**10  # standardised values have ten bits after the point
 
 @dataclass(frozen=True)
 class WordLayerNorm(Lowerable):
-    """Each row of int16 values standardised, times int16 gains, plus biases, as int32.
+    """Standardises each row of int16 values, multiplies by int16 gains, and adds int32 biases.
 
-    The biases have ten bits after the point, and the result has none. As in LiteRT, the variance is
-    right only if the row's length is a power of 2.
+    The biases have ten bits after the point, and the int32 result has none. As in LiteRT, the
+    variance is right only if the row's length is a power of 2.
     """
 
-    least_variance: int = 1  # stands in for one below 1
+    least_variance: int = 1  # replaces a variance that is below 1
 
     def infer(self, x: TensorType, gains: TensorType, biases: TensorType) -> TensorType:
         dtypes = [each.dtype.name for each in (x, gains, biases)]

@@ -1,4 +1,4 @@
-"""Functions of stored values that go through tables."""
+"""Functions of quantized values that are computed by lookup tables."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ import numpy as np
 
 from sartor.ir import Array, Shape, TensorType
 from sartor.kernels.expr import Expr, cast, clamp
-from sartor.kernels.fixed_point import (
-    I32,
-)
+from sartor.kernels.fixed_point import I32
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand
 from sartor.ops.base import IndexPreserving, require
@@ -23,10 +21,12 @@ def require_table(table: TensorType, entries: int) -> None:
 
 
 def entry(table: Operand, position: Expr) -> Expr:
+    """Returns the table's entry at an integer position."""
     return table[[cast(position, Scalar.INDEX)]]
 
 
 def interpolate(x: Expr, table: Operand) -> Expr:
+    """Looks up x, saturated to int16, interpolating between the table's 513 entries."""
     x = clamp(x, -(2**15), 2**15 - 1) + 2**15
     first, second = (cast(entry(table, (x >> SEGMENT_BITS) + step), I32) for step in (0, 1))
     return first + (((second - first) * (x & 127) + 64) >> SEGMENT_BITS)
@@ -34,7 +34,7 @@ def interpolate(x: Expr, table: Operand) -> Expr:
 
 @dataclass(frozen=True)
 class Lookup(IndexPreserving):
-    """The table has an entry for each value of x's type, from the lowest up."""
+    """Maps each element through a table, which has an entry for each value from the lowest up."""
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:
         require_integers(x, bits=16)

@@ -1,6 +1,7 @@
-"""Between real values and the integers that stand for them.
+"""Conversions between real values and quantized integers, computed in float32.
 
-Scales and zero points are inputs that broadcast, so they may differ by channel or be computed.
+Scales and zero points are inputs that broadcast, so they may differ by channel or be computed. A
+*step* is one unit of the quantized value, so a real value is `x / scale` steps from the zero point.
 """
 
 from __future__ import annotations
@@ -32,17 +33,21 @@ class Ties(Enum):
 
 
 def _divided(x: Expr, scale: Expr) -> Expr:
-    """The reciprocal of a power of two is exact, so multiplying by it gives the same."""
+    """Returns x / scale, as a multiplication if the scale is a power of two, which is exact."""
     number = known(scale)
     if number is None or math.frexp(number)[0] != 0.5 or not 2.0**-126 <= number <= 2.0**126:
         return x / scale
     return x if number == 1 else x * (1 / number)
 
 
-def _stored(
+def _quantized(
     steps: Expr, zero_point: Expr, ties: Ties, low: float = -math.inf, high: float = math.inf
 ) -> Expr:
-    """Rounds steps from the zero point, within the limits and its type. NaN gives the lowest."""
+    """Rounds `steps`, and adds the zero point. NaN gives the lowest result.
+
+    The steps are first clamped between `low` and `high`, and so that the result fits the zero
+    point's type. A clamp is left out where `bounds` shows that it can never act.
+    """
     scalar, offset = zero_point.type, known(zero_point)
     if offset is None:
         shift = cast(zero_point, Scalar.FLOAT32)
@@ -55,7 +60,7 @@ def _stored(
         steps = steps if max(highest, low) < high + 0.5 else minimum(steps, high)
     if ties is Ties.AWAY:
         whole = cast(maths.round_away(steps), Scalar.INT32)
-    elif offset is not None and offset % 2 == 0:  # an odd one would turn the ties around
+    elif offset is not None and offset % 2 == 0:  # an odd offset would send ties to odd steps
         return cast(bitcast(steps + (_ROUNDER + offset), Scalar.INT32), scalar)
     else:
         whole = bitcast(steps + _ROUNDER, Scalar.INT32)
@@ -74,7 +79,10 @@ def _saturated(steps: Array, zero_point: Array) -> Array:
 
 @dataclass(frozen=True)
 class Quantize(Pointwise):
-    """round(x / scale) + zero_point, saturated to the zero point's type. NaN gives real zero."""
+    """Computes round(x / scale) + zero_point, saturated to the zero point's type.
+
+    NaN gives the zero point.
+    """
 
     ties: Ties = Ties.EVEN
     quantization: Quantization | None = None  # for the output's type; the arithmetic ignores it
@@ -95,7 +103,7 @@ class Quantize(Pointwise):
         steps = _divided(x, scale)
         if bounds(x) == UNBOUNDED or not (known(scale) or 0) > 0:
             steps = select(unequal(steps, steps), 0, steps)
-        return _stored(steps, zero_point, self.ties)
+        return _quantized(steps, zero_point, self.ties)
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         if self.quantization is None or self.quantization.axis is None:
@@ -106,7 +114,7 @@ class Quantize(Pointwise):
 
 @dataclass(frozen=True)
 class Dequantize(Pointwise):
-    """(x - zero_point) * scale, in the scale's type."""
+    """Computes (x - zero_point) * scale, in the scale's type."""
 
     def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
         require_kind("f", scale)
@@ -128,15 +136,17 @@ class Dequantize(Pointwise):
 
 @dataclass(frozen=True)
 class Rescale(Pointwise):
-    """From integers to integers by way of float32, as ONNX's runtimes rescale sums.
+    """Requantizes integers by way of float32, as ONNX's runtimes rescale their sums.
 
     (x - source_zero_point) * multiplier + offset counts steps from the zero point. Those below 0
-    are multiplied by `slope`. They are then rounded, ties to even, and saturated.
+    are multiplied by `slope`, which is a fused leaky ReLU. They are then rounded with ties to even,
+    clamped, and saturated. `Requantize` does this job in integers alone, as TFLite does.
     """
 
     source_zero_point: int = 0
     slope: float = 1  # above 0, and at most 1
-    # Whole numbers of steps, or infinite, between which lies at least one stored value.
+    # A fused clamp, in whole steps or infinite. It must admit at least one value of the result's
+    # type.
     low: float = -math.inf
     high: float = math.inf
 
@@ -163,4 +173,4 @@ class Rescale(Pointwise):
         steps = sum(offset, cast(x, Scalar.FLOAT32) * multiplier)
         if self.slope != 1:
             steps = maximum(steps, steps * self.slope)
-        return _stored(steps, zero_point, Ties.EVEN, self.low, self.high)
+        return _quantized(steps, zero_point, Ties.EVEN, self.low, self.high)

@@ -1,4 +1,4 @@
-"""Integer arithmetic that moves stored values from one scale to another."""
+"""Requantization, which moves integers from one scale to another in fixed-point arithmetic."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
 from sartor.ops.base import IndexPreserving, Permutable, require, require_axis
 from sartor.ops.quantized import fixed_point
-from sartor.ops.quantized.short_product import ShortProduct
+from sartor.ops.quantized.int32_rescale import Int32Rescale
 
 
 class Rounding(Enum):
     """How x * multiplier / 2**shift becomes an integer."""
 
     # A multiplier of 31 bits. The product is rounded at bit 31 with ties up, and then at the
-    # shift with ties away from zero. A shift below 31 is made up on x first, which may wrap.
+    # shift with ties away from zero. A shift below 31 first shifts x left, which may wrap.
     # A shift of 0 takes only the sign of x, since any other value but 0 would saturate.
     TWICE = "twice"
     # A multiplier of 15 bits, or of up to 18 for a vast ratio, in int64. Ties go up.
@@ -56,35 +56,36 @@ def require_integers(*types: TensorType, bits: int) -> None:
     require(fits, f"it takes integers of up to {bits} bits")
 
 
-def centred(x: Expr, zero_point: int) -> Expr:
+def subtract_zero_point(x: Expr, zero_point: int) -> Expr:
+    """Widens x to at least int32, and subtracts its zero point."""
     x = x if x.type is I64 else cast(x, I32)
     return x - zero_point if zero_point else x
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _TwiceExtras:
     """Which instructions `Rounding.TWICE` needs, beyond the product, one addition and one shift."""
 
-    raises: bool  # some channel shifts left
+    shifts_left: bool  # some channel shifts left
     takes_signs: bool  # some channel has a shift of 0
-    fixes_ties: bool  # a negative tie can show, and must go down
+    fixes_ties: bool  # a negative tie is within the bounds, and must round down
     masks_ties: bool  # but some channel has no second rounding
-    shifts_early: bool  # the addend could overflow, so all but one place of the shift come first
+    shifts_early: bool  # the addend could overflow, so all but one bit of the shift comes first
     saturates: bool  # and even then it could
 
 
 @dataclass(frozen=True)
 class Requantize(IndexPreserving, Permutable):
-    """(x - source_zero_point) * multiplier / 2**shift + zero_point, within bounds.
+    """Computes (x - source_zero_point) * multiplier / 2**shift + zero_point, within `bounds`.
 
-    With an axis there is a multiplier and a shift for each of its indices. Kernels load those from
-    a table, so layers that differ in nothing else share one.
+    With an `axis` there is a multiplier and a shift for each channel along it. Kernels load those
+    from a table, so layers that differ in nothing else share a kernel.
     """
 
     multipliers: tuple[int, ...]
     shifts: tuple[int, ...]
     dtype: DType
-    bounds: tuple[int, int]  # of the stored result
+    bounds: tuple[int, int]  # the lowest and the highest result
     zero_point: int = 0
     source_zero_point: int = 0
     rounding: Rounding = Rounding.TWICE
@@ -93,7 +94,7 @@ class Requantize(IndexPreserving, Permutable):
 
     @property
     def ratio(self) -> float:
-        """What it multiplies by, if it has no axis."""
+        """The real number that it multiplies by, if it has no axis."""
         return math.ldexp(self.multipliers[0], -self.shifts[0])
 
     def infer(self, x: TensorType) -> TensorType:
@@ -130,41 +131,42 @@ class Requantize(IndexPreserving, Permutable):
         return self.compute(x[at], 0 if self.axis is None else at[self.axis])
 
     def compute(self, x: Expr, channel: Size = 0) -> Expr:
-        only_moves = x.type.bits <= 16 and (self.multipliers, self.shifts) == ((2**30,), (30,))
-        x, (low, high) = centred(x, self.source_zero_point), self.bounds
+        """Returns the expression for one result, which lies in this channel."""
+        has_unit_ratio = x.type.bits <= 16 and (self.multipliers, self.shifts) == ((2**30,), (30,))
+        x, (low, high) = subtract_zero_point(x, self.source_zero_point), self.bounds
         parameters = self._parameters(channel)
         match self.rounding:
-            case Rounding.TWICE if only_moves:
-                stored = x + self.zero_point
+            case Rounding.TWICE if has_unit_ratio:
+                quantized = x + self.zero_point
             case Rounding.TWICE:
-                stored = self._twice(x, parameters)
+                quantized = self._twice(x, parameters)
             case Rounding.ONCE:
                 multiplier, shift = (cast(each, I64) for each in parameters)
                 halves = (cast(x, I64) * multiplier) >> (shift - 1)
-                stored = (halves + (1 + 2 * self.zero_point)) >> 1
-            case Rounding.DOUBLE if self._short is not None:
-                stored = self._short.compute(x, self.zero_point)
+                quantized = (halves + (1 + 2 * self.zero_point)) >> 1
+            case Rounding.DOUBLE if self._in_int32 is not None:
+                quantized = self._in_int32.compute(x, self.zero_point)
             case Rounding.DOUBLE:
-                stored = double_product(x, *parameters) + self.zero_point
-        stored = maximum(stored, low) if low > stored.type.lowest else stored
-        stored = minimum(stored, high) if high < stored.type.highest else stored
-        return cast(stored, Scalar.of(np.dtype(self.dtype)))
+                quantized = double_product(x, *parameters) + self.zero_point
+        quantized = maximum(quantized, low) if low > quantized.type.lowest else quantized
+        quantized = minimum(quantized, high) if high < quantized.type.highest else quantized
+        return cast(quantized, Scalar.of(np.dtype(self.dtype)))
 
     def _twice(self, x: Expr, parameters: Iterator[Expr]) -> Expr:
-        steps = self._steps
+        extras = self._extras
         multiplier, addend, shift = (next(parameters) for _ in range(3))
-        if steps.raises:
+        if extras.shifts_left:
             places = next(parameters)
             raised = x << places
-            if steps.takes_signs:
+            if extras.takes_signs:
                 raised = select(places > 30, clamp(x, -1, 1) * I32.highest, raised)
             x = raised
         x = high_product(x, multiplier)
-        if steps.fixes_ties:
-            x += (x >> 31) & next(parameters) if steps.masks_ties else x >> 31
-        if steps.shifts_early:
+        if extras.fixes_ties:
+            x += (x >> 31) & next(parameters) if extras.masks_ties else x >> 31
+        if extras.shifts_early:
             x >>= next(parameters)
-        if steps.saturates:
+        if extras.saturates:
             room = 2 * self.zero_point + 1
             x = clamp(x, I32.lowest - min(room, 0), I32.highest - max(room, 0))
         return shift_to_nearest(x, shift, self.zero_point, addend)
@@ -173,22 +175,24 @@ class Requantize(IndexPreserving, Permutable):
         return np.array(self.multipliers, np.int64), np.array(self.shifts, np.int64)
 
     def _addends(self, shifts: Array) -> Array:
+        """Returns what to add before each right shift, to round and to add the zero point."""
         return np.asarray((1 << shifts >> 1) + (self.zero_point << shifts))
 
     @functools.cached_property
-    def _short(self) -> ShortProduct | None:
+    def _in_int32(self) -> Int32Rescale | None:
+        """A cheaper equivalent of `Rounding.DOUBLE`, if all channels share a ratio that has one."""
         if len({*zip(self.multipliers, self.shifts, strict=True)}) != 1:
             return None
-        return ShortProduct.equal_to(self.ratio, self.bounds, self.zero_point)
+        return Int32Rescale.equal_to(self.ratio, self.bounds, self.zero_point)
 
     @functools.cached_property
-    def _steps(self) -> _Steps:
+    def _extras(self) -> _TwiceExtras:
         multipliers, shifts = self._arrays()
         right = np.maximum(shifts - 31, 0)
         # Whatever x is, the high product is no further from zero than the multiplier.
         overflows = multipliers + np.abs(self._addends(right)) >= 2**31
-        return _Steps(
-            raises=bool((shifts < 31).any()),
+        return _TwiceExtras(
+            shifts_left=bool((shifts < 31).any()),
             takes_signs=bool((shifts == 0).any()),
             fixes_ties=self.bounds[0] < self.zero_point and bool(right.any()),
             masks_ties=not right.all(),
@@ -197,21 +201,22 @@ class Requantize(IndexPreserving, Permutable):
         )
 
     def _table(self) -> Array:
-        """A row for each parameter, in the order in which `compute` takes them."""
+        """Returns a row for each parameter, in the order in which `compute` takes them."""
         multipliers, shifts = self._arrays()
         if self.rounding is Rounding.ONCE:
             return np.array([multipliers, shifts], np.int32)
         if self.rounding is Rounding.DOUBLE:
             return np.array([*np.divmod(multipliers, 2**LIMB), shifts - LIMB], np.int32)
-        steps, right = self._steps, np.maximum(shifts - 31, 0)
-        last = np.minimum(right, 1) if steps.shifts_early else right
+        extras, right = self._extras, np.maximum(shifts - 31, 0)
+        last = np.minimum(right, 1) if extras.shifts_early else right
         rows = [multipliers, self._addends(last), last]
-        rows += [np.maximum(31 - shifts, 0)] * steps.raises
-        rows += [-np.sign(right)] * (steps.fixes_ties and steps.masks_ties)
-        rows += [right - last] * steps.shifts_early
+        rows += [np.maximum(31 - shifts, 0)] * extras.shifts_left
+        rows += [-np.sign(right)] * (extras.fixes_ties and extras.masks_ties)
+        rows += [right - last] * extras.shifts_early
         return np.array(rows, np.int32)
 
     def _parameters(self, channel: Size) -> Iterator[Expr]:
+        """Yields one channel's parameters: as literals without an axis, and else as loads."""
         rows = self._table()
         if self.axis is None:
             return (literal(int(number), I32) for (number,) in rows)

@@ -1,4 +1,4 @@
-"""Bilinear resizing of stored values, where the order of the arithmetic decides the last bit."""
+"""Bilinear resizing of quantized tensors. The order of the arithmetic decides the last bit."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ _BITS = 10  # of a position's fraction, in fixed point
 
 
 @dataclass(frozen=True)
-class _Axis:
-    number: int  # keeps a square image's tables apart, so that its kernel serves other images too
-    size: int
-    count: int
+class _AxisSampling:
+    """Where a quantized resize samples its input along one axis."""
+
+    # This keeps a square image's two tables distinct, so that its kernel serves other images too.
+    number: int
+    size: int  # of the input
+    count: int  # of the outputs
     coordinates: Coordinates
     in_floats: bool
 
@@ -40,30 +43,33 @@ class _Axis:
         )
 
     def neighbours(self) -> Array:
-        """A row of the indices before each position, and a row of those after it."""
+        """Returns a row of the indices before each position, and a row of those after it."""
         positions = self._positions().astype(np.float64)  # float32 may round the last index up
         rows = np.clip([np.floor(positions), np.ceil(positions)], 0, self.size - 1)
         return np.asarray(rows, np.int32)
 
     def weights(self) -> Array:
-        """Of the second neighbour. Beyond an edge it is the first too, and this is out of range."""
+        """Returns the weight of each position's second neighbour.
+
+        Beyond an edge both neighbours are the same element, and the weight may lie outside 0 to 1.
+        """
         offsets = self._positions() - self.neighbours()[0]
         return np.asarray(
             offsets.astype(F32) if self.in_floats else (offsets * 2**_BITS).astype(np.int32)
         )
 
     def at(self, position: Index) -> tuple[list[Expr], Expr]:
-        """The neighbours and the weight, from tables."""
+        """Returns expressions that load one position's neighbours and weight from tables."""
         indices = TensorType((2, self.count), np.dtype(np.int32))
         weights = TensorType((self.count,), np.dtype(F32 if self.in_floats else np.int32))
-        neighbours = Tensor.table(Constant.derived(_Axis.neighbours, self), indices)
+        neighbours = Tensor.table(Constant.derived(_AxisSampling.neighbours, self), indices)
         pair = [cast(neighbours[[side, *position]], Scalar.INDEX) for side in (0, 1)]
-        return pair, Tensor.table(Constant.derived(_Axis.weights, self), weights)[position]
+        return pair, Tensor.table(Constant.derived(_AxisSampling.weights, self), weights)[position]
 
 
 @dataclass(frozen=True)
 class QuantizedResize(Mapped):
-    """Resizes the two middle axes of four. It rounds to the nearest, with ties away from zero."""
+    """Resizes the height and width of an NHWC tensor, rounding with ties away from zero."""
 
     sizes: Shape
     coordinates: Coordinates = Coordinates.ASYMMETRIC
@@ -80,9 +86,10 @@ class QuantizedResize(Mapped):
         require(possible, f"it cannot be resized to {list(self.sizes)}")
         return x.with_shape((x.shape[0], *self.sizes, x.shape[3]))
 
-    def _axes(self, shape: Shape) -> list[_Axis]:
+    def _axes(self, shape: Shape) -> list[_AxisSampling]:
         return [
-            _Axis(n, shape[n], self.sizes[n - 1], self.coordinates, self.in_floats) for n in (1, 2)
+            _AxisSampling(n, shape[n], self.sizes[n - 1], self.coordinates, self.in_floats)
+            for n in (1, 2)
         ]
 
     def reference(self, x: Array) -> Array:

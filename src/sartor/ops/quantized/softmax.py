@@ -1,4 +1,4 @@
-"""Softmax and its kin, over the last axis of stored values, in integers alone."""
+"""Softmax, log-softmax and L2 normalization over a quantized tensor's last axis, in integers."""
 
 from __future__ import annotations
 
@@ -24,43 +24,49 @@ from sartor.kernels.tensor import Operand, Target
 from sartor.ops.base import Lowerable, require
 from sartor.ops.quantized import fixed_point
 from sartor.ops.quantized.lookup import entry, interpolate, require_table
-from sartor.ops.quantized.requantize import Requantize, centred, require_integers
+from sartor.ops.quantized.requantize import Requantize, require_integers, subtract_zero_point
 
 _LOG_2 = round(math.log(2) * 2**26)  # in Q5.26
 _MOST_HALVINGS = 11  # of a sum whose logarithm is taken, which then stays below 16
 
 
 def _along_rows(x: Operand, output: Target, folds: tuple[Fold, ...], result: Expr) -> Primitive:
+    """Returns the primitive that runs `folds` over the last axis, and then stores `result`."""
     at = axes(x.shape)
     reduced = tuple(axis == len(at) - 1 for axis in range(len(at)))
     return Reduce(x.shape, reduced, folds, output.store(at, cast(result, output.element)))
 
 
-def _require_byte_rows(x: TensorType, *tables: TensorType) -> None:
+def _require_8_bit_rows(x: TensorType, *tables: TensorType) -> None:
     require_integers(x, bits=8)
     require(x.rank > 0, "the input has no axis")
     for table in tables:
         require_table(table, 256)
 
 
-def _summed_powers(x: Array, powers: Array) -> tuple[Array, Array, Array]:
-    """How far each value lies below its row's peak, and the sum of their powers in Q12.19.
+def _reference_exponential_sums(x: Array, exponentials: Array) -> tuple[Array, Array, Array]:
+    """Returns each value's distance below its row's maximum, and their exponentials' sum.
 
-    A sum of 4096 or more is halved until it fits. The last result is the number of those halvings.
+    The sum is in Q12.19. One of 4096 or more is halved until it fits, and the third result is the
+    number of those halvings.
     """
     x = x.astype(np.int64)
     below = x.max(-1, keepdims=True, initial=-128) - x
-    total = fixed_point.divided_by_power(powers[below].astype(np.int64), 12).sum(-1, keepdims=True)
+    total = fixed_point.divided_by_power(exponentials[below].astype(np.int64), 12).sum(
+        -1, keepdims=True
+    )
     halvings = fixed_point.bit_length(total >> 31)
     return below, np.maximum(total >> halvings, 2**19), halvings
 
 
-def _sum_powers(x: Operand, powers: Operand) -> tuple[Expr, Expr, Expr, tuple[Fold, ...]]:
-    """The same as expressions, and the folds that they need."""
+def _lower_exponential_sums(
+    x: Operand, exponentials: Operand
+) -> tuple[Expr, Expr, Expr, tuple[Fold, ...]]:
+    """Returns the results of the function above as expressions, and the folds that they need."""
     value = cast(x[axes(x.shape)], I32)
     below = (folded(I32, 0) - value) & 255
     wide = I32 if x.shape[-1] < 2**12 else I64
-    term = cast(rounding_shift(entry(powers, below), 12), wide)
+    term = cast(rounding_shift(entry(exponentials, below), 12), wide)
     total, halvings = folded(wide, 1), literal(0, I32)
     if wide is I64:
         halvings = top_bit(cast(total >> 31, I32) * 2 + 1)
@@ -71,9 +77,10 @@ def _sum_powers(x: Operand, powers: Operand) -> tuple[Expr, Expr, Expr, tuple[Fo
 
 @dataclass(frozen=True)
 class ByteSoftmax(Lowerable):
-    """The range of the output's type stands for 0 to 1.
+    """Softmax of 8-bit values. The whole range of the output's type stands for 0 to 1.
 
-    The table holds, in Q0.31, the exponential of each distance below the row's peak.
+    The second input is a table of the exponential, in Q0.31, of each distance below a row's
+    maximum.
     """
 
     dtype: DType
@@ -85,36 +92,36 @@ class ByteSoftmax(Lowerable):
     def name(self) -> str:
         return "Softmax"
 
-    def infer(self, x: TensorType, powers: TensorType) -> TensorType:
-        _require_byte_rows(x, powers)
+    def infer(self, x: TensorType, exponentials: TensorType) -> TensorType:
+        _require_8_bit_rows(x, exponentials)
         return TensorType(x.shape, np.dtype(self.dtype), self.quantization)
 
-    def reference(self, x: Array, powers: Array) -> Array:
+    def reference(self, x: Array, exponentials: Array) -> Array:
         limits = np.iinfo(self.dtype)
-        below, total, halvings = _summed_powers(x, powers)
-        shares = fixed_point.product(powers[below], fixed_point.inverse(total))
+        below, total, halvings = _reference_exponential_sums(x, exponentials)
+        shares = fixed_point.product(exponentials[below], fixed_point.inverse(total))
         shift = fixed_point.bit_length(total) + halvings + 11 - limits.bits
         steps = fixed_point.divided_by_power(shares, shift)
         return np.asarray(np.minimum(steps + limits.min, limits.max))
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        (output,), (x, powers) = outputs, inputs
-        below, total, halvings, folds = _sum_powers(x, powers)
+        (output,), (x, exponentials) = outputs, inputs
+        below, total, halvings, folds = _lower_exponential_sums(x, exponentials)
         top = top_bit(total)
         inverse = reciprocal((total << (31 - top)) & I32.highest)
         shift = top + halvings + (12 - output.element.bits)
         # A shift beyond the word leaves less than half a step.
-        share = high_product(entry(powers, below), select(shift > 31, 0, inverse))
-        stored = rounding_shift(share, minimum(shift, 31)) + output.element.lowest
-        return [_along_rows(x, output, folds, minimum(stored, output.element.highest))]
+        share = high_product(entry(exponentials, below), select(shift > 31, 0, inverse))
+        quantized = rounding_shift(share, minimum(shift, 31)) + output.element.lowest
+        return [_along_rows(x, output, folds, minimum(quantized, output.element.highest))]
 
 
 @dataclass(frozen=True)
 class ByteLogSoftmax(Lowerable):
-    """The output has steps of 1/16, and its highest value stands for 0.
+    """Log-softmax of 8-bit values. The output's scale is 1/16, and its highest value means 0.
 
-    The tables hold each distance below the row's peak: its exponential in Q0.31, and itself, from
-    -16 to 0, in Q5.26.
+    Both tables are indexed by the distance below a row's maximum. The first holds its exponential
+    in Q0.31. The second holds it as a real number from -16 to 0, in Q5.26.
     """
 
     quantization: Quantization | None = None
@@ -125,20 +132,20 @@ class ByteLogSoftmax(Lowerable):
     def name(self) -> str:
         return "LogSoftmax"
 
-    def infer(self, x: TensorType, powers: TensorType, distances: TensorType) -> TensorType:
-        _require_byte_rows(x, powers, distances)
+    def infer(self, x: TensorType, exponentials: TensorType, distances: TensorType) -> TensorType:
+        _require_8_bit_rows(x, exponentials, distances)
         return TensorType(x.shape, x.dtype, self.quantization)
 
-    def reference(self, x: Array, powers: Array, distances: Array) -> Array:
+    def reference(self, x: Array, exponentials: Array, distances: Array) -> Array:
         limits = np.iinfo(x.dtype)
-        below, total, halvings = _summed_powers(x, powers)
+        below, total, halvings = _reference_exponential_sums(x, exponentials)
         log_total = fixed_point.logarithm(total) + np.minimum(halvings, _MOST_HALVINGS) * _LOG_2
         steps = fixed_point.divided_by_power(distances[below] - log_total, 22)
         return np.asarray(np.clip(steps + limits.max, limits.min, limits.max))
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        (output,), (x, powers, distances) = outputs, inputs
-        below, total, halvings, folds = _sum_powers(x, powers)
+        (output,), (x, exponentials, distances) = outputs, inputs
+        below, total, halvings, folds = _lower_exponential_sums(x, exponentials)
         log_total = logarithm(total) + minimum(halvings, _MOST_HALVINGS) * _LOG_2
         steps = clamp(rounding_shift(entry(distances, below) - log_total, 22), -255, 0)
         return [_along_rows(x, output, folds, steps + output.element.highest)]
@@ -146,12 +153,12 @@ class ByteLogSoftmax(Lowerable):
 
 @dataclass(frozen=True)
 class WordSoftmax(Lowerable):
-    """Softmax over the last axis of int16 values, in Q0.15.
+    """Softmax of int16 values, with a result in Q0.15.
 
-    The tables are to interpolate in: exp(x) from -10 to 0, and 1 / (1 + x) from 0 to 1.
+    It interpolates in two tables: exp(x) from -10 to 0, and 1 / (1 + x) from 0 to 1.
     """
 
-    distance: Requantize  # from a difference of stored values to the first table's argument
+    distance: Requantize  # from a difference of two inputs to the first table's argument
     quantization: Quantization | None = None
 
     inlines_inputs = True
@@ -160,17 +167,17 @@ class WordSoftmax(Lowerable):
     def name(self) -> str:
         return "Softmax"
 
-    def infer(self, x: TensorType, powers: TensorType, inverses: TensorType) -> TensorType:
+    def infer(self, x: TensorType, exponentials: TensorType, inverses: TensorType) -> TensorType:
         require(x.dtype == np.int16 and x.rank > 0, "it takes int16 with at least one axis")
         require(x.shape[-1] <= 2**16, "the sum of so long a row would overflow")
         self.distance.infer(x)
-        require_table(powers, 513)
+        require_table(exponentials, 513)
         require_table(inverses, 513)
         return TensorType(x.shape, x.dtype, self.quantization)
 
-    def reference(self, x: Array, powers: Array, inverses: Array) -> Array:
+    def reference(self, x: Array, exponentials: Array, inverses: Array) -> Array:
         below = x.astype(np.int64) - x.max(-1, keepdims=True, initial=-(2**15))
-        terms = fixed_point.interpolated(self.distance.reference(below), powers)
+        terms = fixed_point.interpolated(self.distance.reference(below), exponentials)
         total = np.maximum(terms.sum(-1, keepdims=True), 1)
         bits = fixed_point.bit_length(total)
         fraction = fixed_point.divided_by_power(total << (31 - bits), 14) - 2**16 - 2**15
@@ -180,9 +187,9 @@ class WordSoftmax(Lowerable):
         )
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
-        (output,), (x, powers, inverses) = outputs, inputs
+        (output,), (x, exponentials, inverses) = outputs, inputs
         value = cast(x[axes(x.shape)], I32)
-        term = interpolate(cast(self.distance.compute(value - folded(I32, 0)), I32), powers)
+        term = interpolate(cast(self.distance.compute(value - folded(I32, 0)), I32), exponentials)
         folds = (Fold(Combine.MAX, value), Fold(Combine.SUM, term))
         total = maximum(folded(I32, 1), 2)
         top = top_bit(total)
@@ -193,7 +200,7 @@ class WordSoftmax(Lowerable):
 
 @dataclass(frozen=True)
 class ByteL2Normalization(Lowerable):
-    """Each row over its length. The range of the type stands for -1 to 1."""
+    """Divides each row of 8-bit values by its L2 norm. The type's range stands for -1 to 1."""
 
     zero_point: int = 0  # of the input
     quantization: Quantization | None = None
@@ -205,7 +212,7 @@ class ByteL2Normalization(Lowerable):
         return "L2Normalization"
 
     def infer(self, x: TensorType) -> TensorType:
-        _require_byte_rows(x)
+        _require_8_bit_rows(x)
         require(x.shape[-1] <= 2**15, "the sum of so long a row would overflow")
         return TensorType(x.shape, x.dtype, self.quantization)
 
@@ -220,7 +227,7 @@ class ByteL2Normalization(Lowerable):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
-        value = centred(x[axes(x.shape)], self.zero_point)
+        value = subtract_zero_point(x[axes(x.shape)], self.zero_point)
         multiplier, shift = inverse_root(folded(I32))
         cancelled = minimum(shift, 7 if x.element.is_signed else 0)
         doubled = high_product(value << (7 - cancelled), multiplier) << 1

@@ -1,4 +1,4 @@
-"""Functions of whole matrices."""
+"""The determinant of square matrices."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sartor.ops.base import require, require_kind, widened
 
 @dataclass(frozen=True)
 class Determinant(Op):
-    """Of the matrices in the last two axes."""
+    """Computes the determinant of each matrix in the last two axes."""
 
     def infer(self, x: TensorType) -> TensorType:
         require_kind("f", x)
