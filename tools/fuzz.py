@@ -40,7 +40,7 @@ def _arguments() -> argparse.Namespace:
 
 def _instrument(watched: str) -> None:
     """`instrument_imports` would take in the whole of a top-level package."""
-    for name in ("onnx.reader", "tflite", "network", "serialized.calls"):
+    for name in ("onnx.reader", "tflite.importer", "network", "serialized.calls"):
         importlib.import_module(f"sartor.frontends.{name}")
     for name in ("onnx_graph", "tflite_graph"):
         importlib.import_module(f"sartor.frontends.serialized.{name}")

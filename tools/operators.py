@@ -22,6 +22,7 @@ from sartor.frontends import parse
 from sartor.frontends.importer.nodes import Weights
 from sartor.frontends.onnx import table as onnx_table
 from sartor.frontends.tflite import table as tflite_table
+from sartor.frontends.tflite.operators import operator as tflite_operators
 from sartor.ir import Layout
 from sartor.ops.lowering import lower
 from tests.frontends.harness import floats
@@ -32,7 +33,7 @@ from tests.frontends.tflite.writer import Options
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/reference/operators.md"
-FORMATS = {"TFLite": tflite_table.operator, "ONNX": onnx_table.operator}
+FORMATS = {"TFLite": tflite_operators, "ONNX": onnx_table.operator}
 MOST_CASES = 3  # for each operator and set of types
 F32 = np.dtype(np.float32)
 IN_PLACE = {"float32": ["integer", "bool"], "int8": ["uint8", "int16"], "uint8": ["int8"]}

@@ -28,7 +28,7 @@ def tool(name, tmp_path, *arguments):
 )
 def test_atheris_finds_nothing(tmp_path):
     """It covers the readers alone, since instrumenting the rest takes longer than this run."""
-    readers = "--watch=frontends.tflite.reader,frontends.onnx.reader,frontends.stored.container"
+    readers = "--watch=frontends.tflite.reader,frontends.onnx.reader,frontends.serialized.container"
     ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=100", readers).split()
     assert int(ran) > 10 and int(refused) > 10
 

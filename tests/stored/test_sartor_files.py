@@ -15,7 +15,7 @@ from sartor.frontends.importer.nodes import Node
 from sartor.frontends.network.operators import UntrimmedPool
 from sartor.frontends.onnx.table import operator as onnx_operators
 from sartor.frontends.serialized.vocabulary import CALLS, DESCRIPTORS
-from sartor.frontends.tflite.table import operator as tflite_operators
+from sartor.frontends.tflite.operators import operator as tflite_operators
 from sartor.ir import Op
 from tests.frontends.harness import assert_same
 from tests.frontends.serialized.helpers import FIRST_VERSION

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sartor.frontends.foreign import foreign_kind, is_safetensors
 from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.tflite import is_tflite
 from sartor.support import limits
 from sartor.support.errors import InputError, LimitError, ModelError
 
@@ -73,8 +74,8 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
     """Each importer is imported only for a file of its own, because that takes up to a second."""
     if not data:
         raise ModelError("it is empty")
-    if data[4:8] == b"TFL3":
-        from sartor.frontends.tflite import parse_tflite
+    if is_tflite(data):
+        from sartor.frontends.tflite.importer import parse_tflite
 
         return parse_tflite(data, path.parent if path else None, signature)
     if is_safetensors(data):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import tflite
 
-from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, operator
+from sartor.frontends.tflite.operators import operator
+from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED
 from tests.frontends.harness import (
     Stored,
     assert_same,

@@ -9,8 +9,9 @@ import pytest
 
 import sartor
 from sartor import ModelError, Quantization, UnsupportedError
+from sartor.frontends.tflite.operators import operator
 from sartor.frontends.tflite.options import DETECTION
-from sartor.frontends.tflite.table import QUANTIZED, operator
+from sartor.frontends.tflite.table import QUANTIZED
 from tests.frontends.harness import assert_same, run_litert, run_sartor
 from tests.frontends.test_heavy_layers import QUANTIZED_NAMES
 from tests.frontends.tflite.quantized_cases import CASES, FLOAT, bias, filters, window

@@ -8,9 +8,10 @@ import pytest
 
 import sartor
 from sartor import ModelError, Quantization, UnsupportedError
+from sartor.frontends.tflite.operators import operator
 from sartor.frontends.tflite.operators.quantized.elementwise import THROUGH_FLOATS
 from sartor.frontends.tflite.options import POOLS_3D
-from sartor.frontends.tflite.table import COMPLEX, operator
+from sartor.frontends.tflite.table import COMPLEX
 from tests.frontends.harness import assert_same, floats, run_litert, run_sartor
 from tests.frontends.tflite.indexing_cases import CASES, long_lists
 from tests.frontends.tflite.quantized_cases import bias, filters, window

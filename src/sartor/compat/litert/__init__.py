@@ -9,7 +9,7 @@ from sartor.compat.litert.interpreter import (
     load_delegate,
 )
 
-__version__ = "2.4.1"  # the release of ai_edge_litert whose interface this is
+__version__ = "2.4.1"  # the release of ai_edge_litert whose interface this follows
 
 __all__ = [
     "Delegate",

@@ -1,15 +1,15 @@
-"""LiteRT raises Python's own exceptions. These are `SartorError`s too."""
+"""Errors that are both `SartorError`s and the built-in exceptions that LiteRT's callers catch."""
 
 from sartor import SartorError
 
 
 class BadValueError(SartorError, ValueError):
-    pass
+    """An argument or the model file is wrong."""
 
 
 class InterpreterError(SartorError, RuntimeError):
-    pass
+    """The model cannot be prepared or run."""
 
 
 class DelegateError(SartorError, OSError, ValueError):
-    """LiteRT raises the one for a missing library, and the other for a missing device."""
+    """LiteRT raises OSError for a missing library, and ValueError for a missing device."""

@@ -1,4 +1,4 @@
-"""What `ai_edge_litert.interpreter` and `tflite_runtime.interpreter` offer."""
+"""The classes of `ai_edge_litert.interpreter` and `tflite_runtime.interpreter`, on Sartor."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from sartor.compat.litert.catalogue import Catalogue, checked_index
 from sartor.compat.litert.errors import BadValueError, DelegateError, InterpreterError
+from sartor.compat.litert.model_info import ModelInfo, checked_index
 from sartor.compat.litert.subgraph import Subgraph
 from sartor.ir import Array
 
 Details = dict[str, Any]
 
-# Their models are compiled for the device, and scripts try to load them to learn if it is there.
-_DEVICES_WITH_OWN_MODELS = ("edgetpu", "ethosu", "neutron")
+# These devices need models that were compiled for them. Scripts load their delegates to learn
+# whether the device is there, so that must fail.
+_ACCELERATORS = ("edgetpu", "ethosu", "neutron")
 
 
 class OpResolverType(enum.Enum):
-    """All four run the same kernels."""
+    """LiteRT's choice of kernels. It has no effect here, where all four run the same ones."""
 
     AUTO = 0
     BUILTIN = 1
@@ -33,11 +34,11 @@ class OpResolverType(enum.Enum):
 
 
 class Delegate:
-    """It loads no library, and has no effect."""
+    """Stands in for a delegate, but loads no library and has no effect."""
 
     def __init__(self, library: str, options: Mapping[str, Any] | None = None) -> None:
         name = Path(library).name
-        if any(device in name.lower() for device in _DEVICES_WITH_OWN_MODELS):
+        if any(device in name.lower() for device in _ACCELERATORS):
             raise DelegateError(f"cannot load the delegate {name!r}: Sartor has no such device")
         message = f"the delegate {name!r} is not used: SARTOR_BACKENDS says where models run"
         warnings.warn(message, stacklevel=3)
@@ -47,8 +48,12 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> Del
     return Delegate(library, options)
 
 
-class _Loan:
-    """The base of an array from `tensor()`. It lives for as long as any view of that does."""
+class _ViewBase:
+    """The base object of an array from `tensor()`.
+
+    It lives for as long as any view of that array does, so a weak reference to it shows whether the
+    script still holds one.
+    """
 
     def __init__(self, index: int, array: Array, is_writable: bool) -> None:
         self.index = index
@@ -57,7 +62,7 @@ class _Loan:
 
 
 class Interpreter:
-    """As in LiteRT, one thread at a time may use it."""
+    """LiteRT's interpreter, on Sartor. As in LiteRT, only one thread at a time may use it."""
 
     def __init__(
         self,
@@ -78,141 +83,145 @@ class Interpreter:
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
             raise BadValueError(f"num_threads must be an int of 1 or more, not {num_threads!r}")
         path = Path(os.fsdecode(model_path)).absolute() if model_path else None
-        self._catalogue = Catalogue(_contents(model_path, model_content), path)
+        self._model_info = ModelInfo(_contents(model_path, model_content), path)
         self._settings = (num_threads or 1, bool(experimental_preserve_all_tensors))
         self._subgraphs: dict[int, Subgraph] = {}
         self._main = self._subgraph(0)
-        if isinstance(self._catalogue.source, Path):  # each notes what its external weights are now
-            for signature in self._catalogue.signatures.values():
-                self._subgraph(signature.graph)
+        if isinstance(self._model_info.source, Path):
+            # Each subgraph notes now what its external weights are, in case they change later.
+            for signature in self._model_info.signatures.values():
+                self._subgraph(signature.subgraph)
         self._invoked: set[int] = set()
-        self._loans: set[weakref.ref[_Loan]] = set()
+        self._views: set[weakref.ref[_ViewBase]] = set()
 
     def allocate_tensors(self) -> None:
         """Compiles the model for the present input shapes."""
-        self._require_no_loans()
+        self._require_no_views()
         self._main.allocate()
 
     def resize_tensor_input(
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
     ) -> None:
-        self._require_no_loans()
+        self._require_no_views()
         self._main.resize(input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(tensor_index, value)
-        if self._loans:
+        if self._views:
             self._refresh_variable_views()
 
     def invoke(self) -> None:
-        if self._loans or 0 not in self._invoked:
-            self._admit(0)
+        if self._views or 0 not in self._invoked:
+            self._check_can_invoke(0)
         self._main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
-        """A copy. That of a scalar is a NumPy scalar."""
+        """Returns a copy of a tensor's value, which for rank 0 is a NumPy scalar."""
         graph = self._subgraph(subgraph_index) if subgraph_index else self._main
         array = graph.get(tensor_index)
         return array.copy() if array.ndim else array[()]
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
-        """A function that gives a view, which must be gone by the next `invoke`."""
+        """Returns a function that gives a view. The view must be gone by the next `invoke`."""
 
         def view() -> Array:
             own = self._main.writable(tensor_index)
             array = self._main.get(tensor_index) if own is None else own
-            if self._main.entry.tensor(tensor_index).is_variable and own is None:
+            if self._main.info.tensor(tensor_index).is_variable and own is None:
                 array = array.copy()  # the variable's own array is replaced when it is set
-            loan = _Loan(
-                tensor_index, array, own is not None or tensor_index in self._main.entry.outputs
+            base = _ViewBase(
+                tensor_index, array, own is not None or tensor_index in self._main.info.outputs
             )
-            self._loans.add(weakref.ref(loan, self._loans.discard))
-            return np.asarray(loan).view(array.dtype)
+            self._views.add(weakref.ref(base, self._views.discard))
+            return np.asarray(base).view(array.dtype)
 
         return view
 
     def reset_all_variables(self) -> None:
-        """As in LiteRT, that is the variable tensors of the main subgraph, and no resources."""
+        """Resets the main subgraph's variable tensors. As in LiteRT, resources are left alone."""
         self._main.reset_variables()
         self._refresh_variable_views()
 
     def get_input_details(self) -> list[Details]:
-        return [self._main.details(index) for index in self._main.entry.inputs]
+        return [self._main.details(index) for index in self._main.info.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [self._main.details(index) for index in self._main.entry.outputs]
+        return [self._main.details(index) for index in self._main.info.outputs]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         graph = self._subgraph(subgraph_index)
-        return [graph.details(index) for index in range(graph.entry.count)]
+        return [graph.details(index) for index in range(graph.info.tensor_count)]
 
     def num_subgraphs(self) -> int:
-        return len(self._catalogue.graphs)
+        return len(self._model_info.graphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
-            key: {side: list(ports) for side, ports in sides.items()}
+            key: {side: list(tensors) for side, tensors in sides.items()}
             for key, sides in self._get_full_signature_list().items()
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
-        keys = list(self._catalogue.signatures)
+        keys = list(self._model_info.signatures)
         if signature_key is None and len(keys) != 1:
             raise BadValueError(f"name a signature: the model has {len(keys)}, {keys}")
         return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
 
-    # Scripts use the next three in spite of their names.
+    # The next three are private in LiteRT too, but scripts call them.
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
             key: {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
-            for key, each in self._catalogue.signatures.items()
+            for key, each in self._model_info.signatures.items()
         }
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
         return self._subgraph(subgraph_index).details(tensor_index)
 
     def _get_ops_details(self) -> list[Details]:
-        entry = self._main.entry
+        info = self._main.info
         return [
             {
                 "index": index,
                 "op_name": each.name.removeprefix("custom operator ").strip("'"),
                 "inputs": np.array(each.inputs, np.int32),
                 "outputs": np.array(each.outputs, np.int32),
-                "operand_types": [entry.tensor(i).dtype.type for i in each.inputs if i != -1],
-                "result_types": [entry.tensor(i).dtype.type for i in each.outputs if i != -1],
+                "operand_types": [info.tensor(i).dtype.type for i in each.inputs if i != -1],
+                "result_types": [info.tensor(i).dtype.type for i in each.outputs if i != -1],
             }
-            for index, each in enumerate(entry.record.operators)
+            for index, each in enumerate(info.record.operators)
         ]
 
     def _subgraph(self, number: int) -> Subgraph:
-        if (
-            number := checked_index(number, self.num_subgraphs(), "subgraph")
-        ) not in self._subgraphs:
-            self._subgraphs[number] = Subgraph(self._catalogue, number, *self._settings)
+        number = checked_index(number, self.num_subgraphs(), "subgraph")
+        if number not in self._subgraphs:
+            self._subgraphs[number] = Subgraph(self._model_info, number, *self._settings)
         return self._subgraphs[number]
 
     def _refresh_variable_views(self) -> None:
-        """A view from `tensor()` shows a variable as it was last set, as in LiteRT."""
-        for loan in filter(None, [reference() for reference in list(self._loans)]):
-            if self._main.entry.tensor(loan.index).is_variable:
-                loan.array[...] = self._main.get(loan.index)
+        """Makes the views from `tensor()` show each variable as it was last set, as in LiteRT."""
+        for base in filter(None, [reference() for reference in list(self._views)]):
+            if self._main.info.tensor(base.index).is_variable:
+                base.array[...] = self._main.get(base.index)
 
-    def _require_no_loans(self) -> None:
-        if self._loans:
+    def _require_no_views(self) -> None:
+        if self._views:
             raise InterpreterError(
                 "an array from tensor() is still referred to, and would go stale: "
                 "keep only the function that tensor() returns, or a copy"
             )
 
-    def _admit(self, number: int) -> None:
-        """Each subgraph has its own copy of a resource, so none may see what another wrote."""
-        self._require_no_loans()
+    def _check_can_invoke(self, number: int) -> None:
+        """Refuses to run a subgraph while views are held, or if it would see a stale resource.
+
+        Each subgraph has its own copy of a resource variable, so two that share one cannot both run
+        if either writes to any.
+        """
+        self._require_no_views()
         if number in self._invoked:
             return
         for other in self._invoked:
-            (own, writes), (others, other_writes) = map(self._catalogue.resources, (number, other))
+            (own, writes), (others, other_writes) = map(self._model_info.resources, (number, other))
             if own & others and (writes or other_writes):
                 name = min(own & others).decode(errors="replace")
                 raise InterpreterError(
@@ -222,32 +231,32 @@ class Interpreter:
 
 
 class InterpreterWithCustomOps(Interpreter):
-    """The registerers are not called, so only the custom operators that Sartor knows will run."""
+    """An interpreter that ignores the registerers, so only Sartor's own custom operators run."""
 
     def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
 
 
 class SignatureRunner:
-    """It shares its subgraph's tensors with the interpreter."""
+    """Runs one signature by its arguments' names. It shares its tensors with the interpreter."""
 
     def __init__(
         self, interpreter: Interpreter | None = None, signature_key: str | None = None
     ) -> None:
         if interpreter is None:
             raise BadValueError("a signature runner needs an interpreter")
-        signatures = interpreter._catalogue.signatures
+        signatures = interpreter._model_info.signatures
         if signature_key not in signatures:
             raise BadValueError(f"there is no signature {signature_key!r}, only {list(signatures)}")
         self._interpreter, self._signature = interpreter, signatures[signature_key]
-        self._graph = interpreter._subgraph(self._signature.graph)
+        self._graph = interpreter._subgraph(self._signature.subgraph)
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        """Resizes the inputs to the arrays that are given."""
+        """Resizes the inputs to fit the arrays, runs, and returns copies of the outputs."""
         graph, signature = self._graph, self._signature
         if inputs.keys() != signature.inputs.keys():
             raise BadValueError(f"the signature takes {list(signature.inputs)}, not {list(inputs)}")
-        self._interpreter._admit(signature.graph)
+        self._interpreter._check_can_invoke(signature.subgraph)
         for name, index in signature.inputs.items():
             graph.resize(index, inputs[name].shape, strict=False)
         graph.allocate()
@@ -264,7 +273,7 @@ class SignatureRunner:
 
 
 def _contents(path: str | os.PathLike[str] | None, content: bytes | None) -> bytes:
-    """The file is read now, since new shapes need it again when it may be gone."""
+    """Reads the file now, because a later change of shape needs it when it may be gone."""
     if bool(path) == bool(content):
         raise BadValueError("give either `model_path` or `model_content`")
     if content:

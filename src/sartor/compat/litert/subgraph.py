@@ -1,8 +1,9 @@
-"""The tensors of one subgraph, and running it.
+"""Holds the tensors of one subgraph, and runs it.
 
-A model gives only the tensors that it was loaded for. So when a script first reads an inner one,
-the latest run is repeated on a model that gives it too, and later runs use that model. To make that
-possible, the arrays that a run has taken are replaced, never written to.
+LiteRT lets a script read any tensor, but a Sartor model gives only those that it was loaded for. So
+when a script first reads an intermediate tensor, the latest run is repeated on a model that gives
+that one too, and later runs use that model. For this the latest run's input arrays must stay as
+they were, so setting an input replaces its array and does not write to it.
 """
 
 from __future__ import annotations
@@ -14,36 +15,43 @@ from typing import Any
 import numpy as np
 
 import sartor
-from sartor.compat.litert.catalogue import Catalogue, Tensor
 from sartor.compat.litert.errors import BadValueError, InterpreterError
-from sartor.compat.litert.models import Models
+from sartor.compat.litert.loader import ModelLoader
+from sartor.compat.litert.model_info import ModelInfo
+from sartor.frontends.tflite.file import DeclaredTensor
 from sartor.ir import Array, Shape
 from sartor.support.errors import quoted
 
-# A script that has asked for this many inner tensors is likely to go through all of them.
-_MANY = 3
+# A script that has asked for this many intermediate tensors is likely to go through all of them.
+_MANY_INTERMEDIATES = 3
 _UNALLOCATED = "call allocate_tensors() first"
 
 
 class Subgraph:
-    def __init__(self, catalogue: Catalogue, number: int, threads: int, gives_all: bool) -> None:
-        self.entry = entry = catalogue.graphs[number]
-        self._catalogue, self._gives_all = catalogue, gives_all
-        self._models = Models(catalogue, number, threads)
-        self._shapes = {index: entry.tensor(index).shape for index in entry.inputs}
-        self._given = list(dict.fromkeys(entry.outputs))
-        self._has_complex_inputs = any(entry.tensor(i).dtype.kind == "c" for i in entry.inputs)
+    """The state of one subgraph in an interpreter. Its methods take tensors by their indices."""
+
+    def __init__(
+        self, model_info: ModelInfo, number: int, threads: int, preserves_all: bool
+    ) -> None:
+        self.info = info = model_info.graphs[number]
+        self._model_info, self._preserves_all = model_info, preserves_all
+        self._loader = ModelLoader(model_info, number, threads)
+        self._shapes = {index: info.tensor(index).shape for index in info.inputs}
+        # The tensors that the model gives: the outputs, and any others that the script has read.
+        self._exposed = list(dict.fromkeys(info.outputs))
+        self._has_complex_inputs = any(info.tensor(i).dtype.kind == "c" for i in info.inputs)
         self._is_allocated = self._has_failed = False
         self._inputs: dict[int, Array] = {}
         self._model: sartor.Model | None = None
         self._stream: sartor.Stream | None = None  # only for a model with variables
-        # What the latest run took, the variables before it, and what it gave.
-        self._taken: dict[int, Array] | None = None
-        self._before: dict[str, Array] = {}
+        # The latest run's inputs, the variables as they were before it, and its results.
+        self._last_inputs: dict[int, Array] | None = None
+        self._last_state: dict[str, Array] = {}
         self._results: dict[str, Array] = {}
-        self._names: dict[int, str] = {}  # of the tensors in `_given`
+        self._exposed_names: dict[int, str] = {}
 
     def resize(self, index: int, sizes: Any, strict: bool) -> None:
+        """Notes an input's new shape, which takes effect at the next `allocate`."""
         if type(sizes) is tuple and sizes == self._shapes.get(index):
             return
         sizes = np.array(sizes, np.int32)
@@ -52,10 +60,10 @@ class Subgraph:
         if (shape := tuple(sizes.tolist())) == self._shapes.get(index):
             return
         if index not in self._shapes:
-            raise InterpreterError(f"tensor {index} is no input; those are {self.entry.inputs}")
+            raise InterpreterError(f"tensor {index} is no input; those are {self.info.inputs}")
         if min(shape, default=0) < 0:
             raise InterpreterError(f"input {index} cannot have the shape {list(shape)}")
-        allowed = self.entry.tensor(index).signature or self._shapes[index]
+        allowed = self.info.tensor(index).shape_signature or self._shapes[index]
         pairs = zip(allowed, shape, strict=False)
         if strict and (len(allowed) != len(shape) or any(a not in (-1, s) for a, s in pairs)):
             raise InterpreterError(
@@ -64,15 +72,18 @@ class Subgraph:
             )
         self._shapes[index] = shape
         self._is_allocated = self._has_failed = False
-        self._taken, self._results = None, {}
+        self._last_inputs, self._results = None, {}
 
     def allocate(self) -> None:
-        """As in LiteRT, new shapes reset the variable tensors and leave the resources alone."""
+        """Compiles for the present shapes, and makes the input arrays.
+
+        As in LiteRT, new shapes reset the variable tensors but not the resource variables.
+        """
         if self._is_allocated:
             return
         kept = self._resources()
         try:
-            self._give((), everything=self._gives_all)
+            self._expose((), everything=self._preserves_all)
             if self._stream and kept:
                 self._stream.set_state(kept)
         except sartor.SartorError as error:
@@ -81,7 +92,7 @@ class Subgraph:
         self._inputs = {
             index: old[index]
             if index in old and old[index].shape == shape
-            else np.zeros(shape, self.entry.tensor(index).dtype)
+            else np.zeros(shape, self.info.tensor(index).dtype)
             for index, shape in self._shapes.items()
         }
         self._is_allocated = True
@@ -89,17 +100,18 @@ class Subgraph:
     def invoke(self) -> None:
         if not self._is_allocated:
             raise InterpreterError(f"the model is not ready: {_UNALLOCATED}")
-        self._taken, self._results, self._has_failed = None, {}, True
+        self._last_inputs, self._results, self._has_failed = None, {}, True
         if self._stream is not None:
-            self._before = self._stream._variables()
+            self._last_state = self._stream._variables()
         self._results = self._run(self._inputs)
-        self._taken, self._has_failed = self._inputs.copy(), False
+        self._last_inputs, self._has_failed = self._inputs.copy(), False
 
     def reset_variables(self) -> None:
         if self._stream is not None:
             self._stream.set_state(self._resources())
 
     def set(self, index: int, value: Any) -> None:
+        """Copies a value into an input or a variable tensor."""
         is_ready = self._is_allocated and index in self._inputs
         target = self._inputs[index] if is_ready else self._variable_to_set(index)
         array = np.asarray(value)
@@ -112,113 +124,122 @@ class Subgraph:
             )
         if not is_ready:
             assert self._stream is not None
-            self._stream.set_state(self._stream._variables() | {self.entry.names[index]: array})
-        elif self._taken is not None and self._taken[index] is target:
+            self._stream.set_state(self._stream._variables() | {self.info.names[index]: array})
+        elif self._last_inputs is not None and self._last_inputs[index] is target:
             self._inputs[index] = array.astype(target.dtype, order="C")
         else:
             target[...] = array
 
     def writable(self, index: int) -> Array | None:
-        """An input's own array, which the next run will take."""
+        """Returns the array that the next run will take, or None for any tensor but an input."""
         if not self._is_allocated or index not in self._inputs:
             return None
-        if self._taken is not None and self._taken[index] is self._inputs[index]:
+        if self._last_inputs is not None and self._last_inputs[index] is self._inputs[index]:
             self._inputs[index] = self._inputs[index].copy()
         return self._inputs[index]
 
     def get(self, index: int) -> Array:
-        """The array is not the caller's to keep or change."""
-        tensor = self.entry.tensor(index)
+        """Returns a tensor's value without copying it, so the caller must not keep or change it."""
+        tensor = self.info.tensor(index)
         if self._is_allocated and index in self._inputs:
             return self._inputs[index]
         found = self._variable(index) if tensor.is_variable else None
-        if found is None and (found := self._results.get(self._names.get(index, ""))) is None:
-            found = self._uncommon(index, tensor)
-        is_pairs = tensor.dtype.kind == "c" and found.dtype.kind != "c"
-        return found.view(tensor.dtype)[..., 0] if is_pairs else found
+        if (
+            found is None
+            and (found := self._results.get(self._exposed_names.get(index, ""))) is None
+        ):
+            found = self._constant_or_intermediate(index, tensor)
+        is_split = tensor.dtype.kind == "c" and found.dtype.kind != "c"
+        return found.view(tensor.dtype)[..., 0] if is_split else found
 
     def details(self, index: int) -> dict[str, Any]:
-        return self.entry.tensor(index).details(int(index), self._shape(index))
+        return self.info.details(index, self._shape(index))
 
     def _shape(self, index: int) -> Shape:
-        """A size that follows the data is the file's until a run has shown it."""
-        tensor = self.entry.tensor(index)
+        """Returns a tensor's present shape. A data-dependent size is the file's until a run."""
+        tensor = self.info.tensor(index)
         if index in self._shapes:
             return self._shapes[index]
-        if (result := self._results.get(self._names.get(index, ""))) is not None:
+        if (result := self._results.get(self._exposed_names.get(index, ""))) is not None:
             found: Sequence[Any] = result.shape
         elif self._is_allocated:
-            found = self._inferred(index, tensor)
+            found = self._inferred_shape(index, tensor)
         else:
             return tensor.shape
         sizes = found[: len(found) - (tensor.dtype.kind == "c")]
         declared = tensor.shape if len(tensor.shape) == len(sizes) else (1,) * len(sizes)
         return tuple(s if isinstance(s, int) else d for s, d in zip(sizes, declared, strict=True))
 
-    def _inferred(self, index: int, tensor: Tensor) -> Sequence[Any]:
+    def _inferred_shape(self, index: int, tensor: DeclaredTensor) -> Sequence[Any]:
+        """Works out the shape that the next run will give a tensor."""
         assert self._model is not None
         shapes = list(self._shapes.values())
-        if index in self._given:
-            found = self._model.outputs[self._given.index(index)].shape
+        if index in self._exposed:
+            found = self._model.outputs[self._exposed.index(index)].shape
             is_open = any(None in info.shape for info in self._model.inputs)
-            return self._models.shapes(shapes, self._given)[index] if is_open else found
-        is_resized = any(self.entry.tensor(i).shape != s for i, s in self._shapes.items())
-        if (is_resized or not tensor.shape) and index in self.entry.computed:
-            with contextlib.suppress(sartor.SartorError):  # the outputs may not need the culprit
-                return self._models.shapes(shapes, self.entry.computed)[index]
+            return self._loader.infer_shapes(shapes, self._exposed)[index] if is_open else found
+        is_resized = any(self.info.tensor(i).shape != s for i, s in self._shapes.items())
+        if (is_resized or not tensor.shape) and index in self.info.computed:
+            # An operator that fails here may be one that the outputs do not need.
+            with contextlib.suppress(sartor.SartorError):
+                return self._loader.infer_shapes(shapes, self.info.computed)[index]
         return (*tensor.shape, 2) if tensor.dtype.kind == "c" else tensor.shape
 
-    def _uncommon(self, index: int, tensor: Tensor) -> Array:
-        """Any tensor but the inputs, the variables and those that the latest run gave."""
-        if (constant := self.entry.constant(index)) is not None:
+    def _constant_or_intermediate(self, index: int, tensor: DeclaredTensor) -> Array:
+        """Returns a tensor that is neither an input, a variable, nor a result of the latest run."""
+        if (constant := self.info.constant(index)) is not None:
             return constant
         label = self._label(index)
         if not self._is_allocated:
             raise BadValueError(f"{label} has no value: {_UNALLOCATED}")
         if self._has_failed:
             raise BadValueError(f"{label} has no value, because the latest invoke() failed")
-        if self._taken is None and index in self.entry.outputs:
+        if self._last_inputs is None and index in self.info.outputs:
             return np.zeros(self._shape(index), tensor.dtype)
-        if index not in self.entry.computed:
+        if index not in self.info.computed:
             raise BadValueError(f"{label} has no value: no operator writes numbers to it")
-        if self._taken is None:
+        if self._last_inputs is None:
             raise BadValueError(f"{label} has no value: call invoke() first")
         try:
-            self._repeat_for(index, self._taken)
+            self._rerun_for(index, self._last_inputs)
         except sartor.SartorError as error:
             raise BadValueError(f"{label} cannot be read: {error}") from None
-        return self._results[self._names[index]]
+        return self._results[self._exposed_names[index]]
 
-    def _repeat_for(self, index: int, taken: dict[int, Array]) -> None:
-        """Neither the variables nor the results that the script has seen change."""
+    def _rerun_for(self, index: int, inputs: dict[int, Array]) -> None:
+        """Repeats the latest run to get one more tensor, and keeps all that the script has seen."""
         now = self._stream._variables() if self._stream else {}
         try:
-            is_many = len(self._given) - len(set(self.entry.outputs)) >= _MANY
-            self._give([index], everything=is_many)
-            if self._catalogue.is_random:
+            is_many = len(self._exposed) - len(set(self.info.outputs)) >= _MANY_INTERMEDIATES
+            self._expose([index], everything=is_many)
+            if self._model_info.is_random:
                 raise BadValueError(
                     "the model draws random numbers; read it after the next invoke()"
                 )
             if self._stream:
-                self._stream.set_state(self._before)
-            self._results = self._run(taken) | self._results
+                self._stream.set_state(self._last_state)
+            self._results = self._run(inputs) | self._results
         finally:
             if self._stream:
                 self._stream.set_state(now)
 
-    def _give(self, further: Sequence[int], everything: bool) -> None:
-        """Moves to a model for the present shapes that gives these tensors too."""
+    def _expose(self, extra: Sequence[int], everything: bool) -> None:
+        """Switches to a model for the present shapes that also gives the `extra` tensors.
+
+        With `everything`, it first tries a model that gives every tensor that an operator writes.
+        """
         shapes, model = list(self._shapes.values()), None
         if everything:
-            given = list(dict.fromkeys([*self._given, *self.entry.computed]))
-            with contextlib.suppress(sartor.SartorError):  # the outputs may not need the culprit
-                model = self._models.prepared(shapes, given)
+            exposed = list(dict.fromkeys([*self._exposed, *self.info.computed]))
+            # An operator that fails here may be one that the outputs do not need.
+            with contextlib.suppress(sartor.SartorError):
+                model = self._loader.model_for(shapes, exposed)
         if model is None:
-            given = list(dict.fromkeys([*self._given, *further]))
-            model = self._models.prepared(shapes, given)
-        self._model, self._given, stream = model, given, model.stream()
+            exposed = list(dict.fromkeys([*self._exposed, *extra]))
+            model = self._loader.model_for(shapes, exposed)
+        self._model, self._exposed, stream = model, exposed, model.stream()
         self._stream = stream if stream._variables() else None
-        self._names = {index: self.entry.names[index] for index in given}
+        self._exposed_names = {index: self.info.names[index] for index in exposed}
 
     def _run(self, inputs: dict[int, Array]) -> dict[str, Array]:
         arrays = [*inputs.values()]
@@ -232,15 +253,17 @@ class Subgraph:
             raise InterpreterError(str(error)) from None
 
     def _resources(self) -> dict[str, Array]:
+        """Returns the present values of the resource variables, without the variable tensors."""
         state = self._stream._variables() if self._stream else {}
         return {
-            name: a for name, a in state.items() if name not in self._catalogue.variable_tensors
+            name: a for name, a in state.items() if name not in self._model_info.variable_tensors
         }
 
     def _variable(self, index: int) -> Array | None:
-        if not (self._stream and self._is_allocated and self.entry.tensor(index).is_variable):
+        """Returns a variable tensor's present value, or None for any other tensor."""
+        if not (self._stream and self._is_allocated and self.info.tensor(index).is_variable):
             return None
-        return self._stream._variables().get(self.entry.names[index])
+        return self._stream._variables().get(self.info.names[index])
 
     def _variable_to_set(self, index: int) -> Array:
         label = self._label(index)
@@ -251,4 +274,4 @@ class Subgraph:
         return variable
 
     def _label(self, index: int) -> str:
-        return f"tensor {index} ({quoted(self.entry.tensor(index).name)})"
+        return f"tensor {index} ({quoted(self.info.tensor(index).name)})"

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import warnings
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +10,6 @@ from sartor.frontends import ModelFile
 from sartor.frontends.foreign import is_safetensors
 from sartor.frontends.importer.converters import Converter, ConverterRegistry
 from sartor.frontends.importer.file_model import FileModel
-from sartor.frontends.importer.names import text
 from sartor.frontends.importer.nodes import Node, Subgraph, Unreadable
 from sartor.frontends.importer.support_check import (
     SupportCheck,
@@ -22,8 +18,9 @@ from sartor.frontends.importer.support_check import (
     unsupported,
 )
 from sartor.frontends.serialized.container import Pieces
+from sartor.frontends.tflite import is_tflite
 from sartor.support import limits
-from sartor.support.errors import InputError, ModelError
+from sartor.support.errors import InputError
 
 _ABOUT_ONNX = ("producer_name", "producer_version", "domain", "doc_string")
 
@@ -34,7 +31,7 @@ def converted(file: ModelFile) -> Pieces:
     if is_safetensors(data) or not isinstance(model, FileModel):
         raise InputError("the model is a .sartor file already")
     with limits.enforced():
-        return _from_tflite(file, model) if data[4:8] == b"TFL3" else _from_onnx(data, model)
+        return _from_tflite(file, model) if is_tflite(data) else _from_onnx(data, model)
 
 
 def _from_onnx(data: bytes, model: FileModel) -> Pieces:
@@ -55,42 +52,23 @@ def _from_onnx(data: bytes, model: FileModel) -> Pieces:
 
 def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
     from sartor.frontends.serialized import tflite_graph
-    from sartor.frontends.tflite import reader
+    from sartor.frontends.tflite.file import TfliteFile
+    from sartor.frontends.tflite.flatbuffer import checking_offsets
+    from sartor.frontends.tflite.importer import import_model
+    from sartor.frontends.tflite.metadata import METADATA_BUFFER, archived_files, named_buffers
+    from sartor.frontends.tflite.reader import SubgraphReader
 
     data = bytes(file.data)
-    with reader.opened(data, file.path and file.path.parent) as (model, graph):
-        graphs = [graph(index) for index in range(model.SubgraphsLength())]
-        signatures = {
-            text(each.SignatureKey()): tflite_graph.Signature(
-                each.SubgraphIndex(),
-                _aliases(each.Inputs, each.InputsLength()),
-                _aliases(each.Outputs, each.OutputsLength()),
-            )
-            for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
-        }
-        metadata = reader.read_metadata(model, data)
-        about = {"description": text(model.Description()) or None}
+    with checking_offsets(data):
+        source = TfliteFile(data)
+        reader = SubgraphReader(source, file.path and file.path.parent)
+        graphs = [reader.read(index) for index in range(source.subgraph_count)]
+        signatures, metadata = source.signatures(), dict(named_buffers(data))
+        about = {"description": source.description or None}
     others = sorted({each.subgraph for each in signatures.values()} - {0})
-    _check_support([first, *(reader.assembled(graphs.__getitem__, len(graphs), n) for n in others)])
-    files = _archived(data) if "TFLITE_METADATA" in metadata else {}
+    _check_support([first, *(import_model(graphs.__getitem__, len(graphs), n) for n in others)])
+    files = archived_files(data) if METADATA_BUFFER in metadata else {}
     return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
-
-
-def _aliases(table: Any, count: int) -> dict[str, int]:
-    return {text(each.Name()): each.TensorIndex() for each in map(table, range(count))}
-
-
-def _archived(data: bytes) -> dict[str, bytes]:
-    """The files in the zip archive that may follow a TFLite model."""
-    try:
-        if not zipfile.is_zipfile(io.BytesIO(data)):
-            return {}
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            total = sum(each.file_size for each in archive.infolist())
-            limits.check("tensor_bytes", total, "the files in its metadata come to {} bytes")
-            return {name: archive.read(name) for name in archive.namelist()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise ModelError(f"the files in the model's metadata are damaged: {error}") from None
 
 
 class _Supplied(Converter):

@@ -17,9 +17,10 @@ from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.serialized import values
 from sartor.frontends.serialized.container import Arrays, Pieces, Shelf, dtype_name, named_dtype
 from sartor.frontends.serialized.fields import Fields, damaged, filled, misplaced
-from sartor.frontends.tflite.reader import assembled, signature_index
+from sartor.frontends.tflite.file import SignatureDef
+from sartor.frontends.tflite.importer import import_model, signature_subgraph
 from sartor.frontends.tflite.records import (
-    Blocks,
+    BlockQuantization,
     GraphRecord,
     OperatorRecord,
     TensorRecord,
@@ -32,13 +33,6 @@ _CUSTOM = "CUSTOM"
 
 
 @dataclass(frozen=True)
-class Signature:
-    subgraph: int
-    inputs: Mapping[str, int]  # the tensor for each name
-    outputs: Mapping[str, int]
-
-
-@dataclass(frozen=True)
 class Attachments:
     """What a TFLite file carries beside its graphs."""
 
@@ -48,7 +42,7 @@ class Attachments:
 
 def pieces(
     graphs: Sequence[GraphRecord],
-    signatures: Mapping[str, Signature],
+    signatures: Mapping[str, SignatureDef],
     attachments: Attachments,
     about: Mapping[str, Any],
 ) -> Pieces:
@@ -86,7 +80,7 @@ def _write_tensor(tensor: TensorRecord, shelf: Shelf) -> dict[str, Any]:
         "name": tensor.name,
         "dtype": None if type.dtype == OPAQUE else dtype_name(type.dtype),
         "shape": type.shape,
-        "shape_signature": tensor.signature,
+        "shape_signature": tensor.shape_signature,
         "quantization": type.quantization and values.write_quantization(type.quantization, shelf),
         "blocks": key and tensor.blocks and _write_blocks(tensor.blocks),
         "complex": tensor.is_complex,
@@ -97,7 +91,7 @@ def _write_tensor(tensor: TensorRecord, shelf: Shelf) -> dict[str, Any]:
     return filled(fields)
 
 
-def _write_blocks(blocks: Blocks) -> dict[str, Any]:
+def _write_blocks(blocks: BlockQuantization) -> dict[str, Any]:
     fields = {
         "scales": blocks.scales,
         "zero_points": None if blocks.zero_points == -1 else blocks.zero_points,
@@ -131,15 +125,15 @@ def read(graph: Fields, arrays: Arrays, signature: str | None) -> FileModel:
         graph.named("files", str)
         graphs = graph.each("subgraphs", dict)
         signatures = graph.named("signatures", dict)
-    indices = {key: _read_signature(each).subgraph for key, each in signatures.items()}
-    index = 0 if signature is None else signature_index(indices, signature)
-    return assembled(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
+    definitions = {key: _read_signature(each) for key, each in signatures.items()}
+    index = 0 if signature is None else signature_subgraph(definitions, signature)
+    return import_model(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
 
 
-def _read_signature(value: object) -> Signature:
+def _read_signature(value: object) -> SignatureDef:
     with Fields(value, "a signature") as fields:
         subgraph = fields.take("subgraph", int)
-        return Signature(subgraph, fields.named("inputs", int), fields.named("outputs", int))
+        return SignatureDef(subgraph, fields.named("inputs", int), fields.named("outputs", int))
 
 
 def _read_graph(value: object, arrays: Arrays) -> GraphRecord:
@@ -184,11 +178,11 @@ def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
     )
 
 
-def _read_blocks(value: object) -> Blocks:
+def _read_blocks(value: object) -> BlockQuantization:
     with Fields(value, "'blocks'") as fields:
         scales, zero_points = fields.take("scales", int), fields.optional("zero_points", int)
         size, shape = fields.take("size", int), fields.each("shape", int)
-    return Blocks(scales, -1 if zero_points is None else zero_points, size, shape)
+    return BlockQuantization(scales, -1 if zero_points is None else zero_points, size, shape)
 
 
 def _read_operator(value: object, arrays: Arrays) -> OperatorRecord:

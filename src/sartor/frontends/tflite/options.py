@@ -1,4 +1,4 @@
-"""Reads any of the schema's options tables into attributes."""
+"""Reads an operator's options into the attributes that its converter takes as keywords."""
 
 from __future__ import annotations
 
@@ -14,45 +14,56 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
+from sartor.frontends.tflite.file import TYPE_NAMES, enum_names
+from sartor.frontends.tflite.flatbuffer import Table, as_tuple
+
+# The custom operators whose options Sartor reads.
 DETECTION = "custom operator 'TFLite_Detection_PostProcess'"
 TRANSPOSE_CONV_BIAS = "custom operator 'Convolution2DTransposeBias'"
 POOL_WITH_ARGMAX = "custom operator 'MaxPoolingWithArgmax2D'"
 POOLS_3D = ("custom operator 'AveragePool3D'", "custom operator 'MaxPool3D'")
 UNPOOLING = "custom operator 'MaxUnpooling2D'"
-_PADDING_IN_C = {1: "SAME", 2: "VALID"}
+
+_C_PADDINGS = {1: "SAME", 2: "VALID"}  # LiteRT's C structures number these unlike its schema
 
 
-def _names(enumeration: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+# STABLEHLO_CASE and `quant_spec` are in LiteRT's schema, but are newer than the `tflite` package.
+OPERATOR_NAMES = enum_names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+_QUANT_SPEC = 5  # the number of that field in FullyConnectedOptions
 
-
-# The `tflite` package is older than LiteRT's schema, which adds the entries that are spelled out.
-OPERATOR_NAMES = _names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
-TYPE_NAMES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
-TYPE_NAMES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
-_QUANT_SPEC = 5  # the slot of that field of FullyConnectedOptions
-
-_TABLES, _FURTHER_TABLES = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
+_OPTIONS, _OPTIONS_2 = enum_names(tflite.BuiltinOptions), enum_names(tflite.BuiltinOptions2)
 # The generated classes do not say which fields are enumerations.
 _ENUMERATIONS = {
-    "combiner": _names(tflite.CombinerType),
-    "fused_activation_function": _names(tflite.ActivationFunctionType),
-    "mode": _names(tflite.MirrorPadMode),
+    "combiner": enum_names(tflite.CombinerType),
+    "fused_activation_function": enum_names(tflite.ActivationFunctionType),
+    "mode": enum_names(tflite.MirrorPadMode),
     "out_type": TYPE_NAMES,
-    "padding": _names(tflite.Padding),
-    "reduce_function": _names(tflite.ReduceWindowFunction),
-    "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
+    "padding": enum_names(tflite.Padding),
+    "reduce_function": enum_names(tflite.ReduceWindowFunction),
+    "weights_format": enum_names(tflite.FullyConnectedOptionsWeightsFormat),
 }
 
 
 @dataclass(frozen=True)
-class _Schema:
+class _TableSchema:
     readers: dict[str, Callable[[Any], Any]]
-    slots: int  # with those of retired fields
+    slots: int  # the number of fields, deprecated ones included
+
+
+def read_options(operator: Any, name: str) -> dict[str, Any]:
+    """Returns the attributes of a `tflite.Operator` that has this name."""
+    if name == DETECTION or name in POOLS_3D:
+        return _read_flexbuffer_options(operator)
+    if name == TRANSPOSE_CONV_BIAS:
+        return _read_transpose_conv_params(operator)
+    if name in (POOL_WITH_ARGMAX, UNPOOLING):
+        return _read_pool_params(operator)
+    return _read_builtin_options(operator)
 
 
 @functools.cache
-def _schema(table: str) -> _Schema:
+def _schema(table: str) -> _TableSchema:
+    """Finds the fields of an options table by inspecting its class in the `tflite` package."""
     kind = getattr(tflite, table)
     readers = {}
     for name in vars(kind):
@@ -63,24 +74,23 @@ def _schema(table: str) -> _Schema:
                 readers[field] = functools.partial(_vector, readers[field])
     builder = flatbuffers.Builder(0)
     getattr(tflite, f"{table}Start")(builder)
-    return _Schema(readers, len(builder.current_vtable))
+    return _TableSchema(readers, len(builder.current_vtable))
 
 
 def _vector(read: Callable[[Any], Any], options: Any) -> tuple[Any, ...]:
-    return listed(read(options))
+    return as_tuple(read(options))
 
 
-def listed(vector: Any) -> tuple[Any, ...]:
-    """From an accessor that ends in AsNumpy, which gives 0 for a vector that is absent."""
-    return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
+def _read_builtin_options(operator: Any) -> dict[str, Any]:
+    """Reads any of the schema's options tables, with field names in snake case.
 
-
-def read_options(operator: Any) -> dict[str, Any]:
-    """What is newer than the schema gets a name that no function takes, and so is unsupported."""
+    A table or field that is newer than the `tflite` package becomes an attribute that no converter
+    takes, so the operator is reported as unsupported and does not run without it.
+    """
     if code := operator.BuiltinOptionsType():
-        name, table = _TABLES.get(code), operator.BuiltinOptions()
+        name, table = _OPTIONS.get(code), operator.BuiltinOptions()
     elif code := operator.BuiltinOptions2Type():
-        name, table = _FURTHER_TABLES.get(code), operator.BuiltinOptions2()
+        name, table = _OPTIONS_2.get(code), operator.BuiltinOptions2()
     if not code or table is None:
         return {}
     if name is None:
@@ -91,6 +101,7 @@ def read_options(operator: Any) -> dict[str, Any]:
     attributes = {field: read(options) for field, read in schema.readers.items()}
     for field in attributes.keys() & _ENUMERATIONS.keys():
         attributes[field] = _ENUMERATIONS[field].get(attributes[field], attributes[field])
+    # A vtable that is longer than the schema's shows that the file sets a newer field.
     vtable = table.Pos - table.Get(flatbuffers.number_types.SOffsetTFlags, table.Pos)
     slots = table.Get(flatbuffers.number_types.VOffsetTFlags, vtable) // 2 - 2
     known = schema.slots
@@ -102,54 +113,63 @@ def read_options(operator: Any) -> dict[str, Any]:
 
 
 def _quant_spec(table: Any) -> dict[str, Any]:
-    """A FlexBuffers map that names another arithmetic for the layer, and gives its parameters."""
-    offset = table.Offset(4 + 2 * _QUANT_SPEC)
-    if not offset or not (data := table.String(table.Pos + offset)):
+    """Reads the FlexBuffers map in which a fully connected layer may ask for other arithmetic."""
+    if not (data := Table(table.Bytes, table.Pos).string(_QUANT_SPEC)):
         return {}
-    entries = _flexible_map(data)
+    entries = _flexbuffer_map(data)
     spec = {"quant_spec": entries.pop("spec", "one without a name")}
     return spec | {f"quant_spec_{key}": value for key, value in entries.items()}
 
 
-def read_transposed_window(operator: Any) -> dict[str, Any]:
-    """MediaPipe stores the C structure of LiteRT's own operator, whose later fields it ignores."""
-    padding, across, down = struct.unpack_from("<3i", custom_bytes(operator))
-    return {"padding": _PADDING_IN_C.get(padding, padding), "stride_w": across, "stride_h": down}
-
-
-def read_pooling_window(operator: Any) -> dict[str, Any]:
-    """Likewise."""
-    padding, across, down, width, height, last = struct.unpack_from("<6i", custom_bytes(operator))
+def _read_transpose_conv_params(operator: Any) -> dict[str, Any]:
+    """MediaPipe saves LiteRT's C structure as it is, and uses only its first three fields."""
+    padding, stride_w, stride_h = struct.unpack_from("<3i", custom_bytes(operator))
     return {
-        "padding": _PADDING_IN_C.get(padding, padding),
-        "strides": (down, across),
+        "padding": _C_PADDINGS.get(padding, padding),
+        "stride_w": stride_w,
+        "stride_h": stride_h,
+    }
+
+
+def _read_pool_params(operator: Any) -> dict[str, Any]:
+    """MediaPipe saves LiteRT's C structure for pooling as it is."""
+    padding, stride_w, stride_h, width, height, activation = struct.unpack_from(
+        "<6i", custom_bytes(operator)
+    )
+    return {
+        "padding": _C_PADDINGS.get(padding, padding),
+        "strides": (stride_h, stride_w),
         "window": (height, width),
-        "activation": _ENUMERATIONS["fused_activation_function"].get(last, last),
+        "activation": _ENUMERATIONS["fused_activation_function"].get(activation, activation),
     }
 
 
 def custom_bytes(operator: Any) -> bytes:
-    if (offset := operator.LargeCustomOptionsOffset()) > 1:  # they lie after the flatbuffer
+    """Returns the operator's custom options, undecoded."""
+    if (offset := operator.LargeCustomOptionsOffset()) > 1:  # they are appended to the flatbuffer
         size = operator.LargeCustomOptionsSize()
         return np.frombuffer(operator._tab.Bytes, np.uint8, size, offset).tobytes()
-    return bytes(listed(operator.CustomOptionsAsNumpy()))
+    return bytes(as_tuple(operator.CustomOptionsAsNumpy()))
 
 
-def read_custom_options(operator: Any) -> dict[str, Any]:
-    return _flexible_map(custom_bytes(operator))
+def _read_flexbuffer_options(operator: Any) -> dict[str, Any]:
+    return _flexbuffer_map(custom_bytes(operator))
 
 
-def _flexible_map(data: bytes) -> dict[str, Any]:
-    """The entries of a FlexBuffers map. Keys that start with "_" were for the converter."""
+def _flexbuffer_map(data: bytes) -> dict[str, Any]:
+    """Returns a FlexBuffers map's entries, except the converter's notes, which start with "_"."""
     root = flexbuffers.GetRoot(data)
     if not root.IsMap:
         return {}
     entries = root.AsMap
     found = {entries.Keys[number].AsKey: entries.Values[number] for number in range(len(entries))}
-    return {key: _plain(entry) for key, entry in found.items() if not key.startswith("_")}
+    return {
+        key: _flexbuffer_value(entry) for key, entry in found.items() if not key.startswith("_")
+    }
 
 
-def _plain(entry: Any) -> Any:
+def _flexbuffer_value(entry: Any) -> Any:
+    """Returns a number, a string or a tuple of numbers. Anything else becomes None."""
     if entry.IsNumeric or entry.IsBool or entry.IsString:
         return entry.Value
     if entry.IsTypedVector or (entry.IsVector and not entry.IsMap):

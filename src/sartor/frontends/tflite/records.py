@@ -1,6 +1,6 @@
-"""A TFLite file's graphs as its schema has them, before they become nodes.
+"""Plain records of a TFLite file's subgraphs, before they become nodes.
 
-A `.sartor` file stores these, so they hold what the file says and nothing that follows from it.
+A `.sartor` file saves these, so they hold what the TFLite file says and nothing derived from it.
 """
 
 from __future__ import annotations
@@ -8,53 +8,48 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
+
+import numpy as np
 
 from sartor.frontends.importer.nodes import Unreadable
 from sartor.ir import Array, TensorInfo, TensorType
-from sartor.support.errors import ModelError
 
-T = TypeVar("T")
-
-DAMAGED = "the TFLite file is truncated or damaged"
-_CUSTOM = "custom operator "
-
-
-def at(items: Sequence[T], index: int, what: str) -> T:
-    """The item that the file refers to by this index."""
-    if not 0 <= index < len(items):
-        raise ModelError(f"{DAMAGED}: it refers to {what} {index}, but has {len(items)}")
-    return items[index]
+# A tensor of one of these types makes its operator a quantized one, if it has a scale.
+NARROW_INTEGERS = (np.int8, np.uint8, np.int16, np.uint16)
+_CUSTOM_PREFIX = "custom operator "
 
 
 def custom_name(code: str) -> str:
-    return f"{_CUSTOM}{code!r}"
+    """Returns the name under which a custom operator's converter is registered."""
+    return f"{_CUSTOM_PREFIX}{code!r}"
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockQuantization:
     """A quantization with a scale for each block of a tensor."""
 
-    scales: int  # the index of the tensor that holds them
-    zero_points: int  # likewise, or -1 if they are all 0
-    size: int  # of a block along the last axis
-    shape: tuple[int, ...]  # of a block. If there is one, the size does not count
+    scales: int  # the index of the tensor that holds the scales
+    zero_points: int  # the index of the tensor that holds the zero points, or -1 if all are 0
+    size: int  # the length of a block along the last axis
+    shape: tuple[int, ...]  # the shape of a block, which overrides `size` unless it is empty
 
 
 @dataclass(frozen=True)
 class TensorRecord:
     name: str
     type: TensorType
-    signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
-    data: Array
-    unreadable: Unreadable | None
-    is_complex: bool
+    shape_signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
+    data: Array  # a constant's bytes, dense and unpacked; empty for any other tensor
+    unreadable: Unreadable | None  # why Sartor cannot represent the tensor, if it cannot
+    is_complex: bool  # if so, `type` has floats, and a last axis for the two parts
     is_variable: bool
-    blocks: Blocks | None
+    blocks: BlockQuantization | None
 
     def info(self) -> TensorInfo:
+        """Describes the tensor as an input or output of the model, with None for an open size."""
         sizes = self.type.shape
-        signature = self.signature if len(self.signature) == len(sizes) else sizes
+        signature = self.shape_signature if len(self.shape_signature) == len(sizes) else sizes
         shape = tuple(
             size if min(size, stated) >= 0 else None
             for size, stated in zip(sizes, signature, strict=True)
@@ -64,7 +59,7 @@ class TensorRecord:
 
 @dataclass(frozen=True)
 class OperatorRecord:
-    """Tensors go by their indices. An input that is left out is -1."""
+    """An operator, which refers to tensors by index. The index of an omitted input is -1."""
 
     name: str
     inputs: Sequence[int]
@@ -75,8 +70,8 @@ class OperatorRecord:
 
     @property
     def custom_code(self) -> str | None:
-        is_custom = self.name.startswith(_CUSTOM)
-        return ast.literal_eval(self.name.removeprefix(_CUSTOM)) if is_custom else None
+        is_custom = self.name.startswith(_CUSTOM_PREFIX)
+        return ast.literal_eval(self.name.removeprefix(_CUSTOM_PREFIX)) if is_custom else None
 
 
 @dataclass(frozen=True)

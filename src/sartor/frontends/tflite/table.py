@@ -1,7 +1,8 @@
-"""TFLite's operators, by the names in its schema.
+"""The table in which the converters of TFLite's operators are registered, by the schema's names.
 
-Their attributes are the fields of their options tables, with enumerations as names. An operator
-without a table gets none, so a keyword's default is what LiteRT assumes then.
+A node's attributes are the fields of its options table, with enumerations as their names. An
+operator without a table has no attributes, so each keyword's default must be what LiteRT then
+assumes.
 """
 
 import inspect
@@ -16,7 +17,7 @@ from sartor.ops.base import require
 from sartor.support.errors import quoted
 
 # LiteRT's kernels for these set their outputs' types themselves, whatever the file declares.
-_SET_THEIR_TYPES = {
+_CHOOSE_OUTPUT_TYPES = {
     *("ADD", "ADD_N", "BITWISE_XOR", "BUCKETIZE", "CEIL", "DEQUANTIZE", "DIV", "EQUAL", "EXP"),
     *("DYNAMIC_UPDATE_SLICE", "EXPAND_DIMS", "FAKE_QUANT", "FILL", "FLOOR", "FLOOR_DIV"),
     *("FLOOR_MOD", "GATHER", "GATHER_ND", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"),
@@ -29,15 +30,15 @@ _SET_THEIR_TYPES = {
 }
 
 
-class _WithDeclaredTypes(Converter):
+class _TypeCheckingConverter(Converter):
     """Refuses a node whose results would not have the element types that the file declares."""
 
     def convert(
         self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
     ) -> Results:
         results = super().convert(node, inputs, new_key)
-        is_free = node.operator.removeprefix(QUANTIZED) in _SET_THEIR_TYPES
-        if not is_free and not isinstance(results, Inline | Repeat):
+        chooses_types = node.operator.removeprefix(QUANTIZED) in _CHOOSE_OUTPUT_TYPES
+        if not chooses_types and not isinstance(results, Inline | Repeat):
             for result, declared, name in zip(results, node.declared, node.outputs, strict=False):
                 require(
                     result.type.dtype == declared.dtype,
@@ -46,20 +47,24 @@ class _WithDeclaredTypes(Converter):
         return results
 
 
-operator = ConverterRegistry(_WithDeclaredTypes)
+operator = ConverterRegistry(_TypeCheckingConverter)
 
-# Starts the name of a node that has quantized tensors, so that no plain function ever gets them.
+# `variants.py` puts one of these before the name of an operator that has such tensors, so that the
+# plain converter never gets them.
 QUANTIZED = "quantized "
-# Likewise for complex tensors.
 COMPLEX = "complex "
-BLOCKWISE = "blockwise "  # and for weights with a scale for each block
+BLOCKWISE = "blockwise "  # for weights with a scale for each block
 
-# The operators whose quantized forms work with their tensors' scales, and do not only move values.
+# The operators whose quantized variants compute with scales, and do not just move values.
 READS_SCALES: set[str] = set()
 
 
 def register_form(prefix: str, name: str, adapt: Callable[..., Any]) -> None:
-    """A form with the plain one's options. `adapt` gets the plain function first, and `node`."""
+    """Registers a variant that wraps the operator's plain converter, and takes the same options.
+
+    `adapt` is called with the plain converter, and then with the inputs, `node` and the attributes.
+    The plain converter must be registered already.
+    """
     plain = operator.find(Node(name, "", (), (), {}))
     assert plain is not None
     signature = inspect.signature(plain.function, eval_str=True)

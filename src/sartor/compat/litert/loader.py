@@ -1,0 +1,112 @@
+"""Loads the Sartor model behind one subgraph, again whenever its shapes or outputs change."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import sartor
+from sartor.compat import environment
+from sartor.compat.litert.errors import BadValueError
+from sartor.compat.litert.model_info import ModelInfo
+from sartor.frontends import parse
+from sartor.frontends.importer.parsed import ParsedModel
+from sartor.ir import Shape
+from sartor.runtime.pickling import Recipe
+from sartor.runtime.signature import infer_outputs
+
+# The shapes of all inputs, with None for each size that is left open.
+ShapePattern = list[tuple[int | None, ...]]
+
+_MAX_CACHED_SHAPES = 256
+
+
+class ModelLoader:
+    """Keeps the latest model of a subgraph, and loads another when that one no longer fits.
+
+    The first model is compiled for exactly the first input shapes. A dimension that then changes is
+    left open, so that its further sizes need no new load.
+    """
+
+    def __init__(self, model_info: ModelInfo, number: int, threads: int) -> None:
+        self._source, self._info = model_info.source, model_info.graphs[number]
+        self._threads = threads
+        keys = (key for key, each in model_info.signatures.items() if each.subgraph == number)
+        self._signature = next(keys, None) if number else None
+        try:
+            # Each load reads external weights anew, so the recipe notes their digests now.
+            self._recipe = Recipe.of_file(self._source, self._signature)
+        except sartor.SartorError as error:
+            raise BadValueError(str(error)) from None
+        self._backends = environment.backends()
+        self._pattern: ShapePattern = []
+        self._outputs: list[int] = []
+        self._model: sartor.Model | None = None
+        self._inferred: dict[Any, dict[int, Sequence[Any]]] = {}
+
+    def model_for(self, shapes: Sequence[Shape], outputs: list[int]) -> sartor.Model:
+        """Returns a model that is compiled for these input shapes, and gives these tensors."""
+        exact: ShapePattern = [*self._graph_shapes(shapes)]
+        if self._model is not None:
+            pattern = [
+                _open_changed_sizes(old, new) for old, new in zip(self._pattern, exact, strict=True)
+            ]
+            if (pattern, outputs) == (self._pattern, self._outputs):
+                self._model.prepare(exact)
+                return self._model
+            if pattern != exact:
+                # A model that accepts only certain sizes may fail to load with open ones.
+                with contextlib.suppress(sartor.SartorError):
+                    return self._load(pattern, exact, outputs)
+        return self._load(exact, exact, outputs)
+
+    def infer_shapes(
+        self, shapes: Sequence[Shape], wanted: Sequence[int]
+    ) -> dict[int, Sequence[Any]]:
+        """Returns these tensors' shapes without compiling. A data-dependent size is no int."""
+        key = (tuple(shapes), tuple(wanted))
+        if key not in self._inferred:
+            if len(self._inferred) >= _MAX_CACHED_SHAPES:
+                self._inferred.clear()
+            pairs = zip(self._parsed.inputs, self._graph_shapes(shapes), strict=True)
+            inputs = [replace(info, shape=shape) for info, shape in pairs]
+            infos = infer_outputs(self._parsed, inputs, [self._info.names[i] for i in wanted])
+            self._inferred[key] = {i: info.shape for i, info in zip(wanted, infos, strict=True)}
+        return self._inferred[key]
+
+    @functools.cached_property
+    def _parsed(self) -> ParsedModel:
+        return parse(self._source, self._signature)
+
+    def _graph_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """Adds to each complex input's shape the last axis in which Sartor holds its two parts."""
+        kinds = (self._info.tensor(index).dtype.kind for index in self._info.inputs)
+        return [(*s, 2) if kind == "c" else s for s, kind in zip(shapes, kinds, strict=True)]
+
+    def _load(self, pattern: ShapePattern, exact: ShapePattern, outputs: list[int]) -> sartor.Model:
+        names = self._info.names
+        inputs = [names[index] for index in self._info.inputs]
+        recipe = self._recipe.with_options(
+            backends=self._backends,
+            threads=self._threads,
+            signature=self._signature,
+            shapes=dict(zip(inputs, pattern, strict=True)),
+            outputs=[names[index] for index in outputs],
+        )
+        model: sartor.Model = recipe.load()
+        if pattern != exact:
+            model.prepare(exact)
+        self._model, self._pattern, self._outputs = model, pattern, outputs
+        return model
+
+
+def _open_changed_sizes(
+    old: Sequence[int | None], new: tuple[int | None, ...]
+) -> tuple[int | None, ...]:
+    """Returns the shape with None wherever the two differ, or `new` if the rank has changed."""
+    if len(old) != len(new):
+        return new
+    return tuple(a if a == b else None for a, b in zip(old, new, strict=True))
