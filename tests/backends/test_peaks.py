@@ -1,3 +1,5 @@
+"""The measurement of a device's peak rate of multiply-adds."""
+
 import re
 from dataclasses import replace
 

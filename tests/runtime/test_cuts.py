@@ -85,7 +85,7 @@ def test_axes_that_are_inputs_leave_the_right_rank():
 def test_a_new_count_compiles_nothing(monkeypatch):
     model = sartor.load(positives())
     model.run(with_positives(5))
-    monkeypatch.setattr(jit, "_translated", lambda *_: pytest.fail("a kernel was compiled"))
+    monkeypatch.setattr(jit, "_compile_functions", lambda *_: pytest.fail("a kernel was compiled"))
     for count in (2, 7, 11):
         assert model.run(with_positives(count))["y"].shape == (count,)
 

@@ -137,7 +137,7 @@ def test_an_interrupted_compilation_leaves_no_helper():
 
     before = psutil.Process().children()
     with pytest.raises(KeyboardInterrupt):
-        codegen.translate_all(texts(), TARGET, 2)
+        codegen.compile_modules(texts(), TARGET, 2)
     assert psutil.Process().children() == before
 
 

@@ -37,7 +37,7 @@ def warm(monkeypatch):
         with monkeypatch.context() as patch:
             patch.delattr(ModelFile, "parse")
             patch.delattr(stages, "Executable")
-            patch.delattr(codegen, "translate_all")
+            patch.delattr(codegen, "compile_modules")
             yield
 
     return forbidding
@@ -98,7 +98,7 @@ def test_a_new_shape_needs_neither_the_file_nor_the_compiler_nor_more_weights(
     path.write_bytes(data)
     check(data, [floats(2, 37)], source=path, threads=1)
     gc.collect()
-    monkeypatch.delattr(codegen, "translate_all")
+    monkeypatch.delattr(codegen, "compile_modules")
     model = check(data, [floats(2, 37)], source=path, threads=1)
     path.write_bytes(b"something else")
     x = floats(9, 37)

@@ -56,7 +56,7 @@ def tanh(size):
 
 def main():
     target = jit._target(isa.available(features.host())[-1])
-    code = jit.ObjectCode("look-up", codegen.translate(FUNCTION, target))
+    code = jit.ObjectCode("look-up", codegen.compile_module(FUNCTION, target))
     scatter_free_pages()
     jit.load([code])
     assert ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64)(code.address)(2) == 33

@@ -11,9 +11,9 @@ TEXTS = [f"define i64 @f() {{ ret i64 {number} }}" for number in range(5)]
 
 
 def test_helpers_give_the_same_code_in_order(monkeypatch):
-    expected = codegen.translate_all(TEXTS, TARGET, 0)
-    monkeypatch.delattr(codegen, "translate")
-    assert codegen.translate_all(iter(TEXTS), TARGET, 2) == expected
+    expected = codegen.compile_modules(TEXTS, TARGET, 0)
+    monkeypatch.delattr(codegen, "compile_module")
+    assert codegen.compile_modules(iter(TEXTS), TARGET, 2) == expected
 
 
 @pytest.mark.parametrize("script", [None, "#!/bin/sh\nexit 1\n", "#!/bin/sh\necho '?'\n"])
@@ -22,4 +22,4 @@ def test_what_a_helper_fails_at_is_done_here(tmp_path, monkeypatch, script):
     if script:
         python.write_text(script)
         python.chmod(0o755)
-    assert codegen.translate_all(TEXTS, TARGET, 2) == codegen.translate_all(TEXTS, TARGET, 0)
+    assert codegen.compile_modules(TEXTS, TARGET, 2) == codegen.compile_modules(TEXTS, TARGET, 0)

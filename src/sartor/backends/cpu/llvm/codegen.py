@@ -37,7 +37,7 @@ def _machine(target: Target) -> Any:
     return kind.create_target_machine(processor, features, 2, reloc="pic", codemodel="small")
 
 
-def translate(text: str, target: Target, emit: str = "emit_object") -> Any:
+def compile_module(text: str, target: Target, emit: str = "emit_object") -> Any:
     """Compiles the text of a module to an object file, or with "emit_assembly" to assembly."""
     # Each module gets its own context, because the global one leaks a little for every module.
     with LLVM, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -47,7 +47,7 @@ def translate(text: str, target: Target, emit: str = "emit_object") -> Any:
         return getattr(machine, emit)(module)
 
 
-def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[bytes]:
+def compile_modules(texts: Iterable[str], target: Target, helpers: int) -> list[bytes]:
     """Compiles each text to an object file, in this many helper processes.
 
     The helpers start compiling while `texts` is still being generated. Any text that a helper fails
@@ -55,7 +55,7 @@ def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[by
     """
     is_python = Path(sys.executable or "").name.startswith("python") and Path(__file__).is_file()
     if not helpers or not is_python or getattr(sys, "frozen", False):
-        return [translate(text, target) for text in texts]
+        return [compile_module(text, target) for text in texts]
     written: list[str] = []
     images: dict[int, bytes] = {}
     waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
@@ -96,7 +96,7 @@ def translate_all(texts: Iterable[str], target: Target, helpers: int) -> list[by
                 thread.join()
         finally:
             _end(started)
-    return [images.get(n) or translate(text, target) for n, text in enumerate(written)]
+    return [images.get(n) or compile_module(text, target) for n, text in enumerate(written)]
 
 
 def _end(helpers: Iterable[subprocess.Popen[bytes]]) -> None:
@@ -124,4 +124,4 @@ def _send(message: Any, pipe: Any) -> None:
 if __name__ == "__main__":
     with contextlib.suppress(EOFError):
         while True:
-            _send(translate(*marshal.load(sys.stdin.buffer)), sys.stdout.buffer)
+            _send(compile_module(*marshal.load(sys.stdin.buffer)), sys.stdout.buffer)

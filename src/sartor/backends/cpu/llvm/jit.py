@@ -64,10 +64,10 @@ def _target(isa: Isa) -> tuple[str, str, str]:
 
 def assembly(functions: Sequence[Function], isa: Isa) -> str:
     """Returns the functions' assembly code. It works for any instruction set on any machine."""
-    from sartor.backends.cpu.llvm.codegen import translate
+    from sartor.backends.cpu.llvm.codegen import compile_module
     from sartor.backends.cpu.llvm.printer import print_module
 
-    return str(translate(print_module(functions, isa), _target(isa), "emit_assembly"))
+    return str(compile_module(print_module(functions, isa), _target(isa), "emit_assembly"))
 
 
 def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[str, ObjectCode]:
@@ -83,21 +83,21 @@ def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[st
             found[key] = _interned(key, bytes(image))
     if new := [key for key in writers if key not in found]:
         functions = (replace(writers[key](), name=_symbol(key)) for key in new)
-        for key, translated in zip(new, _translated(functions, len(new), isa), strict=True):
-            store.write(key, [translated])
-            found[key] = _interned(key, translated)
+        for key, new_image in zip(new, _compile_functions(functions, len(new), isa), strict=True):
+            store.write(key, [new_image])
+            found[key] = _interned(key, new_image)
     return found
 
 
-def _translated(functions: Iterable[Function], count: int, isa: Isa) -> list[bytes]:
+def _compile_functions(functions: Iterable[Function], count: int, isa: Isa) -> list[bytes]:
     """Compiles `count` functions to object files, in helper processes if there are enough."""
     # These are imported late, because a warm start does not need them.
-    from sartor.backends.cpu.llvm.codegen import translate_all
+    from sartor.backends.cpu.llvm.codegen import compile_modules
     from sartor.backends.cpu.llvm.printer import print_module
 
     helpers = min(count // FUNCTIONS_A_HELPER, MOST_HELPERS, usable_cores())
     texts = (print_module([each], isa) for each in functions)
-    return translate_all(texts, _target(isa), helpers if helpers > 1 else 0)
+    return compile_modules(texts, _target(isa), helpers if helpers > 1 else 0)
 
 
 def _symbol(key: str) -> str:

@@ -59,7 +59,7 @@ def test_the_example_runs_with_fallback(fallback):
 
 
 @pytest.mark.usefixtures("installed")
-def test_the_example_runs_a_lone_workload_on_dense_handles():
+def test_the_example_runs_a_standalone_workload_on_dense_handles():
     x, weights, context = noise(2, 3), noise(3, 4), workloads.CompileContext("blas")
     product = workloads.Workload(ops.MatMul(), [info(2, 3), weights], [info(2, 4)], context=context)
     assert_close(*executed(product, x), x @ weights)
@@ -92,7 +92,7 @@ BASE = "from sartor.backends.reference import ReferenceBackend\nclass B(Referenc
         ("failing", BASE + "  name = 'mine'\n  def __init__(self, _): 1 / 0", "ZeroDivisionError"),
     ],
 )
-def test_a_broken_one_is_a_backend_error(tmp_path, monkeypatch, package, source, message):
+def test_a_broken_plugin_is_a_backend_error(tmp_path, monkeypatch, package, source, message):
     _offer(tmp_path, package, "B", source)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(BackendError, match=f"'mine' \\({package}:B\\) is broken.*{message}"):
@@ -123,7 +123,7 @@ def test_the_command_line_lists_sound_and_broken_ones(site, tmp_path):
 
 
 @pytest.mark.usefixtures("installed")
-def test_an_outside_back_end_gets_the_device_and_so_does_its_pickle():
+def test_a_plugin_gets_the_device_and_so_does_its_pickle():
     model = sartor.load(PARSED, backends=["blas", "reference"], device="second")
     for each in (model, Recipe.of_model(model).load()):
         assert each._engine.backends[0].options.device == "second"
