@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sartor.tools.batch.job import Job
+from sartor.tools.batch.file_runner import FileRunner
 from tests.cli import test_metadata
 from tests.runtime.test_state import START, summing
 
@@ -278,7 +278,7 @@ def test_a_cluster_does_the_work(batch, write_array, monkeypatch):
     for number in range(10):
         write_array(f"in/many{number}.npy", [number, 0])
     Path("in/bad").write_text("no array")
-    monkeypatch.setattr(Job, "run_here", None)
+    monkeypatch.setattr(FileRunner, "run_locally", None)
     with distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=2,
@@ -300,8 +300,8 @@ def test_a_cluster_does_the_work(batch, write_array, monkeypatch):
 
 def test_without_dask_it_says_what_to_install(batch, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "sartor.tools.batch.cluster", raising=False)
-    monkeypatch.delattr("sartor.tools.batch.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "sartor.tools.batch.dask_cluster", raising=False)
+    monkeypatch.delattr("sartor.tools.batch.dask_cluster", raising=False)
     assert batch("--scheduler", "tcp://127.0.0.1:1").is_refusal("sartor[dask]")
 
 

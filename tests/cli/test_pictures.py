@@ -24,7 +24,7 @@ def encoded(image, format="PNG", **options):
 
 def fitted(data, shape, dtype=np.uint8, scaling=None, quantization=None, multiple=1):
     info = TensorInfo("x", shape, np.dtype(dtype), quantization)
-    return pictures.decode(Path("p"), data).fitted(info, scaling, multiple)
+    return pictures.decode(Path("p"), data).to_input(info, scaling, multiple)
 
 
 def on_its_side(format):

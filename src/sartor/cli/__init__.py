@@ -1,4 +1,8 @@
-"""The `sartor` command. Pillow, onnx and the back ends are imported only when they are needed."""
+"""The `sartor` command: a module for each subcommand, with its flags and a call into `tools`.
+
+A subcommand's docstring is its line in `sartor --help`. To keep the start quick, Pillow, onnx and
+the back ends are imported only by the functions that need them.
+"""
 
 import importlib
 import io
@@ -13,7 +17,8 @@ from typer.core import TyperCommand
 import sartor
 from sartor.tools import terminal
 
-# Each is the function of its name in the module of its name, which may have `SETTINGS` for Typer.
+# The subcommand `x` is the function `x` in the module `sartor.cli.x`. That module may also define
+# `SETTINGS`, which are keyword arguments for Typer's `command`.
 COMMANDS = (
     "run",
     "batch",
@@ -30,7 +35,7 @@ COMMANDS = (
 
 
 class _Command(TyperCommand):
-    """Its help shows arguments by their names alone, where Typer would add their Python types."""
+    """A subcommand whose help lists its arguments without the Python types that Typer adds."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
@@ -65,7 +70,11 @@ def _main_options(
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
-    """With only the command that is asked for, if one is, since the others would slow its start."""
+    """Builds the Typer application.
+
+    If the arguments name a subcommand, only that one is imported, since the others would slow the
+    start.
+    """
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -83,7 +92,7 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Always ends in SystemExit, with one of the statuses that the manual lists."""
+    """Runs the command line. It always raises SystemExit, with a status that the manual lists."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     try:
@@ -92,5 +101,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app = _app(sys.argv[1:] if arguments is None else arguments)
             app(arguments, prog_name="sartor")
     except sartor.SartorError as error:
-        terminal.complain(str(error))
+        terminal.show_error(str(error))
         sys.exit(1)

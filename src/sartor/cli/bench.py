@@ -1,19 +1,20 @@
-"""`sartor bench`."""
+"""The flags of `sartor bench`. Its work is done in `sartor.tools.bench`."""
 
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from sartor.cli import loading
+from sartor.cli import flags
 from sartor.runtime.options import checked_options
 from sartor.tools import terminal
+from sartor.tools.loading import rereadable
 
 
 def bench(
-    model_file: loading.ModelFile,
-    input_files: loading.InputFiles = None,
-    shape: loading.Shapes = None,
+    model_file: flags.ModelFile,
+    input_files: flags.InputFiles = None,
+    shape: flags.Shapes = None,
     runs: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help="Runs to time.", show_default="2 seconds' worth"),
@@ -32,30 +33,30 @@ def bench(
             metavar="N,N", help="Thread counts to measure.", show_default="the usable cores"
         ),
     ] = None,
-    device: loading.Device = None,
-    precision: loading.Precision = "single",
-    as_json: loading.Json = False,
+    device: flags.Device = None,
+    precision: flags.Precision = "single",
+    as_json: flags.Json = False,
 ) -> None:
     """Measure load time, latency, throughput and memory."""
     from sartor.tools.bench import render, report
 
     given: Sequence[str | None] = backends or (None,)
-    lists = [tuple(loading.backend_names(each)) for each in given]
-    loading.check_device(device, [name for names in lists for name in names])
-    source = loading.rereadable(model_file)
-    job = report.Job(source, input_files, loading.shapes(shape), device, precision, runs)
-    found = report.measure_all(job, lists, _counts(threads or ()))
+    backend_lists = [tuple(flags.backend_names(each)) for each in given]
+    flags.check_device(device, [name for names in backend_lists for name in names])
+    source = rereadable(model_file)
+    benchmark = report.Benchmark(source, input_files, flags.shapes(shape), device, precision, runs)
+    configurations = report.measure_all(benchmark, backend_lists, _thread_counts(threads or ()))
     if as_json:
-        terminal.show_json({"configurations": found})
+        terminal.show_json({"configurations": configurations})
     else:
-        render.show(found)
-    if failed := [each for each in found if each.error]:
-        terminal.complain("\n".join(f"{each.title}: {each.error}" for each in failed))
+        render.show(configurations)
+    if failed := [each for each in configurations if each.error]:
+        terminal.show_error("\n".join(f"{each.title}: {each.error}" for each in failed))
         raise typer.Exit(1)
 
 
-def _counts(texts: Sequence[str]) -> list[int]:
-    """Those that will run, since `load` cuts a count to the cores."""
+def _thread_counts(texts: Sequence[str]) -> list[int]:
+    """Parses --threads, and caps each count at the usable cores, as `sartor.load` will."""
     try:
         counts = [int(word) for text in texts for word in text.split(",")]
     except ValueError:

@@ -1,13 +1,12 @@
-"""`sartor cache`: what the disk cache holds."""
+"""The flags of `sartor cache`. Its work is done in `sartor.tools.cache`."""
 
 from typing import Annotated
 
 import typer
 
-from sartor import InputError
-from sartor.cli.loading import Json
-from sartor.support.cache import current
+from sartor.cli.flags import Json
 from sartor.tools import terminal
+from sartor.tools.cache import report
 
 
 def cache(
@@ -15,25 +14,16 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """Show or clear the disk cache. SARTOR_CACHE moves it, or turns it off."""
-    store = current()
     if clear:
-        store.trim(0)
-        if left := store.entries():
-            raise InputError(f"{len(left)} entries cannot be removed from {store.folder}")
-    kinds: dict[str, dict[str, int]] = {}
-    for entry in store.entries():
-        totals = kinds.setdefault(entry.kind, {"entries": 0, "bytes": 0})
-        totals["entries"] += 1
-        totals["bytes"] += entry.nbytes
-    total = sum(each["bytes"] for each in kinds.values())
-    store.is_usable()  # which warns of a folder that is not trusted
+        report.clear()
+    summary = report.summarise()
     if as_json:
-        folder = store.folder and str(store.folder)
-        terminal.show_json({"folder": folder, "bytes": total, "limit": store.limit, "kinds": kinds})
-    elif store.folder is None:
+        terminal.show_json(summary)
+    elif summary.folder is None:
         terminal.say("SARTOR_CACHE has turned the cache off.")
     else:
-        terminal.say(f"{store.folder}: {terminal.size(total)} of {terminal.size(store.limit)}")
-        rows = [(k, v["entries"], terminal.size(v["bytes"])) for k, v in sorted(kinds.items())]
-        if rows:
+        used, limit = terminal.size(summary.bytes), terminal.size(summary.limit)
+        terminal.say(f"{summary.folder}: {used} of {limit}")
+        kinds = sorted(summary.kinds.items())
+        if rows := [(kind, usage.entries, terminal.size(usage.bytes)) for kind, usage in kinds]:
             terminal.table(["Kind", "Entries", "Size"], rows, numeric=["Entries", "Size"])

@@ -1,4 +1,4 @@
-"""`sartor compare`."""
+"""The flags of `sartor compare`. Its work is done in `sartor.tools.compare`."""
 
 import math
 from pathlib import Path
@@ -7,18 +7,19 @@ from typing import Annotated
 import typer
 
 from sartor import InputError
-from sartor.cli import loading
+from sartor.cli import flags
 from sartor.tools import terminal
 from sartor.tools.data.scaling import Scaling
+from sartor.tools.loading import LoadOptions
 
-DIFFERS = 3  # the exit status, apart from those for errors and for wrong usage
+EXIT_DIFFERS = 3  # 1 is the exit status for errors, and 2 for wrong usage
 
 
 def compare(
-    model_file: loading.ModelFile,
-    input_files: loading.InputFiles = None,
-    shape: loading.Shapes = None,
-    backends: loading.Backends = None,
+    model_file: flags.ModelFile,
+    input_files: flags.InputFiles = None,
+    shape: flags.Shapes = None,
+    backends: flags.Backends = None,
     against: Annotated[
         str | None,
         typer.Option(
@@ -40,36 +41,40 @@ def compare(
     steps: Annotated[
         int, typer.Option(metavar="N", min=0, help="By how much integers may differ.")
     ] = 0,
-    every: Annotated[bool, typer.Option("--all", help="List every layer.")] = False,
-    mean: loading.Mean = None,
-    std: loading.Std = None,
-    threads: loading.Threads = None,
-    device: loading.Device = None,
-    precision: loading.Precision = "single",
-    as_json: loading.Json = False,
+    all_layers: Annotated[bool, typer.Option("--all", help="List every layer.")] = False,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    threads: flags.Threads = None,
+    device: flags.Device = None,
+    precision: flags.Precision = "single",
+    as_json: flags.Json = False,
 ) -> None:
     """Find the first layer at which back ends differ, or check outputs against a file."""
     from sartor.tools.compare import render, report
-    from sartor.tools.compare.differences import Allowance
+    from sartor.tools.compare.differences import Tolerance
 
     if expected and against is not None:
         raise InputError("give either --against or --expected")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise InputError(f"--tolerance must be 0 or more, not {tolerance}")
-    tested = report.Side(loading.backend_names(backends), threads, device, precision)
-    trusted = report.Side(loading.backend_names(against or "reference"), threads, device)
-    loading.check_device(device, [*tested.backends, *trusted.backends])
-    if tested == trusted and not (expected or trusted.is_reference):
+    tested = LoadOptions(flags.backend_names(backends), threads, device, precision)
+    trusted = LoadOptions(flags.backend_names(against or "reference"), threads, device)
+    flags.check_device(device, [*tested.backends, *trusted.backends])
+    if tested == trusted and not (expected or report.is_reference(trusted)):
         raise InputError("--backends and --against are the same, so there is nothing to compare")
 
-    job = report.Job(
-        model_file, loading.shapes(shape), input_files, Scaling.from_flags(mean, std), tested
+    comparer = report.Comparer(
+        model_file, flags.shapes(shape), input_files, Scaling.from_flags(mean, std), tested
     )
-    allowance = Allowance(tolerance, steps)
-    found = job.with_files(expected, allowance) if expected else job.with_side(trusted, allowance)
+    allowed = Tolerance(tolerance, steps)
+    comparison = (
+        comparer.against_files(expected, allowed)
+        if expected
+        else comparer.against_backends(trusted, allowed)
+    )
     if as_json:
-        terminal.show_json(found)
+        terminal.show_json(comparison)
     else:
-        render.show(found, every)
-    if not found.same:
-        raise typer.Exit(DIFFERS)
+        render.show(comparison, all_layers)
+    if not comparison.same:
+        raise typer.Exit(EXIT_DIFFERS)

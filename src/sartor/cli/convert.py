@@ -1,14 +1,12 @@
-"""`sartor convert`."""
+"""The flags of `sartor convert`. Its work is done in `sartor.tools.convert`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sartor import frontends
-from sartor.cli import loading
-from sartor.support.atomic_write import replacing
-from sartor.tools import destinations, terminal
+from sartor.cli import flags
+from sartor.tools import terminal
 
 
 def convert(
@@ -23,18 +21,12 @@ def convert(
             show_default="MODEL, ending in .sartor",
         ),
     ] = None,
-    as_json: loading.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Write a model as a .sartor file."""
-    from sartor.frontends.serialized.conversion import converted
+    from sartor.tools.convert.conversion import convert_file
 
-    source = frontends.read(model_file)
-    output = output or model_file.with_suffix(".sartor")
-    destinations.check([output], model_file)
-    pieces = converted(source)
-    with replacing(output) as file:
-        file.writelines(pieces)
-    nbytes = sum(map(len, pieces))
+    output, nbytes = convert_file(model_file, output)
     if as_json:
         terminal.show_json({"file": str(output), "bytes": nbytes})
     else:

@@ -1,18 +1,18 @@
-"""`sartor inspect`."""
+"""The flags of `sartor inspect`. Its work is done in `sartor.tools.inspect`."""
 
 from typing import Annotated
 
 import typer
 
 from sartor import InputError, SartorError
-from sartor.cli import loading
+from sartor.cli import flags
 from sartor.tools import terminal
 
 
 def inspect(
-    model_file: loading.ModelFile,
-    input_files: loading.InputFiles = None,
-    shape: loading.Shapes = None,
+    model_file: flags.ModelFile,
+    input_files: flags.InputFiles = None,
+    shape: flags.Shapes = None,
     dot: Annotated[bool, typer.Option("--dot", help="Print the graph for Graphviz.")] = False,
     asm: Annotated[
         bool, typer.Option("--asm", help="Print the cpu back end's code for it.")
@@ -23,11 +23,11 @@ def inspect(
             metavar="CPU", help="The processor for --asm, such as cortex-a76.", show_default="this"
         ),
     ] = None,
-    backends: loading.Backends = None,
-    threads: loading.Threads = None,
-    device: loading.Device = None,
-    precision: loading.Precision = "single",
-    as_json: loading.Json = False,
+    backends: flags.Backends = None,
+    threads: flags.Threads = None,
+    device: flags.Device = None,
+    precision: flags.Precision = "single",
+    as_json: flags.Json = False,
 ) -> None:
     """Show a model's layers: their work, memory and back ends."""
     if dot + asm + as_json > 1:
@@ -35,25 +35,28 @@ def inspect(
     if asm:
         if input_files or any(each is not None for each in (shape, backends, threads, device)):
             raise InputError("--asm goes with no inputs, and no flags but --target and --precision")
-        _show_code(model_file, target, precision)
+        _show_assembly(model_file, target, precision)
         return
     if target is not None:
         raise InputError("--target picks the processor for --asm, which was not given")
-    from sartor.tools.inspect import graphviz, render, report
+    from sartor.tools.inspect import graphviz, render
+    from sartor.tools.inspect.report import inspect_model
 
-    names, options = loading.choices(backends, threads, device, precision)
-    found = report.examine(model_file, input_files, loading.shapes(shape), names, options)
+    options = flags.load_options(backends, threads, device, precision)
+    report = inspect_model(
+        model_file, input_files, flags.shapes(shape), options.backends, options.backend_options()
+    )
     if dot:
-        graphviz.show(found)
+        graphviz.show(report)
     elif as_json:
-        terminal.show_json(found)
+        terminal.show_json(report)
     else:
-        render.show(found)
-    if found.error:
-        raise SartorError(found.error)
+        render.show(report)
+    if report.error:
+        raise SartorError(report.error)
 
 
-def _show_code(model_file: loading.ModelFile, target: str | None, precision: str) -> None:
+def _show_assembly(model_file: flags.ModelFile, target: str | None, precision: str) -> None:
     from sartor.tools.inspect.listing import listing
 
     kernels = listing(model_file, target, precision=precision)

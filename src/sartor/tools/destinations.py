@@ -42,7 +42,7 @@ def check(
 
 
 def weight_files(model: Path) -> list[Path]:
-    """The files beside a model that hold its weights."""
+    """Returns the files beside a model that hold its weights, such as ONNX's external data."""
     if not os.path.isfile(model):  # noqa: PTH113 - Path.is_file raises for some names
         return []  # a pipe can be read only once, and has nothing beside it
     known = CachedModelFile(frontends.read(model), None, cache.current())
@@ -50,7 +50,7 @@ def weight_files(model: Path) -> list[Path]:
 
 
 def _sources(model: Path, others: Iterable[Path | None]) -> Iterator[tuple[Path, str]]:
-    """Each file that the command reads, and what to call it in a message."""
+    """Yields each file that the command reads, with the words that describe it in a message."""
     yield model, "the model itself"
     for path in filter(None, others):
         yield path, f"{path}, which this command reads"
@@ -59,9 +59,9 @@ def _sources(model: Path, others: Iterable[Path | None]) -> Iterator[tuple[Path,
 
 
 def _identity(path: Path) -> _Identity | None:
-    """A file's device and inode, or the real path of one that does not exist yet.
+    """Returns a file's device and inode, or its real path if it does not exist yet.
 
-    It is None for what writing cannot harm, such as /dev/null, a pipe or an impossible name.
+    It returns None for what writing cannot harm, such as /dev/null, a pipe or an impossible name.
     """
     try:
         status = path.stat()

@@ -1,4 +1,4 @@
-"""Says where a model's layers run."""
+"""Prints on which back ends a model's layers run."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,14 +7,14 @@ from sartor import Placement
 from sartor.tools import terminal
 
 
-def counted(layers: Iterable[Placement]) -> dict[str, int]:
-    """By back end."""
+def count_by_backend(layers: Iterable[Placement]) -> dict[str, int]:
+    """Returns the number of layers that each back end runs."""
     return dict(Counter(each.backend for each in layers))
 
 
 def show(layers: Sequence[Placement]) -> None:
-    """How many each back end runs, and why any fell back."""
-    show_counts(counted(layers))
+    """Prints how many layers each back end runs, and why any fell back to a later back end."""
+    show_counts(count_by_backend(layers))
     show_fallbacks(layers)
 
 
@@ -24,6 +24,6 @@ def show_counts(counts: Mapping[str, int]) -> None:
 
 
 def show_fallbacks(layers: Iterable[Placement]) -> None:
-    fallen = Counter((each.op, each.reason) for each in layers if each.reason)
-    for (op, reason), count in fallen.items():
+    fallbacks = Counter((each.op, each.reason) for each in layers if each.reason)
+    for (op, reason), count in fallbacks.items():
         terminal.say(f"  {count} {op} fell back: {reason}", "dim")

@@ -1,6 +1,7 @@
-"""All printing goes through here, so that names from a user's files stay text.
+"""Prints text, tables and JSON for the commands, and formats sizes and times.
 
-Rich is slow to import, so plain lines do without it.
+Names from a user's files may hold control characters, so all printing goes through this module,
+which escapes them. Rich is slow to import, so plain lines are printed without it.
 """
 
 from __future__ import annotations
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
 
 _UNWRAPPED = 10_000  # the width of a pipe or a file, where a row must stay on one line
 _SHORTEST_NAME, _LONGEST_NAME = 16, 60
-_MOST_STEPS = 6
+_MOST_STEPS = 6  # a layer with more fused operators shows only their number
+# Unicode's bidirectional classes that change the direction of the text after them.
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 def printable(text: str) -> str:
-    """Spells out the characters that would steer a terminal or reorder a line."""
+    """Escapes the characters that would control a terminal or change the order of a line's text."""
     return "".join(
         ascii(character)[1:-1]
         if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
@@ -36,12 +38,13 @@ def printable(text: str) -> str:
 
 
 def shortened(name: str, most: int = _LONGEST_NAME) -> str:
-    """Converters join the names of fused layers, so a long one loses its middle."""
+    """Cuts the middle out of a long name. Converters make such names by joining those of layers."""
     head = (most - 3) // 2
     return name if len(name) <= most else f"{name[:head]}...{name[head + 3 - most :]}"
 
 
 def say(line: str = "", style: str = "") -> None:
+    """Prints one line. `style` is a Rich style, which is used only on a terminal."""
     if style and sys.stdout.isatty():
         _console().out(printable(line), style=style, highlight=False)
     else:
@@ -49,22 +52,23 @@ def say(line: str = "", style: str = "") -> None:
 
 
 def show_json(report: object) -> None:
-    """In ASCII, which no terminal acts on."""
-    print(json.dumps(plain(report), indent=2), flush=True)
+    """Prints a report as JSON. The text is ASCII, so it holds nothing that controls a terminal."""
+    print(json.dumps(jsonable(report), indent=2), flush=True)
 
 
-def plain(value: Any) -> Any:
-    """What JSON can hold. It has no NaN or infinity, so those become None."""
+def jsonable(value: Any) -> Any:
+    """Turns dataclasses into dicts and tuples into lists, and NaN and infinities into None."""
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: jsonable(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [jsonable(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def complain(message: str, heading: str = "error", style: str = "bold red") -> None:
+def show_error(message: str, heading: str = "error", style: str = "bold red") -> None:
+    """Prints a message, which may have several lines, to standard error."""
     from rich.console import Console
     from rich.text import Text
 
@@ -73,13 +77,13 @@ def complain(message: str, heading: str = "error", style: str = "bold red") -> N
 
 
 def warn(message: str) -> None:
-    complain(message, "warning", "yellow")
+    show_error(message, "warning", "yellow")
 
 
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()
 ) -> None:
-    """The columns named in `numeric` are aligned to the right, and are the last to wrap."""
+    """Prints a table. The columns named in `numeric` are aligned to the right, and do not wrap."""
     from rich.table import Column, Table
     from rich.text import Text
 
@@ -102,7 +106,10 @@ def table(
 def layer_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str]
 ) -> None:
-    """One line for each layer. The last column is its name, cut to the room that is left."""
+    """Prints a table with one line for each layer.
+
+    The last column is the layer's name, which is shortened to fit the terminal.
+    """
     lines = [list(headers), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
     room = _LONGEST_NAME
@@ -124,8 +131,8 @@ class _Typed(Protocol):
     def shape(self) -> Sequence[object]: ...
 
 
-def fusion(op: str, fused: Sequence[str]) -> str:
-    """A layer's operator, or all those that are fused in it."""
+def fused_name(op: str, fused: Sequence[str]) -> str:
+    """Names a layer by its operator, or by its fused operators, as in Conv+Add."""
     if not fused:
         return op
     steps = "+".join(fused)
@@ -133,6 +140,7 @@ def fusion(op: str, fused: Sequence[str]) -> str:
 
 
 def tensor_type(info: _Typed) -> str:
+    """Formats an element type and a shape, as in float32[?, 3]."""
     sizes = ", ".join("?" if size is None else str(size) for size in info.shape)
     return f"{info.dtype}[{sizes}]"
 
@@ -149,7 +157,7 @@ def size(nbytes: int) -> str:
 
 
 def count(number: float) -> str:
-    """To three figures, as in 30.2 M."""
+    """Formats a number to three significant figures, as in 30.2 M."""
     for unit, power in (("T", 12), ("G", 9), ("M", 6), ("k", 3)):
         if number >= 0.9995 * 10**power:
             return f"{number / 10**power:.3g} {unit}"

@@ -16,17 +16,17 @@ from sartor.tools.data import array_files
 
 
 class ResultFiles:
-    """The folder `outputs`. Each result goes by the name of its input."""
+    """The folder `outputs`, in which each result is named after its input file."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def path(self, name: str) -> Path:
-        """It has the input's whole name, since cat.jpg and cat.png may both be there."""
+        """Returns a result's path. It keeps the input's suffix, to tell cat.jpg from cat.png."""
         return self.folder / f"{name}.npz"
 
     def names(self) -> list[str]:
-        """The names of all .npz files in the folder, whoever wrote them."""
+        """Lists the names of all .npz files in the folder, whoever wrote them."""
         paths = self.folder.rglob("*.npz")
         return [each.relative_to(self.folder).as_posix().removesuffix(".npz") for each in paths]
 
@@ -34,12 +34,13 @@ class ResultFiles:
         return os.path.isfile(self.path(name))  # noqa: PTH113 - Path.is_file raises for long names
 
     def is_marked(self, name: str) -> bool:
-        archive = self._directory(name)
+        """Whether a batch wrote this file, as the mark in its zip comment shows."""
+        archive = self._archive(name)
         return archive is not None and archive.comment == _mark(name)
 
     def holds_only(self, name: str, outputs: Collection[str]) -> bool:
         """Whether the file's arrays are named exactly as these outputs."""
-        archive = self._directory(name)
+        archive = self._archive(name)
         return archive is not None and {*archive.namelist()} == {f"{x}.npy" for x in outputs}
 
     def check_free(self, name: str) -> None:
@@ -58,8 +59,11 @@ class ResultFiles:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         array_files.write_arrays(path, outputs, comment=_mark(name))
 
-    def _directory(self, name: str) -> zipfile.ZipFile | None:
-        """The closed archive, which still knows its comment and members. None if it is not one."""
+    def _archive(self, name: str) -> zipfile.ZipFile | None:
+        """Returns the closed archive, which still has its comment and its list of members.
+
+        It returns None if the file is missing or is not a zip archive.
+        """
         if not self.exists(name):
             return None
         try:
@@ -70,5 +74,5 @@ class ResultFiles:
 
 
 def _mark(name: str) -> bytes:
-    """Later releases must know the results of this one, so the mark may never change."""
+    """Returns the zip comment of a result. Later releases look for it, so it must never change."""
     return f"sartor batch {hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}".encode()

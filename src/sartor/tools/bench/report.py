@@ -1,4 +1,4 @@
-"""What `sartor bench` measures. The fields' names are those of its JSON."""
+"""Measures a model's load time, latency, throughput and memory, for `sartor bench`."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ from typing import Any
 
 import numpy as np
 
-import sartor
 from sartor import Arena, Model, Placement, SartorError
 from sartor.ir import Array
-from sartor.runtime.options import takes_device
 from sartor.tools import placement, terminal
-from sartor.tools.data import inputs, samples
+from sartor.tools.data import inputs, synthetic
+from sartor.tools.loading import LoadOptions
 
 _SECONDS = 2.0
 _FEWEST_RUNS = 10
 _WARM_UP_RUNS = 2  # after the first
 PERCENTILES = {"min": 0, "median": 50, "p90": 90, "p99": 99, "max": 100}
-_UNTHREADED = {"opencl", "reference"}
+_UNTHREADED = {"opencl", "reference"}  # these back ends ignore the thread count
 
 
 @dataclass(frozen=True)
-class Job:
+class Benchmark:
+    """The model, the inputs and the options that are the same in every configuration."""
+
     source: Path | bytes
     input_files: Sequence[str] | None
     shapes: Any
@@ -41,13 +42,16 @@ class Job:
 
 @dataclass(frozen=True)
 class Configuration:
-    """With an `error`, it has no figures."""
+    """One list of back ends at one thread count, and what was measured with it.
+
+    The field names are the keys of `sartor bench --json`. If `error` is set, nothing was measured.
+    """
 
     backends: Sequence[str]
-    threads: int | None  # None where its back ends take no such number
+    threads: int | None  # None if none of its back ends has a thread count
     error: str | None = None
-    inputs: Sequence[samples.Fed] = ()
-    layers: Mapping[str, int] = field(default_factory=dict)  # by back end
+    inputs: Sequence[inputs.InputSummary] = ()
+    layers: Mapping[str, int] = field(default_factory=dict)  # how many each back end runs
     fallbacks: Sequence[Placement] = ()
     load_seconds: float | None = None
     first_run_seconds: float | None = None
@@ -64,58 +68,64 @@ class Configuration:
 
 
 def measure_all(
-    job: Job, lists: Sequence[tuple[str, ...]], threads: Sequence[int]
+    benchmark: Benchmark, backend_lists: Sequence[tuple[str, ...]], threads: Sequence[int]
 ) -> list[Configuration]:
-    """Of several, each has a new process, so that its memory and its imports are its own."""
+    """Measures each list of back ends at each thread count.
+
+    If there are several configurations, each runs in a new process, so that it pays for its own
+    imports and its memory is counted apart.
+    """
     wanted = dict.fromkeys(
         (names, None if _UNTHREADED.issuperset(names) else count)
-        for names in lists
+        for names in backend_lists
         for count in threads
     )
-    asked = [Configuration(names, count) for names, count in wanted]
-    return [_measure(job, *asked)] if len(asked) == 1 else [_apart(job, each) for each in asked]
+    unmeasured = [Configuration(names, count) for names, count in wanted]
+    return (
+        [_measure(benchmark, *unmeasured)]
+        if len(unmeasured) == 1
+        else [_measure_in_subprocess(benchmark, each) for each in unmeasured]
+    )
 
 
-def _apart(job: Job, asked: Configuration) -> Configuration:
+def _measure_in_subprocess(benchmark: Benchmark, unmeasured: Configuration) -> Configuration:
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(_in_new_process, job, asked).result()
+            return pool.submit(_subprocess_main, benchmark, unmeasured).result()
     except SartorError as error:
-        return replace(asked, error=str(error))
+        return replace(unmeasured, error=str(error))
     except BrokenExecutor:
-        return replace(asked, error="its process died, perhaps in a driver or for lack of memory")
+        return replace(
+            unmeasured, error="its process died, perhaps in a driver or for lack of memory"
+        )
 
 
-def _in_new_process(job: Job, asked: Configuration) -> Configuration:
+def _subprocess_main(benchmark: Benchmark, unmeasured: Configuration) -> Configuration:
     warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
-    return _measure(job, asked)
+    return _measure(benchmark, unmeasured)
 
 
-def _measure(job: Job, asked: Configuration) -> Configuration:
+def _measure(benchmark: Benchmark, unmeasured: Configuration) -> Configuration:
     start = time.perf_counter()
-    model = sartor.load(
-        job.source,
-        backends=asked.backends,
-        threads=asked.threads,
-        device=job.device if takes_device(asked.backends) else None,
-        precision=job.precision,
-        shapes=job.shapes,
+    options = LoadOptions(
+        unmeasured.backends, unmeasured.threads, benchmark.device, benchmark.precision
     )
+    model = options.load(benchmark.source, shapes=benchmark.shapes)
     load_seconds = time.perf_counter() - start
-    sources = samples.sources(model, job.input_files)
+    sources = synthetic.read_or_generate(model, benchmark.input_files)
     start = time.perf_counter()
     feeds = inputs.prepare(model, sources)  # a model with open dimensions compiles here
-    loaded, arrays = time.perf_counter(), samples.arrays(feeds)
-    with samples.owning_up(feeds):
+    loaded, arrays = time.perf_counter(), inputs.arrays(feeds)
+    with synthetic.noted_in_errors(feeds):
         model.run(arrays)
     first_run_seconds = time.perf_counter() - loaded
 
-    times = _latencies(model, arrays, job.runs)
+    times = _latencies(model, arrays, benchmark.runs)
     resident, peak = resident_bytes()
     return replace(
-        asked,
-        inputs=samples.described(feeds),
-        layers=placement.counted(model.placement),
+        unmeasured,
+        inputs=inputs.summarise(feeds),
+        layers=placement.count_by_backend(model.placement),
         fallbacks=[each for each in model.placement if each.reason],
         load_seconds=load_seconds + loaded - start,
         first_run_seconds=first_run_seconds,
@@ -129,9 +139,10 @@ def _measure(job: Job, asked: Configuration) -> Configuration:
 
 
 def _latencies(model: Model, arrays: Mapping[str, Array], runs: int | None) -> Sequence[float]:
+    """Warms the model up, and returns the seconds that each further run takes."""
     for _ in range(_WARM_UP_RUNS):
         model.run(arrays)
-    times = array.array("d")  # a list of a small model's million runs would show in its memory
+    times = array.array("d")  # a list of a million floats would inflate the measured memory
     deadline = time.perf_counter() + (0 if runs else _SECONDS)
     while len(times) < (runs or _FEWEST_RUNS) or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -141,7 +152,10 @@ def _latencies(model: Model, arrays: Mapping[str, Array], runs: int | None) -> S
 
 
 def resident_bytes(status: Path = Path("/proc/self/status")) -> tuple[int | None, int | None]:
-    """Now, and at most so far. On Linux, `getrusage` would count the parent's peak too."""
+    """Returns the resident memory of this process now and at its peak, or None where unknown.
+
+    On Linux it reads /proc, since `getrusage` would count the parent's peak too.
+    """
     try:
         fields = dict(line.split(":", 1) for line in status.read_text("latin-1").splitlines())
         now, peak = (int(fields[name].split()[0]) * 1024 for name in ("VmRSS", "VmHWM"))

@@ -1,1 +1,1 @@
-"""`sartor compare`: where two ways to run a model differ."""
+"""`sartor compare`: finds where two ways of running a model give different results."""

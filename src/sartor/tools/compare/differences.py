@@ -1,4 +1,4 @@
-"""How far one array is from another that is trusted."""
+"""Measures how far an array is from a trusted one."""
 
 from __future__ import annotations
 
@@ -9,22 +9,27 @@ import numpy as np
 from sartor.ir import Array
 
 SINGLE_TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
-_LEAST_SCALE = 1e-4  # a tensor may be all but zero, as in a saturated sigmoid
+_LEAST_SCALE = 1e-4  # the least divisor, for tensors near zero such as a saturated sigmoid
 
 
 @dataclass(frozen=True)
-class Allowance:
-    tolerance: float | None = None
-    steps: int = 0
+class Tolerance:
+    """How far two arrays may differ and still count as the same."""
+
+    relative: float | None = None  # for floats, as a share of the greatest trusted magnitude
+    steps: int = 0  # for integers
 
     def for_floats(self, is_half: bool) -> float:
         usual = HALF_TOLERANCE if is_half else SINGLE_TOLERANCE
-        return usual if self.tolerance is None else self.tolerance
+        return usual if self.relative is None else self.relative
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`mismatch` says what keeps the values from being compared at all."""
+    """The result of comparing two arrays.
+
+    If their shapes or types keep them from being compared at all, `mismatch` says how.
+    """
 
     same: bool
     mismatch: str | None = None
@@ -37,26 +42,29 @@ class Difference:
     trusted: float | None = None
 
 
-def between(array: Array, trusted: Array, allowance: Allowance, is_half: bool) -> Difference:
-    """`is_half` says that float16 has had a part in the values."""
+def compare_arrays(array: Array, trusted: Array, tolerance: Tolerance, is_half: bool) -> Difference:
+    """Compares two arrays. `is_half` selects the wider default tolerance of float16."""
     if array.shape != trusted.shape:
         return Difference(False, f"shape {list(array.shape)}, not {list(trusted.shape)}")
     are_floats = array.dtype.kind == "f", trusted.dtype.kind == "f"
     if are_floats[0] != are_floats[1] or trusted.dtype.kind not in "biuf":
         return Difference(False, f"{array.dtype}, not {trusted.dtype}")
     flat = array.reshape(-1), trusted.reshape(-1)
-    errors = _relative_errors(*flat) if are_floats[0] else _steps(*flat)
-    allowed = allowance.for_floats(is_half) if are_floats[0] else allowance.steps
+    errors = _relative_errors(*flat) if are_floats[0] else _integer_errors(*flat)
+    allowed = tolerance.for_floats(is_half) if are_floats[0] else tolerance.steps
     if not errors.any():
         return Difference(True, elements=array.size, allowed=allowed)
     worst, beyond = int(errors.argmax()), int(np.count_nonzero(errors > allowed))
     index = tuple(map(int, np.unravel_index(worst, array.shape)))
-    error, value, wanted = (each[worst : worst + 1].tolist()[0] for each in (errors, *flat))
-    return Difference(not beyond, None, array.size, beyond, error, allowed, index, value, wanted)
+    error, value, expected = (each[worst : worst + 1].tolist()[0] for each in (errors, *flat))
+    return Difference(not beyond, None, array.size, beyond, error, allowed, index, value, expected)
 
 
 def _relative_errors(array: Array, trusted: Array) -> Array:
-    """NaN and infinities must be alike, and are infinitely far from anything else."""
+    """Returns each difference divided by the greatest finite trusted magnitude.
+
+    A NaN or an infinity has no error if the other array has the same, and else an infinite one.
+    """
     array, trusted = array.astype(np.float64), trusted.astype(np.float64)
     alike = (array == trusted) | (np.isnan(array) & np.isnan(trusted))
     scale = np.abs(trusted[np.isfinite(trusted)]).max(initial=_LEAST_SCALE)
@@ -65,10 +73,13 @@ def _relative_errors(array: Array, trusted: Array) -> Array:
     return np.where(alike, 0, np.where(np.isnan(errors), np.inf, errors))
 
 
-def _steps(array: Array, trusted: Array) -> Array:
-    """Exactly, though no type of NumPy's holds every difference of two 64-bit integers."""
-    apart = np.flatnonzero(array != trusted)
+def _integer_errors(array: Array, trusted: Array) -> Array:
+    """Returns the exact absolute differences.
+
+    No NumPy type holds every difference of two 64-bit integers, so those use Python's integers.
+    """
+    differing = np.flatnonzero(array != trusted)
     kind = object if 8 in (array.dtype.itemsize, trusted.dtype.itemsize) else np.int64
-    steps = np.zeros(array.shape, kind if apart.size else np.int8)
-    steps[apart] = abs(array[apart].astype(kind) - trusted[apart].astype(kind))
+    steps = np.zeros(array.shape, kind if differing.size else np.int8)
+    steps[differing] = abs(array[differing].astype(kind) - trusted[differing].astype(kind))
     return steps

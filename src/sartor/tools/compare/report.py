@@ -1,4 +1,8 @@
-"""What `sartor compare` finds. The fields' names are those of its JSON."""
+"""Compares a model's results on two lists of back ends, or with saved outputs.
+
+The two are called the tested side and the trusted side. The field names of the dataclasses here are
+the keys of `sartor compare --json`.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import io
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,46 +18,20 @@ import numpy as np
 
 import sartor
 from sartor import InputError, LayerOutput, Placement
-from sartor.cli import loading
 from sartor.ir import Array
-from sartor.runtime.options import takes_device
-from sartor.tools.compare.differences import Allowance, Difference, between
-from sartor.tools.data import array_files, inputs, metadata, samples
+from sartor.tools.compare.differences import Difference, Tolerance, compare_arrays
+from sartor.tools.data import array_files, inputs, metadata, synthetic
 from sartor.tools.data.scaling import Scaling
+from sartor.tools.loading import LoadOptions, rereadable
 
-_Key = tuple[str, str, int, int]  # a layer's name, operator and slot, and how many came before it
-
-
-@dataclass(frozen=True)
-class Side:
-    backends: Sequence[str]
-    threads: int | None
-    device: str | None
-    precision: str = "single"
-
-    @property
-    def is_reference(self) -> bool:
-        """Whether `reference` runs every layer, as it does from the head of the list."""
-        return self.backends[0] == "reference"
-
-    def load(
-        self, source: Path | bytes, shapes: Any, debug: Callable[[LayerOutput], None] | None = None
-    ) -> sartor.Model:
-        """Some layers have a kernel only once they are optimised, so the reference stands by."""
-        return sartor.load(
-            source,
-            backends=[*self.backends, *["reference"] * (debug is not None)],
-            threads=self.threads,
-            device=self.device if takes_device(self.backends) else None,
-            precision=self.precision,
-            shapes=shapes,
-            seed=0,
-            debug=debug,
-        )
+# A layer's name, operator and output index, and how often those three occurred before, as in loops.
+_LayerKey = tuple[str, str, int, int]
 
 
 @dataclass(frozen=True)
 class LayerCheck:
+    """The comparison of one output of one layer. `slot` is the index of that output."""
+
     name: str
     op: str
     slot: int
@@ -62,8 +40,10 @@ class LayerCheck:
 
 @dataclass(frozen=True)
 class OutputCheck:
+    """The comparison of one output of the model."""
+
     name: str
-    difference: Difference | None  # None where no file holds it
+    difference: Difference | None  # None if no file holds this output
 
 
 @dataclass(frozen=True)
@@ -71,15 +51,20 @@ class Comparison:
     same: bool
     backends: Sequence[str]
     against: Sequence[str]  # back ends or files
-    inputs: Sequence[samples.Fed]
+    inputs: Sequence[inputs.InputSummary]
     outputs: Sequence[OutputCheck]
     first_difference: LayerCheck | None = None
     layers: Sequence[LayerCheck] | None = None
     fallbacks: Sequence[Placement] = ()
 
 
-class Job:
-    """Runs the tested side as users would, and then holds it against something."""
+def is_reference(side: LoadOptions) -> bool:
+    """Whether `reference` runs every layer, which it does when it is first in the list."""
+    return side.backends[0] == "reference"
+
+
+class Comparer:
+    """Runs the tested side once, as users would, and compares it with a trusted side or files."""
 
     def __init__(
         self,
@@ -87,95 +72,126 @@ class Job:
         shapes: Any,
         input_files: Sequence[str] | None,
         scaling: Scaling | None,
-        tested: Side,
+        tested: LoadOptions,
     ) -> None:
-        self._source, self._shapes, self._tested = loading.rereadable(path), shapes, tested
-        model = tested.load(self._source, shapes)
-        own = metadata.read(self._source, model).scalings
-        feeds = inputs.prepare(model, samples.sources(model, input_files), scaling, own)
-        self._arrays, self._fed = samples.arrays(feeds), samples.described(feeds)
-        with samples.owning_up(feeds):
+        self._source, self._shapes, self._tested = rereadable(path), shapes, tested
+        model = self._load(tested)
+        model_scalings = metadata.read(self._source, model).scalings
+        feeds = inputs.prepare(
+            model, synthetic.read_or_generate(model, input_files), scaling, model_scalings
+        )
+        self._arrays, self._inputs = inputs.arrays(feeds), inputs.summarise(feeds)
+        with synthetic.noted_in_errors(feeds):
             self._outputs = model.run(self._arrays)
         dtypes = [each.dtype for each in self._arrays.values()]
         self._has_half = model.precision == "half" or np.dtype(np.float16) in dtypes
 
-    def with_files(self, paths: Sequence[Path], allowance: Allowance) -> Comparison:
-        outputs = self._checked(_saved_outputs(paths, list(self._outputs)), allowance)
+    def against_files(self, paths: Sequence[Path], tolerance: Tolerance) -> Comparison:
+        """Compares the outputs with saved ones. An output that no file holds is not compared."""
+        outputs = self._check_outputs(_saved_outputs(paths, list(self._outputs)), tolerance)
         same = all(each.difference is None or each.difference.same for each in outputs)
-        return Comparison(same, self._tested.backends, [*map(str, paths)], self._fed, outputs)
+        return Comparison(same, self._tested.backends, [*map(str, paths)], self._inputs, outputs)
 
-    def with_side(self, trusted: Side, allowance: Allowance) -> Comparison:
+    def against_backends(self, trusted: LoadOptions, tolerance: Tolerance) -> Comparison:
         """Compares each layer of the unoptimised graphs, and then the outputs as users get them.
 
-        Where `reference` is trusted, its outputs are those of the unoptimised graph. Otherwise
-        both sides would share any fault of a pass, and agree.
+        If `reference` is the trusted side, its outputs come from the unoptimised graph. Otherwise
+        both sides would share any fault of an optimisation pass, and would agree.
         """
         try:
-            with tempfile.TemporaryFile() as spool:  # all layers at once may not fit in memory
-                layers, fallbacks, wanted = self._by_layer(trusted, allowance, spool)
+            with tempfile.TemporaryFile() as spill_file:  # all layers at once may not fit in memory
+                layers, fallbacks, expected = self._check_layers(trusted, tolerance, spill_file)
         except OSError as error:
             raise InputError(
                 f"cannot keep the layers' outputs in a temporary file: {error}"
             ) from None
-        if not trusted.is_reference:
-            wanted = trusted.load(self._source, self._shapes).run(self._arrays)
-        outputs = self._checked(wanted, allowance)
+        if not is_reference(trusted):
+            expected = self._load(trusted).run(self._arrays)
+        outputs = self._check_outputs(expected, tolerance)
         first = next((each for each in layers if not each.difference.same), None)
         same = first is None and all(each.difference and each.difference.same for each in outputs)
         sides = self._tested.backends, trusted.backends
-        return Comparison(same, *sides, self._fed, outputs, first, layers, fallbacks)
+        return Comparison(same, *sides, self._inputs, outputs, first, layers, fallbacks)
 
-    def _checked(self, trusted: Mapping[str, Array], allowance: Allowance) -> list[OutputCheck]:
+    def _load(
+        self, side: LoadOptions, debug: Callable[[LayerOutput], None] | None = None
+    ) -> sartor.Model:
+        """Loads the model with a fixed seed, so that both sides draw the same random numbers.
+
+        With `debug` the graph is not optimised. Some layers have a kernel only after optimisation,
+        so `reference` is then added as a fallback.
+        """
+        if debug is not None:
+            side = replace(side, backends=[*side.backends, "reference"])
+        return side.load(self._source, shapes=self._shapes, seed=0, debug=debug)
+
+    def _check_outputs(
+        self, trusted: Mapping[str, Array], tolerance: Tolerance
+    ) -> list[OutputCheck]:
         found = {
-            name: self._between(self._outputs[name], x, allowance) for name, x in trusted.items()
+            name: self._compare(self._outputs[name], x, tolerance) for name, x in trusted.items()
         }
         return [OutputCheck(name, found.get(name)) for name in self._outputs]
 
-    def _between(self, array: Array, trusted: Array, allowance: Allowance) -> Difference:
-        """The rounding of a float16 tensor stays in all that follows it."""
-        self._has_half |= np.dtype(np.float16) in (array.dtype, trusted.dtype)
-        return between(array, trusted, allowance, self._has_half)
+    def _compare(self, array: Array, trusted: Array, tolerance: Tolerance) -> Difference:
+        """Compares two arrays.
 
-    def _by_layer(
-        self, trusted: Side, allowance: Allowance, spool: IO[bytes]
+        Rounding to float16 affects everything computed after it, so the wider tolerance holds from
+        the first float16 tensor on.
+        """
+        self._has_half |= np.dtype(np.float16) in (array.dtype, trusted.dtype)
+        return compare_arrays(array, trusted, tolerance, self._has_half)
+
+    def _check_layers(
+        self, trusted: LoadOptions, tolerance: Tolerance, spill_file: IO[bytes]
     ) -> tuple[list[LayerCheck], list[Placement], Mapping[str, Array]]:
-        """The checks, the tested layers that fell back, and the trusted side's outputs."""
-        places: dict[_Key, int] = {}
+        """Runs both sides layer by layer, keeping the trusted outputs in `spill_file`.
+
+        It returns the checks, the tested layers that fell back, and the trusted model's outputs.
+        """
+        offsets: dict[_LayerKey, int] = {}
         checks: list[LayerCheck] = []
 
-        def keep(key: _Key, array: Array) -> None:
-            places[key] = spool.seek(0, io.SEEK_END)
-            np.save(spool, array, allow_pickle=False)
+        def keep(key: _LayerKey, array: Array) -> None:
+            offsets[key] = spill_file.seek(0, io.SEEK_END)
+            np.save(spill_file, array, allow_pickle=False)
 
-        def check(key: _Key, array: Array) -> None:
+        def check(key: _LayerKey, array: Array) -> None:
             difference = Difference(False, "a layer that the trusted side does not reach")
-            if key in places:
-                spool.seek(places.pop(key))
-                difference = self._between(array, np.load(spool, allow_pickle=False), allowance)
+            if key in offsets:
+                spill_file.seek(offsets.pop(key))
+                difference = self._compare(
+                    array, np.load(spill_file, allow_pickle=False), tolerance
+                )
             checks.append(LayerCheck(*key[:3], difference))
 
-        wanted, _ = self._watch(trusted, keep)
-        _, placement = self._watch(self._tested, check)
+        expected, _ = self._run_with_callback(trusted, keep)
+        _, placement = self._run_with_callback(self._tested, check)
         missed = Difference(False, "a layer that only the trusted side reaches")
-        checks += [LayerCheck(*key[:3], missed) for key in places]
-        return checks, [each for each in placement if each.reason], wanted
+        checks += [LayerCheck(*key[:3], missed) for key in offsets]
+        return checks, [each for each in placement if each.reason], expected
 
-    def _watch(
-        self, side: Side, see: Callable[[_Key, Array], None]
+    def _run_with_callback(
+        self, side: LoadOptions, callback: Callable[[_LayerKey, Array], None]
     ) -> tuple[Mapping[str, Array], Sequence[Placement]]:
+        """Runs one side unoptimised, and passes each layer's output to `callback`."""
         seen: Counter[tuple[str, str, int]] = Counter()
 
         def debug(output: LayerOutput) -> None:
             key = output.name, output.op, output.slot
-            see((*key, seen[key]), output.array)
+            callback((*key, seen[key]), output.array)
             seen[key] += 1
 
-        model = side.load(self._source, self._shapes, debug)
+        model = self._load(side, debug)
         return model.run(self._arrays), model.placement
 
 
 def _saved_outputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Array]:
-    """Arrays go by their names. The others fill the remaining outputs in the model's order."""
+    """Reads the expected outputs from files.
+
+    An array with an output's name is matched to it. The others fill the remaining outputs in the
+    model's order.
+    """
     found: dict[str, Array] = {}
     unnamed = []
     listing = f"the model's outputs are {', '.join(map(repr, names))}"

@@ -1,1 +1,1 @@
-"""The users' files that commands read: arrays, pictures and labels."""
+"""Reads the users' arrays, pictures and labels, and makes a model's inputs from them."""

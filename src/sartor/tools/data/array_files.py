@@ -1,4 +1,4 @@
-"""Reads and writes files of arrays. Nothing here unpickles."""
+"""Reads and writes .npy, .npz and ONNX .pb files. It never unpickles, since that could run code."""
 
 import io
 import json
@@ -15,7 +15,7 @@ from sartor.ir import Array
 from sartor.support.atomic_write import replacing
 
 # What NumPy's reader and zipfile raise for a damaged file. A header can claim any size.
-_DAMAGE = (
+_DECODE_ERRORS = (
     EOFError,
     MemoryError,
     OverflowError,
@@ -30,6 +30,7 @@ _DAMAGE = (
 
 
 def read_bytes(path: Path) -> bytes:
+    """Reads a user's file, and raises InputError if it is unreadable or empty."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -42,6 +43,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decoded(origin: str, data: bytes) -> str:
+    """Decodes a text file. `origin` names it in the error message."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -49,13 +51,13 @@ def decoded(origin: str, data: bytes) -> str:
 
 
 def numpy_arrays(path: Path, data: bytes) -> dict[str, Array] | None:
-    """The arrays of a .npz by name, or of a .npy under "". None for any other format."""
+    """Returns the arrays of a .npz by name, or that of a .npy under "". Other formats give None."""
     if not data.startswith((np.lib.format.MAGIC_PREFIX, b"PK\x03\x04")):
         return None
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         raise InputError(f"cannot read {path} as NumPy arrays: {error}") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError(f"{path} is a zip archive, but not one of NumPy arrays")
@@ -63,7 +65,7 @@ def numpy_arrays(path: Path, data: bytes) -> dict[str, Array] | None:
 
 
 def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
-    """The array of an ONNX TensorProto under its name. None for any other format."""
+    """Returns the array of an ONNX TensorProto under its name. Other formats give None."""
     from google.protobuf.message import DecodeError
 
     from sartor.frontends.importer.nodes import Unreadable
@@ -88,7 +90,7 @@ def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
 
 
 def check_destination(path: Path, count: int) -> None:
-    """Whether the name suits `count` arrays, so that a mistake shows before the model runs."""
+    """Refuses a file name that does not suit `count` arrays, before the model has run."""
     if path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"cannot write {path}: its name must end in .npz or .npy")
     if path.suffix.lower() == ".npy" and count != 1:
@@ -96,7 +98,7 @@ def check_destination(path: Path, count: int) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], comment: bytes = b"") -> None:
-    """Writes to a destination that has been checked. A .npz gets `comment` as its zip comment."""
+    """Writes to a path that `check_destination` allows. A .npz gets `comment` as a zip comment."""
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
             [array] = arrays.values()

@@ -1,4 +1,4 @@
-"""Finds the classes in a model's outputs. The fields' names are those of `sartor run`'s JSON."""
+"""Finds the best classes in a model's outputs, and prints them with their labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,71 +16,84 @@ from sartor.tools.data.labels import LabelFile
 _DEFAULT_TOP = 5
 _FORMATS = {"class": "g", "score": ".4f", "softmax": ".1%", "area": ".1%"}
 
-Row = dict[str, Any]  # by the headings of a table
+Row = dict[str, Any]  # one row of a table, by column heading
 
 
 @dataclass(frozen=True)
 class Classes:
-    """The classes in one output, with a table for each item of a batch."""
+    """The best classes in one output, with a table for each item of the batch.
+
+    The field names are keys of `sartor run --json`.
+    """
 
     output: str
-    labels: str | None  # where they came from
-    remark: str | None
+    labels: str | None  # where the labels came from
+    remark: str | None  # what was assumed to make the labels fit
     items: Sequence[Sequence[Row]]
 
 
 class Classifier:
-    """By a file of labels, or else by the model's own, or else by number if `top` is given."""
+    """Picks the best classes from the outputs of each run.
+
+    It names them by the user's label file, or else by the labels in the model's metadata. With
+    neither, it lists class numbers if `top` is given, and otherwise nothing.
+    """
 
     def __init__(
         self,
         infos: Sequence[TensorInfo],
         path: Path | None,
-        own: Mapping[str, LabelFile],
+        model_labels: Mapping[str, LabelFile],
         top: int | None,
     ) -> None:
         self.file = LabelFile(str(path), array_files.read_bytes(path)) if path else None
-        self._infos, self._own = infos, {} if path else dict(own)
-        self.uses_own = bool(self._own)
-        self.top = top or (_DEFAULT_TOP if path or own else None)
+        self._infos, self._model_labels = infos, {} if path else dict(model_labels)
+        self.uses_model_labels = bool(self._model_labels)
+        self.top = top or (_DEFAULT_TOP if path or model_labels else None)
 
     def __call__(self, outputs: Mapping[str, Array]) -> list[Classes]:
         if self.top is None:
             return []
-        if not self.uses_own:
-            return [_best_classes(self._infos, outputs, self.file, self.top)]
+        if not self.uses_model_labels:
+            return [_top_classes(self._infos, outputs, self.file, self.top)]
         found = []
         for info in self._infos:
-            if (file := self._own.get(info.name)) and outputs[info.name].size:
-                if classes := _labelled(info, outputs[info.name], file, self.top):
+            if (file := self._model_labels.get(info.name)) and outputs[info.name].size:
+                if classes := _classes_by_model_labels(info, outputs[info.name], file, self.top):
                     found.append(classes)
-                else:  # it has warned, and once is enough
-                    del self._own[info.name]
+                else:  # dropping the labels keeps the warning from being repeated
+                    del self._model_labels[info.name]
         return found
 
 
-def _best_classes(
+def _top_classes(
     infos: Sequence[TensorInfo], outputs: Mapping[str, Array], file: LabelFile | None, top: int
 ) -> Classes:
-    """Of the first output that is a row of scores."""
+    """Finds the best classes in the first output that is a row of scores."""
     reals = [(info, info.dequantize(outputs[info.name])) for info in infos]
-    found = [(info, rows) for info, array in reals if (rows := _rows(array)) is not None]
+    found = [(info, rows) for info, array in reals if (rows := _score_rows(array)) is not None]
     if not found:
         raise InputError("--labels and --top need an output that is a row of class scores")
     info, rows = found[0]
     if file is None:
-        return Classes(info.name, None, None, [_best(each, None, top) for each in rows])
+        return Classes(info.name, None, None, [_top_rows(each, None, top) for each in rows])
     known = labels.read(file, rows.shape[1])
-    items = [_best(each, known.names, top) for each in rows]
+    items = [_top_rows(each, known.names, top) for each in rows]
     return Classes(info.name, file.origin, known.remark or None, items)
 
 
-def _labelled(info: TensorInfo, output: Array, file: LabelFile, top: int) -> Classes | None:
-    """An output that the model has labels for: rows or a map of scores, or numbers of classes."""
+def _classes_by_model_labels(
+    info: TensorInfo, output: Array, file: LabelFile, top: int
+) -> Classes | None:
+    """Reads an output for which the model's metadata has labels.
+
+    The output may hold rows of scores, a segmentation map of scores, or class numbers. If the
+    labels do not fit it, this warns and returns None.
+    """
     array = info.dequantize(output)
     if array.ndim == 0:
         return None
-    rows = _rows(array)
+    rows = _score_rows(array)
     classes = None if file.names_values else (array if rows is None else rows).shape[-1]
     try:
         known = labels.read(file, classes)
@@ -90,14 +103,14 @@ def _labelled(info: TensorInfo, output: Array, file: LabelFile, top: int) -> Cla
     if file.names_values:
         items = [_named_values(array.ravel()[:top], known.names)]
     elif rows is not None:
-        items = [_best(each, known.names, top) for each in rows]
+        items = [_top_rows(each, known.names, top) for each in rows]
     else:
         items = [_areas(array, known.names, top)]
     return Classes(info.name, file.origin, known.remark or None, items)
 
 
-def _rows(array: Array) -> Array | None:
-    """As [batch, classes], whatever axes of size 1 lie around the classes."""
+def _score_rows(array: Array) -> Array | None:
+    """Reshapes scores to [batch, classes], ignoring axes of size 1. Other arrays give None."""
     item = array.shape[1:] if array.ndim > 1 else array.shape
     sizes = [size for size in item if size != 1]
     if len(sizes) != 1 or array.size == 0 or array.dtype.kind not in "iuf":
@@ -105,7 +118,8 @@ def _rows(array: Array) -> Array | None:
     return array.reshape(-1, sizes[0]).astype(np.float64)
 
 
-def _best(scores: Array, names: Sequence[str] | None, top: int) -> list[Row]:
+def _top_rows(scores: Array, names: Sequence[str] | None, top: int) -> list[Row]:
+    """Lists the highest scores. If they look like logits, their softmax is added."""
     best = np.argsort(-scores, kind="stable")[:top]
     columns = {"class": best.tolist(), "score": scores[best].tolist()}
     if np.isfinite(scores).all() and (scores.min() < 0 or scores.max() > 1):
@@ -117,28 +131,32 @@ def _best(scores: Array, names: Sequence[str] | None, top: int) -> list[Row]:
 
 
 def _named_values(values: Array, names: Sequence[str]) -> list[Row]:
+    """Labels an output whose values are class numbers, as a detector's are."""
     known = dict(enumerate(names))
     pairs = enumerate(values.tolist())
     return [{"place": place, "class": each, "label": known.get(each, "")} for place, each in pairs]
 
 
 def _areas(array: Array, names: Sequence[str], top: int) -> list[Row]:
-    """A lone class is a mask of probabilities."""
+    """Lists the classes that cover most of a segmentation map, with the share that each covers.
+
+    A map with a single class is a mask of probabilities, which covers the pixels above one half.
+    """
     winners = array.argmax(-1).ravel() if len(names) > 1 else np.zeros((array > 0.5).sum(), int)
     shares = np.bincount(winners, minlength=len(names)) * len(names) / array.size
     best = [int(each) for each in np.argsort(-shares, kind="stable")[:top] if shares[each]]
     return [{"class": each, "area": float(shares[each]), "label": names[each]} for each in best]
 
 
-def show(found: Classes, are_own: bool, has_others: bool) -> None:
-    """`are_own` says that the model has these labels, and `has_others` that it has more outputs."""
+def show(found: Classes, are_model_labels: bool, has_other_outputs: bool) -> None:
+    """Prints a table for each item of the batch."""
     if found.remark:
         terminal.say(found.remark, "dim")
-    if are_own:
+    if are_model_labels:
         terminal.say(f"Labels of {found.output}: {found.labels}")
     for number, rows in enumerate(found.items):
         terminal.say()
-        if len(found.items) > 1 or (has_others and not are_own):
+        if len(found.items) > 1 or (has_other_outputs and not are_model_labels):
             terminal.say(f"{found.output}, item {number}")
         headers = list(rows[0]) if rows else ["class", "area", "label"]
         cells = [[_cell(key, value) for key, value in row.items()] for row in rows]

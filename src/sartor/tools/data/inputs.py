@@ -1,4 +1,7 @@
-"""Matches the files on a command line to a model's inputs."""
+"""Matches the files on a command line to a model's inputs, and makes the arrays to feed it.
+
+`read` gives a `Source` for each input, and `prepare` turns each of those into a `Feed`.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ _PYRAMID_STRIDE = 32
 
 @dataclass(frozen=True)
 class Source:
-    """The content for one input, and where it came from."""
+    """The array or the picture for one input, and where it came from."""
 
     origin: str
     content: Array | Picture
@@ -33,45 +36,60 @@ class Source:
 
 @dataclass(frozen=True)
 class Feed:
-    """The array for one input, and how it was made."""
+    """The array that one input is fed, and a description of how it was made."""
 
     array: Array
-    account: str
+    description: str
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """What one input was fed. The field names are keys of the commands' JSON."""
+
+    name: str
+    source: str
+    dtype: str
+    shape: tuple[int, ...]
 
 
 def read(
     infos: Sequence[TensorInfo],
     arguments: Sequence[str],
-    make_up: Callable[[TensorInfo], Source] | None = None,
+    generate: Callable[[TensorInfo], Source] | None = None,
 ) -> dict[str, Source]:
-    """A source for each input. Files without a name fill the inputs that the others leave."""
+    """Reads arguments of the form FILE or NAME=FILE, and returns a source for each input.
+
+    Files without a name fill the remaining inputs in order. An input that is still left is an
+    error, unless `generate` is given to make a source for it.
+    """
     found = []
-    for name, path in (_split(infos, argument) for argument in arguments):
+    for name, path in (_split_argument(infos, argument) for argument in arguments):
         found += _sources(infos, name, path, array_files.read_bytes(path))
-    return _assigned(infos, found, make_up)
+    return _assign(infos, found, generate)
 
 
 def possible_paths(arguments: Sequence[str] | None) -> list[Path]:
-    """Every file that the arguments may stand for, before the names of the inputs are known."""
+    """Lists every file that the arguments may stand for, before the input names are known."""
     paths = []
     for argument in arguments or ():
         if os.path.exists(argument):  # noqa: PTH110
             paths.append(Path(argument))
         else:
-            paths += [_after(argument, at) for at, each in enumerate(argument) if each == "="]
+            paths += [_path_after(argument, at) for at, each in enumerate(argument) if each == "="]
     return paths
 
 
 def from_bytes(infos: Sequence[TensorInfo], path: Path, data: bytes) -> dict[str, Source]:
-    """Likewise, from one file that has been read."""
-    return _assigned(infos, _sources(infos, None, path, data), None)
+    """Does what `read` does, for a single file whose bytes are already at hand."""
+    return _assign(infos, _sources(infos, None, path, data), None)
 
 
-def _assigned(
+def _assign(
     infos: Sequence[TensorInfo],
     found: Sequence[tuple[str | None, Source]],
-    make_up: Callable[[TensorInfo], Source] | None,
+    generate: Callable[[TensorInfo], Source] | None,
 ) -> dict[str, Source]:
+    """Gives each named source to its input, and the others to the remaining inputs in order."""
     names = [info.name for info in infos]
     sources: dict[str, Source] = {}
     unnamed: list[Source] = []
@@ -83,13 +101,17 @@ def _assigned(
 
     free = [name for name in names if name not in sources]
     if len(unnamed) > len(free):
-        raise InputError(f"no input is left for {unnamed[len(free)].origin}; {_listing(infos)}")
+        raise InputError(
+            f"no input is left for {unnamed[len(free)].origin}; {_expected_inputs(infos)}"
+        )
     sources |= zip(free, unnamed, strict=False)
     for info in infos:
         if info.name not in sources:
-            if make_up is None:
-                raise InputError(f"no file was given for input {info.name!r}; {_listing(infos)}")
-            sources[info.name] = make_up(info)
+            if generate is None:
+                raise InputError(
+                    f"no file was given for input {info.name!r}; {_expected_inputs(infos)}"
+                )
+            sources[info.name] = generate(info)
     return sources
 
 
@@ -97,13 +119,14 @@ def prepare(
     model: Model,
     sources: Mapping[str, Source],
     scaling: Scaling | None = None,
-    own: Mapping[str, Scaling] | None = None,
+    model_scalings: Mapping[str, Scaling] | None = None,
 ) -> dict[str, Feed]:
     """Fits the pictures to their inputs, and compiles the model for the resulting shapes.
 
-    The model's `own` scalings, by input, hold where no other is given.
+    `scaling` comes from the flags, and overrides those in the model's metadata. If the model
+    refuses a picture's own size, that size is rounded to a multiple of 32.
     """
-    chosen = {info.name: scaling or (own or {}).get(info.name) for info in model.inputs}
+    chosen = {info.name: scaling or (model_scalings or {}).get(info.name) for info in model.inputs}
 
     def attempt(multiple: int) -> dict[str, Feed]:
         feeds = {i.name: _feed(i, sources[i.name], chosen[i.name], multiple) for i in model.inputs}
@@ -120,18 +143,34 @@ def prepare(
         return attempt(_PYRAMID_STRIDE)
 
 
+def arrays(feeds: dict[str, Feed]) -> dict[str, Array]:
+    return {name: feed.array for name, feed in feeds.items()}
+
+
+def summarise(feeds: dict[str, Feed]) -> list[InputSummary]:
+    return [
+        InputSummary(name, f.description, str(f.array.dtype), f.array.shape)
+        for name, f in feeds.items()
+    ]
+
+
+def show(summaries: Sequence[InputSummary]) -> None:
+    for each in summaries:
+        terminal.say(f"Input {each.name}: {each.source}")
+
+
 def _feed(info: TensorInfo, source: Source, scaling: Scaling | None, multiple: int) -> Feed:
     content = source.content
     if isinstance(content, np.ndarray):
         return Feed(content, f"{source.origin}, {content.dtype}{list(content.shape)}")
-    array, steps = content.fitted(info, scaling, multiple)
+    array, steps = content.to_input(info, scaling, multiple)
     return Feed(array, f"{source.origin}, {steps}")
 
 
 def _sources(
     infos: Sequence[TensorInfo], name: str | None, path: Path, data: bytes
 ) -> list[tuple[str | None, Source]]:
-    """What one argument holds, each with the input that it is for if that is known."""
+    """Returns the sources in one file, each with the name of its input if that is known."""
     names = [info.name for info in infos]
     contents = _contents(path, data)
     if name is not None and name in contents:
@@ -143,34 +182,42 @@ def _sources(
         raise InputError(f"{path} holds several arrays, and none is named {name!r}")
     # np.savez gives these names to arrays that were passed by position.
     known = {*names, *(f"arr_{number}" for number in range(len(contents)))}
-    if strangers := [key for key in contents if key not in known]:
-        raise InputError(f"{path} holds {strangers[0]!r}, which is no input; {_listing(infos)}")
+    if unknown := [key for key in contents if key not in known]:
+        raise InputError(
+            f"{path} holds {unknown[0]!r}, which is no input; {_expected_inputs(infos)}"
+        )
     return [
         (key if key in names else None, Source(f"{key} in {path}", content))
         for key, content in contents.items()
     ]
 
 
-def _split(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path]:
-    """Both names and paths may hold an equals sign, so the model and the disk decide."""
+def _split_argument(infos: Sequence[TensorInfo], argument: str) -> tuple[str | None, Path]:
+    """Splits an argument into an input's name, if it has one, and a path.
+
+    Both may hold an equals sign, so the model's names and the files on disk decide where it splits.
+    """
     # Unlike Path.exists, os.path.exists raises nothing for a name that is too long.
     if "=" not in argument or os.path.exists(argument):  # noqa: PTH110
         return None, Path(argument)
     matches = [info.name for info in infos if argument.startswith(f"{info.name}=")]
     if not matches:
         name = argument.partition("=")[0]
-        raise InputError(f"there is no file {argument} and no input {name!r}; {_listing(infos)}")
+        raise InputError(
+            f"there is no file {argument} and no input {name!r}; {_expected_inputs(infos)}"
+        )
     name = max(matches, key=len)
-    return name, _after(argument, len(name))
+    return name, _path_after(argument, len(name))
 
 
-def _after(argument: str, equals: int) -> Path:
-    """The path that follows the equals sign at this index."""
+def _path_after(argument: str, equals: int) -> Path:
+    """Returns the path that follows the equals sign at this index."""
     # A shell leaves a tilde alone unless the name before it could be a variable's.
     return Path(os.path.expanduser(argument[equals + 1 :]))  # noqa: PTH111
 
 
 def _contents(path: Path, data: bytes) -> Mapping[str, Array | Picture]:
+    """Decodes a file by its content, whatever its suffix. A single unnamed array has the key ""."""
     if arrays := array_files.numpy_arrays(path, data):
         return arrays
     from sartor.tools.data import pictures
@@ -185,6 +232,6 @@ def _contents(path: Path, data: bytes) -> Mapping[str, Array | Picture]:
     )
 
 
-def _listing(infos: Sequence[TensorInfo]) -> str:
+def _expected_inputs(infos: Sequence[TensorInfo]) -> str:
     listed = ", ".join(f"{info.name!r} {terminal.tensor_type(info)}" for info in infos)
     return f"the model takes {listed or 'no input'}"

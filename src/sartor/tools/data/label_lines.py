@@ -1,8 +1,8 @@
-"""Reads labels that come one to a line. A line is its label unless the file is plainly numbered.
+"""Parses a label file that has one label on each line, with or without class numbers.
 
-The difficulty is that names begin with numbers too: "2 wheeler", "0.5 mm", "3 stars". So numbers
-count as those of classes only if every line has its own, they fit the model, and what follows them
-still tells the classes apart.
+The difficulty is that names can begin with numbers too: "2 wheeler", "0.5 mm", "3 stars". So the
+numbers count as class numbers only if every line has a different one, they fit the model, and the
+text after them still tells the classes apart. Otherwise the whole line is the label.
 """
 
 import csv
@@ -19,7 +19,7 @@ _CELLS = re.compile(r'"?[0-9]+"?\s*[,;]')  # the start of a spreadsheet's row
 _EMPTY_ROW = re.compile(r'[\s,;"]*')
 _PLACEHOLDER = re.compile(r"\W*(n/?a|none|unused|unknown|unlabell?ed)?\W*", re.IGNORECASE)
 _NAME_HEADING = re.compile(r"((display|class)[ _]?)?(name|label)s?|class", re.IGNORECASE)
-_FEW = 9  # so few names may begin with the numbers from 1 by chance
+_FEW = 9  # up to this many names may begin with 1, 2, 3 and so on by chance
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class _Row:
     line: int  # counted from 1
     text: str
     number: int
-    mark: str  # what follows the number: punctuation, a tab, a space, or nothing
+    separator: str  # what follows the number: punctuation, a tab, a space, or nothing
     name: str
     is_glued: bool  # whether a digit follows the mark at once, as in "1,5 kg" or "4:3"
 
@@ -39,10 +39,10 @@ def split(text: str) -> list[str]:
 
 
 def parse(origin: str, text: str, classes: int, is_embedded: bool) -> list[str] | dict[int, str]:
-    """The names in order, or by their numbers.
+    """Returns a list of names in order, or a dict by class number if the lines are numbered.
 
-    TFLite defines the labels that are embedded in a model as one for each line, in order. So a
-    full list of those is never ambiguous, and is never reordered.
+    An ambiguous file raises InputError. But TFLite defines the labels embedded in a model as one on
+    each line, in order, so a full list of those is never ambiguous and is never reordered.
     """
     lines = split(text)
     # An empty line is a class without a name only where the count needs it to be.
@@ -50,35 +50,35 @@ def parse(origin: str, text: str, classes: int, is_embedded: bool) -> list[str] 
     heading, rows = _table(lines)
     if not _can_be_class_numbers(rows, classes) or _are_quantities(rows):
         return plain
-    numbers, doubt = [row.number for row in rows], _doubt(heading, rows)
-    if heading and not _is_parted_like(heading, rows[0]):  # it may be the name of a class
-        if not is_a_run(numbers) or (0 not in numbers and len(plain) <= classes):
+    numbers, ambiguous = [row.number for row in rows], _ambiguous_row(heading, rows)
+    if heading and not _has_same_separator(heading, rows[0]):  # it may be the name of a class
+        if not is_consecutive(numbers) or (0 not in numbers and len(plain) <= classes):
             return plain
-        doubt = rows[0] if len(plain) == classes else doubt
+        ambiguous = rows[0] if len(plain) == classes else ambiguous
     if len(plain) == classes:
-        if not is_a_run(numbers):  # a full list has no gaps
+        if not is_consecutive(numbers):  # a full list has no gaps
             return plain
-        if is_embedded and (doubt or numbers != [*range(classes)]):
+        if is_embedded and (ambiguous or numbers != [*range(classes)]):
             return plain
-        if _has_repeats(rows) and rows[0].mark == " " and numbers != sorted(numbers):
+        if _has_repeats(rows) and rows[0].separator == " " and numbers != sorted(numbers):
             return plain
-    if doubt is not None:
+    if ambiguous is not None:
         raise InputError(
-            f"{origin}, line {doubt.line}: in {doubt.text[:40]!r}, {doubt.number} may be the "
-            "number of a class or part of its name. Number all lines from 0, as in "
+            f"{origin}, line {ambiguous.line}: in {ambiguous.text[:40]!r}, {ambiguous.number} "
+            "may be the number of a class or part of its name. Number all lines from 0, as in "
             "'0: NAME', or give the names as a JSON list"
         )
     return {row.number: row.name for row in rows}
 
 
-def is_a_run(numbers: Sequence[int]) -> bool:
+def is_consecutive(numbers: Sequence[int]) -> bool:
     """Whether distinct numbers count from 0 or from 1, with none left out."""
     first = min(numbers)
     return first in (0, 1) and max(numbers) - first + 1 == len(numbers)
 
 
 def _table(lines: Sequence[str]) -> tuple[str, list[_Row]]:
-    """The line of headings, if any, and the other lines if each begins with a number."""
+    """Returns the line of headings, if any, and the rows. An unnumbered line means no rows."""
     filled = [(at, line) for at, line in enumerate(lines, 1) if line]
     if any(_CELLS.match(line) for line in lines):
         filled = [(at, line) for at, line in filled if not _EMPTY_ROW.fullmatch(line)]
@@ -91,15 +91,16 @@ def _table(lines: Sequence[str]) -> tuple[str, list[_Row]]:
 
 
 def _with_names_column(heading: str, rows: list[_Row]) -> list[_Row]:
-    """In a table of more than two columns, the names are those under a heading such as "name".
+    """Takes the names from the column with a heading such as "name", in a wider table.
 
-    Without one such heading, a name is all that follows its number.
+    A table of two columns, or one without exactly one such heading, is left as it is. There a name
+    is all that follows its number.
     """
-    if rows[0].mark not in (",", ";", "\t"):
+    if rows[0].separator not in (",", ";", "\t"):
         return rows
     try:
         headings, *cells = (
-            next(csv.reader([line], delimiter=rows[0].mark))
+            next(csv.reader([line], delimiter=rows[0].separator))
             for line in (heading, *(row.text for row in rows))
         )
     except csv.Error:
@@ -114,28 +115,30 @@ def _with_names_column(heading: str, rows: list[_Row]) -> list[_Row]:
 
 
 def _row(line: int, text: str) -> _Row | None:
+    """Splits a line into its number, separator and name, or returns None if it has no number."""
     if not (match := _NUMBERED.fullmatch(text)):
         return None
     number, gap, name = match.groups()
-    mark = gap.strip() or ("\t" if "\t" in gap else gap and " ")
+    separator = gap.strip() or ("\t" if "\t" in gap else gap and " ")
     is_glued = gap in (",", ":") and name[:1].isdigit()
-    if mark in (",", ";"):
-        name = name.rstrip(f"{mark} ")  # spreadsheets save empty columns too
-    return _Row(line, text, int(number), mark, _unquoted(name), is_glued)
+    if separator in (",", ";"):
+        name = name.rstrip(f"{separator} ")  # spreadsheets save empty columns too
+    return _Row(line, text, int(number), separator, _unquoted(name), is_glued)
 
 
-def _is_parted_like(heading: str, row: _Row) -> bool:
-    """Whether the same punctuation or tab parts both into columns. Any name may hold a space."""
-    return row.mark not in ("", " ") and row.mark in heading
+def _has_same_separator(heading: str, row: _Row) -> bool:
+    """Whether the heading holds the row's separator. A space does not count, as names have them."""
+    return row.separator not in ("", " ") and row.separator in heading
 
 
 def _can_be_class_numbers(rows: Sequence[_Row], classes: int) -> bool:
+    """Whether the numbers are distinct, fit the model, and all have the same separator."""
     numbers = [row.number for row in rows]
     if len(set(numbers)) < len(rows) or not any(row.name for row in rows):
         return False
-    if len({row.mark.strip() for row in rows if row.name}) > 1:
+    if len({row.separator.strip() for row in rows if row.name}) > 1:
         return False
-    if is_a_run(numbers):
+    if is_consecutive(numbers):
         return True
     # With gaps there are fewer lines than classes. A number past the last class is reported later,
     # unless the lines make a full list with a background class.
@@ -153,12 +156,12 @@ def _has_repeats(rows: Sequence[_Row]) -> bool:
     return len(set(names)) < 0.9 * len(names)
 
 
-def _doubt(heading: str, rows: Sequence[_Row]) -> _Row | None:
-    """The first line, if the numbers could as well be parts of the names."""
+def _ambiguous_row(heading: str, rows: Sequence[_Row]) -> _Row | None:
+    """Returns the first row if the numbers could as well be parts of the names, and else None."""
     numbers = [row.number for row in rows]
     if all(row.is_glued for row in rows) and not heading:
         return rows[0]
-    if rows[0].mark != " ":
+    if rows[0].separator != " ":
         return None
     is_shuffled = numbers != sorted(numbers) and 0 not in numbers and len(rows) <= _FEW
     return rows[0] if is_shuffled or (_has_repeats(rows) and len(rows) <= 2 * _FEW) else None

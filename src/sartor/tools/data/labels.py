@@ -1,4 +1,4 @@
-"""Reads a file of class names, and lines it up with a model's classes."""
+"""Reads a file of class names, as text or JSON, and matches it to a model's classes."""
 
 import ast
 import functools
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sartor import InputError
 from sartor.tools.data import array_files, label_lines
 
-# A plain label may be "[PAD]" or "[0, 10)".
+# A first bracket does not prove that a file is JSON, since a label may be "[PAD]" or "[0, 10)".
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*["\[{\]]|\[[\d\s,]*(,\s*"|\]\s*$))')
 _PYTHON = re.compile(r"""\s*(\{\s*(\d+\s*:|'[^']*'\s*:)|\[\s*'[^']*'\s*,)""")
 _PYTHON_BY_NUMBER = re.compile(r"\s*\{\s*\d")
@@ -25,15 +25,17 @@ class Labels:
 
 @dataclass(frozen=True)
 class LabelFile:
+    """The bytes of a label file, and the words that name it in messages."""
+
     origin: str
     data: bytes
     names_values: bool = False  # whether the output holds the numbers of classes, not scores
     is_embedded: bool = False  # whether it comes from a TFLite file's metadata
 
 
-@functools.lru_cache(maxsize=8)  # a batch asks for each of its files
+@functools.lru_cache(maxsize=8)  # a batch asks again for each of its input files
 def read(file: LabelFile, classes: int | None = None) -> Labels:
-    """Without a number of classes, there is one for each line."""
+    """Returns a name for each of `classes`. If their number is unknown, each line is one name."""
     origin, text = file.origin, array_files.decoded(file.origin, file.data)
     if classes is None:
         return Labels(label_lines.split(text))
@@ -42,14 +44,14 @@ def read(file: LabelFile, classes: int | None = None) -> Labels:
     else:
         found = label_lines.parse(origin, text, classes, file.is_embedded)
     if isinstance(found, Mapping):
-        if not label_lines.is_a_run(list(found)):
+        if not label_lines.is_consecutive(list(found)):
             return _with_gaps(origin, found, classes)
         found = [found[number] for number in sorted(found)]
-    return _fitted(origin, found, classes)
+    return _match_class_count(origin, found, classes)
 
 
 def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
-    """Or from a dict or list as Python prints it."""
+    """Parses JSON, or a dict or list as Python prints it, into names in order or by number."""
     form = "Python" if _PYTHON.match(text) else "JSON"
     try:
         value = json.loads(text if form == "JSON" else json.dumps(ast.literal_eval(text.strip())))
@@ -71,7 +73,10 @@ def _from_json(origin: str, text: str) -> list[str] | dict[int, str]:
 
 
 def _keys_are_classes(origin: str, pairs: Mapping[str, int]) -> bool:
-    """Where the names are numbers too, the classes are on the side that counts from 0."""
+    """Decides which side of a mapping from numbers to numbers holds the classes.
+
+    The classes are on the side that counts from 0. If that does not decide it, it raises an error.
+    """
     count = [*range(len(pairs))]
     keys_count, values_count = sorted(map(int, pairs)) == count, sorted(pairs.values()) == count
     if keys_count != values_count:
@@ -85,6 +90,7 @@ def _keys_are_classes(origin: str, pairs: Mapping[str, int]) -> bool:
 
 
 def _by_class(origin: str, pairs: Sequence[tuple[int, str]]) -> dict[int, str]:
+    """Makes a dict of the pairs, and refuses a class that has two different names."""
     names: dict[int, str] = {}
     for number, name in pairs:
         if names.setdefault(number, name) != name:
@@ -103,13 +109,14 @@ def _name(origin: str, item: object) -> str:
 
 
 def _with_gaps(origin: str, names: Mapping[int, str], classes: int) -> Labels:
+    """Gives an empty name to each class that the file leaves out."""
     if max(names) >= classes:
         raise InputError(f"{origin} names class {max(names)}, but the model has {classes} classes")
     return Labels([names.get(number, "") for number in range(classes)])
 
 
-def _fitted(origin: str, names: Sequence[str], classes: int) -> Labels:
-    """Models and label files each come with or without a first class for the background."""
+def _match_class_count(origin: str, names: Sequence[str], classes: int) -> Labels:
+    """Adds or drops a first class for the background, which models and label files may lack."""
     if len(names) == classes:
         return Labels(names)
     has_background = bool(names and _BACKGROUND.fullmatch(names[0]))

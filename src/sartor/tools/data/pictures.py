@@ -16,7 +16,7 @@ from sartor.tools.data.scaling import Scaling, scaled
 # Pillow's other formats have no signature to tell them from a tensor, or start other programs.
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 _LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")  # the first that fits is taken
-_UPRIGHTING = {  # by the orientation in EXIF
+_EXIF_TRANSPOSES = {  # by the orientation in EXIF
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -25,15 +25,20 @@ _UPRIGHTING = {  # by the orientation in EXIF
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_DAMAGE = (EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError, struct.error)
+_DECODE_ERRORS = (EOFError, LookupError, OSError, SyntaxError, TypeError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
 class Picture:
     image: Image.Image  # upright and opaque, in 8-bit RGB
 
-    def fitted(self, info: TensorInfo, scaling: Scaling | None, multiple: int) -> tuple[Array, str]:
-        """The array for the input, and what was done. Open sizes become multiples of `multiple`."""
+    def to_input(
+        self, info: TensorInfo, scaling: Scaling | None, multiple: int
+    ) -> tuple[Array, str]:
+        """Returns the array for an input, and a description of what was done to the picture.
+
+        A height or width that the model leaves open is rounded to a multiple of `multiple`.
+        """
         layout, sizes = _layout(info)
         width, height = _size(self.image.size, sizes.get("W"), sizes.get("H"), multiple)
         channels, batch = sizes.get("C", 1), sizes.get("N", 1)
@@ -50,31 +55,35 @@ class Picture:
 
 
 def decode(path: Path, data: bytes) -> Picture | None:
-    """None if the content is of no picture format."""
+    """Decodes a picture, or returns None if the bytes are in no picture format."""
     formats = sorted(_FORMATS.intersection(Image.registered_extensions().values()))
     try:
         with Image.open(io.BytesIO(data), formats=formats) as image:
-            image.load()  # it turns a TIFF upright, and drops that one's tag
-            turn, flat = _uprighting(image), _opaque_rgb(_eight_bits(image))
-            return Picture(flat if turn is None else flat.transpose(turn))
+            image.load()  # this turns a TIFF upright, and drops its orientation tag
+            transpose, flat = _exif_transpose(image), _opaque_rgb(_eight_bits(image))
+            return Picture(flat if transpose is None else flat.transpose(transpose))
     except UnidentifiedImageError:
         if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
             raise InputError(f"{path} is a HEIC picture; save it as JPEG or PNG") from None
         return None
-    except (*_DAMAGE, Image.DecompressionBombError) as error:
+    except (*_DECODE_ERRORS, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the picture {path}: {error}") from None
 
 
-def _uprighting(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's `exif_transpose` writes all tags anew, and fails if any is of an odd type."""
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
+    """Returns the flip or rotation that turns the picture upright, by its EXIF orientation.
+
+    Pillow's `exif_transpose` is not used, since it rewrites all tags and fails on any of an odd
+    type.
+    """
     try:
-        return _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        return None  # as viewers show it
+        return _EXIF_TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DECODE_ERRORS:
+        return None  # viewers ignore damaged EXIF data too
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow narrows deep colour as it reads, but would clip deep grey at 255."""
+    """Narrows grey of more than 8 bits, which Pillow would clip. It narrows colour by itself."""
     if image.mode == "F":
         raise ValueError("its pixels are floats, which have no set range; save them as .npy")
     if not image.mode.startswith("I"):
@@ -95,8 +104,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(grey)
 
 
-def _from_inks(image: Image.Image, profile: bytes) -> Image.Image:
-    """Only its profile says what colours the inks of a CMYK picture give."""
+def _cmyk_to_rgb(image: Image.Image, profile: bytes) -> Image.Image:
+    """Converts through the picture's ICC profile, which alone says what colours its inks give."""
     from PIL import ImageCms
 
     screen = ImageCms.createProfile("sRGB")
@@ -108,8 +117,9 @@ def _from_inks(image: Image.Image, profile: bytes) -> Image.Image:
 
 
 def _opaque_rgb(image: Image.Image) -> Image.Image:
+    """Converts to RGB, with white behind any transparent pixels."""
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        return _from_inks(image, profile)
+        return _cmyk_to_rgb(image, profile)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -117,7 +127,7 @@ def _opaque_rgb(image: Image.Image) -> Image.Image:
 
 
 def _layout(info: TensorInfo) -> tuple[str, dict[str, int]]:
-    """The letters of the input's axes, and the sizes of those that are fixed."""
+    """Guesses the input's layout, such as NHWC, and returns it with the sizes of the fixed axes."""
     for layout in _LAYOUTS:
         if len(layout) != len(info.shape):
             continue
@@ -136,9 +146,9 @@ def _layout(info: TensorInfo) -> tuple[str, dict[str, int]]:
 
 
 def _size(
-    own: tuple[int, int], width: int | None, height: int | None, multiple: int
+    original: tuple[int, int], width: int | None, height: int | None, multiple: int
 ) -> tuple[int, int]:
-    """A size that the model leaves open follows the picture's proportions."""
-    zoom = width / own[0] if width else height / own[1] if height else 1
-    free = [max(1, round(size * zoom / multiple)) * multiple for size in own]
+    """Returns the width and height to resize to. An open size keeps the picture's proportions."""
+    zoom = width / original[0] if width else height / original[1] if height else 1
+    free = [max(1, round(size * zoom / multiple)) * multiple for size in original]
     return width or free[0], height or free[1]

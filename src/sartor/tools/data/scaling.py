@@ -13,7 +13,7 @@ from sartor.ir import Array
 
 @dataclass(frozen=True)
 class Scaling:
-    """(pixel - mean) / std, with one number for all channels or one for each."""
+    """The normalization (pixel - mean) / std, with one number for all channels or one for each."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -21,6 +21,7 @@ class Scaling:
 
     @classmethod
     def from_flags(cls, mean: str | None, std: str | None) -> Scaling | None:
+        """Parses --mean and --std, or returns None if neither was given."""
         if mean is None and std is None:
             return None
         scaling = cls(_numbers("--mean", mean, 0), _numbers("--std", std, 1))
@@ -30,11 +31,11 @@ class Scaling:
 
     @property
     def is_fractional(self) -> bool:
-        """Whether it is written for pixels from 0 to 1, as PyTorch's models are."""
+        """Whether the numbers are meant for pixels from 0 to 1, as is usual in PyTorch."""
         return not self.is_from_model and max(self.std) < 1 and max(map(abs, self.mean)) <= 1
 
     def apply(self, pixels: Array) -> Array:
-        """`pixels` have their channels last."""
+        """Normalizes pixels from 0 to 255, whose channels are on the last axis."""
         channels = pixels.shape[-1]
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             also = ", unlike the model's metadata" if self.is_from_model else ""
@@ -77,15 +78,19 @@ def _check_range(scaling: Scaling, channels: int, info: TensorInfo) -> None:
 
 
 def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Array, str]:
-    """The values for the input, and what was done to get them."""
+    """Returns the values for an input, and a description of the arithmetic.
+
+    Without a scaling, uint8 and other unquantized integers take the pixels as they are, int8 takes
+    pixel - 128, and all other inputs take `DEFAULT`, which gives -1 to 1.
+    """
     dtype, quantization = info.dtype, info.quantization
     if dtype.kind not in "iuf":
         raise InputError(f"input {info.name!r} is {dtype}, so it cannot take a picture")
     if scaling and scaling.is_from_model and dtype.kind != "f" and quantization is None:
         scaling = None  # such an input cannot hold the fractions
     source = "from the model's metadata" if scaling else "the default"
-    is_chosen = scaling and not scaling.is_from_model
-    hint = "" if is_chosen else f" ({source}; --mean and --std change it)"
+    is_from_flags = scaling and not scaling.is_from_model
+    hint = "" if is_from_flags else f" ({source}; --mean and --std change it)"
     if scaling is None and dtype == np.int8:
         return (pixels.astype(np.int16) - 128).astype(dtype), f"pixel - 128{hint}"
     if scaling is None and dtype.kind != "f" and (dtype == np.uint8 or quantization is None):
@@ -99,5 +104,5 @@ def scaled(pixels: Array, info: TensorInfo, scaling: Scaling | None) -> tuple[Ar
         return values.astype(dtype), f"{scaling}{hint}"
     if quantization is not None and quantization.axis is not None:
         raise InputError(f"input {info.name!r} is quantized by channel; give it an array")
-    account = f"{scaling}, {'quantized' if quantization else 'rounded'} to {dtype}{hint}"
-    return info.quantize(values), account
+    description = f"{scaling}, {'quantized' if quantization else 'rounded'} to {dtype}{hint}"
+    return info.quantize(values), description

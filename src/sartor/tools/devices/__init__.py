@@ -1,1 +1,1 @@
-"""`sartor devices`: the back ends and devices at hand, and why one is missing."""
+"""`sartor devices`: lists the back ends and devices, and says why any is missing."""

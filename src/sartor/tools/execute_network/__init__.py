@@ -1,1 +1,1 @@
-"""The parts of `sartor execute-network`, which stands in for Arm NN's ExecuteNetwork."""
+"""`sartor execute-network`: a stand-in for Arm NN's ExecuteNetwork program."""

@@ -1,4 +1,4 @@
-"""Tensors as ExecuteNetwork's text files have them: flat lists of numbers."""
+"""Reads and writes ExecuteNetwork's tensor files, which are flat lists of numbers as text."""
 
 import math
 import re
@@ -22,7 +22,10 @@ _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re
 
 
 def read(path: Path, info: TensorInfo, shape: Shape, quantize: bool = False) -> Array:
-    """From text or from a .npy file. With `quantize`, the numbers are real values."""
+    """Reads a tensor from text or from a .npy file, and refuses numbers that its type cannot hold.
+
+    With `quantize`, the file holds real values, which are quantized for the tensor.
+    """
     data, count = array_files.read_bytes(path), math.prod(shape)
     if (arrays := array_files.numpy_arrays(path, data)) is None:
         numbers = _numbers(path, array_files.decoded(str(path), data), count)
@@ -42,13 +45,15 @@ def read(path: Path, info: TensorInfo, shape: Shape, quantize: bool = False) -> 
         reals = np.array(numbers, np.float64)
         _refuse_any(path, np.isnan(reals), numbers, info)
         return _quantized(reals.reshape(shape), info)
-    unfit = [not limits[0] <= each <= limits[1] or each != int(each) for each in numbers]
-    _refuse_any(path, unfit, numbers, info, "; -q quantizes real values" * bool(info.quantization))
+    invalid = [not limits[0] <= each <= limits[1] or each != int(each) for each in numbers]
+    _refuse_any(
+        path, invalid, numbers, info, "; -q quantizes real values" * bool(info.quantization)
+    )
     return np.array(list(map(int, numbers)), info.dtype).reshape(shape)
 
 
 def _check_order_of_axes(path: Path, found: Shape, info: TensorInfo, shape: Shape) -> None:
-    """An array may be flat, but one with its channels elsewhere would be read scrambled."""
+    """Refuses an array with the right sizes in another order, which would be read scrambled."""
     given, needed = ([size for size in each if size != 1] for each in (found, shape))
     if given != needed and sorted(given) == sorted(needed):
         raise InputError(
@@ -57,12 +62,14 @@ def _check_order_of_axes(path: Path, found: Shape, info: TensorInfo, shape: Shap
 
 
 def _numbers(path: Path, text: str, count: int) -> list[int | float]:
+    """Parses the numbers in a text, after the tensor's name if the text starts with one."""
     start = 0
     if heading := _HEADING.match(text):
-        # A name may be a number. But a colon parts numbers too, and then there are more of them.
+        # A tensor's name may be a number, but colons may also separate the values. They are taken
+        # as separators if there are several, and the count is right with the first word included.
         is_name = not all(map(_NUMBER.fullmatch, _WORD.findall(heading[1])))
-        parts_numbers = text.count(":") > 1 and len(_WORD.findall(text)) == count
-        start = heading.end() if is_name or not parts_numbers else 0
+        separates_numbers = text.count(":") > 1 and len(_WORD.findall(text)) == count
+        start = heading.end() if is_name or not separates_numbers else 0
     if ";" in text[start:] and "," in text[start:]:
         raise InputError(f"{path} has both semicolons and commas; write decimals with a point")
     numbers: list[int | float] = []
@@ -76,7 +83,7 @@ def _numbers(path: Path, text: str, count: int) -> list[int | float]:
 
 
 def _number(word: str) -> int | float:
-    """A whole number of up to 64 bits is exact, however it is spelled."""
+    """Parses a number. A whole number of up to 64 bits stays exact, however it is spelled."""
     if not _NUMBER.fullmatch(word):
         raise ValueError("is not a number")
     value = float(word)
@@ -86,7 +93,7 @@ def _number(word: str) -> int | float:
 
 
 def _quantized(reals: Array, info: TensorInfo) -> Array:
-    """As in Arm NN, it divides in float32, and ties round away from zero."""
+    """Quantizes as Arm NN does, which divides in float32 and rounds ties away from zero."""
     assert info.quantization is not None
     if info.quantization.axis is not None:
         return info.quantize(reals)
@@ -97,7 +104,7 @@ def _quantized(reals: Array, info: TensorInfo) -> Array:
 
 
 def _integer_limits(dtype: DType) -> tuple[int, int] | None:
-    """The least and the greatest value, also of types such as int4. None for floats."""
+    """Returns an integer type's least and greatest value, even for int4. Floats give None."""
     if dtype.kind == "b":
         return 0, 1
     if "int" not in dtype.name:
@@ -107,7 +114,7 @@ def _integer_limits(dtype: DType) -> tuple[int, int] | None:
 
 
 def _floats(path: Path, numbers: list[int | float], info: TensorInfo) -> Array:
-    """Numbers are rounded to the type, but none may pass its range."""
+    """Rounds the numbers to the tensor's float type, and refuses any beyond its range."""
     reals = np.array(numbers, np.float64)
     limits = ml_dtypes.finfo(info.dtype)  # type: ignore[no-untyped-call]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -120,9 +127,10 @@ def _floats(path: Path, numbers: list[int | float], info: TensorInfo) -> Array:
 
 
 def _refuse_any(
-    path: Path, unfit: npt.ArrayLike, numbers: list[int | float], info: TensorInfo, hint: str = ""
+    path: Path, invalid: npt.ArrayLike, numbers: list[int | float], info: TensorInfo, hint: str = ""
 ) -> None:
-    if (places := np.flatnonzero(unfit)).size:
+    """Raises an error that names the first number for which `invalid` is true, if there is one."""
+    if (places := np.flatnonzero(invalid)).size:
         number = str(numbers[places[0]]).removesuffix(".0")
         raise InputError(
             f"{path}: number {places[0] + 1} is {number}, which {info.name!r} of {info.dtype} "
@@ -130,19 +138,22 @@ def _refuse_any(
         )
 
 
-def printed(array: Array) -> str:
-    """As C's printf would, with a space after each."""
+def formatted(array: Array) -> str:
+    """Formats the numbers as C's printf does with %d or %f, with a space after each."""
     if array.dtype.kind in "biu":
         return "".join(f"{each:d} " for each in array.ravel().tolist())
     return "".join(f"{each:f} " for each in array.ravel().astype(np.float64).tolist())
 
 
 def write(path: Path, name: str, array: Array) -> None:
-    """Floats get as many digits as it takes to read them back. A .npy name gets that format."""
+    """Writes a tensor as text, or as NumPy's format if the name ends in .npy.
+
+    Floats get as many digits as it takes to read them back exactly.
+    """
     if path.suffix.lower() == ".npy":
         array_files.write_arrays(path, {name: array})
         return
     is_float = array.dtype.kind not in "biu"
-    numbers = "".join(f"{each!s} " for each in array.ravel()) if is_float else printed(array)
+    numbers = "".join(f"{each!s} " for each in array.ravel()) if is_float else formatted(array)
     with replacing(path) as file:
         file.write(f"{terminal.printable(name)}: {numbers}".encode())

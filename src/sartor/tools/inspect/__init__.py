@@ -1,1 +1,1 @@
-"""`sartor inspect`: a model's layers, work and memory."""
+"""`sartor inspect`: shows a model's layers, with their work, memory and back ends."""

@@ -1,4 +1,4 @@
-"""The machine code that a model would get, on this processor or another."""
+"""Lists the machine code that the cpu back end generates for a model, for any processor."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sartor.runtime.signature import example_shapes
 
 
 def listing(source: Source, target: str | None = None, precision: str = "single") -> list[Listed]:
-    """The distinct kernels, in order of first use."""
+    """Returns the distinct kernels in order of first use. `target` defaults to this processor."""
     options = checked_options(1, precision=precision)
     backend = ListingBackend(options, features.host() if target is None else features.named(target))
     warn_if_not_half([backend])

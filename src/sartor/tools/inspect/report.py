@@ -1,4 +1,7 @@
-"""What `sartor inspect` finds out about a model. The fields' names are those of its JSON."""
+"""Compiles a model and describes its layers, for `sartor inspect`.
+
+The field names of the dataclasses here are the keys of its JSON.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +21,16 @@ from sartor.frontends.importer.support_check import RefusalError
 from sartor.ir import Value
 from sartor.runtime.loading import parsed_source
 from sartor.runtime.signature import Shapes, example_shapes, is_open
-from sartor.tools.data import inputs, samples
-from sartor.tools.explanation import Explained, untransferred
+from sartor.tools.data import inputs, synthetic
+from sartor.tools.observed_model import ObservedModel, before_transfers
 
 _Shapes = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
 class Tensor:
+    """An input or output of the model."""
+
     name: str
     dtype: str
     shape: tuple[int | str | None, ...]
@@ -39,7 +44,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor that is no constant, and the number of the layer that gives it, if one does."""
+    """A tensor that is not a constant, and the index of the layer that produces it, if one does."""
 
     name: str
     dtype: str
@@ -48,14 +53,16 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class LayerFacts:
+class LayerReport:
+    """One layer of the optimised graph."""
+
     name: str
     op: str
     backend: str
-    reason: str | None
+    reason: str | None  # why it fell back to this back end
     fused: Sequence[str]
     is_view: bool
-    runs: int  # in one inference
+    runs: int  # how often it runs in one inference
     multiply_adds: int  # of all those runs
     weight_bytes: int
     inputs: Sequence[Operand]
@@ -64,88 +71,109 @@ class LayerFacts:
 
 @dataclass(frozen=True)
 class FileNode:
+    """One node as the model's file has it, before any conversion."""
+
     name: str
     op: str
     inputs: Sequence[str]
     outputs: Sequence[str]
     within: Sequence[FileNode]  # the nodes of its branches or its loop
 
-    def with_all_within(self) -> Iterator[FileNode]:
+    def walk(self) -> Iterator[FileNode]:
+        """Yields this node and all nodes nested in it."""
         yield self
         for each in self.within:
-            yield from each.with_all_within()
+            yield from each.walk()
 
 
 @dataclass(frozen=True)
-class Lack:
+class UnsupportedFeature:
+    """An operator, type or option that the model needs and Sartor lacks."""
+
     what: str
     at: Sequence[str]  # the names of the nodes or tensors that need it
 
 
 @dataclass(frozen=True)
 class ModelReport:
-    """Where there are no layers, `error` or `remark` says why."""
+    """All that is known of a model. If `layers` is None, `error` or `remark` says why."""
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     nodes: Sequence[FileNode]
-    unsupported: Sequence[Lack] = ()
+    unsupported: Sequence[UnsupportedFeature] = ()
     error: str | None = None  # why it could not be compiled
     remark: str | None = None
     shapes: Mapping[str, tuple[int, ...]] | None = None  # at which the layers were planned
-    layers: Sequence[LayerFacts] | None = None
+    layers: Sequence[LayerReport] | None = None
     multiply_adds: int | None = None
     weight_bytes: int | None = None
     arenas: Sequence[Arena] = ()
 
 
-class _MadeUpError(InputError):
-    """The model compiles, and then refuses the values that were made up for it."""
+class _SyntheticInputError(InputError):
+    """The model compiled, but then refused the input values that were generated for it."""
 
 
-def examine(
-    path: Path, files: Sequence[str] | None, shapes: Shapes, names: Sequence[str], options: Options
+def inspect_model(
+    path: Path,
+    files: Sequence[str] | None,
+    shapes: Shapes,
+    backend_names: Sequence[str],
+    options: Options,
 ) -> ModelReport:
+    """Describes a model as far as it can be compiled.
+
+    If input sizes are open and no files give them, it tries a few guesses in turn. A model that
+    cannot be compiled still gets a report of its file's nodes, with the reason.
+    """
     parsed = parsed_source(path)
-    bare, explain = _of_file(parsed), partial(Explained, parsed, names, options, shapes)
+    file_report, observe = (
+        _file_report(parsed),
+        partial(ObservedModel, parsed, backend_names, options, shapes),
+    )
     try:
-        first = explain()
+        first = observe()
         if files or not any(map(is_open, first.model.inputs)):
-            return _at_given_sizes(bare, first, files)
+            return _at_given_sizes(file_report, first, files)
         failures: list[InputError] = []
         for trial in _trial_shapes(parsed, first.model.inputs):
             try:
-                return _planned(bare, explain() if failures else first, trial, None)
+                return _with_layers(file_report, observe() if failures else first, trial, None)
             except InputError as error:
                 failures.append(error)
     except UnsupportedError as error:
-        return _refused(bare, error, parsed.shapeless)
-    found = replace(bare, outputs=[*map(Tensor.of, first.model.outputs)])
+        return _with_unsupported(file_report, error, parsed.shapeless)
+    found = replace(file_report, outputs=[*map(Tensor.of, first.model.outputs)])
     advice, cause = "Give input files or --shape to see the layers.", failures[0]
-    if any(isinstance(each, _MadeUpError) for each in failures):
+    if any(isinstance(each, _SyntheticInputError) for each in failures):
         return replace(found, remark=f"{advice} At a guess of the sizes, {cause}")
     return replace(found, error=f"at a guess of the sizes, {cause}", remark=advice)
 
 
-def _refused(bare: ModelReport, error: UnsupportedError, shapeless: Collection[str]) -> ModelReport:
-    lacks, remark = [Lack(str(error), ())], None
+def _with_unsupported(
+    file_report: ModelReport, error: UnsupportedError, shapeless: Collection[str]
+) -> ModelReport:
+    """Adds to the report what the model needs and lacks, with advice where a flag would help."""
+    features, remark = [UnsupportedFeature(str(error), ())], None
     if isinstance(error, RefusalError):
-        lacks = [Lack(*each) for each in error.places.items()]
-        if any(name in shapeless for each in lacks for name in each.at):
+        features = [UnsupportedFeature(*each) for each in error.places.items()]
+        if any(name in shapeless for each in features for name in each.at):
             remark = "The file gives an input no shape; --shape gives it one."
     elif isinstance(error, NoBackendError):
-        lacks = [Lack(each, ()) for each in error.problems]
+        features = [UnsupportedFeature(each, ()) for each in error.problems]
         remark = "No listed back end runs these layers; add reference to --backends."
-    return replace(bare, unsupported=lacks, error=str(error), remark=remark)
+    return replace(file_report, unsupported=features, error=str(error), remark=remark)
 
 
-def _of_file(parsed: ParsedModel) -> ModelReport:
+def _file_report(parsed: ParsedModel) -> ModelReport:
+    """Describes what the file alone says: its inputs, outputs and nodes."""
     nodes = _nodes(parsed.body, set()) if isinstance(parsed, FileModel) else []
     return ModelReport([*map(Tensor.of, parsed.inputs)], [*map(Tensor.of, parsed.outputs)], nodes)
 
 
 def _nodes(body: Body, seen: set[Subgraph]) -> list[FileNode]:
-    """A subgraph that several nodes share is listed within the first."""
+    """Lists a graph's nodes. A subgraph that several nodes share is listed within the first."""
     found = []
     for node in body.nodes:
         within = []
@@ -153,28 +181,33 @@ def _nodes(body: Body, seen: set[Subgraph]) -> list[FileNode]:
             if isinstance(each, Subgraph) and each not in seen:
                 seen.add(each)
                 within += _nodes(each.body, seen)
-        ends = [*filter(None, node.inputs)], [*filter(None, node.outputs)]
-        found.append(FileNode(node.name, node.operator.strip(), *ends, within))
+        tensors = [*filter(None, node.inputs)], [*filter(None, node.outputs)]
+        found.append(FileNode(node.name, node.operator.strip(), *tensors, within))
     return found
 
 
 def _at_given_sizes(
-    bare: ModelReport, explained: Explained, files: Sequence[str] | None
+    file_report: ModelReport, observed: ObservedModel, files: Sequence[str] | None
 ) -> ModelReport:
-    model = explained.model
+    """Describes the layers at the sizes of the input files, or at the model's fixed sizes."""
+    model = observed.model
     if files:
-        feeds = inputs.prepare(model, samples.sources(model, files))
+        feeds = inputs.prepare(model, synthetic.read_or_generate(model, files))
         shapes = [feeds[info.name].array.shape for info in model.inputs]
-        return _planned(bare, explained, shapes, feeds)
+        return _with_layers(file_report, observed, shapes, feeds)
     try:
-        return _planned(bare, explained, example_shapes(model.inputs), None)
-    except _MadeUpError as error:
+        return _with_layers(file_report, observed, example_shapes(model.inputs), None)
+    except _SyntheticInputError as error:
         remark = f"Give input files to see the layers. On made-up values, {error}"
-        return replace(bare, remark=remark)
+        return replace(file_report, remark=remark)
 
 
 def _trial_shapes(parsed: ParsedModel, infos: Sequence[TensorInfo]) -> Iterator[_Shapes]:
-    """Open sizes are first all large, then only the last of each input, then as the file hints."""
+    """Yields guesses at the open input sizes.
+
+    First all open sizes are large, then only the last of each input, and then they are as the file
+    suggests.
+    """
     yield (usual := example_shapes(infos))
     yield [
         (*(s if isinstance(s, int) else 1 for s in info.shape[:-1]), *shape[-1:])
@@ -184,36 +217,39 @@ def _trial_shapes(parsed: ParsedModel, infos: Sequence[TensorInfo]) -> Iterator[
         yield suggested
 
 
-def _planned(
-    bare: ModelReport,
-    explained: Explained,
+def _with_layers(
+    file_report: ModelReport,
+    observed: ObservedModel,
     shapes: _Shapes,
     feeds: dict[str, inputs.Feed] | None,
 ) -> ModelReport:
-    """A model whose data decides its shapes, branches or loops is run once. No other is."""
-    model, remark = explained.model, None
+    """Compiles the model for these shapes, and adds its layers to the report.
+
+    The model is run, once, only if data decides its shapes, branches or loops.
+    """
+    model, remark = observed.model, None
     model.prepare(shapes)
-    runs = Counter(explained.planned.keys())
-    if explained.is_cut:
+    runs = Counter(observed.planned.keys())
+    if observed.is_cut:
         if feeds is None:
             pairs = zip(model.inputs, shapes, strict=True)
-            made_up = [samples.made_up(replace(i, shape=tuple(s))).content for i, s in pairs]
+            arrays = [synthetic.generate(replace(i, shape=tuple(s))).content for i, s in pairs]
             try:
-                model.run(made_up)
+                model.run(arrays)
             except (InputError, LimitError) as error:
-                raise _MadeUpError(str(error)) from None
+                raise _SyntheticInputError(str(error)) from None
         else:
-            model.run(samples.arrays(feeds))
-        events = (each for each in explained.profiler.events if each.phase is Phase.EXECUTE)
+            model.run(inputs.arrays(feeds))
+        events = (each for each in observed.profiler.events if each.phase is Phase.EXECUTE)
         runs = Counter(each.workload.guid for each in events if each.workload)
         data = "made-up values; input files may give others" if feeds is None else "these inputs"
         remark = f"Data decides its shapes, branches or loops. These layers are those for {data}."
 
-    layers = list(_layers(explained, runs))
-    planned = (each for guid, each in explained.planned.items() if runs[guid])
+    layers = list(_layers(observed, runs))
+    planned = (each for guid, each in observed.planned.items() if runs[guid])
     weights = {value.constant: value.type.nbytes for each in planned for value in each.weights}
     return replace(
-        bare,
+        file_report,
         inputs=[*map(Tensor.of, model.inputs)],
         outputs=[*map(Tensor.of, model.outputs)],
         remark=remark,
@@ -225,24 +261,27 @@ def _planned(
     )
 
 
-def _layers(explained: Explained, runs: Mapping[int, int]) -> Iterator[LayerFacts]:
-    ends, model = explained.ends(), explained.model
-    own = {info.name for info in (*model.inputs, *model.outputs)}
-    givers: dict[Value | str, int] = {}  # from one part to the next, tensors go by their names
+def _layers(observed: ObservedModel, runs: Mapping[int, int]) -> Iterator[LayerReport]:
+    """Describes the layers that ran. `runs` counts the runs of each workload, by its GUID."""
+    boundary_names, model = observed.boundary_names(), observed.model
+    model_names = {info.name for info in (*model.inputs, *model.outputs)}
+    producers: dict[Value | str, int] = {}  # from one part to the next, tensors go by their names
 
     def operand(value: Value) -> Operand:
-        if (name := ends.get(value, value.name)) not in own:
-            name = name.partition("\0")[0]  # what follows makes it unique
-        giver = givers.get(ends.get(value, value))
-        return Operand(name, str(value.type.dtype), tuple(map(int, value.shape)), giver)
+        if (name := boundary_names.get(value, value.name)) not in model_names:
+            name = name.partition("\0")[
+                0
+            ]  # the importer adds a suffix after a NUL to make it unique
+        producer = producers.get(boundary_names.get(value, value))
+        return Operand(name, str(value.type.dtype), tuple(map(int, value.shape)), producer)
 
-    pairs = zip(explained.planned.items(), explained.reasons(), strict=True)
+    pairs = zip(observed.planned.items(), observed.fallback_reasons(), strict=True)
     ran = [(runs[guid], each, reason) for (guid, each), reason in pairs if runs[guid]]
     for number, (times, each, reason) in enumerate(ran):
         layer = each.layer
-        read = [operand(untransferred(x)) for x in dict.fromkeys(layer.inputs) if not x.constant]
-        givers |= {ends.get(value, value): number for value in layer.outputs}
-        yield LayerFacts(
+        read = [operand(before_transfers(x)) for x in dict.fromkeys(layer.inputs) if not x.constant]
+        producers |= {boundary_names.get(value, value): number for value in layer.outputs}
+        yield LayerReport(
             layer.name,
             layer.op.name,
             each.backend.name,

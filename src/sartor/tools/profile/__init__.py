@@ -1,1 +1,1 @@
-"""`sartor profile`: the time of each layer, against the device's roofline."""
+"""`sartor profile`: times each layer, and compares it with the device's roofline."""

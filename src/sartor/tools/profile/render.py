@@ -1,8 +1,8 @@
-"""A profile, as text."""
+"""Prints the report of `sartor profile` as text."""
 
 from sartor.tools import terminal
-from sartor.tools.data import samples
-from sartor.tools.profile.report import Device, Profile
+from sartor.tools.data import inputs
+from sartor.tools.profile.report import DeviceReport, Profile
 
 _PAST_THE_PEAK = (
     "A share of the peak can pass 100%: mul-adds are counted in the plain form, "
@@ -10,14 +10,14 @@ _PAST_THE_PEAK = (
 )
 
 
-def show(found: Profile) -> None:
-    samples.show(found.inputs)
+def show(report: Profile) -> None:
+    inputs.show(report.inputs)
     terminal.say()
-    total = found.layer_seconds or 1
+    total = report.layer_seconds or 1
     rows = [
         (
             "" if each.number is None else each.number,
-            terminal.fusion(each.op, each.fused),
+            terminal.fused_name(each.op, each.fused),
             each.backend,
             f"{each.seconds * 1e6:.1f}",
             f"{each.seconds / total:.1%}",
@@ -27,22 +27,22 @@ def show(found: Profile) -> None:
             _percent(each.share_of_bandwidth),
             each.name,
         )
-        for each in found.layers
+        for each in report.layers
     ]
     numeric = ["us", "time", "mul-adds", "peak", "moved", "copy"]
     terminal.layer_table(["#", "layer", "on", *numeric, "name"], rows, ["#", *numeric])
     terminal.say()
-    by_op = found.seconds_by_op.items()
+    by_op = report.seconds_by_op.items()
     terminal.say("Time by operator: " + ", ".join(f"{op} {s / total:.1%}" for op, s in by_op))
     terminal.say(
-        f"Median of {found.runs} runs: {terminal.duration(found.seconds)}, "
-        f"and {terminal.duration(found.layer_seconds)} in its layers"
+        f"Median of {report.runs} runs: {terminal.duration(report.seconds)}, "
+        f"and {terminal.duration(report.layer_seconds)} in its layers"
     )
-    share = f", at {found.share_of_peak:.0%} of the peak" if found.share_of_peak else ""
-    terminal.say(f"Multiply-adds: {terminal.count(found.multiply_adds)}{share}")
-    for each in found.devices:
+    share = f", at {report.share_of_peak:.0%} of the peak" if report.share_of_peak else ""
+    terminal.say(f"Multiply-adds: {terminal.count(report.multiply_adds)}{share}")
+    for each in report.devices:
         _show_device(each)
-    shares = (found.share_of_peak, *(each.share_of_peak for each in found.layers))
+    shares = (report.share_of_peak, *(each.share_of_peak for each in report.layers))
     if any(round(each or 0, 2) > 1 for each in shares):
         terminal.say(_PAST_THE_PEAK, "dim")
 
@@ -51,7 +51,7 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
-def _show_device(device: Device) -> None:
+def _show_device(device: DeviceReport) -> None:
     terminal.say(f"Back end {device.backend}: {device.description}")
     for arithmetic, rate in device.peaks.items():
         terminal.say(f"  peak: {terminal.count(rate)} multiply-adds a second in {arithmetic}")

@@ -1,4 +1,4 @@
-"""How fast a back end's device can multiply and copy, to hold its layers against."""
+"""Measures a device's roofline: its peak rate of multiply-adds and its memory bandwidth."""
 
 from __future__ import annotations
 
@@ -21,28 +21,28 @@ _FLOAT = np.dtype(np.float32)
 
 
 class Roofline:
-    """Each is measured when it is first asked for."""
+    """The peak rates of one back end's device. Each is measured when it is first asked for."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = start(backend.name, backend.options)  # apart from the model's
+        self._backend = start(backend.name, backend.options)  # not the model's own instance
         self.peaks: dict[Arithmetic, float] = {}
         self.bandwidths: dict[int, float] = {}  # by the bytes read and written
 
     @staticmethod
-    def exist_for(backend: Backend) -> bool:
+    def supports(backend: Backend) -> bool:
         return backend.name in _PEAKS
 
     def peak(self, arithmetic: Arithmetic) -> float:
-        """In multiply-adds a second."""
+        """Returns the most multiply-adds a second that the device does in this number type."""
         if arithmetic not in self.peaks:
             module = importlib.import_module(_PEAKS[self._backend.name])
             self.peaks[arithmetic] = module.measure(self._backend, arithmetic)
         return self.peaks[arithmetic]
 
     def bandwidth(self, nbytes: int) -> float:
-        """The bytes a second that a copy of about this size reads and writes.
+        """Returns the bytes a second that a copy of about this size reads and writes.
 
-        The size decides which cache holds it, as it does for a layer.
+        The size decides which cache holds the data, as it does for a layer.
         """
         size = min(max(1 << max(nbytes - 1, 0).bit_length(), _LEAST_BYTES), _MOST_BYTES)
         if size not in self.bandwidths:
@@ -50,7 +50,7 @@ class Roofline:
         return self.bandwidths[size]
 
     def _copy_seconds(self, nbytes: int) -> float:
-        """The size is open, so that one kernel serves all."""
+        """Times the fastest of several copies. The size is symbolic, so one kernel serves all."""
         backend, context = self._backend, Context()
         kind = TensorType((open_dimension(nbytes // _FLOAT.itemsize, 0),), _FLOAT)
         source, target = (backend.memory.dense(kind.shape, _FLOAT) for _ in range(2))

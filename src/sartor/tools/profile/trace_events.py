@@ -1,4 +1,4 @@
-"""A profiler's events in the Trace Event Format, which Perfetto and Chrome open."""
+"""Writes a profiler's events in the Trace Event Format, which Perfetto and Chrome open."""
 
 import json
 from collections.abc import Sequence
@@ -7,13 +7,17 @@ from typing import Any
 from sartor import Event, Phase
 from sartor.tools import terminal
 
-_WHOLE = {Phase.LOAD: "load", Phase.CONFIGURE: "compile", Phase.EXECUTE: "inference"}
+_MODEL_EVENT_NAMES = {Phase.LOAD: "load", Phase.CONFIGURE: "compile", Phase.EXECUTE: "inference"}
 # The format counts in microseconds, as floats. Rounding must not make neighbours overlap.
 _GAP_NS = 2
 
 
 def perfetto_json(events: Sequence[Event]) -> str:
-    """The events of a track must nest, and a device has a clock of its own, so each has a track."""
+    """Returns the trace as JSON text.
+
+    The events of one track must nest, and a device has its own clock, so each back end gets a
+    track.
+    """
     origin = min((each.start_ns for each in events), default=0)
     tracks: dict[str, int] = {}
     records: list[dict[str, Any]] = []
@@ -21,7 +25,7 @@ def perfetto_json(events: Sequence[Event]) -> str:
         info = event.workload
         records.append(
             {
-                "name": _WHOLE[event.phase] if info is None else info.op,
+                "name": _MODEL_EVENT_NAMES[event.phase] if info is None else info.op,
                 "cat": event.phase.value,
                 "ph": "X",
                 "ts": (event.start_ns - origin) / 1000,

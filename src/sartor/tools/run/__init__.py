@@ -1,1 +1,1 @@
-"""`sartor run`: what one inference gave."""
+"""`sartor run`: runs a model once, and shows or saves its outputs."""

@@ -1,21 +1,32 @@
-"""Says what a model's outputs hold. The fields' names are those of `sartor run`'s JSON."""
+"""Runs a model once, and sums up its outputs.
 
-from collections.abc import Mapping, Sequence
+The field names of the dataclasses here are the keys of `sartor run --json`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sartor import TensorInfo
+from sartor import Placement, TensorInfo
 from sartor.ir import Array
-from sartor.tools import terminal
+from sartor.tools import destinations
+from sartor.tools.data import array_files, inputs, metadata
+from sartor.tools.data.classes import Classes, Classifier
+from sartor.tools.data.scaling import Scaling
+from sartor.tools.loading import LoadOptions, rereadable
 
 _MOST_VALUES = 10  # a larger output is shown by its range and mean
 
 
 @dataclass(frozen=True)
-class Summary:
-    """Of one output. The numbers are real ones where it is quantized."""
+class OutputSummary:
+    """The values of a small output, or the range and mean of a large one, after dequantizing."""
 
     name: str
     dtype: str
@@ -27,26 +38,55 @@ class Summary:
     mean: float | None = None
 
 
-def summaries(infos: Sequence[TensorInfo], outputs: Mapping[str, Array]) -> list[Summary]:
-    return [_summary(info, outputs[info.name]) for info in infos]
+@dataclass(frozen=True)
+class RunReport:
+    inputs: Sequence[inputs.InputSummary]
+    layers: Sequence[Placement]
+    seconds: float
+    outputs: Sequence[OutputSummary]
+    classes: Sequence[Classes]
 
 
-def _summary(info: TensorInfo, stored: Array) -> Summary:
-    head = info.name, str(stored.dtype), stored.shape, info.quantization is not None
-    array = stored if info.quantization is None else info.dequantize(stored)
+def run_once(
+    model_file: Path,
+    options: LoadOptions,
+    input_files: Sequence[str] | None,
+    scaling: Scaling | None,
+    labels: Path | None,
+    top: int | None,
+    output_file: Path | None,
+) -> tuple[RunReport, bool]:
+    """Runs the model on the input files, and saves its outputs if there is a file for them.
+
+    It returns the report, and whether the labels in it came from the model's own metadata.
+    """
+    destinations.check([output_file], model_file, [*inputs.possible_paths(input_files), labels])
+    source = rereadable(model_file)
+    model = options.load(source)
+    if output_file is not None:
+        array_files.check_destination(output_file, len(model.outputs))
+    embedded = metadata.read(source, model)
+    sources = inputs.read(model.inputs, input_files or [])
+    feeds = inputs.prepare(model, sources, scaling, embedded.scalings)
+
+    start = time.perf_counter()
+    outputs = model.run(inputs.arrays(feeds))
+    seconds = time.perf_counter() - start
+    if output_file is not None:
+        array_files.write_arrays(output_file, outputs)
+
+    classify = Classifier(model.outputs, labels, embedded.labels, top)
+    classes = classify(outputs)
+    summaries = [_summarise(info, outputs[info.name]) for info in model.outputs]
+    report = RunReport(inputs.summarise(feeds), model.placement, seconds, summaries, classes)
+    return report, classify.uses_model_labels
+
+
+def _summarise(info: TensorInfo, output: Array) -> OutputSummary:
+    head = info.name, str(output.dtype), output.shape, info.quantization is not None
+    array = output if info.quantization is None else info.dequantize(output)
     if array.size <= _MOST_VALUES or array.dtype.kind not in "biuf":
-        return Summary(*head, array.ravel()[:_MOST_VALUES].tolist())
+        return OutputSummary(*head, array.ravel()[:_MOST_VALUES].tolist())
     with np.errstate(invalid="ignore"):
         mean = array.mean(dtype=np.float64)
-    return Summary(*head, None, float(array.min()), float(array.max()), float(mean))
-
-
-def show_outputs(found: Sequence[Summary]) -> None:
-    for each in found:
-        if each.values is None:
-            text = f"from {each.min:.6g} to {each.max:.6g}, mean {each.mean:.6g}"
-        else:
-            words = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in each.values)
-            text = f"values {' '.join(words)}"
-        kind = f"{each.dtype}{list(each.shape)}"
-        terminal.say(f"Output {each.name}: {kind}, {'dequantized ' * each.dequantized}{text}")
+    return OutputSummary(*head, None, float(array.min()), float(array.max()), float(mean))

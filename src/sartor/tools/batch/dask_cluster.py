@@ -1,4 +1,8 @@
-"""Runs a batch on a Dask cluster. Files and outputs travel, so the workers need no shared disk."""
+"""Runs the files of a batch on a Dask cluster.
+
+The model, the inputs and the outputs are all sent over the network, so the workers need no shared
+disk.
+"""
 
 import functools
 import hashlib
@@ -13,42 +17,49 @@ from typing import Any
 
 from sartor import BackendError, InputError, SartorError
 from sartor.tools import terminal
-from sartor.tools.batch.finding import Item
-from sartor.tools.batch.job import Job, Outcome, contents
+from sartor.tools.batch.file_runner import FileRunner, Outcome, read_or_error
+from sartor.tools.batch.input_files import InputFile
 
 try:
     import distributed
 except ImportError:
     raise BackendError("--scheduler needs Dask: pip install 'sartor[dask]'") from None
 
-_AHEAD = 3  # files on their way, for each thread of the workers
+_FILES_PER_THREAD = 3  # how many files are in flight for each thread of the workers
 _loading = threading.Lock()
 
 
-class _Carrier(distributed.WorkerPlugin):
-    """The scheduler hands a plugin to every worker, also to those that join or restart later."""
+class _RunnerPlugin(distributed.WorkerPlugin):
+    """Brings the pickled model to the workers.
 
-    def __init__(self, job: Job) -> None:
-        self._pickled = pickle.dumps(job)
+    The scheduler installs a plugin on every worker, including those that join or restart later.
+    """
+
+    def __init__(self, runner: FileRunner) -> None:
+        self._pickled = pickle.dumps(runner)
 
     @functools.cached_property
-    def job(self) -> Job:
-        """A task loads it, so that a failure reaches the client as that task's."""
-        job: Job = pickle.loads(self._pickled)
-        return job
+    def runner(self) -> FileRunner:
+        """Unpickles the model in the first task, so that a failure reaches the client."""
+        runner: FileRunner = pickle.loads(self._pickled)
+        return runner
 
 
 def _run(plugin: str, path: str, data: bytes) -> Outcome:
-    carrier: Any = distributed.get_worker().plugins[plugin]
+    """Runs one file. This is the task that a worker executes."""
+    installed: Any = distributed.get_worker().plugins[plugin]
     with _loading:
-        job: Job = carrier.job
-    return job.run(Path(path), data)
+        runner: FileRunner = installed.runner
+    return runner.run(Path(path), data)
 
 
-def run_there(
-    address: str, job: Job, items: Sequence[Item], destination: str
-) -> Generator[tuple[Item, Outcome]]:
-    """In the order in which they finish."""
+def run_on_cluster(
+    address: str, runner: FileRunner, items: Sequence[InputFile], destination: str
+) -> Generator[tuple[InputFile, Outcome]]:
+    """Yields each file with its outcome, in the order in which they finish.
+
+    `destination` is the results folder, which tells this batch from others on the same cluster.
+    """
     if not address.strip():  # Dask would start a cluster of its own
         raise InputError("--scheduler takes an address, such as tcp://host:8786")
     if not items:
@@ -57,13 +68,13 @@ def run_there(
         client: Any = distributed.Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise BackendError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    # A restart has the same name, and so replaces the plugin that a killed batch left behind.
+    # A restarted batch gets the same name, so it replaces the plugin that a killed one left behind.
     owner = ascii((socket.gethostname(), destination)).encode()
     plugin = f"sartor-{hashlib.sha256(owner).hexdigest()[:16]}"
     try:
         with client:
             try:
-                client.register_plugin(_Carrier(job), name=plugin)
+                client.register_plugin(_RunnerPlugin(runner), name=plugin)
                 yield from _outcomes(client, plugin, items)
             finally:
                 with suppress(OSError, ValueError, RuntimeError, CancelledError):
@@ -75,15 +86,18 @@ def run_there(
         raise BackendError(f"the Dask cluster at {address} failed with {cause}") from error
 
 
-def _outcomes(client: Any, plugin: str, items: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+def _outcomes(
+    client: Any, plugin: str, items: Sequence[InputFile]
+) -> Iterator[tuple[InputFile, Outcome]]:
+    """Submits the files a few at a time, so that they are never all in memory at once."""
     if not client.nthreads():
         terminal.warn("the cluster has no workers yet; waiting for one")
         client.wait_for_workers(1)
-    running: dict[Any, Item] = {}
+    running: dict[Any, InputFile] = {}
     finished: Any = distributed.as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
-    most = 0
+    most_running = 0
 
-    def next_outcome() -> tuple[Item, Outcome]:
+    def next_outcome() -> tuple[InputFile, Outcome]:
         item = running.pop(future := next(finished))
         try:
             return item, future.result()
@@ -92,14 +106,14 @@ def _outcomes(client: Any, plugin: str, items: Sequence[Item]) -> Iterator[tuple
 
     for number, item in enumerate(items):
         if number % 64 == 0:  # workers come and go
-            most = _AHEAD * max(sum(client.nthreads().values()), 1)
-        if isinstance(data := contents(item), str):
+            most_running = _FILES_PER_THREAD * max(sum(client.nthreads().values()), 1)
+        if isinstance(data := read_or_error(item), str):
             yield item, data
             continue
         future = client.submit(_run, plugin, str(item.path), data, pure=False)
         running[future] = item
         finished.add(future)
-        while len(running) >= most:
+        while len(running) >= most_running:
             yield next_outcome()
     while running:
         yield next_outcome()

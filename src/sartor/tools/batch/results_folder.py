@@ -1,8 +1,11 @@
-"""The folder of a batch's results, which stays sound wherever a run is killed.
+"""Keeps the results of a batch in a folder that stays consistent wherever a run is killed.
 
-A file's outputs are whole before its line joins the journal, and only a whole line counts. The
-table follows from the journal, and is made anew at each start. Only files that a batch wrote are
-ever removed or replaced, and only if this batch does not read them.
+The folder holds the settings (batch.json), a journal with a line for each file (results.jsonl), the
+journal as a table (results.csv), and an .npz file for each input (outputs/).
+
+A file's outputs are written completely before its line is added to the journal, and only a complete
+line counts. The table is derived from the journal, and is rewritten at each start. Only files that
+a batch wrote are ever removed or replaced, and only if this batch does not read them.
 """
 
 import fcntl
@@ -21,8 +24,8 @@ from sartor.runtime.cache.sources import CachedModelFile
 from sartor.support import cache
 from sartor.support.atomic_write import is_partial, replacing
 from sartor.tools import destinations, terminal
-from sartor.tools.batch import table
-from sartor.tools.batch.finding import Item
+from sartor.tools.batch import csv_table
+from sartor.tools.batch.input_files import InputFile
 from sartor.tools.batch.result_files import ResultFiles
 from sartor.tools.data.classes import Classes
 
@@ -37,31 +40,36 @@ def digest(data: bytes) -> str:
 
 
 def model_digest(source: Path | bytes) -> list[str | None]:
-    """Of the file, and of those beside it that hold its weights."""
+    """Returns the digests of the model's file and of the files that hold its external weights."""
     known = CachedModelFile(frontends.read(source), None, cache.current())
     return [known.digest, *known.side_files.values()]
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchSpec:
     """What a batch is asked to do."""
 
     settings: Mapping[str, Any]  # all that affects the results, besides the inputs
-    items: Sequence[Item]
+    items: Sequence[InputFile]
     model: Path
     labels: Path | None
     output_names: Sequence[str]
 
 
-class Ledger:
-    def __init__(self, folder: Path, batch: Batch) -> None:
-        self.folder, self.batch, self.table = folder, batch, folder / "results.csv"
+class ResultsFolder:
+    """The open folder of one batch. Use `open_folder`, which locks it and calls `start`."""
+
+    def __init__(self, folder: Path, batch: BatchSpec) -> None:
+        self.folder, self.batch, self.csv_path = folder, batch, folder / csv_table.FILE_NAME
         self._journal, self._settings = folder / "results.jsonl", folder / "batch.json"
         self._results = ResultFiles(folder / "outputs")
-        self.left: list[Item] = []  # the items that have no result yet
+        self.pending: list[InputFile] = []  # the items that have no result yet
 
     def start(self, overwrite: bool) -> None:
-        """Finds what is left to do, and drops outdated results. A refusal changes nothing."""
+        """Finds the files that are left to do, and removes outdated results.
+
+        All checks come before the first change, so an error leaves the folder as it was.
+        """
         earlier, entries = self._earlier_settings(), self._read_entries()
         finished = {each["file"]: each for each in entries if each["result"]}
         settings = json.loads(json.dumps(self.batch.settings))
@@ -72,10 +80,10 @@ class Ledger:
                 "give -o another folder, or --overwrite to replace them"
             )
         kept = {} if overwrite else dict(finished)
-        self.left = [x for x in self.batch.items if not self._is_done(x, kept.get(x.name))]
-        wanted = {item.name for item in self.left}
+        self.pending = [x for x in self.batch.items if not self._is_done(x, kept.get(x.name))]
+        wanted = {item.name for item in self.pending}
 
-        def is_own(name: str) -> bool:
+        def is_from_batch(name: str) -> bool:
             if name in finished and "sha256" not in finished[name]:
                 return self._results.exists(name)
             if "version" not in earlier and name in wanted and not changed:
@@ -83,13 +91,15 @@ class Ledger:
                 return self._results.holds_only(name, self.batch.output_names)
             return self._results.is_marked(name)
 
-        outdated = set(filter(is_own, wanted.union(self._results.names() if overwrite else ())))
+        outdated = set(
+            filter(is_from_batch, wanted.union(self._results.names() if overwrite else ()))
+        )
         removed = [*map(self._results.path, sorted(outdated)), *self._partial_files(earlier)]
         read = [self.batch.labels, *(item.path for item in self.batch.items)]
         # Results that are links to one file are not a mistake here, so each file counts once.
         distinct = {each.stat().st_ino: each for each in removed}.values()
         destinations.check(
-            [self._settings, self._journal, self.table, *distinct], self.batch.model, read
+            [self._settings, self._journal, self.csv_path, *distinct], self.batch.model, read
         )
         for name in sorted(wanted - outdated):
             self._results.check_free(name)
@@ -104,25 +114,29 @@ class Ledger:
             self._rewrite([])
 
     def _earlier_settings(self) -> dict[str, Any]:
-        """They mark the folder as a batch's. In any other, nothing may be replaced."""
+        """Reads the settings that an earlier batch saved here, or returns an empty dict.
+
+        The settings show that the folder belongs to a batch. Without them, a file that has one of a
+        batch's names is the user's, and is refused.
+        """
         with suppress(FileNotFoundError, ValueError):
             earlier = json.loads(self._settings.read_bytes())
             if isinstance(earlier, dict) and {"model", "folder"} <= earlier.keys():
                 return earlier
-        for each in (self._settings, self._journal, self.table, self._results.folder):
+        for each in (self._settings, self._journal, self.csv_path, self._results.folder):
             if os.path.lexists(each):
                 raise InputError(f"{each} is in the way, and is not from a batch; give another -o")
         return {}
 
     def _read_entries(self) -> list[Entry]:
-        """The whole lines of the journal. It refuses a journal or a table that is a user's work."""
+        """Reads the journal's complete lines, and refuses a journal or table that was edited."""
         journal = _content(self._journal)
         entries = [*filter(None, map(_entry, journal.splitlines()))]
         if b"\n" in journal.lstrip() and not entries:
             raise InputError(f"{self._journal} is not a batch's journal; move it out of the way")
-        if table.is_edited(_content(self.table), entries):
+        if csv_table.is_edited(_content(self.csv_path), entries):
             raise InputError(
-                f"{self.table} has been changed since a batch wrote it; "
+                f"{self.csv_path} has been changed since a batch wrote it; "
                 "rename or remove it, and the batch will write a new one"
             )
         return entries
@@ -130,8 +144,8 @@ class Ledger:
     def _has_marked_results(self) -> bool:
         return any(map(self._results.is_marked, self._results.names()))
 
-    def _is_done(self, item: Item, entry: Entry | None) -> bool:
-        """Whether the item's result is there, and is for what the file holds now."""
+    def _is_done(self, item: InputFile, entry: Entry | None) -> bool:
+        """Whether the file has a result, and has not changed since that result was made."""
         if entry is None or entry["stamp"] != item.stamp or not self._results.exists(item.name):
             return False
         # Another file can have the same size and time, as those from one archive often do.
@@ -139,45 +153,50 @@ class Ledger:
         return is_untouched or entry["sha256"] == item.digest()
 
     def _partial_files(self, earlier: Mapping[str, Any]) -> list[Path]:
-        """The half-written files that an earlier batch left when it was killed."""
+        """Lists the half-written files that an earlier batch left when it was killed."""
         paths = [*self.folder.glob(".*"), *self._results.folder.rglob(".*")] if earlier else []
         return [each for each in paths if is_partial(each) and each.is_file()]
 
     def _rewrite(self, entries: Sequence[Entry]) -> None:
+        """Replaces the journal and the table with ones that hold only these entries."""
         with replacing(self._journal) as file:
             file.writelines(map(_line, entries))
-        with replacing(self.table) as file:
-            file.writelines([table.headings(), *map(table.rows, entries)])
+        with replacing(self.csv_path) as file:
+            file.writelines([csv_table.headings(), *map(csv_table.rows, entries)])
 
-    def save(self, item: Item, outputs: Mapping[str, Array], classes: Sequence[Classes]) -> None:
+    def save(
+        self, item: InputFile, outputs: Mapping[str, Array], classes: Sequence[Classes]
+    ) -> None:
+        """Writes a file's outputs, and then records them in the journal and the table."""
         self._results.write(item.name, outputs)
         rows = [
-            {"output": each.output, "item": number} | terminal.plain(row)
+            {"output": each.output, "item": number} | terminal.jsonable(row)
             for each in classes
             for number, best in enumerate(each.items)
             for row in best
         ]
         result = self._results.path(item.name).relative_to(self.folder).as_posix()
-        self._note(item, result, rows, None)
+        self._append(item, result, rows, None)
 
-    def fail(self, item: Item, error: str) -> None:
-        self._note(item, None, [], error)
+    def fail(self, item: InputFile, error: str) -> None:
+        """Records that a file failed. The next run tries it again."""
+        self._append(item, None, [], error)
 
-    def _note(
-        self, item: Item, result: str | None, classes: Sequence[Entry], error: str | None
+    def _append(
+        self, item: InputFile, result: str | None, classes: Sequence[Entry], error: str | None
     ) -> None:
         entry: Entry = {"file": item.name, "stamp": item.stamp, "result": result}
         entry |= {"classes": classes, "error": error}
         if result is not None:
             entry |= {"inode": item.inode, "sha256": item.digest()}
-        for path, lines in ((self._journal, _line), (self.table, table.rows)):
+        for path, lines in ((self._journal, _line), (self.csv_path, csv_table.rows)):
             with path.open("ab") as file:
                 file.write(lines(entry))
 
 
 @contextmanager
-def opened(folder: Path, batch: Batch, overwrite: bool) -> Iterator[Ledger]:
-    """No other batch can write to the folder meanwhile."""
+def open_folder(folder: Path, batch: BatchSpec, overwrite: bool) -> Iterator[ResultsFolder]:
+    """Creates or opens a results folder, and locks it against other batches."""
     try:
         if folder.suffix.lower() in (".csv", ".json", ".jsonl", ".npz") and not folder.is_dir():
             raise InputError(f"-o takes a folder, not {folder}; it will hold results.csv and more")
@@ -185,9 +204,9 @@ def opened(folder: Path, batch: Batch, overwrite: bool) -> Iterator[Ledger]:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             _lock(descriptor, folder)
-            ledger = Ledger(folder, batch)
-            ledger.start(overwrite)
-            yield ledger
+            results = ResultsFolder(folder, batch)
+            results.start(overwrite)
+            yield results
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -200,7 +219,7 @@ def _lock(descriptor: int, folder: Path) -> None:
     except BlockingIOError:
         raise InputError(f"another batch is writing to {folder}") from None
     except OSError:
-        pass  # some network file systems lock no folders
+        pass  # some network file systems cannot lock a folder
 
 
 def _content(path: Path) -> bytes:
@@ -211,7 +230,7 @@ def _content(path: Path) -> bytes:
 
 
 def _entry(line: bytes) -> Entry | None:
-    """None for a line that is cut short or damaged."""
+    """Parses a line of the journal. It returns None for one that is cut short or damaged."""
     with suppress(ValueError):
         match json.loads(line):
             case {"file": str(), "result": _, "stamp": _, "classes": list(rows)} as entry:

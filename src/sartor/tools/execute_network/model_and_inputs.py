@@ -1,4 +1,4 @@
-"""From ExecuteNetwork's flags to a model and its inputs."""
+"""Turns ExecuteNetwork's flags into back ends, input shapes, a loaded model and input arrays."""
 
 import math
 import re
@@ -29,7 +29,10 @@ def options(flags: Namespace) -> Options:
 
 
 def backends(names: Sequence[str], flags: Namespace) -> list[str]:
-    """As in Arm NN, one that cannot start is passed over if another can."""
+    """Maps Arm NN's back-end names to Sartor's, and returns those that can start.
+
+    As in Arm NN, a back end that cannot start is an error only if no other can.
+    """
     usable, failures, chosen = [], [], options(flags)
     for name in dict.fromkeys(BACKENDS.get(each, each) for each in names or DEFAULT_BACKENDS):
         try:
@@ -45,7 +48,7 @@ def backends(names: Sequence[str], flags: Namespace) -> list[str]:
 
 
 def shapes(flags: Namespace) -> dict[str, Shape]:
-    """For each input, in the order of their files."""
+    """Returns each input's shape by name, in the order in which -d lists their files."""
     parsed = CachedModelFile(frontends.read(flags.model_path), None, cache.current())
     infos = {info.name: info for info in parsed.inputs}
     if sorted(order := flags.input_name or list(infos)) != sorted(infos):
@@ -55,7 +58,7 @@ def shapes(flags: Namespace) -> dict[str, Shape]:
         raise InputError(f"-s has {len(stated)} shape(s), and the model {len(infos)} input(s)")
     given = dict(zip(order, stated, strict=False))
     suggested = dict(zip(infos, parsed.default_shapes() or (), strict=False))
-    return {name: _chosen(infos[name], given.get(name), suggested.get(name)) for name in order}
+    return {name: _input_shape(infos[name], given.get(name), suggested.get(name)) for name in order}
 
 
 def _shape(text: str) -> Shape:
@@ -65,14 +68,19 @@ def _shape(text: str) -> Shape:
     return tuple(map(int, words))
 
 
-def _chosen(info: TensorInfo, given: Shape | None, suggested: Shape | None) -> Shape:
-    """Files are flat, so a fixed shape stands against another of as many elements."""
-    own: Any = info.shape
-    if given is not None and (is_open(info) or not own or math.prod(own) != math.prod(given)):
+def _input_shape(info: TensorInfo, given: Shape | None, suggested: Shape | None) -> Shape:
+    """Chooses among the shape from -s, the one that the file suggests, and the declared one.
+
+    Input files are flat, so a fixed shape is kept if -s gives another with as many elements.
+    """
+    declared: Any = info.shape
+    if given is not None and (
+        is_open(info) or not declared or math.prod(declared) != math.prod(given)
+    ):
         return given
-    if not all(isinstance(size, int) for size in own[1:]) and suggested is None:
+    if not all(isinstance(size, int) for size in declared[1:]) and suggested is None:
         raise InputError(f"input {info.name!r} is {terminal.tensor_type(info)}; -s gives its shape")
-    return suggested or tuple(size if isinstance(size, int) else 1 for size in own)
+    return suggested or tuple(size if isinstance(size, int) else 1 for size in declared)
 
 
 def load(flags: Namespace, names: Sequence[str], sizes: Mapping[str, Shape], **more: Any) -> Model:
@@ -89,22 +97,22 @@ def load(flags: Namespace, names: Sequence[str], sizes: Mapping[str, Shape], **m
 
 
 def outputs(flags: Namespace, model: Model) -> list[TensorInfo]:
-    """Arm NN's own parser has them by the order of their names, and its delegate as in the file."""
+    """Orders the outputs as Arm NN does: its parser by name, and its delegate as in the file."""
     is_delegated = flags.tflite_executor != "parser" or flags.armnn_tflite_delegate
     if flags.output_name or is_delegated:
         return list(model.outputs)
     return sorted(model.outputs, key=lambda info: info.name)
 
 
-def sets(paths: Sequence[str], count: int, flag: str, what: str) -> list[list[Path]]:
-    """The files of a flag, in groups of one for each input or output."""
+def file_sets(paths: Sequence[str], count: int, flag: str, what: str) -> list[list[Path]]:
+    """Splits the files of a flag into sets that have one file for each input or output."""
     if paths and (not count or len(paths) % count):
         raise InputError(f"{flag} has {len(paths)} file(s), and the model {count} {what}(s)")
     return [[*map(Path, paths[at : at + count])] for at in range(0, len(paths), count or 1)]
 
 
 def inputs(flags: Namespace, model: Model, sizes: Mapping[str, Shape]) -> list[dict[str, Array]]:
-    """One set or several, which the iterations take in turn."""
+    """Reads each set of input files. Without any, it returns one set of zeros."""
     infos = {info.name: info for info in model.inputs}
     kinds = dict(zip(sizes, flags.input_type, strict=False))
 
@@ -114,5 +122,5 @@ def inputs(flags: Namespace, model: Model, sizes: Mapping[str, Shape]) -> list[d
 
     return [
         {name: read(name, path) for name, path in zip(sizes, paths, strict=True)}
-        for paths in sets(flags.input_tensor_data, len(sizes), "-d", "input")
+        for paths in file_sets(flags.input_tensor_data, len(sizes), "-d", "input")
     ] or [{name: np.zeros(shape, infos[name].dtype) for name, shape in sizes.items()}]

@@ -1,4 +1,4 @@
-"""results.csv, which shows a batch's journal as a table for spreadsheets."""
+"""Formats a batch's journal as results.csv, a table for spreadsheets."""
 
 import csv
 import io
@@ -7,6 +7,7 @@ from typing import Any
 
 from sartor.tools import terminal
 
+FILE_NAME = "results.csv"
 _COLUMNS = ("file", "result", "output", "item", "class", "score", "area", "label", "error")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -16,16 +17,16 @@ def headings() -> bytes:
 
 
 def rows(entry: Mapping[str, Any]) -> bytes:
-    """The rows for a line of the journal: one for each class, or else one for the file."""
+    """Formats a journal entry: a row for each class, or one row for a file without classes."""
     merged = [{**entry, **each} for each in entry["classes"] or [{}]]
     return _csv([_cell(row.get(column)) for column in _COLUMNS] for row in merged)
 
 
 def is_edited(content: bytes, entries: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether the table has other headings, or says other things of a file, than the journal.
+    """Whether a user has changed the table's headings, or a row of a file in the journal.
 
-    A kill can cut the last row short, or leave rows of files that the journal no longer has.
-    Neither is an edit.
+    A killed run can leave the last row cut short, or leave rows of files that the journal no longer
+    has. Neither counts as an edit.
     """
     lines = content.splitlines()
     if lines and lines[0] != headings().rstrip():
@@ -37,7 +38,7 @@ def is_edited(content: bytes, entries: Iterable[Mapping[str, Any]]) -> bool:
 
 
 def _file(line: bytes) -> str:
-    """The first cell of a row."""
+    """Returns the first cell of a row, which is the input file's name."""
     try:
         return next(csv.reader([line.decode(errors="replace")]))[0]
     except (csv.Error, IndexError):
@@ -45,7 +46,7 @@ def _file(line: bytes) -> str:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts as a formula does."""
+    """Formats a cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(value, str):
         return f"{value:.7g}" if isinstance(value, float) else value
     text = terminal.printable(value)

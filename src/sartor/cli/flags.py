@@ -1,6 +1,5 @@
-"""The arguments that say which model to load and where to run it, shared by the commands."""
+"""The arguments and flags that several subcommands share, and the functions that parse them."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import sartor
-from sartor.backends.interface import Options
-from sartor.runtime.options import DEFAULT_BACKENDS, checked_options, takes_device
+from sartor.runtime.options import DEFAULT_BACKENDS, takes_device
+from sartor.tools.loading import LoadOptions
 
 _MOST_DIGITS = 19
 
@@ -59,34 +58,17 @@ Std = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
-def load(
-    source: Path | bytes,
-    backends: str | None,
-    threads: int | None,
-    device: str | None,
-    precision: str,
-) -> sartor.Model:
-    names, _ = choices(backends, threads, device, precision)
-    return sartor.load(source, backends=names, threads=threads, device=device, precision=precision)
-
-
-def choices(
+def load_options(
     backends: str | None, threads: int | None, device: str | None, precision: str
-) -> tuple[list[str], Options]:
+) -> LoadOptions:
+    """Gathers the flags that say where a model runs."""
     names = backend_names(backends)
     check_device(device, names)
-    return names, checked_options(threads, device, precision)
-
-
-def rereadable(path: Path) -> Path | bytes:
-    """For a model that is loaded several times. A pipe can be read only once."""
-    with contextlib.suppress(OSError):  # loading will say what is wrong
-        if path.is_fifo():
-            return path.read_bytes()
-    return path
+    return LoadOptions(names, threads, device, precision)
 
 
 def backend_names(text: str | None) -> list[str]:
+    """Splits the value of --backends into names, without repeats. None gives the default list."""
     names = DEFAULT_BACKENDS if text is None else text.replace(",", " ").split()
     if not names:
         raise sartor.InputError("backends must name at least one")
@@ -94,12 +76,13 @@ def backend_names(text: str | None) -> list[str]:
 
 
 def check_device(device: str | None, names: Iterable[str]) -> None:
+    """Refuses --device if none of these back ends would use it."""
     if device is not None and not takes_device(names):
         raise sartor.InputError("--device picks an OpenCL device, so --backends must list opencl")
 
 
 def shapes(texts: Sequence[str] | None) -> Any:
-    """As `load` takes them: by name, or all in the model's order."""
+    """Parses the --shape flags for `sartor.load`, into a dict by name or a list in order."""
     pairs = [_shape(text) for text in texts or ()]
     if all(name is not None for name, _ in pairs):
         if len(by_name := dict(pairs)) < len(pairs):
@@ -111,6 +94,7 @@ def shapes(texts: Sequence[str] | None) -> Any:
 
 
 def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    """Parses one --shape into the input's name, if it gives one, and the sizes."""
     name, equals, sizes = text.rpartition("=")
     words = sizes.strip("[]() ").replace("x", " ").replace(",", " ").split()
     if not all(word.isdecimal() and len(word) < _MOST_DIGITS for word in words):

@@ -1,0 +1,1 @@
+"""`sartor cache`: shows or clears the disk cache."""

@@ -1,0 +1,1 @@
+"""`sartor convert`: writes a TFLite or ONNX model as a .sartor file."""

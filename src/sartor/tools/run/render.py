@@ -1,0 +1,30 @@
+"""Prints the report of `sartor run` as text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sartor.tools import placement, terminal
+from sartor.tools.data import classes, inputs
+from sartor.tools.run.report import OutputSummary, RunReport
+
+
+def show(report: RunReport, uses_model_labels: bool, output_file: Path | None) -> None:
+    inputs.show(report.inputs)
+    placement.show(report.layers)
+    terminal.say(f"Time: {terminal.duration(report.seconds)} for this first run")
+    _show_outputs(report.outputs)
+    if output_file is not None:
+        terminal.say(f"Saved to {output_file}")
+    for each in report.classes:
+        classes.show(each, uses_model_labels, len(report.outputs) > 1)
+
+
+def _show_outputs(outputs: Sequence[OutputSummary]) -> None:
+    for each in outputs:
+        if each.values is None:
+            text = f"from {each.min:.6g} to {each.max:.6g}, mean {each.mean:.6g}"
+        else:
+            words = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in each.values)
+            text = f"values {' '.join(words)}"
+        kind = f"{each.dtype}{list(each.shape)}"
+        terminal.say(f"Output {each.name}: {kind}, {'dequantized ' * each.dequantized}{text}")
