@@ -34,7 +34,7 @@ HEADERS = (
     *("PyTorch from host", "Sartor from host", "PyTorch error", "Sartor error", "First load s"),
 )
 
-Call = Callable[[], object]
+KernelCall = Callable[[], object]
 Load = Callable[..., tuple[list[sartor.Model], float]]
 
 
@@ -46,8 +46,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Contender:
-    on_device: Call
-    from_host: Call  # takes a NumPy array and gives one
+    on_device: KernelCall
+    from_host: KernelCall  # takes a NumPy array and gives one
     result: np.ndarray
 
 

@@ -134,7 +134,7 @@ def arithmetic():
     operands = whole(given, (1, 3, 7, 9), I8), whole(fixed, (1, 1, 9, 35), I8)
     yield case("quantized-residual", residual, *operands, whole(given, (1, 3, 7, 35), I8))
     for dtype, zero_points in ((I8, (-128, 127)), (U8, (255, 3)), (I16, (0, 0))):
-        yield case(f"centred-product-{dtype}", ops.CentredProduct(zero_points), *all_pairs(dtype))
+        yield case(f"centred-product-{dtype}", ops.WideningMul(zero_points), *all_pairs(dtype))
         for ratio in (0.7, 300):
             op = ops.QuantizedDiv(onto(dtype, rescaling(ratio), 9), zero_points)
             yield case(f"quantized-div-{dtype}-{ratio}", op, *all_pairs(dtype))

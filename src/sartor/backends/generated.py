@@ -17,7 +17,7 @@ from sartor.backends.interface import Backend, BackendWorkload, DeviceConstant, 
 from sartor.backends.lowering_key import lowering_key, without_weights
 from sartor.ir import Array, Constant, Layer, Layout
 from sartor.kernels.expr import TRUE, Kind
-from sartor.kernels.generalise import Call, generalise
+from sartor.kernels.generalise import KernelCall, generalise
 from sartor.kernels.primitives import Map, Primitive
 from sartor.kernels.tensor import Origin, Port
 from sartor.ops.lowering import lower
@@ -39,7 +39,7 @@ class _LoweredPrimitive:
     """One primitive of a lowered layer, with the kernel calls scheduled for each variant of it."""
 
     primitive: Primitive
-    calls: dict[Hashable, list[tuple[Call[Any], Any]]] = field(default_factory=dict)
+    calls: dict[Hashable, list[tuple[KernelCall[Any], Any]]] = field(default_factory=dict)
 
 
 class GeneratingBackend(Backend):
@@ -148,7 +148,7 @@ class GeneratedWorkload(BackendWorkload):
         layer: Layer,
         schedule: Callable[[Primitive], Iterable[tuple[Form, Extra]]],
         variant: Hashable = None,
-    ) -> list[tuple[Call[Form], Extra]]:
+    ) -> list[tuple[KernelCall[Form], Extra]]:
         """Schedules the layer's primitives with `schedule`, and returns the kernel calls.
 
         Primitives with nothing to do are left out. The calls refer to the layer's unpacked weights,

@@ -27,7 +27,7 @@ def size_parameter(number: int) -> Expr:
 
 
 @dataclass(frozen=True)
-class Call(Generic[Form]):
+class KernelCall(Generic[Form]):
     """A kernel's form, with the arguments of one use of it. Equal forms share one kernel."""
 
     form: Form
@@ -35,7 +35,7 @@ class Call(Generic[Form]):
     sizes: tuple[int, ...]  # and for each `size_parameter`
 
 
-def generalise(concrete: Form) -> Call[Form]:
+def generalise(concrete: Form) -> KernelCall[Form]:
     """Makes a parameter of each pointer and open size in nested dataclasses and tuples."""
     pointers: dict[Origin, int] = {}
     sizes: dict[tuple[int, int], int] = {}
@@ -64,4 +64,4 @@ def generalise(concrete: Form) -> Call[Form]:
         return size(part)
 
     form = visit(concrete)
-    return Call(form, tuple(pointers), tuple(value for value, _ in sizes))
+    return KernelCall(form, tuple(pointers), tuple(value for value, _ in sizes))

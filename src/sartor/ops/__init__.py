@@ -17,7 +17,7 @@ from sartor.ops.core.elementwise import (
 )
 from sartor.ops.core.fourier import Fourier
 from sartor.ops.core.indexing import Gather, GatherElements, GatherND, Pad, PadMode
-from sartor.ops.core.narrowing import Narrow
+from sartor.ops.core.narrowing import NarrowToFloat16
 from sartor.ops.core.reductions import ArgExtreme, Reduce, Reduction
 from sartor.ops.core.scatter import ScatterND
 from sartor.ops.core.top_k import TopK
@@ -31,7 +31,7 @@ from sartor.ops.nn.recurrence import Recurrence
 from sartor.ops.nn.region_pooling import RegionPool, RegionPooling
 from sartor.ops.nn.resize import Coordinates, Interpolation, Resize
 from sartor.ops.nn.sliding import Sliding
-from sartor.ops.quantized.arithmetic import CentredProduct, QuantizedAdd, QuantizedDiv
+from sartor.ops.quantized.arithmetic import QuantizedAdd, QuantizedDiv, WideningMul
 from sartor.ops.quantized.layer_norm import WordLayerNorm
 from sartor.ops.quantized.lookup import Lookup
 from sartor.ops.quantized.quantize import Dequantize, Quantize, Rescale, Ties

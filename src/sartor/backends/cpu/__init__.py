@@ -28,7 +28,7 @@ from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import Band, TensorHandle
 from sartor.backends.interface import BackendWorkload, Options, Program
 from sartor.ir import Layer, Open, ceil_div
-from sartor.kernels.generalise import Call
+from sartor.kernels.generalise import KernelCall
 from sartor.support.errors import BackendError
 
 if TYPE_CHECKING:
@@ -127,14 +127,14 @@ class CpuWorkload(GeneratedWorkload):
         pixel_bytes = int(output.shape[-1]) * output.dtype.itemsize
         return ChainLink(step, output.buffer, pixel_bytes, self._compaction_step())
 
-    def _step(self, call: Call[Schedule], cost: Cost) -> Step:
+    def _step(self, call: KernelCall[Schedule], cost: Cost) -> Step:
         threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
         pointers, kernel = tuple(map(self.locate, call.pointers)), kernel_for(call)
         return Step(
             repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
         )
 
-    def _split_into_steps(self, call: Call[Schedule], cost: Cost) -> list[Step]:
+    def _split_into_steps(self, call: KernelCall[Schedule], cost: Cost) -> list[Step]:
         """Returns one step for the call, or several if one would keep Ctrl-C waiting."""
         step = self._step(call, cost)
         threads = step.threads

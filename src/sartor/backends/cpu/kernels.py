@@ -14,7 +14,7 @@ from sartor.backends.cpu.runner.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import advance
 from sartor.kernels.fingerprint import fingerprint
-from sartor.kernels.generalise import Call, pointer_parameter, size_parameter
+from sartor.kernels.generalise import KernelCall, pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
 from sartor.support import forks
 
@@ -31,7 +31,7 @@ class Kernel:
 
     code: jit.ObjectCode
 
-    def __init__(self, call: Call[Schedule]) -> None:
+    def __init__(self, call: KernelCall[Schedule]) -> None:
         self.schedule = call.form
         self._pointers, self._sizes = len(call.pointers), len(call.sizes)
 
@@ -62,7 +62,7 @@ _kernels: weakref.WeakValueDictionary[Schedule, Kernel] = weakref.WeakValueDicti
 _lock = forks.lock()
 
 
-def kernel_for(call: Call[Schedule]) -> Kernel:
+def kernel_for(call: KernelCall[Schedule]) -> Kernel:
     """Returns the kernel that all calls with this schedule share. It may not be compiled yet."""
     with _lock:
         return _kernels.setdefault(call.form, Kernel(call))

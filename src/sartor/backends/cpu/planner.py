@@ -14,7 +14,7 @@ from sartor.backends.cpu.targets.features import Processor
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.interface import Options
 from sartor.ir import Layer
-from sartor.kernels.generalise import Call
+from sartor.kernels.generalise import KernelCall
 from sartor.ops.fused import steps_of
 from sartor.ops.nn.linear import Convolution
 
@@ -35,7 +35,7 @@ class PlanningBackend(GeneratingBackend):
 
     def planned(
         self, workload: GeneratedWorkload, layer: Layer
-    ) -> list[tuple[Call[Schedule], Cost]]:
+    ) -> list[tuple[KernelCall[Schedule], Cost]]:
         """Returns the layer's kernel calls, each with its estimated cost."""
         # The schedules are imported late, because a warm start does not need them.
         from sartor.backends.cpu.schedules import plan

@@ -28,7 +28,7 @@ from sartor.backends.opencl.device.memory import Buffer, DeviceMemory
 from sartor.backends.opencl.device.traits import Traits
 from sartor.ir import ceil_div
 from sartor.kernels.expr import Expr, index
-from sartor.kernels.generalise import Call
+from sartor.kernels.generalise import KernelCall
 from sartor.kernels.tensor import Origin
 from sartor.support import forks
 from sartor.support.errors import BackendError
@@ -58,7 +58,10 @@ class Launch:
 
 
 def launch_of(
-    layer: str, call: Call[Schedule], locate: Callable[[Origin], tuple[Any, int]], traits: Traits
+    layer: str,
+    call: KernelCall[Schedule],
+    locate: Callable[[Origin], tuple[Any, int]],
+    traits: Traits,
 ) -> Launch:
     """It takes buffers to be aligned, except on a processor, which would gain nothing."""
     pointers = tuple(map(locate, call.pointers))

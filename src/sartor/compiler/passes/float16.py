@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from sartor.ir import Graph, Layer, Value, apply, apply_all
-from sartor.ops import Cast, Gather, GatherElements, GatherND, Narrow, Pad, Select
+from sartor.ops import Cast, Gather, GatherElements, GatherND, NarrowToFloat16, Pad, Select
 from sartor.ops.core.views import Movement
 
 _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
@@ -38,7 +38,7 @@ def widen_float16(graph: Graph) -> None:
         results = apply_all(layer.op, *map(unrounded.widened, layer.inputs), name=layer.name)
         for old, new in zip(layer.outputs, results, strict=True):
             new.name = old.name
-            declared = new if new.type == old.type else apply(Narrow(), new)
+            declared = new if new.type == old.type else apply(NarrowToFloat16(), new)
             declared.name = old.name
             graph.replace(old, declared)
 
@@ -67,7 +67,7 @@ class _Unrounded:
         """Constants that were folded from other constants are folded again, in float32."""
         self._constants: dict[Value, Value] = {}
         for value, layer in _folded_constants(layers):
-            if isinstance(layer.op, Narrow):
+            if isinstance(layer.op, NarrowToFloat16):
                 self._constants[value] = layer.inputs[0]
             elif self._was_rounded(layer):
                 self._constants[value] = apply(layer.op, *map(self.widened, layer.inputs))
@@ -79,7 +79,7 @@ class _Unrounded:
 
     def of(self, value: Value) -> Value | None:
         """None where float16 holds the value exactly."""
-        if value.producer is not None and isinstance(value.producer.op, Narrow):
+        if value.producer is not None and isinstance(value.producer.op, NarrowToFloat16):
             return value.producer.inputs[0]
         return self._constants.get(value)
 

@@ -13,7 +13,7 @@ from sartor.ops.core.elementwise import Cast
 
 
 @dataclass(frozen=True)
-class Narrow(Cast):
+class NarrowToFloat16(Cast):
     """A cast to float16 that Sartor adds, as opposed to one that the model asks for.
 
     Arithmetic that follows reads its unrounded input instead (see `compiler.passes.float16`). So it

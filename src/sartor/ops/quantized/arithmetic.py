@@ -111,7 +111,7 @@ def _linear_form(op: QuantizedAdd) -> tuple[int, int, int, int] | None:
 
 
 @dataclass(frozen=True)
-class CentredProduct(Pointwise):
+class WideningMul(Pointwise):
     """Computes (a - a's zero point) * (b - b's zero point) in int32, for a later `Requantize`."""
 
     zero_points: tuple[int, int]

@@ -17,7 +17,7 @@ from sartor.backends.cpu.schedules.base import (
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Kind, load
-from sartor.kernels.generalise import Call, pointer_parameter
+from sartor.kernels.generalise import KernelCall, pointer_parameter
 from sartor.kernels.primitives import Map, axis
 from sartor.kernels.rewrite import Rewriter
 from sartor.kernels.scalar import Scalar
@@ -56,13 +56,13 @@ class MapSchedule(Schedule):
                 k.store(store.rewritten(Rewriter({axis(number): at})))
 
 
-def copy_kernel(isa: Isa, nbytes: int) -> Call[Schedule]:
+def copy_kernel(isa: Isa, nbytes: int) -> KernelCall[Schedule]:
     """Returns a kernel in which unit n copies the n-th block of `nbytes` between two pointers."""
     value = load(pointer_parameter(0), Scalar.UINT8, axis(0))
     store = Store(pointer_parameter(1), Scalar.UINT8, axis(0), value)
     endless = Partition((nbytes << 32,), (nbytes,))
     origins = Origin(Port(0)), Origin(Port(0, is_output=True))
-    return Call(MapSchedule(isa, endless, store, isa.vector_bytes, 4), origins, ())
+    return KernelCall(MapSchedule(isa, endless, store, isa.vector_bytes, 4), origins, ())
 
 
 def plan_map(primitive: Map, isa: Isa) -> SchedulePlan:

@@ -53,7 +53,9 @@ def as_declared(x: Value, dtype: DType) -> Value:
     Unlike `cast`, it lets the arithmetic that follows see the value before it is rounded to
     float16.
     """
-    return apply(ops.Narrow(), x) if dtype == np.float16 != x.type.dtype else cast(x, dtype)
+    return (
+        apply(ops.NarrowToFloat16(), x) if dtype == np.float16 != x.type.dtype else cast(x, dtype)
+    )
 
 
 def without_overflow(function: Callable[[Value], Value], x: Value) -> Value:

@@ -64,7 +64,7 @@ def rescaled(x: Value, ratios: npt.ArrayLike, dtype: DType = INT32, zero_point: 
 
 
 def _wide_product(a: Value, b: Value) -> Value:
-    return apply(ops.CentredProduct((0, 0)), a, b)
+    return apply(ops.WideningMul((0, 0)), a, b)
 
 
 def _scaled_product(a: Value, b: Value, multiplier: int, shift: int) -> Value:

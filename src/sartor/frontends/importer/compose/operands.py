@@ -13,7 +13,7 @@ import numpy as np
 from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, apply, constant
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
-from sartor.ops.core.narrowing import Narrow
+from sartor.ops.core.narrowing import NarrowToFloat16
 from sartor.ops.core.reductions import value_range
 from sartor.support.errors import UnsupportedError
 
@@ -88,7 +88,7 @@ def scalar(number: float, dtype: DType) -> Value:
         raise UnsupportedError(f"{number} cannot be applied to {dtype}")
     with np.errstate(over="ignore"):
         if dtype == np.float16:  # float16 arithmetic runs in float32, so do not round yet
-            return apply(Narrow(), constant(np.array(number, np.float32)))
+            return apply(NarrowToFloat16(), constant(np.array(number, np.float32)))
         return constant(np.array(number, dtype))
 
 

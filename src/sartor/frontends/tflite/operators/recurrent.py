@@ -363,5 +363,5 @@ def svdf(
         )
         with np.errstate(all="ignore"):  # a dead output has a tiny scale, or one of 0
             ratio = kept * scale_and_zero_point(times.type, INT16, "the time weights")[0] / scale
-        y = rescaled(summed(apply(ops.CentredProduct((0, 0)), new, times)), ratio, INT8, zero_point)
+        y = rescaled(summed(apply(ops.WideningMul((0, 0)), new, times)), ratio, INT8, zero_point)
     return [_labelled(y, node.declared[0]), _labelled(reshape(new, state.shape), state.type)]

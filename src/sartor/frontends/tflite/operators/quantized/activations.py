@@ -52,7 +52,7 @@ def absolute(x: Value, *, node: Node) -> Value:
 
 def _leaky(x: Value, slopes: Value, zero_point: int, scale: float, node: Node) -> Value:
     source, target = grids(node, x)
-    product = apply(ops.CentredProduct((source.zero_point, zero_point)), x, slopes)
+    product = apply(ops.WideningMul((source.zero_point, zero_point)), x, slopes)
     below = apply(target.rescaling(source.scale * scale / target.scale), product)
     above = apply(target.rescaling(source.scale / target.scale, source=source), x)
     negative = with_number(BinaryFunction.LESS, cast(x, INT32), source.zero_point)

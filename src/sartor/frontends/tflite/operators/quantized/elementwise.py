@@ -85,7 +85,7 @@ def squared_difference(a: Value, b: Value, *, node: Node) -> Value:
 @quantized("MUL")
 def mul(a: Value, b: Value, *, fused_activation_function: Activation = "NONE", node: Node) -> Value:
     left, right, target = Grid.of(a), Grid.of(b, [a.type.dtype]), Grid.after(node)
-    product = apply(ops.CentredProduct((left.zero_point, right.zero_point)), a, b)
+    product = apply(ops.WideningMul((left.zero_point, right.zero_point)), a, b)
     ratio = left.scale * right.scale / target.scale
     return apply(target.rescaling(ratio, fused_activation_function), product)
 
@@ -106,7 +106,7 @@ def _compare(function: BinaryFunction, a: Value, b: Value) -> Value:
 
     def coarse(x: Value) -> Value:
         source = Grid.of(x)
-        raised = apply(ops.CentredProduct((source.zero_point, 0)), x, scalar(256, INT16))
+        raised = apply(ops.WideningMul((source.zero_point, 0)), x, scalar(256, INT16))
         return apply(rescaling(source.scale), raised)
 
     return binary(function, coarse(a), coarse(b))
