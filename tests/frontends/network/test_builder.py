@@ -8,7 +8,8 @@ import pytest
 
 import sartor
 from sartor import InputError, ModelError, Quantization, UnsupportedError, ops
-from sartor.frontends.network import arithmetic, builder, rearranging
+from sartor.frontends.network import arguments
+from sartor.frontends.network.layers import images, movement, reductions
 from sartor.ir import Op, Open
 from tests import graphs
 from tests.frontends.network.helpers import F32, I8, U8, assert_stored, network, noise, q, real, run
@@ -184,7 +185,10 @@ def test_detections_drop_a_box_that_overlaps_a_better_one():
 
 OPERATORS = {each for each in map(vars(ops).get, ops.__all__) if issubclass(each, Op)}
 # The formats' own roundings of what other methods compute. `apply` reaches them.
-EXACT_ARITHMETIC = ("fixed_point", "stored_arithmetic", "stored_resize", "stored_rows", "tables")
+EXACT_ARITHMETIC = {
+    each for each in OPERATORS if each.__module__.startswith("sartor.ops.quantized")
+}
+EXACT_ARITHMETIC -= {ops.Quantize, ops.Dequantize}
 
 
 def test_every_method_is_tested_and_every_operator_has_one():
@@ -196,8 +200,9 @@ def test_every_method_is_tested_and_every_operator_has_one():
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}
-    left = {each for each in OPERATORS - reached if not each.__module__.endswith(EXACT_ARITHMETIC)}
-    assert left <= {ops.Relabel, ops.Rescale, ops.WordLayerNorm}
+    half = network(lambda n, x: n.l2_norm(x), X.astype(np.float16))  # which ends in a Narrow
+    reached |= {type(layer.op) for layer in half._recording(True).build([X.shape], ["y0"]).layers()}
+    assert OPERATORS - reached - EXACT_ARITHMETIC <= {ops.Relabel}
 
 
 def test_apply_takes_every_operator_of_the_table_of_cases():
@@ -220,13 +225,13 @@ def test_apply_takes_every_operator_of_the_table_of_cases():
 @pytest.mark.parametrize(
     ("names", "kind"),
     [
-        (arithmetic.UnaryName, ops.UnaryFunction),
-        (arithmetic.BinaryName, ops.BinaryFunction),
-        (arithmetic.ReductionName, ops.Reduction),
-        (rearranging.PadName, ops.PadMode),
-        (builder.PoolingName, ops.Pooling),
-        (builder.InterpolationName, ops.Interpolation),
-        (builder.CoordinatesName, ops.Coordinates),
+        (arguments.UnaryName, ops.UnaryFunction),
+        (arguments.BinaryName, ops.BinaryFunction),
+        (reductions.ReductionName, ops.Reduction),
+        (movement.PadName, ops.PadMode),
+        (images.PoolingName, ops.Pooling),
+        (images.InterpolationName, ops.Interpolation),
+        (images.CoordinatesName, ops.Coordinates),
     ],
 )
 def test_the_annotations_list_every_choice(names, kind):
@@ -318,7 +323,7 @@ def test_mistakes_in_inputs_and_outputs():
         net.input("y", [1], np.complex64)
 
 
-def test_later_changes_by_the_caller_alter_neither_the_network_nor_a_model():
+def test_changing_an_argument_afterwards_alters_neither_the_network_nor_a_model():
     weights, shape, scale = noise(8, 50), [-1, 25], [0.5]
     expected = np.rint(X @ weights * 2).reshape(shape)
     net = sartor.Network()

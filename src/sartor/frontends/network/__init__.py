@@ -1,7 +1,10 @@
-"""Networks that are built layer by layer.
+"""`Network`, the front end for models that are built in Python, layer by layer.
 
-Each call is worked out at once, to infer its shapes and report its mistakes, and is recorded, to be
-played again for the shapes that a loaded model meets.
+Each call builds its layers at once, at example shapes, so that it can infer types and report
+mistakes. The call is also recorded. A loaded model replays the recorded calls for each set of input
+shapes that it meets, and `sartor.save` writes their arguments to a file.
+
+The methods are in `layers/`, `recorder.py` records their calls, and `recording.py` replays them.
 """
 
 from sartor.frontends.network.builder import Network

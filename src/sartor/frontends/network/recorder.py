@@ -1,80 +1,85 @@
-"""What every method of a network rests on: inputs, constants, outputs, and recording a call."""
+"""The base class of `Network`: its inputs, constants and outputs, and the recording of calls."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
 
+from sartor.frontends.importer.compose.operands import resolve_axis
 from sartor.frontends.importer.nodes import Weights
 from sartor.frontends.importer.scales import checked
 from sartor.frontends.network import arguments
-from sartor.frontends.network.journal import Call, frozen
 from sartor.frontends.network.operators import apply_operator
-from sartor.frontends.network.recording import Action, Recording, Step
-from sartor.frontends.network.tensor import Operand, Tensor
+from sartor.frontends.network.recording import (
+    LayerBuilder,
+    NetworkCall,
+    Recording,
+    TensorRef,
+    constant_value,
+)
+from sartor.frontends.network.tensor import Operand, Tensor, TensorOwner
 from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
 from sartor.ir.extents import open_dimension
 from sartor.ir.types import at_example_sizes, require_possible
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, SartorError
 
-if TYPE_CHECKING:
-    from sartor.frontends.network.builder import Network
-
 Method = TypeVar("Method", bound=Callable[..., object])
 
-EXAMPLE_SIZE = 1920  # of an open dimension. It divides by most strides and block sizes
-
-
-def _journalled(method: Method) -> Method:
-    """Notes each call that succeeds. The method gets arguments that nobody can change."""
-
-    @functools.wraps(method)
-    def noted(self: Recorder, *operands: Any, **options: Any) -> object:
-        operands, options = frozen(operands), {key: frozen(x) for key, x in options.items()}
-        made = method(self, *operands, **options)
-        self._calls.append(Call.of(method.__name__, operands, options, made))
-        return made
-
-    return cast(Method, noted)
+# The size at which an open dimension is checked by default. Most strides and blocks divide it.
+EXAMPLE_SIZE = 1920
 
 
 def layer(method: Method) -> Method:
-    """Gives the call a name if it has none, and puts that name in its errors."""
-    noted = _journalled(method)
+    """Decorates a method that adds a layer, so that its calls are named and recorded.
+
+    A call without a name gets a default one, and its errors are prefixed with the name.
+    """
 
     @functools.wraps(method)
-    def named(self: Recorder, *operands: Any, name: str | None = None, **options: Any) -> object:
+    def wrapper(self: Recorder, *args: Any, name: str | None = None, **kwargs: Any) -> object:
         kind = method.__name__
         require(name is None or isinstance(name, str), f"{kind}: {name!r} is not a name")
-        self._name = name or self._default_name(kind)
-        self._label = f"{kind} {self._name!r}"
+        name = name or self._default_name(kind)
         try:
-            return noted(self, *operands, name=self._name, **options)
+            return self._run_and_record(method, args, {"name": name, **kwargs}, name)
         except SartorError as error:
-            raise type(error)(f"{self._label}: {error}") from None
+            raise type(error)(f"{kind} {name!r}: {error}") from None
 
-    return cast(Method, named)
+    return cast(Method, wrapper)
+
+
+def _boundary(method: Method) -> Method:
+    """Decorates `input` and `output`, which are recorded too but word their own errors."""
+
+    @functools.wraps(method)
+    def wrapper(self: Recorder, *args: Any, **kwargs: Any) -> object:
+        return self._run_and_record(method, args, kwargs)
+
+    return cast(Method, wrapper)
 
 
 class Recorder:
-    def __init__(self) -> None:
-        self._values: dict[int, Value] = {}  # by number, at the example shapes
-        self._steps: list[Step] = []
-        self._calls: list[Call] = []
-        self._inputs: dict[int, TensorInfo] = {}
-        self._outputs: dict[str, tuple[int, TensorInfo]] = {}
-        self._numbers: dict[str, int] = {}
-        self._dimensions: dict[object, Open] = {}
-        self._name = self._label = ""  # of the call in progress
-        self._floats_may_overflow = False  # only while a saved network's calls are made again
+    """Holds a network's state, and gives the mixins in `layers/` the means to add to it."""
 
-    @_journalled
+    _current_call: NetworkCall  # the call in progress, which the `_record` methods fill in
+
+    def __init__(self) -> None:
+        self._calls: list[NetworkCall] = []
+        self._values: dict[int, Value] = {}  # every tensor by id, at the example shapes
+        self._ids_by_name: dict[str, int] = {}
+        self._inputs: dict[int, TensorInfo] = {}  # by id
+        self._outputs: dict[str, tuple[int, TensorInfo]] = {}  # the id and info for each name
+        self._dimensions: dict[object, Open] = {}  # the inputs' open dimensions, by name
+        # Set while a `.sartor` file is read, whose constants may overflow their float type.
+        self._floats_may_overflow = False
+
+    @_boundary
     def input(
         self,
         name: str,
@@ -84,24 +89,28 @@ class Recorder:
         quantization: Quantization | None = None,
         example: Sequence[int] | None = None,
     ) -> Tensor:
-        """A string or None in `shape` is an open dimension. Calls are checked at `example`."""
+        """Adds an input. A string or None in `shape` is an open dimension.
+
+        Later calls are checked at the shape `example`, or else with `EXAMPLE_SIZE` for each open
+        dimension.
+        """
         try:
             require(isinstance(name, str) and name, "its name must be a string that is not empty")
             require(all(name != each.name for each in self._inputs.values()), "it exists already")
             sizes = [
-                size if isinstance(size, str | None) else arguments.whole(size, "a size")
-                for size in arguments.listed(shape, "the shape")
+                size if isinstance(size, str | None) else arguments.as_int(size, "a size")
+                for size in arguments.as_list(shape, "the shape")
             ]
-            element, opened = arguments.element_type(dtype), self._opened(sizes, example)
+            element, example_shape = arguments.as_dtype(dtype), self._example_shape(sizes, example)
             if quantization is not None:
-                quantization = checked(quantization, element, opened)
-            value = Value(TensorType(opened, element, quantization), name)
+                quantization = checked(quantization, element, example_shape)
+            value = Value(TensorType(example_shape, element, quantization), name)
             with at_example_sizes():
                 require_possible(value.type, "it")
         except SartorError as error:
             raise type(error)(f"input {name!r}: {error}") from None
-        tensor = self._tensor(len(self._values), value, name)
-        self._inputs[tensor._number] = tensor._info
+        tensor = self._tensor(self._add_value(value), name)
+        self._inputs[tensor._id] = tensor._info
         return tensor
 
     @layer
@@ -113,9 +122,10 @@ class Recorder:
         quantization: Quantization | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """A copy of `values`. With a `quantization` they are the integers as they are stored."""
-        element = None if dtype is None else arguments.element_type(dtype)
-        return self._tensor(self._stored(values, element, quantization), None, self._name)
+        """Adds a copy of `values`. With a `quantization`, they are the quantized integers."""
+        element = None if dtype is None else arguments.as_dtype(dtype)
+        id = self._add_constant(values, element, quantization)
+        return self._tensor(id, self._current_call.name)
 
     @layer
     def apply(
@@ -125,37 +135,62 @@ class Recorder:
         quantization: Quantization | None = None,
         name: str | None = None,
     ) -> list[Tensor]:
-        """The outputs of the layer that a workload's descriptor stands for."""
+        """Adds the layer for a descriptor of `sartor.workloads`, and returns its outputs."""
         require(isinstance(descriptor, Op), f"{descriptor!r} is not a descriptor")
-        action = wired(descriptor, quantization)
-        return self._record_all(action, self._operands(*inputs))
+        build = operator_builder(descriptor, quantization)
+        return self._record_all(build, self._operand_ids(*inputs))
 
-    @_journalled
+    @_boundary
     def output(self, x: Tensor, name: str | None = None) -> None:
         """Makes `x` the model's next output, under its own name unless another is given."""
         require(isinstance(x, Tensor), f"an output must be a tensor, not {type(x).__name__}")
-        require(x._network is self, f"output {x.name!r} is a tensor of another network")
+        require(self._owns(x), f"output {x.name!r} is a tensor of another network")
         name = x.name if name is None else name
         require(isinstance(name, str) and name, f"{name!r} is not a name for an output")
         require(name not in self._outputs, f"there is an output {name!r} already")
-        self._outputs[name] = (x._number, replace(x._info, name=name))
+        self._outputs[name] = (x._id, replace(x._info, name=name))
 
     def _recording(self, needs_outputs: bool) -> Recording:
-        """The network as it is now. Later calls do not change it."""
+        """Returns the network as it is now, in a form that later calls do not change."""
         require(self._outputs or not needs_outputs, "the network has no outputs; see its `output`")
         return Recording(
             tuple(self._inputs.values()),
             tuple(info for _, info in self._outputs.values()),
-            {number: tuple(map(int, self._values[number].shape)) for number in self._inputs},
-            tuple(self._steps),
-            self._numbers | {name: number for name, (number, _) in self._outputs.items()},
+            {id: tuple(map(int, self._values[id].shape)) for id in self._inputs},
+            # Replay needs no arguments, and they may hold a second copy of converted weights.
+            tuple(replace(call, args=(), kwargs={}) for call in self._calls),
+            self._ids_by_name | {name: id for name, (id, _) in self._outputs.items()},
         )
+
+    def _run_and_record(
+        self,
+        method: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        name: str = "",
+    ) -> object:
+        """Runs a public method on immutable copies of its arguments, and records it on success."""
+        args = arguments.immutable_copy(args)
+        kwargs = {key: arguments.immutable_copy(each) for key, each in kwargs.items()}
+        recorded_kwargs = {key: _with_references(each) for key, each in kwargs.items()}
+        call = NetworkCall(method.__name__, _with_references(args), recorded_kwargs, name)
+        self._current_call = call
+        returned = method(self, *args, **kwargs)
+        call.results = [each._id for each in returned_tensors(returned)]
+        self._calls.append(call)
+        return returned
 
     def _default_name(self, kind: str) -> str:
         return f"{kind}_{len(self._values)}"
 
-    def _opened(self, sizes: Sequence[int | str | None], example: Sequence[int] | None) -> Shape:
-        given = None if example is None else arguments.wholes(example, "the example", len(sizes))
+    def _example_shape(
+        self, sizes: Sequence[int | str | None], example: Sequence[int] | None
+    ) -> Shape:
+        """Returns the shape at which a new input is checked, and registers its open dimensions.
+
+        Dimensions of one name are the same dimension, and each None is a new one.
+        """
+        given = None if example is None else arguments.as_ints(example, "the example", len(sizes))
         dimensions, shape = dict(self._dimensions), []
         for axis, size in enumerate(sizes):
             if not isinstance(size, int):
@@ -169,67 +204,107 @@ class Recorder:
         self._dimensions = dimensions
         return tuple(shape)
 
-    def _tensor(self, number: int, value: Value | None, name: str) -> Tensor:
-        value = self._values[number] = value or self._values[number]
+    def _add_value(self, value: Value) -> int:
+        id = len(self._values)
+        self._values[id] = value
+        return id
+
+    def _tensor(self, id: int, name: str) -> Tensor:
+        """Returns the caller's handle for a value, and lets `load(outputs=)` find it by `name`."""
+        value = self._values[id]
         names = {size.probe: key for key, size in self._dimensions.items() if isinstance(key, str)}
         shape = tuple(names.get(n.probe) if isinstance(n, Open) else n for n in value.shape)
-        self._numbers[name] = number
+        self._ids_by_name[name] = id
         info = TensorInfo(name, shape, value.type.dtype, value.type.quantization)
-        return Tensor(cast("Network", self), number, info)
+        return Tensor(cast(TensorOwner, self), id, info)
 
-    def _stored(
+    def _add_constant(
         self, values: object, dtype: DType | None, quantization: Quantization | None = None
     ) -> int:
-        array = arguments.copied(values, dtype, self._floats_may_overflow)
+        """Converts `values` to a constant of the current call, and returns its id."""
+        array = arguments.as_constant_array(values, dtype, self._floats_may_overflow)
         if quantization is not None:
             quantization = checked(quantization, array.dtype, array.shape)
-        (number,) = self._play(Weights.of(array, quantization).value, ())
-        return number
+        weights = Weights.of(array, quantization)
+        with at_example_sizes():
+            id = self._add_value(constant_value(weights))
+        self._current_call.constants[id] = weights
+        return id
 
-    def _operands(self, *operands: Operand) -> list[int]:
-        """Python numbers and lists take the type that the first tensor among these computes in."""
+    def _operand_ids(self, *operands: Operand) -> list[int]:
+        """Returns the operands' ids, after making constants of those that are not tensors.
+
+        Python numbers and lists take the type of the first tensor among these operands, or float32
+        if that is quantized. Operands of another type, such as indices, therefore need a separate
+        call.
+        """
         first = next((each for each in operands if isinstance(each, Tensor)), None)
         dtype = None if first is None else np.dtype("f4") if first.quantization else first.dtype
-        numbers = []
+        ids = []
         for each in operands:
             if isinstance(each, Tensor):
-                require(each._network is self, f"{each.name!r} is a tensor of another network")
-                numbers.append(each._number)
+                require(self._owns(each), f"{each.name!r} is a tensor of another network")
+                ids.append(each._id)
             else:
-                numbers.append(self._stored(each, dtype if arguments.is_untyped(each) else None))
-        return numbers
+                wanted = dtype if arguments.is_python_data(each) else None
+                ids.append(self._add_constant(each, wanted))
+        return ids
 
-    def _play(self, action: Action, operands: Sequence[int]) -> list[int]:
-        step = Step(self._label, self._name, action, tuple(operands), len(self._values))
+    def _record_all(self, build: LayerBuilder, operands: Sequence[int]) -> list[Tensor]:
+        """Makes `build` the current call's layers, runs it, and returns a tensor for each result.
+
+        It runs again for other shapes, so it must not refer to anything that the caller can change.
+        It must not refer to the network either, which would then outlive its last use.
+        """
+        call = self._current_call
+        call.build, call.operands = build, operands
         try:
             with at_example_sizes():
-                results = step.play(self._values)
+                results = call.build_layers(self._values)
         except ModelError as error:
             if not any(isinstance(n, Open) for each in operands for n in self._values[each].shape):
                 raise
             raise ModelError(f"{error} (open sizes follow the inputs' `example`)") from None
-        self._values |= results
-        self._steps.append(step)
-        return list(results)
+        ids = [self._add_value(each) for each in results]
+        if len(ids) == 1:
+            return [self._tensor(ids[0], call.name)]
+        return [self._tensor(id, f"{call.name}:{index}") for index, id in enumerate(ids)]
 
-    def _record_all(self, action: Action, operands: Sequence[int]) -> list[Tensor]:
-        """`action` is played again later, so it must hold nothing that the caller can change."""
-        numbers = self._play(action, operands)
-        if len(numbers) == 1:
-            return [self._tensor(numbers[0], None, self._name)]
-        return [self._tensor(each, None, f"{self._name}:{n}") for n, each in enumerate(numbers)]
-
-    def _record(self, action: Action, *operands: Operand) -> Tensor:
-        (result,) = self._record_all(action, self._operands(*operands))
+    def _record(self, build: LayerBuilder, *operands: Operand) -> Tensor:
+        """Works like `_record_all` for a single result, and takes operands in place of ids."""
+        (result,) = self._record_all(build, self._operand_ids(*operands))
         return result
 
-    def _wire(self, op: Op, quantization: Quantization | None, *operands: Operand) -> Tensor:
-        return self._record(wired(op, quantization), *operands)
+    def _record_operator(
+        self, op: Op, quantization: Quantization | None, *operands: Operand
+    ) -> Tensor:
+        """Records a call that is one operator, whose output has this quantization."""
+        return self._record(operator_builder(op, quantization), *operands)
+
+    def _owns(self, tensor: Tensor) -> bool:
+        return tensor._network is cast(TensorOwner, self)
 
     def _rank(self, x: Operand) -> int:
-        shaped = x if isinstance(x, Tensor) else arguments.copied(x, None, may_overflow=True)
-        return len(shaped.shape)
+        if isinstance(x, Tensor):
+            return len(x.shape)
+        return arguments.as_constant_array(x, None, may_overflow=True).ndim
+
+    def _axis(self, x: Operand, axis: int) -> int:
+        return resolve_axis(arguments.as_int(axis, "the axis"), self._rank(x))
 
 
-def wired(op: Op, quantization: Quantization | None) -> Action:
+def operator_builder(op: Op, quantization: Quantization | None) -> LayerBuilder:
+    """Returns the `build` function for a call that is one operator."""
     return lambda *inputs: apply_operator(op, inputs, quantization)
+
+
+def returned_tensors(returned: Tensor | list[Tensor] | None) -> list[Tensor]:
+    """Returns what a method of `Network` returned, as a list."""
+    return [returned] if isinstance(returned, Tensor) else returned or []
+
+
+def _with_references(argument: Any) -> Any:
+    """Replaces each `Tensor` in an argument, at any depth, by a `TensorRef`."""
+    if isinstance(argument, list | tuple):
+        return [_with_references(each) for each in argument]
+    return TensorRef(argument._id) if isinstance(argument, Tensor) else argument

@@ -1,20 +1,26 @@
-"""The tensors of a network that is being built."""
+"""`Tensor`, the handle that the methods of `Network` take and return."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
 import numpy.typing as npt
 
+from sartor.frontends.network.arguments import BinaryName, UnaryName
 from sartor.ir import DType, Quantization, TensorInfo
 from sartor.support.errors import ModelError
 
-if TYPE_CHECKING:
-    from sartor.frontends.network.arithmetic import BinaryName
-    from sartor.frontends.network.builder import Network
-
 Operand: TypeAlias = "Tensor | npt.ArrayLike"
+
+
+class TensorOwner(Protocol):
+    """The methods of `Network` that a tensor's operators call."""
+
+    def unary(self, function: UnaryName, x: Operand) -> Tensor: ...
+    def binary(self, function: BinaryName, a: Operand, b: Operand) -> Tensor: ...
+    def matmul(self, a: Operand, b: Operand) -> Tensor: ...
+    def slice(self, x: Operand, index: object) -> Tensor: ...
 
 
 def _operator(function: BinaryName, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
@@ -31,12 +37,12 @@ class Tensor:
     `==` compares the objects themselves, so that tensors can be kept in sets and dicts.
     """
 
-    __array_ufunc__ = None  # so that an array on the left leaves the operator to this class
-    __iter__ = None
+    __array_ufunc__ = None  # Makes NumPy leave `array + tensor` to this class's `__radd__`.
+    __iter__ = None  # Python would otherwise iterate through `__getitem__`, adding layers.
 
-    def __init__(self, network: Network, number: int, info: TensorInfo) -> None:
+    def __init__(self, network: TensorOwner, id: int, info: TensorInfo) -> None:
         self._network = network
-        self._number = number
+        self._id = id  # its position among all tensors of the network
         self._info = info
 
     @property
@@ -45,7 +51,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int | str | None, ...]:
-        """An open size is the name of the input's dimension that it equals, or else None."""
+        """The sizes. An open one is the name of the input dimension that it equals, or None."""
         return self._info.shape
 
     @property

@@ -1,6 +1,8 @@
-"""A network, stored as the calls that built it. Reading makes the same calls, with their checks.
+"""Saves a network as the calls that built it, and reads it by making the same calls again.
 
-Tensors go by number, counting through the results of the calls.
+Reading therefore runs every check of `Network`. In the file, a tensor goes by its position among
+the results of all calls. That differs from its id in the network, since ids also count arrays that
+were given in place of tensors.
 """
 
 from __future__ import annotations
@@ -14,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from sartor.frontends.network import Network, Tensor
-from sartor.frontends.network.arguments import copied, element_type, listed
-from sartor.frontends.network.journal import Call, Numbered
+from sartor.frontends.network.arguments import as_constant_array, as_dtype, as_list
+from sartor.frontends.network.recorder import returned_tensors
+from sartor.frontends.network.recording import NetworkCall, TensorRef
 from sartor.frontends.serialized import descriptors, values
 from sartor.frontends.serialized.container import Arrays, Pieces, Shelf, named_dtype
 from sartor.frontends.serialized.fields import Fields, damaged, misplaced, unknown
@@ -25,40 +28,44 @@ from sartor.support import limits
 from sartor.support.errors import SartorError, UnsupportedError, quoted
 
 
-def pieces(calls: Sequence[Call]) -> Pieces:
-    results = [number for call in calls for number in call.results]
-    shelf, places = Shelf(), {number: place for place, number in enumerate(results)}
-    return shelf.pieces({"kind": "network", "calls": [_write(x, places, shelf) for x in calls]})
+def pieces(calls: Sequence[NetworkCall]) -> Pieces:
+    """Returns the `.sartor` file for these calls, as buffers to be written one after another."""
+    results = [id for call in calls for id in call.results]
+    shelf, positions = Shelf(), {id: position for position, id in enumerate(results)}
+    return shelf.pieces(
+        {"kind": "network", "calls": [_write_call(x, positions, shelf) for x in calls]}
+    )
 
 
-def _write(call: Call, places: Mapping[int, int], shelf: Shelf) -> dict[str, Any]:
-    """With every default spelt out, so that the file does not depend on them."""
+def _write_call(call: NetworkCall, positions: Mapping[int, int], shelf: Shelf) -> dict[str, Any]:
+    """Returns a call as JSON. Defaults are spelt out, so a release may change them freely."""
     if call.method not in CALLS:
         raise UnsupportedError(f"a .sartor file cannot hold a call of {call.method!r}")
     signature = inspect.signature(getattr(Network, call.method))
     bound = signature.bind(None, *call.args, **call.kwargs)
     bound.apply_defaults()
     given = {key: bound.arguments[key] for key in ("name", *CALLS[call.method].split())}
-    dtype = None if given.get("dtype") is None else element_type(given["dtype"])
+    dtype = None if given.get("dtype") is None else as_dtype(given["dtype"])
     if dtype is not None:
         given["dtype"] = dtype.name
     if call.method == "constant":
-        given["values"] = copied(given["values"], dtype)
-    special = partial(_written, places, shelf)
+        given["values"] = as_constant_array(given["values"], dtype)
+    special = partial(_write_argument, positions, shelf)
     try:
         return {"call": call.method} | {key: values.written(x, special) for key, x in given.items()}
     except SartorError as error:
         raise type(error)(f"{call.method} {quoted(given['name'])}: {error}") from None
 
 
-def _written(places: Mapping[int, int], shelf: Shelf, value: object) -> Any:
+def _write_argument(positions: Mapping[int, int], shelf: Shelf, value: object) -> Any:
+    """Returns the JSON for an argument that is not a plain value, or None for any other."""
     match value:
-        case Numbered():
-            return {"tensor": places[value.number]}
+        case TensorRef():
+            return {"tensor": positions[value.id]}
         case np.ndarray():
             return {"array": shelf.put(value)}
         case np.bool_() | np.number():
-            return {"scalar": values.written(value.item()), "dtype": element_type(value.dtype).name}
+            return {"scalar": values.written(value.item()), "dtype": as_dtype(value.dtype).name}
         case Quantization():
             return {"quantization": values.write_quantization(value, shelf)}
         case Op():
@@ -72,6 +79,7 @@ def _written(places: Mapping[int, int], shelf: Shelf, value: object) -> Any:
 
 
 def read(graph: Fields, arrays: Arrays) -> Network:
+    """Rebuilds the network from a file's graph and arrays."""
     with graph:
         calls = graph.each("calls", dict)
     limits.check("layers", len(calls), "the network has {} calls")
@@ -79,7 +87,7 @@ def read(graph: Fields, arrays: Arrays) -> Network:
     # The first release let a number that was too large for its float type become infinite.
     network._floats_may_overflow = True
     tensors: list[Tensor] = []
-    special = partial(_read, tensors, arrays)
+    special = partial(_read_argument, tensors, arrays)
     for call in calls:
         with Fields(call, "a call") as fields:
             if (method := fields.take("call", str)) not in CALLS:
@@ -90,24 +98,24 @@ def read(graph: Fields, arrays: Arrays) -> Network:
             given["dtype"] = named_dtype(given["dtype"])
         operands: tuple[Any, ...] = ()
         if method == "apply":
-            operands = (given.pop("descriptor", None), *listed(given.pop("inputs", ()), "inputs"))
+            operands = (given.pop("descriptor", None), *as_list(given.pop("inputs", ()), "inputs"))
         try:
             inspect.signature(getattr(network, method)).bind(*operands, **given)
         except TypeError as error:
             raise damaged(f"a call of {method!r} does not fit: {error}") from None
-        made = getattr(network, method)(*operands, **given)
-        tensors += [made] if isinstance(made, Tensor) else made or []
+        tensors += returned_tensors(getattr(network, method)(*operands, **given))
     return network
 
 
-def _read(tensors: Sequence[Tensor], arrays: Arrays, value: dict[str, Any]) -> Any:
+def _read_argument(tensors: Sequence[Tensor], arrays: Arrays, value: dict[str, Any]) -> Any:
+    """Undoes `_write_argument`, or returns None. `tensors` are the results of earlier calls."""
     if "descriptor" in value:
         return descriptors.read(value)
     match sorted(value.items()):
-        case [("tensor", int(place))]:
-            if not 0 <= place < len(tensors):
+        case [("tensor", int(position))]:
+            if not 0 <= position < len(tensors):
                 raise misplaced(value, "the result of an earlier call")
-            return tensors[place]
+            return tensors[position]
         case [("array", str(key))]:
             return arrays.get(key)
         case [("dtype", str(name)), ("scalar", number)]:

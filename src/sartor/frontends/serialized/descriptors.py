@@ -7,7 +7,7 @@ import typing
 from enum import Enum
 from typing import Any
 
-from sartor.frontends.network.arguments import listed, member, real, whole
+from sartor.frontends.network.arguments import as_enum, as_int, as_list, as_real
 from sartor.frontends.serialized import values
 from sartor.frontends.serialized.fields import Fields, misplaced, of_kind, unknown
 from sartor.frontends.serialized.vocabulary import DESCRIPTORS
@@ -30,14 +30,14 @@ def write(descriptor: Any) -> dict[str, Any]:
 
 def _written(value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
-        return [_written(each, typing.get_args(kind)[0]) for each in listed(value, "a field")]
+        return [_written(each, typing.get_args(kind)[0]) for each in as_list(value, "a field")]
     if kind in _NAMES:
         return write(value)
     if issubclass(kind, Enum):
         return kind(value).name.lower()
     if kind is float:
-        return values.written(real(value, "a field", finite=False))
-    return bool(value) if kind is bool else whole(value, "a field")
+        return values.written(as_real(value, "a field", finite=False))
+    return bool(value) if kind is bool else as_int(value, "a field")
 
 
 def read(value: object) -> Any:
@@ -60,7 +60,7 @@ def _read(value: object, kind: Any, what: str) -> Any:
             raise misplaced(value, f"a {_NAMES[kind]}")
         return inner
     if issubclass(kind, Enum):
-        return member(kind, value, what)
+        return as_enum(kind, value, what)
     if kind is float:
-        return real(values.read(value), what, finite=False)
+        return as_real(values.read(value), what, finite=False)
     return of_kind(value, kind, what)

@@ -1,6 +1,9 @@
-"""The words in which a network is stored. Files hold them, so none may ever change or go.
+"""The names under which a network's calls and descriptors appear in a `.sartor` file.
 
-If a method, a parameter or a field is renamed, its stored name stays and is translated.
+These tables repeat the signatures of `Network` on purpose. They freeze the file format, so that a
+change to the code cannot change it by accident, and they limit what a file can call. Users' files
+hold these names, so none may ever change or go. If a method, a parameter or a field is renamed, its
+name here stays and must be translated.
 """
 
 from collections.abc import Mapping
@@ -10,7 +13,7 @@ from typing import Any
 from sartor import ops
 from sartor.frontends.network.operators import UntrimmedPool
 
-# The methods of `Network`, each with its parameters. All take `name` too.
+# The methods of `Network` that a file may call, each with its parameters. All take `name` too.
 CALLS = {
     "apply": "descriptor inputs quantization",
     "argmax": "x axis keepdims last dtype",
@@ -80,35 +83,45 @@ CALLS = {
 
 
 @dataclass(frozen=True)
-class Descriptor:
+class DescriptorSchema:
+    """A descriptor's class, and those of its fields that a file holds."""
+
     kind: type[Any]
-    fields: Mapping[str, Any]  # the type of each
+    fields: Mapping[str, Any]  # the type of each field, by name
 
 
-_WHOLES = tuple[int, ...]
-_MARGINS = tuple[tuple[int, int], ...]
-_POOL = {"pooling": ops.Pooling, "window": _WHOLES, "sliding": ops.Sliding, "count_padding": bool}
+_INTS = tuple[int, ...]
+_PADDING = tuple[tuple[int, int], ...]
+_POOL_FIELDS = {
+    "pooling": ops.Pooling,
+    "window": _INTS,
+    "sliding": ops.Sliding,
+    "count_padding": bool,
+}
 
-# What `Network.apply` takes. The member of an enumeration is its name in lower case.
+# The descriptors that `Network.apply` takes, and those nested in them, by their names in a file.
+# A member of an enumeration is saved as its name in lower case.
 DESCRIPTORS = {
-    "batch_norm": Descriptor(ops.BatchNorm, {"axis": int, "epsilon": float}),
-    "binary": Descriptor(ops.Binary, {"function": ops.BinaryFunction}),
-    "clamp": Descriptor(ops.Clamp, {"low": float, "high": float}),
-    "concat": Descriptor(ops.Concat, {"axis": int}),
-    "conv": Descriptor(ops.Conv, {"sliding": ops.Sliding, "groups": int}),
-    "leaky_relu": Descriptor(ops.LeakyRelu, {"alpha": float}),
-    "matmul": Descriptor(ops.MatMul, {}),
-    "pool": Descriptor(UntrimmedPool, _POOL),  # only files of the first release have it
-    "pooling": Descriptor(ops.Pool, _POOL),
-    "prelu": Descriptor(ops.PRelu, {}),
-    "region": Descriptor(ops.Region, {"origin": _WHOLES, "shape": _WHOLES, "steps": _WHOLES}),
-    "reshape": Descriptor(ops.Reshape, {"shape": _WHOLES}),
-    "sliding": Descriptor(
+    "batch_norm": DescriptorSchema(ops.BatchNorm, {"axis": int, "epsilon": float}),
+    "binary": DescriptorSchema(ops.Binary, {"function": ops.BinaryFunction}),
+    "clamp": DescriptorSchema(ops.Clamp, {"low": float, "high": float}),
+    "concat": DescriptorSchema(ops.Concat, {"axis": int}),
+    "conv": DescriptorSchema(ops.Conv, {"sliding": ops.Sliding, "groups": int}),
+    "leaky_relu": DescriptorSchema(ops.LeakyRelu, {"alpha": float}),
+    "matmul": DescriptorSchema(ops.MatMul, {}),
+    "pool": DescriptorSchema(
+        UntrimmedPool, _POOL_FIELDS
+    ),  # only files of the first release have it
+    "pooling": DescriptorSchema(ops.Pool, _POOL_FIELDS),
+    "prelu": DescriptorSchema(ops.PRelu, {}),
+    "region": DescriptorSchema(ops.Region, {"origin": _INTS, "shape": _INTS, "steps": _INTS}),
+    "reshape": DescriptorSchema(ops.Reshape, {"shape": _INTS}),
+    "sliding": DescriptorSchema(
         ops.Sliding,
-        {"strides": _WHOLES, "dilations": _WHOLES, "padding": _MARGINS, "ceiling": bool},
+        {"strides": _INTS, "dilations": _INTS, "padding": _PADDING, "ceiling": bool},
     ),
-    "softmax": Descriptor(ops.Softmax, {"axis": int, "beta": float, "log": bool}),
-    "split": Descriptor(ops.Split, {"regions": tuple[ops.Region, ...]}),
-    "transpose": Descriptor(ops.Transpose, {"permutation": _WHOLES}),
-    "unary": Descriptor(ops.Unary, {"function": ops.UnaryFunction}),
+    "softmax": DescriptorSchema(ops.Softmax, {"axis": int, "beta": float, "log": bool}),
+    "split": DescriptorSchema(ops.Split, {"regions": tuple[ops.Region, ...]}),
+    "transpose": DescriptorSchema(ops.Transpose, {"permutation": _INTS}),
+    "unary": DescriptorSchema(ops.Unary, {"function": ops.UnaryFunction}),
 }
