@@ -1,1 +1,1 @@
-"""What every other package leans on: errors and facts about the machine."""
+"""What every other package builds on: errors, limits, the disk cache and facts about the host."""

@@ -1,4 +1,4 @@
-"""Writes a file so that a failure leaves the earlier one whole."""
+"""Writes a file atomically, so that a failure leaves the earlier one whole."""
 
 import os
 import re
@@ -11,19 +11,20 @@ from typing import BinaryIO
 
 from sartor.support.errors import InputError
 
-_PARTIAL = ".sartor-"  # starts the name of a file that is not whole yet
+_PARTIAL = ".sartor-"  # the prefix of a file that is still being written
 
 
 def is_partial(path: Path) -> bool:
-    """Whether it is named as the unfinished files are that `replacing` leaves if it is killed."""
+    """Whether the name is that of a temporary file, which a killed `replacing` leaves behind."""
     return re.fullmatch(re.escape(_PARTIAL) + "[0-9a-f]{16}", path.name) is not None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is whole. Links are followed.
+    """Opens a temporary file, which is renamed to `path` only once it is complete.
 
-    A device or a pipe, such as /dev/null, is written to as it is.
+    Symbolic links are followed. A device or a pipe, such as /dev/null, is written to directly. Any
+    failure to write is an InputError.
     """
     if "\0" in str(path):
         raise InputError(f"cannot write {str(path)!r}: no file can have that name")

@@ -1,8 +1,9 @@
-"""The disk cache: entries by key, which are whole and the user's own or else are not there.
+"""The disk cache, which maps keys to bytes.
 
-An entry is a file that ends in a checksum of its key and contents. It appears by a rename and is
-never written again, so processes need no locks, and a mapping outlives the file. Nothing here
-raises for the disk's sake: what cannot be read or written costs only time.
+An entry is a file that ends in a checksum of its key and contents. One that is damaged, or that
+another user could have written, counts as missing. An entry appears by a rename and is never
+modified, so processes need no locks, and a memory mapping stays valid after the file is evicted. No
+disk error is raised from here: what cannot be read or written costs only time.
 """
 
 from __future__ import annotations
@@ -32,17 +33,21 @@ _OFF = ("off", "0", "no", "none", "false")
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _ENTRY = re.compile(r"[a-z]+-[0-9a-f]{40}(\.[0-9a-f]+\.part)?")
 _CHECKSUM_BYTES = 4
-MAPPED_FROM = 2**20  # bytes. Smaller entries are read
+MAPPED_FROM = 2**20  # entries of this many bytes are memory-mapped, and smaller ones are read
 _ABANDONED_AFTER = 3600  # seconds, for a partial entry whose writer was killed
-# Of the limit: the room that trimming makes, and how much a process writes before it looks again.
+# Trimming frees this share of the limit. A process also measures the folder again after it has
+# written that much.
 _SLACK = 1 / 16
 
-# By folder: its size when this process last looked, and what the process has written since.
+# For each folder, its size when this process last measured it, and the bytes written since.
 _sizes: dict[Path, tuple[int, int]] = {}
 
 
 def key(kind: str, *parts: object) -> str:
-    """Names an entry by the `repr` of its parts and by Sartor's own code. `kind` is one word."""
+    """Returns an entry's key, which hashes the `repr` of `parts` and Sartor's own source code.
+
+    `kind` is one lower-case word, and starts the file's name.
+    """
     digest = hashlib.sha256(_own_code())
     digest.update(repr(parts).encode(errors="backslashreplace"))
     return f"{kind}-{digest.hexdigest()[:40]}"
@@ -50,7 +55,7 @@ def key(kind: str, *parts: object) -> str:
 
 @functools.cache
 def _own_code() -> bytes:
-    """By content, so that a cache still holds after it has been copied with the package."""
+    """Hashes Sartor's source by content, so that a cache stays valid when both are copied."""
     digest = hashlib.sha256(f"{sys.implementation.cache_tag} {np.__version__}".encode())
     package = Path(__file__).parents[1]
     for path in sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc")):
@@ -60,27 +65,32 @@ def _own_code() -> bytes:
 
 @dataclass(frozen=True)
 class Entry:
+    """One file of the cache, as `Cache.entries` lists it."""
+
     path: Path
     kind: str
     nbytes: int
-    used: float  # when, in seconds since the epoch
+    used: float  # when it was last used, in seconds since the epoch
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Without a folder it holds nothing."""
+    """A folder of entries with a limit in bytes. With no folder, the cache is switched off."""
 
     folder: Path | None
     limit: int = DEFAULT_LIMIT
     mode: int = 0o755  # of the folder, if it has to be made
 
     def read(self, key: str) -> memoryview | None:
-        """The contents, read-only. A large entry is mapped, and takes memory only as it is used."""
+        """Returns an entry's contents, read-only, or None if it is missing or damaged.
+
+        A large entry is memory-mapped, and takes memory only as it is used.
+        """
         if not self.is_usable():
             return None
         assert self.folder is not None
         try:
-            with open(self.folder / key, "rb", opener=_without_waiting) as file:
+            with open(self.folder / key, "rb", opener=_open_nonblocking) as file:
                 status = os.fstat(file.fileno())
                 if not stat.S_ISREG(status.st_mode) or not _is_trusted(status):
                     return None
@@ -98,7 +108,7 @@ class Cache:
         return contents
 
     def write(self, key: str, chunks: Iterable[Any]) -> bool:
-        """Whether the entry now holds these buffers, one after the other."""
+        """Writes these buffers, one after the other, as an entry. Returns whether it worked."""
         views = [memoryview(chunk) for chunk in chunks]
         nbytes = sum(view.nbytes for view in views) + _CHECKSUM_BYTES
         if self.folder is None or nbytes > self.limit:
@@ -109,7 +119,7 @@ class Cache:
             if not self.is_usable():
                 return False
             if nbytes >= MAPPED_FROM and _free_bytes(self.folder) < nbytes:
-                return False  # without first filling the disk for everyone
+                return False  # a write that is bound to fail would first fill the disk
             with open(partial, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
                 file.writelines([*views, _checksum(key, views)])
             partial.replace(self.folder / key)
@@ -145,7 +155,7 @@ class Cache:
         return False
 
     def entries(self) -> list[Entry]:
-        """Least recently used first. Other files in the folder are not the cache's."""
+        """Lists the entries, least recently used first. Other files in the folder are left out."""
         if self.folder is None:
             return []
         return [
@@ -155,7 +165,10 @@ class Cache:
         ]
 
     def trim(self, limit: int | None = None) -> None:
-        """Drops what has been out of use for longest, if the whole is not within the limit."""
+        """Evicts the least recently used entries if the cache is over the limit.
+
+        It also removes abandoned partial files. A limit of 0 empties the cache.
+        """
         if self.folder is None:
             return
         listed, room = _listed(self.folder), self.limit if limit is None else limit
@@ -179,7 +192,7 @@ def _is_entry(path: Path) -> bool:
     if path.name.endswith(".part"):
         return True
     try:
-        with open(path, "rb", opener=_without_waiting) as file:
+        with open(path, "rb", opener=_open_nonblocking) as file:
             sizes = range(os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES, 0, -MAPPED_FROM)
             chunks = (memoryview(file.read(min(left, MAPPED_FROM))) for left in sizes)
             return _checksum(path.name, chunks) == file.read()
@@ -188,7 +201,7 @@ def _is_entry(path: Path) -> bool:
 
 
 def _listed(folder: Path) -> list[tuple[float, str, int]]:
-    """The time of last use, the name and the size of each file that is named like an entry."""
+    """Returns the time of last use, the name and the size of each file named like an entry."""
     found = []
     with contextlib.suppress(OSError), os.scandir(folder) as files:
         for file in files:
@@ -203,7 +216,7 @@ def _listed(folder: Path) -> list[tuple[float, str, int]]:
 
 
 def current() -> Cache:
-    """As SARTOR_CACHE and SARTOR_CACHE_SIZE say now."""
+    """Returns the cache that SARTOR_CACHE and SARTOR_CACHE_SIZE select at this moment."""
     place = os.environ.get("SARTOR_CACHE", "").strip()
     if place.lower() in _OFF:
         return Cache(None)
@@ -224,16 +237,18 @@ def _size(text: str) -> int:
 
 
 def _free_bytes(folder: Path) -> int:
-    import shutil  # which a warm start does without
+    import shutil  # imported here, since a warm start does not need it
 
     return shutil.disk_usage(folder).free
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
+    """Opens a file without blocking, in case it is a named pipe."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def _is_trusted(status: os.stat_result) -> bool:
+    """Whether this user or root owns the file, and nobody else can write to it."""
     if os.name != "posix":
         return True
     return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

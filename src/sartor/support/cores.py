@@ -1,4 +1,4 @@
-"""Which cores this process may really use, and which of them are the fast ones."""
+"""Finds which cores this process may really use, and which of them are the fast ones."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,9 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-FAST_SHARE = 0.6  # of the fastest core's capacity. Little cores have about 0.4, middle ones 0.8.
+# A fast core has at least this share of the fastest one's capacity. Little cores have about 0.4,
+# and middle ones 0.8.
+FAST_SHARE = 0.6
 
 
 def allowed_cores() -> set[int]:
@@ -18,7 +20,7 @@ def allowed_cores() -> set[int]:
 
 
 def usable_cores() -> int:
-    """How many threads to run by default: the fast cores, within a container's CPU quota."""
+    """Returns the default thread count: the fast cores, within a container's CPU quota."""
     count = len(fast_cores(allowed_cores()))
     if sys.platform == "darwin":
         count = sysctl(ctypes.CDLL(None), "hw.perflevel0.logicalcpu") or count
@@ -26,12 +28,12 @@ def usable_cores() -> int:
 
 
 def most_threads() -> int:
-    """How many can run at once: on the slow cores too, within a container's CPU quota."""
+    """Returns how many threads can run at once, counting slow cores, within the CPU quota."""
     return min([len(allowed_cores()), *cpu_quotas(Path("/sys/fs/cgroup"), _own_cgroup())])
 
 
 def fast_cores(cores: Collection[int], root: Path = Path("/sys/devices/system/cpu")) -> set[int]:
-    """All of them, unless Linux rates some much lower than others."""
+    """Returns these cores, less any that Linux rates as much slower than the fastest."""
     try:
         rated = {core: int((root / f"cpu{core}/cpu_capacity").read_text()) for core in cores}
     except (OSError, ValueError):
@@ -47,16 +49,16 @@ def pin_thread(cores: Collection[int]) -> None:
 
 
 def sysctl(libc: ctypes.CDLL, name: str) -> int:
-    """One of macOS's integers, or 0 if it has none of this name."""
+    """Returns one of macOS's integer settings, or 0 if there is none of this name."""
     value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
     places = ctypes.byref(value), ctypes.byref(size)
     return 0 if libc.sysctlbyname(name.encode(), *places, None, ctypes.c_size_t(0)) else value.value
 
 
 def cpu_quotas(root: Path, group: Path) -> Iterator[int]:
-    """The quota of each control group from `group` up that has one, to the nearest core.
+    """Yields the CPU quota of `group` and of each cgroup above it, to the nearest core.
 
-    A waiting thread spins on the quota too, so a small fraction of a core is not worth a thread.
+    A spinning thread uses up the quota too, so a small fraction of a core is not worth a thread.
     """
     for folder in (group, *group.parents):
         version_2 = [root / folder / "cpu.max"]

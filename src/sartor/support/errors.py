@@ -25,12 +25,16 @@ class LimitError(SartorError):
     """The model asks for more than its limits allow, or than the host has."""
 
 
-UNFORESEEN = "its contents make no sense"  # starts the words for a fault that no check names
+# This starts the message for a bad file that failed in a way which no specific check foresaw.
+UNFORESEEN = "its contents make no sense"
 _LONGEST_NAME = 100
 
 
 def quoted(name: str) -> str:
-    """For a message. Converters join the names of fused layers, so a long one loses its middle."""
+    """Quotes a name for a message.
+
+    A long one loses its middle, since converters join the names of the layers that they fuse.
+    """
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME // 2]}...{name[-_LONGEST_NAME // 2 :]}"
     return repr(name)

@@ -1,8 +1,9 @@
-"""What lets a child of `fork` go on, whatever the parent's other threads were doing.
+"""Fork safety: lets a child of `fork` go on, whatever the parent's other threads were doing.
 
-Those threads end on the spot, so the child frees the locks that they held. What such a lock guards
-must therefore be sound between any two lines, as Ctrl-C demands anyway. Two things cannot be mended
-afterwards, and the fork waits for them: a call into a native library, and an import.
+Those threads do not exist in the child, so the child frees the locks that they held. What such a
+lock guards must therefore be consistent between any two lines, as Ctrl-C demands anyway. A call
+into a native library and an import cannot be repaired afterwards, so the fork waits for those to
+end.
 """
 
 from __future__ import annotations
@@ -22,28 +23,28 @@ T = TypeVar("T")
 _LONGEST_WAIT = 30  # seconds, in case the other thread is waiting for the one that forks
 _IMPORTER = "<frozen importlib._bootstrap>"
 
-_menders: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
-_awaited: list[Any] = []
+_resets: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
+_awaited_locks: list[Any] = []
 
 
-def reset_in_child(thing: T, function: Callable[[T], None]) -> T:
-    """Every child calls `function(thing)`, for as long as something else holds `thing`."""
-    _menders[thing] = function
-    return thing
+def reset_in_child(owner: T, function: Callable[[T], None]) -> T:
+    """Has each forked child call `function(owner)`, while `owner` lives. Returns `owner`."""
+    _resets[owner] = function
+    return owner
 
 
 def lock() -> threading.RLock:
-    """A re-entrant lock, which is free in a child unless the thread that forked holds it."""
+    """Returns a re-entrant lock that is free in a child, unless the forking thread holds it."""
     return reset_in_child(threading.RLock(), _free)
 
 
 def wait_for(guard: threading.RLock) -> None:
-    """No fork happens while another thread holds this lock, which must guard only brief work."""
-    _awaited.append(reset_in_child(guard, _free))
+    """Makes each fork wait until no other thread holds this lock. It must guard only brief work."""
+    _awaited_locks.append(reset_in_child(guard, _free))
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:
-    """From this frame outward."""
+    """Yields this stack frame, and then the frames of its callers."""
     while frame is not None:
         yield frame
         frame = frame.f_back
@@ -68,13 +69,16 @@ def _is_own(module: str) -> bool:
     return module.partition(".")[0] == "sartor"
 
 
-class _Fork(threading.local):
+class _ForkHooks(threading.local):
+    """The hooks that run around a fork. Each thread keeps the locks that it took for its own."""
+
     held: tuple[Any, ...] = ()
 
     def begin(self) -> None:
+        """Takes the awaited locks, and waits until no other thread is importing for Sartor."""
         deadline, own = time.monotonic() + _LONGEST_WAIT, threading.get_ident()
         while True:
-            for guard in _awaited:
+            for guard in _awaited_locks:
                 if guard.acquire(timeout=_LONGEST_WAIT):
                     self.held += (guard,)
             others = (frame for thread, frame in sys._current_frames().items() if thread != own)
@@ -90,14 +94,18 @@ class _Fork(threading.local):
 
     def end_in_child(self) -> None:
         self.end()
-        for thing, function in list(_menders.items()):
-            function(thing)
+        for owner, function in list(_resets.items()):
+            function(owner)
         if sys.version_info < (3, 12):
             _free_cached_properties()
 
 
 def _pause() -> None:
-    """`logging` may have taken its lock for the fork already, and many modules need that."""
+    """Sleeps briefly, so that another thread's import can go on.
+
+    `logging` may have taken its lock for the fork already. Many imports need that lock, so it is
+    released meanwhile.
+    """
     guard: Any = getattr(sys.modules.get("logging"), "_lock", None)
     if is_held := guard is not None and guard._is_owned():
         guard.release()
@@ -109,7 +117,7 @@ def _pause() -> None:
 
 
 def _free_cached_properties() -> None:
-    """Until Python 3.12 each has one lock for all instances."""
+    """Frees the lock that each `cached_property` shares among its instances before Python 3.12."""
     for name, module in list(sys.modules.items()):
         if _is_own(name) and module is not None:
             for kind in vars(module).values():
@@ -120,7 +128,7 @@ def _free_cached_properties() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    _fork = _Fork()
+    _fork = _ForkHooks()
     os.register_at_fork(
         before=_fork.begin, after_in_parent=_fork.end, after_in_child=_fork.end_in_child
     )

@@ -1,4 +1,4 @@
-"""The bounds on what a model may ask for, and the checks against those that are in force.
+"""The limits on what a model may ask for, and the checks that enforce them.
 
 Shape rules and importers are far from `load`, so the limits reach them through a context variable.
 """
@@ -29,8 +29,8 @@ _HIGHEST = 2**62  # so that no size within a limit overflows a machine word
 class Limits:
     """The most that one model may ask for. Past any of them it raises LimitError."""
 
-    tensor_bytes: int = 2**32  # any one tensor, stored or computed
-    arena_bytes: int = 2**34  # each of: a run's working memory, its outputs, and the weights
+    tensor_bytes: int = 2**32  # any one tensor, constant or computed
+    arena_bytes: int = 2**34  # a run's working memory, its outputs, and the weights, each alone
     layers: int = 200_000
     nesting: int = 64  # subgraphs or functions within each other
     loop_trips: int = 1_000_000  # in one run
@@ -46,11 +46,12 @@ _in_force: ContextVar[Limits | None] = ContextVar("limits", default=None)
 
 
 def current() -> Limits:
-    """Those in force, or else the defaults as the environment changes them."""
+    """Returns the limits in force, or else the defaults with the changes of SARTOR_LIMITS."""
     return _in_force.get() or _parsed(os.environ.get(VARIABLE, ""))
 
 
 def checked_limits(limits: Limits | None) -> Limits:
+    """Checks a caller's `limits=` argument. For None it returns the current limits."""
     if limits is not None and not isinstance(limits, Limits):
         raise InputError(f"limits must be a sartor.Limits, not {limits!r}")
     return limits or current()
@@ -72,7 +73,7 @@ def _parsed(text: str) -> Limits:
 
 @contextmanager
 def enforced(limits: Limits | None = None) -> Iterator[None]:
-    """Puts the limits in force on this thread, and makes LimitErrors of the machine's own."""
+    """Puts the limits in force on this thread. Running out of memory or stack is a LimitError."""
     token = _in_force.set(limits or current())
     try:
         yield
@@ -89,7 +90,7 @@ def out_of_memory(error: MemoryError) -> LimitError:
 
 
 def exceeded(name: Name, what: str, limits: Limits | None = None) -> LimitError:
-    """`what` is a clause that says what the model asks for."""
+    """Returns the error for a limit. `what` is a clause that says what the model asks for."""
     most = getattr(limits or current(), name)
     return LimitError(
         f"{what}, which is past the limit {name}={most}; `limits=` or {VARIABLE} can raise it"
@@ -97,13 +98,17 @@ def exceeded(name: Name, what: str, limits: Limits | None = None) -> LimitError:
 
 
 def check(name: Name, amount: int, what: str) -> None:
-    """`what` is a clause with `{}` for the amount. It holds no text from the model."""
+    """Raises LimitError if `amount` is past the named limit.
+
+    `what` is a clause for the message, with `{}` for the amount. It is a format string, so it must
+    hold no text from the model.
+    """
     if amount > getattr(current(), name):
         raise exceeded(name, what.format(amount))
 
 
 class Tally:
-    """A running total, which is checked as it grows. `what` is as for `check`."""
+    """A running total, which is checked against a limit as it grows. `what` is as for `check`."""
 
     def __init__(self, name: Name, what: str) -> None:
         self._name, self._what = name, what
@@ -120,7 +125,7 @@ _tallies: ContextVar[Mapping[Name, Tally]] = ContextVar("tallies", default=Mappi
 
 @contextmanager
 def counting(name: Name, what: str) -> Iterator[None]:
-    """Adds up what `count` is told meanwhile, from 0."""
+    """Starts a tally from 0, which calls of `count` add to inside the `with`."""
     token = _tallies.set({**_tallies.get(), name: Tally(name, what)})
     try:
         yield
@@ -129,5 +134,6 @@ def counting(name: Name, what: str) -> Iterator[None]:
 
 
 def count(name: Name, amount: int) -> None:
+    """Adds to the named tally, if `counting` has started one."""
     if (tally := _tallies.get().get(name)) is not None:
         tally.add(amount)

@@ -1,4 +1,4 @@
-"""Files in memory. Python's own `mmap` would keep a descriptor open for each."""
+"""Maps files into memory through libc, since Python's `mmap` keeps a descriptor open for each."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _libc() -> ctypes.CDLL:
 
 
 def mapped(file: BinaryIO, size: int) -> memoryview:
-    """Read-only. It outlives the file, and ends with the last view of it."""
+    """Maps a file read-only. The mapping outlives the file, and ends with the last view of it."""
     if os.name != "posix":
         return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
     address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
@@ -39,12 +39,14 @@ def mapped(file: BinaryIO, size: int) -> memoryview:
 
 
 def page_out(view: memoryview) -> None:
-    """The start of a mapping takes no memory until it is read again."""
+    """Releases the pages of a view that starts a mapping. They come back when they are read."""
     if os.name == "posix":
         _libc().madvise(np.frombuffer(view, np.uint8).ctypes.data, len(view), mmap.MADV_DONTNEED)
 
 
 class _Region:
+    """Exposes a range of addresses to NumPy as read-only bytes."""
+
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {
             "data": (address, True),

@@ -1,4 +1,4 @@
-"""A record of where the time goes, in loading and in running."""
+"""The profiler, which records where the time goes in loading and in running."""
 
 from __future__ import annotations
 
@@ -17,14 +17,16 @@ new_inference = itertools.count(1).__next__
 
 
 class Phase(Enum):
+    """What a profiler event measures."""
+
     LOAD = "load"  # a workload is checked and scheduled
-    CONFIGURE = "configure"  # its step after allocation, which packs its weights
+    CONFIGURE = "configure"  # after allocation, it packs its weights
     EXECUTE = "execute"
 
 
 @dataclass(frozen=True)
 class WorkloadInfo:
-    """What a workload is. `inputs` and `outputs` are `TensorInfo`s, constants included."""
+    """Describes a workload. `inputs` and `outputs` are `TensorInfo`s, constants included."""
 
     guid: int
     name: str
@@ -62,7 +64,7 @@ class Profiler:
 
     @property
     def events(self) -> tuple[Event, ...]:
-        """In the order in which they ended, so a model's event follows those of its workloads."""
+        """The events in the order in which they ended, so a model's follows its workloads'."""
         return tuple(self._events.copy())
 
     def clear(self) -> None:

@@ -1,4 +1,9 @@
-"""Rewrites that make a graph cheaper without changing what it computes."""
+"""Graph optimisation: rewrites that make a graph cheaper without changing what it computes.
+
+A rule is a function of a graph and one layer, as `driver.Rule` describes. To add one, list it in
+its module's `RULES`. `float16`, `sensitivity` and `fusion` are whole-graph passes that are not part
+of `optimise`, and are called separately.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +20,15 @@ from sartor.compiler.passes.driver import Driver, Rewrite
 from sartor.ir import Graph
 
 RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES, *quantization.RULES)
-MOST_ROUNDS = 8  # each is linear in the layers; the graph is sound wherever they stop
+# Layout choice and the rules take turns up to this often. Each round is linear in the number of
+# layers, and the graph is correct after any of them.
+MOST_ROUNDS = 8
 
 
 def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     """Rewrites `graph` in place, and returns what was done, in order.
 
-    It stops after `limit` rewrites, so a search over that number finds the one that does harm.
+    It stops after `limit` rewrites, so bisecting that number finds a faulty rewrite.
     """
     driver = Driver(graph, limit)
     driver.run_to_fixpoint(quantization.FIRST_RULES)

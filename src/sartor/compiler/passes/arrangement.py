@@ -1,4 +1,4 @@
-"""What a chain of reshapes and transposes comes to, and the shortest chain that does the same."""
+"""Finds the net effect of a chain of reshapes and transposes, and the shortest equivalent chain."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from sartor.ir import Shape, is_one
 from sartor.ir.extents import always_equal, probe
 from sartor.ops import Reshape, Transpose
 
-Step = Reshape | Transpose
+ShapeOp = Reshape | Transpose
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Elements of the source at equal distances."""
+    """One loop of a walk over the source: `size` elements that lie `stride` apart."""
 
     size: int
     stride: int
 
     @property
     def order(self) -> tuple[int, int]:
-        """Sorts runs as they nest in the source, even while an open size is 1."""
+        """The key that sorts runs as they nest in the source, even while an open size is 1."""
         return -int(self.stride), -probe(self.stride)
 
 
@@ -31,6 +31,7 @@ def _divides(divisor: int, size: int) -> bool:
 
 
 def _joined(runs: Iterable[_Run]) -> tuple[_Run, ...]:
+    """Merges neighbouring runs that one stride can walk, and drops those of size 1."""
     joined: list[_Run] = []
     for run in runs:
         if joined and always_equal((joined[-1].stride,), (run.size * run.stride,)):
@@ -42,15 +43,23 @@ def _joined(runs: Iterable[_Run]) -> tuple[_Run, ...]:
 
 @dataclass(frozen=True)
 class Arrangement:
-    """The elements of a tensor of shape `source`, in the order of nested `runs`, as `shape`."""
+    """The net effect of reshapes and transposes on a dense tensor of shape `source`.
+
+    `runs` are nested loops, outermost first, that visit the source's elements in their new order.
+    `shape` is the shape of the result.
+    """
 
     source: Shape
     runs: tuple[_Run, ...]
     shape: Shape
 
     @staticmethod
-    def of(source: Shape, steps: Iterable[Step] = ()) -> Arrangement | None:
-        """None if the tensor is empty, or a transpose cuts across what an earlier one moved."""
+    def of(source: Shape, steps: Iterable[ShapeOp] = ()) -> Arrangement | None:
+        """Returns the effect of applying `steps` in turn to a tensor of shape `source`.
+
+        Returns None if the tensor is empty, or if a transpose's axes do not line up with the runs
+        that an earlier one left.
+        """
         if 0 in source:
             return None
         result = Arrangement(source, _joined([_Run(prod(source), 1)]), source)
@@ -65,10 +74,11 @@ class Arrangement:
 
     @property
     def moves(self) -> bool:
-        """Whether it is more than a reshape."""
+        """Whether it reorders elements, and so is more than a reshape."""
         return len(self.runs) > 1
 
     def _runs_by_axis(self) -> list[list[_Run]] | None:
+        """Returns the runs that make up each axis of `shape`, or None if they do not line up."""
         runs = list(self.runs)
         by_axis: list[list[_Run]] = []
         for left in reversed(self.shape):
@@ -93,9 +103,9 @@ class Arrangement:
         return Arrangement(self.source, runs, tuple(self.shape[axis] for axis in permutation))
 
     def source_order(self) -> tuple[int, ...] | None:
-        """The permutation that puts the axes in the order in which they lie in the source.
+        """Returns the permutation that puts the axes in the order in which they lie in the source.
 
-        Unit axes lie nowhere. They go where the source has its own, if it has as many.
+        Axes of size 1 have no such order. They go where the source has its own, if it has as many.
         """
         if (by_axis := self._runs_by_axis()) is None:
             return None
@@ -106,8 +116,8 @@ class Arrangement:
         pattern = self.source if alike else self.shape
         return tuple((units if is_one(size) else others).pop(0) for size in pattern)
 
-    def steps(self) -> list[Step]:
-        """At most one transpose, with a reshape on either side where it needs one."""
+    def steps(self) -> list[ShapeOp]:
+        """Returns the shortest chain: at most one transpose, with a reshape on either side."""
         if not self.moves:
             return _reshape(self.source, self.shape)
         if (order := self.source_order()) is not None:
@@ -122,5 +132,5 @@ class Arrangement:
         ]
 
 
-def _reshape(before: Shape, after: Shape) -> list[Step]:
+def _reshape(before: Shape, after: Shape) -> list[ShapeOp]:
     return [] if always_equal(before, after) else [Reshape(after)]

@@ -1,4 +1,4 @@
-"""Applies rewrites one at a time, checking and numbering each."""
+"""The rewrite driver, which applies rules one at a time, and checks and numbers each rewrite."""
 
 from __future__ import annotations
 
@@ -8,25 +8,30 @@ from dataclasses import dataclass
 from sartor.ir import Graph, Layer, Value
 
 Replacement = Value | Sequence[Value]
-# Values to stand for the layer's outputs, or None to decline. A rule never edits the graph.
+# A rule returns the values that are to replace the layer's outputs, or None to decline. It never
+# edits the graph itself.
 Rule = Callable[[Graph, Layer], Replacement | None]
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    number: int  # from 1: a limit of this number applies it and none after it
+    """The record of one rule that was applied to one layer."""
+
+    number: int  # counts from 1, so a limit of this number applies it and none after it
     rule: str
     layer: str
 
 
 class Driver:
+    """Edits one graph, and records the rewrites. After `limit` of them it makes no more."""
+
     def __init__(self, graph: Graph, limit: int | None = None) -> None:
         self.graph = graph
         self.rewrites: list[Rewrite] = []
         self._limit = limit
 
     def run_to_fixpoint(self, rules: Sequence[Rule]) -> None:
-        """Offers each layer to the rules, and again whenever a rewrite comes near it."""
+        """Applies the rules until none matches. A layer is tried again when a neighbour changes."""
         pending = dict.fromkeys(reversed(self.graph.layers()))  # the last is taken first
         while pending:
             layer, _ = pending.popitem()
@@ -38,7 +43,10 @@ class Driver:
                     break
 
     def replace(self, layer: Layer, replacement: Replacement, rule: str) -> list[Layer]:
-        """Returns the layers that are worth another look, those furthest downstream first."""
+        """Replaces a layer's outputs, whose types must not change.
+
+        Returns the layers that are worth another look, those furthest downstream first.
+        """
         if self._limit is not None and len(self.rewrites) >= self._limit:
             return []
         values = [replacement] if isinstance(replacement, Value) else replacement

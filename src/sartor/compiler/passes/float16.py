@@ -21,18 +21,18 @@ _COPYING = (Movement, Gather, GatherElements, GatherND, Pad, Select)
 def widen_float16(graph: Graph) -> None:
     """Rebuilds in float32 each layer that hands a computed float16 result on, or that takes one.
 
-    The others stay as they are, such as a lone operator or a lookup in a float16 table.
+    The others stay as they are, such as a graph's only operator or a lookup in a float16 table.
     """
     layers = [layer for layer in graph.layers() if _may_widen(layer)]
     wanted = _read_by_arithmetic(layers)
     unrounded = _Unrounded(layers)
     for layer in layers:
-        takes = any(unrounded.of(value) for value in layer.inputs)
-        gives = not wanted.isdisjoint(layer.outputs)
+        reads_unrounded = any(unrounded.of(value) for value in layer.inputs)
+        feeds_arithmetic = not wanted.isdisjoint(layer.outputs)
         if isinstance(layer.op, _COPYING):
-            widens = takes and gives
+            widens = reads_unrounded and feeds_arithmetic
         else:
-            widens = takes or (gives and not isinstance(layer.op, Cast))
+            widens = reads_unrounded or (feeds_arithmetic and not isinstance(layer.op, Cast))
         if not widens:
             continue
         results = apply_all(layer.op, *map(unrounded.widened, layer.inputs), name=layer.name)
@@ -52,7 +52,7 @@ def _may_widen(layer: Layer) -> bool:
 
 
 def _read_by_arithmetic(layers: list[Layer]) -> set[Value]:
-    """The float16 tensors that a layer computes with, at once or after they have been copied."""
+    """Returns the float16 tensors that a layer computes with, directly or after copies."""
     wanted: set[Value] = set()
     for layer in reversed(layers):
         if not isinstance(layer.op, _COPYING) or not wanted.isdisjoint(layer.outputs):
@@ -64,7 +64,7 @@ class _Unrounded:
     """Finds the wider values that float16 ones were rounded from."""
 
     def __init__(self, layers: list[Layer]) -> None:
-        """Constants that were folded from other constants are folded again, in float32."""
+        """Folds again, in float32, the float16 constants that were folded from other constants."""
         self._constants: dict[Value, Value] = {}
         for value, layer in _folded_constants(layers):
             if isinstance(layer.op, NarrowToFloat16):
@@ -78,13 +78,13 @@ class _Unrounded:
         return not isinstance(folded.op, _COPYING) or any(map(self.of, folded.inputs))
 
     def of(self, value: Value) -> Value | None:
-        """None where float16 holds the value exactly."""
+        """Returns the value that this one was rounded from, or None if float16 holds it exactly."""
         if value.producer is not None and isinstance(value.producer.op, NarrowToFloat16):
             return value.producer.inputs[0]
         return self._constants.get(value)
 
     def widened(self, value: Value) -> Value:
-        """A float16 value as float32, and any other as it is."""
+        """Returns a float16 value as float32, unrounded if possible, and any other as it is."""
         if not _is_float16(value):
             return value
         source = self.of(value) or value
@@ -92,7 +92,7 @@ class _Unrounded:
 
 
 def _folded_constants(layers: list[Layer]) -> list[tuple[Value, Layer]]:
-    """The float16 constants that the layers depend on, each with the layer that it stands for.
+    """Returns the folded float16 constants that the layers depend on, each with its layer.
 
     Each comes after those that it was folded from.
     """

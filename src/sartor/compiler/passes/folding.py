@@ -31,7 +31,11 @@ _largest_weights: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDi
 
 
 def _largest_weight(weights: Value) -> float:
-    """Remembered for as long as the model holds the weights, so a new shape does not read them."""
+    """Returns the largest magnitude among the weights.
+
+    It is cached for as long as the model holds them, so that a new shape does not read them again.
+    To find that entry, it looks back through the casts and rearrangements that an importer folded.
+    """
     while (layer := weights.folded_from) and len(layer.inputs) == 1:
         is_widening = isinstance(layer.op, Cast) and np.can_cast(
             layer.inputs[0].type.dtype, weights.type.dtype
@@ -51,7 +55,7 @@ def _largest_weight(weights: Value) -> float:
 
 
 def _is_safe_to_fold(norm: BatchNorm, statistics: list[Value], linear: Layer) -> bool:
-    """Whether the folded layer keeps the range and the accuracy of the two. NaN fails each test."""
+    """Whether the folded layer keeps the range and accuracy of the two. Any NaN says no."""
     _, weights, *bias = linear.inputs
     mean, variance, beta, gamma = (contents(each).astype(np.float64) for each in statistics)
     with np.errstate(all="ignore"):
@@ -71,7 +75,7 @@ def _new_bias(
 
 
 def fold_batch_norm(graph: Graph, layer: Layer) -> Value | None:
-    """A batch normalization, into the weights and the bias of the layer before it."""
+    """Folds a batch normalization into the weights and the bias of the layer before it."""
     if not isinstance(norm := layer.op, BatchNorm):
         return None
     x, *statistics = layer.inputs
@@ -103,7 +107,10 @@ def fold_batch_norm(graph: Graph, layer: Layer) -> Value | None:
 
 
 def fold_padding(graph: Graph, layer: Layer) -> Value | None:
-    """Zeros around an image, into a convolution or into a mean that divides by all it covers."""
+    """Folds a Pad with zeros into the padding of the convolution or mean pool that reads it.
+
+    A pool qualifies only if its mean already divides by all the cells that it covers.
+    """
     op = layer.op
     if not isinstance(op, Conv | Pool) or op.sliding.ceiling:
         return None

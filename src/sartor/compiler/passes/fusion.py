@@ -1,4 +1,8 @@
-"""Gathers layers that one kernel can compute: an anchor, its epilogue, and what they inline."""
+"""Operator fusion, which gathers the layers that one kernel can compute into a `Fused` layer.
+
+A group has at most one *anchor* with loops of its own, such as a convolution. The element-wise
+layers after it are its epilogue, and the other members are inlined where they are read.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,11 @@ MOST_STEPS = 24  # keeps expressions shallow, and an unrolled epilogue in the in
 
 
 def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Layer]]:
-    """Fuses among layers that have the same owner. Returns each new layer and what it replaces."""
+    """Fuses layers in place, and returns each new layer with the layers that it replaces.
+
+    Only layers with the same owner, such as a back end, are fused. Those without one are left
+    alone.
+    """
     order = {layer: number for number, layer in enumerate(graph.layers())}
     replaced = {}
 
@@ -46,10 +54,10 @@ def _is_fusable(layer: Layer) -> bool:
 def _gather(
     graph: Graph, root: Layer, owners: Mapping[Layer, Hashable], order: Mapping[Layer, int]
 ) -> set[Layer]:
-    """Grows a group upward from `root`, latest layers first."""
+    """Grows a group from `root`, its last layer, toward the inputs, taking later layers first."""
     group = {root}
     # The members that pass each element straight on to the same element of the root's output.
-    aligned = {root} if isinstance(root.op, IndexPreserving) else set()
+    epilogue = {root} if isinstance(root.op, IndexPreserving) else set()
     anchor = None if isinstance(root.op, Mapped) else root
     candidates = {value.producer for value in root.inputs if value.producer in order}
     while candidates and len(group) < MOST_STEPS:
@@ -60,17 +68,17 @@ def _gather(
         value = layer.output
         if graph.is_output(value) or not all(_inlines(user, group) for user in value.uses):
             continue
-        in_line = aligned.issuperset(value.uses) and value.shape == root.output.shape
+        feeds_epilogue = epilogue.issuperset(value.uses) and value.shape == root.output.shape
         if isinstance(layer.op, Mapped):
-            if _is_stretched(layer):
+            if _is_broadcast(layer):
                 continue
-            if (narrowed := _narrowed(graph, layer)) is not None:
-                if not in_line or anchor not in (None, narrowed):
-                    continue  # as that layer's own epilogue, it leaves less to go through memory
+            if (narrowed := _narrowed_anchor(graph, layer)) is not None:
+                if not feeds_epilogue or anchor not in (None, narrowed):
+                    continue  # as that anchor's epilogue, it sends fewer bytes through memory
                 anchor = narrowed
-            if in_line and isinstance(layer.op, IndexPreserving):
-                aligned.add(layer)
-        elif in_line and anchor in (None, layer):
+            if feeds_epilogue and isinstance(layer.op, IndexPreserving):
+                epilogue.add(layer)
+        elif feeds_epilogue and anchor in (None, layer):
             anchor = layer
         else:
             continue
@@ -83,8 +91,8 @@ def _inlines(user: Layer, group: set[Layer]) -> bool:
     return user in group and isinstance(user.op, Lowerable) and user.op.inlines_inputs
 
 
-def _narrowed(graph: Graph, layer: Layer) -> Layer | None:
-    """The anchor whose result only this layer reads, and turns into a narrower type."""
+def _narrowed_anchor(graph: Graph, layer: Layer) -> Layer | None:
+    """Returns the anchor whose result only this layer reads, and turns into a narrower type."""
     x = layer.inputs[0]
     if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
         return None
@@ -92,7 +100,7 @@ def _narrowed(graph: Graph, layer: Layer) -> Layer | None:
     return x.producer if narrows and graph.sole_use(x) is layer else None
 
 
-def _is_stretched(layer: Layer) -> bool:
+def _is_broadcast(layer: Layer) -> bool:
     """Whether a reader broadcasts it, and so would compute each element many times."""
     size = layer.output.type.size
     return any(

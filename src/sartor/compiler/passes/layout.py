@@ -1,8 +1,9 @@
-"""Chooses the order of the axes wherever the operators do not care.
+"""Layout assignment: chooses the order of the axes wherever the operators do not care.
 
-Convolutions and pools take channels last, so a channels-first model has transposes around each.
-The `Permutable` layers between them form islands. An island is transposed as a whole if that
-leaves less to move at its shores, where the new transposes merge with those that are there.
+Convolutions and pools take channels last, so a channels-first model has transposes around each. The
+connected `Permutable` layers between them form *regions*. A region is transposed as a whole if
+fewer elements must then be moved at its edges, where the new transposes merge with those that are
+there.
 """
 
 from __future__ import annotations
@@ -11,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from sartor.compiler.passes.arrangement import Arrangement, Step
+from sartor.compiler.passes.arrangement import Arrangement, ShapeOp
 from sartor.compiler.passes.driver import Driver
 from sartor.compiler.passes.rearranging import (
     LONGEST_CHAIN,
     chain_above,
     follows_axes,
     permute_layer,
-    step_of,
+    shape_op_of,
     with_rank,
 )
 from sartor.ir import Graph, Layer, Shape, Value, is_one
@@ -30,9 +31,10 @@ Permutation = tuple[int, ...]
 
 
 def choose_layouts(driver: Driver) -> None:
-    for island in _islands(driver.graph):
-        if (permutation := _best_permutation(driver.graph, island)) is not None:
-            for layer in island:
+    """Transposes each region for which that is cheaper."""
+    for region in _regions(driver.graph):
+        if (permutation := _best_permutation(driver.graph, region)) is not None:
+            for layer in region:
                 driver.replace(layer, permute_layer(layer, permutation), "choose_layouts")
 
 
@@ -40,14 +42,14 @@ def _rank(layer: Layer) -> int:
     return layer.outputs[0].type.rank
 
 
-def _islands(graph: Graph) -> list[list[Layer]]:
-    """`Permutable` layers of one rank that share tensors, each island in running order."""
+def _regions(graph: Graph) -> list[list[Layer]]:
+    """Returns the groups of `Permutable` layers of one rank that share tensors, each in order."""
     members = [each for each in graph.layers() if isinstance(each.op, Permutable)]
     members = [each for each in members if _rank(each) > 1]
     unvisited = set(members)
     first: dict[Layer, Layer] = {}
     crossed: set[Value] = set()
-    islands: dict[Layer, list[Layer]] = {}
+    regions: dict[Layer, list[Layer]] = {}
     for member in members:
         pending = [member]
         while pending:
@@ -61,33 +63,37 @@ def _islands(graph: Graph) -> list[list[Layer]]:
                 if joins and value not in crossed:
                     crossed.add(value)
                     pending += [*value.uses, *([value.producer] if value.producer else [])]
-        islands.setdefault(first[member], []).append(member)
-    return list(islands.values())
+        regions.setdefault(first[member], []).append(member)
+    return list(regions.values())
 
 
 @dataclass(frozen=True)
 class _Crossing:
-    """The steps that bring a tensor of this shape to an island, or take it away."""
+    """A tensor of this shape that enters or leaves a region, through a chain of `steps`."""
 
     shape: Shape
-    steps: tuple[Step, ...]
+    steps: tuple[ShapeOp, ...]
     inward: bool
-    # Whether something else needs these steps too, so that they stay whatever the island does.
+    # Whether something else needs these steps too, so that they stay whatever the region does.
     shared: bool = False
 
     def cost(self, permutation: Permutation | None) -> tuple[int, int]:
+        """Returns the cost of its chain if the region is transposed like this, or not (None)."""
         if permutation is None:
             return (0, 0) if self.shared else _cost(self.shape, self.steps)
-        turn = Transpose(permutation)
+        transpose = Transpose(permutation)
         if self.inward:
-            return _cost(self.shape, (*self.steps, turn))
-        return _cost(tuple(self.shape[axis] for axis in permutation), (turn.inverse, *self.steps))
+            return _cost(self.shape, (*self.steps, transpose))
+        return _cost(
+            tuple(self.shape[axis] for axis in permutation), (transpose.inverse, *self.steps)
+        )
 
 
-def _cost(shape: Shape, steps: Sequence[Step]) -> tuple[int, int]:
-    """Elements moved, doubled if the innermost axis changes; and the layers that it takes.
+def _cost(shape: Shape, steps: Sequence[ShapeOp]) -> tuple[int, int]:
+    """Returns how many elements a chain moves, and how many layers it takes.
 
-    Open sizes count as their probes, so that the choice is the same for all of them.
+    The elements count double if the innermost axis changes. Open sizes count as their probes, so
+    that the choice is the same for all of them.
     """
     size = prod(map(probe, shape))
     if (arrangement := Arrangement.of(shape, steps)) is None:
@@ -96,11 +102,11 @@ def _cost(shape: Shape, steps: Sequence[Step]) -> tuple[int, int]:
     return weight * size, min(len(steps), len(arrangement.steps()))
 
 
-def _crossings(graph: Graph, island: Sequence[Layer]) -> Iterator[_Crossing]:
-    inside, rank = set(island), _rank(island[0])
+def _crossings(graph: Graph, region: Sequence[Layer]) -> Iterator[_Crossing]:
+    inside, rank = set(region), _rank(region[0])
     entering = dict.fromkeys(
         value
-        for layer in island
+        for layer in region
         for value in layer.inputs
         if value.constant is None and value.producer not in inside and follows_axes(layer, value)
     )
@@ -111,23 +117,24 @@ def _crossings(graph: Graph, island: Sequence[Layer]) -> Iterator[_Crossing]:
         if value.type.rank < rank:
             steps.append(Reshape(with_rank(value.shape, rank)))
         yield _Crossing((sources or [value])[0].shape, tuple(steps), inward=True, shared=shared)
-    for value in (value for layer in island for value in layer.outputs):
+    for value in (value for layer in region for value in layer.outputs):
         chains = dict.fromkeys(_chain_from(graph, u) for u in value.uses if u not in inside)
         if graph.is_output(value):
             chains[()] = None
         yield from (_Crossing(value.shape, chain, inward=False) for chain in chains)
 
 
-def _chain_from(graph: Graph, layer: Layer | None) -> tuple[Step, ...]:
-    steps: list[Step] = []
-    while layer and (step := step_of(layer)) and len(steps) < LONGEST_CHAIN:
+def _chain_from(graph: Graph, layer: Layer | None) -> tuple[ShapeOp, ...]:
+    """Returns the chain of reshapes and transposes that starts with this layer."""
+    steps: list[ShapeOp] = []
+    while layer and (step := shape_op_of(layer)) and len(steps) < LONGEST_CHAIN:
         steps.append(step)
         layer = graph.sole_use(layer.output)
     return tuple(steps)
 
 
 def _suggestion(crossing: _Crossing) -> Permutation | None:
-    """The permutation that does away with the most of this crossing."""
+    """Returns the permutation of the region that would best cancel this crossing's chain."""
     if crossing.inward:
         arrangement = Arrangement.of(crossing.shape, crossing.steps)
         return arrangement.source_order() if arrangement else None
@@ -135,16 +142,16 @@ def _suggestion(crossing: _Crossing) -> Permutation | None:
     return first.permutation if isinstance(first, Transpose) else None
 
 
-def _best_permutation(graph: Graph, island: Sequence[Layer]) -> Permutation | None:
-    """None if the island is best as it is."""
-    crossings = list(_crossings(graph, island))
+def _best_permutation(graph: Graph, region: Sequence[Layer]) -> Permutation | None:
+    """Returns the cheapest permutation that a crossing suggests, or None to leave the region."""
+    crossings = list(_crossings(graph, region))
 
     def score(permutation: Permutation | None) -> tuple[int, int, int]:
-        """Where all else is equal, steps come after the island, and its layers can be epilogues."""
+        """A tie goes to having the steps after the region, whose layers can then be epilogues."""
         costs = [crossing.cost(permutation) for crossing in crossings]
         early = [count for (_, count), each in zip(costs, crossings, strict=True) if each.inward]
         return sum(moved for moved, _ in costs), sum(count for _, count in costs), sum(early)
 
     suggestions = dict.fromkeys([None, *map(_suggestion, crossings)])
-    suggestions.pop(tuple(range(_rank(island[0]))), None)
+    suggestions.pop(tuple(range(_rank(region[0]))), None)
     return min(suggestions, key=score)

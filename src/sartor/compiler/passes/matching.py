@@ -1,4 +1,4 @@
-"""Questions that many rules ask."""
+"""Small queries that many rewrite rules share."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ def is_fixed(value: Value) -> bool:
 
 
 def contents(value: Value) -> Array:
-    """For a small constant, such as a scale. Reading weights would slow each new shape down."""
+    """Returns a small constant's array, such as a scale. Reading weights slows each new shape."""
     assert value.constant is not None
     return value.constant.array()
 
 
 def sole_variable(layer: Layer) -> Value | None:
-    """The one input that is not a constant, if there is just one."""
+    """Returns the layer's only input that is not a constant, or None if it has more or none."""
     variables = {value for value in layer.inputs if value.constant is None}
     return variables.pop() if len(variables) == 1 else None

@@ -1,4 +1,4 @@
-"""Finds the layers that reduce rows of a tensor and then apply the results to those rows."""
+"""Finds normalizations for fusion: layers that reduce rows and apply the results to those rows."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ MOST_LAYERS = 20
 def normalization_from(
     graph: Graph, first: Layer, owners: Mapping[Layer, Hashable], order: Mapping[Layer, int]
 ) -> set[Layer]:
-    """The largest group from this reduction on whose one result has the shape that it reduces.
+    """Returns the largest group that starts with the reduction `first` and is a normalization.
 
-    There is none if a single long row is the whole tensor: threads could not share that kernel.
+    Only one result may leave the group, and it must have the shape of the tensor that is reduced.
+    The group is empty if that tensor is a single long row, since threads could not share its
+    kernel.
     """
     assert isinstance(first.op, Reduce)
     whole, axes = first.inputs[0].shape, first.op.axes
@@ -31,7 +33,7 @@ def normalization_from(
         return isinstance(layer.op, Pointwise) and layer.output.shape in (whole, first.output.shape)
 
     def sibling(layer: Layer) -> set[Layer]:
-        """Reductions of the same rows that `layer` reads, as in a mean of squares beside a mean."""
+        """Returns other reductions of these rows that `layer` reads, such as a mean of squares."""
         producers = (value.producer for value in layer.inputs)
         return {each for each in producers if each and isinstance(each.op, Reduce) and joins(each)}
 
@@ -42,18 +44,18 @@ def normalization_from(
         if following is None or not joins(following):
             break
         group |= {following, *sibling(following)}
-        leaving = [each for each in group if _leaves(graph, each, group)]
+        leaving = [each for each in group if _escapes(graph, each, group)]
         if leaving == [following] and following.output.shape == whole:
             best = set(group)
     return best | {each for layer in best for each in _prologue(graph, layer) if joins(each)}
 
 
-def _leaves(graph: Graph, layer: Layer, group: set[Layer]) -> bool:
+def _escapes(graph: Graph, layer: Layer, group: set[Layer]) -> bool:
     return graph.is_output(layer.output) or not group.issuperset(layer.output.uses)
 
 
 def _prologue(graph: Graph, layer: Layer) -> list[Layer]:
-    """The arithmetic that only this reduction reads, such as the squares of an RMS."""
+    """Returns the arithmetic that only this reduction reads, such as the squares of an RMS."""
     x = layer.inputs[0]
     if isinstance(layer.op, Reduce) and x.producer and graph.sole_use(x) is layer:
         return [x.producer] if isinstance(x.producer.op, Pointwise) else []

@@ -1,8 +1,9 @@
-"""Rules that keep a model which quantizes and dequantizes its tensors on the integers.
+"""Rules that make a QDQ model, which quantizes and dequantizes its tensors, run on the integers.
 
 First each Dequantize moves down and each Quantize up, past whatever only picks or rearranges
-elements. Those that then meet cancel or become one Rescale, and a convolution or a matrix
-product between them sums integers. Only rescaling such sums rounds otherwise than floats would.
+elements. Those that then meet cancel or become one Rescale, and a convolution or a matrix product
+between them sums integers. The rescaling of such sums is the only step that rounds differently from
+the float model.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ from sartor.ops.nn.linear import Convolution
 
 
 def _on_integers(op: Op, scale: Array, zero_point: Array) -> Op | None:
-    """The operator that picks the same elements of a tensor quantized like this."""
+    """Returns the operator that does the same to the quantized tensor, or None if there is none."""
     match op:
         case Reshape() | Transpose() | Split() | Concat() | Gather():
             return op
@@ -62,17 +63,19 @@ def _is_alike(quantized: QuantizedTensor | None, scale: Array, zero_point: Array
     )
 
 
-def _narrow(value: Value) -> QuantizedTensor | None:
+def _narrow_source(value: Value) -> QuantizedTensor | None:
+    """Returns the 8- or 16-bit tensor that `value` is dequantized from at run time, if any."""
     quantized = QuantizedTensor.of(value) if value.producer else None
     return quantized if quantized and quantized.integers.type.dtype.itemsize <= 2 else None
 
 
 def sink_dequantize(graph: Graph, layer: Layer) -> list[Value] | None:
+    """Moves a Dequantize below a layer that only picks or rearranges elements."""
     count = len(layer.inputs) if isinstance(layer.op, Concat) else 1
-    first = _narrow(layer.inputs[0]) if layer.inputs else None
+    first = _narrow_source(layer.inputs[0]) if layer.inputs else None
     if first is None or not first.is_per_tensor:
         return None
-    sources = [_narrow(value) for value in layer.inputs[:count]]
+    sources = [_narrow_source(value) for value in layer.inputs[:count]]
     op = _on_integers(layer.op, first.scale, first.zero_point)
     if op is None or not all(_is_alike(each, first.scale, first.zero_point) for each in sources):
         return None
@@ -83,7 +86,7 @@ def sink_dequantize(graph: Graph, layer: Layer) -> list[Value] | None:
 
 
 def _parameters(layer: Layer) -> tuple[Array, Array] | None:
-    """The scale and the zero point of a Quantize of float32, if they are fixed."""
+    """Returns the scale and zero point of a Quantize of float32, if they are fixed constants."""
     if not isinstance(layer.op, Quantize):
         return None
     x, *parameters = layer.inputs
@@ -102,7 +105,11 @@ def _per_tensor(layer: Layer) -> tuple[Array, Array] | None:
 
 
 def hoist_quantize(graph: Graph, layer: Layer) -> Value | None:
-    """Not above a maximum, which passes over NaN, nor above what leaves elements out."""
+    """Moves a Quantize above a layer that only rearranges or repeats elements.
+
+    It stays below a max pool, which ignores the NaN that Quantize would make a real 0. It also
+    stays below any layer that drops elements, since more would have to be quantized above it.
+    """
     if (parameters := _per_tensor(layer)) is None or (before := layer.inputs[0].producer) is None:
         return None
     op, labels = _on_integers(before.op, *parameters), layer.output.type.quantization
@@ -117,9 +124,9 @@ def hoist_quantize(graph: Graph, layer: Layer) -> Value | None:
 
 
 def drop_round_trip(graph: Graph, layer: Layer) -> Value | None:
-    """Quantizing what was just dequantized alike gives the same integers."""
+    """Drops a Quantize of what was just dequantized with the same parameters."""
     if (parameters := _parameters(layer)) is None or (
-        quantized := _narrow(layer.inputs[0])
+        quantized := _narrow_source(layer.inputs[0])
     ) is None:
         return None
     same = _is_alike(quantized, *parameters) and quantized.integers.type == layer.output.type
@@ -127,15 +134,16 @@ def drop_round_trip(graph: Graph, layer: Layer) -> Value | None:
 
 
 @dataclass(frozen=True)
-class _Chain:
-    """Dequantized integers, plus a constant, through a leaky ReLU and a clamp."""
+class _DequantizeChain:
+    """A Dequantize, and then an optional constant offset, leaky ReLU and clamp, in that order."""
 
     quantized: QuantizedTensor
     offset: Array | None
     activations: tuple[LeakyRelu | Clamp, ...]
 
     @staticmethod
-    def ending_in(value: Value) -> _Chain | None:
+    def ending_in(value: Value) -> _DequantizeChain | None:
+        """Matches the chain that produces `value`, or returns None."""
         activations: list[LeakyRelu | Clamp] = []
         offset = None
         if value.producer and isinstance(clamp := value.producer.op, Clamp):
@@ -150,15 +158,17 @@ class _Chain:
         quantized = QuantizedTensor.of(value) if value.producer else None
         if quantized is None or quantized.zero_point.size != 1:
             return None
-        return _Chain(quantized, offset, tuple(activations))
+        return _DequantizeChain(quantized, offset, tuple(activations))
 
     def floats(self, integers: Value) -> Value:
+        """Applies the chain, but for its offset, to these integers."""
         value = self.quantized.dequantize(integers)
         for activation in self.activations:
             value = apply(activation, value)
         return value
 
     def requantized(self, integers: Value, scale: Array, zero_point: Array) -> Value | None:
+        """Returns the chain and a final Quantize as one Rescale, or None if none can do it."""
         op = Rescale(self.quantized.zero_point.item())
         for activation in self.activations:
             if isinstance(activation, LeakyRelu):
@@ -180,26 +190,30 @@ class _Chain:
 
 
 def requantize(graph: Graph, layer: Layer) -> Value | None:
-    """One multiplier in place of two scales: for sums, and for bytes if none of the 256 changes."""
+    """Replaces a Dequantize, the activations after it and a Quantize by one Rescale.
+
+    It does so for the sums of a convolution or matrix product. For 8-bit values it does so only if
+    all 256 of them give the same results as before.
+    """
     if layer.op != Quantize() or (parameters := _per_tensor(layer)) is None:
         return None
-    if (chain := _Chain.ending_in(layer.inputs[0])) is None:
+    if (chain := _DequantizeChain.ending_in(layer.inputs[0])) is None:
         return None
     integers = chain.quantized.integers
     if integers.producer is not None and isinstance(integers.producer.op, Convolution | MatMul):
         return chain.requantized(integers, *parameters)
     if integers.type.dtype.itemsize > 1 or not chain.quantized.is_per_tensor:
         return None
-    every = shared_constant(np.arange(256, dtype=np.uint8).view(integers.type.dtype))
-    if chain.offset is not None or (table := chain.requantized(every, *parameters)) is None:
+    all_values = shared_constant(np.arange(256, dtype=np.uint8).view(integers.type.dtype))
+    if chain.offset is not None or (table := chain.requantized(all_values, *parameters)) is None:
         return None
-    wanted = contents(apply(layer.op, chain.floats(every), *map(shared_constant, parameters)))
-    if integers.type == layer.output.type and np.array_equal(wanted, contents(every)):
+    wanted = contents(apply(layer.op, chain.floats(all_values), *map(shared_constant, parameters)))
+    if integers.type == layer.output.type and np.array_equal(wanted, contents(all_values)):
         return integers
     is_exact = np.array_equal(wanted, contents(table).ravel())
     return chain.requantized(integers, *parameters) if is_exact else None
 
 
-# These come before all others, some of which move layers the opposite way.
+# These run before all other rules, some of which move layers the opposite way.
 FIRST_RULES = (sink_dequantize, sum_integers, drop_round_trip, hoist_quantize)
 RULES = (drop_round_trip, requantize)

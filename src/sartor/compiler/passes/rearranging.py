@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from sartor.compiler.passes.arrangement import Arrangement, Step
+from sartor.compiler.passes.arrangement import Arrangement, ShapeOp
 from sartor.compiler.passes.matching import sole_variable
 from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
 from sartor.ir.extents import always_equal
@@ -13,38 +13,38 @@ from sartor.ops import Reshape, Transpose
 from sartor.ops.base import IndexPreserving, Lowerable, Permutable, Pointwise
 from sartor.ops.core.views import Movement
 
-LONGEST_CHAIN = 6  # two chains that are each as short as can be
+LONGEST_CHAIN = 6  # two shortest chains in a row, each a transpose between two reshapes
 
 
-def step_of(layer: Layer | None) -> Step | None:
-    """The operator of a reshape or a transpose, unless a quantization is tied to an axis."""
-    if layer is None or not isinstance(layer.op, Step):
+def shape_op_of(layer: Layer | None) -> ShapeOp | None:
+    """Returns the operator of a reshape or a transpose, unless it is quantized per axis."""
+    if layer is None or not isinstance(layer.op, ShapeOp):
         return None
     quantization = layer.output.type.quantization
     return layer.op if quantization is None or quantization.axis is None else None
 
 
-def chain_above(value: Value) -> tuple[list[Value], list[Step]]:
-    """The steps that lead to `value`, and the input of each, in the order in which they run."""
+def chain_above(value: Value) -> tuple[list[Value], list[ShapeOp]]:
+    """Returns the inputs and operators of the reshapes and transposes that lead to `value`."""
     sources: list[Value] = []
-    steps: list[Step] = []
-    while value.producer and (step := step_of(value.producer)) and len(steps) < LONGEST_CHAIN:
+    steps: list[ShapeOp] = []
+    while value.producer and (step := shape_op_of(value.producer)) and len(steps) < LONGEST_CHAIN:
         value = value.producer.inputs[0]
         sources.insert(0, value)
         steps.insert(0, step)
     return sources, steps
 
 
-def _length(steps: Sequence[Step]) -> tuple[int, int]:
+def _length(steps: Sequence[ShapeOp]) -> tuple[int, int]:
     return sum(isinstance(step, Transpose) for step in steps), len(steps)
 
 
 def shorten_chain(graph: Graph, layer: Layer) -> Value | None:
-    """Merges reshapes and transposes, cancels them, and makes a reshape of what moves no data."""
-    if step_of(layer) is None:
+    """Merges or cancels reshapes and transposes. A transpose that moves nothing is a reshape."""
+    if shape_op_of(layer) is None:
         return None
     sources, steps = chain_above(layer.output)
-    # Steps before a value that something else reads are there to stay, so they are no saving.
+    # The steps before a value that something else reads must stay, so they count as no saving.
     shared = max(n for n, value in enumerate(sources) if n == 0 or not graph.sole_use(value))
     options = []
     for first, value in enumerate(sources):
@@ -65,27 +65,28 @@ def follows_axes(layer: Layer, value: Value) -> bool:
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
+    """Pads a shape with leading 1s to this rank."""
     return (1,) * (rank - len(shape)) + shape
 
 
 def permute_layer(layer: Layer, permutation: tuple[int, ...]) -> list[Value]:
-    """The outputs of a `Permutable` layer, from the same work on transposed tensors."""
+    """Rebuilds a `Permutable` layer on transposed inputs, and returns its outputs turned back."""
     assert isinstance(layer.op, Permutable)
-    forth = Transpose(permutation)
+    transpose = Transpose(permutation)
 
     def transposed(value: Value) -> Value:
         if not follows_axes(layer, value) or value.shape == ():
             return value
-        if value.producer is not None and value.producer.op == forth.inverse:
+        if value.producer is not None and value.producer.op == transpose.inverse:
             return value.producer.inputs[0]
         if value.type.rank < len(permutation):
             value = apply(Reshape(with_rank(value.shape, len(permutation))), value)
-        return apply(forth, value)
+        return apply(transpose, value)
 
     inputs = {value: transposed(value) for value in layer.inputs}
-    op = layer.op.permuted(forth.inverse.permutation)
+    op = layer.op.permuted(transpose.inverse.permutation)
     outputs = apply_all(op, *(inputs[value] for value in layer.inputs), name=layer.name)
-    return [apply(forth.inverse, value) for value in outputs]
+    return [apply(transpose.inverse, value) for value in outputs]
 
 
 def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
@@ -93,7 +94,7 @@ def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
     if not isinstance(layer.op, IndexPreserving) or not isinstance(layer.op, Permutable):
         return None
     x = sole_variable(layer)
-    if x is None or x.producer is None or (step := step_of(x.producer)) is None:
+    if x is None or x.producer is None or (step := shape_op_of(x.producer)) is None:
         return None
     (source,) = x.producer.inputs
     anchor = source.producer.op if source.producer else None
@@ -109,15 +110,15 @@ def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
         return None
     inputs = []
     for value in layer.inputs:
-        moved = source if value is x else _stretching_to(value, x.shape, source.shape)
+        moved = source if value is x else _reshaped_operand(value, x.shape, source.shape)
         if moved is None:
             return None
         inputs.append(moved)
     return apply(step, apply(layer.op, *inputs))
 
 
-def _stretching_to(constant: Value, shape: Shape, reshaped: Shape) -> Value | None:
-    """A constant that broadcasts to `reshaped` as this one does to `shape`, if there is one."""
+def _reshaped_operand(constant: Value, shape: Shape, reshaped: Shape) -> Value | None:
+    """Reshapes a constant to broadcast to `reshaped` as it did to `shape`, or returns None."""
     layout = Layout.dense(constant.shape).broadcast(shape).reshaped(reshaped)
     if layout is None:
         return None

@@ -27,18 +27,18 @@ from sartor.ops.nn.linear import Convolution
 
 
 class Sensitivity(IntEnum):
-    """Where a tiny change of a value can change what follows by much."""
+    """Where in its range a tiny change of a value can greatly change the results that follow."""
 
     NOWHERE = 0
     AT_A_POLE = 1  # such as a divisor's zero, or the edge of a function's domain
     ANYWHERE = 2  # at a threshold or a tie
 
 
-_STEPS = {
+_DISCONTINUOUS = {
     *(UnaryFunction[name] for name in ("SIGN", "FLOOR", "CEIL", "ROUND")),
     *(BinaryFunction[name] for name in ("FLOOR_DIV", "FLOOR_MOD", "REMAINDER", "ATAN2")),
 }
-_POLES = {
+_WITH_POLES = {
     *(UnaryFunction[name] for name in ("SQRT", "RSQRT", "RECIPROCAL", "LOG", "LOG1P")),
     *(UnaryFunction[name] for name in ("TAN", "ASIN", "ACOS", "ACOSH", "ATANH")),
 }
@@ -62,17 +62,17 @@ def mark_sensitive_layers(graph: Graph, outputs_are_read: bool) -> None:
 
 
 def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
-    """The sensitivity of one float input of a layer, given that of the layer's outputs."""
+    """Returns the sensitivity of one float input of a layer, given that of its outputs."""
     op = layer.op
     function = op.function if isinstance(op, Unary | Binary) else None
     leaves_floats = any(each.type.dtype.kind != "f" for each in layer.outputs)
     # Operators without a lowering sort, select or detect, or are the user's own.
     is_opaque = not isinstance(op, Lowerable | Fourier | ScatterND)
-    if leaves_floats or is_opaque or function in _STEPS:
+    if leaves_floats or is_opaque or function in _DISCONTINUOUS:
         return Sensitivity.ANYWHERE
     if isinstance(op, Convolution | MatMul | Recurrence):
-        return Sensitivity.NOWHERE  # their own sums round as much
-    if function in _POLES or _has_pole(function, slot, layer):
+        return Sensitivity.NOWHERE  # their own sums add as much rounding error
+    if function in _WITH_POLES or _has_pole(function, slot, layer):
         return max(after, Sensitivity.AT_A_POLE)
     is_sum = isinstance(op, Reduce) and op.reduction in (Reduction.SUM, Reduction.MEAN)
     if is_sum and after is Sensitivity.AT_A_POLE:

@@ -28,10 +28,13 @@ from sartor.ops import (
     Split,
 )
 
-MOST_SIBLINGS = 32  # that a layer is compared with, or the time would grow with their square
+# A layer is compared with at most this many other readers of its input, or the time would be
+# quadratic.
+MOST_SIBLINGS = 32
 
 
 def drop_identity(graph: Graph, layer: Layer) -> Value | None:
+    """Drops a layer that changes nothing, such as a cast to the same type or an empty Pad."""
     match layer.op:
         case Cast() | Broadcast() | Concat() | Pad() | Relabel():
             pass
@@ -46,7 +49,7 @@ def drop_identity(graph: Graph, layer: Layer) -> Value | None:
 
 
 def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
-    """Two layers that do the same to the same inputs become one."""
+    """Eliminates common subexpressions: equal operators on the same inputs become one layer."""
 
     def identity(value: Value) -> Hashable:
         return (value.constant, value.type) if is_fixed(value) else value
@@ -63,7 +66,7 @@ def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
 
 
 def gather_as_slice(graph: Graph, layer: Layer) -> Value | None:
-    """Picking one known index is a view. An index out of range is left to fail the run."""
+    """Makes a slice of a Gather of one constant index. One out of range is left to fail the run."""
     if not isinstance(layer.op, Gather):
         return None
     (x, indices), axis = layer.inputs, layer.op.axis
@@ -79,7 +82,11 @@ def gather_as_slice(graph: Graph, layer: Layer) -> Value | None:
 
 
 def whole_pool_as_reduce(graph: Graph, layer: Layer) -> Value | None:
-    """Unlike a reduction, a pool passes over NaN in a maximum and rounds a mean of integers."""
+    """Makes a `Reduce` of a pool whose window is the whole image.
+
+    It leaves a maximum of floats and a mean of integers alone, since a pool ignores NaN in the
+    first and rounds the second to the nearest, and a reduction does neither.
+    """
     op = layer.op
     if not isinstance(op, Pool) or layer.output.type.quantization is not None:
         return None
@@ -96,6 +103,7 @@ def whole_pool_as_reduce(graph: Graph, layer: Layer) -> Value | None:
 
 
 def bound_as_clamp(graph: Graph, layer: Layer) -> Value | None:
+    """Makes a `Clamp` of a Max or a Min with a scalar constant."""
     is_max = layer.op == Binary(BinaryFunction.MAX)
     if not is_max and layer.op != Binary(BinaryFunction.MIN):
         return None
@@ -111,6 +119,7 @@ def bound_as_clamp(graph: Graph, layer: Layer) -> Value | None:
 
 
 def merge_clamps(graph: Graph, layer: Layer) -> Value | None:
+    """Merges two clamps in a row into one."""
     if not isinstance(outer := layer.op, Clamp):
         return None
     before = layer.inputs[0].producer

@@ -1,4 +1,7 @@
-"""A logarithmic softmax that a file spells out, whose sum would swallow the smallest terms."""
+"""Recognises a log-softmax that a file spells out in simpler operators.
+
+Spelt out, its sum would round the smallest terms away. `Softmax` keeps them.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from sartor.ops import Binary, BinaryFunction, Reduce, Reduction, Softmax, Unary
 
 
 def _input_of(value: Value | None, op: Op, slot: int = 0) -> Value | None:
+    """Returns an input of the layer that produces `value`, if that layer's operator is `op`."""
     return (
         value.producer.inputs[slot]
         if value and value.producer and value.producer.op == op
@@ -14,8 +18,8 @@ def _input_of(value: Value | None, op: Op, slot: int = 0) -> Value | None:
     )
 
 
-def spelt_log_softmax(graph: Graph, layer: Layer) -> Value | None:
-    """(x - max(x)) - log(sum(exp(x - max(x))))."""
+def recognise_log_softmax(graph: Graph, layer: Layer) -> Value | None:
+    """Replaces (x - max(x)) - log(sum(exp(x - max(x)))) by one `Softmax`."""
     subtract = Binary(BinaryFunction.SUB)
     if layer.op != subtract:
         return None
@@ -29,4 +33,4 @@ def spelt_log_softmax(graph: Graph, layer: Layer) -> Value | None:
     return None
 
 
-RULES = (spelt_log_softmax,)
+RULES = (recognise_log_softmax,)

@@ -1,4 +1,8 @@
-"""Rules that take a spatial axis off convolutions and pools, whose kernels slide along two."""
+"""Rules that rewrite 3-D convolutions and pools as 2-D ones, which is all that kernels can do.
+
+Each takes off the first spatial axis, so with more axes it applies again. A *slice* is the part of
+a tensor at one index of that axis.
+"""
 
 from __future__ import annotations
 
@@ -38,11 +42,14 @@ def _reshaped(x: Value, *shape: int) -> Value:
     return apply(Reshape(shape), x)
 
 
-def _plain(x: Value) -> Value:
+def _without_quantization(x: Value) -> Value:
+    """Returns the same integers without their quantization."""
     return x if x.type.quantization is None else apply(Relabel(None), x)
 
 
-def _every(x: Value, axis: int, first: int, count: int, step: int) -> Value:
+def _strided_slice(x: Value, axis: int, first: int, count: int, step: int) -> Value:
+    """Returns `count` indices of `x` along `axis`, from `first` on and `step` apart."""
+
     def along(usual: Shape, number: int) -> Shape:
         return (*usual[:axis], number, *usual[axis + 1 :])
 
@@ -54,9 +61,10 @@ def _every(x: Value, axis: int, first: int, count: int, step: int) -> Value:
 def _by_slices(
     op: Convolution, window_axis: WindowAxis, count: int, inputs: Sequence[Value]
 ) -> Value:
-    """`count` slices of output, for a plain window along the first spatial axis.
+    """Computes `count` slices of output, for a plain window along the first spatial axis.
 
-    The slices that one window covers lie side by side as channels, so the rest is one sum.
+    The input slices under one window are laid side by side as channels, and the output slices
+    become images of the batch. What remains is one convolution with one spatial axis fewer.
     """
     x, weights, *bias = inputs
     images, size, *others, channels = x.shape
@@ -66,7 +74,7 @@ def _by_slices(
         x = apply(Pad(margins, value=op.zero_point), x)
     x = _reshaped(x, *x.shape[:-1], op.groups, channels // op.groups)
     seen = [
-        _every(x, 1, tap * window_axis.dilation, count, window_axis.stride)
+        _strided_slice(x, 1, tap * window_axis.dilation, count, window_axis.stride)
         for tap in range(window_axis.taps)
     ]
     x = apply(Concat(x.type.rank - 1), *seen)
@@ -80,10 +88,11 @@ def _by_slices(
 
 
 def slice_convolution(graph: Graph, layer: Layer) -> Value | None:
+    """Takes the first spatial axis off a convolution. A transposed one goes phase by phase."""
     op = layer.op
     if not isinstance(op, Convolution) or len(op.sliding.strides) < 3:
         return None
-    x, weights, *bias = map(_plain, layer.inputs)
+    x, weights, *bias = map(_without_quantization, layer.inputs)
     window_axis, output = op.sliding.slides(weights.shape[:-2])[0], layer.output
     images, size, *others = output.shape
     if isinstance(op, Conv):
@@ -96,16 +105,21 @@ def slice_convolution(graph: Graph, layer: Layer) -> Value | None:
         if not phase.window_axis.taps:
             filling = bias[0] if bias else constant(np.zeros((), output.type.dtype))
             return apply(Broadcast(shape), filling)
-        source = _every(x, 1, phase.skipped, x.shape[1] - phase.skipped, 1)
-        taps = _every(weights, 0, phase.tap, phase.window_axis.taps, phase.tap_step)
+        source = _strided_slice(x, 1, phase.skipped, x.shape[1] - phase.skipped, 1)
+        taps = _strided_slice(weights, 0, phase.tap, phase.window_axis.taps, phase.tap_step)
         return _reshaped(_by_slices(op, phase.window_axis, count, [source, taps, *bias]), *shape)
 
-    woven = apply(Concat(2), *map(of_phase, phases(window_axis, x.shape[1], size)))
-    return _every(_reshaped(woven, images, count * woven.shape[2], *others), 1, 0, size, 1)
+    interleaved = apply(Concat(2), *map(of_phase, phases(window_axis, x.shape[1], size)))
+    return _strided_slice(
+        _reshaped(interleaved, images, count * interleaved.shape[2], *others), 1, 0, size, 1
+    )
 
 
-def pool_twice(graph: Graph, layer: Layer) -> Value | None:
-    """Within each slice, and then across them. A mean of integers would be rounded twice."""
+def separate_pool(graph: Graph, layer: Layer) -> Value | None:
+    """Pools within each slice, and then across the slices.
+
+    It declines a mean of integers, which would be rounded twice.
+    """
     op = layer.op
     if not isinstance(op, Pool) or len(op.window) < 3:
         return None
@@ -120,4 +134,4 @@ def pool_twice(graph: Graph, layer: Layer) -> Value | None:
     return _reshaped(pooled, *output.shape)
 
 
-RULES = (slice_convolution, pool_twice)
+RULES = (slice_convolution, separate_pool)
