@@ -8,14 +8,14 @@ import pytest
 import sartor
 import sartor.compat.pyarmnn as ann
 from sartor.compat.pyarmnn import runtime
-from tests.compat.pyarmnn import habits
+from tests.compat.pyarmnn import behaviour
 from tests.compat.pyarmnn.script import Script, Spec
 
 
-@pytest.mark.parametrize("part", ["surface", "habits"])
+@pytest.mark.parametrize("part", ["surface", "behaviour"])
 def test_a_script_sees_what_it_does_in_the_real_pyarmnn(real_pyarmnn, part):
-    theirs = json.loads(real_pyarmnn(habits.__file__, "pyarmnn").splitlines()[-1])
-    ours = habits.observed(ann.__name__)[part]
+    theirs = json.loads(real_pyarmnn(behaviour.__file__, "pyarmnn").splitlines()[-1])
+    ours = behaviour.observed(ann.__name__)[part]
     if part == "surface":  # later releases have more names
         ours = {name: value for name, value in ours.items() if name in theirs[part]}
     assert ours == theirs[part]
@@ -29,11 +29,11 @@ def test_a_layer_that_sartor_lacks_says_so(kind):
 
 def test_an_error_names_its_layer_and_is_a_sartor_error_too():
     with pytest.raises(sartor.SartorError, match=r"Softmax layer 'p'.*\[1, 4\], not \[4\]"):
-        habits.Softmax(ann, shape=(4,)).load()
+        behaviour.Softmax(ann, shape=(4,)).load()
 
 
 def test_a_cycle_is_an_error():
-    s = habits.Softmax(ann, connected=False)
+    s = behaviour.Softmax(ann, connected=False)
     s.layer.GetOutputSlot(0).Connect(s.layer.GetInputSlot(0))
     with pytest.raises(RuntimeError, match="'p' depends on itself"):
         s.load()
@@ -42,12 +42,12 @@ def test_a_cycle_is_an_error():
 def test_a_back_end_that_cannot_start_is_skipped(monkeypatch):
     monkeypatch.setattr(runtime, "_is_available", runtime._is_available.__wrapped__)
     monkeypatch.setenv("SARTOR_ISA", "abacus")
-    optimised, messages = habits.Softmax(ann).optimise("CpuAcc", "CpuRef")
+    optimised, messages = behaviour.Softmax(ann).optimise("CpuAcc", "CpuRef")
     assert ({each.backend for each in optimised._model.placement}, messages) == ({"reference"}, ())
 
 
 def test_a_layer_keeps_its_descriptor_and_constants_as_they_were_when_added():
-    s, weights = habits.Softmax(ann, connected=False), np.eye(4, dtype=np.float32)
+    s, weights = behaviour.Softmax(ann, connected=False), np.eye(4, dtype=np.float32)
     descriptor = ann.FullyConnectedDescriptor()
     tensor = ann.ConstTensor(ann.TensorInfo(ann.TensorShape((4, 4)), ann.DataType_Float32), weights)
     dense = s.net.AddFullyConnectedLayer(descriptor, tensor, "dense")

@@ -7,7 +7,7 @@ import pytest
 
 import sartor.compat.pyarmnn as ann
 from sartor.compat.pyarmnn.profiling import BACKENDS
-from tests.compat.pyarmnn.habits import Softmax
+from tests.compat.pyarmnn.behaviour import Softmax
 from tests.targets import start_or_skip
 
 

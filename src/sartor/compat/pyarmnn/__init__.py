@@ -1,18 +1,29 @@
 # ruff: noqa: F401, F403, N802
 # mypy: implicit-reexport
-"""PyArmNN's interface on Sartor: `import sartor.compat.pyarmnn as ann`."""
+"""PyArmNN's interface on top of Sartor: `import sartor.compat.pyarmnn as ann`.
+
+A script builds an `INetwork` (`network.py`, `graph.py`) or has a parser read one (`parsers.py`).
+`Optimize` converts it to a Sartor model (`conversion.py`, `layers/`), which an `IRuntime` runs
+(`runtime.py`). Names that start with an underscore are hidden from scripts, but are shared among
+the modules of this package.
+"""
 
 from sartor.compat.pyarmnn.constants import *
 from sartor.compat.pyarmnn.descriptors import (
     ActivationDescriptor,
     ArgMinMaxDescriptor,
+    BatchMatMulDescriptor,
     BatchNormalizationDescriptor,
     BatchToSpaceNdDescriptor,
+    BroadcastToDescriptor,
+    ChannelShuffleDescriptor,
     ComparisonDescriptor,
     Convolution2dDescriptor,
+    Convolution3dDescriptor,
     DepthToSpaceDescriptor,
     DepthwiseConvolution2dDescriptor,
     DetectionPostProcessDescriptor,
+    ElementwiseBinaryDescriptor,
     ElementwiseUnaryDescriptor,
     FakeQuantizationDescriptor,
     FillDescriptor,
@@ -20,6 +31,7 @@ from sartor.compat.pyarmnn.descriptors import (
     GatherDescriptor,
     InstanceNormalizationDescriptor,
     L2NormalizationDescriptor,
+    LogicalBinaryDescriptor,
     LstmDescriptor,
     LstmInputParams,
     MeanDescriptor,
@@ -28,9 +40,13 @@ from sartor.compat.pyarmnn.descriptors import (
     PermutationVector,
     PermuteDescriptor,
     Pooling2dDescriptor,
+    Pooling3dDescriptor,
+    QLstmDescriptor,
     QuantizedLstmInputParams,
+    ReduceDescriptor,
     ReshapeDescriptor,
     ResizeDescriptor,
+    ScatterNdDescriptor,
     SliceDescriptor,
     SoftmaxDescriptor,
     SpaceToBatchNdDescriptor,
@@ -38,24 +54,12 @@ from sartor.compat.pyarmnn.descriptors import (
     StackDescriptor,
     StandInDescriptor,
     StridedSliceDescriptor,
+    TileDescriptor,
     TransposeConvolution2dDescriptor,
+    TransposeDescriptor,
 )
 from sartor.compat.pyarmnn.descriptors import LstmDescriptor as UnidirectionalSequenceLstmDescriptor
 from sartor.compat.pyarmnn.graph import IConnectableLayer, IInputSlot, IOutputSlot
-from sartor.compat.pyarmnn.later_descriptors import (
-    BatchMatMulDescriptor,
-    BroadcastToDescriptor,
-    ChannelShuffleDescriptor,
-    Convolution3dDescriptor,
-    ElementwiseBinaryDescriptor,
-    LogicalBinaryDescriptor,
-    Pooling3dDescriptor,
-    QLstmDescriptor,
-    ReduceDescriptor,
-    ScatterNdDescriptor,
-    TileDescriptor,
-    TransposeDescriptor,
-)
 from sartor.compat.pyarmnn.network import INetwork
 from sartor.compat.pyarmnn.parsers import IOnnxParser, ITfLiteParser, TfLiteParserOptions
 from sartor.compat.pyarmnn.profiling import IProfiler, ProfilerData, get_profiling_data
@@ -80,13 +84,13 @@ from sartor.compat.pyarmnn.tensors import (
     quantize,
     workload_tensors_to_ndarray,
 )
-from sartor.compat.pyarmnn.views import (
+from sartor.compat.pyarmnn.view_descriptors import (
     ConcatDescriptor,
     CreateDescriptorForConcatenation,
     SplitterDescriptor,
 )
 
-# The release whose interface this is. Arm NN 20.08 gives its library's version here.
+# This is the interface of PyArmNN 20.08, which reports the version of its C++ library.
 ARMNN_VERSION = __version__ = "22.0.0"
 
 

@@ -1,4 +1,4 @@
-"""Arm NN's enumerations, as the flat integers of PyArmNN 20.08, with those that came later."""
+"""Arm NN's enumerations as flat integers: those of PyArmNN 20.08, and of newer releases."""
 
 ActivationFunction_Sigmoid = 0
 ActivationFunction_TanH = 1

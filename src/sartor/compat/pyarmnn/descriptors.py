@@ -1,5 +1,9 @@
 # ruff: noqa: N802, N803, N815
-"""The parameters of each kind of layer, with Arm NN's defaults."""
+"""The descriptors, which hold each kind of layer's parameters, with Arm NN's defaults.
+
+The private classes hold fields that several descriptors share. The descriptors follow in
+alphabetical order, except for those of Splitter and Concat, which are in `view_descriptors.py`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import Any
 
 from sartor.compat.pyarmnn import constants as c
 from sartor.compat.pyarmnn.errors import require
-from sartor.compat.pyarmnn.tensors import ConstTensor, TensorShape, single
+from sartor.compat.pyarmnn.tensors import ConstTensor, TensorShape, as_float32
 
 
 class PermutationVector:
@@ -40,15 +44,17 @@ class PermutationVector:
 
 
 @dataclass
-class _Record:
+class _Fields:
+    """The base class of descriptors, whose fields behave like their C++ counterparts."""
+
     def __setattr__(self, name: str, value: Any) -> None:
-        """A field holds what its C++ type would."""
+        """Converts a value as its C++ field would: a float is rounded to float32, for example."""
         declared = self.__dataclass_fields__.get(name)
         kind = "" if declared is None else str(declared.type)
         if kind == "float":
             if not isinstance(value, numbers.Real):
                 raise TypeError(f"{name} must be a number, not {value!r}")
-            value = single(float(value))
+            value = as_float32(float(value))
         elif kind == "int":
             value = operator.index(value)
         elif kind.startswith("list"):
@@ -57,7 +63,7 @@ class _Record:
 
 
 @dataclass
-class _Sliding(_Record):
+class _WindowFields(_Fields):
     m_PadLeft: int = 0
     m_PadRight: int = 0
     m_PadTop: int = 0
@@ -68,63 +74,113 @@ class _Sliding(_Record):
 
 
 @dataclass
-class _Convolution(_Sliding):
+class _ConvolutionFields(_WindowFields):
     m_DilationX: int = 1
     m_DilationY: int = 1
     m_BiasEnabled: bool = False
 
 
 @dataclass
-class _Blocks(_Record):
+class _BlockFields(_Fields):
     m_BlockSize: int = 1
     m_DataLayout: int = c.DataLayout_NHWC
 
 
 @dataclass
-class ActivationDescriptor(_Record):
+class _LstmFields(_Fields):
+    m_CifgEnabled: bool = True
+    m_PeepholeEnabled: bool = False
+    m_ProjectionEnabled: bool = False
+    m_LayerNormEnabled: bool = False
+    # Only an int8 LSTM uses the rest: each gate's scale before its layer normalization, and the
+    # hidden state's quantization before the projection.
+    m_InputIntermediateScale: float = 0.0
+    m_ForgetIntermediateScale: float = 0.0
+    m_CellIntermediateScale: float = 0.0
+    m_OutputIntermediateScale: float = 0.0
+    m_HiddenStateZeroPoint: int = 0
+    m_HiddenStateScale: float = 0.0
+
+
+@dataclass
+class _DepthFields(_Fields):
+    m_PadFront: int = 0
+    m_PadBack: int = 0
+    m_StrideZ: int = 0
+
+
+@dataclass
+class ActivationDescriptor(_Fields):
     m_Function: int = c.ActivationFunction_Sigmoid
     m_A: float = 0.0
     m_B: float = 0.0
 
 
 @dataclass
-class ArgMinMaxDescriptor(_Record):
+class ArgMinMaxDescriptor(_Fields):
     m_Function: int = c.ArgMinMaxFunction_Min
     m_Axis: int = -1
 
 
 @dataclass
-class BatchNormalizationDescriptor(_Record):
+class BatchMatMulDescriptor(_Fields):
+    m_TransposeX: bool = False
+    m_TransposeY: bool = False
+    m_AdjointX: bool = False
+    m_AdjointY: bool = False
+    m_DataLayoutX: int = c.DataLayout_NCHW
+    m_DataLayoutY: int = c.DataLayout_NCHW
+
+
+@dataclass
+class BatchNormalizationDescriptor(_Fields):
     m_Eps: float = 1e-4
     m_DataLayout: int = c.DataLayout_NCHW
 
 
 @dataclass
-class BatchToSpaceNdDescriptor(_Record):
+class BatchToSpaceNdDescriptor(_Fields):
     m_BlockShape: list[int] = field(default_factory=lambda: [1, 1])
     m_Crops: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0), (0, 0)])
     m_DataLayout: int = c.DataLayout_NCHW
 
 
 @dataclass
-class ComparisonDescriptor(_Record):
+class BroadcastToDescriptor(_Fields):
+    m_BroadcastToShape: TensorShape = field(default_factory=TensorShape._unset)
+
+
+@dataclass
+class ChannelShuffleDescriptor(_Fields):
+    m_NumGroups: int = 0
+    m_Axis: int = 0
+
+
+@dataclass
+class ComparisonDescriptor(_Fields):
     m_Operation: int = c.ComparisonOperation_Equal
 
 
-class Convolution2dDescriptor(_Convolution):
-    pass
-
-
-class DepthToSpaceDescriptor(_Blocks):
-    pass
-
-
-class DepthwiseConvolution2dDescriptor(_Convolution):
+class Convolution2dDescriptor(_ConvolutionFields):
     pass
 
 
 @dataclass
-class DetectionPostProcessDescriptor(_Record):
+class Convolution3dDescriptor(_DepthFields, _ConvolutionFields):
+    m_DilationZ: int = 1
+    m_DataLayout: int = c.DataLayout_NDHWC
+
+
+class DepthToSpaceDescriptor(_BlockFields):
+    pass
+
+
+class DepthwiseConvolution2dDescriptor(_ConvolutionFields):
+    pass
+
+
+@dataclass
+class DetectionPostProcessDescriptor(_Fields):
     m_MaxDetections: int = 0
     m_MaxClassesPerDetection: int = 1
     m_DetectionsPerClass: int = 1
@@ -139,34 +195,39 @@ class DetectionPostProcessDescriptor(_Record):
 
 
 @dataclass
-class ElementwiseUnaryDescriptor(_Record):
+class ElementwiseBinaryDescriptor(_Fields):
+    m_Operation: int = c.BinaryOperation_Add
+
+
+@dataclass
+class ElementwiseUnaryDescriptor(_Fields):
     m_Operation: int = c.UnaryOperation_Abs
 
 
 @dataclass
-class FakeQuantizationDescriptor(_Record):
+class FakeQuantizationDescriptor(_Fields):
     m_Min: float = -6.0
     m_Max: float = 6.0
 
 
 @dataclass
-class FillDescriptor(_Record):
+class FillDescriptor(_Fields):
     m_Value: float = 0.0
 
 
 @dataclass
-class FullyConnectedDescriptor(_Record):
+class FullyConnectedDescriptor(_Fields):
     m_BiasEnabled: bool = False
     m_TransposeWeightMatrix: bool = False
 
 
 @dataclass
-class GatherDescriptor(_Record):
+class GatherDescriptor(_Fields):
     m_Axis: int = 0
 
 
 @dataclass
-class InstanceNormalizationDescriptor(_Record):
+class InstanceNormalizationDescriptor(_Fields):
     m_Gamma: float = 1.0
     m_Beta: float = 0.0
     m_Eps: float = 1e-12
@@ -174,28 +235,18 @@ class InstanceNormalizationDescriptor(_Record):
 
 
 @dataclass
-class L2NormalizationDescriptor(_Record):
+class L2NormalizationDescriptor(_Fields):
     m_Eps: float = 1e-12
     m_DataLayout: int = c.DataLayout_NCHW
 
 
 @dataclass
-class _LstmParts(_Record):
-    m_CifgEnabled: bool = True
-    m_PeepholeEnabled: bool = False
-    m_ProjectionEnabled: bool = False
-    m_LayerNormEnabled: bool = False
-    # Only for int8: the gates' scales before a layer norm, and the grid before a projection.
-    m_InputIntermediateScale: float = 0.0
-    m_ForgetIntermediateScale: float = 0.0
-    m_CellIntermediateScale: float = 0.0
-    m_OutputIntermediateScale: float = 0.0
-    m_HiddenStateZeroPoint: int = 0
-    m_HiddenStateScale: float = 0.0
+class LogicalBinaryDescriptor(_Fields):
+    m_Operation: int = c.LogicalBinaryOperation_LogicalAnd
 
 
 @dataclass
-class LstmDescriptor(_LstmParts):
+class LstmDescriptor(_LstmFields):
     m_ActivationFunc: int = 1
     m_ClippingThresCell: float = 0.0
     m_ClippingThresProj: float = 0.0
@@ -203,13 +254,13 @@ class LstmDescriptor(_LstmParts):
 
 
 @dataclass
-class MeanDescriptor(_Record):
+class MeanDescriptor(_Fields):
     m_Axis: list[int] = field(default_factory=list)
     m_KeepDims: bool = False
 
 
 @dataclass
-class NormalizationDescriptor(_Record):
+class NormalizationDescriptor(_Fields):
     m_NormChannelType: int = c.NormalizationAlgorithmChannel_Across
     m_NormMethodType: int = c.NormalizationAlgorithmMethod_LocalBrightness
     m_NormSize: int = 0
@@ -220,19 +271,19 @@ class NormalizationDescriptor(_Record):
 
 
 @dataclass
-class PadDescriptor(_Record):
+class PadDescriptor(_Fields):
     m_PadList: list[tuple[int, int]] = field(default_factory=list)
     m_PadValue: float = 0.0
     m_PaddingMode: int = c.PaddingMode_Constant
 
 
 @dataclass
-class PermuteDescriptor(_Record):
+class PermuteDescriptor(_Fields):
     m_DimMappings: PermutationVector = field(default_factory=lambda: PermutationVector(()))
 
 
 @dataclass
-class Pooling2dDescriptor(_Sliding):
+class Pooling2dDescriptor(_WindowFields):
     m_PoolType: int = c.PoolingAlgorithm_Max
     m_PoolWidth: int = 0
     m_PoolHeight: int = 0
@@ -241,12 +292,31 @@ class Pooling2dDescriptor(_Sliding):
 
 
 @dataclass
-class ReshapeDescriptor(_Record):
+class Pooling3dDescriptor(_DepthFields, Pooling2dDescriptor):
+    m_PoolDepth: int = 0
+    m_DataLayout: int = c.DataLayout_NCDHW
+
+
+@dataclass
+class QLstmDescriptor(_LstmFields):
+    m_CellClip: float = 0.0
+    m_ProjectionClip: float = 0.0
+
+
+@dataclass
+class ReduceDescriptor(_Fields):
+    m_KeepDims: bool = False
+    m_vAxis: list[int] = field(default_factory=list)
+    m_ReduceOperation: int = c.ReduceOperation_Sum
+
+
+@dataclass
+class ReshapeDescriptor(_Fields):
     m_TargetShape: TensorShape = field(default_factory=TensorShape._unset)
 
 
 @dataclass
-class ResizeDescriptor(_Record):
+class ResizeDescriptor(_Fields):
     m_TargetWidth: int = 0
     m_TargetHeight: int = 0
     m_Method: int = c.ResizeMethod_NearestNeighbor
@@ -256,43 +326,51 @@ class ResizeDescriptor(_Record):
 
 
 @dataclass
-class SliceDescriptor(_Record):
+class ScatterNdDescriptor(_Fields):
+    m_Function: int = c.ScatterNdFunction_Update
+    m_InputEnabled: bool = True
+    m_Axis: int = 0
+    m_AxisEnabled: bool = False
+
+
+@dataclass
+class SliceDescriptor(_Fields):
     m_Begin: list[int] = field(default_factory=list)
     m_Size: list[int] = field(default_factory=list)
 
 
 @dataclass
-class SoftmaxDescriptor(_Record):
+class SoftmaxDescriptor(_Fields):
     m_Beta: float = 1.0
     m_Axis: int = -1
 
 
 @dataclass
-class SpaceToBatchNdDescriptor(_Record):
+class SpaceToBatchNdDescriptor(_Fields):
     m_BlockShape: list[int] = field(default_factory=lambda: [1, 1])
     m_PadList: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0), (0, 0)])
     m_DataLayout: int = c.DataLayout_NCHW
 
 
-class SpaceToDepthDescriptor(_Blocks):
+class SpaceToDepthDescriptor(_BlockFields):
     pass
 
 
 @dataclass
-class StackDescriptor(_Record):
+class StackDescriptor(_Fields):
     m_Axis: int = 0
     m_NumInputs: int = 0
     m_InputShape: TensorShape = field(default_factory=TensorShape._unset)
 
 
 @dataclass
-class StandInDescriptor(_Record):
+class StandInDescriptor(_Fields):
     m_NumInputs: int = 0
     m_NumOutputs: int = 0
 
 
 @dataclass
-class StridedSliceDescriptor(_Record):
+class StridedSliceDescriptor(_Fields):
     m_Begin: list[int] = field(default_factory=list)
     m_End: list[int] = field(default_factory=list)
     m_Stride: list[int] = field(default_factory=list)
@@ -320,14 +398,26 @@ class StridedSliceDescriptor(_Record):
 
 
 @dataclass
-class TransposeConvolution2dDescriptor(_Sliding):
+class TileDescriptor(_Fields):
+    m_Multiples: list[int] = field(default_factory=list)
+
+
+@dataclass
+class TransposeConvolution2dDescriptor(_WindowFields):
     m_BiasEnabled: bool = False
     m_OutputShapeEnabled: bool = False
     m_OutputShape: list[int] = field(default_factory=list)
 
 
 @dataclass
-class QuantizedLstmInputParams(_Record):
+class TransposeDescriptor(_Fields):
+    """Axis `a` of the output is axis `m_DimMappings[a]` of the input, unlike in a Permute."""
+
+    m_DimMappings: PermutationVector = field(default_factory=lambda: PermutationVector(()))
+
+
+@dataclass
+class QuantizedLstmInputParams(_Fields):
     m_InputToInputWeights: ConstTensor | None = None
     m_InputToForgetWeights: ConstTensor | None = None
     m_InputToCellWeights: ConstTensor | None = None

@@ -1,4 +1,4 @@
-"""PyArmNN reports every failure of the library as a RuntimeError."""
+"""The errors of this package. PyArmNN reports every failure of Arm NN as a RuntimeError."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sartor import SartorError
 
 
 class LibraryError(SartorError, RuntimeError):
-    pass
+    """An error that a script can catch either as a RuntimeError or as a SartorError."""
 
 
 def require(condition: object, message: str) -> None:
@@ -23,7 +23,8 @@ def require_type(value: object, kind: type) -> None:
 
 
 @contextmanager
-def reported(where: str = "") -> Iterator[None]:
+def as_library_error(where: str = "") -> Iterator[None]:
+    """Raises any SartorError again as a LibraryError, with `where` before its message."""
     try:
         yield
     except SartorError as error:

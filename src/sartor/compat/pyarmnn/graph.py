@@ -1,5 +1,5 @@
 # ruff: noqa: N802
-"""Layers and the slots that join them."""
+"""The layers of an `INetwork`, and the input and output slots by which a script connects them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ _guids = itertools.count()
 
 
 class IConnectableLayer:
-    """`parameters` are its descriptor, or the binding id of an input or an output."""
+    """A layer as the script added it, of a `kind` such as "Convolution2d".
+
+    `parameters` is its descriptor or, for an input or an output, its binding id. `slot_counts` is
+    the number of its inputs and of its outputs.
+    """
 
     def __init__(
         self,
@@ -22,12 +26,12 @@ class IConnectableLayer:
         name: str,
         parameters: Any,
         constants: Sequence[ConstTensor],
-        counts: tuple[int, int],
+        slot_counts: tuple[int, int],
     ) -> None:
         self._kind, self._name, self._guid = kind, name, next(_guids)
         self._parameters, self._constants = parameters, constants
-        self._inputs = [IInputSlot() for _ in range(counts[0])]
-        self._outputs = [IOutputSlot(self) for _ in range(counts[1])]
+        self._inputs = [IInputSlot() for _ in range(slot_counts[0])]
+        self._outputs = [IOutputSlot(self) for _ in range(slot_counts[1])]
 
     def GetName(self) -> str:
         return self._name
@@ -54,6 +58,8 @@ class IConnectableLayer:
 
 
 class IInputSlot:
+    """An input of a layer, which at most one output slot feeds."""
+
     _source: IOutputSlot | None = None
 
     def GetConnection(self) -> IOutputSlot | None:
@@ -61,6 +67,8 @@ class IInputSlot:
 
 
 class IOutputSlot:
+    """An output of a layer, which may feed any number of input slots."""
+
     def __init__(self, owner: IConnectableLayer) -> None:
         self._owner = owner
         self._readers: list[IInputSlot] = []

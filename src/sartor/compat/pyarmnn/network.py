@@ -1,5 +1,8 @@
 # ruff: noqa: N802, N803
-"""INetwork. Its arguments have PyArmNN's names, since scripts may pass them by name."""
+"""`INetwork`, with a method to add each kind of layer.
+
+The parameters have PyArmNN's names, since scripts may pass them by keyword.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +12,26 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sartor.compat.pyarmnn import descriptors as d
-from sartor.compat.pyarmnn import later_descriptors as later
-from sartor.compat.pyarmnn.conversion import Source, converted
+from sartor.compat.pyarmnn.conversion import ModelSource, convert_layers
 from sartor.compat.pyarmnn.errors import LibraryError, require, require_type
 from sartor.compat.pyarmnn.graph import IConnectableLayer as Layer
-from sartor.compat.pyarmnn.recurrent import FOUR_GATES, lstm_fields, with_tanh
+from sartor.compat.pyarmnn.layers.recurrent import (
+    QUANTIZED_LSTM_DESCRIPTOR,
+    as_lstm_descriptor,
+    lstm_fields,
+)
 from sartor.compat.pyarmnn.tensors import ConstTensor
-from sartor.compat.pyarmnn.views import ConcatDescriptor, SplitterDescriptor
+from sartor.compat.pyarmnn.view_descriptors import ConcatDescriptor, SplitterDescriptor
 
 Name = str | None
 
 
-def _lacking(kind: str) -> NoReturn:
+def _unsupported(kind: str) -> NoReturn:
     raise LibraryError(f"Sartor has no {kind} layer so far")
 
 
 def _lstm_constants(descriptor: d.LstmDescriptor, params: object) -> list[ConstTensor]:
+    """Returns the weights and biases that the descriptor needs, in the order of `lstm_fields`."""
     fields = [field for group in lstm_fields(descriptor).values() for field in group]
     for field in fields:
         require(getattr(params, field) is not None, f"{field} is not set")
@@ -32,14 +39,17 @@ def _lstm_constants(descriptor: d.LstmDescriptor, params: object) -> list[ConstT
 
 
 class INetwork:
-    """Layers are only noted here. `Optimize` checks them, once they have been connected."""
+    """A network that a script builds from layers, or that a parser has read.
+
+    Adding a layer only records it. `Optimize` checks the layers, once they have been connected.
+    """
 
     def __init__(self) -> None:
         self._layers: list[Layer] = []
-        self._parsed: Source | None = None
+        self._parsed: ModelSource | None = None
 
-    def _source(self) -> Source:
-        return self._parsed or converted(self._layers)
+    def _source(self) -> ModelSource:
+        return self._parsed or convert_layers(self._layers)
 
     def _add(
         self,
@@ -51,6 +61,7 @@ class INetwork:
         inputs: int = 1,
         outputs: int = 1,
     ) -> Layer:
+        """Adds a layer with copies of its descriptor and constants, which scripts often reuse."""
         require(self._parsed is None, "a network that a parser made takes no further layers")
         require_type(name or "", str)
         for each in constants:
@@ -59,7 +70,7 @@ class INetwork:
         self._layers.append(Layer(kind, name or "", parameters, constants, (inputs, outputs)))
         return self._layers[-1]
 
-    def _described(
+    def _add_with_descriptor(
         self,
         kind: str,
         name: Name,
@@ -67,37 +78,42 @@ class INetwork:
         constants: Sequence[ConstTensor] = (),
         inputs: int = 1,
     ) -> Layer:
+        """Adds a layer of one output, after checking that the descriptor is of the layer's kind."""
         wanted = f"{kind.replace('LogSoftmax', 'Softmax')}Descriptor"
-        require_type(descriptor, getattr(d, wanted, None) or getattr(later, wanted))
+        require_type(descriptor, getattr(d, wanted))
         return self._add(kind, name, descriptor, constants, inputs=inputs)
 
-    def _weighted(
+    def _add_with_weights(
         self, kind: str, name: Name, descriptor: object, weights: ConstTensor | Name, biases: object
     ) -> Layer:
-        """A name may come in place of either. Without weights, both are inputs of the layer."""
+        """Adds a layer that has weights, for any of PyArmNN's overloads of its method.
+
+        The layer's name may come in the position of the weights or of the biases. If no weights are
+        given, the weights and any biases become input slots of the layer.
+        """
         if weights is None or isinstance(weights, str):
             require(biases is None, "biases that are a constant need weights that are one")
             inputs = 2 + bool(getattr(descriptor, "m_BiasEnabled", False))
-            return self._described(kind, weights or name, descriptor, inputs=inputs)
+            return self._add_with_descriptor(kind, weights or name, descriptor, inputs=inputs)
         if isinstance(biases, str):
             name, biases = biases, None
         if not getattr(descriptor, "m_BiasEnabled", False):
-            return self._described(kind, name, descriptor, [weights])
+            return self._add_with_descriptor(kind, name, descriptor, [weights])
         if not isinstance(biases, ConstTensor):
             raise LibraryError(f"a {kind} layer with m_BiasEnabled needs a ConstTensor of biases")
-        return self._described(kind, name, descriptor, [weights, biases])
+        return self._add_with_descriptor(kind, name, descriptor, [weights, biases])
 
-    def _bound(self, kind: str, name: Name, id: int) -> Layer:
+    def _add_input_or_output(self, kind: str, name: Name, id: int) -> Layer:
         taken = any((each._kind, each._parameters) == (kind, id) for each in self._layers)
         require(not taken, f"there is an {kind.lower()} with id {id} already")
         inputs = int(kind == "Output")
         return self._add(kind, name, operator.index(id), inputs=inputs, outputs=1 - inputs)
 
     def AddInputLayer(self, id: int, name: Name = None) -> Layer:
-        return self._bound("Input", name, id)
+        return self._add_input_or_output("Input", name, id)
 
     def AddOutputLayer(self, id: int, name: Name = None) -> Layer:
-        return self._bound("Output", name, id)
+        return self._add_input_or_output("Output", name, id)
 
     def AddConstantLayer(self, input: ConstTensor, name: Name = None) -> Layer:
         return self._add("Constant", name, None, [input], inputs=0)
@@ -124,7 +140,9 @@ class INetwork:
         gamma: ConstTensor,
         name: Name = None,
     ) -> Layer:
-        return self._described("BatchNormalization", name, desc, [mean, variance, beta, gamma])
+        return self._add_with_descriptor(
+            "BatchNormalization", name, desc, [mean, variance, beta, gamma]
+        )
 
     def AddConvolution2dLayer(
         self,
@@ -133,7 +151,9 @@ class INetwork:
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
-        return self._weighted("Convolution2d", name, convolution2dDescriptor, weights, biases)
+        return self._add_with_weights(
+            "Convolution2d", name, convolution2dDescriptor, weights, biases
+        )
 
     def AddDepthwiseConvolution2dLayer(
         self,
@@ -142,7 +162,7 @@ class INetwork:
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
-        return self._weighted(
+        return self._add_with_weights(
             "DepthwiseConvolution2d", name, convolution2dDescriptor, weights, biases
         )
 
@@ -153,7 +173,7 @@ class INetwork:
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
-        return self._weighted("TransposeConvolution2d", name, descriptor, weights, biases)
+        return self._add_with_weights("TransposeConvolution2d", name, descriptor, weights, biases)
 
     def AddFullyConnectedLayer(
         self,
@@ -162,102 +182,104 @@ class INetwork:
         biases: ConstTensor | Name = None,
         name: Name = None,
     ) -> Layer:
-        return self._weighted("FullyConnected", name, fullyConnectedDescriptor, weights, biases)
+        return self._add_with_weights(
+            "FullyConnected", name, fullyConnectedDescriptor, weights, biases
+        )
 
     def AddActivationLayer(
         self, activationDescriptor: d.ActivationDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Activation", name, activationDescriptor)
+        return self._add_with_descriptor("Activation", name, activationDescriptor)
 
     def AddArgMinMaxLayer(self, desc: d.ArgMinMaxDescriptor, name: Name = None) -> Layer:
-        return self._described("ArgMinMax", name, desc)
+        return self._add_with_descriptor("ArgMinMax", name, desc)
 
     def AddBatchToSpaceNdLayer(
         self, batchToSpaceNdDescriptor: d.BatchToSpaceNdDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("BatchToSpaceNd", name, batchToSpaceNdDescriptor)
+        return self._add_with_descriptor("BatchToSpaceNd", name, batchToSpaceNdDescriptor)
 
     def AddComparisonLayer(
         self, comparisonDescriptor: d.ComparisonDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Comparison", name, comparisonDescriptor, inputs=2)
+        return self._add_with_descriptor("Comparison", name, comparisonDescriptor, inputs=2)
 
     def AddDepthToSpaceLayer(
         self, depthToSpaceDescriptor: d.DepthToSpaceDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("DepthToSpace", name, depthToSpaceDescriptor)
+        return self._add_with_descriptor("DepthToSpace", name, depthToSpaceDescriptor)
 
     def AddElementwiseUnaryLayer(
         self, elementwiseUnaryDescriptor: d.ElementwiseUnaryDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("ElementwiseUnary", name, elementwiseUnaryDescriptor)
+        return self._add_with_descriptor("ElementwiseUnary", name, elementwiseUnaryDescriptor)
 
     def AddFillLayer(self, fillDescriptor: d.FillDescriptor, name: Name = None) -> Layer:
-        return self._described("Fill", name, fillDescriptor)
+        return self._add_with_descriptor("Fill", name, fillDescriptor)
 
     def AddGatherLayer(self, descriptor: d.GatherDescriptor, name: Name = None) -> Layer:
-        return self._described("Gather", name, descriptor, inputs=2)
+        return self._add_with_descriptor("Gather", name, descriptor, inputs=2)
 
     def AddInstanceNormalizationLayer(
         self, desc: d.InstanceNormalizationDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("InstanceNormalization", name, desc)
+        return self._add_with_descriptor("InstanceNormalization", name, desc)
 
     def AddL2NormalizationLayer(
         self, desc: d.L2NormalizationDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("L2Normalization", name, desc)
+        return self._add_with_descriptor("L2Normalization", name, desc)
 
     def AddLogSoftmaxLayer(
         self, logSoftmaxDescriptor: d.SoftmaxDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("LogSoftmax", name, logSoftmaxDescriptor)
+        return self._add_with_descriptor("LogSoftmax", name, logSoftmaxDescriptor)
 
     def AddMeanLayer(self, meanDescriptor: d.MeanDescriptor, name: Name = None) -> Layer:
-        return self._described("Mean", name, meanDescriptor)
+        return self._add_with_descriptor("Mean", name, meanDescriptor)
 
     def AddNormalizationLayer(
         self, normalizationDescriptor: d.NormalizationDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Normalization", name, normalizationDescriptor)
+        return self._add_with_descriptor("Normalization", name, normalizationDescriptor)
 
     def AddPadLayer(self, padDescriptor: d.PadDescriptor, name: Name = None) -> Layer:
-        return self._described("Pad", name, padDescriptor)
+        return self._add_with_descriptor("Pad", name, padDescriptor)
 
     def AddPermuteLayer(self, permuteDescriptor: d.PermuteDescriptor, name: Name = None) -> Layer:
-        return self._described("Permute", name, permuteDescriptor)
+        return self._add_with_descriptor("Permute", name, permuteDescriptor)
 
     def AddPooling2dLayer(
         self, pooling2dDescriptor: d.Pooling2dDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Pooling2d", name, pooling2dDescriptor)
+        return self._add_with_descriptor("Pooling2d", name, pooling2dDescriptor)
 
     def AddReshapeLayer(self, reshapeDescriptor: d.ReshapeDescriptor, name: Name = None) -> Layer:
-        return self._described("Reshape", name, reshapeDescriptor)
+        return self._add_with_descriptor("Reshape", name, reshapeDescriptor)
 
     def AddResizeLayer(self, resizeDescriptor: d.ResizeDescriptor, name: Name = None) -> Layer:
-        return self._described("Resize", name, resizeDescriptor)
+        return self._add_with_descriptor("Resize", name, resizeDescriptor)
 
     def AddSliceLayer(self, sliceDescriptor: d.SliceDescriptor, name: Name = None) -> Layer:
-        return self._described("Slice", name, sliceDescriptor)
+        return self._add_with_descriptor("Slice", name, sliceDescriptor)
 
     def AddSoftmaxLayer(self, softmaxDescriptor: d.SoftmaxDescriptor, name: Name = None) -> Layer:
-        return self._described("Softmax", name, softmaxDescriptor)
+        return self._add_with_descriptor("Softmax", name, softmaxDescriptor)
 
     def AddSpaceToBatchNdLayer(
         self, spaceToBatchNdDescriptor: d.SpaceToBatchNdDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("SpaceToBatchNd", name, spaceToBatchNdDescriptor)
+        return self._add_with_descriptor("SpaceToBatchNd", name, spaceToBatchNdDescriptor)
 
     def AddSpaceToDepthLayer(
         self, spaceToDepthDescriptor: d.SpaceToDepthDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("SpaceToDepth", name, spaceToDepthDescriptor)
+        return self._add_with_descriptor("SpaceToDepth", name, spaceToDepthDescriptor)
 
     def AddStridedSliceLayer(
         self, stridedSliceDescriptor: d.StridedSliceDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("StridedSlice", name, stridedSliceDescriptor)
+        return self._add_with_descriptor("StridedSlice", name, stridedSliceDescriptor)
 
     def AddAdditionLayer(self, name: Name = None) -> Layer:
         return self._add("Addition", name, inputs=2)
@@ -292,54 +314,52 @@ class INetwork:
     def AddRankLayer(self, name: Name = None) -> Layer:
         return self._add("Rank", name)
 
-    def AddBatchMatMulLayer(
-        self, descriptor: later.BatchMatMulDescriptor, name: Name = None
-    ) -> Layer:
-        return self._described("BatchMatMul", name, descriptor, inputs=2)
+    def AddBatchMatMulLayer(self, descriptor: d.BatchMatMulDescriptor, name: Name = None) -> Layer:
+        return self._add_with_descriptor("BatchMatMul", name, descriptor, inputs=2)
 
-    def AddBroadcastToLayer(
-        self, descriptor: later.BroadcastToDescriptor, name: Name = None
-    ) -> Layer:
-        return self._described("BroadcastTo", name, descriptor)
+    def AddBroadcastToLayer(self, descriptor: d.BroadcastToDescriptor, name: Name = None) -> Layer:
+        return self._add_with_descriptor("BroadcastTo", name, descriptor)
 
     def AddChannelShuffleLayer(
-        self, channelShuffleDescriptor: later.ChannelShuffleDescriptor, name: Name = None
+        self, channelShuffleDescriptor: d.ChannelShuffleDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("ChannelShuffle", name, channelShuffleDescriptor)
+        return self._add_with_descriptor("ChannelShuffle", name, channelShuffleDescriptor)
 
     def AddConvolution3dLayer(
-        self, convolution3dDescriptor: later.Convolution3dDescriptor, name: Name = None
+        self, convolution3dDescriptor: d.Convolution3dDescriptor, name: Name = None
     ) -> Layer:
-        return self._weighted("Convolution3d", name, convolution3dDescriptor, None, None)
+        return self._add_with_weights("Convolution3d", name, convolution3dDescriptor, None, None)
 
     def AddElementwiseBinaryLayer(
-        self, elementwiseBinaryDescriptor: later.ElementwiseBinaryDescriptor, name: Name = None
+        self, elementwiseBinaryDescriptor: d.ElementwiseBinaryDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("ElementwiseBinary", name, elementwiseBinaryDescriptor, inputs=2)
+        return self._add_with_descriptor(
+            "ElementwiseBinary", name, elementwiseBinaryDescriptor, inputs=2
+        )
 
     def AddLogicalBinaryLayer(
-        self, logicalBinaryDescriptor: later.LogicalBinaryDescriptor, name: Name = None
+        self, logicalBinaryDescriptor: d.LogicalBinaryDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("LogicalBinary", name, logicalBinaryDescriptor, inputs=2)
+        return self._add_with_descriptor("LogicalBinary", name, logicalBinaryDescriptor, inputs=2)
 
     def AddPooling3dLayer(
-        self, pooling3dDescriptor: later.Pooling3dDescriptor, name: Name = None
+        self, pooling3dDescriptor: d.Pooling3dDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Pooling3d", name, pooling3dDescriptor)
+        return self._add_with_descriptor("Pooling3d", name, pooling3dDescriptor)
 
-    def AddReduceLayer(self, reduceDescriptor: later.ReduceDescriptor, name: Name = None) -> Layer:
-        return self._described("Reduce", name, reduceDescriptor)
+    def AddReduceLayer(self, reduceDescriptor: d.ReduceDescriptor, name: Name = None) -> Layer:
+        return self._add_with_descriptor("Reduce", name, reduceDescriptor)
 
-    def AddScatterNdLayer(self, descriptor: later.ScatterNdDescriptor, name: Name = None) -> Layer:
-        return self._described("ScatterNd", name, descriptor, inputs=3)
+    def AddScatterNdLayer(self, descriptor: d.ScatterNdDescriptor, name: Name = None) -> Layer:
+        return self._add_with_descriptor("ScatterNd", name, descriptor, inputs=3)
 
-    def AddTileLayer(self, descriptor: later.TileDescriptor, name: Name = None) -> Layer:
-        return self._described("Tile", name, descriptor)
+    def AddTileLayer(self, descriptor: d.TileDescriptor, name: Name = None) -> Layer:
+        return self._add_with_descriptor("Tile", name, descriptor)
 
     def AddTransposeLayer(
-        self, transposeDescriptor: later.TransposeDescriptor, name: Name = None
+        self, transposeDescriptor: d.TransposeDescriptor, name: Name = None
     ) -> Layer:
-        return self._described("Transpose", name, transposeDescriptor)
+        return self._add_with_descriptor("Transpose", name, transposeDescriptor)
 
     def AddCastLayer(self, name: Name = None) -> Layer:
         return self._add("Cast", name)
@@ -363,21 +383,21 @@ class INetwork:
         self, descriptor: d.LstmDescriptor, params: d.LstmInputParams, name: Name = None
     ) -> Layer:
         require_type(descriptor, d.LstmDescriptor)
-        return self._lstm("Lstm", name, descriptor, params, outputs=4)
+        return self._add_lstm("Lstm", name, descriptor, params, outputs=4)
 
     def AddUnidirectionalSequenceLstmLayer(
         self, descriptor: d.LstmDescriptor, params: d.LstmInputParams, name: Name = None
     ) -> Layer:
         require_type(descriptor, d.LstmDescriptor)
-        return self._lstm("UnidirectionalSequenceLstm", name, descriptor, params)
+        return self._add_lstm("UnidirectionalSequenceLstm", name, descriptor, params)
 
     def AddQLstmLayer(
-        self, descriptor: later.QLstmDescriptor, params: d.LstmInputParams, name: Name = None
+        self, descriptor: d.QLstmDescriptor, params: d.LstmInputParams, name: Name = None
     ) -> Layer:
-        require_type(descriptor, later.QLstmDescriptor)
-        return self._lstm("QLstm", name, with_tanh(descriptor), params)
+        require_type(descriptor, d.QLstmDescriptor)
+        return self._add_lstm("QLstm", name, as_lstm_descriptor(descriptor), params)
 
-    def _lstm(
+    def _add_lstm(
         self,
         kind: str,
         name: Name,
@@ -395,14 +415,16 @@ class INetwork:
 
     def AddQuantizedLstmLayer(self, params: d.QuantizedLstmInputParams, name: Name = None) -> Layer:
         require_type(params, d.QuantizedLstmInputParams)
-        constants = _lstm_constants(FOUR_GATES, params)
-        return self._add("QuantizedLstm", name, FOUR_GATES, constants, inputs=3, outputs=2)
+        constants = _lstm_constants(QUANTIZED_LSTM_DESCRIPTOR, params)
+        return self._add(
+            "QuantizedLstm", name, QUANTIZED_LSTM_DESCRIPTOR, constants, inputs=3, outputs=2
+        )
 
     def AddMergeLayer(self, *arguments: object, **named: object) -> Layer:
-        _lacking("Merge")
+        _unsupported("Merge")
 
     def AddSwitchLayer(self, *arguments: object, **named: object) -> Layer:
-        _lacking("Switch")
+        _unsupported("Switch")
 
     def AddStandInLayer(self, *arguments: object, **named: object) -> Layer:
-        _lacking("StandIn")
+        _unsupported("StandIn")

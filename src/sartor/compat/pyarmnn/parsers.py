@@ -1,5 +1,5 @@
 # ruff: noqa: N802, N803, N815
-"""The TFLite and ONNX parsers."""
+"""PyArmNN's TFLite and ONNX parsers, which read a file with Sartor's importers."""
 
 from __future__ import annotations
 
@@ -8,23 +8,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import sartor
-from sartor.compat.pyarmnn.conversion import Port, Source
-from sartor.compat.pyarmnn.errors import LibraryError, reported, require
+from sartor.compat.pyarmnn.conversion import BindingPoint, ModelSource
+from sartor.compat.pyarmnn.errors import LibraryError, as_library_error, require
 from sartor.compat.pyarmnn.network import INetwork
-from sartor.compat.pyarmnn.tensors import Binding, TensorInfo, described
+from sartor.compat.pyarmnn.tensors import Binding, TensorInfo, to_armnn_info
 from sartor.frontends import parse
 
 
 @dataclass
 class TfLiteParserOptions:
-    """Neither has an effect: shapes are always inferred, and unknown operators always refused."""
+    """Options that have no effect: Sartor always infers shapes, and refuses unknown operators."""
 
     m_StandInLayerForUnsupported: bool = False
     m_InferAndValidate: bool = False
 
 
-def _read(path: str | os.PathLike[str]) -> Source:
-    """Arm NN has no open dimensions, so each takes the size that the file suggests, or 1."""
+def _parse_file(path: str | os.PathLike[str]) -> ModelSource:
+    """Reads a model, and numbers its inputs and then its outputs to give them binding ids.
+
+    Arm NN has no open dimensions, so each takes the size that the file suggests, or else 1.
+    """
     parsed = parse(path)
     shapes = parsed.default_shapes() or [
         tuple(size if isinstance(size, int) else 1 for size in info.shape) for info in parsed.inputs
@@ -36,32 +39,36 @@ def _read(path: str | os.PathLike[str]) -> Source:
         for name, value in graph.outputs.items()
         if all(name != each.updated for each in parsed.variables)
     ]
-    ports = [Port(info.name, described(info)) for info in (*inputs, *outputs)]
+    ports = [BindingPoint(info.name, to_armnn_info(info)) for info in (*inputs, *outputs)]
     bound = list(enumerate(ports))
     sizes = {info.name: shape for info, shape in zip(inputs, shapes, strict=True)}
-    return Source(parsed, dict(bound[: len(inputs)]), dict(bound[len(inputs) :]), sizes)
+    return ModelSource(parsed, dict(bound[: len(inputs)]), dict(bound[len(inputs) :]), sizes)
 
 
 class _Parser:
-    """It keeps only the ports, so that the weights go when the network does."""
+    """The base of both parsers.
 
-    _ports: dict[str, Mapping[int, Port]] | None = None
+    It keeps only the last model's binding points, so the weights are freed with their network.
+    """
+
+    _ports: dict[str, Mapping[int, BindingPoint]] | None = None
 
     def CreateNetworkFromBinaryFile(self, graphFile: str | os.PathLike[str]) -> INetwork:
         network = INetwork()
-        with reported():
-            network._parsed = _read(graphFile)
+        with as_library_error():
+            network._parsed = _parse_file(graphFile)
         self._ports = {"input": network._parsed.inputs, "output": network._parsed.outputs}
         return network
 
-    def _side(self, side: str, subgraph: int) -> Mapping[int, Port]:
+    def _ports_of(self, side: str, subgraph: int) -> Mapping[int, BindingPoint]:
+        """Returns the binding points by id, where `side` is "input" or "output"."""
         if self._ports is None:
             raise LibraryError("the parser has not read a model")
         require(subgraph == 0, f"the model has no subgraph {subgraph}")
         return self._ports[side]
 
     def _binding(self, side: str, name: str, subgraph: int = 0) -> Binding:
-        ports = self._side(side, subgraph)
+        ports = self._ports_of(side, subgraph)
         for number, port in ports.items():
             if port.name == name:
                 return number, TensorInfo(port.info)
@@ -70,7 +77,7 @@ class _Parser:
 
 
 class ITfLiteParser(_Parser):
-    """Only a model's main subgraph shows."""
+    """Reads TFLite files. A script sees only the main subgraph of a model."""
 
     def __init__(self, options: TfLiteParserOptions | None = None) -> None:
         pass
@@ -79,10 +86,10 @@ class ITfLiteParser(_Parser):
         return int(self._ports is not None)
 
     def GetSubgraphInputTensorNames(self, subgraphId: int) -> tuple[str, ...]:
-        return tuple(port.name for port in self._side("input", subgraphId).values())
+        return tuple(port.name for port in self._ports_of("input", subgraphId).values())
 
     def GetSubgraphOutputTensorNames(self, subgraphId: int) -> tuple[str, ...]:
-        return tuple(port.name for port in self._side("output", subgraphId).values())
+        return tuple(port.name for port in self._ports_of("output", subgraphId).values())
 
     def GetNetworkInputBindingInfo(self, subgraphId: int, name: str) -> Binding:
         return self._binding("input", name, subgraphId)

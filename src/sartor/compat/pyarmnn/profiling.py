@@ -1,5 +1,5 @@
 # ruff: noqa: N802, N803
-"""Sartor's profile of a model, in Arm NN's forms."""
+"""Presents the events of Sartor's profiler in Arm NN's formats: JSON, a text log, and dicts."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from sartor import Event, Model, Phase, Profiler
 
+# Arm NN's back ends, and those of Sartor that stand in for them.
 BACKENDS = {"CpuRef": "reference", "CpuAcc": "cpu", "GpuAcc": "opencl"}
-_DEVICES = {ours: theirs for theirs, ours in BACKENDS.items()}
+_DEVICES = {sartor_name: armnn_name for armnn_name, sartor_name in BACKENDS.items()}
+# How the names of each back end's workloads begin in Arm NN.
 _PREFIXES = {"CpuRef": "Ref", "CpuAcc": "Neon", "GpuAcc": "Cl"}
 
 
 @dataclass
-class _Series:
+class _EventSeries:
     """The events of one workload, or of the whole model, over all inferences."""
 
     label: str
@@ -25,6 +27,7 @@ class _Series:
     events: list[Event] = field(default_factory=list)
 
     def durations(self) -> list[float]:
+        """Returns each event's duration in microseconds."""
         return [each.duration_ns / 1000 for each in self.events]
 
     def as_json(self, number: int) -> dict[str, Any]:
@@ -44,6 +47,8 @@ class _Series:
 
 
 class IProfiler:
+    """The profiler of one loaded network. It is off until `EnableProfiling` turns it on."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._profiler = Profiler()
@@ -58,54 +63,60 @@ class IProfiler:
         return profile_json(self._profiler.events)
 
     def event_log(self) -> str:
-        whole, workloads = _series(self._profiler.events)
-        series = [each for each in (whole, *workloads) if each.events]
+        inferences, workloads = _group_events(self._profiler.events)
+        series = [each for each in (inferences, *workloads) if each.events]
         timeline = [(event, each) for each in series for event in each.events]
         lines = ["Event Sequence - Name | Duration (ms) | Start (ms) | Stop (ms) | Device"]
         for event, each in sorted(timeline, key=lambda pair: pair[0].start_ns):
             start, duration = event.start_ns / 1e6, event.duration_ns / 1e6
-            lines.append(_row(each.label, (duration, start, start + duration), each.device))
+            lines.append(_log_row(each.label, (duration, start, start + duration), each.device))
         lines += ["", "Event Stats - Name | Avg (ms) | Min (ms) | Max (ms) | Total (ms) | Count"]
         for each in series:
             times = [duration / 1000 for duration in each.durations()]
-            figures = (sum(times) / len(times), min(times), max(times), sum(times))
-            lines.append(_row(each.label, figures, len(times)))
+            numbers = (sum(times) / len(times), min(times), max(times), sum(times))
+            lines.append(_log_row(each.label, numbers, len(times)))
         return "\n".join([*lines, ""])
 
 
 def profile_json(events: Sequence[Event]) -> str:
-    """`Execute` has the number 2, which PyArmNN's own `get_profiling_data` looks for."""
-    whole, workloads = _series(events)
-    inference = whole.as_json(1)
-    if whole.events:
-        inference["Execute_#2"] = whole.as_json(2) | {
-            key: each.as_json(number) for key, (number, each) in _keyed(workloads).items()
+    """Returns the events in the JSON format of Arm NN's profiler.
+
+    Each key ends in a number. `Execute` must have 2, which PyArmNN's `get_profiling_data` looks
+    for.
+    """
+    inferences, workloads = _group_events(events)
+    inference = inferences.as_json(1)
+    if inferences.events:
+        inference["Execute_#2"] = inferences.as_json(2) | {
+            key: each.as_json(number) for key, (number, each) in _by_json_key(workloads).items()
         }
     return json.dumps({"ArmNN": {"inference_measurements_#1": inference}}, indent="\t") + "\n"
 
 
-def _series(events: Sequence[Event]) -> tuple[_Series, list[_Series]]:
-    whole = _Series("EnqueueWorkload", "Unknown")
-    workloads: dict[int, _Series] = {}
+def _group_events(events: Sequence[Event]) -> tuple[_EventSeries, list[_EventSeries]]:
+    """Returns the series of whole inferences, and one series for each workload."""
+    inferences = _EventSeries("EnqueueWorkload", "Unknown")
+    workloads: dict[int, _EventSeries] = {}
     for event in events:
         if event.phase is not Phase.EXECUTE:
             continue
         if (info := event.workload) is None:
-            whole.events.append(event)
+            inferences.events.append(event)
             continue
         device = _DEVICES.get(info.backend, "Unknown")
         name = f"{_PREFIXES[device]}{info.op}Workload" if device in _PREFIXES else "CopyMemGeneric"
-        series = _Series(f"{name}_Execute", device, info.guid)
+        series = _EventSeries(f"{name}_Execute", device, info.guid)
         workloads.setdefault(info.guid, series).events.append(event)
-    return whole, list(workloads.values())
+    return inferences, list(workloads.values())
 
 
-def _keyed(workloads: list[_Series]) -> dict[str, tuple[int, _Series]]:
+def _by_json_key(workloads: list[_EventSeries]) -> dict[str, tuple[int, _EventSeries]]:
+    """Numbers the workloads from 3, after the two events that enclose them in the JSON."""
     return {f"{each.label}_#{number}": (number, each) for number, each in enumerate(workloads, 3)}
 
 
-def _row(label: str, figures: tuple[float, ...], last: object) -> str:
-    return f"{label:>50}{''.join(f'{each:20.6f}' for each in figures)}{last:>20}"
+def _log_row(label: str, numbers: tuple[float, ...], last: object) -> str:
+    return f"{label:>50}{''.join(f'{each:20.6f}' for each in numbers)}{last:>20}"
 
 
 class ProfilerData(NamedTuple):
@@ -114,16 +125,16 @@ class ProfilerData(NamedTuple):
 
 
 def get_profiling_data(profiler: IProfiler) -> ProfilerData:
-    """The time of each inference, and of each workload in each."""
+    """Returns the duration of each inference, and of each workload in each inference."""
 
-    def times(series: _Series) -> dict[str, Any]:
+    def times(series: _EventSeries) -> dict[str, Any]:
         return {"time_unit": "us", "execution_time": series.durations()}
 
-    whole, workloads = _series(profiler._profiler.events)
+    inferences, workloads = _group_events(profiler._profiler.events)
     return ProfilerData(
-        times(whole),
+        times(inferences),
         {
             key: times(each) | {"backend": each.device}
-            for key, (_, each) in _keyed(workloads).items()
+            for key, (_, each) in _by_json_key(workloads).items()
         },
     )

@@ -1,5 +1,9 @@
 # ruff: noqa: N802, N803, N815
-"""Choosing back ends, optimising a network, and running it."""
+"""`Optimize` and `IRuntime`, which choose back ends, compile a network and run it.
+
+The classes of options have PyArmNN's fields so that scripts can set them. Only `m_Debug` has an
+effect.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import sartor
-from sartor.compat.pyarmnn.conversion import Port, Source
-from sartor.compat.pyarmnn.errors import LibraryError, reported, require, require_type
+from sartor.compat.pyarmnn.conversion import BindingPoint, ModelSource
+from sartor.compat.pyarmnn.errors import LibraryError, as_library_error, require, require_type
 from sartor.compat.pyarmnn.network import INetwork
 from sartor.compat.pyarmnn.profiling import BACKENDS, IProfiler
 from sartor.compat.pyarmnn.tensors import ConstTensor, Tensor, TensorInfo
@@ -39,6 +43,7 @@ class BackendId:
 
 @functools.cache
 def _is_available(name: str) -> bool:
+    """Tells whether the back end of this Arm NN name can start, by loading a trivial model."""
     if name not in BACKENDS:
         return False
     net = sartor.Network()
@@ -93,7 +98,9 @@ class OptimizerOptions:
 
 
 class IOptimizedNetwork:
-    def __init__(self, model: sartor.Model, source: Source) -> None:
+    """A compiled network: a loaded Sartor model, and its inputs and outputs by binding id."""
+
+    def __init__(self, model: sartor.Model, source: ModelSource) -> None:
         self._model, self._inputs, self._outputs = model, source.inputs, source.outputs
 
     def SerializeToDot(self, fileName: str) -> None:
@@ -106,7 +113,7 @@ def Optimize(
     deviceSpec: IDeviceSpec,
     options: OptimizerOptions | None = None,
 ) -> tuple[IOptimizedNetwork, tuple[str, ...]]:
-    """Compiles the network. Back ends that are unknown or cannot start are passed over."""
+    """Compiles the network. Back ends that are unknown or cannot start are skipped."""
     require_type(network, INetwork)
     for each in backendPreferences:
         require_type(each, BackendId)
@@ -114,7 +121,7 @@ def Optimize(
     backends = [BACKENDS[name] for name in names if _is_available(name)]
     if not backends:
         raise LibraryError(f"none of the back ends {names} is available here: {deviceSpec}")
-    with reported():
+    with as_library_error():
         source = network._source()
         debug = _print_output if options is not None and options.m_Debug else None
         model = sartor.load(source.model, backends=backends, shapes=source.shapes, debug=debug)
@@ -126,6 +133,7 @@ def _print_output(output: sartor.LayerOutput) -> None:
 
 
 def layer_json(output: sartor.LayerOutput) -> str:
+    """Returns a layer's output as the line of JSON that Arm NN's Debug layer prints."""
     array = output.array
     line: dict[str, object]
     line = {"layerGuid": output.guid, "layerName": output.name, "outputSlot": output.slot}
@@ -135,6 +143,8 @@ def layer_json(output: sartor.LayerOutput) -> str:
 
 
 class IRuntime:
+    """Holds loaded networks by id, each with a profiler, and runs them."""
+
     def __init__(self, options: CreationOptions) -> None:
         require_type(options, CreationOptions)
         self._loaded: dict[int, tuple[IOptimizedNetwork, IProfiler]] = {}
@@ -159,10 +169,10 @@ class IRuntime:
         return self._find(networkId)[1]
 
     def GetInputTensorInfo(self, networkId: int, layerId: int) -> TensorInfo:
-        return _info(self._find(networkId)[0]._inputs, layerId, "input")
+        return _bound_info(self._find(networkId)[0]._inputs, layerId, "input")
 
     def GetOutputTensorInfo(self, networkId: int, layerId: int) -> TensorInfo:
-        return _info(self._find(networkId)[0]._outputs, layerId, "output")
+        return _bound_info(self._find(networkId)[0]._outputs, layerId, "output")
 
     def EnqueueWorkload(
         self,
@@ -176,11 +186,11 @@ class IRuntime:
         require(len(inputTensors) == count, f"the network takes {count} input tensor(s)")
         for _, tensor in outputTensors:
             require_type(tensor, Tensor)
-        sources = _arrays(network._inputs, dict(inputTensors), "input")
-        targets = _arrays(network._outputs, dict(outputTensors), "output")
-        feed = {info.name: _as_model_has_it(sources[info.name], info) for info in model.inputs}
-        out = {info.name: _as_model_has_it(targets[info.name], info) for info in model.outputs}
-        with reported():
+        sources = _bound_arrays(network._inputs, dict(inputTensors), "input")
+        targets = _bound_arrays(network._outputs, dict(outputTensors), "output")
+        feed = {info.name: _for_model(sources[info.name], info) for info in model.inputs}
+        out = {info.name: _for_model(targets[info.name], info) for info in model.outputs}
+        with as_library_error():
             model.run(feed, out=out)
         for name, result in out.items():
             if result.dtype != targets[name].dtype:
@@ -194,15 +204,15 @@ class IRuntime:
         return self._loaded[number]
 
 
-def _info(ports: Mapping[int, Port], number: int, side: str) -> TensorInfo:
+def _bound_info(ports: Mapping[int, BindingPoint], number: int, side: str) -> TensorInfo:
     require(number in ports, f"the network has no {side} with id {number}")
     return TensorInfo(ports[number].info)
 
 
-def _arrays(
-    ports: Mapping[int, Port], tensors: Mapping[int, ConstTensor | Tensor], side: str
+def _bound_arrays(
+    ports: Mapping[int, BindingPoint], tensors: Mapping[int, ConstTensor | Tensor], side: str
 ) -> dict[str, Array]:
-    """The memory for each port, by the model's name for it."""
+    """Returns the script's array for each binding point, by the model's name for that point."""
     arrays = {}
     for number, port in ports.items():
         require(number in tensors, f"no tensor was given for {side} {number}")
@@ -218,7 +228,10 @@ def _arrays(
     return arrays
 
 
-def _as_model_has_it(array: Array, info: sartor.TensorInfo) -> Array:
-    """A view, unless the model has int64 where the script sees Signed32."""
+def _for_model(array: Array, info: sartor.TensorInfo) -> Array:
+    """Returns the array in the model's shape and type.
+
+    It is a view, unless the model has int64 where the script sees Signed32.
+    """
     shape: Any = info.shape  # no size is open
     return array.reshape(shape).astype(info.dtype, copy=False)

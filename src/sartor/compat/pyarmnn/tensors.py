@@ -1,5 +1,5 @@
 # ruff: noqa: N802, N803
-"""Shapes, tensor infos, tensors, and the helpers that make and read them."""
+"""PyArmNN's shapes, tensor infos and tensors, and its helpers that make and read them."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ _DTYPES: dict[int, DType] = {
 }
 
 
-def single(number: float) -> float:
-    """As Arm NN stores it."""
+def as_float32(number: float) -> float:
+    """Rounds a number to float32, in which Arm NN holds scales and descriptors' fields."""
     return float(np.float32(number))
 
 
@@ -47,6 +47,7 @@ class TensorShape:
 
     @classmethod
     def _unset(cls) -> Self:
+        """Returns the shape without dimensions that a default-constructed Arm NN object has."""
         shape = cls([0])
         shape._sizes = []
         return shape
@@ -82,6 +83,8 @@ class TensorShape:
 
 
 class TensorInfo:
+    """A tensor's shape, data type and quantization. Given another `TensorInfo`, it is a copy."""
+
     def __init__(
         self,
         shape: TensorShape | TensorInfo | None = None,
@@ -99,7 +102,7 @@ class TensorInfo:
         self.SetQuantizationOffset(offset)
 
     def GetShape(self) -> TensorShape:
-        """The shape itself, so that a change to it is a change to this."""
+        """Returns the shape itself and not a copy, so changing it changes this info."""
         return self._shape
 
     def SetShape(self, newShape: TensorShape) -> None:
@@ -118,7 +121,7 @@ class TensorInfo:
         return self._scale
 
     def SetQuantizationScale(self, scale: float) -> None:
-        self._scale = single(scale)
+        self._scale = as_float32(scale)
 
     def GetQuantizationOffset(self) -> int:
         return self._offset
@@ -160,8 +163,12 @@ class TensorInfo:
         return sartor.Quantization((self._scale,), (self._offset,)) if self.IsQuantized() else None
 
 
-def described(info: sartor.TensorInfo) -> TensorInfo:
-    """Arm NN has no scalars and no int64: they show as one element, and as Signed32."""
+def to_armnn_info(info: sartor.TensorInfo) -> TensorInfo:
+    """Converts Sartor's description of a tensor to PyArmNN's.
+
+    Arm NN has neither scalars nor int64, so a scalar gets the shape [1], and int64 becomes
+    Signed32.
+    """
     dtype = np.dtype(np.int32) if info.dtype == np.int64 else info.dtype
     codes = [code for code, each in _DTYPES.items() if each == dtype]
     require(codes, f"tensor {info.name!r} is {info.dtype}, for which PyArmNN has no data type")
@@ -173,7 +180,9 @@ def described(info: sartor.TensorInfo) -> TensorInfo:
     )
 
 
-class _Memory:
+class _BaseTensor:
+    """What `Tensor` and `ConstTensor` share: a `TensorInfo`, and the memory that it describes."""
+
     _info: TensorInfo
     _area: Array | None
 
@@ -199,14 +208,14 @@ class _Memory:
         return self._info.GetNumElements()
 
     def _array(self) -> Array:
-        """A view of its memory, in its shape."""
+        """Returns a view of the tensor's memory, in the tensor's shape."""
         require(self._area is not None, "the tensor has no memory")
         assert self._area is not None
         return self._area.reshape(tuple(self.GetShape()))
 
 
-class Tensor(_Memory):
-    """Owns flat memory for a TensorInfo, or shares that of another Tensor."""
+class Tensor(_BaseTensor):
+    """A writable tensor. It allocates memory for a `TensorInfo`, or shares another `Tensor`'s."""
 
     def __init__(self, source: TensorInfo | Tensor | None = None, /) -> None:
         if isinstance(source, Tensor):
@@ -220,23 +229,26 @@ class Tensor(_Memory):
             raise ValueError(f"a Tensor is made from a TensorInfo or a Tensor, not {source!r}")
 
 
-class ConstTensor(_Memory):
-    """Refers to the caller's array, which needs the right number of elements in any shape."""
+class ConstTensor(_BaseTensor):
+    """A tensor that refers to the caller's array, without copying it.
+
+    The array may have any shape, provided that it has the right number of elements.
+    """
 
     def __init__(
         self, source: TensorInfo | Tensor | ConstTensor | None = None, data: Array | None = None, /
     ) -> None:
-        if isinstance(source, _Memory):
+        if isinstance(source, _BaseTensor):
             self._info, self._area = TensorInfo(source._info), source._area
         elif isinstance(source, TensorInfo) and data is not None:
-            self._info, self._area = TensorInfo(source), _fitting(source, data)
+            self._info, self._area = TensorInfo(source), _checked_data(source, data)
         elif source is None:
             self._info, self._area = TensorInfo(), None
         else:
             raise ValueError("a ConstTensor is made from a TensorInfo and an array, or a tensor")
 
 
-def _fitting(info: TensorInfo, data: Array) -> Array:
+def _checked_data(info: TensorInfo, data: Array) -> Array:
     require_type(data, np.ndarray)
     if data.dtype != info._dtype:
         raise TypeError(f"the tensor takes an array of {info._dtype}, not of {data.dtype}")
@@ -266,7 +278,7 @@ def make_output_tensors(outputs_binding_info: Sequence[Binding]) -> list[tuple[i
 def workload_tensors_to_ndarray(
     workload_tensors: Sequence[tuple[int, Tensor | ConstTensor]],
 ) -> list[Array]:
-    """Views, which the next run into these tensors overwrites."""
+    """Returns views of the tensors, which the next run into these tensors overwrites."""
     return [tensor._array() for _, tensor in workload_tensors]
 
 
@@ -277,9 +289,9 @@ def _limits(dtype: str) -> np.iinfo[Any]:
 
 
 def quantize(value: float, scale: float, offset: int, target_dtype: str) -> int:
-    """Ties round away from zero, and the result saturates."""
+    """Quantizes one number. Ties round away from zero, and the result saturates."""
     limits = _limits(target_dtype)
-    if single(scale) == 0 or math.isnan(value) or not math.isfinite(scale):
+    if as_float32(scale) == 0 or math.isnan(value) or not math.isfinite(scale):
         raise ValueError(f"{value} cannot be quantized with a scale of {scale}")
     with np.errstate(over="ignore"):
         steps = float(np.float32(value) / np.float32(scale))

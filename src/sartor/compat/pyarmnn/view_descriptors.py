@@ -1,5 +1,8 @@
 # ruff: noqa: N802, N803
-"""The descriptors of splitters and concatenations."""
+"""The descriptors of Splitter and Concat layers.
+
+Arm NN describes both by views: boxes within the larger tensor, each given by its origin.
+"""
 
 from __future__ import annotations
 
@@ -69,6 +72,7 @@ class SplitterDescriptor(_Views):
 def CreateDescriptorForConcatenation(
     shapes: Sequence[TensorShape], concatenationDimension: int
 ) -> ConcatDescriptor:
+    """Returns the descriptor that joins tensors of these shapes, in order, along a dimension."""
     axis, sizes = concatenationDimension, [list(shape) for shape in shapes]
     require(sizes, "a concatenation needs at least one shape")
     require(all(0 <= axis < len(each) for each in sizes), f"the shapes have no dimension {axis}")

@@ -1,6 +1,6 @@
 """What scripts can see of PyArmNN's names, defaults, texts and errors. It prints them as JSON.
 
-It runs on Debian's Python too: `python habits.py MODULE`.
+It runs on Debian's Python too: `python behaviour.py MODULE`.
 """
 
 import importlib
@@ -71,7 +71,7 @@ class Softmax:
         return self.runtime.EnqueueWorkload(0, inputs, self.outputs)
 
 
-def habits(ann):
+def behaviour(ann):
     zeros = np.zeros(4, np.float32)
     alive = []  # the real GetShape points into its TensorInfo, and does not keep it
 
@@ -187,16 +187,19 @@ def habits(ann):
     }
 
 
-def outcome(habit):
+def outcome(action):
     try:
-        return repr(habit())
+        return repr(action())
     except (RuntimeError, TypeError, ValueError) as error:
         return next(each.__name__ for each in type(error).__mro__ if each.__module__ == "builtins")
 
 
 def observed(module):
     ann = importlib.import_module(module)
-    return {"surface": surface(ann), "habits": {n: outcome(h) for n, h in habits(ann).items()}}
+    return {
+        "surface": surface(ann),
+        "behaviour": {n: outcome(h) for n, h in behaviour(ann).items()},
+    }
 
 
 if __name__ == "__main__":

@@ -1,0 +1,62 @@
+"""Converters for activations, element-wise arithmetic and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sartor import Quantization, Tensor
+from sartor.compat.pyarmnn.layers.context import Converter, LayerContext
+
+
+def activation(layer: LayerContext, x: Tensor) -> Tensor:
+    net, a, b = layer.net, layer.descriptor.m_A, layer.descriptor.m_B
+    functions: list[Callable[[], Tensor]] = [
+        lambda: net.unary("sigmoid", x),
+        lambda: a * net.unary("tanh", b * x),
+        lambda: a * x + b,
+        lambda: net.relu(x),
+        lambda: net.clamp(x, min(a, b), a),
+        lambda: net.unary("softplus", x),
+        lambda: net.leaky_relu(x, a),
+        lambda: abs(x),
+        lambda: net.unary("sqrt", x),
+        lambda: net.unary("square", x),
+        lambda: net.elu(x, a),
+        lambda: net.unary("hard_swish", x),
+        lambda: net.unary("gelu", x),
+    ]
+    chosen: Callable[[], Tensor] = layer.choice("m_Function", functions)
+    return chosen()
+
+
+def unary(layer: LayerContext, x: Tensor) -> Tensor:
+    functions = ("abs", "exp", "sqrt", "rsqrt", "neg", "not", "log", "sin", "ceil")
+    return layer.net.unary(layer.choice("m_Operation", functions), x)
+
+
+def binary(function: Any) -> Callable[[LayerContext, Tensor, Tensor], Tensor]:
+    """Returns the converter for a layer that always applies this function, such as Addition."""
+    return lambda layer, a, b: layer.net.binary(function, a, b)
+
+
+def binary_by_descriptor(*functions: str) -> Converter:
+    """Returns the converter for a layer whose `m_Operation` picks one of these functions."""
+    return lambda layer, a, b: layer.net.binary(layer.choice("m_Operation", functions), a, b)
+
+
+def comparison(layer: LayerContext, a: Tensor, b: Tensor) -> Tensor:
+    functions = ("equal", "greater", "greater_equal", "less", "less_equal", "not_equal")
+    return layer.net.binary(layer.choice("m_Operation", functions), a, b)
+
+
+def cast(layer: LayerContext, x: Tensor) -> Tensor:
+    """Casts the raw elements, as Arm NN does: scales and offsets on either side are ignored."""
+    net, wanted = layer.net, layer.output._quantization
+    if wanted is None:
+        return net.cast(x, layer.output._dtype)
+    steps = net.quantize(net.cast(x, np.float32), Quantization((1,), (0,)), layer.output._dtype)
+    # The caller quantizes the result as declared, so return the real values of these integers.
+    return (net.dequantize(steps) - wanted.zero_point[0]) * wanted.scale[0]
