@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sartor import Quantization, ops
-from sartor.frontends.tflite.operators.quantized import curves
-from sartor.frontends.tflite.operators.quantized.scales import rescaling
+from sartor.frontends.importer.multipliers import rescaling
+from sartor.frontends.tflite.operators.quantized import lookup_tables
 from sartor.ir import apply
 from sartor.ops import Coordinates, Rounding
 from tests.graphs import exactly, fixed, given, opened, sliding
@@ -148,14 +148,17 @@ def rows():
         (((70, 3), 0.1), ((3, 1001), 0.06), ((2, 5000), 1e-4), (opened((9, 33), 0), 2))
     ):
         source = (I8, U8)[number % 2]
-        x, powers = whole(given, shape, source), table(curves.byte_powers, step)
+        x, powers = whole(given, shape, source), table(lookup_tables.byte_softmax_exp, step)
         for dtype in (source, I16):
             yield case(f"byte-softmax-{number}-{dtype}", ops.ByteSoftmax(dtype), x, powers)
-        distances = table(curves.byte_logarithms, step)
+        distances = table(lookup_tables.byte_softmax_differences, step)
         yield case(f"byte-log-softmax-{number}", ops.ByteLogSoftmax(), x, powers, distances)
         yield case(f"byte-l2-{number}", ops.ByteL2Normalization(127), x)
         distance = onto(I16, rescaling(step * 9), 2**15 - 1)
-        tables = (table(each, dtype=I16) for each in (curves.word_powers, curves.word_inverses))
+        tables = (
+            table(each, dtype=I16)
+            for each in (lookup_tables.int16_softmax_exp, lookup_tables.int16_softmax_reciprocal)
+        )
         yield case(
             f"word-softmax-{number}", ops.WordSoftmax(distance), whole(given, shape, I16), *tables
         )

@@ -59,7 +59,7 @@ BLOCKWISE = "blockwise "  # for weights with a scale for each block
 READS_SCALES: set[str] = set()
 
 
-def register_form(prefix: str, name: str, adapt: Callable[..., Any]) -> None:
+def register_variant(prefix: str, name: str, adapt: Callable[..., Any]) -> None:
     """Registers a variant that wraps the operator's plain converter, and takes the same options.
 
     `adapt` is called with the plain converter, and then with the inputs, `node` and the attributes.

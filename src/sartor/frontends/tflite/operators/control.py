@@ -1,4 +1,4 @@
-"""Branches, loops and composite operators. The reader puts subgraphs in place of their indices."""
+"""Converters for branches, loops and composite operators, whose attributes hold subgraphs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from sartor.frontends.importer.nodes import Inline, Repeat, Subgraph
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value
 
+# These attributes only describe a composite. Its decomposition says what it computes.
 _DESCRIPTION = ("name", "composite_attributes", "composite_attributes_format", "version")
 
 
@@ -33,12 +34,16 @@ def composite(*operands: Value, decomposition_subgraph: Subgraph) -> Inline:
 @operator("WHILE")
 @operator(QUANTIZED + "WHILE")
 def loop(*operands: Value, cond_subgraph: Subgraph, body_subgraph: Subgraph) -> Inline:
-    """What the body hands on untouched is not carried, so weights stay constants inside."""
+    """Tests the condition once, and then repeats the body followed by the condition.
+
+    A tensor that the body returns unchanged is shared and not carried, so that weights stay
+    constants inside the loop.
+    """
     cond_subgraph.check(len(operands), 1)
     body_subgraph.check(len(operands), len(operands))
     before, after = numbered_names("before", len(operands)), numbered_names("after", len(operands))
     pairs = zip(body_subgraph.inputs, body_subgraph.outputs, strict=False)
-    changes = [taken != given for taken, given in pairs]
+    changes = [entering != leaving for entering, leaving in pairs]
     carried = [name for name, changed in zip(before, changes, strict=True) if changed]
     shared = [name for name, changed in zip(before, changes, strict=True) if not changed]
     results = [name for name, changed in zip(after, changes, strict=True) if changed]

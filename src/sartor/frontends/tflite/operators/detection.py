@@ -1,4 +1,4 @@
-"""The custom operator that ends TensorFlow's object detectors."""
+"""The converter for the custom operator that decodes and filters an SSD detector's boxes."""
 
 from sartor import ops
 from sartor.frontends.importer.compose.quantization import dequantized

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, activations and conversions."""
+"""Converters for element-wise arithmetic, comparisons, activations and casts."""
 
 from functools import partial
 from typing import Literal
@@ -23,10 +23,11 @@ from sartor.ir import DType, Op, Value, apply, constant
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require, require_kind
 
-# The schema also has TANH and SIGN_BIT, which LiteRT's kernels for these operators pass over.
+# These are the fused activations. The schema also has TANH and SIGN_BIT, which LiteRT's kernels for
+# these operators ignore.
 Activation = Literal["NONE", "RELU", "RELU_N1_TO_1", "RELU6"]
 
-_PLAIN: dict[str, Op] = {
+_UNARY: dict[str, Op] = {
     "ABS": ops.Unary(UnaryFunction.ABS),
     "CEIL": ops.Unary(UnaryFunction.CEIL),
     "COS": ops.Unary(UnaryFunction.COS),
@@ -76,10 +77,11 @@ _BINARY = {
 
 
 def activate(x: Value, activation: Activation) -> Value:
-    return x if activation == "NONE" else apply(_PLAIN[activation], x)
+    """Applies an operator's fused activation."""
+    return x if activation == "NONE" else apply(_UNARY[activation], x)
 
 
-def _plain(op: Op, x: Value) -> Value:
+def _unary(op: Op, x: Value) -> Value:
     return apply(op, x)
 
 
@@ -89,8 +91,8 @@ def _binary(
     return activate(binary(function, a, b), fused_activation_function)
 
 
-for name, op in _PLAIN.items():
-    operator(name)(partial(_plain, op))
+for name, op in _UNARY.items():
+    operator(name)(partial(_unary, op))
 for name, function in _BINARY.items():
     operator(name, ignores=["pot_scale_int16"])(partial(_binary, function))
 operator("custom operator 'FlexErf'")(partial(unary, UnaryFunction.ERF))
@@ -101,7 +103,7 @@ operator("SELECT_V2")(select)
 
 @operator("SELECT")
 def select_rows(condition: Value, then: Value, otherwise: Value) -> Value:
-    """A vector of conditions picks along the first axis."""
+    """Unlike SELECT_V2, this lines a vector of conditions up with the first axis."""
     if condition.type.rank == 1 < then.type.rank:
         condition = unsqueeze(condition, range(1, then.type.rank))
     return select(condition, then, otherwise)
@@ -129,36 +131,40 @@ def dequantize(x: Value) -> Value:
 
 
 @operator("RIGHT_SHIFT")
-def right_shift(x: Value, places: Value) -> Value:
-    """It shifts by at least none, and by fewer places than the type has."""
-    places = with_number(BinaryFunction.MAX, places, 0)
-    places = with_number(BinaryFunction.MIN, places, 8 * x.type.dtype.itemsize - 1)
-    return binary(BinaryFunction.SHIFT_RIGHT, x, places)
+def right_shift(x: Value, shifts: Value) -> Value:
+    """Clamps each shift to lie between 0 and one less than the type's number of bits."""
+    shifts = with_number(BinaryFunction.MAX, shifts, 0)
+    shifts = with_number(BinaryFunction.MIN, shifts, 8 * x.type.dtype.itemsize - 1)
+    return binary(BinaryFunction.SHIFT_RIGHT, x, shifts)
 
 
-def _reread(x: Value, dtype: DType) -> Value:
+def _reinterpret(x: Value, dtype: DType) -> Value:
     return apply(ops.Reinterpret(dtype), x) if x.type.dtype != dtype else x
 
 
 @operator("BITCAST")
 def bitcast(x: Value, *, node: Node) -> Value:
-    """The parts of a wider element lie along a last axis, from the least significant up."""
+    """Reads the same bytes as another type.
+
+    Between types of different widths, the narrow tensor has one more axis, along which the parts of
+    a wide element lie from the least significant up.
+    """
     source, target = x.type.dtype, node.declared[0].dtype
     if source.itemsize == target.itemsize:
-        return _reread(x, target)
+        return _reinterpret(x, target)
     narrow, wide = (np.dtype(f"u{size}") for size in sorted([source.itemsize, target.itemsize]))
-    places = constant(8 * np.arange(0, wide.itemsize, narrow.itemsize, dtype=wide))
+    shifts = constant(8 * np.arange(0, wide.itemsize, narrow.itemsize, dtype=wide))
     if source.itemsize > target.itemsize:
-        parts = binary(BinaryFunction.SHIFT_RIGHT, unsqueeze(_reread(x, wide), [-1]), places)
-        return _reread(cast(parts, narrow), target)
-    require(x.shape[-1:] == places.shape, f"the last axis of {x.type} does not make one {target}")
-    parts = binary(BinaryFunction.SHIFT_LEFT, cast(_reread(x, narrow), wide), places)
-    return _reread(reduce(ops.Reduction.SUM, parts, [-1], keep=False), target)
+        parts = binary(BinaryFunction.SHIFT_RIGHT, unsqueeze(_reinterpret(x, wide), [-1]), shifts)
+        return _reinterpret(cast(parts, narrow), target)
+    require(x.shape[-1:] == shifts.shape, f"the last axis of {x.type} does not make one {target}")
+    parts = binary(BinaryFunction.SHIFT_LEFT, cast(_reinterpret(x, narrow), wide), shifts)
+    return _reinterpret(reduce(ops.Reduction.SUM, parts, [-1], keep=False), target)
 
 
 @operator("BUCKETIZE")
 def bucketize(x: Value, *, boundaries: tuple[float, ...]) -> Value:
-    """Counts the boundaries that an element is not below. Integers are compared as float32."""
+    """Counts the boundaries that each element has reached. Integers are compared as float32."""
     require(sorted(boundaries) == list(boundaries), "the boundaries are not in order")
     real = np.dtype(np.float64 if x.type.dtype == np.float64 else np.float32)
     column = reshape(cast(x, real), (*x.shape, 1))
@@ -171,7 +177,7 @@ def bucketize(x: Value, *, boundaries: tuple[float, ...]) -> Value:
 def fake_quant(
     x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool = False
 ) -> Value:
-    """Rounds to a grid over the range, which is first moved so that 0 lies on it."""
+    """Quantizes and dequantizes, over a range that is first nudged so that 0 is exact."""
     require_kind("f", x.type)
     require(min < max and 2 <= num_bits <= 16, "it needs a range, and from 2 to 16 bits")
     first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)

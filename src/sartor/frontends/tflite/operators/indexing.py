@@ -1,4 +1,4 @@
-"""Operators that read or write at computed places."""
+"""Converters for operators that read or write at computed indices, such as gather and scatter."""
 
 import math
 from functools import partial
@@ -31,12 +31,12 @@ from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require, require_kind
 
 
-def _filled(value: float, like: Value, shape: tuple[int, ...]) -> Value:
+def _full(value: float, like: Value, shape: tuple[int, ...]) -> Value:
     return shapes.broadcast(scalar(value, like.type.dtype), shape)
 
 
-def _as_rows(x: Value, rank: int) -> Value:
-    """With further axes of size 1, so that it broadcasts along the first axes of this rank."""
+def _with_trailing_axes(x: Value, rank: int) -> Value:
+    """Appends axes of size 1, so that `x` broadcasts along the first axes of this rank."""
     return shapes.unsqueeze(x, range(x.type.rank, rank))
 
 
@@ -57,8 +57,8 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 @operator("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
-    """Updates to one place add up."""
-    zeros = _filled(0, updates, integers(shape, "the shape"))
+    """Scatters into zeros. Updates with the same index are added together."""
+    zeros = _full(0, updates, integers(shape, "the shape"))
     return apply(ops.ScatterND(Reduction.SUM), zeros, indices, updates)
 
 
@@ -75,7 +75,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
     return indexing.one_hot(indices, integer(depth, "the depth"), axis, on, off)
 
 
-def _diagonal(shape: tuple[int, ...]) -> Value:
+def _diagonal_mask(shape: tuple[int, ...]) -> Value:
     return binary(BinaryFunction.EQUAL, iota(shape, 0), iota(shape, 1))
 
 
@@ -83,7 +83,7 @@ def _diagonal(shape: tuple[int, ...]) -> Value:
 def matrix_diag(x: Value) -> Value:
     require(x.type.rank > 0, "the diagonal is a scalar")
     rows = shapes.unsqueeze(x, [-1])
-    return select(_diagonal(x.shape[-1:] * 2), rows, scalar(0, x.type.dtype))
+    return select(_diagonal_mask(x.shape[-1:] * 2), rows, scalar(0, x.type.dtype))
 
 
 @operator("MATRIX_SET_DIAG")
@@ -92,7 +92,7 @@ def matrix_set_diag(x: Value, diagonal: Value) -> Value:
     require(fits, f"{diagonal.type} is not the diagonal of {x.type}")
     margins = [(0, 0)] * (x.type.rank - 2) + [(0, x.shape[-2] - diagonal.shape[-1])]
     rows = shapes.unsqueeze(shapes.pad(diagonal, margins), [-1])
-    return select(_diagonal(x.shape[-2:]), rows, x)
+    return select(_diagonal_mask(x.shape[-2:]), rows, x)
 
 
 @operator("REVERSE_SEQUENCE")
@@ -100,13 +100,14 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: i
     return indexing.reverse_sequence(x, lengths, seq_dim, batch_dim)
 
 
-def clamped(x: Value, highest: int) -> Value:
+def clamp_index(x: Value, highest: int) -> Value:
+    """Limits indices to lie between 0 and `highest`."""
     return with_number(BinaryFunction.MIN, with_number(BinaryFunction.MAX, x, 0), highest)
 
 
 @operator("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
-    """A start that would take the update outside moves back until it fits."""
+    """Overwrites a slice of `x`. A start that would take it outside moves until it fits."""
     require_kind("iu", starts.type)
     fits = starts.shape == (x.type.rank,) and update.type.rank == x.type.rank
     require(fits, f"the update and its start do not fit {x.type}")
@@ -117,8 +118,10 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
             return x
         if count < size:
             start = cast(shapes.sliced(starts, {0: slice(axis, axis + 1)}), INT64)
-            offsets = binary(BinaryFunction.SUB, iota(x.shape, axis), clamped(start, size - count))
-            nearest = clamped(offsets, count - 1)
+            offsets = binary(
+                BinaryFunction.SUB, iota(x.shape, axis), clamp_index(start, size - count)
+            )
+            nearest = clamp_index(offsets, count - 1)
             inside = binary(
                 BinaryFunction.AND, inside, binary(BinaryFunction.EQUAL, offsets, nearest)
             )
@@ -141,21 +144,24 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
     return apply(ops.Cumulative(along, exclusive=exclusive, reverse=reverse), x)
 
 
-def _by_segment(reduction: Reduction, x: Value, segments: Value, count: int) -> Value:
-    """Rows with a negative segment go to one more segment, which is dropped."""
+def _segment_reduce(reduction: Reduction, x: Value, segments: Value, count: int) -> Value:
+    """Reduces the rows of `x` that have the same segment id.
+
+    Rows with a negative id go to an extra first segment, which is then dropped.
+    """
     require_kind("fi", x.type)
     require(count >= 0, f"there cannot be {count} segments")
     limits = np.finfo(x.type.dtype) if x.type.dtype.kind == "f" else np.iinfo(x.type.dtype)
     neutral = {Reduction.PRODUCT: 1, Reduction.MAX: limits.min, Reduction.MIN: limits.max}
     shape = (count + 1, *x.shape[segments.type.rank :])
-    empty = _filled(neutral.get(reduction, 0), x, shape)
+    empty = _full(neutral.get(reduction, 0), x, shape)
     moved = with_number(BinaryFunction.ADD, cast(segments, INT64), 1)
     rows = shapes.unsqueeze(with_number(BinaryFunction.MAX, moved, 0), [-1])
     return shapes.sliced(apply(ops.ScatterND(reduction), empty, rows, x), {0: slice(1, None)})
 
 
 def _unsorted_segments(reduction: Reduction, x: Value, segments: Value, count: Value) -> Value:
-    return _by_segment(reduction, x, segments, integer(count, "the number of segments"))
+    return _segment_reduce(reduction, x, segments, integer(count, "the number of segments"))
 
 
 for reduction in (Reduction.MAX, Reduction.MIN, Reduction.PRODUCT, Reduction.SUM):
@@ -167,7 +173,7 @@ def segment_sum(x: Value, segments: Value) -> Value:
     require(segments.type.rank == 1, "the segments must be a vector")
     last = shapes.sliced(segments, {0: slice(-1, None)})
     count = integer(last, "the last segment") + 1 if segments.type.size else 0
-    return _by_segment(Reduction.SUM, x, segments, count)
+    return _segment_reduce(Reduction.SUM, x, segments, count)
 
 
 @operator("EMBEDDING_LOOKUP_SPARSE")
@@ -180,35 +186,38 @@ def embedding_lookup_sparse(
     *,
     combiner: Literal["SUM", "MEAN", "SQRTN"] = "SUM",
 ) -> Value:
-    """Weighted rows of the table, combined over the last axis of a sparse tensor."""
+    """Combines weighted rows of the table over the last axis of a sparse tensor of ids.
+
+    `places` are the indices of that sparse tensor's entries, and `shape` is its dense shape.
+    """
     bags = integers(shape, "the shape")[:-1]
     require(places.shape[1:] == (len(bags) + 1,), "the places do not fit the shape")
     if not bags:
-        places = _filled(0, places, (places.shape[0], 2))
+        places = _full(0, places, (places.shape[0], 2))
     rows = shapes.sliced(places, {1: slice(-1)})
 
     def total(terms: Value) -> Value:
-        zeros = _filled(0, terms, (*(bags or (1,)), *terms.shape[1:]))
+        zeros = _full(0, terms, (*(bags or (1,)), *terms.shape[1:]))
         return apply(ops.ScatterND(Reduction.SUM), zeros, rows, terms)
 
-    weights = _as_rows(weights, table.type.rank)
+    weights = _with_trailing_axes(weights, table.type.rank)
     result = total(binary(BinaryFunction.MUL, shapes.gather(table, ids, 0), weights))
     if combiner != "SUM":
         norm = total(weights if combiner == "MEAN" else unary(UnaryFunction.SQUARE, weights))
         norm = norm if combiner == "MEAN" else unary(UnaryFunction.SQRT, norm)
-        used = with_number(BinaryFunction.GREATER, total(_filled(1, weights, weights.shape)), 0)
+        used = with_number(BinaryFunction.GREATER, total(_full(1, weights, weights.shape)), 0)
         result = select(used, binary(BinaryFunction.DIV, result, norm), result)
     return result if bags else shapes.squeeze(result, [0])
 
 
 @operator("HASHTABLE_LOOKUP")
 def hashtable_lookup(wanted: Value, keys: Value, table: Value) -> list[Value]:
-    """The row of each key, or zeros, and whether it was found."""
+    """Returns the table's row for each wanted key, or zeros, and whether the key was found."""
     fits = wanted.type.rank == 1 and keys.shape == table.shape[:1]
     require(fits, "it takes a vector of keys to find, and one key for each row")
     matches = binary(BinaryFunction.EQUAL, shapes.unsqueeze(wanted, [1]), keys)
     numbered = select(matches, iota(matches.shape, 1), scalar(0, INT64))
     rows = shapes.gather(table, reduce(Reduction.MAX, numbered, [1], keep=False), 0)
     found = reduce(Reduction.MAX, matches, [1], keep=False)
-    result = select(_as_rows(found, table.type.rank), rows, scalar(0, table.type.dtype))
+    result = select(_with_trailing_axes(found, table.type.rank), rows, scalar(0, table.type.dtype))
     return [result, cast(found, np.dtype(np.uint8))]

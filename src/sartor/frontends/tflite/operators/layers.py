@@ -1,4 +1,4 @@
-"""Convolutions, matrix products, pooling and resizing."""
+"""Converters for float convolutions, matrix products, pooling and resizing."""
 
 from functools import partial
 from typing import Literal
@@ -23,26 +23,29 @@ from sartor.support.errors import UnsupportedError
 Padding = Literal["SAME", "VALID"]
 
 
-def sliding(x: Value, taps: Shape, padding: Padding, strides: Shape, gaps: Shape) -> ops.Sliding:
+def sliding(
+    x: Value, kernel: Shape, padding: Padding, strides: Shape, dilations: Shape
+) -> ops.Sliding:
+    """Returns the strides, dilations and explicit padding of a window that slides over `x`."""
     require(x.type.rank == len(strides) + 2, f"{x.type} must have rank {len(strides) + 2}")
-    require(len(taps) == len(strides), f"the weights must have rank {len(strides) + 2}")
+    require(len(kernel) == len(strides), f"the weights must have rank {len(strides) + 2}")
     if padding == "SAME":
-        return ops.Sliding.same(x.shape[1:-1], taps, strides, gaps)
-    return ops.Sliding(strides, gaps, ((0, 0),) * len(strides))
+        return ops.Sliding.same(x.shape[1:-1], kernel, strides, dilations)
+    return ops.Sliding(strides, dilations, ((0, 0),) * len(strides))
 
 
 def convolution(
-    x: Value, weights: Value, padding: Padding, strides: Shape, gaps: Shape
+    x: Value, weights: Value, padding: Padding, strides: Shape, dilations: Shape
 ) -> ops.Conv:
-    """`weights` are in the graph's order. As in LiteRT, their shape decides the groups."""
-    movement = sliding(x, weights.shape[:-2], padding, strides, gaps)
-    return ops.Conv(movement, int(x.shape[-1]) // max(weights.shape[-2], 1) or 1)
+    """Describes a convolution by HWIO weights. As in LiteRT, their shape decides the groups."""
+    geometry = sliding(x, weights.shape[:-2], padding, strides, dilations)
+    return ops.Conv(geometry, int(x.shape[-1]) // max(weights.shape[-2], 1) or 1)
 
 
 def _convolve(
-    x: Value, weights: Value, bias: Value | None, padding: Padding, strides: Shape, gaps: Shape
+    x: Value, weights: Value, bias: Value | None, padding: Padding, strides: Shape, dilations: Shape
 ) -> Value:
-    op = convolution(x, weights, padding, strides, gaps)
+    op = convolution(x, weights, padding, strides, dilations)
     return apply(op, x, weights, *([bias] if bias else []))
 
 
@@ -59,13 +62,14 @@ def _conv_2d(
     dilation_w_factor: int,
     fused_activation_function: Activation,
 ) -> Value:
+    """`order` is the permutation that takes the file's weights to the graph's layout."""
     require(weights.type.rank == 4, "the weights must have rank 4")
     strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     result = _convolve(x, transpose(weights, order), bias, padding, strides, dilations)
     return activate(result, fused_activation_function)
 
 
-# Weights are stored as outputs, rows, columns, inputs; depthwise ones as 1, rows, columns, outputs.
+# The file's weights are OHWI, or 1HWO if they are depthwise. The graph's are HWIO.
 operator("CONV_2D", ignores=["quantized_bias_type"])(partial(_conv_2d, (1, 2, 3, 0)))
 operator("DEPTHWISE_CONV_2D", ignores=["depth_multiplier"])(partial(_conv_2d, (1, 2, 0, 3)))
 
@@ -128,8 +132,8 @@ def _pool(
     fused_activation_function: Activation,
 ) -> Value:
     window = (filter_height, filter_width)
-    movement = sliding(x, window, padding, (stride_h, stride_w), (1, 1))
-    return activate(apply(ops.Pool(pooling, window, movement), x), fused_activation_function)
+    geometry = sliding(x, window, padding, (stride_h, stride_w), (1, 1))
+    return activate(apply(ops.Pool(pooling, window, geometry), x), fused_activation_function)
 
 
 operator("AVERAGE_POOL_2D")(partial(_pool, ops.Pooling.AVERAGE))
@@ -147,12 +151,12 @@ def _pool_3d(
     data_format: Literal["NDHWC"] = "NDHWC",
     node: Node,
 ) -> Value:
-    """The sizes and strides cover the batch and the channels too."""
+    """As in TensorFlow, `ksize` and `strides` have entries for the batch and channels too."""
     fits = all(len(each) == 5 and each[0] == each[4] == 1 for each in (strides, ksize))
     require(fits, "it pools over depth, height and width only")
     require(x.type.quantization == node.declared[0].quantization, "its scales must not change")
-    movement = sliding(x, ksize[1:4], padding, strides[1:4], (1, 1, 1))
-    return apply(ops.Pool(pooling, ksize[1:4], movement), x)
+    geometry = sliding(x, ksize[1:4], padding, strides[1:4], (1, 1, 1))
+    return apply(ops.Pool(pooling, ksize[1:4], geometry), x)
 
 
 for name, pooling in zip(POOLS_3D, (ops.Pooling.AVERAGE, ops.Pooling.MAX), strict=True):
@@ -161,6 +165,7 @@ for name, pooling in zip(POOLS_3D, (ops.Pooling.AVERAGE, ops.Pooling.MAX), stric
 
 
 def linear_coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordinates:
+    """Returns the mapping from output to input coordinates that the two flags stand for."""
     if align_corners and half_pixel_centers:
         raise UnsupportedError("align_corners and half_pixel_centers are both set")
     if align_corners:
@@ -169,7 +174,10 @@ def linear_coordinates(align_corners: bool, half_pixel_centers: bool) -> Coordin
 
 
 def _indices_with_both_flags(size: int, count: int) -> Array:
-    """LiteRT takes the step from `align_corners` and the offset from `half_pixel_centers`."""
+    """Returns the input index that each output index takes, where both flags are set.
+
+    LiteRT then takes the step from `align_corners` and the offset from `half_pixel_centers`.
+    """
     corners = int(count > 1)
     step = np.float32(size - corners) / np.float32(count - corners)
     positions = (np.arange(count, dtype=np.float32) + 0.5) * step
@@ -177,7 +185,7 @@ def _indices_with_both_flags(size: int, count: int) -> Array:
 
 
 def _nearest_with_both_flags(x: Value, sizes: Integers) -> Value:
-    """It shifts even an axis that keeps its size, which no `Resize` does, so it is two gathers."""
+    """Resizes by two gathers, since unlike a `Resize` it shifts even an axis of unchanged size."""
     require(min(*sizes, *x.shape[1:3]) > 0, f"{x.type} cannot be resized to {list(sizes)}")
     for axis, count in enumerate(sizes, 1):
         table = TensorType((count,), np.dtype(np.int32))

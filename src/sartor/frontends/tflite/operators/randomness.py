@@ -1,4 +1,4 @@
-"""Operators that draw random numbers. Two seeds of 0 mean that there is none."""
+"""Converters for operators that draw random numbers."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _DISTRIBUTIONS = {
 
 
 def _seed(*seeds: int) -> tuple[int, ...]:
+    """Combines an operator's seeds. As in TensorFlow, it is unseeded if both are 0."""
     return tuple(each % 2**64 for each in seeds) if any(seeds) else ()
 
 

@@ -1,4 +1,4 @@
-"""Reductions, and the normalizations that are built on them."""
+"""Converters for reductions, and for the normalizations that are built on them."""
 
 from functools import partial
 from typing import Literal
@@ -24,7 +24,7 @@ _REDUCTIONS = {
     "REDUCE_PROD": Reduction.PRODUCT,
     "SUM": Reduction.SUM,
 }
-_LEAST_NORM = 1e-6
+_MIN_NORM = 1e-6
 
 
 def _reduce(reduction: Reduction, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
@@ -58,10 +58,10 @@ def log_softmax(x: Value) -> Value:
 @operator("L2_NORMALIZATION")
 def l2_normalization(x: Value, *, fused_activation_function: Literal["NONE"] = "NONE") -> Value:
     norm = unary(UnaryFunction.SQRT, reduce(Reduction.SUM, unary(UnaryFunction.SQUARE, x), [-1]))
-    return binary(BinaryFunction.DIV, x, with_number(BinaryFunction.MAX, norm, _LEAST_NORM))
+    return binary(BinaryFunction.DIV, x, with_number(BinaryFunction.MAX, norm, _MIN_NORM))
 
 
 @operator("LOCAL_RESPONSE_NORMALIZATION")
 def local_response(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
-    """As TensorFlow defines it. LiteRT's reference kernel alone leaves out the last channel."""
+    """Follows TensorFlow. Only LiteRT's reference kernel leaves out a window's last channel."""
     return local_response_norm(x, [-1], (radius, radius), bias, alpha, beta)

@@ -1,4 +1,4 @@
-"""Operators whose outputs have sizes, or counts, that depend on the data."""
+"""Converters for operators whose number of results depends on the data."""
 
 from __future__ import annotations
 
@@ -40,7 +40,11 @@ def soft_suppression(
     score_to_beat: Value,
     softness: Value,
 ) -> list[Value]:
-    """The outputs always have `most` places. Those that are left over hold zeros."""
+    """Non-maximum suppression. It keeps up to `most` boxes, and pads its outputs with zeros.
+
+    A box needs a score above `score_to_beat`. `most_overlap` is the IoU threshold, and `softness`
+    is Soft-NMS's sigma.
+    """
     op = NonMaxSuppression(integer(most, "the number of boxes"), drops_equal=True)
     boxes, scores = shapes.unsqueeze(boxes, [0]), shapes.unsqueeze(scores, [0, 1])
     rows, scores, count = apply_all(op, boxes, scores, most_overlap, score_to_beat, softness)

@@ -1,4 +1,4 @@
-"""Operators that rearrange tensors, or make them from shapes."""
+"""Converters for operators that rearrange tensors, or make them from shapes."""
 
 from typing import Literal
 
@@ -54,7 +54,10 @@ def broadcast_to(x: Value, shape: Value) -> Value:
 
 @operator("RESHAPE")
 def reshape(x: Value, shape: Value | None = None, *, new_shape: Integers = ()) -> Value:
-    """The operand counts only if it is a vector. In the option, old files write a scalar as [0]."""
+    """Takes the shape from the second input if that is a vector, and else from the option.
+
+    In the option, old files write a scalar's shape as [0].
+    """
     if shape is not None and shape.type.rank == 1:
         return shapes.reshape(x, integers(shape, "the shape"))
     return shapes.reshape(x, () if new_shape == (0,) else new_shape)
@@ -111,7 +114,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     offset: bool = False,
 ) -> Value:
-    """NumPy's indexing. Bit `i` of each mask says what the `i`-th item in the brackets is."""
+    """Indexes as NumPy does. Bit `i` of each mask describes the `i`-th item in the brackets."""
     starts, stops = integers(begin, "the start"), integers(end, "the end")
     steps = integers(strides, "the strides")
     require(len(starts) == len(stops) == len(steps), "the start, end and strides differ in length")
@@ -136,7 +139,7 @@ def strided_slice(
             axis += 1
         else:
             first = None if bit & begin_mask else start
-            if offset:  # the end counts from where the walk starts
+            if offset:  # the end counts from where the slice starts
                 stop += slice(first, None, step).indices(x.shape[axis])[0]
             slices[axis] = slice(first, None if bit & end_mask else stop, step)
             kept.append(axis)
@@ -215,10 +218,11 @@ def space_to_depth(x: Value, *, block_size: int) -> Value:
 
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Value, block_shape: Value, padding: Value) -> Value:
-    return batched(x, block_shape, padding, 0)
+    return padded_space_to_batch(x, block_shape, padding, 0)
 
 
-def batched(x: Value, block_shape: Value, padding: Value, filling: int) -> Value:
+def padded_space_to_batch(x: Value, block_shape: Value, padding: Value, filling: int) -> Value:
+    """Pads with `filling`, which for a quantized tensor is its zero point."""
     x = shapes.pad(x, [(0, 0), *integer_pairs(padding, "the padding"), (0, 0)], value=filling)
     return shapes.space_to_batch(x, integers(block_shape, "the block shape"))
 
@@ -231,7 +235,7 @@ def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
 
 @operator("BROADCAST_ARGS")
 def broadcast_args(first: Value, second: Value) -> Value:
-    """Worked out on the tensors, so that open sizes stay so."""
+    """Broadcasts two shapes. It computes on their tensors, so that open sizes stay open."""
     rank = len(broadcast_shape(integers(first, "a shape"), integers(second, "a shape")))
     a, b = (shapes.pad(x, [(rank - x.type.size, 0)], value=1) for x in (first, second))
     return select(with_number(BinaryFunction.EQUAL, a, 1), b, a)
@@ -239,5 +243,5 @@ def broadcast_args(first: Value, second: Value) -> Value:
 
 @operator("DENSIFY")
 def densify(x: Value) -> Value:
-    """The reader has filled in the zeros."""
+    """Changes nothing, because the reader has already filled in a sparse tensor's zeros."""
     return shapes.reshape(x, x.shape)

@@ -1,4 +1,7 @@
-"""Fourier transforms and complex numbers. A complex tensor is real, with a last axis of size 2."""
+"""Converters for Fourier transforms and for operators on complex numbers.
+
+The graph holds a complex tensor as a real one, with a last axis for the real and imaginary parts.
+"""
 
 from functools import partial
 from typing import Any, Literal
@@ -9,14 +12,16 @@ from sartor.frontends.importer.compose.operands import integers
 from sartor.frontends.importer.compose.signals import crop_or_pad, fourier
 from sartor.frontends.importer.converters import Function
 from sartor.frontends.importer.nodes import Node
+
+# The variants below wrap these families' converters, which must be registered first.
 from sartor.frontends.tflite.operators import elementwise, indexing  # noqa: F401
-from sartor.frontends.tflite.operators import shapes as rearranging
-from sartor.frontends.tflite.table import COMPLEX, operator, register_form
+from sartor.frontends.tflite.operators.shapes import shape as real_shape
+from sartor.frontends.tflite.table import COMPLEX, operator, register_variant
 from sartor.ir import Value
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
 
-# These treat the real and the imaginary parts alike.
+# These operators treat the real and the imaginary parts alike.
 _BY_PARTS = (
     *("BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE"),
     *("SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"),
@@ -24,7 +29,7 @@ _BY_PARTS = (
 
 
 def _flex(name: str) -> str:
-    """An operator of TensorFlow's that the converter left as it was."""
+    """Returns the name of a Flex operator, which is one of TensorFlow's that was not converted."""
     return f"{COMPLEX}custom operator 'Flex{name}'"
 
 
@@ -32,8 +37,8 @@ def _parts(x: Value) -> list[Value]:
     return [shapes.squeeze(each, [-1]) for each in shapes.split(x, -1, [1, 1])]
 
 
-def _spectrum(rank: int, x: Value, lengths: Value) -> Value:
-    """Over the last `rank` axes of a real tensor, each cut or padded to its length."""
+def _rfft(rank: int, x: Value, lengths: Value) -> Value:
+    """Transforms the last `rank` axes of a real tensor, each cropped or padded to its length."""
     sizes = integers(lengths, "the lengths")
     require(len(sizes) == rank <= x.type.rank, f"the lengths {list(sizes)} do not fit {x.type}")
     x = shapes.unsqueeze(x, [-1])
@@ -44,9 +49,9 @@ def _spectrum(rank: int, x: Value, lengths: Value) -> Value:
     return x
 
 
-operator(COMPLEX + "RFFT2D")(partial(_spectrum, 2))
-operator(_flex("RFFT"))(partial(_spectrum, 1))
-operator(_flex("RFFT2D"))(partial(_spectrum, 2))
+operator(COMPLEX + "RFFT2D")(partial(_rfft, 2))
+operator(_flex("RFFT"))(partial(_rfft, 1))
+operator(_flex("RFFT2D"))(partial(_rfft, 2))
 
 
 @operator(COMPLEX + "REAL")
@@ -88,14 +93,15 @@ def to_real(x: Value, *, node: Node) -> Value:
 
 @operator(COMPLEX + "SHAPE")
 def shape(x: Value, *, out_type: Literal["int32", "int64"] = "int32") -> Value:
-    return rearranging.shape(real(x), out_type=out_type)
+    return real_shape(real(x), out_type=out_type)
 
 
 def _by_parts(function: Function, *inputs: Value | None, node: Node, **attributes: Any) -> Value:
+    """Applies a plain converter to the real parts and to the imaginary parts in turn."""
     both = [_parts(x) if x and x.type.dtype.kind == "f" else [x, x] for x in inputs]
     results: list[Any] = [function(*part, **attributes) for part in zip(*both, strict=True)]
     return shapes.stack(results, -1)
 
 
 for name in _BY_PARTS:
-    register_form(COMPLEX, name, _by_parts)
+    register_variant(COMPLEX, name, _by_parts)

@@ -1,4 +1,4 @@
-"""The operators that LiteRT has from StableHLO, which converters from JAX and PyTorch write."""
+"""Converters for the StableHLO operators, which models from JAX and PyTorch have."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from sartor.frontends.importer.compose.operands import (
     scalar,
 )
 from sartor.frontends.importer.nodes import Integers, Subgraph
-from sartor.frontends.tflite.operators.indexing import clamped
+from sartor.frontends.tflite.operators.indexing import clamp_index
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, Reduction, ScatterND
@@ -33,7 +33,7 @@ _BINARY = {
 }
 _FOLDS = _BINARY | {"MUL": BinaryFunction.MUL, "ALL": BinaryFunction.AND}
 _FOLDS |= dict.fromkeys(("ANY", "OR"), BinaryFunction.OR)
-_COMBINATIONS = {
+_SCATTER_REDUCTIONS = {
     BinaryFunction.ADD: Reduction.SUM,
     BinaryFunction.MAX: Reduction.MAX,
     BinaryFunction.MIN: Reduction.MIN,
@@ -44,14 +44,14 @@ for name, function in (*_BINARY.items(), ("SHIFT_LEFT", BinaryFunction.SHIFT_LEF
     operator(f"STABLEHLO_{name}")(partial(binary, function))
 
 
-def _require_by_axis(x: Value, *lists: Sequence[int]) -> None:
+def _require_one_per_axis(x: Value, *lists: Sequence[int]) -> None:
     for each in lists:
         require(len(each) == x.type.rank, f"{len(each)} numbers do not fit the axes of {x.type}")
 
 
-def _spaced(x: Value, gaps: Sequence[int], filling: float) -> Value:
-    """With these many elements between neighbours, on each axis."""
-    _require_by_axis(x, gaps)
+def _pad_interior(x: Value, gaps: Sequence[int], filling: float) -> Value:
+    """Inserts `gaps[axis]` elements of `filling` between neighbours along each axis."""
+    _require_one_per_axis(x, gaps)
     for axis, gap in enumerate(gaps):
         if gap and (size := x.shape[axis]):
             before, after = x.shape[:axis], x.shape[axis + 1 :]
@@ -65,7 +65,7 @@ def _spaced(x: Value, gaps: Sequence[int], filling: float) -> Value:
 @operator("DILATE")
 def dilate(x: Value, dilations: Value, value: Value) -> Value:
     gaps = [each - 1 for each in integers(dilations, "the dilations")]
-    return _spaced(x, gaps, number(value, "the value"))
+    return _pad_interior(x, gaps, number(value, "the value"))
 
 
 @operator("STABLEHLO_PAD")
@@ -77,8 +77,8 @@ def pad(
     edge_padding_high: Integers,
     interior_padding: Integers,
 ) -> Value:
-    """Negative padding cuts."""
-    _require_by_axis(x, edge_padding_low, edge_padding_high)
+    """Pads between the elements and at the edges. Negative padding at an edge crops."""
+    _require_one_per_axis(x, edge_padding_low, edge_padding_high)
     margins = list(zip(edge_padding_low, edge_padding_high, strict=True))
     return _padded(x, interior_padding, margins, number(value, "the value"))
 
@@ -86,7 +86,7 @@ def pad(
 def _padded(
     x: Value, gaps: Sequence[int], margins: Sequence[tuple[int, int]], filling: float
 ) -> Value:
-    x = _spaced(x, gaps, filling)
+    x = _pad_interior(x, gaps, filling)
     x = shapes.pad(x, [(max(low, 0), max(high, 0)) for low, high in margins], value=filling)
     return shapes.crop(x, [(max(-low, 0), max(-high, 0)) for low, high in margins])
 
@@ -102,7 +102,7 @@ def reduce_window(
     reduce_function: Literal["ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"],
 ) -> Value:
     by_axis = (integers(each, "the window") for each in (window, strides, dilations))
-    return _folded(_FOLDS[reduce_function], x, initial, *by_axis)
+    return _reduce_windows(_FOLDS[reduce_function], x, initial, *by_axis)
 
 
 @operator("STABLEHLO_REDUCE_WINDOW")
@@ -119,15 +119,16 @@ def padded_reduce_window(
 ) -> Value:
     ones = (1,) * x.type.rank
     flat = padding or (0, 0) * x.type.rank
-    _require_by_axis(x, flat[::2], flat[1::2])
+    _require_one_per_axis(x, flat[::2], flat[1::2])
     margins = list(zip(flat[::2], flat[1::2], strict=True))
     gaps = [each - 1 for each in base_dilations or ones]
     x = _padded(x, gaps, margins, number(initial, "the initial value"))
     by_axis = (window_dimensions, window_strides or ones, window_dilations or ones)
-    return _folded(_function_of(body_subgraph), x, initial, *by_axis)
+    return _reduce_windows(_function_of(body_subgraph), x, initial, *by_axis)
 
 
 def _function_of(graph: Subgraph) -> BinaryFunction:
+    """Recognises a subgraph that is one binary operator on its two inputs."""
     match graph.body.nodes:
         case [node] if sorted(node.inputs) == sorted(graph.inputs) and not any(
             value != "NONE" for key, value in node.attributes.items() if "activation" in key
@@ -138,9 +139,14 @@ def _function_of(graph: Subgraph) -> BinaryFunction:
     raise UnsupportedError("its subgraph must be one sum, product, minimum, maximum, and or or")
 
 
-def _folded(function: BinaryFunction, x: Value, initial: Value, *by_axis: Integers) -> Value:
-    """One axis at a time, which each of the functions allows."""
-    _require_by_axis(x, *by_axis)
+def _reduce_windows(
+    function: BinaryFunction, x: Value, initial: Value, *by_axis: Integers
+) -> Value:
+    """Reduces each window one axis at a time, which all the supported functions allow.
+
+    `by_axis` are the window's sizes, its strides and its dilations.
+    """
+    _require_one_per_axis(x, *by_axis)
     for axis, (size, taps, stride, gap) in enumerate(zip(x.shape, *by_axis, strict=True)):
         require(min(taps, stride, gap) > 0, "window sizes, strides and dilations must be positive")
         starts = size - (taps - 1) * gap
@@ -150,8 +156,11 @@ def _folded(function: BinaryFunction, x: Value, initial: Value, *by_axis: Intege
     return binary(function, x, shapes.reshape(initial, ()))
 
 
-def _vectors(starts: Value, axis: int) -> Value:
-    """With the vectors along the last axis. One beyond the rank makes each element a vector."""
+def _index_vectors(starts: Value, axis: int) -> Value:
+    """Moves the axis along which the index vectors lie to the end.
+
+    If `axis` equals the rank, each element is a vector of one index.
+    """
     require_kind("iu", starts.type)
     starts = shapes.unsqueeze(starts, [-1]) if axis == starts.type.rank else starts
     return shapes.move_axis(cast(starts, INT64), axis, -1)
@@ -169,13 +178,16 @@ def scatter(
     index_vector_dim: int,
     update_computation_subgraph: Subgraph,
 ) -> Value:
-    """Elements that would fall outside go to one more place, which is dropped."""
+    """Computes each update's index in the flattened `x`, and scatters there.
+
+    Updates that would fall outside go to one extra element, which is then dropped.
+    """
     body, reduction = update_computation_subgraph, None
     if body.body.nodes or list(body.outputs) != list(body.inputs[1:]):
-        reduction = _COMBINATIONS.get(_function_of(body))
+        reduction = _SCATTER_REDUCTIONS.get(_function_of(body))
         if reduction is None:
             raise UnsupportedError("updates cannot be combined bit by bit")
-    starts = _vectors(starts, index_vector_dim)
+    starts = _index_vectors(starts, index_vector_dim)
     windows = resolve_axes(update_window_dims, updates.type.rank)
     batch = [1 if axis in windows else size for axis, size in enumerate(updates.shape)]
     columns = [
@@ -192,7 +204,7 @@ def scatter(
         place = first.get(axis, scalar(0, INT64))
         if axis in along:
             place = binary(BinaryFunction.ADD, place, iota(updates.shape, along[axis]))
-        fits = binary(BinaryFunction.EQUAL, place, clamped(place, size - 1))
+        fits = binary(BinaryFunction.EQUAL, place, clamp_index(place, size - 1))
         inside = binary(BinaryFunction.AND, inside, fits)
         flat = binary(BinaryFunction.ADD, scaled(flat, size), place)
     rows = shapes.broadcast(select(inside, flat, scalar(x.type.size, INT64)), updates.shape)
@@ -212,10 +224,10 @@ def gather(
     index_vector_dim: int,
     slice_sizes: Integers,
 ) -> Value:
-    """A box of `slice_sizes` for each vector of starts, moved back until it lies inside."""
-    starts = _vectors(starts, index_vector_dim)
+    """Takes a slice of `slice_sizes` at each vector of starts, moved until it lies inside."""
+    starts = _index_vectors(starts, index_vector_dim)
     indexed, (*batch, depth) = resolve_axes(start_index_map, x.type.rank), starts.shape
-    _require_by_axis(x, slice_sizes)
+    _require_one_per_axis(x, slice_sizes)
     fits = all(0 <= count <= size for count, size in zip(slice_sizes, x.shape, strict=True))
     require(fits and depth == len(indexed) > 0, f"its boxes do not fit {x.type}")
 
@@ -226,7 +238,7 @@ def gather(
         zip(indexed, shapes.split(starts, -1, [1] * depth), strict=True)
     ):
         start = shapes.reshape(start, (*batch, *[1] * depth))
-        start = clamped(start, x.shape[axis] - slice_sizes[axis])
+        start = clamp_index(start, x.shape[axis] - slice_sizes[axis])
         column = binary(BinaryFunction.ADD, start, iota(shape, len(batch) + place))
         columns.append(shapes.broadcast(column, shape))
     order = [*indexed, *others]

@@ -1,6 +1,6 @@
-"""MediaPipe's custom pooling that notes where each maximum was, and its inverse.
+"""Converters for MediaPipe's max pooling that also gives each maximum's place, and its inverse.
 
-A place is the number of its cell in the window, row by row, as a float with 0.1 added.
+A place is the index of a cell in the window, counted row by row, as a float with 0.1 added.
 """
 
 import itertools
@@ -40,9 +40,9 @@ def pool_with_argmax(
     activation: Activation,
 ) -> list[Value]:
     require_kind("f", x.type)
-    movement = sliding(x, window, padding, strides, (1, 1))
-    greatest = apply(ops.Pool(ops.Pooling.MAX, window, movement), x)
-    padded = shapes.pad(x, [(0, 0), *movement.padding, (0, 0)], value=-math.inf)
+    geometry = sliding(x, window, padding, strides, (1, 1))
+    greatest = apply(ops.Pool(ops.Pooling.MAX, window, geometry), x)
+    padded = shapes.pad(x, [(0, 0), *geometry.padding, (0, 0)], value=-math.inf)
     along = [
         [slice(tap, tap + (count - 1) * stride + 1, stride) for tap in range(taps)]
         for taps, stride, count in zip(window, strides, greatest.shape[1:3], strict=True)

@@ -1,7 +1,7 @@
-"""TFLite's operators on quantized tensors, with the arithmetic of LiteRT's reference kernels.
+"""Converters for quantized operators, which match LiteRT's reference kernels bit for bit.
 
-Those work multipliers out in float64 and most tables in float32, and the last bit of either shows
-in the results.
+Those kernels compute multipliers in float64 and most lookup tables in float32. The last bit of
+either shows in the results, so the code here keeps their types and their order of operations.
 """
 
 from sartor.frontends.tflite.operators.quantized import (

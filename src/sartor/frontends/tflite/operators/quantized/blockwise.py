@@ -1,7 +1,7 @@
-"""Matrices of weights with a scale, and perhaps a zero point, for each block.
+"""Converters for matrices of weights with a scale, and perhaps a zero point, for each block.
 
-The reader makes the scales and the zero points a node's first two inputs. A file gives the blocks
-either a `block_size` along each row, or a `block_shape`, whose last blocks may be cut short.
+`variants.py` makes the scales and the zero points the node's first two inputs. A file gives the
+blocks either a `block_size` along each row or a `block_shape`, whose last blocks may be cut short.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.tflite.operators.elementwise import Activation, activate
 from sartor.frontends.tflite.operators.quantized.dynamic_range import (
     F32,
-    asymmetric_steps,
-    symmetric_steps,
+    quantize_asymmetric,
+    quantize_symmetric,
 )
-from sartor.frontends.tflite.operators.quantized.scales import INT8, Grid
-from sartor.frontends.tflite.operators.quantized.shapes import labelled
+from sartor.frontends.tflite.operators.quantized.scales import INT8, QuantParams
+from sartor.frontends.tflite.operators.quantized.shapes import with_quantization
 from sartor.frontends.tflite.table import BLOCKWISE, operator
 from sartor.ir import DType, Value, apply, ceil_div, constant
 from sartor.ops import BinaryFunction, UnaryFunction
@@ -31,31 +31,33 @@ from sartor.support.errors import quoted
 _F64 = np.dtype(np.float64)
 
 
-class _Blocks:
+class _BlockwiseWeights:
+    """A matrix of quantized weights, with its checked tables of scales and zero points."""
+
     def __init__(
         self, weights: Value, scales: Value, zero_points: Value | None, size: int, shape: Integers
     ) -> None:
         name = quoted(weights.name)
         require(weights.type.rank == 2, f"tensor {name} has blocks, so it must be a matrix")
-        self._weights, self._shape = labelled(weights, None), shape or (1, size)
+        self._weights, self._shape = with_quantization(weights, None), shape or (1, size)
         fits = len(self._shape) == 2 and min(self._shape) > 0
         require(fits, f"tensor {name} cannot have blocks of shape {list(self._shape)}")
         counts = tuple(map(ceil_div, weights.shape, self._shape))
 
         def table(x: Value, what: str) -> Value:
-            """Along an axis, one entry may serve all the blocks."""
+            """Checks a table's shape. Along either axis, one entry may serve all the blocks."""
             if not shape and x.type.size == counts[0] * counts[1]:
                 x = reshape(x, counts)
             pairs = zip(x.shape, counts, strict=False)
             fits = x.type.rank == 2 and all(has in (1, count) for has, count in pairs)
             require(fits, f"tensor {name} does not have one {what} for each block")
-            return labelled(x, None)
+            return with_quantization(x, None)
 
         self._scales = table(scales, "scale")
         self._zero_points = zero_points and table(zero_points, "zero point")
 
-    def real(self, dtype: DType, rows: Value | None = None) -> Value:
-        """The weights' real values: all of them, or those of the rows with these indices."""
+    def dequantize(self, dtype: DType, rows: Value | None = None) -> Value:
+        """Returns the weights' real values: all of them, or only the rows with these indices."""
 
         def picked(x: Value) -> Value:
             return cast(x if rows is None else gather(x, rows, 0), dtype)
@@ -70,7 +72,7 @@ class _Blocks:
         return binary(BinaryFunction.MUL, steps, for_each_weight(self._scales))
 
     def _spread(self, table: Value, axis: int) -> Value:
-        """With an entry for each weight along the axis, in place of one for each block."""
+        """Repeats each block's entry along one axis, so that there is one for each weight."""
         size, count = self._weights.shape[axis], table.shape[axis - 2]
         if count == size:
             return table
@@ -92,8 +94,8 @@ def embedding_lookup(
 ) -> Value:
     dtype = node.declared[0].dtype
     require(dtype.kind == "f", f"its output cannot be {dtype}")
-    blocks = _Blocks(table, scales, zero_points, block_size, block_shape)
-    return cast(blocks.real(F32, indices), dtype)
+    blocks = _BlockwiseWeights(table, scales, zero_points, block_size, block_shape)
+    return cast(blocks.dequantize(F32, indices), dtype)
 
 
 @operator(BLOCKWISE + "FULLY_CONNECTED", ignores=["quantized_bias_type"])
@@ -113,25 +115,27 @@ def fully_connected(
     asymmetric_quantize_inputs: bool = False,
     node: Node,
 ) -> Value:
-    blocks = _Blocks(weights, scales, zero_points, block_size, block_shape)
+    blocks = _BlockwiseWeights(weights, scales, zero_points, block_size, block_shape)
     channels, depth = weights.shape
     rows = reshape(x, (-1, depth))
     if bias is not None and bias.shape != (channels,):
         bias = reshape(bias, (channels,))
     if x.type.dtype.kind == "f":
-        # LiteRT's kernel for a `block_size` passes over the option, and is always asymmetric.
+        # LiteRT's kernel for a `block_size` ignores the option, and is always asymmetric.
         asymmetric = asymmetric_quantize_inputs or not block_shape
-        result = _of_floats(cast(rows, F32), blocks.real(F32), bias, asymmetric)
+        result = _float_layer(cast(rows, F32), blocks.dequantize(F32), bias, asymmetric)
         result = cast(activate(result, fused_activation_function), x.type.dtype)
     else:
-        grids = Grid.of(x, [INT8]), Grid.after(node, [INT8])
-        result = _of_bytes(rows, blocks.real(_F64), bias, *grids, fused_activation_function)
+        params = QuantParams.of(x, [INT8]), QuantParams.of_output(node, [INT8])
+        result = _int8_layer(
+            rows, blocks.dequantize(_F64), bias, *params, fused_activation_function
+        )
     return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
 
 
-def _of_floats(rows: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
-    """Each row is quantized in each run, and the products are summed as floats."""
-    steps, scale = (asymmetric_steps if asymmetric else symmetric_steps)(rows, range(1, 2))
+def _float_layer(rows: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
+    """Quantizes each input row in each run, and sums the products as floats."""
+    steps, scale = (quantize_asymmetric if asymmetric else quantize_symmetric)(rows, range(1, 2))
     sums = dense(cast(steps, F32), transpose_matrices(weights), None)
     result = binary(BinaryFunction.MUL, sums, scale)
     if bias is None:
@@ -140,28 +144,30 @@ def _of_floats(rows: Value, weights: Value, bias: Value | None, asymmetric: bool
     return binary(BinaryFunction.ADD, result, cast(bias, F32))
 
 
-def _of_bytes(
+def _int8_layer(
     rows: Value,
     weights: Value,
     bias: Value | None,
-    source: Grid,
-    target: Grid,
+    source: QuantParams,
+    target: QuantParams,
     activation: Activation,
 ) -> Value:
-    """As in LiteRT, the real values are summed in float64, and the bias has scales of its own."""
-    steps = with_number(BinaryFunction.SUB, cast(labelled(rows, None), _F64), source.zero_point)
+    """Sums the real values in float64, as LiteRT does. The bias has scales of its own."""
+    steps = with_number(
+        BinaryFunction.SUB, cast(with_quantization(rows, None), _F64), source.zero_point
+    )
     sums = dense(steps, transpose_matrices(weights), None)
     sums = with_number(BinaryFunction.MUL, sums, source.scale)
     if bias is not None:
         scales = bias.type.quantization.scale if bias.type.quantization else ()
         require(len(scales) in (1, bias.type.size), f"tensor {quoted(bias.name)} needs a scale")
         factors = constant(np.array(scales, _F64))
-        real = binary(BinaryFunction.MUL, cast(labelled(bias, None), _F64), factors)
+        real = binary(BinaryFunction.MUL, cast(with_quantization(bias, None), _F64), factors)
         sums = binary(BinaryFunction.ADD, sums, real)
     steps = with_number(BinaryFunction.DIV, sums, target.scale)
     size = with_number(BinaryFunction.ADD, unary(UnaryFunction.ABS, steps), 0.5)
     sign = unary(UnaryFunction.SIGN, steps)
     rounded = binary(BinaryFunction.MUL, unary(UnaryFunction.FLOOR, size), sign)
-    stored = with_number(BinaryFunction.ADD, rounded, target.zero_point)
-    bounded = apply(ops.Clamp(*target.bounds(activation)), stored)
-    return labelled(cast(bounded, INT8), target.quantization)
+    shifted = with_number(BinaryFunction.ADD, rounded, target.zero_point)
+    bounded = apply(ops.Clamp(*target.bounds(activation)), shifted)
+    return with_quantization(cast(bounded, INT8), target.quantization)

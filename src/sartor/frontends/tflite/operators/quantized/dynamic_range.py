@@ -1,4 +1,7 @@
-"""Products of float32 values with int8 weights. The values are quantized afresh in each run."""
+"""Dynamic-range quantization: layers on float32 inputs with 8-bit weights.
+
+LiteRT calls these layers hybrid. They quantize their input in each run, from its actual range.
+"""
 
 from __future__ import annotations
 
@@ -28,36 +31,39 @@ _add, _subtract, _multiply, _divide = (
 )
 
 
-def _rounded(x: Value) -> Value:
+def _round_to_int8(x: Value) -> Value:
     return apply(ops.Quantize(ops.Ties.AWAY), x, scalar(1, F32), scalar(0, INT8))
 
 
 def _never_zero(width: Value) -> Value:
-    """Values that are all zero may have any scale."""
+    """Replaces a range of 0 by 1. The values are then all zero, so any scale will do."""
     return select(with_number(BinaryFunction.EQUAL, width, 0), scalar(1, F32), width)
 
 
-def symmetric_steps(x: Value, axes: range) -> tuple[Value, Value]:
-    """Stored values, and the scale of each stretch along `axes`."""
+def quantize_symmetric(x: Value, axes: range) -> tuple[Value, Value]:
+    """Returns `x` as int8 without a zero point, and a scale for each slice along `axes`."""
     peak = _never_zero(reduce(Reduction.MAX, unary(UnaryFunction.ABS, x), axes))
     most = scalar(127, F32)
-    return _rounded(_multiply(x, _divide(most, peak))), _divide(peak, most)
+    return _round_to_int8(_multiply(x, _divide(most, peak))), _divide(peak, most)
 
 
-def asymmetric_steps(x: Value, axes: range) -> tuple[Value, Value]:
-    """Likewise, but the stored values are less their zero point, and so have nine bits."""
+def quantize_asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
+    """Returns `x` quantized to int8 minus its zero point, as int16, and the scales."""
     low = with_number(BinaryFunction.MIN, reduce(Reduction.MIN, x, axes), 0)
     high = with_number(BinaryFunction.MAX, reduce(Reduction.MAX, x, axes), 0)
     scale = with_number(BinaryFunction.DIV, _never_zero(_subtract(high, low)), 255)
-    zero_point = _rounded(_subtract(scalar(-128, F32), _divide(low, scale)))
-    stored = _rounded(_add(cast(zero_point, F32), _multiply(x, _divide(scalar(1, F32), scale))))
-    return _subtract(cast(stored, INT16), cast(zero_point, INT16)), scale
+    zero_point = _round_to_int8(_subtract(scalar(-128, F32), _divide(low, scale)))
+    quantized = _round_to_int8(
+        _add(cast(zero_point, F32), _multiply(x, _divide(scalar(1, F32), scale)))
+    )
+    return _subtract(cast(quantized, INT16), cast(zero_point, INT16)), scale
 
 
-def in_four_bit_blocks(rows: Value, dilation: float) -> Value:
-    """Each block of 32 values rounded to int4 steps, whose size is a power of 2.
+def fake_quantize_int4_blocks(rows: Value, dilation: float) -> Value:
+    """Rounds each block of 32 values to int4 multiples of a power of 2, and returns floats.
 
-    It is the least power at which the block's peak is within `dilation` steps of fitting.
+    The power is the smallest at which the block's largest magnitude is at most 7 + `dilation`
+    steps.
     """
     blocks = reshape(rows, (rows.shape[0], rows.shape[1] // 32, 32))
     peak = _never_zero(reduce(Reduction.MAX, unary(UnaryFunction.ABS, blocks), [2]))
@@ -68,11 +74,11 @@ def in_four_bit_blocks(rows: Value, dilation: float) -> Value:
     )
     exponent = with_number(BinaryFunction.MAX, exponent, 1)
     step = apply(ops.Reinterpret(F32), with_number(BinaryFunction.SHIFT_LEFT, exponent, 23))
-    stored = apply(ops.Quantize(ops.Ties.EVEN), blocks, step, scalar(0, INT8))
-    return reshape(_multiply(apply(ops.Clamp(-8, 7), cast(stored, F32)), step), rows.shape)
+    quantized = apply(ops.Quantize(ops.Ties.EVEN), blocks, step, scalar(0, INT8))
+    return reshape(_multiply(apply(ops.Clamp(-8, 7), cast(quantized, F32)), step), rows.shape)
 
 
-def products(
+def hybrid_layer(
     op: Convolution | ops.MatMul,
     x: Value,
     weights: Value,
@@ -80,13 +86,14 @@ def products(
     bias: Value | None,
     asymmetric: bool,
 ) -> Value:
-    """Each image of a convolution has a scale of its own, and so has each row of a matrix.
+    """Quantizes `x`, applies the layer in integers, and returns floats with the bias added.
 
-    The weights are int8 or int16, less their zero point.
+    Each image of a convolution gets a scale of its own, and so does each row of a matrix. The
+    weights are int8 or int16, with their zero point already subtracted.
     """
     axes = range(1 if isinstance(op, Convolution) else x.type.rank - 1, x.type.rank)
-    stored, scale = (asymmetric_steps if asymmetric else symmetric_steps)(x, axes)
-    sums = apply(op, stored, weights)
+    quantized, scale = (quantize_asymmetric if asymmetric else quantize_symmetric)(x, axes)
+    sums = apply(op, quantized, weights)
     result = _multiply(
         apply(ops.Dequantize(), sums, constant(scales.astype(F32)), scalar(0, INT32)), scale
     )

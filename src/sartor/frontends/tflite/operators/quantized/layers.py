@@ -1,4 +1,4 @@
-"""Convolutions, matrix products and pooling."""
+"""Converters for quantized convolutions, matrix products, pooling and resizing."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ from sartor.frontends.tflite.operators.quantized.scales import (
     INT64,
     NARROW,
     UINT8,
-    Grid,
-    grids,
+    QuantParams,
+    quant_params,
     quantization_of,
     quantized,
 )
-from sartor.frontends.tflite.operators.quantized.shapes import labelled
+from sartor.frontends.tflite.operators.quantized.shapes import with_quantization
 from sartor.ir import Array, DType, Shape, Value, apply, constant
 from sartor.ops import BinaryFunction, Rounding
 from sartor.ops.base import require
@@ -43,15 +43,15 @@ from sartor.ops.nn.linear import Convolution
 from sartor.ops.quantized import accumulation
 from sartor.support.errors import ModelError, UnsupportedError, quoted
 
-Products = Convolution | ops.MatMul
-_DEPTHWISE = (1, 2, 0, 3)
+LinearOp = Convolution | ops.MatMul
+_DEPTHWISE = (1, 2, 0, 3)  # the permutation from the file's depthwise weights to the graph's
 # The values of `quantized_bias_type`, as TensorType numbers them. 0 leaves the type to the bias.
 BiasType = Literal[0, 2, 4]
 _BIAS_TYPES = {2: INT32, 4: INT64}
 
 
-def _scales(weights: Value) -> Array:
-    """In float64, for each index of the last axis."""
+def _weight_scales(weights: Value) -> Array:
+    """Checks the weights, and returns the scale of each output channel in float64."""
     if weights.type.dtype not in NARROW:
         raise UnsupportedError(f"it has no form for {weights.type.dtype} weights")
     require(weights.type.rank >= 2, "the weights need a rank of 2 or more")
@@ -71,32 +71,38 @@ def _centred(weights: Value) -> Value:
     return accumulation.subtract_zero_point(weights, scalar(zero_point, INT16))
 
 
-def _bytes(x: Value, lower: DType) -> tuple[Value, Value]:
-    """The signed upper and the unsigned lower byte of int16 values."""
+def _split_bytes(x: Value, lower: DType) -> tuple[Value, Value]:
+    """Splits int16 values into a signed upper byte and an unsigned lower one of type `lower`."""
     upper = with_number(BinaryFunction.FLOOR_DIV, cast(x, INT32), 256)
     return cast(upper, INT8), cast(cast(x, UINT8), lower)
 
 
-def _wide_sums(op: Products, x: Value, weights: Value, largest: tuple[int, int]) -> Value:
-    """In int64. Where int32 could overflow, the bytes of a factor are summed apart.
+def _wide_sums(op: LinearOp, x: Value, weights: Value, largest: tuple[int, int]) -> Value:
+    """Returns the layer's sums in int64, although the graph's operators accumulate in int32.
 
-    `largest` are the greatest magnitudes that the two factors can have.
+    Where int32 could overflow, a factor is split into its two bytes, which are summed separately.
+    `largest` holds the greatest magnitudes that `x` and the weights can have.
     """
     if accumulation.headroom(op, weights.shape, *largest) >= 0:
         return cast(apply(op, x, weights), INT64)
     if largest[0] > 255:
-        high, low = (_wide_sums(op, each, weights, (255, largest[1])) for each in _bytes(x, UINT8))
+        high, low = (
+            _wide_sums(op, each, weights, (255, largest[1])) for each in _split_bytes(x, UINT8)
+        )
     elif largest[1] > 255:
-        high, low = (_wide_sums(op, x, each, (255, 255)) for each in _bytes(weights, INT16))
+        high, low = (_wide_sums(op, x, each, (255, 255)) for each in _split_bytes(weights, INT16))
     else:
         terms = accumulation.products_per_sum(op, weights.shape)
         raise UnsupportedError(f"a sum of {terms} products of int16 values is too long")
     return binary(BinaryFunction.ADD, with_number(BinaryFunction.MUL, high, 256), low)
 
 
-def _sums(op: Products, x: Value, weights: Value, bias: Value | None, bias_type: BiasType) -> Value:
-    """In the type of the bias. int16 values without one are summed in `bias_type`, or in int64."""
-    op, filters = replace(op, zero_point=Grid.of(x).zero_point), _centred(weights)
+def _sums(op: LinearOp, x: Value, weights: Value, bias: Value | None, bias_type: BiasType) -> Value:
+    """Returns the layer's integer sums with the bias added, in the type of the bias.
+
+    Without a bias, int16 inputs are summed in `bias_type`, or else in int64.
+    """
+    op, filters = replace(op, zero_point=QuantParams.of(x).zero_point), _centred(weights)
     require(bias is None or bias.type.dtype in (INT32, INT64), "the bias must be int32 or int64")
     dtype = _BIAS_TYPES.get(bias_type, bias.type.dtype if bias else INT64)
     if x.type.dtype == INT16 and bias is not None:
@@ -106,11 +112,11 @@ def _sums(op: Products, x: Value, weights: Value, bias: Value | None, bias_type:
         return apply(op, x, filters, *([bias] if bias else []))
     largest = 2**15 if weights.type.dtype == INT16 else 128 if filters.type.dtype == INT8 else 255
     sums = _wide_sums(op, x, filters, (2**15, largest))
-    return sums if bias is None else binary(BinaryFunction.ADD, sums, labelled(bias, None))
+    return sums if bias is None else binary(BinaryFunction.ADD, sums, with_quantization(bias, None))
 
 
-def _layer(
-    op: Products,
+def quantized_layer(
+    op: LinearOp,
     operands: tuple[Value, Value, Value | None],
     node: Node,
     activation: Activation = "NONE",
@@ -118,19 +124,23 @@ def _layer(
     asymmetric: bool = False,
     bias_type: BiasType = 0,
 ) -> Value:
-    """`rounding` defaults by the type of the sums. `asymmetric` is for float32 inputs."""
+    """Builds a convolution or matrix product of (input, weights, bias), and requantizes it.
+
+    A float32 input makes it a dynamic-range layer, which `asymmetric` then says how to quantize. By
+    default, int64 sums are rounded once and int32 sums twice.
+    """
     x, weights, bias = operands
-    scales = _scales(weights)
+    scales = _weight_scales(weights)
     require(bias is None or bias.shape == scales.shape, f"the bias must have shape [{len(scales)}]")
     if x.type.dtype == np.float32 and weights.type.dtype in BYTES:
-        # Old converters stored int8 weights as uint8, which they gave a zero point of 0.
+        # Old files declare int8 weights as uint8, with a zero point of 0.
         is_offset = quantization_of(weights.type, weights.name).zero_point[0] != 0
         filters = _centred(weights) if is_offset else cast(weights, INT8)
-        sums = dynamic_range.products(op, x, filters, scales, bias, asymmetric)
+        sums = dynamic_range.hybrid_layer(op, x, filters, scales, bias, asymmetric)
         return activate(sums, activation)
-    source = Grid.of(x)
+    source = QuantParams.of(x)
     widens = source.dtype == UINT8 and rounding is Rounding.DOUBLE
-    target = Grid.after(node, [source.dtype, INT16] if widens else [source.dtype])
+    target = QuantParams.of_output(node, [source.dtype, INT16] if widens else [source.dtype])
     sums = _sums(op, x, weights, bias, bias_type)
     rounding = rounding or (Rounding.ONCE if sums.type.dtype == INT64 else Rounding.TWICE)
     rescaling = target.rescaling(source.scale * scales / target.scale, activation, rounding)
@@ -153,16 +163,17 @@ def _conv_2d(
     node: Node,
 ) -> Value:
     require(weights.type.rank == 4, "the weights must have rank 4")
-    weights = _named(transpose(weights, order), weights)
+    weights = keep_name(transpose(weights, order), weights)
     strides, dilations = (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
     op = convolution(x, weights, padding, strides, dilations)
-    asymmetric = order == _DEPTHWISE or op.groups > 1 or len(set(_scales(weights))) > 1
+    # LiteRT quantizes a float input symmetrically only for a plain convolution with one scale.
+    asymmetric = order == _DEPTHWISE or op.groups > 1 or len(set(_weight_scales(weights))) > 1
     options = (fused_activation_function, None, asymmetric, quantized_bias_type)
-    return _layer(op, (x, weights, bias), node, *options)
+    return quantized_layer(op, (x, weights, bias), node, *options)
 
 
-def _named(moved: Value, original: Value) -> Value:
-    """So that an error names the file's tensor."""
+def keep_name(moved: Value, original: Value) -> Value:
+    """Gives a rearranged tensor the original's name, so that an error names the file's tensor."""
     moved.name = original.name
     return moved
 
@@ -190,31 +201,29 @@ def fully_connected(
     channels, depth = weights.shape
     if bias is not None and bias.shape != (channels,):
         bias = reshape(bias, (channels,))
-    rows = x if x.shape[1:] == (depth,) else _named(reshape(x, (-1, depth)), x)
-    operands = (rows, _named(transpose_matrices(weights), weights), bias)
+    rows = x if x.shape[1:] == (depth,) else keep_name(reshape(x, (-1, depth)), x)
+    operands = (rows, keep_name(transpose_matrices(weights), weights), bias)
     if quant_spec is None:
         # Without a bias the type of the sums does not change the rounding here, so they stay wide.
         bias_type = quantized_bias_type if bias else 0
         options = (fused_activation_function, Rounding.DOUBLE, asymmetric_quantize_inputs)
-        result = _layer(ops.MatMul(), operands, node, *options, bias_type)
+        result = quantized_layer(ops.MatMul(), operands, node, *options, bias_type)
     else:
-        sums = _four_by_two_bits(*operands, quant_spec_act_dilation)
+        sums = _int4_by_int2(*operands, quant_spec_act_dilation)
         result = activate(sums, fused_activation_function)
     return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
 
 
-def _four_by_two_bits(
-    x: Value, weights: Value, bias: Value | None, dilation: float | None
-) -> Value:
-    """Floats rounded to 4 bits, times 2-bit weights that each stand for half a step more."""
+def _int4_by_int2(x: Value, weights: Value, bias: Value | None, dilation: float | None) -> Value:
+    """Multiplies floats that are rounded to 4 bits by 2-bit weights, where w means w + 0.5."""
     fits = x.type.dtype == np.float32 and x.shape[1] % 32 == 0
     require(fits, "its quant_spec takes rows of float32 whose length is a multiple of 32")
     if dilation is None or not 0 <= dilation < math.inf:
         raise ModelError("its quant_spec needs an act_dilation that is finite and not negative")
-    scales = constant(_scales(weights).astype(np.float32))
+    scales = constant(_weight_scales(weights).astype(np.float32))
     centred = with_number(BinaryFunction.ADD, cast(_centred(weights), x.type.dtype), 0.5)
     real = binary(BinaryFunction.MUL, centred, scales)
-    return dense(dynamic_range.in_four_bit_blocks(x, dilation), real, bias)
+    return dense(dynamic_range.fake_quantize_int4_blocks(x, dilation), real, bias)
 
 
 @quantized("BATCH_MATMUL")
@@ -227,9 +236,11 @@ def batch_matmul(
     asymmetric_quantize_inputs: bool = False,
     node: Node,
 ) -> Value:
-    left = _named(transpose_matrices(a), a) if adj_x else a
-    right = _named(transpose_matrices(b), b) if adj_y else b
-    return _layer(ops.MatMul(), (left, right, None), node, asymmetric=asymmetric_quantize_inputs)
+    left = keep_name(transpose_matrices(a), a) if adj_x else a
+    right = keep_name(transpose_matrices(b), b) if adj_y else b
+    return quantized_layer(
+        ops.MatMul(), (left, right, None), node, asymmetric=asymmetric_quantize_inputs
+    )
 
 
 def _pool(
@@ -244,14 +255,14 @@ def _pool(
     fused_activation_function: Activation,
     node: Node,
 ) -> Value:
-    """As in LiteRT, it works on stored values, whatever the output's scale."""
-    _, target = grids(node, x)
+    """Pools the quantized values as they are, whatever the output's scale, as LiteRT does."""
+    _, target = quant_params(node, x)
     window = (filter_height, filter_width)
-    movement = sliding(x, window, padding, (stride_h, stride_w), (1, 1))
-    result = apply(ops.Pool(pooling, window, movement), x)
+    geometry = sliding(x, window, padding, (stride_h, stride_w), (1, 1))
+    result = apply(ops.Pool(pooling, window, geometry), x)
     if (bounds := target.bounds(fused_activation_function)) != target.bounds():
-        result = apply(ops.Clamp(*bounds), labelled(result, None))
-    return labelled(result, target.quantization)
+        result = apply(ops.Clamp(*bounds), with_quantization(result, None))
+    return with_quantization(result, target.quantization)
 
 
 quantized("AVERAGE_POOL_2D")(partial(_pool, ops.Pooling.AVERAGE))
@@ -267,9 +278,9 @@ def resize_bilinear(
     half_pixel_centers: bool = False,
     node: Node,
 ) -> Value:
-    _, target = grids(node, x)
+    _, target = quant_params(node, x)
     coordinates = linear_coordinates(align_corners, half_pixel_centers)
     op = ops.QuantizedResize(
         integers(size, "the size"), coordinates, in_floats=target.dtype == UINT8
     )
-    return labelled(apply(op, x), target.quantization)
+    return with_quantization(apply(op, x), target.quantization)
