@@ -20,7 +20,8 @@ from sartor import SartorError, UnsupportedError
 from sartor.compiler.passes import optimise
 from sartor.frontends import parse
 from sartor.frontends.importer.nodes import Weights
-from sartor.frontends.onnx import table as onnx_table
+from sartor.frontends.onnx.converters import CONVERTERS as ONNX_CONVERTERS
+from sartor.frontends.onnx.registry import schema_of
 from sartor.frontends.tflite import table as tflite_table
 from sartor.frontends.tflite.operators import operator as tflite_operators
 from sartor.ir import Layout
@@ -33,7 +34,7 @@ from tests.frontends.tflite.writer import Options
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs/reference/operators.md"
-FORMATS = {"TFLite": tflite_operators, "ONNX": onnx_table.operator}
+FORMATS = {"TFLite": tflite_operators, "ONNX": ONNX_CONVERTERS}
 MOST_CASES = 3  # for each operator and set of types
 F32 = np.dtype(np.float32)
 IN_PLACE = {"float32": ["integer", "bool"], "int8": ["uint8", "int16"], "uint8": ["int8"]}
@@ -167,8 +168,8 @@ def type_of(model, node):
 
 def retyped(model, source, target):
     """With one type in place of another, unless the format rules that out."""
-    if model.converters is onnx_table.operator:
-        schema = onnx_table.schema_of(model.body.nodes[0])
+    if model.converters is ONNX_CONVERTERS:
+        schema = schema_of(model.body.nodes[0])
         allowed = schema.inputs[0].types if schema and schema.inputs else ()
         if source != F32 or f"tensor({target})" not in allowed:
             return None
@@ -232,7 +233,7 @@ def survey():
             continue
         if any(each.kind not in "biuf" or each == np.float64 for each in dtypes):
             continue
-        kind = "ONNX" if model.converters is onnx_table.operator else "TFLite"
+        kind = "ONNX" if model.converters is ONNX_CONVERTERS else "TFLite"
         key = (kind, plain_name((main_node(model) or model.body.nodes[0]).operator))
         for each in (model, *variants(model, found[key][0] if key in found else ())):
             name = type_of(each, main_node(each) or each.body.nodes[0])

@@ -13,7 +13,7 @@ import sartor
 from sartor import Network, Quantization, workloads
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.network.operators import UntrimmedPool
-from sartor.frontends.onnx.table import operator as onnx_operators
+from sartor.frontends.onnx.converters import CONVERTERS as ONNX_CONVERTERS
 from sartor.frontends.serialized.vocabulary import CALLS, DESCRIPTORS
 from sartor.frontends.tflite.operators import operator as tflite_operators
 from sartor.ir import Op
@@ -90,5 +90,5 @@ def test_the_operators_and_attributes_that_files_hold_are_still_known():
     """Readers make up some of these names, so they could be renamed with no other test failing."""
     for line in (FIRST_VERSION / "operators.txt").read_text().splitlines():
         kind, name, *attributes = line.split("\t")
-        operators = {"onnx": onnx_operators, "tflite": tflite_operators}[kind]
+        operators = {"onnx": ONNX_CONVERTERS, "tflite": tflite_operators}[kind]
         assert set(attributes) <= options_of(operators, name), name

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, defs, helper, numpy_helper
 
-from sartor.frontends.onnx.functions import THROUGH_BODIES
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.converters import CONVERTERS
+from sartor.frontends.onnx.registry import operator
 from tests.frontends.harness import (
     Stored,
     assert_same,
@@ -265,10 +265,10 @@ TESTED_ELSEWHERE = {
     # By the tests of sequences, which need several nodes.
     *SEQUENCE_NAMES,
     # By ONNX's node tests. They run through their bodies, so each release of ONNX may add some.
-    *THROUGH_BODIES,
+    *(set(CONVERTERS) - set(operator)),
 }
 # fmt: on
 
 
 def test_every_operator_has_a_case():
-    assert {case.name for case in CASES} | ONNX_NAMES | TESTED_ELSEWHERE == set(operator)
+    assert {case.name for case in CASES} | ONNX_NAMES | TESTED_ELSEWHERE == set(CONVERTERS)

@@ -1,58 +1,8 @@
-"""The ONNX importer. Importing a family's file puts its operators in the table.
+"""The ONNX importer.
 
-None of them imports `onnx`, so a converted model loads without it. `reader` reads a file.
+`reader` parses a file into nodes, and `converters` finds the converter for each node. The
+converters themselves are in `operators`, in a file for each family.
+
+The `onnx` package takes a second to import, so it is imported only for the few models that need
+it. This file imports nothing, because a warm start needs only `metadata`.
 """
-
-from sartor.frontends.onnx import sequences
-from sartor.frontends.onnx.operators import (
-    attention,
-    constants,
-    control,
-    einsum,
-    elementwise,
-    fused,
-    indexing,
-    layers,
-    microsoft,
-    ml,
-    normalization,
-    quantized,
-    randomness,
-    recurrent,
-    reductions,
-    resize,
-    retired,
-    sampling,
-    selection,
-    shapes,
-    signals,
-    transposed,
-    windows,
-)
-
-__all__ = [
-    "attention",
-    "constants",
-    "control",
-    "einsum",
-    "elementwise",
-    "fused",
-    "indexing",
-    "layers",
-    "microsoft",
-    "ml",
-    "normalization",
-    "quantized",
-    "randomness",
-    "recurrent",
-    "reductions",
-    "resize",
-    "retired",
-    "sampling",
-    "selection",
-    "sequences",
-    "shapes",
-    "signals",
-    "transposed",
-    "windows",
-]

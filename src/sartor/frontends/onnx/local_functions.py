@@ -1,4 +1,4 @@
-"""A model's own functions, which are put in the places of their calls before it is read."""
+"""Inlines the functions that a model defines itself, before its graph is read."""
 
 from __future__ import annotations
 
@@ -15,26 +15,31 @@ from sartor.support.errors import ModelError, UnsupportedError
 _MOST_BYTES = 2**31
 
 
-def _nested(nodes: Iterable[proto.NodeProto]) -> Iterator[proto.NodeProto]:
+def _all_nodes(nodes: Iterable[proto.NodeProto]) -> Iterator[proto.NodeProto]:
+    """Yields the nodes, and those of their subgraphs at any depth."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
             for graph in (attribute.g, *attribute.graphs):
-                yield from _nested(graph.node)
+                yield from _all_nodes(graph.node)
 
 
 def _key(domain: str, name: str, overload: str) -> str:
-    """What the inliner knows a function by."""
+    """Returns the identifier by which ONNX's inliner knows a function."""
     parts = ("" if domain == "ai.onnx" else domain, name, *filter(None, [overload]))
     return "::".join(map(text, parts))
 
 
 def _callees(nodes: Iterable[proto.NodeProto]) -> list[str]:
-    return [_key(node.domain, node.op_type, node.overload) for node in _nested(nodes)]
+    return [_key(node.domain, node.op_type, node.overload) for node in _all_nodes(nodes)]
 
 
 def _check_size(model: proto.ModelProto) -> None:
-    """The inliner would crash on recursion or deep nesting, and calls within calls multiply."""
+    """Checks that inlining will end, and that its result will be within the limits.
+
+    ONNX's inliner would crash on recursion or deep nesting, and nested calls can grow
+    exponentially.
+    """
     functions = {_key(f.domain, f.name, f.overload): f for f in model.functions}
     require(len(functions) == len(model.functions), "two of its functions have the same name")
     owners = {"": model.graph, **functions}
@@ -57,11 +62,12 @@ def _check_size(model: proto.ModelProto) -> None:
         limits.check("arena_bytes", sizes[key], "its functions come to {} or more bytes")
     given = [each for function in model.functions for each in function.attribute_proto]
     for owner in owners.values():
-        for node in _nested(owner.node):
+        for node in _all_nodes(owner.node):
             if _key(node.domain, node.op_type, node.overload) in functions:
                 given += node.attribute
-    # A graph that is handed on could call the function that takes it, or double with each call.
-    for node in _nested(
+    # A graph that is passed as an attribute could call the function that receives it, or double
+    # in size with each call.
+    for node in _all_nodes(
         n for each in given for graph in (each.g, *each.graphs) for n in graph.node
     ):
         is_call = _key(node.domain, node.op_type, node.overload) in functions
@@ -76,12 +82,13 @@ def _check_size(model: proto.ModelProto) -> None:
 
 
 def _references(function: proto.FunctionProto) -> int:
-    """The most attributes that one of its nodes takes from a call. Each gets a copy."""
-    nodes = _nested(function.node)
+    """Returns the most attributes that any node of the function copies from the call."""
+    nodes = _all_nodes(function.node)
     return max((sum(bool(a.ref_attr_name) for a in node.attribute) for node in nodes), default=0)
 
 
 def inlined(model: proto.ModelProto) -> proto.ModelProto:
+    """Returns the model with each call of a local function replaced by that function's body."""
     if not model.functions:
         return model
     from onnx import checker, inliner  # which are slow to import
@@ -96,7 +103,7 @@ def inlined(model: proto.ModelProto) -> proto.ModelProto:
             each.version = versions.setdefault(each.domain, each.version)
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
     for owner in (model.graph, *model.functions):
-        for node in _nested(owner.node):
+        for node in _all_nodes(owner.node):
             given = {each.name for each in node.attribute}
             stated = defaults.get((node.domain, node.op_type, node.overload), ())
             node.attribute.extend(each for each in stated if each.name not in given)

@@ -1,7 +1,7 @@
-"""ONNX's protobuf messages, without the rest of its package.
+"""Provides ONNX's protobuf message classes as `proto`, without importing the `onnx` package.
 
 Importing `onnx` takes a second, nearly all of it for element types that few models have. Its
-generated module needs only protobuf, which gives the same classes when `onnx` is imported later.
+generated module needs only protobuf, which returns the same classes if `onnx` is imported later.
 """
 
 import importlib.machinery

@@ -1,4 +1,4 @@
-"""Reads the sparse tensors that an ONNX file stores. They are expanded at load."""
+"""Reads ONNX's sparse tensors, and expands them into dense ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from sartor.support.errors import ModelError, quoted
 def read_sparse_tensor(
     tensor: proto.SparseTensorProto, folder: Path | None
 ) -> Weights | Unreadable:
-    """The dense tensor, with zeros wherever the file lists no value."""
+    """Returns the dense tensor, with zeros wherever the file lists no value."""
     what = f"sparse tensor {quoted(text(tensor.values.name))}"
     values = read_tensor(tensor.values, folder)
     if isinstance(values, Unreadable):
@@ -39,7 +39,7 @@ def read_sparse_tensor(
 
 
 def _flat_positions(indices: Array, count: int, type: TensorType, what: str) -> Array:
-    """The file has one flat index for each value, or else a row with an index for each axis."""
+    """Returns each value's flat index. The file gives that, or else an index for each axis."""
     fits = indices.shape in ((count,), (count, type.rank)) and indices.size > 0
     require(fits, f"{what} has {count} value(s), but indices of shape {list(indices.shape)}")
     sizes = type.shape if indices.ndim == 2 else (type.size,)

@@ -1,4 +1,4 @@
-"""Reads the tensors that an ONNX file stores, in itself or in files beside it."""
+"""Reads the constant tensors of an ONNX model, from the file itself or from its external data."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.importer.side_files import read_side_file
 from sartor.frontends.onnx.messages import proto
-from sartor.frontends.onnx.narrow import bits, element_type
+from sartor.frontends.onnx.narrow_types import bits, element_type
 from sartor.ir import Array, TensorType, ceil_div
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
@@ -20,8 +20,8 @@ _TYPE_NAMES = {code: name.lower() for name, code in proto.TensorProto.DataType.i
     proto.TensorProto.FLOAT: "float32",
     proto.TensorProto.DOUBLE: "float64",
 }
-_FIELDS = {"float32": "float_data", "int64": "int64_data"}
-_FIELDS |= dict.fromkeys(["int8", "uint8", "int16", "uint16", "int32"], "int32_data")
+_TYPED_FIELDS = {"float32": "float_data", "int64": "int64_data"}
+_TYPED_FIELDS |= dict.fromkeys(["int8", "uint8", "int16", "uint16", "int32"], "int32_data")
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
 
@@ -30,12 +30,15 @@ def type_name(code: int) -> str:
 
 
 def text(string: str | bytes) -> str:
-    """Protobuf hands over bytes for a string that is not UTF-8."""
+    """Returns a protobuf string as `str`. Protobuf gives bytes for one that is invalid UTF-8."""
     return string if isinstance(string, str) else string.decode(errors="replace")
 
 
 def read_tensor(tensor: proto.TensorProto, folder: Path | None) -> Weights | Unreadable:
-    """`folder` is the model's, or None if it came as bytes."""
+    """Reads an initializer or a tensor attribute.
+
+    `folder` is the model's folder, or None if the model was given as bytes.
+    """
     kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
     type = TensorType(tuple(tensor.dims), element_type(kind))
     if type.dtype == OPAQUE:
@@ -44,22 +47,22 @@ def read_tensor(tensor: proto.TensorProto, folder: Path | None) -> Weights | Unr
     nbytes = ceil_div(type.size * bits(type.dtype), 8)
     limits.count("arena_bytes", type.nbytes)
     if tensor.data_location == proto.TensorProto.EXTERNAL:
-        return _unpacked(external_bytes(tensor, folder), nbytes, type, what)
+        return _from_raw_data(external_bytes(tensor, folder), nbytes, type, what)
     if tensor.HasField("raw_data"):
-        return _unpacked(tensor.raw_data, nbytes, type, what)
-    if type.dtype.kind in "iu" and tensor.int32_data:  # narrower types are stored there too
+        return _from_raw_data(tensor.raw_data, nbytes, type, what)
+    if type.dtype.kind in "iu" and tensor.int32_data:  # it holds narrower integers too
         bounds, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
         for end in ends:
             require(bounds.min <= end <= bounds.max, f"{what} holds {end}, which is no {kind}")
     try:
-        return Weights.of(_listed(tensor, type))
+        return Weights.of(_from_typed_field(tensor, type))
     except (TypeError, ValueError):
         raise ModelError(f"the data of {what} does not make {type}") from None
 
 
-def _listed(tensor: proto.TensorProto, type: TensorType) -> Array:
-    """The usual types do without `onnx`, which is slow to import."""
-    field = _FIELDS.get(type.dtype.name)
+def _from_typed_field(tensor: proto.TensorProto, type: TensorType) -> Array:
+    """Reads a field such as `float_data`. Only unusual types need the slow import of `onnx`."""
+    field = _TYPED_FIELDS.get(type.dtype.name)
     if field is None or tensor.HasField("segment"):
         from onnx import numpy_helper
 
@@ -67,8 +70,8 @@ def _listed(tensor: proto.TensorProto, type: TensorType) -> Array:
     return np.array(getattr(tensor, field), type.dtype).reshape(type.shape)
 
 
-def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
-    """Elements of less than a byte lie first in its low bits."""
+def _from_raw_data(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
+    """Reads `raw_data`. Elements of under 8 bits are packed into bytes, lowest bits first."""
     if (width := bits(type.dtype)) >= 8:
         return Weights.from_bytes(data, type, what)
     require(len(data) == nbytes, f"{what} is {type} and needs {nbytes} bytes, but has {len(data)}")
@@ -77,7 +80,7 @@ def _unpacked(data: bytes, nbytes: int, type: TensorType, what: str) -> Weights:
 
 
 def external_bytes(tensor: proto.TensorProto, folder: Path | None) -> bytes:
-    """The data of a tensor that is stored in another file, as it lies there."""
+    """Returns the raw bytes of a tensor whose data is in another file."""
     kind, what = type_name(tensor.data_type), f"tensor {text(tensor.name)!r}"
     type = TensorType(tuple(tensor.dims), element_type(kind))
     require(type.dtype != OPAQUE, f"{what} is of {kind}, which Sartor does not read")

@@ -9,8 +9,8 @@ from typing import Any
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
 from sartor.frontends.importer.support_check import check_nesting
+from sartor.frontends.onnx.converters import CONVERTERS
 from sartor.frontends.onnx.scopes import with_subgraphs
-from sartor.frontends.onnx.table import operator
 from sartor.frontends.serialized import values
 from sartor.frontends.serialized.container import Arrays, Pieces, Shelf, dtype_name, named_dtype
 from sartor.frontends.serialized.fields import Fields, damaged, filled, misplaced, of_kind
@@ -84,7 +84,7 @@ def read(graph: Fields, arrays: Arrays) -> FileModel:
         if info.dtype == OPAQUE and info.name not in body.unreadable:
             raise damaged(f"input {info.name!r} lacks 'dtype'")
     shapeless = {each["name"] for each in inputs if "shape" not in each}
-    return FileModel(infos, tuple(map(_read_info, outputs)), body, operator, shapeless=shapeless)
+    return FileModel(infos, tuple(map(_read_info, outputs)), body, CONVERTERS, shapeless=shapeless)
 
 
 def _read_info(value: object) -> TensorInfo:

@@ -6,7 +6,7 @@ from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.arithmetic import reduce
 from sartor.frontends.importer.compose.operands import arange, integers, scalar
 from sartor.frontends.importer.nodes import Integers, TypeName, Weights
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Constant, TensorType, Value, shape_of
 from sartor.ops import Reduction
 from sartor.ops.base import require
@@ -15,7 +15,11 @@ operator("Range", ignores=["stash_type"])(arange)
 
 
 def _literal(contents: float | tuple[float, ...], kind: TypeName) -> Value:
-    """A recipe, so that every build finds the same constant however long the list is."""
+    """Makes a constant from an attribute's numbers.
+
+    It is derived from their bytes, so every build of the graph finds the same constant, even a long
+    one.
+    """
     shape = (len(contents),) if isinstance(contents, tuple) else ()
     flat = Constant.derived(np.frombuffer, np.array(contents, kind).tobytes(), kind)
     array = Constant.derived(np.reshape, flat, shape)

@@ -1,4 +1,4 @@
-"""Einsum, as transposes, sums and matrix products, from left to right."""
+"""Converts Einsum to transposes, sums and matrix products, taking its terms from left to right."""
 
 import math
 import re
@@ -8,20 +8,21 @@ from sartor.frontends.importer.compose.arithmetic import matmul, reduce
 from sartor.frontends.importer.compose.operands import iota
 from sartor.frontends.importer.compose.shapes import gather, reshape, squeeze, transpose, unsqueeze
 from sartor.frontends.onnx.operators.formulas import multiply
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
 from sartor.ops import Reduction
 from sartor.ops.base import require
 
-# A letter, or a place in the ellipsis, counted from its end.
+# An axis is labelled with a letter or, inside an ellipsis, with its position from that one's end.
 Label = str | int
-Term = tuple[Value, list[Label]]
+Term = tuple[Value, list[Label]]  # a tensor, and the label of each of its axes
 
 
-def _labels(term: str, hidden: int) -> list[Label]:
+def _labels(term: str, ellipsis_rank: int) -> list[Label]:
+    """Returns a label for each axis of a term, whose ellipsis stands for `ellipsis_rank` axes."""
     require(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term), f"{term!r} is no term")
     before, dots, after = term.partition("...")
-    return [*before, *range(-hidden if dots else 0, 0), *after]
+    return [*before, *range(-ellipsis_rank if dots else 0, 0), *after]
 
 
 def _ordered(term: Term, order: Sequence[Label]) -> Value:
@@ -44,20 +45,22 @@ def _without_repeats(x: Value, labels: list[Label]) -> Term:
 
 
 def _summed(term: Term, kept: Collection[Label]) -> Term:
+    """Sums over the axes whose labels are not in `kept`."""
     x, labels = term
     gone = [axis for axis, label in enumerate(labels) if label not in kept]
     return reduce(Reduction.SUM, x, gone, keep=False), [each for each in labels if each in kept]
 
 
-def _unstretched(term: Term, other: Term) -> Term:
-    """Without the axes of size 1 that broadcast against the other term's."""
+def _without_broadcast_axes(term: Term, other: Term) -> Term:
+    """Drops the axes of size 1 that broadcast against a larger axis of the other term."""
     (x, labels), sizes = term, dict(zip(other[1], other[0].shape, strict=True))
     gone = [n for n, label in enumerate(labels) if x.shape[n] == 1 != sizes.get(label, 1)]
     return squeeze(x, gone), [label for n, label in enumerate(labels) if n not in gone]
 
 
-def _product(a: Term, b: Term, kept: Collection[Label]) -> Term:
-    a, b = _unstretched(a, b), _unstretched(b, a)
+def _contracted(a: Term, b: Term, kept: Collection[Label]) -> Term:
+    """Multiplies two terms as batches of matrices, summing over the labels not in `kept`."""
+    a, b = _without_broadcast_axes(a, b), _without_broadcast_axes(b, a)
     a, b = _summed(a, {*kept, *b[1]}), _summed(b, {*kept, *a[1]})
     sizes: dict[Label, int] = {}
     for x, labels in (a, b):
@@ -85,20 +88,20 @@ def einsum(first: Value, *rest: Value, equation: str) -> Value:
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts = left.split(",")
     require(len(texts) == 1 + len(rest), "the equation must have one term for each input")
-    terms, most_hidden = [], 0
+    terms, largest_ellipsis = [], 0
     for x, text in zip((first, *rest), texts, strict=True):
-        hidden = x.type.rank - len(_labels(text, 0))
-        labels = _labels(text, hidden)
+        ellipsis_rank = x.type.rank - len(_labels(text, 0))
+        labels = _labels(text, ellipsis_rank)
         require(len(labels) == x.type.rank, f"{text!r} does not fit {x.type}")
         terms.append(_without_repeats(x, labels))
-        most_hidden = max(most_hidden, hidden)
+        largest_ellipsis = max(largest_ellipsis, ellipsis_rank)
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    wanted = _labels(right, most_hidden)
+    wanted = _labels(right, largest_ellipsis)
     known = {label for _, labels in terms for label in labels}
     require(len(known & set(wanted)) == len(wanted), f"the result cannot be {right!r}")
     result = terms.pop(0)
     while terms:
         term = terms.pop(0)
-        result = _product(result, term, {*wanted, *(e for _, labels in terms for e in labels)})
+        result = _contracted(result, term, {*wanted, *(e for _, labels in terms for e in labels)})
     return _ordered(_summed(result, wanted), wanted)

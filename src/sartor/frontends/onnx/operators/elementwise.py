@@ -21,8 +21,8 @@ from sartor.frontends.importer.compose.arithmetic import (
 from sartor.frontends.importer.compose.operands import number, scalar
 from sartor.frontends.importer.compose.shapes import broadcast, reshape
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.onnx.narrow import ElementName, bits, convert, element_type
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.narrow_types import ElementName, bits, convert, element_type
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
@@ -83,7 +83,7 @@ def dropout(
     return [x, broadcast(mask, x.shape)]
 
 
-@operator("Cast", ignores=["round_mode"])  # which concerns only float8e8m0
+@operator("Cast", ignores=["round_mode"])  # it applies only to float8e8m0
 def cast_to(x: Value, *, saturate: int = 1, to: ElementName) -> Value:
     return convert(x, element_type(to), bool(saturate))
 
@@ -106,7 +106,7 @@ def mean(first: Value, *rest: Value) -> Value:
 
 @operator("Pow")
 def power(base: Value, exponent: Value) -> Value:
-    """The exponent may be of another type. The result has the base's."""
+    """The exponent may have another type than the base. The result has the base's type."""
     dtype, other = base.type.dtype, exponent.type.dtype
     common = dtype
     if dtype == np.float16 and other != dtype:

@@ -1,4 +1,4 @@
-"""Short names for the arithmetic that composed operators are spelt in."""
+"""Arithmetic helpers that accept Python numbers, so that converters read like formulas."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -15,7 +15,7 @@ F32, I32, I64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
 
 
 def _alike(a: Value | float, b: Value | float) -> tuple[Value, Value]:
-    """A number takes the type of the other operand."""
+    """Makes values of both operands. A Python number takes the type of the other operand."""
     dtype = next(each.type.dtype for each in (a, b) if isinstance(each, Value))
     first, second = (each if isinstance(each, Value) else scalar(each, dtype) for each in (a, b))
     return first, second
@@ -44,12 +44,16 @@ def clamp(x: Value, low: float, high: float) -> Value:
 
 
 def plus(x: Value, bias: Value | None) -> Value:
+    """Adds an optional bias."""
     return x if bias is None else add(x, bias)
 
 
 def tabulated(
     shape: Shape, dtype: DType, function: Callable[..., Array], *arguments: Hashable
 ) -> Value:
-    """The constant `function(*arguments)`, on the terms of `Constant.derived`."""
+    """Makes a constant with the contents `function(*arguments)`, computed when first needed.
+
+    As for any `Constant.derived`, the result must depend on the arguments alone.
+    """
     contents = Constant.derived(np.asarray, Constant.derived(function, *arguments), dtype)
     return Value(TensorType(shape, dtype), constant=contents)

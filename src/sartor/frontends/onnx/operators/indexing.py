@@ -1,4 +1,4 @@
-"""Operators that pick, place, order and total elements by their indices."""
+"""Operators that work with indices: gathers, scatters, TopK, cumulative sums and triangles."""
 
 from functools import partial
 from typing import Literal
@@ -8,7 +8,7 @@ from sartor.frontends.importer.compose import indexing
 from sartor.frontends.importer.compose.arithmetic import arg_extreme, cast
 from sartor.frontends.importer.compose.operands import integer, iota, resolve_axis, scalar
 from sartor.frontends.importer.compose.shapes import broadcast, flatten, reshape, split
-from sartor.frontends.onnx.narrow import ElementName, convert, element_type
+from sartor.frontends.onnx.narrow_types import ElementName, convert, element_type
 from sartor.frontends.onnx.operators.formulas import (
     I64,
     add,
@@ -19,7 +19,7 @@ from sartor.frontends.onnx.operators.formulas import (
     subtract,
     where,
 )
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, apply_all
 from sartor.ops import Reduction
 from sartor.ops.base import require
@@ -61,7 +61,7 @@ def scatter_nd(
 
 
 def _by_batch(numbers: Value, x: Value, axis: int) -> Value:
-    """One integer for each index of this axis of `x`, shaped to broadcast against it."""
+    """Shapes one integer for each index of `axis` so that they broadcast against `x`."""
     require(numbers.shape == (x.shape[axis],), f"{numbers.type} does not fit the batch of {x.type}")
     return reshape(cast(numbers, I64), iota(x.shape, axis).shape)
 
@@ -78,10 +78,10 @@ def tensor_scatter(
     axis = resolve_axis(axis, cache.type.rank)
     require(axis > 0, "the sequence cannot be the batch axis")
     require(update.type.rank == cache.type.rank, "the cache and the update differ in rank")
-    places = iota(update.shape, axis)
-    places = places if starts is None else add(places, _by_batch(starts, update, 0))
-    places = modulo(places, cache.shape[axis]) if mode == "circular" else places
-    return indexing.scatter_elements(cache, broadcast(places, update.shape), update, axis)
+    positions = iota(update.shape, axis)
+    positions = positions if starts is None else add(positions, _by_batch(starts, update, 0))
+    positions = modulo(positions, cache.shape[axis]) if mode == "circular" else positions
+    return indexing.scatter_elements(cache, broadcast(positions, update.shape), update, axis)
 
 
 @operator("ReverseSequence")
@@ -133,7 +133,7 @@ def flattening_hardmax(x: Value, *, axis: int = 1) -> Value:
 
 
 def _diagonals(x: Value) -> Value:
-    """For each element of a matrix, how far it lies above the main diagonal."""
+    """Returns how far each element of a matrix lies above the main diagonal."""
     require(x.type.rank >= 2, f"{x.type} is no matrix")
     return subtract(iota(x.shape[-2:], 1), iota(x.shape[-2:], 0))
 

@@ -1,6 +1,7 @@
 """Convolution, matrix products, pooling and batch normalization.
 
-ONNX has channels first, so whatever slides a window stands between two transposes.
+ONNX is channels-first and Sartor is channels-last, so each convolution and pool is put between two
+transposes. The layout pass later cancels those.
 """
 
 import math
@@ -21,7 +22,7 @@ from sartor.frontends.importer.compose.shapes import (
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.onnx.operators.formulas import plus
 from sartor.frontends.onnx.operators.reductions import lp_norm
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Shape, Value, apply
 from sartor.ops import Pooling, Reduction
 from sartor.ops.base import require
@@ -46,7 +47,10 @@ def sliding(
     dilations: Integers,
     ceil_mode: int = 0,
 ) -> ops.Sliding:
-    """`x` has its channels first. Attributes that are left out are empty."""
+    """Returns the strides, dilations and padding of a window of size `taps` over `x`.
+
+    `x` is channels-first. An attribute that the node leaves out is passed as an empty tuple.
+    """
     count = x.type.rank - 2
     strides, dilations = strides or (1,) * count, dilations or (1,) * count
     pads = pads if pads and auto_pad in ("", "NOTSET") else (0, 0) * count
@@ -58,16 +62,16 @@ def sliding(
     return ops.Sliding(strides, dilations, padding, bool(ceil_mode))
 
 
-def overhang_padded(movement: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding:
-    """The same windows over `x`, with padding wherever `ceil_mode` lets the last one overhang."""
-    counts = movement.output_sizes(x.shape[2:], taps)
+def overhang_padded(geometry: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding:
+    """Returns the same windows without `ceil_mode`, by padding where the last one overhangs."""
+    counts = geometry.output_sizes(x.shape[2:], taps)
     padding = tuple(
         (slide.padding, max(0, (count - 1) * stride - slide.padding + slide.span - size))
         for slide, stride, count, size in zip(
-            movement.slides(taps), movement.strides, counts, x.shape[2:], strict=True
+            geometry.slides(taps), geometry.strides, counts, x.shape[2:], strict=True
         )
     )
-    return replace(movement, padding=padding, ceiling=False)
+    return replace(geometry, padding=padding, ceiling=False)
 
 
 @operator("Conv")
@@ -91,14 +95,14 @@ def convolve(
     weights: Value,
     bias: Value | None,
     zero_point: int,
-    movement: tuple[AutoPad, Integers, Integers, Integers],
+    geometry: tuple[AutoPad, Integers, Integers, Integers],
     group: int,
     kernel_shape: Integers,
 ) -> Value:
-    """`movement` is the arguments of `sliding`."""
+    """Convolves a channels-first `x`. `geometry` is (auto_pad, pads, strides, dilations)."""
     taps = weights.shape[2:]
     require(kernel_shape in ((), taps), f"kernel_shape does not fit weights of {weights.type}")
-    op = ops.Conv(sliding(x, taps, *movement), group, zero_point)
+    op = ops.Conv(sliding(x, taps, *geometry), group, zero_point)
     filters = transpose(weights, (*range(2, weights.type.rank), 1, 0))
     return channels_first(apply(op, channels_last(x), filters, *([bias] if bias else [])))
 
@@ -136,15 +140,16 @@ def pool(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Value:
-    movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    if count_include_pad and max(movement.dilations) > 1:
-        # ONNX's tests count an overhang and runtimes do not. PyTorch settles the undilated case.
-        counts = movement.output_sizes(x.shape[2:], kernel_shape)
-        if counts != replace(movement, ceiling=False).output_sizes(x.shape[2:], kernel_shape):
+    geometry = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    if count_include_pad and max(geometry.dilations) > 1:
+        # Where the last window overhangs the padding, ONNX's tests count the overhang and runtimes
+        # do not. Without dilation Sartor follows PyTorch; with it there is nothing to follow.
+        counts = geometry.output_sizes(x.shape[2:], kernel_shape)
+        if counts != replace(geometry, ceiling=False).output_sizes(x.shape[2:], kernel_shape):
             raise UnsupportedError(
                 "count_include_pad is ambiguous for a dilated, overhanging window"
             )
-    op = ops.Pool(pooling, kernel_shape, movement, bool(count_include_pad))
+    op = ops.Pool(pooling, kernel_shape, geometry, bool(count_include_pad))
     return channels_first(apply(op, channels_last(x)))
 
 
@@ -163,9 +168,9 @@ def lp_pool(
     pads: Integers = (),
     strides: Integers = (),
 ) -> Value:
-    """A sum is a mean times the taps, once any overhang is padding that counts like the rest."""
-    movement = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    op = ops.Pool(Pooling.AVERAGE, kernel_shape, overhang_padded(movement, x, kernel_shape))
+    """Computes each window's sum as its average times its size, with all padding counted."""
+    geometry = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    op = ops.Pool(Pooling.AVERAGE, kernel_shape, overhang_padded(geometry, x, kernel_shape))
 
     def total(powers: Value) -> Value:
         return scaled(apply(replace(op, count_padding=True), powers), math.prod(kernel_shape))
@@ -199,7 +204,7 @@ def batch_normalization(
     training_mode: Literal[0] = 0,
     node: Node,
 ) -> Value:
-    if any(node.outputs[1:]):  # which is how it was said before there was an attribute
+    if any(node.outputs[1:]):  # older opsets mark training by these extra outputs
         raise UnsupportedError("it is in training mode")
     statistics = [mean, variance, beta, gamma]
     if x.type.dtype.itemsize > 2:  # a variance may be too large or too small for float16

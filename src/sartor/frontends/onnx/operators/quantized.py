@@ -1,6 +1,7 @@
-"""ONNX's operators on quantized tensors. Scales and zero points are operands, and may be computed.
+"""ONNX's operators on quantized tensors.
 
-Sums are rescaled by one float32 multiplier, as ONNX Runtime does it.
+Scales and zero points are inputs of a node, so they may be computed at run time. Integer sums are
+requantized with one float32 multiplier, as in ONNX Runtime.
 """
 
 from typing import Literal
@@ -20,7 +21,7 @@ from sartor.frontends.importer.compose.arithmetic import (
 from sartor.frontends.importer.compose.operands import arange, resolve_axis, scalar
 from sartor.frontends.importer.compose.shapes import gather, reshape
 from sartor.frontends.importer.nodes import Integers
-from sartor.frontends.onnx.narrow import (
+from sartor.frontends.onnx.narrow_types import (
     SmallFloatName,
     SmallIntegerName,
     convert,
@@ -30,7 +31,7 @@ from sartor.frontends.onnx.narrow import (
     wider,
 )
 from sartor.frontends.onnx.operators.layers import AutoPad, convolve
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import DType, Value, apply
 from sartor.ops import BinaryFunction, Reduction
 from sartor.ops.base import require
@@ -39,15 +40,16 @@ from sartor.support.errors import ModelError, quoted
 
 F32, U8, I32 = np.dtype(np.float32), np.dtype(np.uint8), np.dtype(np.int32)
 FloatName = Literal["undefined", "float16", "bfloat16", "float32"]
-StoredName = Literal[
+QuantizedName = Literal[
     "undefined", "int8", "uint8", "int16", "uint16", SmallFloatName, SmallIntegerName
 ]
 
 
 def checked_scale(scale: Value) -> Value:
-    """Refuses a stored scale that is not finite. One that is computed cannot be checked.
+    """Refuses a constant scale that is not finite. One that is computed cannot be checked.
 
-    ONNX Runtime's quantizers write negative scales, and a scale of 0 for a block of zeros.
+    Other values must pass, because ONNX Runtime's quantizers write negative scales, and a scale of
+    0 for a block of zeros.
     """
     if is_fixed(scale):
         numbers = contents(scale).astype(F32)
@@ -57,6 +59,7 @@ def checked_scale(scale: Value) -> Value:
 
 
 def checked_zero_point(zero_point: Value | None, x: Value) -> Value:
+    """Returns the zero point of `x`, which must have its type and defaults to 0."""
     if zero_point is None:
         return scalar(0, x.type.dtype)
     require(
@@ -68,25 +71,26 @@ def checked_zero_point(zero_point: Value | None, x: Value) -> Value:
 
 
 def single(parameter: Value) -> Value:
-    """A scale or a zero point that is for a whole tensor."""
+    """Returns a per-tensor scale or zero point as a scalar."""
     fits = parameter.type.size == 1
     require(fits, f"tensor {parameter.name!r} must be one number, not {parameter.type}")
     return reshape(parameter, ())
 
 
 def one_scale(scale: Value) -> Value:
+    """Returns a per-tensor scale as a checked float32 scalar."""
     return cast(single(checked_scale(scale)), F32)
 
 
 def output_scale(scale: Value) -> Value:
-    """The scale of a fused operator's result, by which its multipliers are divided."""
+    """Like `one_scale`, for the scale of a result, which is a divisor and so must not be 0."""
     is_zero = is_fixed(scale) and not contents(scale).all()
     require(not is_zero, f"tensor {quoted(scale.name)}: the scale of a result must not be 0")
     return one_scale(scale)
 
 
 def along(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """Scales or zero points, shaped to broadcast against `x`."""
+    """Shapes per-tensor, per-axis or blocked scales or zero points to broadcast against `x`."""
     if parameter.type.size == 1:
         return reshape(parameter, ())
     axis = resolve_axis(axis, x.type.rank)
@@ -116,7 +120,7 @@ def quantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: StoredName = "undefined",
+    output_dtype: QuantizedName = "undefined",
     precision: FloatName = "undefined",
     saturate: int = 1,
 ) -> Value:
@@ -132,8 +136,8 @@ def quantize_linear(
     if wider(stated) == F32:
         steps = binary(BinaryFunction.DIV, cast(x, F32), scales)
         return convert(binary(BinaryFunction.ADD, steps, zero_point), stated, bool(saturate))
-    stored = apply(ops.Quantize(), x, scales, zero_point)
-    return stored if wider(stated) == stated else saturated(stored, stated)
+    quantized = apply(ops.Quantize(), x, scales, zero_point)
+    return quantized if wider(stated) == stated else saturated(quantized, stated)
 
 
 @operator("DequantizeLinear")
@@ -170,8 +174,8 @@ def dynamic_quantize_linear(x: Value) -> list[Value]:
     high = apply(ops.Clamp(), reduce(Reduction.MAX, x, everything, keep=False))
     step = with_number(BinaryFunction.DIV, binary(BinaryFunction.SUB, high, low), 255)
     scale = select(binary(BinaryFunction.EQUAL, high, low), scalar(1, x.type.dtype), step)
-    depth = apply(ops.Unary(ops.UnaryFunction.NEG), low)
-    zero_point = apply(ops.Quantize(), depth, scale, scalar(0, U8))
+    below_zero = apply(ops.Unary(ops.UnaryFunction.NEG), low)
+    zero_point = apply(ops.Quantize(), below_zero, scale, scalar(0, U8))
     return [apply(ops.Quantize(), x, scale, zero_point), scale, zero_point]
 
 
@@ -181,15 +185,18 @@ def _require_bytes(*tensors: Value) -> None:
         require(fits, f"tensor {x.name!r} must be int8 or uint8, not {x.type.dtype}")
 
 
-def _source(x: Value, zero_point: Value) -> tuple[Value, int]:
-    """What a kernel reads, and the one zero point that it can take off by itself."""
+def _kernel_input(x: Value, zero_point: Value) -> tuple[Value, int]:
+    """Returns the tensor for an integer kernel, and the zero point that the kernel subtracts.
+
+    A kernel handles only one constant zero point, so any other kind is subtracted here.
+    """
     if is_fixed(zero_point) and zero_point.type.size == 1:
         return x, contents(zero_point).item()
     return subtract_zero_point(x, zero_point), 0
 
 
 def requantized(sums: Value, multiplier: Value, scale: Value, zero_point: Value) -> Value:
-    """`multiplier` is the real value of one unit of the sums."""
+    """Requantizes integer sums, each unit of which has the real value `multiplier`."""
     multiplier = binary(BinaryFunction.DIV, multiplier, output_scale(scale))
     return apply(ops.Rescale(), sums, multiplier, single(zero_point))
 
@@ -198,7 +205,7 @@ def _convolution_operands(
     x: Value, x_zero_point: Value | None, weights: Value, zero_point: Value | None
 ) -> tuple[Value, Value, int]:
     _require_bytes(x, weights)
-    source, offset = _source(x, single(checked_zero_point(x_zero_point, x)))
+    source, offset = _kernel_input(x, single(checked_zero_point(x_zero_point, x)))
     by_channel = along(checked_zero_point(zero_point, weights), weights, 0)
     return source, subtract_zero_point(weights, by_channel), offset
 
@@ -218,8 +225,8 @@ def conv_integer(
     strides: Integers = (),
 ) -> Value:
     x, weights, offset = _convolution_operands(x, x_zero_point, weights, weights_zero_point)
-    movement = (auto_pad, pads, strides, dilations)
-    return convolve(x, weights, None, offset, movement, group, kernel_shape)
+    geometry = (auto_pad, pads, strides, dilations)
+    return convolve(x, weights, None, offset, geometry, group, kernel_shape)
 
 
 @operator("QLinearConv")
@@ -243,13 +250,17 @@ def qlinear_conv(
 ) -> Value:
     units = binary(BinaryFunction.MUL, one_scale(x_scale), _scales_along(weights_scale, weights, 0))
     x, weights, offset = _convolution_operands(x, x_zero_point, weights, weights_zero_point)
-    movement = (auto_pad, pads, strides, dilations)
-    sums = convolve(x, weights, bias, offset, movement, group, kernel_shape)
+    geometry = (auto_pad, pads, strides, dilations)
+    sums = convolve(x, weights, bias, offset, geometry, group, kernel_shape)
     return requantized(sums, reshape(units, units.shape[:-1]), scale, zero_point)
 
 
-def _by_line(parameter: Value, x: Value, axis: int) -> Value:
-    """One number, one for each row (axis -2) or column (-1), or those for each matrix too."""
+def _by_row_or_column(parameter: Value, x: Value, axis: int) -> Value:
+    """Shapes a matrix operand's scales or zero points to broadcast against it.
+
+    There is one in all, or one for each row (axis -2) or column (axis -1), optionally for each
+    matrix of the batch.
+    """
     if parameter.type.rank <= 1 or parameter.type.size == 1:
         fits = x.type.rank > 1 or parameter.type.size == 1
         return along(parameter, x, axis) if fits else single(parameter)
@@ -267,21 +278,22 @@ def matmul_integer(
     a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
 ) -> Value:
     _require_bytes(a, b)
-    zero_point = _by_line(checked_zero_point(a_zero_point, a), a, -2)
-    weights = subtract_zero_point(b, _by_line(checked_zero_point(b_zero_point, b), b, -1))
+    zero_point = _by_row_or_column(checked_zero_point(a_zero_point, a), a, -2)
+    weights = subtract_zero_point(b, _by_row_or_column(checked_zero_point(b_zero_point, b), b, -1))
     if not is_fixed(zero_point) and is_fixed(weights) and min(a.type.rank, b.type.rank) > 1:
-        # Taking a computed zero point off the sums leaves the source in bytes, which is quicker.
+        # The zero point is known only at run time. Subtracting its share from the sums, rather
+        # than from `a`, keeps the product in 8 bits, which is faster.
         sums = reduce(Reduction.SUM, cast(weights, I32), [b.type.rank - 2], keep=True)
         excess = binary(BinaryFunction.MUL, cast(zero_point, I32), sums)
         return binary(BinaryFunction.SUB, apply(ops.MatMul(), a, weights), excess)
-    source, offset = _source(a, zero_point)
+    source, offset = _kernel_input(a, zero_point)
     return apply_matmul(ops.MatMul(offset), source, weights)
 
 
 def product_units(a: Value, a_scale: Value, b: Value, b_scale: Value) -> Value:
-    """The real value of one unit of `matmul_integer`'s sums."""
-    rows = cast(_by_line(checked_scale(a_scale), a, -2), F32)
-    columns = cast(_by_line(checked_scale(b_scale), b, -1), F32)
+    """Returns the real value of one unit of the sums that `matmul_integer` gives."""
+    rows = cast(_by_row_or_column(checked_scale(a_scale), a, -2), F32)
+    columns = cast(_by_row_or_column(checked_scale(b_scale), b, -1), F32)
     units = binary(BinaryFunction.MUL, rows, columns)
     # A vector leaves no axis in the product.
     if a.type.rank == 1:

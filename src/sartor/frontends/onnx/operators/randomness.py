@@ -7,7 +7,7 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.compose.operands import scalar
 from sartor.frontends.importer.nodes import Integers, TypeName
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import DType, Value, apply
 from sartor.ops.core.randomness import Distribution, Multinomial, Random
 
@@ -19,6 +19,7 @@ def _dtype(name: TypeName | None, default: DType) -> DType:
 
 
 def _seed(seed: float | None) -> tuple[int, ...]:
+    """Returns the bits of ONNX's seed, which is a float, or nothing if the node has no seed."""
     return () if seed is None else (int(np.float64(seed).view(np.uint64)),)
 
 
@@ -69,6 +70,7 @@ def _drawn(
     dtype: TypeName | None,
     seed: float | None,
 ) -> Value:
+    """Draws a tensor with the shape of `like`, or with `shape` if there is no `like`."""
     shape, default = (shape, _FLOAT32) if like is None else (like.shape, like.type.dtype)
     return apply(Random(distribution, shape, _dtype(dtype, default), _seed(seed)), key)
 

@@ -1,4 +1,7 @@
-"""RNN, GRU and LSTM, and ONNX Runtime's LSTM with quantized weights."""
+"""RNN, GRU and LSTM, and ONNX Runtime's LSTM with quantized weights.
+
+As in ONNX's specification, W is the weights for the input and R those for the hidden state.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -44,9 +47,9 @@ from sartor.frontends.importer.compose.shapes import (
     unsqueeze,
 )
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.onnx.operators.microsoft import dynamic_quantize_matmul
+from sartor.frontends.onnx.operators.microsoft_quantized import dynamic_quantize_matmul
 from sartor.frontends.onnx.operators.quantized import checked_scale, checked_zero_point
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, shape_of
 from sartor.ir.extents import always_equal
 from sartor.ops import BinaryFunction, UnaryFunction
@@ -69,7 +72,7 @@ def _softsign(x: Value) -> Value:
     return binary(BinaryFunction.DIV, x, size)
 
 
-# By their names in lower case: each function, and the defaults of the alpha and beta that it takes.
+# For each activation's name in lower case: its function, and the defaults of its alpha and beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "affine": (_affine, (1, 0)),
     "elu": (lambda x, alpha: apply(ops.Elu(alpha), x), (1,)),
@@ -88,7 +91,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> Iterator[Function]:
-    """Each takes the next alpha and the next beta, if it has a use for them."""
+    """Yields the named activations. Each consumes the next alpha and beta only if it has one."""
     supplies = iter(alphas), iter(betas)
     for name in names:
         if name.lower() not in _ACTIVATIONS:
@@ -98,12 +101,15 @@ def _activations(
         yield partial(function, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
-# A gate's matrix of outputs by inputs, and then each output's scale and zero point if it has them.
+# A gate's weights, of shape (outputs, inputs). If quantized, their scales and zero points follow.
 _Matrix = tuple[Value, ...]
 
 
 def _linear(gates: Sequence[_Matrix], bias: Value | None = None) -> Function:
-    """The products with these matrices, side by side. Quantized ones quantize their input too."""
+    """Returns a function that multiplies by these gates' matrices and concatenates the results.
+
+    With quantized matrices, the function quantizes its input dynamically.
+    """
     matrices, *parameters = zip(*gates, strict=True)
     if not parameters:
         return linear(matrices, bias)
@@ -112,14 +118,16 @@ def _linear(gates: Sequence[_Matrix], bias: Value | None = None) -> Function:
     return lambda x: dynamic_quantize_matmul(x, weights, scale, zero_point, bias)
 
 
-def _by_gate(weights: Value, parameters: Sequence[Value], way: int, gates: int) -> list[_Matrix]:
-    """One direction's share of W or R, and of its scales and zero points if it has them."""
-    parts = (split_evenly(_part(each, way), 0, gates) for each in (weights, *parameters))
+def _by_gate(
+    weights: Value, parameters: Sequence[Value], direction: int, gates: int
+) -> list[_Matrix]:
+    """Splits one direction of W or R into gates, along with any scales and zero points."""
+    parts = (split_evenly(_at(each, direction), 0, gates) for each in (weights, *parameters))
     return list(zip(*parts, strict=True))
 
 
 def _by_output(weights: Value, scale: Value, zero_point: Value) -> list[Value]:
-    """The scales and zero points of W or R, with one for each direction and output."""
+    """Broadcasts the scales and zero points of W or R to one for each direction and output."""
     shape, given = (
         weights.shape[:2],
         (checked_scale(scale), checked_zero_point(zero_point, weights)),
@@ -132,7 +140,7 @@ def _by_output(weights: Value, scale: Value, zero_point: Value) -> list[Value]:
 
 @dataclass(frozen=True)
 class _Direction:
-    """What one direction has of a node's weights, each with a part for each gate."""
+    """The weights and activations of one direction. Each list of tensors goes by gate."""
 
     inputs: list[_Matrix]
     recurrent: list[_Matrix]
@@ -143,37 +151,48 @@ class _Direction:
     clip: float
 
     def clipping(self, number: int) -> Function:
+        """Returns the activation with this index, preceded by the node's `clip`."""
         return lambda x: self.activations[number](clipped(x, self.clip))
 
-    def drive(self, x: Value, gates: Sequence[int]) -> Value:
+    def projected_input(self, x: Value, gates: Sequence[int]) -> Value:
         bias = concatenate([add(self.input_biases[n], self.recurrent_biases[n]) for n in gates], 0)
         return _linear([self.inputs[n] for n in gates], bias)(x)
 
 
-def _rnn(x: Value, own: _Direction, _: bool) -> tuple[Cell, Value]:
-    return rnn_cell(_linear(own.recurrent), own.clipping(0)), own.drive(x, [0])
+def _rnn(x: Value, direction: _Direction, _: bool) -> tuple[Cell, Value]:
+    return rnn_cell(_linear(direction.recurrent), direction.clipping(0)), direction.projected_input(
+        x, [0]
+    )
 
 
-def _gru(x: Value, own: _Direction, linear_before_reset: bool) -> tuple[Cell, Value]:
-    activations = own.clipping(0), own.clipping(1)
+def _gru(x: Value, direction: _Direction, linear_before_reset: bool) -> tuple[Cell, Value]:
+    activations = direction.clipping(0), direction.clipping(1)
     if not linear_before_reset:
-        cell = GruCell(_linear(own.recurrent[:2]), _linear(own.recurrent[2:]), *activations)
-        return cell, own.drive(x, range(3))
-    cell = GruCell(_linear(own.recurrent, concatenate(own.recurrent_biases, 0)), None, *activations)
-    return cell, _linear(own.inputs, concatenate(own.input_biases, 0))(x)
+        cell = GruCell(
+            _linear(direction.recurrent[:2]), _linear(direction.recurrent[2:]), *activations
+        )
+        return cell, direction.projected_input(x, range(3))
+    cell = GruCell(
+        _linear(direction.recurrent, concatenate(direction.recurrent_biases, 0)), None, *activations
+    )
+    return cell, _linear(direction.inputs, concatenate(direction.input_biases, 0))(x)
 
 
-def _lstm(x: Value, own: _Direction, input_forget: bool) -> tuple[Cell, Value]:
+def _lstm(x: Value, direction: _Direction, input_forget: bool) -> tuple[Cell, Value]:
     gates = "ioc" if input_forget else "iofc"
     numbers = ["iofc".index(each) for each in gates]
-    recurrent = _linear([own.recurrent[number] for number in numbers])
-    activations = own.clipping(0), own.clipping(1), own.activations[2]
-    peepholes = dict(zip("iof", own.peepholes, strict=False))
-    return LstmCell(gates, recurrent, *activations, peepholes), own.drive(x, numbers)
+    recurrent = _linear([direction.recurrent[number] for number in numbers])
+    activations = direction.clipping(0), direction.clipping(1), direction.activations[2]
+    peepholes = dict(zip("iof", direction.peepholes, strict=False))
+    return LstmCell(gates, recurrent, *activations, peepholes), direction.projected_input(
+        x, numbers
+    )
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _CellKind:
+    """What sets RNN, GRU and LSTM apart. `build` returns the cell and the projected input."""
+
     build: Callable[[Value, _Direction, bool], tuple[Cell, Value]]
     gates: int
     activations: tuple[str, ...]
@@ -182,19 +201,19 @@ class _Kind:
 
 
 _KINDS = {
-    "RNN": _Kind(_rnn, 1, ("Tanh",)),
-    "GRU": _Kind(_gru, 3, ("Sigmoid", "Tanh"), "linear_before_reset"),
-    "LSTM": _Kind(_lstm, 4, ("Sigmoid", "Tanh", "Tanh"), "input_forget"),
+    "RNN": _CellKind(_rnn, 1, ("Tanh",)),
+    "GRU": _CellKind(_gru, 3, ("Sigmoid", "Tanh"), "linear_before_reset"),
+    "LSTM": _CellKind(_lstm, 4, ("Sigmoid", "Tanh", "Tanh"), "input_forget"),
 }
 _KINDS["com.microsoft.DynamicQuantizeLSTM"] = replace(_KINDS["LSTM"], is_quantized=True)
 
 
-def _part(x: Value, number: int) -> Value:
+def _at(x: Value, number: int) -> Value:
     return reshape(sliced(x, {0: slice(number, number + 1)}), x.shape[1:])
 
 
 def _active(x: Value, lengths: Value | None) -> Value | None:
-    """For each step and each sequence of the batch, whether the one belongs to the other."""
+    """Returns whether each time step is within each sequence's length, or None if all are."""
     if lengths is None:
         return None
     require(lengths.shape == x.shape[1:2], f"sequence_lens must have shape [{x.shape[1]}]")
@@ -203,7 +222,7 @@ def _active(x: Value, lengths: Value | None) -> Value | None:
         require(all(0 <= n <= x.shape[0] for n in given), f"a length is beyond {x.shape[0]} steps")
         if all(always_equal((n,), x.shape[:1]) for n in given):
             return None
-    steps = arange(scalar(0, _INT64), _part(shape_of(x), 0), scalar(1, _INT64))
+    steps = arange(scalar(0, _INT64), _at(shape_of(x), 0), scalar(1, _INT64))
     limits = unsqueeze(cast(lengths, _INT64), [1])
     return binary(BinaryFunction.LESS, unsqueeze(steps, [1, 2]), limits)
 
@@ -249,9 +268,12 @@ def _recurrent(
         *(("a first state", each, state_shape) for each in given),
     ):
         require(value is None or value.shape == shape, f"{name} must have shape {list(shape)}")
-    bias, firsts = bias or zeros((count, 2 * rows), x), [s or zeros(state_shape, x) for s in given]
-    names, share = activations or kind.activations * count, len(kind.activations)
-    require(len(names) >= share * count, f"it needs {share * count} activations")
+    bias, initial_states = (
+        bias or zeros((count, 2 * rows), x),
+        [s or zeros(state_shape, x) for s in given],
+    )
+    names, per_direction = activations or kind.activations * count, len(kind.activations)
+    require(len(names) >= per_direction * count, f"it needs {per_direction * count} activations")
     functions = list(_activations(names, activation_alpha, activation_beta))
     active = _active(x, lengths)
     of_weights = _by_output(weights, *quantization[:2]) if quantization else []
@@ -259,32 +281,35 @@ def _recurrent(
 
     results = []
     for number in range(count):
-        biases = split_evenly(_part(bias, number), 0, 2 * kind.gates)
-        own = _Direction(
+        biases = split_evenly(_at(bias, number), 0, 2 * kind.gates)
+        one_direction = _Direction(
             _by_gate(weights, of_weights, number, kind.gates),
             _by_gate(recurrent, of_recurrent, number, kind.gates),
             biases[: kind.gates],
             biases[kind.gates :],
-            split_evenly(_part(peepholes, number), 0, 3) if peepholes else [],
-            functions[number * share :],
+            split_evenly(_at(peepholes, number), 0, 3) if peepholes else [],
+            functions[number * per_direction :],
             clip,
         )
-        step = kind.build(x, own, bool(node.attributes.get(kind.flag)))
-        states, backward = [_part(s, number) for s in firsts], direction == "reverse" or number > 0
+        step = kind.build(x, one_direction, bool(node.attributes.get(kind.flag)))
+        states, backward = (
+            [_at(s, number) for s in initial_states],
+            direction == "reverse" or number > 0,
+        )
         label = node.operator.removeprefix("com.microsoft.")
-        sequence, *lasts = scan_cell(label, *step, states, backward, active)
+        sequence, *final_states = scan_cell(label, *step, states, backward, active)
         if active and lengths:  # as in ONNX Runtime, an empty sequence leaves zeros too
             zero = scalar(0, x.type.dtype)
             any_step = unsqueeze(with_number(BinaryFunction.GREATER, lengths, 0), [1])
-            sequence, lasts = (
+            sequence, final_states = (
                 select(active, sequence, zero),
-                [select(any_step, s, zero) for s in lasts],
+                [select(any_step, s, zero) for s in final_states],
             )
-        results.append([sequence, *lasts])
+        results.append([sequence, *final_states])
     sequences, *states_by_kind = zip(*results, strict=True)
     output = stack(sequences, 1)
-    lasts = [stack(each, layout) for each in states_by_kind]
-    return [transpose(output, (2, 0, 1, 3)) if layout else output, *lasts]
+    final_states = [stack(each, layout) for each in states_by_kind]
+    return [transpose(output, (2, 0, 1, 3)) if layout else output, *final_states]
 
 
 for _name, _kind in _KINDS.items():

@@ -19,7 +19,7 @@ from sartor.frontends.importer.compose.arithmetic import (
 from sartor.frontends.importer.compose.operands import integers, resolve_axis, scalar
 from sartor.frontends.importer.compose.shapes import flatten, reshape, squeeze
 from sartor.frontends.importer.nodes import Integers
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, is_one
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require
@@ -31,7 +31,7 @@ _sum = partial(reduce, Reduction.SUM)
 
 
 def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
-    """The `p`-th root of `total` of the `p`-th powers of the magnitudes."""
+    """Computes `total(abs(x) ** p) ** (1 / p)`, where `total` sums over some axes or windows."""
     require(p > 0, "p must be positive")
 
     def norm(x: Value) -> Value:
@@ -50,7 +50,7 @@ def _log_sum(x: Value, axes: Integers) -> Value:
 
 
 def _log_sum_exp(x: Value, axes: Integers) -> Value:
-    """The greatest element is taken out first, so that nothing overflows, unless it is infinite."""
+    """Subtracts the maximum first, unless that is infinite, so that exp cannot overflow."""
     peak = reduce(Reduction.MAX, x, axes)
     finite = with_number(BinaryFunction.LESS, unary(UnaryFunction.ABS, peak), math.inf)
     shift = select(finite, peak, scalar(0, x.type.dtype))
@@ -103,7 +103,7 @@ def plain_softmax(log: bool, x: Value, *, axis: int = -1) -> Value:
 
 
 def flattening_softmax(log: bool, x: Value, *, axis: int = 1) -> Value:
-    """It runs over all the axes from `axis` on, taken as one."""
+    """Softmax as before opset 13, which treats all the axes from `axis` on as one."""
     axis = resolve_axis(axis, x.type.rank)
     if all(is_one(size) for size in x.shape[axis + 1 :]):
         return plain_softmax(log, x, axis=axis)

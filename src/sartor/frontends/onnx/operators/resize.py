@@ -10,8 +10,8 @@ from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import cast, unary, without_overflow
 from sartor.frontends.importer.compose.operands import integers, numbers, resolve_axes
 from sartor.frontends.importer.nodes import Integers
-from sartor.frontends.onnx.operators.filters import Filter, filtered
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.operators.resize_filters import Filter, filtered
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Shape, Value, apply
 from sartor.ir.extents import extent, probe
 from sartor.ops import Coordinates, Interpolation
@@ -20,7 +20,7 @@ from sartor.ops.nn.resize import Sampling
 
 
 def _stretched(size: int, scale: float, rounding: float = 0) -> int:
-    """The product is rounded to float32 first, so that 10 * 0.7 is 7."""
+    """Returns a size times a scale. The product is rounded to float32, so that 10 * 0.7 is 7."""
 
     def stretch(count: int) -> int:
         with np.errstate(over="ignore"):
@@ -38,7 +38,7 @@ def _scaled_shape(x: Value, scales: Sequence[float]) -> Shape:
 
 
 def _resized(op: ops.Resize, x: Value) -> Value:
-    """Narrow integers, as a quantizer leaves them, are blended as floats and then rounded."""
+    """Applies `op`. Quantized integers are interpolated as floats, and then rounded."""
     dtype = x.type.dtype
     if op.interpolation is not Interpolation.LINEAR or dtype.kind not in "iu" or dtype.itemsize > 2:
         return apply(op, x)
@@ -54,7 +54,11 @@ def upsample(
     mode: Literal["nearest", "linear", "bilinear"] = "nearest",
     scales: tuple[float, ...] = (),
 ) -> Value:
-    """These versions leave the rounding open. As in ONNX Runtime, it is up on axes that shrink."""
+    """Converts Upsample, and the Resize of opset 10.
+
+    Neither specifies how "nearest" rounds. As in ONNX Runtime, it rounds up on axes that shrink and
+    down on those that grow.
+    """
     scales = scales if operand is None else numbers(operand, "the scales")
     _scaled_shape(x, scales)
     steps = {Interpolation.LINEAR: scales}
@@ -141,7 +145,7 @@ def _by_axis(x: Value, axes: Integers, scales: Sequence[float]) -> tuple[float, 
 
 
 def _fit(x: Value, axes: Integers, sizes: Integers, policy: str) -> tuple[Shape, tuple[float, ...]]:
-    """The shape and the scales that these sizes come to."""
+    """Returns the output shape and the scales for these sizes and this aspect ratio policy."""
     wanted = dict(zip(axes, sizes, strict=True))
     ratios = [
         float(np.float32(size) / np.float32(x.shape[axis])) if size and x.shape[axis] else 1.0

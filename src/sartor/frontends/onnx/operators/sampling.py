@@ -1,4 +1,4 @@
-"""Operators that read images at computed, fractional coordinates."""
+"""Operators that sample images at computed coordinates: GridSample, DeformConv and ROI pools."""
 
 import math
 from collections.abc import Sequence
@@ -37,19 +37,19 @@ from sartor.frontends.onnx.operators.formulas import (
 )
 from sartor.frontends.onnx.operators.layers import sliding
 from sartor.frontends.onnx.operators.normalization import by_channel
-from sartor.frontends.onnx.operators.windows import coordinates
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.operators.window_indices import coordinates
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, constant
 from sartor.ops import Reduction, RegionPool, RegionPooling, UnaryFunction
 from sartor.ops.base import require
 
-# The coordinates of whole pixels along one axis, and their weights: batch, points, taps.
+# The pixels to blend along one axis, and their weights. Both have the shape (batch, points, taps).
 Taps = tuple[Value, Value]
-_CUBIC = -0.75
+_CUBIC = -0.75  # the coefficient of the cubic filter
 
 
 def _taps(at: Value, mode: str) -> Taps:
-    """`at` is batch, points, 1."""
+    """Returns the taps that interpolate at the coordinates `at`, of shape (batch, points, 1)."""
     if mode == "nearest":
         return unary(UnaryFunction.ROUND, at), constant(np.ones((1, 1, 1), at.type.dtype))
     reach = 2 if mode == "cubic" else 1
@@ -78,7 +78,11 @@ def _reflected(at: Value, low: float, high: float) -> Value:
 
 
 def _sample(x: Value, taps: Sequence[Taps]) -> Value:
-    """From batch, axes, channels to batch, points, channels. Pixels outside are the edge's."""
+    """Interpolates a channels-last `x` with one set of taps for each spatial axis.
+
+    The result has the shape (batch, points, channels). A tap outside the image reads the nearest
+    edge.
+    """
     batch, *sizes, channels = x.shape
     rows = iota((batch, *[1] * (1 + len(sizes))), 0)
     weights = constant(np.ones((), x.type.dtype))
@@ -120,7 +124,7 @@ def grid_sample(
         if padding_mode == "zeros":
             pixels, weights = _zero_outside((pixels, weights), size)
         elif padding_mode == "reflection" and kind != "linear":
-            # A tie for the nearest pixel is settled before the reflection, which would turn it.
+            # Reflect after rounding, because the reflection would send a tie the other way.
             pixels = _reflected(pixels, low, high)
         taps.append((pixels, weights))
     result = _sample(channels_last(cast(x, dtype)), taps)
@@ -146,15 +150,15 @@ def deformable_conv(
 ) -> Value:
     window, sizes = weights.shape[2:], x.shape[2:]
     require(kernel_shape in ((), window), f"kernel_shape does not fit weights of {weights.type}")
-    movement = sliding(x, window, "NOTSET", pads, strides, dilations)
-    counts, dtype = movement.output_sizes(sizes, window), np.promote_types(x.type.dtype, F32)
+    geometry = sliding(x, window, "NOTSET", pads, strides, dilations)
+    counts, dtype = geometry.output_sizes(sizes, window), np.promote_types(x.type.dtype, F32)
     (batch, channels), rank = x.shape[:2], len(sizes)
     windows, count, images = math.prod(counts), math.prod(window), batch * offset_group
     fits = offsets.shape == (batch, offset_group * count * rank, *counts)
     require(fits, f"offsets of {offsets.type} do not fit the windows")
     require(weights.shape[1] * group == channels, f"{weights.type} does not fit {x.type}")
 
-    regular = tabulated((rank, windows, count), dtype, coordinates, movement, sizes, window)
+    regular = tabulated((rank, windows, count), dtype, coordinates, geometry, sizes, window)
     moves = reshape(cast(offsets, dtype), (images, count, rank, windows))
     at = add(transpose(moves, (0, 1, 3, 2)), transpose(regular, (2, 1, 0)))
     columns = split_evenly(reshape(at, (images, count * windows, rank)), 2, rank)

@@ -1,4 +1,7 @@
-"""Operators whose outputs have sizes that depend on the data."""
+"""Operators whose output sizes depend on the data: NonZero, Compress, Unique and NMS.
+
+Each computes a result that is padded to its largest possible size, and then trims it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integer, resolve_axis, scalar
 from sartor.frontends.importer.control_flow import trimmed
 from sartor.frontends.importer.nodes import Inline
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, apply_all
 from sartor.ops.base import require
 from sartor.ops.core.selection import NonMaxSuppression, NonZero, Unique

@@ -8,7 +8,7 @@ from typing import Literal
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integers, number, resolve_axes, resolve_axis
 from sartor.frontends.importer.nodes import Integers, Node
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, ceil_div
 from sartor.ops import PadMode
 from sartor.ops.base import broadcast_shape, require

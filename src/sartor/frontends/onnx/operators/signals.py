@@ -8,13 +8,13 @@ from sartor.frontends.importer.compose.shapes import concatenate, gather, reshap
 from sartor.frontends.importer.compose.signals import crop_or_pad, fourier
 from sartor.frontends.importer.nodes import TypeName
 from sartor.frontends.onnx.operators.formulas import add, multiply, tabulated
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Array, Value
 from sartor.ops.base import require
 
 
 def _real_inverse(x: Value, axis: int, length: int) -> Value:
-    """The missing bins mirror the given ones, so those that they mirror count twice."""
+    """Inverts a one-sided spectrum. Each bin that stands for its mirror image too counts twice."""
     bins = crop_or_pad(x, axis, length // 2 + 1)
     mirrored = sliced(bins, {axis: slice(1, (length + 1) // 2)})
     parts = sliced(bins, {axis: slice(1)}), sliced(bins, {axis: slice((length + 1) // 2, None)})
@@ -69,7 +69,7 @@ def stft(
 
 
 def _mel_weights(bands: int, length: int, rate: int, low: float, high: float) -> Array:
-    """Triangles whose corners are whole bins, evenly spaced in the logarithm of 700 + f."""
+    """Returns triangular filters with corners on whole bins, evenly spaced on the mel scale."""
     logs = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bands + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(logs) // rate
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]

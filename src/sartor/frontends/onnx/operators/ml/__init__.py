@@ -1,4 +1,4 @@
-"""The numeric operators of `ai.onnx.ml`, which the exporters of scikit-learn and its kind write.
+"""The numeric operators of `ai.onnx.ml`, which exporters for scikit-learn and the like write.
 
 They keep their parameters in attributes. Where ONNX's specification leaves a case open, they follow
 ONNX Runtime, against which those exporters are tested.

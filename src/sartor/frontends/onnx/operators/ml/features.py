@@ -1,4 +1,4 @@
-"""Operators that prepare features: they scale, fill in, pick, join and encode them."""
+"""Operators that preprocess features: they scale, impute, select, concatenate and encode them."""
 
 import math
 from typing import Literal
@@ -28,8 +28,14 @@ from sartor.frontends.onnx.operators.formulas import (
     subtract,
     where,
 )
-from sartor.frontends.onnx.operators.ml.attributes import F64, Floats, float_type, listed, stored
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.operators.ml.attributes import (
+    F64,
+    Floats,
+    as_constant,
+    float_type,
+    tensor_elements,
+)
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Array, Value, apply
 from sartor.ops import Reduction, UnaryFunction
 from sartor.ops.base import require
@@ -37,10 +43,10 @@ from sartor.ops.core.categories import FindKey
 
 
 def _by_feature(numbers: Floats, x: Value, name: str) -> Value:
-    """An attribute with one number for all features or one for each, in the type of `x`."""
+    """Makes a constant, in the type of `x`, of one number for all features or one for each."""
     fits = (len(numbers),) in ((1,), x.shape[-1:])
     require(fits, f"{name} has {len(numbers)} number(s), which do not fit {x.type}")
-    return stored(numbers[0] if len(numbers) == 1 else numbers, x.type.dtype)
+    return as_constant(numbers[0] if len(numbers) == 1 else numbers, x.type.dtype)
 
 
 @operator("ai.onnx.ml.Scaler")
@@ -107,8 +113,8 @@ def feature_vectorizer(first: Value, *rest: Value, inputdimensions: Integers) ->
 
 @operator("ai.onnx.ml.OneHotEncoder")
 def one_hot_encoder(x: Value, *, cats_int64s: Integers, zeros: int = 1) -> Value:
-    """An unknown category gives zeros, or without `zeros` it fails the run."""
-    x, categories = cast(x, I64), stored(cats_int64s, I64)
+    """An unknown category gives a row of zeros, or fails the run if `zeros` is 0."""
+    x, categories = cast(x, I64), as_constant(cats_int64s, I64)
     if zeros:
         return cast(equal(unsqueeze(x, [-1]), categories), F32)
     indices = apply(FindKey(required=True), x, categories)
@@ -117,7 +123,7 @@ def one_hot_encoder(x: Value, *, cats_int64s: Integers, zeros: int = 1) -> Value
 
 def _one_list(floats: Floats, integers: Integers, tensor: Weights | None, what: str) -> Array:
     given: list[Array] = [np.array(floats, F32), np.array(integers, I64)]
-    given += [listed(tensor)] if tensor else []
+    given += [tensor_elements(tensor)] if tensor else []
     given = [each for each in given if each.size]
     require(len(given) == 1, f"it needs exactly one list of {what}")
     return given[0]
@@ -142,7 +148,7 @@ def label_encoder(
     require(len(keys) == len(values), f"it has {len(keys)} key(s) and {len(values)} value(s)")
     default = np.array([default_float if values.dtype.kind == "f" else default_int64])
     if default_tensor is not None:
-        default = listed(default_tensor)
+        default = tensor_elements(default_tensor)
         require(default.size == 1, "default_tensor must be one number")
-    table = stored(np.append(values, default.astype(values.dtype)), values.dtype)
-    return gather(table, apply(FindKey(), x, stored(keys, keys.dtype)), 0)
+    table = as_constant(np.append(values, default.astype(values.dtype)), values.dtype)
+    return gather(table, apply(FindKey(), x, as_constant(keys, keys.dtype)), 0)

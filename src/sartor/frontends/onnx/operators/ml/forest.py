@@ -1,4 +1,4 @@
-"""The nodes of a file's decision trees in one table, which is checked before anything walks it."""
+"""Holds the nodes of all of an operator's decision trees in one table, and validates it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sartor.frontends.onnx.operators.formulas import I64
-from sartor.frontends.onnx.operators.ml.attributes import F64, stored
+from sartor.frontends.onnx.operators.ml.attributes import F64, as_constant
 from sartor.ir import Array, Value, apply
 from sartor.ops import Reduction
 from sartor.ops.base import require
@@ -17,7 +17,7 @@ from sartor.support import limits
 from sartor.support.errors import ModelError
 
 # Whether each comparison holds for a value that is less than, equal to and above the threshold.
-# They are in the order of the numbers that TreeEnsemble has for them.
+# TreeEnsemble's `nodes_modes` selects from them by position.
 COMPARISONS = {
     "BRANCH_LEQ": (True, True, False),
     "BRANCH_LT": (True, False, False),
@@ -36,7 +36,7 @@ def require_indices(indices: Array, count: int, what: str) -> None:
 
 
 class TreeNodes(NamedTuple):
-    """Each array has an entry for each node. Children are given by their places in these."""
+    """The table of nodes, with an array for each column. Children are indices into it."""
 
     is_leaf: Array
     features: Array
@@ -47,7 +47,7 @@ class TreeNodes(NamedTuple):
     nan_is_true: Array
 
     def branches(self) -> Array:
-        """For each node, the next one for a value that is less, equal, greater, and NaN."""
+        """Returns each node's successor for a value that is less, equal, greater, or NaN."""
         ordered = np.array(list(COMPARISONS.values()))[self.modes]
         no_number = np.isnan(self.thresholds)  # every value differs from such a threshold
         ordered[no_number] = (self.modes[no_number] == _UNEQUAL)[:, None]
@@ -55,7 +55,7 @@ class TreeNodes(NamedTuple):
         return np.where(holds, self.if_true[:, None], self.if_false[:, None])
 
     def without_sets(self, members: Array) -> TreeNodes:
-        """Makes a chain of tests for equality from each node that tests for a set's members.
+        """Replaces each test for membership of a set with a chain of tests for equality.
 
         `members` lists the sets in the nodes' order, with a NaN after each. A node gets a copy for
         each entry of its set, and the copy for the NaN ends the chain.
@@ -83,7 +83,7 @@ class TreeNodes(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
-    """The last three arrays have an entry for each weight: its leaf, its target and itself."""
+    """A tree ensemble. Leaf `leaves[i]` contributes `weights[i]` to the output `targets[i]`."""
 
     nodes: TreeNodes
     roots: Array
@@ -92,7 +92,7 @@ class Forest:
     weights: Array
 
     def scores(self, x: Value, target_count: int, reduction: Reduction) -> Value:
-        """For each row of `x` and each target, the weights of the row's leaves combined."""
+        """Combines the weights of the leaves that each row of `x` reaches, for each target."""
         require(len(self.roots), "it has no trees")
         require(target_count > 0, "it has no targets")
         inner, branches = ~self.nodes.is_leaf, self.nodes.branches()
@@ -108,20 +108,20 @@ class Forest:
         return apply(
             TreeEnsemble(target_count, reduction, most_weights),
             x,
-            stored(self.roots, I64),
-            stored(np.where(inner, self.nodes.features, LEAF), I64),
-            stored(self.nodes.thresholds, F64),
-            stored(branches, I64),
-            stored(starts, I64),
-            stored(self.targets[order], I64),
-            stored(self.weights[order], F64),
+            as_constant(self.roots, I64),
+            as_constant(np.where(inner, self.nodes.features, LEAF), I64),
+            as_constant(self.nodes.thresholds, F64),
+            as_constant(branches, I64),
+            as_constant(starts, I64),
+            as_constant(self.targets[order], I64),
+            as_constant(self.weights[order], F64),
         )
 
 
 def _require_no_cycle(branches: Array, inner: Array) -> None:
-    """Takes away the nodes that nothing leads to, level by level. Only a cycle leaves any.
+    """Removes the nodes that have no parent, level by level. Any that remain form a cycle.
 
-    Two nodes may lead to the same one, as in the chains that exporters write for categories.
+    A node may have several parents, as in the chains that exporters write for categories.
     """
     incoming = np.bincount(branches[inner].ravel(), minlength=len(inner))
     (level,) = np.nonzero(incoming == 0)

@@ -1,4 +1,4 @@
-"""From a model's raw scores to its outputs: transformed scores, and the labels of classes."""
+"""Turns a model's raw scores into its outputs: transformed scores and class labels."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from sartor.frontends.importer.compose.arithmetic import arg_extreme, cast, redu
 from sartor.frontends.importer.compose.shapes import concatenate, gather, squeeze
 from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.operators.formulas import I64, at_most, less, subtract, where
-from sartor.frontends.onnx.operators.ml.attributes import stored
+from sartor.frontends.onnx.operators.ml.attributes import as_constant
 from sartor.ir import Value
 from sartor.ops import Reduction, UnaryFunction
 from sartor.ops.base import require
@@ -18,7 +18,7 @@ _NEARLY_ZERO = 1e-7
 
 
 def transformed(scores: Value, transform: Transform) -> Value:
-    """SOFTMAX_ZERO leaves out the scores that are 0. If all are, they share alike."""
+    """Applies `post_transform`. SOFTMAX_ZERO leaves out scores that are 0, unless all are."""
     if transform == "LOGISTIC":
         return unary(UnaryFunction.SIGMOID, scores)
     if transform == "SOFTMAX_ZERO":
@@ -30,18 +30,18 @@ def transformed(scores: Value, transform: Transform) -> Value:
 
 
 def for_both_classes(score: Value, is_probability: bool) -> Value:
-    """Two columns from the second class's score, which is its probability or else a margin."""
+    """Returns both classes' scores from the second's, which is a probability or a margin."""
     first = subtract(1, score) if is_probability else unary(UnaryFunction.NEG, score)
     return concatenate([first, score], 1)
 
 
 def best_label(scores: Value, labels: Integers) -> Value:
-    """The label of each row's highest score. A tie goes to the first class."""
+    """Returns the label of each row's highest score. A tie goes to the first class."""
     fits = len(labels) == scores.shape[1]
     require(fits, f"it has {len(labels)} label(s) for {scores.shape[1]} classes")
-    return gather(stored(labels, I64), arg_extreme(scores, 1, I64, least=False), 0)
+    return gather(as_constant(labels, I64), arg_extreme(scores, 1, I64, least=False), 0)
 
 
 def label_by_threshold(score: Value, threshold: float, labels: Integers) -> Value:
-    """The second of two labels where the one column of `score` is above the threshold."""
-    return gather(stored(labels, I64), cast(less(threshold, squeeze(score, [1])), I64), 0)
+    """Returns the second of two labels where `score` is above the threshold, else the first."""
+    return gather(as_constant(labels, I64), cast(less(threshold, squeeze(score, [1])), I64), 0)

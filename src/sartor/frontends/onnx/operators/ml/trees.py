@@ -1,4 +1,7 @@
-"""Tree ensembles. The two older operators name a node by its tree and its number within that."""
+"""TreeEnsemble, and the older TreeEnsembleRegressor and TreeEnsembleClassifier.
+
+The older two identify a node by its tree and by its number within that tree.
+"""
 
 from collections.abc import Sized
 from typing import Literal
@@ -12,10 +15,10 @@ from sartor.frontends.onnx.operators.formulas import F32, I64, add
 from sartor.frontends.onnx.operators.ml.attributes import (
     F64,
     Floats,
+    as_constant,
     feature_rows,
     float_type,
-    listed,
-    stored,
+    tensor_elements,
 )
 from sartor.frontends.onnx.operators.ml.forest import (
     COMPARISONS,
@@ -31,7 +34,7 @@ from sartor.frontends.onnx.operators.ml.scores import (
     label_by_threshold,
     transformed,
 )
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Array, Value
 from sartor.ops import Reduction
 from sartor.ops.base import require
@@ -40,7 +43,7 @@ from sartor.support.errors import ModelError
 Mode = Literal[
     "LEAF", "BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"
 ]
-# Both are in the order of the numbers that TreeEnsemble has for them.
+# TreeEnsemble's attributes select from these two by position.
 _AGGREGATES = {
     "AVERAGE": Reduction.MEAN,
     "SUM": Reduction.SUM,
@@ -48,7 +51,7 @@ _AGGREGATES = {
     "MAX": Reduction.MAX,
 }
 _TRANSFORMS: tuple[Transform, ...] = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")
-_HINTS = ["nodes_hitrates", "nodes_hitrates_as_tensor"]  # which may only make an engine faster
+_HINTS = ["nodes_hitrates", "nodes_hitrates_as_tensor"]  # these are only hints for speed
 
 
 def _rows(x: Value) -> Value:
@@ -56,9 +59,9 @@ def _rows(x: Value) -> Value:
 
 
 def _reals(floats: Floats, tensor: Weights | None) -> Array:
-    """A list that may come as a tensor instead, in order to be of float64."""
+    """Returns a list of floats, which a file gives as a tensor where it needs float64."""
     require(not (floats and tensor), "it has a list both as floats and as a tensor")
-    return np.array(listed(tensor) if tensor else floats, F64)
+    return np.array(tensor_elements(tensor) if tensor else floats, F64)
 
 
 def _require_same_length(what: str, *lists: Sized) -> None:
@@ -76,7 +79,7 @@ class _NodeIndex:
         require(len(self._keys) == len(trees), "two nodes of one tree have the same number")
 
     def _key(self, trees: Array, numbers: Array) -> Array:
-        """One integer for each pair. It is made of their ranks, so that it cannot overflow."""
+        """Combines each tree and number into one integer, by rank so that it cannot overflow."""
         ranks = np.searchsorted(self._all_trees, trees), np.searchsorted(self._all_numbers, numbers)
         return np.asarray(ranks[0] * len(self._all_numbers) + ranks[1])
 
@@ -96,9 +99,10 @@ def _numbered_forest(
     of_weights: tuple[Integers, Integers, Integers],
     weights: Array,
 ) -> Forest:
-    """Each node has its tree, its number, its feature, and the numbers of its two children.
+    """Builds the `Forest` for one of the older operators, from the lists in its attributes.
 
-    Each weight has its tree, its leaf's number and its target.
+    `of_nodes` holds each node's tree, number and feature, and the numbers of its true and false
+    child. `of_weights` holds each weight's tree, leaf number and target.
     """
     nan_is_true = nan_is_true or (0,) * len(modes)
     _require_same_length("nodes", modes, *of_nodes, thresholds, nan_is_true)
@@ -125,7 +129,7 @@ def _numbered_forest(
 def _with_base(scores: Value, base: Array) -> Value:
     fits = len(base) in (0, scores.shape[1])
     require(fits, f"it has {len(base)} base value(s) for {scores.shape[1]} score(s)")
-    return add(scores, stored(base, scores.type.dtype)) if len(base) else scores
+    return add(scores, as_constant(base, scores.type.dtype)) if len(base) else scores
 
 
 @operator("ai.onnx.ml.TreeEnsembleRegressor", ignores=_HINTS)
@@ -188,9 +192,10 @@ def tree_ensemble_classifier(
     nodes_values_as_tensor: Weights | None = None,
     post_transform: Transform = "NONE",
 ) -> list[Value]:
-    """With two classes, exporters give all weights to one, and mean the second class's score.
+    """Returns each row's label and its scores.
 
-    That score is a probability if no weight is negative and no transform follows, else a margin.
+    With two classes, exporters give all weights to one class, but mean the second class's score.
+    That is a probability if no weight is negative and no transform follows, and otherwise a margin.
     """
     forest = _numbered_forest(
         nodes_modes,
@@ -206,7 +211,7 @@ def tree_ensemble_classifier(
         (column,) = scored
         own_base = base[column : column + 1] if len(base) == 2 else base
         score = _with_base(sliced(scores, {1: slice(column, column + 1)}), own_base)
-        score = cast(score, F32)  # so that votes which are shares of float32 can tie
+        score = cast(score, F32)  # rounding lets float32 votes add up to an exact tie
         is_probability = post_transform == "NONE" and forest.weights.min() >= 0
         label = label_by_threshold(score, 0.5 if is_probability else 0, labels)
         scores = for_both_classes(score, is_probability)
@@ -236,8 +241,8 @@ def tree_ensemble(
     post_transform: Literal[0, 1, 2, 3] = 0,
     tree_roots: Integers,
 ) -> Value:
-    """The file lists inner nodes and leaves apart. In the table, the leaves follow the others."""
-    modes, splits, weights = map(listed, (nodes_modes, nodes_splits, leaf_weights))
+    """The file lists inner nodes and leaves separately. In the table, the leaves come last."""
+    modes, splits, weights = map(tensor_elements, (nodes_modes, nodes_splits, leaf_weights))
     takes_nan = nodes_missing_value_tracks_true or (0,) * len(modes)
     if_true, if_false = (nodes_truenodeids, nodes_trueleafs), (nodes_falsenodeids, nodes_falseleafs)
     _require_same_length("nodes", modes, splits, nodes_featureids, takes_nan, *if_true, *if_false)
@@ -262,7 +267,9 @@ def tree_ensemble(
     nodes = TreeNodes(*(np.pad(each, (0, len(weights))) for each in inner))
     nodes.is_leaf[len(modes) :] = True
     forest = Forest(
-        nodes.without_sets(listed(membership_values) if membership_values else np.zeros(0)),
+        nodes.without_sets(
+            tensor_elements(membership_values) if membership_values else np.zeros(0)
+        ),
         places(tree_roots, (0,) * len(tree_roots)),
         np.flatnonzero(nodes.is_leaf),
         np.array(leaf_targetids, I64),

@@ -1,10 +1,13 @@
-"""Sequences of tensors inside a model. Each is a Python list of values, so none is left to run."""
+"""Operators on sequences of tensors inside a model.
+
+A sequence is a Python list of values during the import, so no sequence exists at run time.
+"""
 
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integer, integers, resolve_axis, scalar
 from sartor.frontends.importer.nodes import TensorList
 from sartor.frontends.onnx.operators.formulas import I64
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
 from sartor.ops.base import require, require_same_dtype
 from sartor.support import limits
@@ -30,7 +33,7 @@ def sequence_construct(first: Value, *rest: Value) -> TensorList:
 def split_to_sequence(
     x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> TensorList:
-    """`split` lists the parts' sizes, or is one size for all but the last, which has the rest."""
+    """`split` lists the parts' sizes, or is one size for every part but a shorter last one."""
     whole = x.shape[resolve_axis(axis, x.type.rank)]
     if split is not None and split.type.rank > 0:
         sizes = list(integers(split, "the sizes"))
@@ -45,7 +48,7 @@ def split_to_sequence(
 
 
 def _index(position: int, sequence: TensorList, may_be_end: bool = False) -> int:
-    """A negative position counts from the end."""
+    """Checks a position that may count from the end, and returns it counted from the start."""
     length = len(sequence.items)
     fits = -length <= position < length + may_be_end
     require(fits, f"position {position} is outside a sequence of {length}")
@@ -54,13 +57,13 @@ def _index(position: int, sequence: TensorList, may_be_end: bool = False) -> int
 
 @operator("SequenceAt")
 def sequence_at(sequence: TensorList, position: Value) -> Value:
-    """Among items of one shape a computed position gathers, so that the graph need not be cut."""
+    """Picks an item. If all have one shape, a run-time position is a gather and needs no cut."""
     if position.constant is None:
         limits.count("layers", len(sequence.items))
         if len({each.shape for each in sequence.items}) == 1:
             return shapes.gather(shapes.stack(sequence.items, 0), shapes.reshape(position, ()), 0)
     item = sequence.items[_index(integer(position, "the position"), sequence)]
-    return shapes.reshape(item, item.shape)  # a new value, so that the item keeps its own name
+    return shapes.reshape(item, item.shape)  # a new value, or else the item would be renamed
 
 
 @operator("SequenceInsert")

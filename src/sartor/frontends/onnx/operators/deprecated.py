@@ -1,4 +1,4 @@
-"""Operators that ONNX has dropped, and that files of its first years still hold."""
+"""Operators that ONNX has removed, but that files from its first years still hold."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from sartor.frontends.importer.nodes import Integers, TypeName
 from sartor.frontends.onnx.operators.formulas import add, multiply, tabulated
 from sartor.frontends.onnx.operators.normalization import by_channel
 from sartor.frontends.onnx.operators.shapes import slice_by_operands
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
 from sartor.ops import UnaryFunction
 from sartor.ops.base import require
@@ -47,7 +47,7 @@ def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
 
 @operator("Crop")
 def crop_image(x: Value, *, border: Integers, scale: Integers = ()) -> Value:
-    """`scale` is a height and a width, and overrides the far borders."""
+    """`scale` is the height and width of the result, and overrides the bottom and right borders."""
     fits = x.type.rank == len(border) == 4 and len(scale) in (0, 2)
     require(fits, f"the border and the scale do not fit {x.type}")
     left, top, right, bottom = border

@@ -1,19 +1,23 @@
-"""The operators that ONNX defines as functions, and that Sartor has no shorter way to.
+"""Converts the operators that ONNX defines as functions, by expanding them into their bodies.
 
-Some bodies depend on the inputs' types, so a body is fetched when its node is wired.
+This covers every such operator that has no converter of its own in `operators`. The bodies come
+from the installed `onnx` package. Some depend on the inputs' types, so a body is fetched only when
+its node is converted.
 """
 
 import functools
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import onnx
 from onnx import helper, inliner, numpy_helper
 
+from sartor.frontends.importer.converters import ConverterRegistry
 from sartor.frontends.importer.nodes import Inline, Node, Subgraph, Weights
-from sartor.frontends.importer.support_check import SupportCheck, needed_nodes
-from sartor.frontends.onnx.reader import parse_onnx
-from sartor.frontends.onnx.table import operator, schema_of
+from sartor.frontends.importer.support_check import SupportCheck, check_extent, needed_nodes
+from sartor.frontends.onnx.graph_reader import read_graph
+from sartor.frontends.onnx.registry import WideningConverter, schema_of
 from sartor.frontends.onnx.tensors import TYPE_CODES
 from sartor.ir import Value
 from sartor.ops.base import require
@@ -22,11 +26,10 @@ from sartor.support.errors import ModelError, UnsupportedError
 _DOMAINS = ("", "ai.onnx.preview")
 _OWN_DOMAIN = "sartor"
 _ON_SEQUENCES = {"SequenceMap"}
-THROUGH_BODIES: set[str] = set()
 
 
 def _attribute(name: str, value: Any, schema: onnx.defs.OpSchema) -> onnx.AttributeProto:
-    """As the file had it."""
+    """Turns an attribute back into the protobuf message that the file had."""
     require(name in schema.attributes, f"it has no attribute {name!r} in this opset")
     kind: Any = schema.attributes[name].type
     if isinstance(value, Weights):
@@ -46,7 +49,10 @@ def _attribute(name: str, value: Any, schema: onnx.defs.OpSchema) -> onnx.Attrib
 
 
 def _call(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
-    """With every default spelt out, and with names that the calls in other layers have too."""
+    """Rebuilds the node as a protobuf message, with all default attributes filled in.
+
+    Its tensors get generic names, so that equal nodes in different layers share one cached body.
+    """
     call = helper.make_node(
         schema.name,
         [name and f"input {number}" for number, name in enumerate(node.inputs)],
@@ -62,7 +68,7 @@ def _call(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
 
 
 def _definition(schema: Any, version: int, call: bytes, types: tuple[bytes, ...]) -> bytes:
-    """The newest body that this version of the operator set can express."""
+    """Returns the newest body of the function that this opset can express, as serialized bytes."""
     dependent = schema.context_dependent_function_opset_versions
     versions = dependent or schema.function_opset_versions
     if not versions:
@@ -77,7 +83,8 @@ def _definition(schema: Any, version: int, call: bytes, types: tuple[bytes, ...]
 
 
 @functools.lru_cache(256)
-def _expanded(call: bytes, definition: bytes) -> Subgraph:
+def _body_as_subgraph(call: bytes, definition: bytes, converters: ConverterRegistry) -> Subgraph:
+    """Has ONNX's inliner bind the body to the call, and reads the result as a subgraph."""
     node, function = onnx.NodeProto.FromString(call), onnx.FunctionProto.FromString(definition)
     node.domain = function.domain = _OWN_DOMAIN
     inputs = [name for name in node.input if name]
@@ -91,17 +98,19 @@ def _expanded(call: bytes, definition: bytes) -> Subgraph:
         function.opset_import.add(version=onnx.defs.onnx_opset_version())
     imports = [*function.opset_import, helper.make_opsetid(_OWN_DOMAIN, 1)]
     model = helper.make_model(graph, opset_imports=imports, functions=[function])
-    body = parse_onnx(inliner.inline_local_functions(model).SerializeToString(), None).body
+    _, body = read_graph(inliner.inline_local_functions(model), None)
+    check_extent(body)
     unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
     body = replace(body, nodes=[replace(n, name="") for n in body.nodes], unreadable=unreadable)
-    survey = SupportCheck(operator)
+    support = SupportCheck(converters)
     for each in needed_nodes(body.nodes, list(node.output)):
-        for what, _ in survey.refusals(each, body):
+        for what, _ in support.refusals(each, body):
             raise UnsupportedError(f"its body needs {what}")
     return Subgraph(body, inputs, list(node.output))
 
 
-def _through_body(*inputs: Value | None, node: Node) -> Inline:
+def _expand(converters: ConverterRegistry, *inputs: Value | None, node: Node) -> Inline:
+    """The converter for every standard function, which replaces the node with the body."""
     schema = schema_of(node)
     assert schema is not None
     fits = schema.min_input <= len(inputs) <= schema.max_input and all(inputs[: schema.min_input])
@@ -119,18 +128,24 @@ def _through_body(*inputs: Value | None, node: Node) -> Inline:
     serialized = tuple(each.SerializeToString() for each in types)
     if not (definition := _definition(schema, node.version, call, serialized)):
         raise UnsupportedError("ONNX gives it no body for these inputs")
-    return Inline(_expanded(call, definition), [each for each in inputs if each])
+    return Inline(
+        _body_as_subgraph(call, definition, converters), [each for each in inputs if each]
+    )
 
 
-def _register_the_rest() -> None:
-    """For when every other operator is in the table."""
-    taken = {*operator, *_ON_SEQUENCES}
+def expanding_converters(
+    taken: Collection[str], converters: ConverterRegistry
+) -> ConverterRegistry:
+    """Returns a converter for each of ONNX's functions whose name is not in `taken`.
+
+    `converters` are those for the nodes in the bodies, which may themselves be functions.
+    """
+    registry = ConverterRegistry(WideningConverter)
+    expand = functools.partial(_expand, converters)
+    skipped = {*taken, *_ON_SEQUENCES}
     for schema in onnx.defs.get_all_schemas_with_history():
         name = f"{schema.domain}.{schema.name}".lstrip(".")
         is_function = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-        if is_function and schema.domain in _DOMAINS and name not in taken:
-            THROUGH_BODIES.add(name)
-            operator(name, schema.since_version, list(schema.attributes))(_through_body)
-
-
-_register_the_rest()
+        if is_function and schema.domain in _DOMAINS and name not in skipped:
+            registry(name, schema.since_version, list(schema.attributes))(expand)
+    return registry

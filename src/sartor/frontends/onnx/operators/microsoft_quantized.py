@@ -1,6 +1,7 @@
-"""The operators that ONNX Runtime's quantizer writes in its own domain.
+"""The quantized operators that ONNX Runtime's quantizer writes, in its `com.microsoft` domain.
 
-Its kernels define their arithmetic. Some add the zero point before they round, which decides ties.
+Their arithmetic is defined by ONNX Runtime's kernels, and is copied here step by step. Some kernels
+add the zero point before they round, which decides how ties go.
 """
 
 import math
@@ -26,7 +27,7 @@ from sartor.frontends.onnx.operators.quantized import (
     single,
 )
 from sartor.frontends.onnx.operators.reductions import flattening_softmax, plain_softmax
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, Pooling, Reduction, UnaryFunction
 from sartor.ops.base import require
@@ -36,24 +37,25 @@ def _zero_point(zero_point: Value | None, x: Value) -> Value:
     return single(checked_zero_point(zero_point, x))
 
 
-def _real(x: Value, scale: Value, zero_point: Value | None) -> Value:
+def _dequantized(x: Value, scale: Value, zero_point: Value | None) -> Value:
     return apply(ops.Dequantize(), x, one_scale(scale), _zero_point(zero_point, x))
 
 
-def _stored(real: Value, scale: Value, zero_point: Value) -> Value:
+def _quantized(real: Value, scale: Value, zero_point: Value) -> Value:
     return apply(ops.Quantize(), real, output_scale(scale), single(zero_point))
 
 
-def _times(x: Value, factor: Value) -> Value:
+def _scaled_to_float(x: Value, factor: Value) -> Value:
     return apply(ops.Dequantize(), x, factor, scalar(0, x.type.dtype))
 
 
 def _centred(x: Value, zero_point: Value | None) -> Value:
+    """Subtracts the zero point, in int32."""
     return subtract(cast(x, I32), cast(_zero_point(zero_point, x), I32))
 
 
 def _rounded(steps: Value, like: Value) -> Value:
-    """For steps that include the zero point."""
+    """Rounds floats that already include the zero point, and saturates to the type of `like`."""
     return apply(ops.Quantize(), steps, scalar(1, F32), scalar(0, like.type.dtype))
 
 
@@ -70,10 +72,16 @@ def qlinear_add(
 ) -> Value:
     a_ratio, b_ratio = (divide(one_scale(x), output_scale(scale)) for x in (a_scale, b_scale))
     zeros = add(
-        _times(_zero_point(a_zero_point, a), a_ratio), _times(_zero_point(b_zero_point, b), b_ratio)
+        _scaled_to_float(_zero_point(a_zero_point, a), a_ratio),
+        _scaled_to_float(_zero_point(b_zero_point, b), b_ratio),
     )
     offset = subtract(cast(_zero_point(zero_point, a), F32), zeros)
-    return _rounded(fold(BinaryFunction.ADD, _times(b, b_ratio), offset, _times(a, a_ratio)), a)
+    return _rounded(
+        fold(
+            BinaryFunction.ADD, _scaled_to_float(b, b_ratio), offset, _scaled_to_float(a, a_ratio)
+        ),
+        a,
+    )
 
 
 @operator("com.microsoft.QLinearMul")
@@ -103,8 +111,8 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Value:
-    real = apply(ops.LeakyRelu(alpha), _real(x, x_scale, x_zero_point))
-    return _stored(real, scale, _zero_point(zero_point, x))
+    real = apply(ops.LeakyRelu(alpha), _dequantized(x, x_scale, x_zero_point))
+    return _quantized(real, scale, _zero_point(zero_point, x))
 
 
 @operator("com.microsoft.QLinearSigmoid")
@@ -115,8 +123,8 @@ def qlinear_sigmoid(
     scale: Value,
     zero_point: Value | None = None,
 ) -> Value:
-    real = unary(UnaryFunction.SIGMOID, _real(x, x_scale, x_zero_point))
-    return _stored(real, scale, _zero_point(zero_point, x))
+    real = unary(UnaryFunction.SIGMOID, _dequantized(x, x_scale, x_zero_point))
+    return _quantized(real, scale, _zero_point(zero_point, x))
 
 
 @operator("com.microsoft.QLinearSoftmax")
@@ -130,18 +138,18 @@ def qlinear_softmax(
     axis: int = -1,
     opset: int,
 ) -> Value:
-    """A probability of 1 is a whole number of steps, rounded down."""
+    """ONNX Runtime multiplies the probabilities by floor(1 / scale), not by 1 / scale."""
     softmax = plain_softmax if opset >= 13 else flattening_softmax
-    shares = softmax(False, _real(x, x_scale, x_zero_point), axis=axis)
+    probabilities = softmax(False, _dequantized(x, x_scale, x_zero_point), axis=axis)
     steps = unary(UnaryFunction.FLOOR, unary(UnaryFunction.RECIPROCAL, output_scale(scale)))
-    return _stored(multiply(shares, steps), scalar(1, F32), _zero_point(zero_point, x))
+    return _quantized(multiply(probabilities, steps), scalar(1, F32), _zero_point(zero_point, x))
 
 
 @operator("com.microsoft.QLinearConcat")
 def qlinear_concat(scale: Value, zero_point: Value, *operands: Value, axis: int) -> Value:
     require(operands and len(operands) % 3 == 0, "each input needs a scale and a zero point")
-    parts = [_real(*operands[first : first + 3]) for first in range(0, len(operands), 3)]
-    return concatenate([_stored(part, scale, zero_point) for part in parts], axis)
+    parts = [_dequantized(*operands[first : first + 3]) for first in range(0, len(operands), 3)]
+    return concatenate([_quantized(part, scale, zero_point) for part in parts], axis)
 
 
 @operator("com.microsoft.QLinearWhere")
@@ -156,12 +164,12 @@ def qlinear_where(
     scale: Value,
     zero_point: Value,
 ) -> Value:
-    sides = _real(a, a_scale, a_zero_point), _real(b, b_scale, b_zero_point)
-    return select(condition, *(_stored(side, scale, zero_point) for side in sides))
+    sides = _dequantized(a, a_scale, a_zero_point), _dequantized(b, b_scale, b_zero_point)
+    return select(condition, *(_quantized(side, scale, zero_point) for side in sides))
 
 
 def _in_layout(is_last: int, function: Callable[[Value], Value], x: Value) -> Value:
-    """`function` takes and gives channels first."""
+    """Applies a channels-first `function` to `x`, which is channels-last if `is_last` is set."""
     return to_channels_last(function(channels_first(x))) if is_last else function(x)
 
 
@@ -205,12 +213,12 @@ def qlinear_average_pool(
         return qlinear_global_average_pool(*operands, channels_last=channels_last)
 
     def average(real: Value) -> Value:
-        movement = sliding(real, kernel_shape, auto_pad, pads, strides, (), ceil_mode)
-        movement = overhang_padded(movement, real, kernel_shape)
-        op = ops.Pool(Pooling.AVERAGE, kernel_shape, movement, bool(count_include_pad))
+        geometry = sliding(real, kernel_shape, auto_pad, pads, strides, (), ceil_mode)
+        geometry = overhang_padded(geometry, real, kernel_shape)
+        op = ops.Pool(Pooling.AVERAGE, kernel_shape, geometry, bool(count_include_pad))
         return channels_first(apply(op, to_channels_last(real)))
 
-    means = _in_layout(channels_last, average, _real(x, x_scale, x_zero_point))
+    means = _in_layout(channels_last, average, _dequantized(x, x_scale, x_zero_point))
     offset = cast(_zero_point(zero_point, x), F32)
     return _rounded(add(divide(means, output_scale(scale)), offset), x)
 
@@ -231,7 +239,7 @@ def qgemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
-    """C is in the units of the sums. Without a scale and a zero point it gives floats."""
+    """C is added to the integer sums. Without an output scale and zero point it gives floats."""
     require(a.type.rank == b.type.rank == 2, f"{a.type} and {b.type} are not matrices")
     a, b = transpose_matrices(a) if transA else a, transpose_matrices(b) if transB else b
     sums = matmul_integer(a, b, single(a_zero_point), b_zero_point)
@@ -240,7 +248,7 @@ def qgemm(
     units = scaled(product_units(a, one_scale(a_scale), b, b_scale), alpha)
     if scale is None or zero_point is None:
         require(scale is zero_point, "the output needs both a scale and a zero point, or neither")
-        return _times(sums, units)
+        return _scaled_to_float(sums, units)
     return requantized(sums, units, scale, zero_point)
 
 
@@ -255,7 +263,7 @@ def matmul_integer_to_float(
     bias: Value | None = None,
 ) -> Value:
     sums = matmul_integer(a, b, a_zero_point, b_zero_point)
-    real = cast(_times(sums, product_units(a, a_scale, b, b_scale)), a_scale.type.dtype)
+    real = cast(_scaled_to_float(sums, product_units(a, a_scale, b, b_scale)), a_scale.type.dtype)
     return add(real, bias) if bias else real
 
 

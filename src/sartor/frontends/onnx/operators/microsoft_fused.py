@@ -1,4 +1,7 @@
-"""The fused operators that ONNX Runtime's optimiser saves, taken apart again."""
+"""The fused operators that ONNX Runtime's optimiser writes, in its `com.microsoft` domain.
+
+They are taken apart into plain operators here, and Sartor's own passes fuse those again.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,12 +17,12 @@ from sartor.frontends.importer.compose.shapes import (
     transpose_matrices,
 )
 from sartor.frontends.importer.nodes import Integers
-from sartor.frontends.onnx.operators import elementwise, retired
+from sartor.frontends.onnx.operators import deprecated, elementwise
 from sartor.frontends.onnx.operators.formulas import I32, add, clamp, plus
 from sartor.frontends.onnx.operators.layers import AutoPad, convolve, gemm
 from sartor.frontends.onnx.operators.normalization import normalize_rows
 from sartor.frontends.onnx.operators.quantized import dequantize_linear, single
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require
@@ -31,7 +34,7 @@ Activation = Literal[
     "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu",
 ]
 # fmt: on
-# Each function, and the names of its parameters in their order.
+# For each activation: its converter, and the names of its parameters in order.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "": (elementwise.identity, ()),
     "Clip": (partial(clamp, low=-math.inf, high=math.inf), ("low", "high")),
@@ -39,11 +42,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "HardSigmoid": (elementwise.hard_sigmoid, ("alpha", "beta")),
     "LeakyRelu": (elementwise.leaky_relu, ("alpha",)),
     "ParametricSoftplus": (
-        partial(retired.parametric_softplus, alpha=1, beta=1),
+        partial(deprecated.parametric_softplus, alpha=1, beta=1),
         ("alpha", "beta"),
     ),
     "Relu": (elementwise.relu, ()),
-    "ScaledTanh": (partial(retired.scaled_tanh, alpha=1, beta=1), ("alpha", "beta")),
+    "ScaledTanh": (partial(deprecated.scaled_tanh, alpha=1, beta=1), ("alpha", "beta")),
     "Selu": (elementwise.selu, ("alpha", "gamma")),
     "Sigmoid": (partial(unary, UnaryFunction.SIGMOID), ()),
     "Softplus": (partial(unary, UnaryFunction.SOFTPLUS), ()),
@@ -157,11 +160,11 @@ def embed_layer_normalization(
     gamma: Value,
     beta: Value,
     mask: Value | None = None,
-    places: Value | None = None,
+    positions: Value | None = None,
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    rows = _embeddings(tokens, places, segments, token_table, position_table, segment_table)
+    rows = _embeddings(tokens, positions, segments, token_table, position_table, segment_table)
     return _normalized_embeddings(rows, gamma, beta, mask, epsilon)
 
 
@@ -193,24 +196,24 @@ def quantized_embed_layer_normalization(
 
 def _embeddings(
     tokens: Value,
-    places: Value | None,
+    positions: Value | None,
     segments: Value | None,
     token_table: Value,
     position_table: Value,
     segment_table: Value | None,
 ) -> list[Value]:
-    """The rows for the tokens, for their places, and for their segments if they have any."""
+    """Looks up the embeddings of the tokens, their positions and, if given, their segments."""
     require(tokens.type.rank == 2, f"{tokens.type} is no batch of sequences")
     require((segments is None) == (segment_table is None), "segments need a table of their own")
-    places = places or iota(tokens.shape, 1)
-    rows = [gather(token_table, tokens, 0), gather(position_table, places, 0)]
+    positions = positions or iota(tokens.shape, 1)
+    rows = [gather(token_table, tokens, 0), gather(position_table, positions, 0)]
     return [*rows, gather(segment_table, segments, 0)] if segments and segment_table else rows
 
 
 def _normalized_embeddings(
     rows: list[Value], gamma: Value, beta: Value, mask: Value | None, epsilon: float
 ) -> list[Value]:
-    """The normalized sum of the rows, the length of each sequence, and the sum itself."""
+    """Returns the normalized sum of the embeddings, each sequence's length, and the plain sum."""
     total = fold(BinaryFunction.ADD, *rows)
     mask = mask or broadcast(scalar(0, I32), rows[0].shape[:2])
     lengths = reduce(Reduction.SUM, cast(mask, I32), [1], keep=False)

@@ -1,4 +1,7 @@
-"""The attention operators that ONNX Runtime's optimiser saves. ONNX's own run as functions."""
+"""The attention operators that ONNX Runtime's optimiser writes, in its `com.microsoft` domain.
+
+ONNX's own Attention is expanded by `standard_functions`.
+"""
 
 import math
 from typing import Literal
@@ -27,31 +30,37 @@ from sartor.frontends.importer.compose.shapes import (
 )
 from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.operators.formulas import I64, add, at_most, less, plus, where
-from sartor.frontends.onnx.operators.microsoft import matmul_integer_to_float
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.operators.microsoft_quantized import matmul_integer_to_float
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
 from sartor.ops import BinaryFunction
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
 
-def _heads(x: Value, count: int) -> Value:
-    """From batch, sequence, features to batch, heads, sequence, features of a head."""
+def _split_heads(x: Value, count: int) -> Value:
+    """Turns (batch, sequence, features) into (batch, heads, sequence, features of a head)."""
     fits = x.type.rank == 3 and count > 0 and x.shape[2] % count == 0
     require(fits, f"{x.type} does not make {count} heads")
     return transpose(reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
 
-def _visible(mask: Value, scores: Value) -> Value:
-    """A mask is where each sequence ends and perhaps where it starts, or a flag for each key."""
+def _visible_keys(mask: Value, scores: Value) -> Value:
+    """Returns whether each key may be attended to, shaped to broadcast against the scores.
+
+    A mask holds a flag for each key, or else each sequence's end, optionally followed by the
+    starts.
+    """
     batch, _, _, keys = scores.shape
     if batch and mask.shape in ((batch,), (2 * batch,)):
         ends, *starts = split_evenly(
             reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
         )
-        places = iota((keys,), 0)
-        seen = less(places, ends)
-        return binary(BinaryFunction.AND, seen, at_most(starts[0], places)) if starts else seen
+        key_positions = iota((keys,), 0)
+        seen = less(key_positions, ends)
+        return (
+            binary(BinaryFunction.AND, seen, at_most(starts[0], key_positions)) if starts else seen
+        )
     if mask.type.rank not in (2, 3):
         raise UnsupportedError(f"its mask is {mask.type}")
     return less(0, unsqueeze(mask, range(1, 5 - mask.type.rank)))
@@ -65,13 +74,17 @@ def _attend(
     masks: tuple[Value | None, Value | None],
     causal: int,
     scale: float,
-    penalty: float,
+    mask_value: float,
 ) -> list[Value]:
-    """The result, and the keys and values so far. `masks` hide keys, and add to the scores."""
+    """Computes scaled dot-product attention, and returns it with the keys and values so far.
+
+    `past` is empty, or the earlier keys and values. `masks` are the key mask and a bias for the
+    scores. `mask_value` is added to the score of each masked key.
+    """
     fits = all(each.type.rank == 4 for each in (query, key, value, *past)) and query.shape[3] > 0
     require(fits, "its queries, keys and values must be heads that have features")
     batch, heads, length, depth = query.shape
-    seen = past[0].shape[2] if past else 0
+    past_length = past[0].shape[2] if past else 0
     if past:
         key, value = concatenate([past[0], key], 2), concatenate([past[1], value], 2)
     mask, bias = masks
@@ -80,10 +93,10 @@ def _attend(
     )
     dtype = scores.type.dtype
     if mask is not None:
-        hidden = scalar(max(penalty, float(np.finfo(dtype).min)), dtype)
-        scores = add(scores, where(_visible(mask, scores), 0, hidden))
+        masked_score = scalar(max(mask_value, float(np.finfo(dtype).min)), dtype)
+        scores = add(scores, where(_visible_keys(mask, scores), 0, masked_score))
     if causal and length > 1:
-        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), seen))
+        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), past_length))
         scores = add(scores, where(earlier, 0, scalar(-math.inf, dtype)))
     result = transpose(matmul(softmax(scores, 3), value), (0, 2, 1, 3))
     return [reshape(result, (batch, length, heads * value.shape[3])), key, value]
@@ -96,9 +109,12 @@ def _self_attention(
     past: Value | None,
     options: tuple[tuple[Value | None, Value | None], int, float, float],
 ) -> list[Value]:
-    """`projected` has the queries, keys and values side by side. `options` go to `_attend`."""
+    """Attends within `projected`, which holds the queries, keys and values side by side.
+
+    `options` are the last four arguments of `_attend`.
+    """
     parts = split(projected, -1, sizes or [projected.shape[-1] // 3] * 3)
-    query, key, value = (_heads(each, heads) for each in parts)
+    query, key, value = (_split_heads(each, heads) for each in parts)
     before = [squeeze(each, [0]) for each in split(past, 0, (1, 1))] if past else []
     result, key, value = _attend(query, key, value, before, *options)
     return [result, stack([key, value], 0)] if key.shape == value.shape else [result]
@@ -112,7 +128,7 @@ def attention(
     mask: Value | None = None,
     past: Value | None = None,
     attention_bias: Value | None = None,
-    past_length: Value | None = None,  # which only a shared buffer needs
+    past_length: Value | None = None,  # unused: only a shared buffer needs it
     *,
     do_rotary: Literal[0] = 0,
     mask_filter_value: float = -10000.0,
@@ -182,9 +198,9 @@ def multi_head_attention(
     require(query.type.rank >= 3, f"{query.type} is no batch of queries")
     width = query.shape[-1]
     biases = split(bias, 0, (width, width, bias.type.size - 2 * width)) if bias else [None] * 3
-    # Keys and values that come in heads were projected earlier, and have their biases.
+    # Keys and values of rank 4 are already split into heads, and already include their biases.
     query, key, value = (
-        x if x.type.rank == 4 else _heads(plus(x, own), num_heads)
+        x if x.type.rank == 4 else _split_heads(plus(x, own), num_heads)
         for x, own in zip((query, key, value), biases, strict=True)
     )
     before = [past_key, past_value] if past_key and past_value else []

@@ -1,4 +1,7 @@
-"""The element types that NumPy lacks. They are only stored: arithmetic widens them first."""
+"""ONNX's narrow element types, which NumPy lacks: bfloat16, small floats, int4 and int2.
+
+Tensors can hold these types, by way of `ml_dtypes`, but arithmetic widens them first.
+"""
 
 from typing import Any, Literal, get_args
 
@@ -19,7 +22,7 @@ ElementName = Literal[TypeName, "bfloat16", SmallFloatName, SmallIntegerName]
 _WIDER: dict[str, DType] = dict.fromkeys(["bfloat16", *get_args(SmallFloatName)], F32) | {
     name: np.dtype(np.uint8 if name[0] == "u" else np.int8) for name in get_args(SmallIntegerName)
 }
-_SPELLINGS = {  # of those that ml_dtypes spells otherwise
+_SPELLINGS = {  # ml_dtypes' names, where they differ from ONNX's
     "float8e4m3fn": "float8_e4m3fn",
     "float8e4m3fnuz": "float8_e4m3fnuz",
     "float8e5m2": "float8_e5m2",
@@ -30,7 +33,7 @@ _WIDER_BY_SPELLING = {_SPELLINGS.get(name, name): dtype for name, dtype in _WIDE
 
 
 def element_type(name: str) -> DType:
-    """`OPAQUE` for a type that a graph cannot hold."""
+    """Returns the dtype for ONNX's name of a type, or `OPAQUE` if a graph cannot hold it."""
     if name not in _WIDER:
         return dtype_named(name)
     import ml_dtypes  # which takes a second
@@ -40,7 +43,7 @@ def element_type(name: str) -> DType:
 
 
 def wider(dtype: DType) -> DType:
-    """The type of NumPy's own that holds all values of this one."""
+    """Returns the NumPy type that holds all values of a narrow type. Other types stay the same."""
     return _WIDER_BY_SPELLING.get(dtype.type.__name__, dtype)
 
 
@@ -62,12 +65,12 @@ def widen(x: Value) -> Value:
 
 
 def narrowed(result: Value, dtype: DType) -> Value:
-    """An operator's result in a narrow type. It saturates only if the type has no infinity."""
+    """Converts an operator's result to a narrow type. It saturates if that has no infinity."""
     return convert(result, dtype, saturate=dtype.type.__name__ != "float8_e5m2")
 
 
 def as_bits(x: Value) -> Value:
-    """Unsigned integers with the same bits, which any operator can move without changing them."""
+    """Reinterprets `x` as unsigned integers, which any operator can move without changing them."""
     return from_bits(x, np.dtype(f"u{x.type.dtype.itemsize}"))
 
 
@@ -76,13 +79,16 @@ def from_bits(x: Value, dtype: DType) -> Value:
 
 
 def saturated(x: Value, dtype: DType) -> Value:
-    """As a narrow type, within its finite range."""
+    """Converts `x` to a narrow type, clamped to that type's finite range."""
     limits = _limits(dtype)
     return cast(clamp(x, float(limits.min), float(limits.max)), dtype)
 
 
 def convert(x: Value, dtype: DType, saturate: bool = True) -> Value:
-    """Only floats of 8 bits or fewer can `saturate`. An integer that is too large wraps."""
+    """Casts by ONNX's rules, in which an integer that is too large wraps around.
+
+    `saturate` applies only to floats of 8 bits or fewer.
+    """
     if x.type.dtype == dtype or wider(dtype) == dtype:
         return x if x.type.dtype == dtype else cast(widen(x), dtype)
     if wider(dtype) != F32:

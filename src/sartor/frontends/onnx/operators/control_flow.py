@@ -1,4 +1,7 @@
-"""Branches and loops. The reader makes inputs of all that a subgraph reads from outside."""
+"""If, Loop and Scan.
+
+A node's inputs end with the tensors that its subgraphs read from outer scopes: see `scopes`.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from sartor.frontends.importer.control_flow import (
     numbered_names,
 )
 from sartor.frontends.importer.nodes import Inline, Integers, Repeat, Subgraph, TensorList
-from sartor.frontends.onnx.table import operator
+from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, constant
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
@@ -44,13 +47,13 @@ def loop(
 
 
 def _refuse_carried_sequences(carried: Sequence[Value]) -> None:
-    """A loop may read a sequence around it, but one that it carries has no known length."""
+    """Refuses a loop-carried sequence, whose length is not known. A loop may only read one."""
     if any(isinstance(each, TensorList) for each in carried):
         raise UnsupportedError("it carries a sequence, whose length is then not known")
 
 
 def _taking_scalars(body: Subgraph) -> Subgraph:
-    """A body may declare the iteration's number and the condition as lists of one."""
+    """Adapts a body that declares the iteration number or the condition with the shape [1]."""
     inputs, nodes = list(body.inputs), list(body.body.nodes)
     for slot, name in enumerate(body.inputs[:2]):
         if name in body.declared and body.declared[name].shape == (1,):
@@ -71,13 +74,19 @@ def scan(
     scan_output_axes: Integers = (),
     scan_output_directions: Integers = (),
 ) -> Inline:
+    """Converts Scan to a loop whose body first gathers the current row of each scanned input."""
     states = len(operands) - body.captured - num_scan_inputs
     require(num_scan_inputs > 0 and states >= 0, f"it cannot scan {num_scan_inputs} input(s)")
     body.check(len(operands), states)
     _refuse_carried_sequences(operands[: states + num_scan_inputs])
-    ways_in = _ways(num_scan_inputs, scan_input_axes, scan_input_directions)
-    ways_out = _ways(len(body.outputs) - states, scan_output_axes, scan_output_directions)
-    scanned = [_by_rows(x, *way) for x, way in zip(operands[states:], ways_in, strict=False)]
+    input_layouts = _axes_and_directions(num_scan_inputs, scan_input_axes, scan_input_directions)
+    output_layouts = _axes_and_directions(
+        len(body.outputs) - states, scan_output_axes, scan_output_directions
+    )
+    scanned = [
+        _scan_axis_first(x, *layout)
+        for x, layout in zip(operands[states:], input_layouts, strict=False)
+    ]
     require(len({each.shape[0] for each in scanned}) == 1, "the scanned inputs differ in length")
     count = constant(np.array(scanned[0].shape[0], np.int64))
 
@@ -85,12 +94,15 @@ def scan(
         numbered_names("input", len(operands)),
         numbered_names("output", len(body.outputs)),
     )
-    rows, wholes = numbered_names("row", num_scan_inputs), inputs[states : states + num_scan_inputs]
+    rows, sequences = (
+        numbered_names("row", num_scan_inputs),
+        inputs[states : states + num_scan_inputs],
+    )
     nodes = [
         function_node(
             lambda whole, number: shapes.gather(whole, number, 0), [whole, "number"], [row]
         )
-        for whole, row in zip(wholes, rows, strict=True)
+        for whole, row in zip(sequences, rows, strict=True)
     ]
     nodes.append(call_node(body, [*inputs[:states], *rows, *inputs[states + len(rows) :]], outputs))
     iteration = make_subgraph(nodes, ["number", "goes on", *inputs], ["goes on", *outputs])
@@ -102,8 +114,8 @@ def scan(
         return Repeat(iteration, count, None, values[:states], values[states:])
 
     def arranged(*values: Value) -> list[Value]:
-        pairs = zip(values[states:], ways_out, strict=True)
-        return [*values[:states], *(_from_rows(x, *way) for x, way in pairs)]
+        pairs = zip(values[states:], output_layouts, strict=True)
+        return [*values[:states], *(_scan_axis_restored(x, *layout) for x, layout in pairs)]
 
     stacks = numbered_names("stack", len(outputs))
     nodes = [
@@ -122,7 +134,7 @@ def batched_scan(
     num_scan_inputs: int,
     directions: Integers = (),
 ) -> Inline:
-    """It is a scan over the batch, of scans over time."""
+    """Converts the Scan of opset 8 to an outer scan over the batch and an inner one over time."""
     if lengths is not None:
         raise UnsupportedError("it takes no sequence lengths")
     inputs, outputs = (
@@ -139,24 +151,26 @@ def batched_scan(
     return scan(*operands, body=one, num_scan_inputs=len(operands) - body.captured)
 
 
-def _ways(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[tuple[int, int]]:
+def _axes_and_directions(
+    count: int, axes: Sequence[int], directions: Sequence[int]
+) -> list[tuple[int, int]]:
     axes, directions = axes or [0] * count, directions or [0] * count
     require(len(axes) == len(directions) == count, "each scanned tensor needs an axis and a way")
     require(set(directions) <= {0, 1}, "a direction is 0 or 1")
     return list(zip(axes, directions, strict=True))
 
 
-def _directed(x: Value, backwards: int) -> Value:
+def _reversed_if(x: Value, backwards: int) -> Value:
     return shapes.sliced(x, {0: slice(None, None, -1)}) if backwards else x
 
 
-def _by_rows(x: Value, axis: int, backwards: int) -> Value:
+def _scan_axis_first(x: Value, axis: int, backwards: int) -> Value:
     axis = resolve_axis(axis, x.type.rank)
     others = [each for each in range(x.type.rank) if each != axis]
-    return _directed(shapes.transpose(x, [axis, *others]), backwards)
+    return _reversed_if(shapes.transpose(x, [axis, *others]), backwards)
 
 
-def _from_rows(x: Value, axis: int, backwards: int) -> Value:
+def _scan_axis_restored(x: Value, axis: int, backwards: int) -> Value:
     order = list(range(1, x.type.rank))
     order.insert(resolve_axis(axis, x.type.rank), 0)
-    return shapes.transpose(_directed(x, backwards), order)
+    return shapes.transpose(_reversed_if(x, backwards), order)
