@@ -198,7 +198,8 @@ def _power_arrays(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         # This is always C's `pow`. `np.power` may take a root or a less exact vector routine.
         return np.asarray(np.float_power(a, b))
-    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
+    # A negative power rounds to 0, but for that of 1 or -1, where only its parity counts.
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
 def _divide(a: Expr, b: Expr) -> Expr:

@@ -7,10 +7,9 @@ from typing import Literal
 import numpy as np
 
 from sartor import ops
+from sartor.frontends.importer.compose import powers
 from sartor.frontends.importer.compose.arithmetic import (
-    as_declared,
     binary,
-    cast,
     fold,
     prelu,
     scaled,
@@ -106,16 +105,7 @@ def mean(first: Value, *rest: Value) -> Value:
 
 @operator("Pow")
 def power(base: Value, exponent: Value) -> Value:
-    """The exponent may have another type than the base. The result has the base's type."""
-    dtype, other = base.type.dtype, exponent.type.dtype
-    common = dtype
-    if dtype == np.float16 and other != dtype:
-        common = np.dtype(np.float32)
-    elif dtype.kind != "f" and other.kind == "f":
-        common = np.dtype(np.float64)
-    return as_declared(
-        binary(BinaryFunction.POW, cast(base, common), cast(exponent, common)), dtype
-    )
+    return powers.power(base, exponent)
 
 
 @operator("Mod")
