@@ -134,7 +134,7 @@ def arithmetic():
     operands = whole(given, (1, 3, 7, 9), I8), whole(fixed, (1, 1, 9, 35), I8)
     yield case("quantized-residual", residual, *operands, whole(given, (1, 3, 7, 35), I8))
     for dtype, zero_points in ((I8, (-128, 127)), (U8, (255, 3)), (I16, (0, 0))):
-        yield case(f"centred-product-{dtype}", ops.WideningMul(zero_points), *all_pairs(dtype))
+        yield case(f"widening-mul-{dtype}", ops.WideningMul(zero_points), *all_pairs(dtype))
         for ratio in (0.7, 300):
             op = ops.QuantizedDiv(onto(dtype, rescaling(ratio), 9), zero_points)
             yield case(f"quantized-div-{dtype}-{ratio}", op, *all_pairs(dtype))
@@ -150,23 +150,30 @@ def rows():
         source = (I8, U8)[number % 2]
         x, powers = whole(given, shape, source), table(lookup_tables.byte_softmax_exp, step)
         for dtype in (source, I16):
-            yield case(f"byte-softmax-{number}-{dtype}", ops.ByteSoftmax(dtype), x, powers)
+            yield case(f"softmax-8-bit-{number}-{dtype}", ops.QuantizedSoftmax(dtype), x, powers)
         distances = table(lookup_tables.byte_softmax_differences, step)
-        yield case(f"byte-log-softmax-{number}", ops.ByteLogSoftmax(), x, powers, distances)
-        yield case(f"byte-l2-{number}", ops.ByteL2Normalization(127), x)
+        yield case(f"log-softmax-8-bit-{number}", ops.QuantizedLogSoftmax(), x, powers, distances)
+        yield case(f"l2-norm-8-bit-{number}", ops.QuantizedL2Normalization(127), x)
         distance = onto(I16, rescaling(step * 9), 2**15 - 1)
         tables = (
             table(each, dtype=I16)
             for each in (lookup_tables.int16_softmax_exp, lookup_tables.int16_softmax_reciprocal)
         )
         yield case(
-            f"word-softmax-{number}", ops.WordSoftmax(distance), whole(given, shape, I16), *tables
+            f"softmax-int16-{number}",
+            ops.QuantizedSoftmaxInt16(distance),
+            whole(given, shape, I16),
+            *tables,
         )
     for dtype in (I8, U8):
         yield case(
-            f"byte-l2-small-{dtype}", ops.ByteL2Normalization(2), given((99, 2), dtype, 0, 4)
+            f"l2-norm-8-bit-small-{dtype}",
+            ops.QuantizedL2Normalization(2),
+            given((99, 2), dtype, 0, 4),
         )
-    yield case("byte-l2-largest", ops.ByteL2Normalization(127), exactly([[-128] * 2**15], I8))
+    yield case(
+        "l2-norm-8-bit-largest", ops.QuantizedL2Normalization(127), exactly([[-128] * 2**15], I8)
+    )
 
 
 def others():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sartor.frontends.importer.compose.recurrent import LstmCell, linear, rnn_cell, scan_cell, tanh
-from sartor.ops import WordLayerNorm
+from sartor.ops import QuantizedLayerNorm
 from tests.graphs import exactly, fixed, given, opened
 from tests.ops.harness import Storage, case
 
@@ -19,7 +19,7 @@ def masked_rnn(drive, hidden, weights, active):
 def layer_norm(name, x):
     columns = x.shape[1:]
     gains, biases = fixed(columns, np.int16, -9000, 9000), fixed(columns, np.int32, -9000, 9000)
-    return case(f"word-layer-norm-{name}", WordLayerNorm(3), x, gains, biases)
+    return case(f"layer-norm-int16-{name}", QuantizedLayerNorm(3), x, gains, biases)
 
 
 STATE = given((2, 5))

@@ -32,16 +32,16 @@ from sartor.ops.nn.region_pooling import RegionPool, RegionPooling
 from sartor.ops.nn.resize import Coordinates, Interpolation, Resize
 from sartor.ops.nn.sliding import Sliding
 from sartor.ops.quantized.arithmetic import QuantizedAdd, QuantizedDiv, WideningMul
-from sartor.ops.quantized.layer_norm import WordLayerNorm
+from sartor.ops.quantized.layer_norm import QuantizedLayerNorm
 from sartor.ops.quantized.lookup import Lookup
 from sartor.ops.quantized.quantize import Dequantize, Quantize, Rescale, Ties
 from sartor.ops.quantized.requantize import Requantize, Rounding
 from sartor.ops.quantized.resize import QuantizedResize
 from sartor.ops.quantized.softmax import (
-    ByteL2Normalization,
-    ByteLogSoftmax,
-    ByteSoftmax,
-    WordSoftmax,
+    QuantizedL2Normalization,
+    QuantizedLogSoftmax,
+    QuantizedSoftmax,
+    QuantizedSoftmaxInt16,
 )
 
 __all__ = [
@@ -50,9 +50,6 @@ __all__ = [
     "Binary",
     "BinaryFunction",
     "Broadcast",
-    "ByteL2Normalization",
-    "ByteLogSoftmax",
-    "ByteSoftmax",
     "Cast",
     "Clamp",
     "Concat",
@@ -82,7 +79,12 @@ __all__ = [
     "Quantize",
     "QuantizedAdd",
     "QuantizedDiv",
+    "QuantizedL2Normalization",
+    "QuantizedLayerNorm",
+    "QuantizedLogSoftmax",
     "QuantizedResize",
+    "QuantizedSoftmax",
+    "QuantizedSoftmaxInt16",
     "Recurrence",
     "Reduce",
     "Reduction",
@@ -107,6 +109,4 @@ __all__ = [
     "Unary",
     "UnaryFunction",
     "WideningMul",
-    "WordLayerNorm",
-    "WordSoftmax",
 ]

@@ -93,7 +93,7 @@ def slice_convolution(graph: Graph, layer: Layer) -> Value | None:
     if not isinstance(op, Convolution) or len(op.sliding.strides) < 3:
         return None
     x, weights, *bias = map(_without_quantization, layer.inputs)
-    window_axis, output = op.sliding.slides(weights.shape[:-2])[0], layer.output
+    window_axis, output = op.sliding.window_axes(weights.shape[:-2])[0], layer.output
     images, size, *others = output.shape
     if isinstance(op, Conv):
         return _by_slices(op, window_axis, size, [x, weights, *bias])

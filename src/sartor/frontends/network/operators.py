@@ -117,7 +117,7 @@ def _drop_window_beyond_input(pool: ops.Pool, sizes: Shape) -> ops.Pool:
         return pool
     counts, padding = sliding.output_sizes(sizes, pool.window), []
     for axis, count, size, (before, after) in zip(
-        sliding.slides(pool.window), counts, sizes, sliding.padding, strict=True
+        sliding.window_axes(pool.window), counts, sizes, sliding.padding, strict=True
     ):
         if count > 1 and axis.start(count - 1) >= size:
             after = max(axis.start(count - 2) + axis.span - size, 0)

@@ -158,13 +158,13 @@ class Convolution(Lowerable):
         source: Tensor,
         filters: Tensor,
         bias: Sequence[Operand],
-        slides: tuple[WindowAxis, WindowAxis],
+        window_axes: tuple[WindowAxis, WindowAxis],
     ) -> Primitive:
         """Lowers a 2-D convolution: to a `Window` if it is depthwise, and else to a `Contract`.
 
         The output, the source and the filters all have rank 4.
         """
-        rows, columns = slides
+        rows, columns = window_axes
         *_, depth, channels = filters.shape
         *pixels, _ = output.shape
         scalar = output.element.computed
@@ -175,7 +175,9 @@ class Convolution(Lowerable):
             initial, store = _initial(bias, at[3], scalar), output.store(at, folded(scalar))
             term = cast(tapped(source.element.computed), scalar)
             term = term - self.zero_point if self.zero_point else term
-            return Window(output.shape, source, *slides, Combine.SUM, term, filters, initial, store)
+            return Window(
+                output.shape, source, *window_axes, Combine.SUM, term, filters, initial, store
+            )
 
         group_channels = channels // self.groups
         shape = (*pixels, self.groups, group_channels)
@@ -212,9 +214,9 @@ class Conv(Convolution):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x, weights, *bias) = outputs, inputs
-        slides = self.sliding.planar(weights.shape[:-2])
+        window_axes = self.sliding.planar(weights.shape[:-2])
         source, filters = planar_tensor(in_memory(x)), _planar_filters(weights)
-        return [self._lower_2d(planar_target(output), source, filters, bias, slides)]
+        return [self._lower_2d(planar_target(output), source, filters, bias, window_axes)]
 
 
 @dataclass(frozen=True)
@@ -235,7 +237,7 @@ class ConvTranspose(Convolution):
         for tap in np.ndindex(*taps):
             products, places = self._tap_products(real, weights[tap]), []
             for axis, (window_axis, size) in enumerate(
-                zip(self.sliding.slides(taps), sizes, strict=True)
+                zip(self.sliding.window_axes(taps), sizes, strict=True)
             ):
                 at = (
                     window_axis.start(np.arange(x.shape[1 + axis]))
@@ -305,10 +307,10 @@ class ConvTranspose(Convolution):
             (row_phase.window_axis.taps, column_phase.window_axis.taps, *filters.shape[2:]),
             (row_phase.tap_step, column_phase.tap_step, 1, 1),
         )
-        slides = (row_phase.window_axis, column_phase.window_axis)
+        window_axes = (row_phase.window_axis, column_phase.window_axis)
         if run == 1:
             target = Epilogue((*pixels, channels), output.element, store)
-            return self._lower_2d(target, source, filters.view(taps), bias, slides)
+            return self._lower_2d(target, source, filters.view(taps), bias, window_axes)
 
         # The phases are a contraction's groups, which share the source. If they outnumber the
         # channels they fill its vectors better, and the two change places.
@@ -323,7 +325,7 @@ class ConvTranspose(Convolution):
         return Contract(
             shape,
             source.view(shared),
-            *slides,
+            *window_axes,
             filters.view(taps),
             _initial(bias, channel, scalar),
             store((image, row, column, channel), folded(scalar), phase_offset),

@@ -78,12 +78,12 @@ class Pool(Lowerable):
         The result broadcasts against the output.
         """
         sizes, cells = shape[1:-1], np.ones(1)
-        counts, slides = (
+        counts, window_axes = (
             self.sliding.output_sizes(sizes, self.window),
-            self.sliding.slides(self.window),
+            self.sliding.window_axes(self.window),
         )
         for size, count, window_axis, pair in zip(
-            sizes, counts, slides, self.sliding.padding, strict=True
+            sizes, counts, window_axes, self.sliding.padding, strict=True
         ):
             starts = window_axis.start(np.arange(count)) + pair[0] * padded
             first, stop = taps_inside(window_axis, starts, size + sum(pair) * padded)

@@ -52,7 +52,7 @@ class Sliding:
             padding.append((before, total - before))
         return Sliding(strides, dilations, tuple(padding))
 
-    def slides(self, taps: Shape) -> list[WindowAxis]:
+    def window_axes(self, taps: Shape) -> list[WindowAxis]:
         """Returns the `WindowAxis` of each spatial axis, for a window of this size."""
         parts = zip(taps, self.strides, self.dilations, self.padding, strict=True)
         return [
@@ -73,7 +73,7 @@ class Sliding:
         Back ends may pad the input as far as the windows reach.
         """
         sizes = x.shape[1:-1]
-        parts = zip(sizes, self.output_sizes(sizes, taps), self.slides(taps), strict=True)
+        parts = zip(sizes, self.output_sizes(sizes, taps), self.window_axes(taps), strict=True)
         reach = [s.padding + max(size, s.start(count - 1) + s.span) for size, count, s in parts]
         require_possible(x.with_shape((x.shape[0], *reach, x.shape[-1])), "the padded input")
 
@@ -81,7 +81,7 @@ class Sliding:
         """Returns a transposed convolution's output sizes: what its windows cover, less padding."""
         self._check(counts, taps)
         require(not self.ceiling, "a transposed window cannot overhang")
-        parts = zip(counts, self.slides(taps), self.padding, strict=True)
+        parts = zip(counts, self.window_axes(taps), self.padding, strict=True)
         sizes = tuple(
             window_axis.start(n - 1) + window_axis.span - after
             for n, window_axis, (_, after) in parts
@@ -93,7 +93,7 @@ class Sliding:
         """Returns a copy whose padding after each axis makes `covered_sizes` equal to `sizes`."""
         self._check(counts, taps)
         require(len(sizes) == len(counts), f"the output must have {len(counts)} spatial sizes")
-        parts = zip(counts, self.slides(taps), sizes, strict=True)
+        parts = zip(counts, self.window_axes(taps), sizes, strict=True)
         padding = tuple((s.padding, s.start(n - 1) + s.span - size) for n, s, size in parts)
         return replace(self, padding=padding)
 
@@ -102,7 +102,7 @@ class Sliding:
         self._check(sizes, taps)
         outputs = []
         for size, window_axis, (before, after) in zip(
-            sizes, self.slides(taps), self.padding, strict=True
+            sizes, self.window_axes(taps), self.padding, strict=True
         ):
             require(before >= 0 and after >= 0, "padding must not be negative")
             room = size + before + after - window_axis.span
@@ -117,24 +117,26 @@ class Sliding:
 
     def taps_of(self, x: Array, taps: Shape, fill: float) -> Iterator[tuple[Shape, Array]]:
         """Yields each tap, with the elements under it in all windows. Padding holds `fill`."""
-        slides = self.slides(taps)
+        window_axes = self.window_axes(taps)
         counts = self.output_sizes(x.shape[1:-1], taps)
         margins = [
             (window_axis.padding, max(0, window_axis.start(count - 1) + window_axis.span - size))
-            for window_axis, count, size in zip(slides, counts, x.shape[1:-1], strict=True)
+            for window_axis, count, size in zip(window_axes, counts, x.shape[1:-1], strict=True)
         ]
         padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
         for tap in np.ndindex(*taps):
             picks = [
                 slice(t * s.dilation, t * s.dilation + count * s.stride, s.stride)
-                for t, s, count in zip(tap, slides, counts, strict=True)
+                for t, s, count in zip(tap, window_axes, counts, strict=True)
             ]
             yield tap, padded[:, *picks]
 
     def folded(self, x: Array, taps: Shape, combine: np.ufunc, initial: float) -> Array:
         """Reduces each window with `combine`, one axis at a time. Taps on padding are skipped."""
         counts = self.output_sizes(x.shape[1:-1], taps)
-        for axis, (window_axis, count) in enumerate(zip(self.slides(taps), counts, strict=True), 1):
+        for axis, (window_axis, count) in enumerate(
+            zip(self.window_axes(taps), counts, strict=True), 1
+        ):
             rows = np.moveaxis(x, axis, 0)
             result = np.full((count, *rows.shape[1:]), initial, x.dtype)
             starts = window_axis.start(np.arange(count))
@@ -150,7 +152,7 @@ class Sliding:
         """Returns the rows and columns of a 2-D window. A 1-D window counts as a single row."""
         if len(taps) > 2:
             raise UnsupportedError("there is no kernel for more than two spatial axes")
-        rows, columns = [WindowAxis(), *self.slides(taps)][-2:]
+        rows, columns = [WindowAxis(), *self.window_axes(taps)][-2:]
         return rows, columns
 
 

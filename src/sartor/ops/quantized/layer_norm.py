@@ -19,7 +19,7 @@ _UNIT = 2**10  # standardised values have ten bits after the point
 
 
 @dataclass(frozen=True)
-class WordLayerNorm(Lowerable):
+class QuantizedLayerNorm(Lowerable):
     """Standardises each row of int16 values, multiplies by int16 gains, and adds int32 biases.
 
     The biases have ten bits after the point, and the int32 result has none. As in LiteRT, the
@@ -27,6 +27,10 @@ class WordLayerNorm(Lowerable):
     """
 
     least_variance: int = 1  # replaces a variance that is below 1
+
+    @property
+    def name(self) -> str:
+        return "WordLayerNorm"  # as placements and profiles show it; a word is 16 bits
 
     def infer(self, x: TensorType, gains: TensorType, biases: TensorType) -> TensorType:
         dtypes = [each.dtype.name for each in (x, gains, biases)]

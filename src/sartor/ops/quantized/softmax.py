@@ -76,7 +76,7 @@ def _lower_exponential_sums(
 
 
 @dataclass(frozen=True)
-class ByteSoftmax(Lowerable):
+class QuantizedSoftmax(Lowerable):
     """Softmax of 8-bit values. The whole range of the output's type stands for 0 to 1.
 
     The second input is a table of the exponential, in Q0.31, of each distance below a row's
@@ -117,7 +117,7 @@ class ByteSoftmax(Lowerable):
 
 
 @dataclass(frozen=True)
-class ByteLogSoftmax(Lowerable):
+class QuantizedLogSoftmax(Lowerable):
     """Log-softmax of 8-bit values. The output's scale is 1/16, and its highest value means 0.
 
     Both tables are indexed by the distance below a row's maximum. The first holds its exponential
@@ -152,7 +152,7 @@ class ByteLogSoftmax(Lowerable):
 
 
 @dataclass(frozen=True)
-class WordSoftmax(Lowerable):
+class QuantizedSoftmaxInt16(Lowerable):
     """Softmax of int16 values, with a result in Q0.15.
 
     It interpolates in two tables: exp(x) from -10 to 0, and 1 / (1 + x) from 0 to 1.
@@ -199,7 +199,7 @@ class WordSoftmax(Lowerable):
 
 
 @dataclass(frozen=True)
-class ByteL2Normalization(Lowerable):
+class QuantizedL2Normalization(Lowerable):
     """Divides each row of 8-bit values by its L2 norm. The type's range stands for -1 to 1."""
 
     zero_point: int = 0  # of the input

@@ -66,9 +66,12 @@ def overhang_padded(geometry: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding
     """Returns the same windows without `ceil_mode`, by padding where the last one overhangs."""
     counts = geometry.output_sizes(x.shape[2:], taps)
     padding = tuple(
-        (slide.padding, max(0, (count - 1) * stride - slide.padding + slide.span - size))
-        for slide, stride, count, size in zip(
-            geometry.slides(taps), geometry.strides, counts, x.shape[2:], strict=True
+        (
+            window_axis.padding,
+            max(0, (count - 1) * stride - window_axis.padding + window_axis.span - size),
+        )
+        for window_axis, stride, count, size in zip(
+            geometry.window_axes(taps), geometry.strides, counts, x.shape[2:], strict=True
         )
     )
     return replace(geometry, padding=padding, ceiling=False)

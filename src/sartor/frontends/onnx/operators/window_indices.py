@@ -28,8 +28,13 @@ def coordinates(geometry: Sliding, sizes: Shape, taps: Shape) -> Array:
     rank = len(sizes)
     windows = np.indices(geometry.output_sizes(sizes, taps)).reshape(rank, -1, 1)
     offsets = np.indices(taps).reshape(rank, 1, -1)
-    axes = zip(geometry.slides(taps), windows, offsets, strict=True)
-    return np.stack([slide.start(window) + tap * slide.dilation for slide, window, tap in axes])
+    axes = zip(geometry.window_axes(taps), windows, offsets, strict=True)
+    return np.stack(
+        [
+            window_axis.start(window) + tap * window_axis.dilation
+            for window_axis, window, tap in axes
+        ]
+    )
 
 
 def _pixels(geometry: Sliding, sizes: Shape, taps: Shape, order: Literal["C", "F"]) -> Array:

@@ -92,7 +92,7 @@ def softmax(x: Value, *, beta: float, node: Node) -> Value:
         powers = lookup_tables.lazy_table(
             lookup_tables.byte_softmax_exp, _BYTE_TABLE, beta * source.scale
         )
-        return apply(ops.ByteSoftmax(target.dtype, target.quantization), x, powers)
+        return apply(ops.QuantizedSoftmax(target.dtype, target.quantization), x, powers)
     target.require(2**-15, 0, node)
     ratio = source.scale * beta / (10 / 65535)
     distance = replace(rescaling(ratio), dtype=INT16, bounds=target.bounds(), zero_point=2**15 - 1)
@@ -100,7 +100,7 @@ def softmax(x: Value, *, beta: float, node: Node) -> Value:
         lookup_tables.lazy_table(each, _INTERPOLATION_TABLE)
         for each in (lookup_tables.int16_softmax_exp, lookup_tables.int16_softmax_reciprocal)
     )
-    return apply(ops.WordSoftmax(distance, target.quantization), x, *tables)
+    return apply(ops.QuantizedSoftmaxInt16(distance, target.quantization), x, *tables)
 
 
 @quantized("LOG_SOFTMAX")
@@ -109,7 +109,7 @@ def log_softmax(x: Value, *, node: Node) -> Value:
     target.require(1 / 16, target.bounds()[1], node)
     fills = (lookup_tables.byte_softmax_exp, lookup_tables.byte_softmax_differences)
     tables = (lookup_tables.lazy_table(each, _BYTE_TABLE, source.scale) for each in fills)
-    return apply(ops.ByteLogSoftmax(target.quantization), x, *tables)
+    return apply(ops.QuantizedLogSoftmax(target.quantization), x, *tables)
 
 
 @quantized("L2_NORMALIZATION")
@@ -118,4 +118,4 @@ def l2_normalization(
 ) -> Value:
     source, target = quant_params(node, x, dtypes=BYTES)
     target.require(1 / 128, target.bounds()[0] + 128, node)
-    return apply(ops.ByteL2Normalization(source.zero_point, target.quantization), x)
+    return apply(ops.QuantizedL2Normalization(source.zero_point, target.quantization), x)
