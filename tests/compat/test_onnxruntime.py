@@ -1,8 +1,11 @@
 """The same scripts on ONNX Runtime and on its stand-in, and what the stand-in does differently."""
 
 import json
+import os
 import pickle
 import queue
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,7 @@ from sartor.compat import onnxruntime as ort
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from tests.compat.comparing import assert_same_run, attempt, floats
 from tests.frontends.onnx.writer import onnx_model
+from tests.frontends.serialized.helpers import FIRST_VERSION
 from tests.targets import start_or_skip
 
 node = helper.make_node
@@ -285,3 +289,30 @@ def test_a_held_output_follows_a_run_with_another_shape():
     bound.bind_cpu_input("x", x := floats(3, 4))
     session.run_with_iobinding(bound)
     np.testing.assert_array_equal(held.numpy(), session.run(["y"], {"x": x})[0])
+
+
+def test_a_warm_start_reads_the_file_once_and_does_not_parse_it(tmp_path):
+    model = dense()
+    model.producer_name = "maker"
+    onnx.save(model, path := tmp_path / "model.onnx")
+    script = f"""
+import sys
+import sartor.compat.onnxruntime as ort
+opened = []
+sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
+session = ort.InferenceSession({str(path)!r})
+print(session.get_modelmeta().producer_name, session.get_inputs()[0].shape)
+print(opened.count({str(path)!r}), "onnx" in sys.modules, "google.protobuf" in sys.modules)
+"""
+    environment = os.environ | {"SARTOR_CACHE": str(tmp_path / "cache")}
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        for _ in range(2)
+    )
+    assert cold == "maker ['batch', 4]\n1 False True\n"
+    assert warm == "maker ['batch', 4]\n1 False False\n"
+
+
+def test_a_model_of_another_format_is_an_invalid_protobuf():
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidProtobuf, match="no ONNX model"):
+        ort.InferenceSession(FIRST_VERSION / "onnx.sartor")

@@ -133,7 +133,7 @@ def test_the_optimised_file_does_not_replace_the_weights(tmp_path, name):
 
 
 def test_no_optimised_file_is_written_if_the_weights_do_not_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr("sartor.compat.onnxruntime.copying._MOST_BYTES", 10)
+    monkeypatch.setattr("sartor.compat.onnxruntime.model_copy._MOST_BYTES", 10)
     with pytest.raises(Fail, match="does not fit into one file"):
         optimised_to(tmp_path / "copy.onnx", write_model(tmp_path / "own"))
     assert not (tmp_path / "copy.onnx").exists()

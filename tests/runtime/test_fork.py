@@ -79,7 +79,7 @@ def test_another_thread_holds_every_lock(model):
     locks += [expr._interning, thread_pool._starting, background._starting]
     locks += [thread_pool.shared_pool((), True)._growing]
     if sys.version_info < (3, 12):
-        locks.append(file_model.FileModel._survey.lock)
+        locks.append(file_model.FileModel._support.lock)
 
     def hold():
         with contextlib.ExitStack() as stack:

@@ -1,4 +1,7 @@
-"""Stand-ins for other engines: a script changes its import line and nothing else."""
+"""Stand-ins for the Python interfaces of other engines.
+
+A script moves to Sartor by changing its import line, or by calling `install` before that import.
+"""
 
 from sartor.compat.aliases import install
 

@@ -1,4 +1,4 @@
-"""Makes the originals' module names lead to the stand-ins."""
+"""`install`, which makes imports such as `import onnxruntime` load Sartor's stand-in."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ _STAND_INS = {
 }
 
 
-class _Aliases:
-    """A finder and loader for `sys.meta_path`. A stand-in is imported when its alias first is."""
+class _AliasFinder:
+    """A finder and loader for `sys.meta_path`, which imports a stand-in on first use."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
@@ -40,12 +40,15 @@ class _Aliases:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        """An import gives whatever it then finds in `sys.modules`, so both names share classes."""
+        """Puts the stand-in itself in `sys.modules`, so that both names share its classes."""
         assert module.__spec__ is not None
         sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
-        """Libraries ask `importlib.metadata` for a runtime's version. Listings do not show it."""
+        """Answers libraries that ask `importlib.metadata` for a runtime's version.
+
+        It answers only a query by name, so a listing of installed packages shows no stand-in.
+        """
         name = (getattr(context, "name", None) or "").lower().replace("-", "_")
         if name in self.names:
             from importlib.metadata import Distribution
@@ -63,7 +66,7 @@ class _Aliases:
             yield StandIn()
 
 
-_ALIASES = _Aliases()
+_ALIASES = _AliasFinder()
 
 
 def install(*names: str) -> None:

@@ -1,4 +1,7 @@
-"""Reads model files. The content decides the format."""
+"""The front ends, which turn a model file or a `Network` into a `ParsedModel`.
+
+This module reads a file and picks its importer. The file's content decides, never its extension.
+"""
 
 from __future__ import annotations
 
@@ -10,43 +13,44 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sartor.frontends.foreign import foreign_kind, is_safetensors
-from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
 from sartor.frontends.tflite import is_tflite
 from sartor.support import limits
 from sartor.support.errors import InputError, LimitError, ModelError
 
-NO_SIGNATURES = "only a TFLite file has signatures to pick from"
-
-Given = str | os.PathLike[str] | bytes | bytearray | memoryview
+PathOrBytes = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A model file's bytes, not yet parsed, and its path if it was read from one."""
+
     data: bytes | memoryview
     path: Path | None
 
     def parse(self, signature: str | None = None) -> ParsedModel:
-        with _naming(self.path):
+        with _loading(self.path):
             return _parse(bytes(self.data), self.path, signature)
 
 
-def read(source: Given) -> ModelFile:
-    """Weights are views of the bytes, so a buffer that its owner could change is copied."""
+def read(source: PathOrBytes) -> ModelFile:
+    """Reads a path or bytes. A mutable buffer is copied, because weights are views of the data."""
     if isinstance(source, bytes | bytearray | memoryview):
         return ModelFile(bytes(source), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
-    with _naming(source):
+    with _loading(source):
         return ModelFile(_read(path := Path(os.fsdecode(source))), path)
 
 
-def parse(source: Given, signature: str | None = None) -> ParsedModel:
+def parse(source: PathOrBytes, signature: str | None = None) -> ParsedModel:
     """Reads a model from a path or from the file's bytes."""
     return read(source).parse(signature)
 
 
 @contextmanager
-def _naming(path: str | os.PathLike[str] | None) -> Iterator[None]:
+def _loading(path: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Enforces the limits while a model is read, and adds the file's name to any error."""
     try:
         with (
             limits.enforced(),
@@ -71,7 +75,7 @@ def _read(path: Path) -> bytes:
 
 
 def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel:
-    """Each importer is imported only for a file of its own, because that takes up to a second."""
+    """Parses the data by its format. Importers load on demand, since one can take a second."""
     if not data:
         raise ModelError("it is empty")
     if is_tflite(data):

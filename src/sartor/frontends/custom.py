@@ -1,4 +1,4 @@
-"""Operators that users write themselves, as Python functions on NumPy arrays."""
+"""Custom operators, which users write as Python functions on NumPy arrays."""
 
 from __future__ import annotations
 
@@ -30,10 +30,11 @@ Types = Sequence[tuple[Sequence[int], Any]]  # a shape and a NumPy type for each
 
 @dataclass(frozen=True)
 class Operator:
-    """`function(*arrays, **attributes)` gives one array, or a list or tuple of them.
+    """A custom operator: `function(*arrays, **attributes)` returns an array, or a list of them.
 
-    `outputs` lists the shape and type of each. It may be a function that gives that list, and takes
-    the same as `function` but with a `TensorInfo` for each array.
+    A tuple serves as a list. `outputs` lists the shape and type of each result. It may instead be a
+    function that returns that list. That takes the same arguments as `function`, but with a
+    `TensorInfo` in place of each array.
     """
 
     function: Callable[..., Any]
@@ -41,7 +42,9 @@ class Operator:
 
 
 @dataclass(frozen=True, eq=False)
-class _Called(Op):
+class _PythonOp(Op):
+    """The graph operator that calls the user's function. It has no kernel, only a reference."""
+
     label: str
     call: Callable[[Sequence[Array]], Any]
     types: tuple[TensorType, ...]
@@ -56,7 +59,7 @@ class _Called(Op):
         return self.types
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
-        """The function gets copies, which it may change or keep."""
+        """Calls the function on copies, which it may change or keep, and checks its results."""
         given = self.call([np.array(each) for each in inputs])
         arrays = tuple(map(np.asarray, given if isinstance(given, list | tuple) else [given]))
         fits = len(arrays) == len(self.types) and all(
@@ -73,7 +76,9 @@ class _Called(Op):
 
 
 @dataclass(frozen=True)
-class _UsersConverter(Converter):
+class _CustomConverter(Converter):
+    """Converts a node to a `_PythonOp`, and hands on all its attributes as keywords."""
+
     label: str
     outputs: Types | Callable[..., Types]
 
@@ -106,11 +111,11 @@ class _UsersConverter(Converter):
         for number, (type, declared) in enumerate(zip(types, node.declared, strict=False)):
             if type.dtype == declared.dtype:
                 types[number] = replace(type, quantization=declared.quantization)
-        return apply_all(_Called(self.label, call, tuple(types)), *filter(None, inputs))
+        return apply_all(_PythonOp(self.label, call, tuple(types)), *filter(None, inputs))
 
 
 def _checked_types(stated: Any) -> list[TensorType]:
-    """A size that is an int is left as it is, since it may be open."""
+    """Validates the output types that the user stated. An int is kept, since it may be open."""
     try:
         types = [
             TensorType(
@@ -126,24 +131,28 @@ def _checked_types(stated: Any) -> list[TensorType]:
     return types
 
 
-class _WithUsers(ConverterRegistry):
-    """Users' operators come before the format's own."""
+class _WithCustomOperators(ConverterRegistry):
+    """A format's converters, with the user's operators taking precedence.
+
+    A name also matches the spellings that the TFLite reader gives custom and quantized operators.
+    """
 
     def __init__(self, inner: ConverterRegistry, operators: Mapping[str, Operator]) -> None:
         super().__init__()
         self._inner = inner
-        self._users = {
-            prefix + spelling: _UsersConverter(each.function, 0, (), name, each.outputs)
+        self._custom = {
+            prefix + spelling: _CustomConverter(each.function, 0, (), name, each.outputs)
             for name, each in operators.items()
             for spelling in (name, f"custom operator {name!r}")
             for prefix in ("", "quantized ")
         }
 
     def find(self, node: Node) -> Converter | None:
-        return self._users.get(node.operator) or self._inner.find(node)
+        return self._custom.get(node.operator) or self._inner.find(node)
 
 
 def with_operators(parsed: ParsedModel, operators: Mapping[str, Operator]) -> ParsedModel:
+    """Returns the model with the custom operators of `sartor.load` added to its converters."""
     fits = isinstance(operators, Mapping) and all(
         isinstance(name, str) and isinstance(each, Operator) and callable(each.function)
         for name, each in operators.items()
@@ -155,4 +164,4 @@ def with_operators(parsed: ParsedModel, operators: Mapping[str, Operator]) -> Pa
     for each in operators.values():
         if not callable(each.outputs):
             _checked_types(each.outputs)
-    return replace(parsed, converters=_WithUsers(parsed.converters, operators))
+    return replace(parsed, converters=_WithCustomOperators(parsed.converters, operators))

@@ -1,8 +1,8 @@
-"""Recognises the files that people mistake for models, so that the error can say what they have."""
+"""Recognises files that people mistake for models, so that the error can say what they are."""
 
 import re
 
-# An ONNX file has no signature of its own. It starts with the byte 8, as none of these do.
+# An ONNX file has no magic number. It starts with the byte 8, which none of these files does.
 _SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer; `git lfs pull` fetches the real file",
     rb"\xff\xd8\xff": "a JPEG picture",
@@ -23,12 +23,12 @@ _SIGNATURES = {
 
 
 def is_safetensors(data: bytes) -> bool:
-    """It starts with the length of its header, in 64 bits, and that is a JSON object."""
+    """Whether the data starts as safetensors does: a 64-bit length, and then a JSON object."""
     return re.match(rb'....\0\0\0\0\{\s*"', data[:512], re.DOTALL) is not None
 
 
 def foreign_kind(data: bytes) -> str | None:
-    """What the file is, in words, if it is of a known kind."""
+    """Describes the file in words, or returns None if it is of no known kind."""
     head = data[:512]
     kinds = (kind for pattern, kind in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL))
     return next(kinds, None)

@@ -1,4 +1,4 @@
-"""`sartor.save`. It imports the format only when it is called."""
+"""`sartor.save`, which imports the code for the `.sartor` format only when it is called."""
 
 from __future__ import annotations
 

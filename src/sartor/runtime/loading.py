@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sartor.backends import start
 from sartor.compiler.observation import DebugCallback, checked_debug
-from sartor.frontends import NO_SIGNATURES, Given, parse
+from sartor.frontends import PathOrBytes, parse
 from sartor.frontends.custom import Operator, with_operators
-from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
 from sartor.runtime.cache.policy import open_if_file, snapshots_for
 from sartor.runtime.cache.sources import fully_parsed
 from sartor.runtime.model import Model
@@ -32,7 +32,7 @@ from sartor.support.profiler import Profiler
 if TYPE_CHECKING:
     from sartor.frontends.network import Network
 
-Source: TypeAlias = "Given | Network | ParsedModel"
+Source: TypeAlias = "PathOrBytes | Network | ParsedModel"
 
 
 def load(

@@ -36,7 +36,7 @@ class Origin:
         if file is None:
             return cls(_frozen_network(source), options)
         if file.path is None:
-            return cls(bytes(source), options)
+            return cls(file.given_bytes, options)
         return cls(file.path, options, file.digest, file.side_files)
 
 

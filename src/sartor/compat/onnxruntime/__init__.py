@@ -28,6 +28,6 @@ from sartor.compat.onnxruntime.capi.onnxruntime_inference_collection import (
     IOBinding,
     OrtValue,
 )
-from sartor.compat.onnxruntime.process import preload_dlls
+from sartor.compat.onnxruntime.installation import preload_dlls
 
 __version__ = get_version_string()

@@ -1,5 +1,5 @@
 # ruff: noqa: N818
-"""ONNX Runtime's exceptions. These are `SartorError`s too."""
+"""ONNX Runtime's exceptions, each of which is also a `SartorError`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from sartor import BackendError, SartorError, UnsupportedError
 
 
 class _StatusError(SartorError):
-    """Programs look for the status in the message."""
+    """An error whose message starts with ONNX Runtime's status, which programs search for."""
 
     _status: str
 
@@ -63,14 +63,15 @@ class EPFail(_StatusError, status="11 : EP_FAIL"):
 
 
 class BadValueError(SartorError, ValueError):
-    pass
+    """Raised where ONNX Runtime raises a plain ValueError."""
 
 
 class LibraryError(SartorError, RuntimeError):
-    pass
+    """Raised where ONNX Runtime raises a plain RuntimeError."""
 
 
 def translated(error: SartorError) -> SartorError:
+    """Returns the exception that ONNX Runtime would raise in place of this one of Sartor's."""
     if isinstance(error, UnsupportedError):
         return NotImplemented(str(error))
     return EPFail(str(error)) if isinstance(error, BackendError) else Fail(str(error))

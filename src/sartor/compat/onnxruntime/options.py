@@ -1,4 +1,4 @@
-"""The options of sessions and runs, and those that hold for the whole process."""
+"""SessionOptions and RunOptions, and the settings that apply to the whole process."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from sartor.compat.onnxruntime import errors
 from sartor.compat.onnxruntime.errors import LibraryError
 
 
-class _Choice(enum.IntEnum):
+class _NamedIntEnum(enum.IntEnum):
+    """An IntEnum that prints as its name, as ONNX Runtime's enums do."""
+
     __str__ = enum.Enum.__str__
 
 
-class GraphOptimizationLevel(_Choice):
+class GraphOptimizationLevel(_NamedIntEnum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -24,12 +26,12 @@ class GraphOptimizationLevel(_Choice):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(_Choice):
+class ExecutionMode(_NamedIntEnum):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(_Choice):
+class ExecutionOrder(_NamedIntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
@@ -43,7 +45,7 @@ class _Options:
     _entries: dict[str, str] = field(default_factory=dict)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """An option keeps the type of its default."""
+        """Requires a value of the default's type, as ONNX Runtime's native classes do."""
         kind = type(getattr(self, name, value))
         if kind is int or kind is bool:
             value = kind(operator.index(value) if kind is int else value)
@@ -97,7 +99,7 @@ class SessionOptions(_Options):
         self._sizes[name] = operator.index(size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """The dimension stays open."""
+        """Does nothing, so the dimension stays open."""
 
     def has_providers(self) -> bool:
         return False
@@ -121,19 +123,19 @@ _PROCESS = _Process()
 
 
 def set_seed(seed: int) -> None:
-    """For the random operators of later sessions."""
+    """Sets the seed for the random operators of sessions that are created later."""
     _PROCESS.seed = operator.index(seed) % 2**64
 
 
 def set_global_thread_pool_sizes(
     intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
 ) -> None:
-    """For later sessions that have `use_per_session_threads` off."""
+    """Sets the thread count for later sessions that turn `use_per_session_threads` off."""
     _PROCESS.threads = operator.index(intra_op_num_threads)
 
 
 def load_arguments(options: SessionOptions) -> dict[str, Any]:
-    """What they mean to `sartor.load`."""
+    """Translates a session's options into the keywords of `sartor.load`."""
     threads = options.intra_op_num_threads if options.use_per_session_threads else _PROCESS.threads
     return {
         "backends": environment.backends(),

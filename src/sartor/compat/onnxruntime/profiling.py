@@ -12,7 +12,7 @@ from sartor import Event, Phase, Profiler
 
 
 def write_profile(profiler: Profiler, prefix: str) -> str:
-    """Returns the file's name."""
+    """Writes the profile to a file named after `prefix` and the time, and returns that name."""
     runs = [each for each in profiler.events if each.phase is Phase.EXECUTE]
     origin = min((each.start_ns for each in runs), default=0)
     moment = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() // 10**6 % 1000:03}"

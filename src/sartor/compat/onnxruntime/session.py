@@ -1,4 +1,4 @@
-"""InferenceSession."""
+"""InferenceSession, the class through which ONNX Runtime's users load and run a model."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from sartor import SartorError
-from sartor.compat.onnxruntime.engine import Engine
 from sartor.compat.onnxruntime.errors import BadValueError, LibraryError
-from sartor.compat.onnxruntime.header import ModelMetadata, NodeArg
+from sartor.compat.onnxruntime.metadata import ModelMetadata, NodeArg, model_metadata
 from sartor.compat.onnxruntime.options import RunOptions, SessionOptions
 from sartor.compat.onnxruntime.profiling import write_profile
+from sartor.compat.onnxruntime.runner import SessionRunner
 from sartor.compat.onnxruntime.values import IOBinding, OrtValue
 from sartor.ir import Array
 
@@ -25,9 +25,10 @@ ProviderOptions = Sequence[dict[Any, Any]] | None
 
 
 class InferenceSession:
-    """Several threads may run it at once.
+    """ONNX Runtime's InferenceSession. Several threads may run it at once.
 
-    Its attributes have the original's names, so those of a subclass clash with none.
+    Its private attributes have the same names as the original's, so that a subclass that works with
+    ONNX Runtime overwrites none of them.
     """
 
     def __init__(
@@ -42,13 +43,13 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be SessionOptions, not {sess_options!r}")
-        _warn_of_other(providers)
+        _warn_of_other_providers(providers)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if self._model_bytes is not None else os.fsdecode(path_or_bytes)
         self._providers = [PROVIDER]
         self._sess_options = options = copy.deepcopy(sess_options or SessionOptions())
         source = Path(self._model_path).absolute() if self._model_path else self._model_bytes or b""
-        self._sess = Engine(source, options)
+        self._sess = SessionRunner(source, options)
         self._inputs_meta, self._outputs_meta = [*self._sess.inputs], [*self._sess.outputs]
         if options.optimized_model_filepath:
             self._sess.copy_to(options.optimized_model_filepath)
@@ -78,7 +79,7 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """The callback gets the results, `user_data`, and the message of any error."""
+        """Runs in the background, then calls back with the results, `user_data` and any error."""
         from sartor.runtime.execution.background import executor  # it is slow to import
 
         def work(feed: Mapping[str, Any]) -> None:
@@ -98,13 +99,13 @@ class InferenceSession:
     ) -> None:
         if iobinding._session is not self._sess:
             raise BadValueError("the binding belongs to another session")
-        if not iobinding._places:
+        if not iobinding._bound_outputs:
             raise LibraryError("no output is bound")
         try:
-            results = self._sess.run(list(iobinding._places), iobinding._inputs, run_options)
+            results = self._sess.run(list(iobinding._bound_outputs), iobinding._inputs, run_options)
         except SartorError as error:
             raise LibraryError(str(error)) from None
-        iobinding._store(results)
+        iobinding._write_results(results)
 
     def get_inputs(self) -> list[NodeArg]:
         return self._inputs_meta
@@ -113,11 +114,11 @@ class InferenceSession:
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """An input with a stored value is a constant to Sartor."""
+        """Returns none, because Sartor treats an input with an initializer as a constant."""
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
-        return copy.deepcopy(self._sess.header.metadata)
+        return model_metadata(self._sess.metadata)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -131,10 +132,10 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers = None, provider_options: ProviderOptions = None
     ) -> None:
-        _warn_of_other(providers)
+        _warn_of_other_providers(providers)
 
     def disable_fallback(self) -> None:
-        """It has no effect: the list of back ends says where a layer may fall back to."""
+        """Does nothing: the list of back ends decides where a layer may fall back to."""
 
     enable_fallback = disable_fallback
 
@@ -146,8 +147,8 @@ class InferenceSession:
         return write_profile(profiler, self._sess_options.profile_file_prefix)
 
 
-def _warn_of_other(providers: Providers) -> None:
-    """ONNX Runtime falls back to its CPU provider from any fault in these."""
+def _warn_of_other_providers(providers: Providers) -> None:
+    """Warns about each provider but the CPU's. ONNX Runtime too only warns, and falls back."""
     names = [providers] if isinstance(providers, str) else providers or ()
     for name in (each[0] if isinstance(each, tuple | list) else each for each in names):
         if name != PROVIDER:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from sartor.compat.onnxruntime.elements import numpy_type, type_code, type_name
+from sartor.compat.onnxruntime.element_types import numpy_type, type_code, type_name
 from sartor.compat.onnxruntime.errors import BadValueError, LibraryError
+from sartor.compat.onnxruntime.runner import SessionRunner
 from sartor.ir import Array
 
-if TYPE_CHECKING:
-    from sartor.compat.onnxruntime.session import InferenceSession
+
+class _Session(Protocol):
+    """What a binding needs of the `InferenceSession` that it belongs to."""
+
+    _sess: SessionRunner
 
 
 def _require_host(device_type: str) -> None:
@@ -23,6 +27,7 @@ def _require_host(device_type: str) -> None:
 
 
 def _at_address(address: int, shape: Sequence[int], element_type: Any) -> Array:
+    """Views the caller's memory at `address` as an array."""
     dtype, sizes = numpy_type(element_type), [int(size) for size in shape]
     count: int = math.prod(sizes)
     if min(sizes, default=0) < 0 or (count and not address):
@@ -32,7 +37,7 @@ def _at_address(address: int, shape: Sequence[int], element_type: Any) -> Array:
 
 
 class OrtValue:
-    """It shares the memory of an array that is contiguous."""
+    """A tensor on the host. One that is made from a contiguous array shares that array's memory."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -109,12 +114,16 @@ class OrtValue:
 
 
 class IOBinding:
-    """Outputs are copied to their places after a run, so one may be bound to an input's memory."""
+    """The inputs and outputs that are bound for `run_with_iobinding`.
 
-    def __init__(self, session: InferenceSession) -> None:
+    Results are copied into the bound outputs after a run, so an output may share an input's memory.
+    """
+
+    def __init__(self, session: _Session) -> None:
         self._session = session._sess
         self._inputs: dict[str, Any] = {}
-        self._places: dict[str, OrtValue | None] = {}  # None leaves the memory to the first run
+        # An output that is bound to None has no memory of the caller's: the first run allocates it.
+        self._bound_outputs: dict[str, OrtValue | None] = {}
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -138,7 +147,7 @@ class IOBinding:
         self.bind_cpu_input(name, _at_address(buffer_ptr, shape, element_type))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._places[name] = self._results[name] = ortvalue
+        self._bound_outputs[name] = self._results[name] = ortvalue
 
     def bind_output(
         self,
@@ -151,7 +160,7 @@ class IOBinding:
     ) -> None:
         _require_host(device_type)
         if buffer_ptr is None:
-            self._places[name] = None
+            self._bound_outputs[name] = None
             self._results.pop(name, None)
         elif element_type is None or shape is None:
             raise BadValueError("`buffer_ptr` needs `element_type` and `shape`")
@@ -159,9 +168,9 @@ class IOBinding:
             self.bind_ortvalue_output(name, OrtValue(_at_address(buffer_ptr, shape, element_type)))
 
     def get_outputs(self) -> list[OrtValue]:
-        if self._places.keys() - self._results.keys():
+        if self._bound_outputs.keys() - self._results.keys():
             raise LibraryError("the outputs have no values before run_with_iobinding()")
-        return [self._results[name] for name in self._places]
+        return [self._results[name] for name in self._bound_outputs]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [each.numpy().copy() for each in self.get_outputs()]
@@ -170,19 +179,21 @@ class IOBinding:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        self._places.clear()
+        self._bound_outputs.clear()
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """Runs end before they return, so there is nothing to wait for."""
+        """Does nothing, because a run has finished by the time it returns."""
 
     synchronize_outputs = synchronize_inputs
 
-    def _store(self, arrays: Sequence[Array]) -> None:
-        """Writes a run's results into the values that the outputs have, which a script may hold."""
-        results = dict(zip(self._places, arrays, strict=True))
-        for name, place in self._places.items():
-            if place is not None and not _is_alike(target := place._array, array := results[name]):
+    def _write_results(self, arrays: Sequence[Array]) -> None:
+        """Writes a run's results into the outputs' OrtValues, which the caller may be holding."""
+        results = dict(zip(self._bound_outputs, arrays, strict=True))
+        for name, bound in self._bound_outputs.items():
+            if bound is not None and not _same_shape_and_type(
+                target := bound._array, array := results[name]
+            ):
                 raise LibraryError(
                     f"output {name!r} is {array.dtype} {list(array.shape)}, "
                     f"but is bound to {target.dtype} {list(target.shape)}"
@@ -190,11 +201,11 @@ class IOBinding:
         for name, array in results.items():
             if (value := self._results.get(name)) is None:
                 self._results[name] = OrtValue(array)
-            elif _is_alike(value._array, array):
+            elif _same_shape_and_type(value._array, array):
                 value._array[...] = array
             else:
                 value._array = array  # ONNX Runtime refuses a new shape here
 
 
-def _is_alike(array: Array, other: Array) -> bool:
+def _same_shape_and_type(array: Array, other: Array) -> bool:
     return (array.shape, array.dtype) == (other.shape, other.dtype)

@@ -43,7 +43,7 @@ class FileModel(ParsedModel):
         require_single_sources([info.name for info in self.inputs], self.body.nodes)
 
     @functools.cached_property
-    def _survey(self) -> SupportCheck:
+    def _support(self) -> SupportCheck:
         return SupportCheck(self.converters)
 
     def default_shapes(self) -> Sequence[Shape] | None:
@@ -75,7 +75,7 @@ class FileModel(ParsedModel):
             self.initial_shapes(),
         )
         refusals += unreadable_outputs(self.body, wanted)
-        return GraphImporter(self._survey, work, refusals).part(self.body)
+        return GraphImporter(self._support, work, refusals).part(self.body)
 
     def _check_names(self, outputs: Sequence[str]) -> None:
         """Raises InputError, and suggests similar names, if an output is no tensor of the model."""

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 
 from sartor.ir import Array, Graph, Shape, TensorInfo, TensorType
 
+NO_SIGNATURES = "only a TFLite file has signatures to pick from"
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from sartor.frontends import NO_SIGNATURES
-from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
 from sartor.frontends.serialized import container, values
 from sartor.frontends.serialized.fields import checking, unknown
 from sartor.support.errors import InputError

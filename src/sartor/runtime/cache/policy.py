@@ -17,7 +17,13 @@ from sartor.support import cache
 
 
 def open_if_file(source: object, signature: str | None) -> CachedModelFile | None:
-    """Opens a path or a file's bytes through the cache. Other sources have no digest to key on."""
+    """Opens a path or a file's bytes through the cache. Other sources have no digest to key on.
+
+    A file that is open already is used as it is, so that a caller who needed its metadata before
+    the load does not read and hash it twice.
+    """
+    if isinstance(source, CachedModelFile):
+        return source
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         return None
     store = cache.current()

@@ -46,6 +46,7 @@ class CachedModelFile(ParsedModel):
         self._signature, self.store, self._nbytes = signature, store, len(file.data)
         self.digest = hashlib.sha256(file.data).hexdigest()
         self.path = file.path and file.path.absolute()
+        self.given_bytes = None if self.path else bytes(file.data)  # a source that has no path
         self._folder = self.path and self.path.parent
         summaries = Snapshots(store, (self.digest, signature, limits.current()))
         summary = summaries.fetch(name := summaries.name("summary"))

@@ -1,5 +1,5 @@
 # ruff: noqa: F403
 # mypy: implicit-reexport
-"""Another name for the original's native module."""
+"""The second name under which ONNX Runtime exposes its native module."""
 
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import *

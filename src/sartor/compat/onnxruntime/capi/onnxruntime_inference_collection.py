@@ -1,4 +1,4 @@
-"""The classes that the original writes in Python."""
+"""The module in which ONNX Runtime defines its Python classes, for programs that import it."""
 
 from sartor.compat.onnxruntime.session import InferenceSession
 from sartor.compat.onnxruntime.values import IOBinding, OrtValue

@@ -1,6 +1,6 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
-"""What the original has in its native module."""
+"""The names in ONNX Runtime's native module, from which programs import its exceptions."""
 
 from sartor.compat.onnxruntime.errors import (
     EngineError,
@@ -15,17 +15,7 @@ from sartor.compat.onnxruntime.errors import (
     NotImplemented,
     RuntimeException,
 )
-from sartor.compat.onnxruntime.header import ModelMetadata, NodeArg
-from sartor.compat.onnxruntime.options import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    set_global_thread_pool_sizes,
-    set_seed,
-)
-from sartor.compat.onnxruntime.process import (
+from sartor.compat.onnxruntime.installation import (
     disable_telemetry_events,
     enable_telemetry_events,
     get_all_providers,
@@ -35,4 +25,14 @@ from sartor.compat.onnxruntime.process import (
     get_version_string,
     set_default_logger_severity,
     set_default_logger_verbosity,
+)
+from sartor.compat.onnxruntime.metadata import ModelMetadata, NodeArg
+from sartor.compat.onnxruntime.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    set_global_thread_pool_sizes,
+    set_seed,
 )

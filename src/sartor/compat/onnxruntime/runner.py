@@ -1,8 +1,7 @@
-"""The Sartor models behind a session, and ONNX Runtime's rules for what a run may be given."""
+"""Runs a session on Sartor models, and checks its inputs by ONNX Runtime's rules."""
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,51 +10,57 @@ import numpy as np
 
 import sartor
 from sartor.compat.onnxruntime import errors
-from sartor.compat.onnxruntime.copying import write_copy
-from sartor.compat.onnxruntime.header import Dimension, Header, NodeArg, read_header
+from sartor.compat.onnxruntime.metadata import Dimension, NodeArg, node_arg
+from sartor.compat.onnxruntime.model_copy import write_copy
+from sartor.compat.onnxruntime.opening import open_model
 from sartor.compat.onnxruntime.options import RunOptions, SessionOptions, load_arguments
 from sartor.ir import Array
 from sartor.ir.conversion import checked_cast
 from sartor.runtime import signature
+from sartor.runtime.cache.sources import CachedModelFile
 from sartor.runtime.pickling import Recipe
 from sartor.support import forks
 
-Ranks = tuple[int, ...]
+Ranks = tuple[int, ...]  # the rank of each input
 
 
-class Engine:
-    """An input that is declared as a scalar, or without a shape, takes arrays of any rank.
+class SessionRunner:
+    """The state behind an `InferenceSession`: its loaded models and its declared tensors.
 
-    Each set of ranks has a model of its own, which the first run with them loads.
+    ONNX Runtime accepts an array of any rank for an input that is declared as a scalar or without a
+    shape, whereas a Sartor model has fixed ranks. So there is a model for each combination of
+    ranks, which is loaded by the first run that has it.
     """
 
     def __init__(self, source: Path | bytes, options: SessionOptions) -> None:
         self._source = source
-        self.header = _read(source)
-        self._recipe = Recipe(source, {})  # once it has digests, every load gives the same weights
+        file, self.metadata = open_model(source)
+        # The recipe has the files' digests, so a later load gets the same weights or fails.
+        self._recipe = Recipe.of(source, file, {})
         self._arguments = load_arguments(options)
         self.profiler = sartor.Profiler() if options.enable_profiling else None
-        self.inputs = [_with_sizes(each, options._sizes) for each in self.header.inputs]
-        self.outputs = [_with_sizes(each, options._sizes) for each in self.header.outputs]
+        self.inputs = [_with_sizes(node_arg(each), options._sizes) for each in self.metadata.inputs]
+        self.outputs = [
+            _with_sizes(node_arg(each), options._sizes) for each in self.metadata.outputs
+        ]
         self.input_names = [each.name for each in self.inputs]
         self._output_names = [each.name for each in self.outputs]
         self._models: dict[Ranks, sartor.Model] = {}
         self._lock = forks.lock()
         self._latest: sartor.Model | None = None
-        if self.header.shapeless.isdisjoint(self.input_names):
-            self._latest = self._model(tuple(len(each.shape) for each in self.inputs))
-            found = {info.name: info.shape for info in self._latest.outputs}
-            self.outputs = [self._merged(each, found[each.name]) for each in self.outputs]
-            self._recipe = Recipe.of_model(self._latest)
-        else:
-            try:
-                self._recipe = Recipe.of_file(source)
-            except sartor.SartorError as error:
-                raise errors.translated(error) from None
+        if all(each.shape is not None for each in self.metadata.inputs):
+            ranks = tuple(len(each.shape) for each in self.inputs)
+            self._latest = self._models[ranks] = self._load(ranks, file)
+            inferred = {info.name: info.shape for info in self._latest.outputs}
+            self.outputs = [
+                _with_inferred_shape(each, inferred[each.name], declared.shape is not None)
+                for each, declared in zip(self.outputs, self.metadata.outputs, strict=True)
+            ]
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[Array]:
+        """Tries the model that ran last, and checks the inputs only if that refuses them."""
         if options is not None and options.terminate:
             raise errors.Fail("the run's options say to terminate")
         if isinstance(names, str) and names:
@@ -65,7 +70,7 @@ class Engine:
             try:
                 results = model.run(feed)
             except sartor.InputError:
-                pass  # ONNX Runtime takes more than Sartor does, and tells more faults apart
+                pass  # `_run_checked` accepts more, and raises ONNX Runtime's own exceptions
             except sartor.SartorError as error:
                 raise errors.translated(error) from None
         if results is None:
@@ -87,6 +92,7 @@ class Engine:
         write_copy(self._source, self._recipe.side_files or (), Path(path))
 
     def _run_checked(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """Validates and converts the inputs, and runs the model for their ranks."""
         if missing := [name for name in self.input_names if name not in feed]:
             raise errors.BadValueError(f"the inputs {missing} are missing from {list(feed)}")
         if unknown := [name for name in feed if name not in self.input_names]:
@@ -120,49 +126,38 @@ class Engine:
                 self._models[ranks] = self._load(ranks)
             return self._models[ranks]
 
-    def _load(self, ranks: Ranks) -> sartor.Model:
+    def _load(self, ranks: Ranks, file: CachedModelFile | None = None) -> sartor.Model:
+        """Loads the model for inputs of these ranks. An open `file` saves reading it again."""
         shapes = {
             own.name: shape
-            for own, declared, rank in zip(self.inputs, self.header.inputs, ranks, strict=True)
-            if (shape := own.shape or [None] * rank) != declared.shape
-            or own.name in self.header.shapeless
+            for own, declared, rank in zip(self.inputs, self.metadata.inputs, ranks, strict=True)
+            if tuple(shape := own.shape or [None] * rank) != declared.shape
         }
-        recipe = self._recipe.with_options(shapes=shapes or None, **self._arguments)
+        options = {"shapes": shapes or None, **self._arguments}
         try:
-            model: sartor.Model = recipe.load()
+            if file is None:
+                model = self._recipe.with_options(**options).load()
+            else:
+                model = sartor.load(file, **options)
         except sartor.SartorError as error:
             raise errors.translated(error) from None
         model.profiler = self.profiler
         return model
 
-    def _merged(self, declared: NodeArg, found: Sequence[Dimension]) -> NodeArg:
-        """A size that is inferred wins. Otherwise the file's word does."""
-        if len(found) != len(declared.shape):
-            is_inferred = found or declared.name in self.header.shapeless
-            return declared._reshaped(found) if is_inferred else declared
-        pairs = zip(found, declared.shape, strict=True)
-        return declared._reshaped([a if isinstance(a, int) or b is None else b for a, b in pairs])
+
+def _with_inferred_shape(
+    declared: NodeArg, inferred: Sequence[Dimension], has_rank: bool
+) -> NodeArg:
+    """Merges an output's shapes. An inferred size wins, but a declared one beats a mere name.
+
+    `has_rank` says whether the file declares a shape for the output at all.
+    """
+    if len(inferred) != len(declared.shape):
+        return declared._reshaped(inferred) if inferred or not has_rank else declared
+    pairs = zip(inferred, declared.shape, strict=True)
+    return declared._reshaped([a if isinstance(a, int) or b is None else b for a, b in pairs])
 
 
 def _with_sizes(argument: NodeArg, sizes: Mapping[Any, int]) -> NodeArg:
+    """Applies the session's overrides of free dimensions, which go by name."""
     return argument._reshaped([sizes.get(each, each) for each in argument.shape])
-
-
-def _read(source: Path | bytes) -> Header:
-    if isinstance(source, bytes):
-        return read_header(source, "the model's bytes")
-    label = repr(str(source))
-    try:
-        if not source.stat().st_size:
-            return read_header(b"", label)
-        with (
-            source.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            return read_header(data, label)
-    except (FileNotFoundError, NotADirectoryError):
-        raise errors.NoSuchFile(f"cannot load {label}: there is no such file") from None
-    except IsADirectoryError:
-        raise errors.InvalidProtobuf(f"cannot load {label}: it is a directory") from None
-    except (OSError, ValueError) as error:
-        raise errors.Fail(f"cannot load {label}: {error}") from None

@@ -1,4 +1,7 @@
-"""ONNX Runtime's questions about the installation, and its switches that have no effect here."""
+"""ONNX Runtime's functions that describe the installation, and its global switches.
+
+The switches for logging, telemetry and CUDA have no effect here.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,13 @@ from typing import Any
 from sartor.compat.onnxruntime.errors import LibraryError
 from sartor.compat.onnxruntime.session import PROVIDER
 
-VERSION = "1.32.0"  # the release whose interface this is
+VERSION = "1.32.0"  # the release of ONNX Runtime whose interface this package follows
 
 _SEVERITIES = range(5)
 
 
 def get_available_providers() -> list[str]:
-    """Callers' tensors lie on the host, whichever back ends run the model."""
+    """Returns only the CPU's, since callers' tensors are on the host whatever runs the model."""
     return [PROVIDER]
 
 
@@ -38,15 +41,15 @@ def set_default_logger_severity(severity: int) -> None:
 
 
 def set_default_logger_verbosity(level: int) -> None:
-    """Sartor keeps no log."""
+    """Does nothing, because Sartor keeps no log."""
 
 
 def disable_telemetry_events() -> None:
-    """Sartor reports nothing."""
+    """Does nothing, because Sartor sends no telemetry."""
 
 
 enable_telemetry_events = disable_telemetry_events
 
 
 def preload_dlls(*arguments: Any, **keywords: Any) -> None:
-    """Sartor needs none of CUDA's libraries."""
+    """Does nothing, because Sartor needs none of CUDA's libraries."""

@@ -1,4 +1,4 @@
-"""ONNX's element types, by their numbers in its schema."""
+"""Converts between ONNX's numbers for element types, ONNX Runtime's names and NumPy's types."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def type_name(code: int) -> str:
-    return f"tensor({_NAMES[code if code < len(_NAMES) else 0]})"
+    return f"tensor({_NAMES[code if 0 <= code < len(_NAMES) else 0]})"
 
 
 def type_code(dtype: DType) -> int:
@@ -34,7 +34,7 @@ def type_code(dtype: DType) -> int:
 
 
 def numpy_type(element_type: Any) -> DType:
-    """From a NumPy type or ONNX's number."""
+    """Returns the dtype for a NumPy type or for ONNX's number, if an OrtValue can hold it."""
     if not isinstance(element_type, int):
         return _DTYPES[type_code(np.dtype(element_type))]
     if element_type not in _DTYPES:

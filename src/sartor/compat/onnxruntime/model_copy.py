@@ -1,4 +1,4 @@
-"""The copy of a model that `optimized_model_filepath` asks for."""
+"""Writes the copy of a model that the option `optimized_model_filepath` asks for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sartor.frontends import read
 from sartor.support.atomic_write import replacing
 from sartor.support.errors import InputError, SartorError
 
-_MOST_BYTES = 2**31 - 1  # of a protobuf message
+_MOST_BYTES = 2**31 - 1  # the largest size of a protobuf message
 
 
 def write_copy(source: Path | bytes, side_files: Collection[str], target: Path) -> None:
@@ -43,7 +43,7 @@ def _is_same(path: Path, other: Path) -> bool:
 
 
 def _with_external_data(data: bytes, folder: Path) -> bytes:
-    """The same model, with the tensors that it keeps in other files moved into it."""
+    """Returns the model's bytes with all its external data moved into them."""
     from sartor.frontends.onnx.messages import proto
     from sartor.frontends.onnx.tensors import external_bytes
 
@@ -51,10 +51,10 @@ def _with_external_data(data: bytes, folder: Path) -> bytes:
     for tensor in _messages(model):
         if not isinstance(tensor, proto.TensorProto) or tensor.data_location != tensor.EXTERNAL:
             continue
-        tensor.raw_data = stored = external_bytes(tensor, folder)
+        tensor.raw_data = raw = external_bytes(tensor, folder)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
-        if (size := size + len(stored)) > _MOST_BYTES:
+        if (size := size + len(raw)) > _MOST_BYTES:
             raise InputError(
                 "the model's external data does not fit into one file; "
                 "name a file in the model's own folder"
@@ -64,7 +64,7 @@ def _with_external_data(data: bytes, folder: Path) -> bytes:
 
 
 def _messages(message: Any) -> Iterator[Any]:
-    """A protobuf message, and all those inside it."""
+    """Yields a protobuf message and all the messages inside it."""
     yield message
     for field, value in message.ListFields():
         if field.message_type is not None:
