@@ -128,14 +128,14 @@ def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeyp
         (memory,) = model._engine.arena_pool.idle
         arenas.append(weakref.ref(memory._arenas[model._engine.device.memory][1]))
     gc.collect()
-    assert len(memory.context.local(program._Binding, dict)) == 2
+    assert len(memory.context.local(program._BoundProgram, dict)) == 2
     assert [each() is not None for each in arenas] == [False] * 5 + [True]
 
 
 def test_a_write_behind_other_work_neither_waits_nor_needs_its_array_afterwards(backend):
     memory, context = backend.memory, Context()
     handle = TensorHandle(memory.allocate(400), F32, Layout.dense((100,)))
-    stream, gate = memory.stream(context), pyopencl.UserEvent(memory.native)
+    stream, gate = memory.queue_for(context), pyopencl.UserEvent(memory.native)
     pyopencl.enqueue_barrier(stream.queue, [gate])
     stream.launching([])
     array = np.arange(100, dtype=F32)
@@ -171,7 +171,7 @@ def _two_layers():
 def test_a_failed_build_names_its_layer(monkeypatch):
     def spoiled(kernel, *arguments):
         source = printer.print_kernel(kernel, *arguments)
-        return printer.Source("no C at all", False) if "window" in kernel.name else source
+        return printer.KernelSource("no C at all", False) if "window" in kernel.name else source
 
     monkeypatch.setattr(compiler, "print_kernel", spoiled)
     with pytest.raises(BackendError, match="'culprit': OpenCL failed to build"):
@@ -179,24 +179,24 @@ def test_a_failed_build_names_its_layer(monkeypatch):
 
 
 def test_kernels_are_built_apart_if_the_driver_fails_on_them_together(monkeypatch):
-    build = binaries.Builds._program
+    build = binaries.ProgramBuilder._program
 
     def short_of_memory(self, text):
         return build(self, text if text.count("__kernel") == 1 else "no C at all")
 
-    monkeypatch.setattr(binaries.Builds, "_program", short_of_memory)
+    monkeypatch.setattr(binaries.ProgramBuilder, "_program", short_of_memory)
     model, x = sartor.load(_two_layers(), backends=["opencl"]), _noise(1, 4, 4)
     assert_close(model.run(x)["y"], _expected(_two_layers(), x))
 
 
 def test_a_build_leaves_the_warning_filters_that_others_set_meanwhile(monkeypatch):
-    build, before = binaries.Builds._program, list(warnings.filters)
+    build, before = binaries.ProgramBuilder._program, list(warnings.filters)
 
     def interrupted(self, text):
         warnings.filterwarnings("ignore", "another thread's")
         return build(self, text)
 
-    monkeypatch.setattr(binaries.Builds, "_program", interrupted)
+    monkeypatch.setattr(binaries.ProgramBuilder, "_program", interrupted)
     sartor.load(_two_layers(), backends=["opencl"])
     assert warnings.filters[0][1].pattern == "another thread's"
     assert warnings.filters[1:] == before
@@ -226,7 +226,7 @@ def test_a_failed_allocation_is_a_backend_error(backend):
 @pytest.mark.parametrize("group_size", [1, 12, 64])
 @pytest.mark.parametrize("items", [1, 64, 65, 49152, 49153, 10**7, 2**31 - 1])
 def test_a_grid_covers_its_items_within_the_limits_of_small_devices(items, group_size):
-    function = compiler.Function("", None, None, False, "I", group_size)
+    function = compiler.CompiledKernel("", None, None, False, "I", group_size)
     (width, height), local = function.grid(items)
     assert local == (group_size, 1)
     assert width % group_size == 0

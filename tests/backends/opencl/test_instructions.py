@@ -5,20 +5,22 @@ from dataclasses import replace
 import pytest
 
 from sartor.backends.opencl import compiler
-from sartor.backends.opencl.codegen.instructions import INSTRUCTIONS, Form
+from sartor.backends.opencl.codegen.instructions import INSTRUCTIONS, InstructionForm
 from sartor.backends.opencl.device import binaries
 from tests.backends.opencl.variants import DOT, STAND_INS, stand_in, with_exchange
 from tests.targets import start_or_skip
 
-PLAIN = stand_in(Form.DOT)
+PLAIN = stand_in(InstructionForm.DOT)
 
 
 @pytest.fixture
 def taken(monkeypatch):
     """Gives the name of the one that a device takes if it lists the extensions of these."""
-    backend, build = start_or_skip("opencl"), binaries.Builds._program
+    backend, build = start_or_skip("opencl"), binaries.ProgramBuilder._program
     listed = backend.memory.device.native.extensions.split()[0]
-    monkeypatch.setattr(binaries.Builds, "_program", lambda s, text: build(s, with_exchange(text)))
+    monkeypatch.setattr(
+        binaries.ProgramBuilder, "_program", lambda s, text: build(s, with_exchange(text))
+    )
 
     def among(*candidates):
         offered = [replace(each, extension=each.extension or listed) for each in candidates]
@@ -29,7 +31,7 @@ def taken(monkeypatch):
     return among
 
 
-@pytest.mark.parametrize("form", Form)
+@pytest.mark.parametrize("form", InstructionForm)
 def test_a_sound_instruction_passes(taken, form):
     assert taken(stand_in(form)) == stand_in(form).name
 
@@ -51,10 +53,10 @@ def test_a_faulty_instruction_is_passed_over(taken, body):
 
 
 def test_a_matrix_instruction_with_another_layout_is_passed_over(taken):
-    body = STAND_INS[Form.BYTE_MATRIX].replace(
+    body = STAND_INS[InstructionForm.BYTE_MATRIX].replace(
         "= a.y, upper[t + 4] = a.z", "= a.z, upper[t + 4] = a.y"
     )
-    assert taken(replace(stand_in(Form.BYTE_MATRIX), body=body)) is None
+    assert taken(replace(stand_in(InstructionForm.BYTE_MATRIX), body=body)) is None
 
 
 def test_an_extension_that_the_device_does_not_list_is_not_tried(taken):
@@ -63,7 +65,7 @@ def test_an_extension_that_the_device_does_not_list_is_not_tried(taken):
 
 @pytest.mark.parametrize(
     "each",
-    [each for each in INSTRUCTIONS if each.form is Form.DOT and "asm" not in each.body],
+    [each for each in INSTRUCTIONS if each.form is InstructionForm.DOT and "asm" not in each.body],
     ids=lambda each: each.name,
 )
 def test_each_extension_is_called_as_its_specification_declares(taken, each):

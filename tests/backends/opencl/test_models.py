@@ -113,7 +113,7 @@ def test_a_run_whose_outputs_are_empty_still_waits(backend):
     model = sartor.load(parsed, backends=["opencl"])
     assert model.run([_noise(0, 4), _noise(4)])["y"].shape == (0, 4)
     (working,) = model._engine.arena_pool.idle
-    assert backend.memory.stream(working.context)._launched == []
+    assert backend.memory.queue_for(working.context)._launched == []
 
 
 def test_the_copy_of_a_strided_array_is_linked_once(monkeypatch):
@@ -126,9 +126,9 @@ def test_the_copy_of_a_strided_array_is_linked_once(monkeypatch):
 
 def test_what_exceeds_the_largest_buffer_falls_back_or_is_refused_at_once(backend, monkeypatch):
     monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes - 1)
-    (placed,) = sartor.load(Wired(relu, (X.shape, F32)), backends=["opencl", "cpu"]).placement
-    assert placed.backend == "cpu"
-    assert f"the device allows {2 * X.nbytes - 1}" in placed.reason
+    (bind_axes,) = sartor.load(Wired(relu, (X.shape, F32)), backends=["opencl", "cpu"]).placement
+    assert bind_axes.backend == "cpu"
+    assert f"the device allows {2 * X.nbytes - 1}" in bind_axes.reason
     monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes)
     with pytest.raises(sartor.BackendError, match=f"the device allows {2 * X.nbytes};"):
         sartor.load(_TwoOutputs(), backends=["opencl"])
@@ -145,7 +145,9 @@ class _TwoOutputs(Wired):
 
 
 @pytest.mark.parametrize("most_pinned", [1 << 20, 1500], ids=["roomy", "tight"])
-@pytest.mark.parametrize("way", [transfers.Transfers, transfers.Mapped, transfers.Pinned])
+@pytest.mark.parametrize(
+    "way", [transfers.Transfers, transfers.MappedTransfers, transfers.PinnedTransfers]
+)
 def test_each_way_of_transfer_waits_once_for_all_outputs(way, most_pinned, monkeypatch):
     monkeypatch.setattr(memory, "transfers_for", lambda _: way())
     monkeypatch.setattr(transfers, "MOST_PINNED", most_pinned)
@@ -219,7 +221,8 @@ _FORKING = """
 import gc, os, signal, sys, weakref
 import numpy as np
 import sartor
-from sartor.backends.opencl import compiler, memory, program
+from sartor.backends.opencl import compiler, program
+from sartor.backends.opencl.device import memory
 
 network = sartor.Network()
 network.output(network.relu(network.input("x", (None,))), "y")
@@ -227,7 +230,7 @@ model, x = sartor.load(network, backends=["opencl"]), np.ones(3, np.float32)
 model.run(x)
 if os.fork() == 0:
     signal.alarm(60)
-    kinds = compiler.Function, memory.Stream, program._Binding
+    kinds = compiler.CompiledKernel, memory.ContextQueue, program._BoundProgram
     held = [weakref.ref(each) for each in gc.get_objects() if type(each) in kinds]
     loads = lambda _: sartor.load(network, backends=["opencl"])
     for call, argument in [(model.run, x), (model.run, x[:2]), (loads, None)]:

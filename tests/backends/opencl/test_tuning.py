@@ -11,7 +11,7 @@ import pytest
 import sartor
 from sartor import InputError, cli, ops
 from sartor.backends.opencl import program
-from sartor.backends.opencl.codegen.instructions import Form
+from sartor.backends.opencl.codegen.instructions import InstructionForm
 from sartor.backends.opencl.device import binaries
 from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, ranked
@@ -28,7 +28,7 @@ from tests.targets import start_or_skip
 DESKTOP = Traits(Family.DESKTOP, 132, 512, 47 << 10)
 MOBILE = Traits(Family.MOBILE, 4, 64, 32 << 10)
 PLAIN = MacStep(Scalar.FLOAT32, 4, 4)
-MATRIX = MatrixStep(Scalar.FLOAT32, 4, 4, stand_in(Form.HALF_MATRIX))
+MATRIX = MatrixStep(Scalar.FLOAT32, 4, 4, stand_in(InstructionForm.HALF_MATRIX))
 RANDOM = np.random.default_rng(0)
 X, WEIGHTS = (RANDOM.uniform(-1, 1, shape).astype(np.float32) for shape in ((6, 5), (5, 8)))
 
@@ -70,11 +70,11 @@ def test_a_product_with_few_outputs_splits_its_sums(traits):
 
 def test_other_open_sizes_keep_a_kernel_until_it_is_far_too_slow():
     chooser = tuner.Tuner(start_or_skip("opencl").memory.device, DESKTOP, None)
-    menus = (
+    problems = (
         Candidates(product(open_dimension(rows, 0), 384, 384), lambda choice: choice, None)
         for rows in (20, 30, 7, 50000, 40000, 25)
     )
-    chosen = [chooser.schedules(each, None) for each in menus]
+    chosen = [chooser.schedules(each, None) for each in problems]
     small, large = chosen[0], chosen[3]
     assert small != large
     assert chosen == [small] * 3 + [large] * 2 + [small]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sartor.backends.interface import Options
 from sartor.backends.opencl import OpenClBackend
-from sartor.backends.opencl.codegen.instructions import Form, Instruction
+from sartor.backends.opencl.codegen.instructions import Instruction, InstructionForm
 from sartor.backends.opencl.compiler import Compiler
 from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.candidates import ranked
@@ -28,9 +28,12 @@ _PAIR = f"""
     bits = bits >> 16 & 0x8000 | min(((bits & INT_MAX) + 0x1000) >> 13, (uint2)0x7C00);
     bits |= as_uint2(isnan(sum)) & 0x200;
     return bits.x | bits.y << 16;"""
+_HALVES = "FLOATS(4, x) * FLOATS(4, y) + FLOATS(4, x << 16) * FLOATS(4, y << 16)"
 _PRODUCTS = {
-    Form.BYTE_MATRIX: " + ".join(f"(x << {n} >> 24) * (y << {n} >> 24)" for n in (0, 8, 16, 24)),
-    Form.HALF_MATRIX: "FLOATS(4, x) * FLOATS(4, y) + FLOATS(4, x << 16) * FLOATS(4, y << 16)",
+    InstructionForm.BYTE_MATRIX: " + ".join(
+        f"(x << {n} >> 24) * (y << {n} >> 24)" for n in (0, 8, 16, 24)
+    ),
+    InstructionForm.HALF_MATRIX: _HALVES,
 }
 
 
@@ -56,8 +59,8 @@ def _matrix(form):
 
 # Plain C for each form of instruction, for the devices that have none.
 STAND_INS = {
-    Form.DOT: f"{DOT} return (uint)total + p.x + p.y + p.z + p.w;",
-    Form.PAIR: _PAIR,
+    InstructionForm.DOT: f"{DOT} return (uint)total + p.x + p.y + p.z + p.w;",
+    InstructionForm.PAIR: _PAIR,
     **{form: _matrix(form) for form in _PRODUCTS},
 }
 
@@ -78,8 +81,8 @@ def with_exchange(text):
 class _Compiler(Compiler):
     def __init__(self, memory, traits, forms, kernel_limit):
         super().__init__(memory, traits)
-        self._forms, self._kernel_limit, program = forms, kernel_limit, self._builds.program
-        self._builds.program = lambda text: program(with_exchange(text))
+        self._forms, self._kernel_limit, program = forms, kernel_limit, self._builder.program
+        self._builder.program = lambda text: program(with_exchange(text))
 
     def instruction(self, form):
         return (super().instruction(form) or stand_in(form)) if form in self._forms else None
@@ -94,16 +97,16 @@ class _Drawing:
     def __init__(self, traits, is_staged, is_split):
         self._traits, self._wanted = traits, (is_staged, is_split)
 
-    def schedules(self, menu, trials):
-        problem = menu.problem.sized(int)
+    def schedules(self, candidates, trials):
+        problem = candidates.problem.sized(int)
         chance = random.Random(f"{problem} {self._wanted}")
         if not isinstance(problem, ContractProblem):
-            return menu.schedules(chance.choice(ranked(problem, self._traits)))
+            return candidates.schedules(chance.choice(ranked(problem, self._traits)))
         if chance.random() < 0.3:  # the tilings of a larger layer must be right too
             problem = replace(problem, pixels=problem.pixels * 200, channels=problem.channels * 2)
         choices = problem.choices(self._traits)
         wanted = [each for each in choices if (each.is_staged, each.slices > 1) == self._wanted]
-        return menu.schedules(chance.choice(wanted or choices))
+        return candidates.schedules(chance.choice(wanted or choices))
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class Variant:
     name: str
     family: Family | None = Family.DESKTOP  # None leaves the back end as it is
     group_limit: int = 512
-    forms: tuple[Form, ...] = ()
+    forms: tuple[InstructionForm, ...] = ()
     precision: str = "single"
     drawn: tuple[bool, bool] | None = None  # whether its contractions are staged, and split
     kernel_limit: int = 512  # on a group, which the driver tells only of a built kernel
@@ -135,7 +138,7 @@ class Variant:
         return backend
 
 
-_WORDS, _MATRICES = (Form.DOT, Form.PAIR), tuple(Form)
+_WORDS, _MATRICES = (InstructionForm.DOT, InstructionForm.PAIR), tuple(InstructionForm)
 _LOOPS = {
     "direct": (False, False),
     "split": (False, True),
@@ -149,8 +152,8 @@ _STEPS = [
 ]
 VARIANTS = [
     Variant("own", None),
-    Variant("desktop", forms=(Form.DOT,)),
-    Variant("mobile", Family.MOBILE, 64, (Form.DOT,)),
+    Variant("desktop", forms=(InstructionForm.DOT,)),
+    Variant("mobile", Family.MOBILE, 64, (InstructionForm.DOT,)),
     Variant("mobile-half", Family.MOBILE, 64, precision="half"),
     Variant("halved", drawn=(True, True), kernel_limit=12),
     *(

@@ -8,17 +8,17 @@ from typing import Any, cast
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.handles import TensorHandle
 from sartor.backends.interface import BackendWorkload, Options, Program
-from sartor.backends.opencl.compiler import Compiler, launch_of, naming
+from sartor.backends.opencl.compiler import Compiler, labelling_errors, launch_of
 from sartor.backends.opencl.device.memory import Buffer, DeviceMemory, memory_for
 from sartor.backends.opencl.device.traits import Traits
-from sartor.backends.opencl.halves import keep_float16_weights, store_as_halves
+from sartor.backends.opencl.float16_storage import keep_float16_weights, store_as_halves
 from sartor.backends.opencl.program import OpenClProgram
 from sartor.backends.opencl.schedules.candidates import Candidates
-from sartor.backends.opencl.schedules.contract import contract_menu
-from sartor.backends.opencl.schedules.map import map_menu
-from sartor.backends.opencl.schedules.reduce import reduce_menu
-from sartor.backends.opencl.schedules.separable import Chain, fuse_separable
-from sartor.backends.opencl.schedules.window import window_menu
+from sartor.backends.opencl.schedules.contract import contract_candidates
+from sartor.backends.opencl.schedules.map import map_candidates
+from sartor.backends.opencl.schedules.reduce import reduce_candidates
+from sartor.backends.opencl.schedules.separable import SeparableContract, fuse_separable
+from sartor.backends.opencl.schedules.window import window_candidates
 from sartor.backends.opencl.tuning.trials import Trials
 from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
@@ -26,6 +26,8 @@ from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
 class OpenClBackend(GeneratingBackend):
+    """Lowers each layer to primitives, and runs them as generated OpenCL kernels."""
+
     name = "opencl"
     memory: DeviceMemory
 
@@ -46,7 +48,10 @@ class OpenClBackend(GeneratingBackend):
         return self.memory.queue
 
     def objection(self, layer: Layer) -> str | None:
-        """Each constant has a buffer of its own, and the other tensors share the arena."""
+        """Also declines a layer whose tensors exceed the device's largest buffer.
+
+        Each constant has a buffer of its own, and the other tensors share the arena's.
+        """
         values = dict.fromkeys((*layer.inputs, *layer.outputs))
         shared = sum(each.type.nbytes for each in values if each.constant is None)
         needed = max(shared, *(each.type.nbytes for each in values))
@@ -55,11 +60,12 @@ class OpenClBackend(GeneratingBackend):
         return super().objection(layer)
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
+        """Fuses separable convolutions, and picks the tensors to store as float16."""
         keep_float16_weights(graph, own)
-        made = fuse_separable(graph, own, self.traits)
+        fused = fuse_separable(graph, own, self.traits)
         if self.precision == "half":
-            store_as_halves(graph, {*filter(self.uses_float16, (*own, *made))})
-        return made
+            store_as_halves(graph, {*filter(self.uses_float16, (*own, *fused))})
+        return fused
 
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]
@@ -73,22 +79,25 @@ class OpenClBackend(GeneratingBackend):
     def upload(self, array: Array) -> Buffer:
         return self.memory.constant(array)
 
-    def menu(self, primitive: Primitive | Chain, halves: bool) -> Candidates:
+    def candidates(self, primitive: Primitive, halves: bool) -> Candidates:
+        """Returns the ways to run a primitive. `halves` allows float16 arithmetic."""
         device = self.traits, self.compiler.instruction, halves
         match primitive:
             case Map():
-                return map_menu(primitive)
+                return map_candidates(primitive)
             case Reduce():
-                return reduce_menu(primitive)
+                return reduce_candidates(primitive)
             case Window():
-                return window_menu(primitive)
+                return window_candidates(primitive)
+            case SeparableContract():
+                return contract_candidates(primitive.pointwise, primitive.depthwise, *device)
             case Contract():
-                return contract_menu(primitive, None, *device)
-            case Chain(window, contract):
-                return contract_menu(contract, window, *device)
+                return contract_candidates(primitive, None, *device)
 
 
 class OpenClWorkload(GeneratedWorkload):
+    """A layer as a list of kernel launches, whose schedules the back end's tuner picks."""
+
     def __init__(
         self,
         backend: OpenClBackend,
@@ -103,16 +112,16 @@ class OpenClWorkload(GeneratedWorkload):
             compiler = Compiler(backend.memory, backend.traits, caches=False)
             return Trials(backend, compiler, layer, inputs, outputs)
 
-        def chosen(primitive: Primitive) -> list[tuple[Any, None]]:
-            with naming(self):
-                menu = backend.menu(primitive, halves)
-                return [(each, None) for each in backend.tuner.schedules(menu, trials)]
+        def schedule(primitive: Primitive) -> list[tuple[Any, None]]:
+            with labelling_errors(self):
+                candidates = backend.candidates(primitive, halves)
+                return [(each, None) for each in backend.tuner.schedules(candidates, trials)]
 
-        self._calls = [call for call, _ in self.kernel_calls(layer, chosen, halves)]
+        self._calls = [call for call, _ in self.kernel_calls(layer, schedule, halves)]
 
     def configure(self) -> None:
-        """Packs and uploads the weights, and lets go of the calls, which hold the unpacked ones."""
-        with naming(self):
+        """Packs and uploads the weights, then drops the calls, which hold the unpacked ones."""
+        with labelling_errors(self):
             launches = [launch_of(repr(self), c, self.locate, self._traits) for c in self._calls]
         origins = (call.pointers for call in self._calls)
         self.launches = self.unroll_time_steps(list(zip(launches, origins, strict=True)))

@@ -1,4 +1,4 @@
-"""The most multiply-adds that a device can do, measured on registers alone."""
+"""Measures a device's peak rate of multiply-adds, with a kernel that works on registers alone."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from sartor.backends.handles import Context
 from sartor.backends.opencl import OpenClBackend
-from sartor.backends.opencl.codegen.grid import GROUP, ITEM, MEMBER, Kernel
-from sartor.backends.opencl.codegen.instructions import WARP, Form, Instruction
+from sartor.backends.opencl.codegen.grid import GLOBAL_ID, GROUP_ID, LOCAL_ID, Kernel
+from sartor.backends.opencl.codegen.instructions import WARP, Instruction, InstructionForm
 from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.compiler import Launch
 from sartor.backends.opencl.device.traits import SAFE_GROUP
@@ -22,23 +22,23 @@ from sartor.kernels.generalise import pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
 
-CHAINS = 12  # sums under way at once in a work-item, to hide the latency of each
+CHAINS = 12  # independent sums in each work-item, to hide the latency of a multiply-add
 _ITEMS_FOR_A_CORE = 256
-_ITEMS_FOR_A_GPU_UNIT = 8192  # several times what one holds at once
+_ITEMS_FOR_A_GPU_UNIT = 8192  # several times what a compute unit holds at once
 _NARROWEST, _WIDEST = 4, 16
 _MATRIX_WORDS = 16 * 8 * 8 // WARP  # the products of words in a work-item's share of a matrix
 _FORMS = {  # in the order in which contractions prefer them
-    Arithmetic.FLOAT16: (Form.HALF_MATRIX, Form.PAIR),
-    Arithmetic.INT8: (Form.BYTE_MATRIX, Form.DOT),
+    Arithmetic.FLOAT16: (InstructionForm.HALF_MATRIX, InstructionForm.PAIR),
+    Arithmetic.INT8: (InstructionForm.BYTE_MATRIX, InstructionForm.DOT),
 }
 
 
 @dataclass(frozen=True)
 class PeakSchedule:
-    """Its sizes are the rounds and the work-items. It reads one buffer and writes another.
+    """The measuring kernel. Its two size arguments are the rounds and the work-items.
 
-    Each sum is squared, so that no compiler can fold the rounds into fewer. It cannot see into a
-    matrix instruction.
+    Each round squares the sums, so that no compiler can fold the rounds into fewer. A matrix
+    instruction needs no such trick, since the compiler cannot see into it.
     """
 
     scalar: Scalar
@@ -49,7 +49,7 @@ class PeakSchedule:
         b, rounds, items = Builder(), size_parameter(0), size_parameter(1)
         source, target, at = pointer_parameter(0), pointer_parameter(1), lane(self.lanes)
         is_matrix = self.instruction is not None and self.instruction.form.is_matrix
-        item = GROUP * SAFE_GROUP + MEMBER if is_matrix else ITEM
+        item = GROUP_ID * SAFE_GROUP + LOCAL_ID if is_matrix else GLOBAL_ID
         *totals, addend = (
             b.variable(load(source, self.scalar, at + (item % 2 + number) * self.lanes))
             for number in range(CHAINS + 1)
@@ -66,14 +66,17 @@ class PeakSchedule:
 
 
 def measure(backend: OpenClBackend, arithmetic: Arithmetic) -> float:
-    """Multiply-adds a second: of float32, of int32, or of the best instruction of its kernels."""
+    """Returns multiply-adds per second, with the instruction that contractions would use.
+
+    Without a special instruction for `arithmetic`, it measures plain float32 or int32.
+    """
     memory, device = backend.memory, backend.memory.device
     offered = map(backend.compiler.instruction, _FORMS.get(arithmetic, ()))
     instruction = next(filter(None, offered), None)
     lanes = products = min(max(device.native.native_vector_width_float, _NARROWEST), _WIDEST)
     is_float = arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT16)
     if instruction is not None:
-        is_float = instruction.form is Form.HALF_MATRIX
+        is_float = instruction.form is InstructionForm.HALF_MATRIX
         lanes, products = (4, _MATRIX_WORDS) if instruction.form.is_matrix else (lanes, lanes)
         products *= WORD // instruction.form.element.size
     schedule = PeakSchedule(Scalar.FLOAT32 if is_float else Scalar.INT32, lanes, instruction)

@@ -1,1 +1,1 @@
-"""From a kernel's statements to OpenCL C."""
+"""Turns a kernel's statements into OpenCL C."""

@@ -1,4 +1,4 @@
-"""Which powers of two are known to divide the addresses in a kernel."""
+"""Works out the alignment of a kernel's addresses, so that the printer can use wide loads."""
 
 from __future__ import annotations
 
@@ -8,25 +8,27 @@ from collections.abc import Iterable
 from sartor.kernels.expr import Expr, Kind, linear
 from sartor.kernels.scalar import Scalar
 
-WIDEST = 16  # bytes that a GPU's work-item loads at once
+MAX_LOAD_BYTES = 16  # the widest load that a GPU's work-item can make
 
 
 class Alignments:
+    """Tracks a power of two that is known to divide each pointer and index of one kernel."""
+
     def __init__(self, aligned_pointers: Iterable[Expr]) -> None:
-        self._known = dict.fromkeys(aligned_pointers, WIDEST)
+        self._known = dict.fromkeys(aligned_pointers, MAX_LOAD_BYTES)
 
     def define(self, name: Expr, *values: Expr) -> None:
-        """`name` is always a sum of multiples of these values."""
+        """Records that `name` is always a sum of multiples of these values."""
         if name.type is Scalar.INDEX and not name.mutable:
             self._known[name] = math.gcd(*map(self._divisor, values))
 
     def of(self, pointer: Expr, element: Scalar, at: Expr) -> int:
-        """In bytes, up to `WIDEST`."""
+        """Returns the known alignment of element `at`, in bytes and at most `MAX_LOAD_BYTES`."""
         return math.gcd(self._divisor(pointer), self._divisor(at) * element.size)
 
     def _divisor(self, value: Expr) -> int:
         if value not in self._known:
-            self._known[value] = math.gcd(self._derived(value), WIDEST)
+            self._known[value] = math.gcd(self._derived(value), MAX_LOAD_BYTES)
         return self._known[value]
 
     def _derived(self, value: Expr) -> int:

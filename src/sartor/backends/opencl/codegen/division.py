@@ -9,13 +9,13 @@ settles the last bit. This needs no fused multiply-add, and no subnormal arithme
 
 from __future__ import annotations
 
-from sartor.backends.opencl.codegen.syntax import Native, type_name
+from sartor.backends.opencl.codegen.syntax import HelperFunction, type_name
 from sartor.kernels.expr import Kind
 from sartor.kernels.scalar import Scalar
 
 
 def macros(rounds_correctly: bool) -> str:
-    """What the functions below need from a program's preamble."""
+    """Returns the macros that these functions need in a program's preamble."""
     return (
         f"#define ROUNDS_CORRECTLY {int(rounds_correctly)}\n"
         "#define DRIVER_DIVIDE(a, b) ((a) / (b))\n"
@@ -98,8 +98,8 @@ _FUNCTIONS = {
 KINDS = frozenset(_FUNCTIONS)
 
 
-def function(kind: Kind, lanes: int) -> Native:
-    """The function that computes one of `KINDS` on this many floats."""
+def function(kind: Kind, lanes: int) -> HelperFunction:
+    """Returns the helper function that computes one of `KINDS` on this many floats."""
     stem, parameters, own, body = _FUNCTIONS[kind]
     types = {
         type_name(x): type_name(x, lanes) for x in (Scalar.FLOAT32, Scalar.INT32, Scalar.UINT32)
@@ -110,4 +110,4 @@ def function(kind: Kind, lanes: int) -> Native:
         f"#if ROUNDS_CORRECTLY\n#define {name} {own}\n"
         f"#else\n{real} {name}({declared}) {{{body.format(**types)}}}\n#endif"
     )
-    return Native(name, definition, by_lane=False)
+    return HelperFunction(name, definition, by_lane=False)

@@ -1,4 +1,4 @@
-"""Instructions that multiply the bytes or halves in words, and the test that each must pass."""
+"""Dot-product and matrix instructions for int8 and float16, and the test that each must pass."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import Enum
 
 import numpy as np
 
-from sartor.backends.opencl.codegen.syntax import Native, type_name
+from sartor.backends.opencl.codegen.syntax import HelperFunction, type_name
 from sartor.ir import Array
 from sartor.kernels.expr import Expr, Kind, node, unify
 from sartor.kernels.scalar import Scalar
@@ -15,12 +15,15 @@ from sartor.kernels.scalar import Scalar
 WARP = 32  # the work-items that share a matrix instruction
 
 
-class Form(Enum):
-    """What an instruction adds to `total`. `a` and `b` are words of 32 bits.
+class InstructionForm(Enum):
+    """The kinds of multiply-add instruction. Each adds products of `a` and `b` to `total`.
 
-    For a matrix, member `4 * g + t` of a warp gives word `t` of rows `g` and `g + 8`, and then word
-    `t + 4` of both, in `a`; and words `t` and `t + 4` of column `g` in `b`. Its `total` is columns
-    `2 * t` and `2 * t + 1` of row `g`, and then of row `g + 8`.
+    `a` and `b` consist of 32-bit words, each of which holds four bytes or two halves.
+
+    A matrix instruction is executed by a whole warp. Work-item `4 * g + t` gives in `a` word `t` of
+    rows `g` and `g + 8`, and then word `t + 4` of both. In `b` it gives words `t` and `t + 4` of
+    column `g`. Its `total` holds columns `2 * t` and `2 * t + 1` of row `g`, and then of row `g +
+    8`.
     """
 
     DOT = "dot"  # the sum of four products of signed bytes
@@ -30,33 +33,41 @@ class Form(Enum):
 
     @property
     def is_matrix(self) -> bool:
-        return self in (Form.BYTE_MATRIX, Form.HALF_MATRIX)
+        return self in (InstructionForm.BYTE_MATRIX, InstructionForm.HALF_MATRIX)
 
     @property
     def element(self) -> Scalar:
-        return Scalar.INT8 if self in (Form.DOT, Form.BYTE_MATRIX) else Scalar.FLOAT16
+        return (
+            Scalar.INT8
+            if self in (InstructionForm.DOT, InstructionForm.BYTE_MATRIX)
+            else Scalar.FLOAT16
+        )
 
     @property
     def types(self) -> tuple[str, str, str]:
-        """Of `a`, `b` and `total`."""
-        total = type_name(Scalar.FLOAT32 if self is Form.HALF_MATRIX else Scalar.INT32, 4)
+        """The OpenCL C types of `a`, `b` and `total`."""
+        total = type_name(
+            Scalar.FLOAT32 if self is InstructionForm.HALF_MATRIX else Scalar.INT32, 4
+        )
         return ("int4", "int2", total) if self.is_matrix else ("int", "int", "int")
 
 
 @dataclass(frozen=True)
 class Instruction:
+    """One vendor's way to write an instruction. Calling it gives the expression that uses it."""
+
     name: str
-    form: Form
+    form: InstructionForm
     extension: str  # a device that lists it may have the instruction
     body: str  # of a function of `a`, `b` and `total`
     pragma: str = ""  # an extension to enable
 
     @property
-    def _native(self) -> Native:
+    def _native(self) -> HelperFunction:
         function, (a, b, total) = f"multiply_{self.name}", self.form.types
         pragma = f"#pragma OPENCL EXTENSION {self.pragma} : enable\n" * bool(self.pragma)
         text = f"{pragma}{total} {function}({a} a, {b} b, {total} total) {{{self.body}}}"
-        return Native(function, text, by_lane=not self.form.is_matrix)
+        return HelperFunction(function, text, by_lane=not self.form.is_matrix)
 
     def __call__(self, a: Expr, b: Expr, total: Expr) -> Expr:
         arguments = (a, b, total) if self.form.is_matrix else unify(a, b, total)
@@ -64,7 +75,7 @@ class Instruction:
 
     @property
     def trial(self) -> str:
-        """A kernel, `trial`, in which a warp answers the questions of `known_answers`."""
+        """The source of a test kernel, `trial`, which one warp runs on `known_answers`."""
         a, b, total = self.form.types
         return f"""{self._native.definition}
             __kernel void trial(__global {a} *a, __global {b} *b, __global {total} *total) {{
@@ -73,8 +84,11 @@ class Instruction:
             }}"""
 
 
-def known_answers(form: Form) -> tuple[list[Array], Array]:
-    """Each member's `a`, `b` and `total`, to show a wrong sign, order or saturation; and sums."""
+def known_answers(form: InstructionForm) -> tuple[list[Array], Array]:
+    """Returns each work-item's `a`, `b` and `total` for the test, and the right results.
+
+    The values are such that a wrong sign, a wrong order or saturation would show.
+    """
     random, dtype = np.random.default_rng(0), np.dtype(form.element.value)
     limit, in_word = (128 if dtype.kind == "i" else 16), 4 // dtype.itemsize
     shapes = [(16, 8, in_word), (8, 8, in_word)] if form.is_matrix else [(WARP, in_word)] * 2
@@ -84,13 +98,15 @@ def known_answers(form: Form) -> tuple[list[Array], Array]:
         a = a.reshape(2, 8, 2, 4, in_word).transpose(1, 3, 2, 0, 4)
         b = b.reshape(8, 2, 4, in_word).transpose(0, 2, 1, 3)
     else:
-        products = a * b if form is Form.PAIR else (a * b).sum(axis=1)
+        products = a * b if form is InstructionForm.PAIR else (a * b).sum(axis=1)
     totals = random.integers(-limit, limit, products.shape)
-    if form is Form.DOT:
+    if form is InstructionForm.DOT:
         totals[::2] = 2**31 - 1
-    summed = {Form.PAIR: np.float16, Form.HALF_MATRIX: np.float32}.get(form, np.int32)
-    questions = [x.astype(kind, "C") for x, kind in ((a, dtype), (b, dtype), (totals, summed))]
-    return questions, (products + totals).astype(summed, "C")
+    summed = {InstructionForm.PAIR: np.float16, InstructionForm.HALF_MATRIX: np.float32}.get(
+        form, np.int32
+    )
+    operands = [x.astype(kind, "C") for x, kind in ((a, dtype), (b, dtype), (totals, summed))]
+    return operands, (products + totals).astype(summed, "C")
 
 
 def _mma(shape_and_types: str, register: str) -> str:
@@ -105,45 +121,53 @@ def _mma(shape_and_types: str, register: str) -> str:
         return ({scalar}4)(t0, t1, t2, t3);"""
 
 
-NVIDIA = "cl_nv_device_attribute_query"  # an extension of its driver alone
+NVIDIA = "cl_nv_device_attribute_query"  # an extension that only NVIDIA's driver lists
 _ARM, _ARM_ACCUMULATE = (f"cl_arm_integer_dot_product{each}_int8" for each in ("", "_accumulate"))
 
-# In order of preference. The forms that saturate are of no use, since sums may wrap on the way.
+# In order of preference. Saturating instructions are left out, since partial sums may have to wrap.
 INSTRUCTIONS = (
-    Instruction("mma", Form.HALF_MATRIX, NVIDIA, _mma("m16n8k16.row.col.f32.f16.f16.f32", "f")),
-    Instruction("imma", Form.BYTE_MATRIX, NVIDIA, _mma("m16n8k32.row.col.s32.s8.s8.s32", "r")),
+    Instruction(
+        "mma", InstructionForm.HALF_MATRIX, NVIDIA, _mma("m16n8k16.row.col.f32.f16.f16.f32", "f")
+    ),
+    Instruction(
+        "imma", InstructionForm.BYTE_MATRIX, NVIDIA, _mma("m16n8k32.row.col.s32.s8.s8.s32", "r")
+    ),
     Instruction(
         "half2",
-        Form.PAIR,
+        InstructionForm.PAIR,
         "cl_khr_fp16",
         "return as_int(fma(as_half2(a), as_half2(b), as_half2(total)));",
         pragma="cl_khr_fp16",
     ),
     Instruction(
         "hfma2",
-        Form.PAIR,
+        InstructionForm.PAIR,
         NVIDIA,
         'asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
     ),
     Instruction(
         "dp4a",
-        Form.DOT,
+        InstructionForm.DOT,
         NVIDIA,
         'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b)); return total;',
     ),
     Instruction(
         "arm_accumulate",
-        Form.DOT,
+        InstructionForm.DOT,
         _ARM_ACCUMULATE,
         "return arm_dot_acc(as_char4(a), as_char4(b), total);",
         pragma=_ARM_ACCUMULATE,
     ),
     Instruction(
-        "arm", Form.DOT, _ARM, "return (uint)total + arm_dot(as_char4(a), as_char4(b));", _ARM
+        "arm",
+        InstructionForm.DOT,
+        _ARM,
+        "return (uint)total + arm_dot(as_char4(a), as_char4(b));",
+        _ARM,
     ),
     Instruction(
         "khr",
-        Form.DOT,
+        InstructionForm.DOT,
         "cl_khr_integer_dot_product",
         "return (uint)total + dot_4x8packed_ss_int(as_uint(a), as_uint(b));",
     ),

@@ -13,18 +13,18 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from sartor.backends.opencl.codegen import division, syntax
-from sartor.backends.opencl.codegen.alignment import WIDEST, Alignments
+from sartor.backends.opencl.codegen.alignment import MAX_LOAD_BYTES, Alignments
 from sartor.backends.opencl.codegen.grid import (
     BARRIER,
-    GROUP,
-    ITEM,
-    LOCAL,
-    MEMBER,
+    GLOBAL_ID,
+    GROUP_ID,
+    LOCAL_ID,
+    LOCAL_MEMORY,
     SCRATCH,
     Kernel,
     Unrolled,
 )
-from sartor.backends.opencl.codegen.syntax import Access, Native, type_name
+from sartor.backends.opencl.codegen.syntax import HelperFunction, MemoryAccess, type_name
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statement, While
 from sartor.kernels.expr import Expr, Kind, broadcast, cast, known, linear, literal
@@ -59,18 +59,23 @@ _TEMPLATES = {
 
 
 def preamble(has_fma: bool, rounds_correctly: bool) -> str:
-    """Only FMA may be fused. NVIDIA would fuse other products too, and so change exact results."""
+    """Returns the text that begins every program.
+
+    It forbids contraction, so that only an explicit FMA is fused. NVIDIA would fuse other products
+    too, and so change results that should be exact.
+    """
     multiply_add = "fma(a, b, c)" if has_fma else "((a) * (b) + (c))"
     fusing = f"#pragma OPENCL FP_CONTRACT OFF\n#define MULTIPLY_ADD(a, b, c) {multiply_add}\n"
     return fusing + division.macros(rounds_correctly)
 
 
 @dataclass(frozen=True)
-class Source:
-    """A kernel function. Its parameters are, in order:
+class KernelSource:
+    """The text of one kernel function.
 
-    the count of work-items; a buffer and a byte offset for each pointer; each size; scratch, if it
-    has any; and, if it `checks`, an error word and the code to leave there.
+    Its parameters are, in order: the number of work-items; a buffer and a byte offset for each
+    pointer; each size; the scratch buffer, if it uses one; and, if it `checks` indices, an error
+    word and the code to write there.
     """
 
     text: str
@@ -79,69 +84,76 @@ class Source:
 
 def print_kernel(
     kernel: Kernel, name: str, aligned: Sequence[bool], sizes: int, address_bits: int
-) -> Source:
-    """`aligned` says of each pointer whether it will be a multiple of `WIDEST`."""
+) -> KernelSource:
+    """Prints a kernel. `aligned` says which pointers are multiples of `MAX_LOAD_BYTES`."""
     pointers = [pointer_parameter(number) for number in range(len(aligned))]
-    printer = _Printer(Alignments([LOCAL, *itertools.compress(pointers, aligned)]))
+    printer = _Printer(Alignments([LOCAL_MEMORY, *itertools.compress(pointers, aligned)]))
     printer.statements(kernel.body)
-    parameters, opening = ["uint items"], _opening(kernel)
+    parameters, prologue = ["uint items"], _prologue(kernel)
     for number, pointer in enumerate(pointers):
         # Pointers may share a buffer, but no kernel reads through one what it writes by another.
         offset = "ulong" if address_bits == 64 else "uint"
         parameters.append(f"__global uchar *restrict buffer{number}, {offset} offset{number}")
-        opening.append(f"__global uchar *{pointer} = buffer{number} + offset{number};")
+        prologue.append(f"__global uchar *{pointer} = buffer{number} + offset{number};")
     parameters += [f"int {size_parameter(each)}" for each in range(sizes)]
     if known(kernel.scratch_bytes) != 0:
         parameters.append(f"__global uchar *{SCRATCH}")
     if printer.checks:
         parameters.append("__global int *error, int code")
-    body = "".join(f"  {line}\n" for line in (*opening, *printer.lines))
+    body = "".join(f"  {line}\n" for line in (*prologue, *printer.lines))
     text = f"__kernel void {name}({', '.join(parameters)}) {{\n{body}}}\n"
     if kernel.group:
         text = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1)))\n{text}"
-    return Source("".join(map(_once, printer.natives)) + text, printer.checks)
+    return KernelSource("".join(map(_with_include_guard, printer.helpers)) + text, printer.checks)
 
 
-def _opening(kernel: Kernel) -> list[str]:
-    """The masks change nothing, but tell the compiler that it divides no negative numbers."""
+def _prologue(kernel: Kernel) -> list[str]:
+    """Returns the lines that define the work-item's IDs and its local memory.
+
+    The masks with INT_MAX change no value. They tell the compiler that it divides no negative
+    numbers.
+    """
     if not kernel.group:
         return [
             "const uint number = get_global_id(1) * get_global_size(0) + get_global_id(0);",
             "if (number >= items) return;",
-            f"const int {ITEM} = number & INT_MAX;",
+            f"const int {GLOBAL_ID} = number & INT_MAX;",
         ]
     local = [
-        f"__local uint4 storage[{ceil_div(kernel.local_bytes, WIDEST)}];",
-        f"__local uchar *{LOCAL} = (__local uchar *)storage;",
+        f"__local uint4 storage[{ceil_div(kernel.local_bytes, MAX_LOAD_BYTES)}];",
+        f"__local uchar *{LOCAL_MEMORY} = (__local uchar *)storage;",
     ]
     return [
         *(local if kernel.local_bytes else ()),
         "const uint number = get_group_id(1) * get_num_groups(0) + get_group_id(0);",
         # A spare group repeats the last one's work. PoCL miscompiles a return before a barrier.
-        f"const int {GROUP} = min(number, items / {kernel.group} - 1) & INT_MAX;",
-        f"const int {MEMBER} = (uint)get_local_id(0) % {kernel.group};",
+        f"const int {GROUP_ID} = min(number, items / {kernel.group} - 1) & INT_MAX;",
+        f"const int {LOCAL_ID} = (uint)get_local_id(0) % {kernel.group};",
     ]
 
 
-def _once(native: Native) -> str:
-    """The kernels of one program may each bring the same function."""
-    flag = f"HAS_{native.function}"
-    return f"#ifndef {flag}\n#define {flag}\n{native.definition}\n#endif\n"
+def _with_include_guard(helper: HelperFunction) -> str:
+    """Guards a helper's definition, since several kernels of one program may bring it."""
+    flag = f"HAS_{helper.function}"
+    return f"#ifndef {flag}\n#define {flag}\n{helper.definition}\n#endif\n"
 
 
-def _space(pointer: Expr) -> str:
+def _address_space(pointer: Expr) -> str:
     while pointer.kind is Kind.ADVANCE:
         pointer = pointer.args[0]
-    return "__local" if pointer is LOCAL else "__global"
+    return "__local" if pointer is LOCAL_MEMORY else "__global"
 
 
 def _type_of(value: Expr) -> str:
     is_pointer = value.type is Scalar.POINTER
-    return f"{_space(value)} uchar *" if is_pointer else type_name(value.type, value.lanes)
+    return f"{_address_space(value)} uchar *" if is_pointer else type_name(value.type, value.lanes)
 
 
 def _unwidened(a: Expr, b: Expr) -> tuple[Expr, ...]:
-    """The sides of a comparison. Mesa 22 miscompiles that of a widened int with a constant."""
+    """Returns the sides of a comparison as int32, if they are only widened ints or constants.
+
+    Mesa 22 miscompiles the comparison of a widened int with a constant.
+    """
     if a.type is not Scalar.INT64:
         return a, b
     narrow = []
@@ -154,23 +166,25 @@ def _unwidened(a: Expr, b: Expr) -> tuple[Expr, ...]:
 
 
 def _all(*conditions: str) -> str:
-    """The conditions together. The empty string always holds."""
+    """Joins conditions with `&&`. The empty string stands for true."""
     return _NEVER if _NEVER in conditions else " && ".join(filter(None, conditions))
 
 
 class _Printer:
+    """Prints statements into `lines`, and computes each distinct expression once in a block."""
+
     def __init__(self, alignments: Alignments) -> None:
         self._alignments = alignments
         self.lines: list[str] = []
         self.checks = False
-        self.natives: dict[Native, None] = {}
+        self.helpers: dict[HelperFunction, None] = {}
         self._names: ChainMap[Expr, str] = ChainMap()  # a map for each open block
-        self._fleeting: dict[Expr, str] = {}  # names of mutable values, good for one statement
+        self._mutable_names: dict[Expr, str] = {}  # these are valid for only one statement
         self._numbers = itertools.count()
 
     def statements(self, body: Sequence[Statement]) -> None:
         for statement in body:
-            self._fleeting = {}
+            self._mutable_names = {}
             match statement:
                 case Evaluate(value) if value is BARRIER:
                     self._line("barrier(CLK_LOCAL_MEM_FENCE);")
@@ -215,14 +229,14 @@ class _Printer:
         self._line("}")
 
     def _value(self, value: Expr) -> str:
-        """A name or a literal, after whatever lines it takes to compute it."""
+        """Prints the lines that compute `value`, and returns its name or its literal."""
         if value.kind is Kind.SYMBOL:
             return str(value)
         if value.kind is Kind.CONSTANT:
             return syntax.constant(value)
         if value.kind is Kind.SUM and not value.args:
             return syntax.index(value.payload[0])
-        names = self._fleeting if value.mutable else self._names
+        names = self._mutable_names if value.mutable else self._names
         if value not in names:
             is_load = value.kind is Kind.LOAD
             names[value] = (
@@ -300,54 +314,57 @@ class _Printer:
             args[0] = f"-convert_{type_name(mask, lanes)}({args[0]})"
         return _TEMPLATES[kind].format(*args, type=type)
 
-    def _call(self, native: Native, *arguments: str) -> str:
-        self.natives[native] = None
-        return f"{native.function}({', '.join(arguments)})"
+    def _call(self, helper: HelperFunction, *arguments: str) -> str:
+        self.helpers[helper] = None
+        return f"{helper.function}({', '.join(arguments)})"
 
     def _is_active(self, vector: Expr, number: int) -> str:
-        """The condition for this lane to touch memory."""
+        """Returns the condition under which this lane of a masked vector may touch memory."""
         if vector.lanes == 1:
             return ""
         if (fixed := known(active := active_lanes(vector))) is not None:
             return "" if number < fixed else _NEVER
         return f"{number} < {self._value(active)}"
 
-    def _one(self, pointer: Expr, element: Scalar, at: Expr, number: int) -> Access:
-        return Access(_space(pointer), self._value(pointer), element, self._lane(at, number))
+    def _lane_access(self, pointer: Expr, element: Scalar, at: Expr, number: int) -> MemoryAccess:
+        return MemoryAccess(
+            _address_space(pointer), self._value(pointer), element, self._lane(at, number)
+        )
 
-    def _together(self, pointer: Expr, element: Scalar, at: Expr) -> Access | None:
-        """All lanes, if they follow each other in memory."""
+    def _vector_access(self, pointer: Expr, element: Scalar, at: Expr) -> MemoryAccess | None:
+        """Returns one access for all lanes if they are contiguous in memory, or else None."""
         first, step = split_lanes(at) or (at, None)
         if at.lanes > 1 and step != 1:
             return None
         names = self._value(pointer), element, self._value(first)
-        return Access(
-            _space(pointer), *names, at.lanes, self._alignments.of(pointer, element, first)
+        return MemoryAccess(
+            _address_space(pointer), *names, at.lanes, self._alignments.of(pointer, element, first)
         )
 
     def _load(self, load: Expr) -> str:
-        """Gives its name. What a guard keeps from memory is 0.
+        """Prints a load, and returns its name. Lanes that a guard or a mask excludes are 0.
 
-        Guards are `if`s: Mesa nests each `?:` in the one before, and llvmpipe drops the 81st.
+        Guards are printed as `if`s. Mesa nests each `?:` in the one before, and llvmpipe drops the
+        81st.
         """
         (pointer, at, guard), element, lanes = load.args, load.payload, load.lanes
         allowed = "" if known(guard) or guard.lanes > 1 else self._value(guard)
-        together = self._together(pointer, element, at) if guard.lanes == 1 else None
+        contiguous = self._vector_access(pointer, element, at) if guard.lanes == 1 else None
         is_full, gathered = self._is_active(load, lanes - 1), []
         type = held = type_name(element, lanes)
-        if together is not None and not is_full:
-            held = together.carrier  # NVIDIA would take narrow lanes apart at the end of an `if`
-        whole = f"as_{held}({together.read()})" if together else ""
-        is_direct = together is not None and not (allowed or is_full)
+        if contiguous is not None and not is_full:
+            held = contiguous.carrier  # NVIDIA would take narrow lanes apart at the end of an `if`
+        whole = f"as_{held}({contiguous.read()})" if contiguous else ""
+        is_direct = contiguous is not None and not (allowed or is_full)
         name = self._let(held, whole if is_direct else f"({held})(0)")
-        for number in range(lanes if together is None or is_full else 0):
+        for number in range(lanes if contiguous is None or is_full else 0):
             own = self._lane(guard, number) if guard.lanes > 1 else ""
-            text = self._one(pointer, element, at, number).read()
+            text = self._lane_access(pointer, element, at, number).read()
             target = f"{name}.s{number:x}" if lanes > 1 else name
             gathered.append((_all(self._is_active(load, number), own), f"{target} = {text};"))
         if not is_direct:
             with self._block(f"if ({allowed})") if allowed else nullcontext():
-                self._either(whole and f"{name} = {whole};", is_full, gathered)
+                self._whole_or_by_lane(whole and f"{name} = {whole};", is_full, gathered)
         text = name if held == type else f"as_{type}({name})"
         if element is Scalar.FLOAT16:
             text = self._call(syntax.half_conversion(load.type, lanes), text)
@@ -355,8 +372,8 @@ class _Printer:
             text = f"min({text}, (uchar)1)"
         return name if text == name else self._let(_type_of(load), text)
 
-    def _either(self, whole: str, is_full: str, parts: Sequence[tuple[str, str]]) -> None:
-        """One statement for a full vector, if there is such, or else each lane's on a condition."""
+    def _whole_or_by_lane(self, whole: str, is_full: str, parts: Sequence[tuple[str, str]]) -> None:
+        """Prints `whole` for when all lanes are active, and `parts` for each lane otherwise."""
         if whole and not is_full:
             self._line(whole)
             return
@@ -372,12 +389,12 @@ class _Printer:
         pointer, element, at, lanes = store.pointer, store.element, store.at, store.at.lanes
         stored = cast(store.value, element) if element is Scalar.FLOAT16 else store.value
         value, is_full = self._value(stored), self._is_active(at, lanes - 1)
-        together = self._together(pointer, element, at)
+        contiguous = self._vector_access(pointer, element, at)
         scattered = []
-        for number in range(lanes if together is None or is_full else 0):
-            text = self._one(pointer, element, at, number).write(self._lane(stored, number))
+        for number in range(lanes if contiguous is None or is_full else 0):
+            text = self._lane_access(pointer, element, at, number).write(self._lane(stored, number))
             scattered.append((self._is_active(at, number), text))
-        self._either(together.write(value) if together else "", is_full, scattered)
+        self._whole_or_by_lane(contiguous.write(value) if contiguous else "", is_full, scattered)
 
     def _check(self, check: Expr) -> str:
         self.checks = True

@@ -29,12 +29,12 @@ _MOST_LANES = 16
 
 
 @dataclass(frozen=True)
-class Native:
-    """The payload of `Kind.NATIVE`: a function, to be called for each lane or for whole vectors."""
+class HelperFunction:
+    """An OpenCL C function that a kernel calls. It is the payload of `Kind.NATIVE`."""
 
     function: str
     definition: str
-    by_lane: bool = True
+    by_lane: bool = True  # whether it is called for each lane, or once with whole vectors
 
 
 def type_name(scalar: Scalar, lanes: int = 1) -> str:
@@ -61,16 +61,19 @@ def constant(value: Expr) -> str:
     return f"as_float({struct.unpack('I', struct.pack('f', number))[0]:#x}U)"
 
 
-def half_conversion(target: Scalar, lanes: int) -> Native:
-    """Between floats and the bits of halves. Core OpenCL has that only as loads and stores.
+def half_conversion(target: Scalar, lanes: int) -> HelperFunction:
+    """Returns a function that converts between floats and the bits of halves.
 
-    The bits lie in a union or in bytes, since C lets a `half` pointer reach no other type.
+    Core OpenCL converts halves only in loads and stores, so it goes through a private variable.
+    That is a union or bytes, since C lets a `half` pointer alias no other type.
     """
     n = _suffix(lanes)
     place = f"union {{ ushort{n} bits; }} u"
     if target is not Scalar.FLOAT16:
         body = f"{place} = {{bits}}; return vload_half{n}(0, (const half *)&u);"
-        return Native(f"from_half{n}", f"float{n} from_half{n}(ushort{n} bits) {{ {body} }}", False)
+        return HelperFunction(
+            f"from_half{n}", f"float{n} from_half{n}(ushort{n} bits) {{ {body} }}", False
+        )
     store = f"vstore_half{n}_rte(x, 0, (half *)&u);"
     # PoCL 3 would give all work-items the same union after a barrier. Elsewhere, bytes are slow.
     text = f"""ushort{n} to_half{n}(float{n} x) {{
@@ -82,11 +85,11 @@ def half_conversion(target: Scalar, lanes: int) -> Native:
           {place}; {store} return u.bits;
         #endif
         }}"""
-    return Native(f"to_half{n}", text, False)
+    return HelperFunction(f"to_half{n}", text, False)
 
 
 def _in_pairs(lanes: int) -> str:
-    """In PTX, from which NVIDIA's assembler makes one instruction for each word."""
+    """Returns PTX that converts floats two at a time, which becomes one instruction a pair."""
     ptx = "{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
     words = [f"w{first}" for first in range(0, lanes, 2)]
     lines = (
@@ -98,10 +101,10 @@ def _in_pairs(lanes: int) -> str:
 
 
 @dataclass(frozen=True)
-class Access:
-    """Neighbouring elements in memory. Halves are loaded and stored as their bits.
+class MemoryAccess:
+    """A load or store of contiguous elements. Halves are moved as their bits.
 
-    Some compilers split `vload` into its lanes, so what is aligned moves as vectors of words.
+    Some compilers split `vload` into its lanes, so aligned data moves as vectors of 32-bit words.
     """
 
     space: str
@@ -117,7 +120,7 @@ class Access:
 
     @property
     def _pieces(self) -> tuple[int, int]:
-        """The words in all and in each aligned piece, or zeros."""
+        """The number of words in all and in each aligned piece, or zeros if words do not help."""
         words, piece = self.lanes * self.element.size // WORD, self.alignment // WORD
         gains = self.lanes > 1 and self.alignment > self.element.size
         fits = piece and 0 < words <= _MOST_LANES
@@ -128,7 +131,7 @@ class Access:
 
     @property
     def carrier(self) -> str:
-        """The type that `read` gives, which has the size of all lanes."""
+        """The type of the expression from `read`, which is as large as all the lanes together."""
         words, _ = self._pieces
         return f"uint{_suffix(words)}" if words else type_name(self.element, self.lanes)
 
@@ -142,7 +145,7 @@ class Access:
         return f"*({self._address})"
 
     def write(self, value: str) -> str:
-        """One statement."""
+        """Returns one statement that stores `value`."""
         words, piece = self._pieces
         if not words:
             if self.lanes > 1:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sartor.backends.opencl.codegen.printer import preamble
-from sartor.backends.opencl.device.discovery import pyopencl, reporting
+from sartor.backends.opencl.device.discovery import pyopencl, translating_errors
 from sartor.backends.opencl.device.memory import DeviceMemory
 from sartor.support import cache, forks
 
@@ -17,14 +17,18 @@ _building = forks.lock()  # some drivers crash in two builds at once
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltProgram:
     native: Any
-    key: str | None  # to keep its binary under, unless that is where it came from
+    key: str | None  # its cache key, or None if it came from the cache or there is no cache
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Some compilers always say something. `catch_warnings` would undo other threads' filters."""
+def _ignoring_compiler_warnings() -> Iterator[None]:
+    """Hides PyOpenCL's compiler warnings, since some drivers print something for every build.
+
+    It removes only its own filter afterwards. `catch_warnings` would undo other threads' filters
+    too.
+    """
     warnings.filterwarnings("ignore", "(?#while Sartor builds)", pyopencl().CompilerWarning)
     filters: Any = warnings.filters
     own = next(each for each in filters if each[2] is pyopencl().CompilerWarning)
@@ -35,7 +39,9 @@ def _quietly() -> Iterator[None]:
             filters.remove(own)
 
 
-class Builds:
+class ProgramBuilder:
+    """Builds OpenCL C for one device, with the preamble and the options that suit it."""
+
     def __init__(self, memory: DeviceMemory, caches: bool) -> None:
         self._memory, self._store = memory, cache.current() if caches else cache.Cache(None)
         features, flags = memory.device.native.single_fp_config, pyopencl().device_fp_config
@@ -45,12 +51,15 @@ class Builds:
         if rounds_correctly:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
-    def program(self, text: str) -> Built:
-        with _building, reporting("build a kernel"), _quietly():
+    def program(self, text: str) -> BuiltProgram:
+        with _building, translating_errors("build a kernel"), _ignoring_compiler_warnings():
             return self._program(self._preamble + text)
 
-    def keep(self, built: Built) -> None:
-        """For after its kernels have been launched, which adds to some drivers' binaries."""
+    def keep(self, built: BuiltProgram) -> None:
+        """Writes a program's binary to the disk cache.
+
+        Call it after the kernels have been launched, since some drivers add to the binary then.
+        """
         if built.key is None:
             return
         cl = pyopencl()
@@ -60,7 +69,7 @@ class Builds:
             if binary := binaries[devices.index(self._memory.device.native)]:
                 self._store.write(built.key, [binary])
 
-    def _program(self, text: str) -> Built:
+    def _program(self, text: str) -> BuiltProgram:
         cl, context, device = pyopencl(), self._memory.native, self._memory.device
         key = None
         if self._store.folder is not None:
@@ -68,6 +77,6 @@ class Builds:
             if (binary := self._store.read(key)) is not None:
                 with suppress(cl.Error):  # a driver may refuse what it once gave
                     program = cl.Program(context, [device.native], [bytes(binary)])
-                    return Built(program.build(self._options, [device.native]), None)
+                    return BuiltProgram(program.build(self._options, [device.native]), None)
         program = cl.Program(context, text)
-        return Built(program.build(self._options, [device.native], cache_dir=False), key)
+        return BuiltProgram(program.build(self._options, [device.native], cache_dir=False), key)

@@ -1,4 +1,4 @@
-"""Finding OpenCL devices, and choosing one."""
+"""Finds OpenCL devices and chooses one. It also guards all use of PyOpenCL at fork and exit."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from sartor.support.errors import BackendError
 
 T = TypeVar("T")
 
-_NO_CACHE = "PYOPENCL_NO_CACHE"  # which it reads as it is imported
+_NO_CACHE = "PYOPENCL_NO_CACHE"  # PyOpenCL reads this variable when it is imported
 INSTALL_POCL = (
     "Without a GPU, install PoCL: `apt install pocl-opencl-icd`, "
     "or `pip install pocl-binary-distribution` on x86-64 Linux."
@@ -36,6 +36,8 @@ _ADVICE = (
 
 @dataclass(frozen=True)
 class Device:
+    """An OpenCL device. `index` counts through the devices of all platforms."""
+
     index: int
     name: str
     platform: str
@@ -47,7 +49,11 @@ class Device:
 
     @property
     def fault(self) -> str | None:
-        """LLVM calls a processor that it does not know "generic", which Clang refuses on x86."""
+        """Why the device cannot be used, or None if it can.
+
+        An old PoCL's LLVM calls a processor that it does not know "generic", and Clang refuses that
+        name on x86.
+        """
         if not re.search(r"PoCL HSTR: \S*x86_64\S*-generic$", self.version, re.IGNORECASE):
             return None
         return (
@@ -57,14 +63,14 @@ class Device:
 
     @property
     def is_unified(self) -> bool:
-        """Whether it works in the host's memory. OpenCL 2.0 lets a driver refuse to say."""
+        """Whether the device shares the host's memory. OpenCL 2.0 lets a driver refuse to say."""
         with suppress(pyopencl().Error):
             return bool(self.native.host_unified_memory)
         return False
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """All that its binaries and its best kernels may depend on."""
+        """All that the device's binaries and tuning results may depend on, for cache keys."""
         native = self.native
         return (
             self.name,
@@ -75,40 +81,48 @@ class Device:
         )
 
 
-_starter: int | None = None  # the process that started the drivers
-_last_thread: int | None = None  # the one that takes the interpreter apart, once that has begun
+_driver_pid: int | None = None  # the process that started the drivers
+_exiting_thread: int | None = None  # the thread that shuts Python down, once that has begun
 _LONGEST_EXIT = 10  # seconds
+_BACKEND_PACKAGE = "sartor.backends.opencl"
 
 
 @atexit.register
-def _see_daemons_out() -> None:
-    """Python would end a daemon thread as it came back from PyOpenCL, which aborts the process."""
-    global _last_thread
-    _last_thread, deadline = threading.get_ident(), time.monotonic() + _LONGEST_EXIT
+def _wait_for_daemon_threads() -> None:
+    """Waits at exit until the other threads have left this back end's calls of PyOpenCL.
+
+    Python would end a daemon thread as it returned from PyOpenCL, and that aborts the process.
+    """
+    global _exiting_thread
+    _exiting_thread, deadline = threading.get_ident(), time.monotonic() + _LONGEST_EXIT
     while time.monotonic() < deadline and any(
-        each.f_globals.get("__package__") == __package__
+        str(each.f_globals.get("__name__")).startswith(_BACKEND_PACKAGE)
         for thread, frame in sys._current_frames().items()
-        if thread != _last_thread
+        if thread != _exiting_thread
         for each in forks.callers(frame)
     ):
         time.sleep(0.01)
 
 
 def require_drivers() -> None:
-    """A driver's threads and its hold on the device stay with the parent, so a call would hang."""
-    if _starter is not None and _starter != os.getpid():
+    """Raises if this thread must not call OpenCL: after a fork, or while Python exits.
+
+    A driver's threads and its hold on the device stay with the parent, so a call in a forked child
+    would hang.
+    """
+    if _driver_pid is not None and _driver_pid != os.getpid():
         raise BackendError(
             "OpenCL cannot be used in a process that was forked after it started. "
             'Start processes with the method "spawn", or load OpenCL models only after the fork.'
         )
-    if _last_thread is not None and _last_thread != threading.get_ident():
+    if _exiting_thread is not None and _exiting_thread != threading.get_ident():
         raise SystemExit  # which ends a thread quietly
 
 
-def left_to_parent(holder: T) -> T:
-    """A child of `fork` never frees the holder, nor so the OpenCL objects in it.
+def leak_in_forked_child(holder: T) -> T:
+    """Makes sure that a child of `fork` never frees `holder` or its OpenCL objects. Returns it.
 
-    They are the parent's too: releasing them in a child breaks the parent's context on NVIDIA.
+    The parent uses the same objects. Releasing them in a child breaks its context on NVIDIA.
     """
     return forks.reset_in_child(holder, _keep_for_ever)
 
@@ -118,7 +132,7 @@ def _keep_for_ever(holder: object) -> None:
 
 
 def pyopencl() -> Any:
-    """The module. Importing it takes long, so nothing does before a device is wanted."""
+    """Returns the PyOpenCL module. It is slow to import, so that waits until it is needed."""
     require_drivers()
     try:
         return _import_without_caches() if sys.modules.get("pyopencl") is None else _imported()
@@ -130,23 +144,29 @@ def pyopencl() -> Any:
 
 @functools.cache
 def _imported() -> Any:
-    """It waits for an import that another thread has begun."""
+    """Returns PyOpenCL, after waiting for any import of it that another thread has begun."""
     return importlib.import_module("pyopencl")
 
 
 def _import_without_caches() -> Any:
-    """PyOpenCL's own lie outside SARTOR_CACHE, grow without limit, and need a home to write to."""
-    is_left_open = _NO_CACHE not in os.environ
+    """Imports PyOpenCL with its own caches switched off.
+
+    They lie outside SARTOR_CACHE, grow without limit, and need a writable home folder.
+    """
+    was_unset = _NO_CACHE not in os.environ
     os.environ.setdefault(_NO_CACHE, "1")
     try:
         return importlib.import_module("pyopencl")
     finally:
-        if is_left_open:
+        if was_unset:
             os.environ.pop(_NO_CACHE, None)
 
 
 def new_kernel(program: Any, name: str) -> Any:
-    """PyOpenCL writes some Python for each kernel object, and would keep its source for ever."""
+    """Makes a kernel object without leaking memory.
+
+    PyOpenCL generates some Python for each one, and would keep its source in `linecache` for ever.
+    """
     kernel = pyopencl().Kernel(program, name)
     for file in list(linecache.cache):
         if file.startswith("<generated: 'pyopencl") and name in file:
@@ -154,8 +174,11 @@ def new_kernel(program: Any, name: str) -> Any:
     return kernel
 
 
-class reporting:  # noqa: N801 - every run passes through several, and generators are slow
-    """Turns an OpenCL failure into a BackendError that says what was being done."""
+class translating_errors:  # noqa: N801
+    """Turns an OpenCL failure in the block into a BackendError that names the `action`.
+
+    It is a class because every run passes through several, and `contextmanager` is slower.
+    """
 
     def __init__(self, action: str) -> None:
         self._action = action
@@ -169,9 +192,9 @@ class reporting:  # noqa: N801 - every run passes through several, and generator
 
 
 def list_devices() -> tuple[Device, ...]:
-    """Every available device of every platform. Raises BackendError if there is none."""
-    global _starter
-    cl, _starter = pyopencl(), os.getpid()
+    """Returns the available devices of all platforms. Raises BackendError if there is none."""
+    global _driver_pid
+    cl, _driver_pid = pyopencl(), os.getpid()
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -203,9 +226,10 @@ def _describe(index: int, native: Any) -> Device:
 
 
 def choose(devices: Sequence[Device], wanted: Any) -> Device:
-    """The device with this index or part of a name. Of several, the first GPU, else the first.
+    """Returns the device with this index, or with this text in its name.
 
-    One digit is an index. More are an index if a device has it, and otherwise part of a name.
+    If several match, it takes the first GPU, or else the first device. One digit is always an
+    index. Several digits are an index if a device has it, and otherwise part of a name.
     """
     matches = [d for d in devices if wanted in (None, d.native) or str(d.index) == str(wanted)]
     if not matches and isinstance(wanted, str) and not (len(wanted) == 1 and wanted.isdigit()):

@@ -1,4 +1,7 @@
-"""Launches without events. PyOpenCL always asks for one, which adds a quarter to their cost."""
+"""Launches kernels without events, by calling the OpenCL library directly.
+
+PyOpenCL always asks for an event, which adds a quarter to the cost of a launch.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,15 @@ from typing import Any
 
 from sartor.backends.opencl.device.discovery import pyopencl
 
-SilentLaunch = tuple[Any, ...]  # the arguments of `clEnqueueNDRangeKernel`, but for the queue
+EventlessLaunch = tuple[Any, ...]  # the arguments of `clEnqueueNDRangeKernel`, but for the queue
 
 
 @functools.cache
-def silent_enqueue() -> Any:
-    """The very function that PyOpenCL calls, or None where it cannot be told which that is.
+def eventless_enqueue() -> Any:
+    """Returns the `clEnqueueNDRangeKernel` that PyOpenCL calls, or None if that is uncertain.
 
-    Linux binds it to a library that the whole process sees, and else to the one that it brings.
+    Linux binds it to a library that is loaded globally if there is one, and otherwise to the one
+    that PyOpenCL brings.
     """
     if sys.platform == "linux":
         for library in (None, pyopencl()._cl.__file__):
@@ -27,17 +31,17 @@ def silent_enqueue() -> Any:
     return None
 
 
-def silent_launch(
+def eventless_launch(
     kernel: Any, global_size: Sequence[int], local_size: Sequence[int]
-) -> SilentLaunch:
-    """It holds no reference to the kernel."""
+) -> EventlessLaunch:
+    """Prepares a launch's arguments. The caller must keep the kernel alive."""
     sizes = ((ctypes.c_size_t * len(each))(*each) for each in (global_size, local_size))
     return ctypes.c_void_p(kernel.int_ptr), len(global_size), None, *sizes, 0, None, None
 
 
-def launch_silently(queue: Any, launches: Sequence[SilentLaunch]) -> int:
-    """Stops at the first that fails, and gives the number of those before it."""
-    enqueue, address = silent_enqueue(), ctypes.c_void_p(queue.int_ptr)
+def enqueue_eventless(queue: Any, launches: Sequence[EventlessLaunch]) -> int:
+    """Queues launches until one fails, and returns how many succeeded."""
+    enqueue, address = eventless_enqueue(), ctypes.c_void_p(queue.int_ptr)
     for number, arguments in enumerate(launches):
         if enqueue(address, *arguments):
             return number

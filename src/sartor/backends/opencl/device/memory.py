@@ -1,4 +1,4 @@
-"""A device's memory, and the queue through which one context reaches it."""
+"""A device's buffers, and the command queue through which each context uses them."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from sartor.backends.handles import ALIGNMENT, Context, Extent, Memory, TensorHandle, handle_on
-from sartor.backends.opencl.codegen.alignment import WIDEST
+from sartor.backends.opencl.codegen.alignment import MAX_LOAD_BYTES
 from sartor.backends.opencl.device.discovery import (
     Device,
     choose,
-    left_to_parent,
+    leak_in_forked_child,
     list_devices,
     pyopencl,
-    reporting,
     require_drivers,
+    translating_errors,
 )
 from sartor.backends.opencl.device.transfers import Transfers, transfers_for
 from sartor.ir import Array, DType, Layout, Shape
@@ -31,9 +31,9 @@ from sartor.support.errors import BackendError, InputError
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """PyOpenCL's buffer, in a form that can be referred to weakly.
+    """Wraps PyOpenCL's buffer, so that it can be referred to weakly and carry an offset.
 
-    Only a slot's buffer may have an offset.
+    Only a buffer that fills a slot may have an offset.
     """
 
     native: Any
@@ -50,56 +50,62 @@ class Buffer:
 
     @functools.cached_property
     def is_aligned(self) -> bool:
-        """Whether it starts at a multiple of `WIDEST`. A caller's host memory may lie anywhere."""
+        """Whether it is sure to start at a multiple of `MAX_LOAD_BYTES`.
+
+        A caller's buffer that uses host memory may lie at any address.
+        """
         on_host = self.owner is not None and self.native.flags & pyopencl().mem_flags.USE_HOST_PTR
-        return self.offset % WIDEST == 0 and not on_host
+        return self.offset % MAX_LOAD_BYTES == 0 and not on_host
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorWord:
-    """An int32 on the device: 0, or one more than the number of the first launch to fail."""
+    """An int32 on the device, in which kernels report an index that is out of range.
+
+    It holds 0, or one more than the number of the first launch that failed.
+    """
 
     buffer: Buffer
     layers: Sequence[str]  # the layer of each launch
 
 
 class DeviceMemory(Memory):
-    """It owns the device's OpenCL context. Get it from `memory_for`."""
+    """The memory of one device, with its OpenCL context. Get it from `memory_for`."""
 
     name = "opencl"
 
     def __init__(self, device: Device, native: Any = None) -> None:
         self.device, self.largest_buffer = device, device.native.max_mem_alloc_size
-        left_to_parent(self)
-        with reporting(f"open {device.name}"):
+        leak_in_forked_child(self)
+        with translating_errors(f"open {device.name}"):
             self.native = native or pyopencl().Context([device.native])
         flags, is_mapped = pyopencl().mem_flags, device.kind != "cpu" and device.is_unified
         self._flags = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if is_mapped else 0)
 
     @functools.cached_property
     def queue(self) -> Any:
-        """For callers' own work."""
+        """A queue for callers' own work, such as making arrays."""
         return self.new_queue()
 
     def new_queue(self, properties: int = 0) -> Any:
-        with reporting(f"make a queue on {self.device.name}"):
+        with translating_errors(f"make a queue on {self.device.name}"):
             return pyopencl().CommandQueue(self.native, self.device.native, properties)
 
     def allocate(self, nbytes: int) -> Buffer:
         cl = pyopencl()
         size = max(int(nbytes), ALIGNMENT)  # OpenCL has no empty buffers
-        with reporting(f"allocate {size} bytes on {self.device.name}"):
-            return left_to_parent(Buffer(cl.Buffer(self.native, self._flags, size)))
+        with translating_errors(f"allocate {size} bytes on {self.device.name}"):
+            return leak_in_forked_child(Buffer(cl.Buffer(self.native, self._flags, size)))
 
     def constant(self, array: Array) -> Buffer:
-        """A buffer that holds `array` on return, for kernels to read."""
+        """Returns a read-only buffer that already holds a copy of `array`."""
         if array.size == 0:
             return self.allocate(0)
         cl = pyopencl()
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        with reporting(f"allocate {array.nbytes} bytes on {self.device.name}"):
+        with translating_errors(f"allocate {array.nbytes} bytes on {self.device.name}"):
             native = cl.Buffer(self.native, flags, hostbuf=np.ascontiguousarray(array))
-        return left_to_parent(Buffer(native))
+        return leak_in_forked_child(Buffer(native))
 
     def at_offset(self, buffer: Buffer, offset: int) -> Buffer:
         return replace(buffer, offset=buffer.offset + offset)
@@ -134,42 +140,46 @@ class DeviceMemory(Memory):
         return handle_on(array, array.offset, buffer_at)
 
     def new_array(self, shape: Shape, dtype: DType, like: Any) -> Any:
-        with reporting(f"allocate an array on {self.device.name}"):
+        with translating_errors(f"allocate an array on {self.device.name}"):
             return _arrays().Array(like.queue or self.queue, shape, dtype, allocator=like.allocator)
 
-    def stream(self, context: Context) -> ContextQueue:
+    def queue_for(self, context: Context) -> ContextQueue:
+        """Returns the context's own queue on this device, which is made on first use."""
         require_drivers()
-        return context.local(self, lambda: left_to_parent(ContextQueue(self)))
+        return context.local(self, lambda: leak_in_forked_child(ContextQueue(self)))
 
     def write(self, context: Context, handle: TensorHandle, array: Array) -> None:
         if array.size:
-            self.stream(context).write(context.buffer(handle), handle.byte_offset, array)
+            self.queue_for(context).write(context.buffer(handle), handle.byte_offset, array)
 
     def read(self, context: Context, handle: TensorHandle, array: Array) -> None:
         self.read_all(context, [(handle, array)])
 
     def send(self, context: Context, handle: TensorHandle, array: Array) -> None:
         if array.size:
-            self.stream(context).send(context.buffer(handle), handle.byte_offset, array)
+            self.queue_for(context).send(context.buffer(handle), handle.byte_offset, array)
 
     def read_all(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
-        """It waits even if all are empty, since that wait may be the run's only one."""
-        self.stream(context).read(context, [each for each in reads if each[1].size])
+        """Reads the tensors. It waits even if all are empty, as this may be a run's only wait."""
+        self.queue_for(context).read(context, [each for each in reads if each[1].size])
 
     def await_owner(self, buffer: Buffer) -> None:
         if buffer.owner is not None:
-            with reporting("finish the work that was queued on an array"):
+            with translating_errors("finish the work that was queued on an array"):
                 buffer.owner.finish()
                 if buffer.owner.queue is not None:
                     buffer.owner.queue.finish()
 
     def finish(self, context: Context) -> None:
-        self.stream(context).finish(context)
+        self.queue_for(context).finish(context)
 
 
 @functools.lru_cache(maxsize=256)
 def _dense_layout(shape: Shape, strides: Shape, itemsize: int) -> Layout | None:
-    """If an array with these strides in bytes has it. Most arrays of most runs do."""
+    """Returns the dense layout if these strides in bytes are dense, or else None.
+
+    This is the fast path for the arrays of most runs.
+    """
     layout = Layout.dense(tuple(map(int, shape)))
     return layout if strides == tuple(step * itemsize for step in layout.strides) else None
 
@@ -185,9 +195,10 @@ _opening = forks.lock()
 
 
 def memory_for(wanted: Any) -> DeviceMemory:
-    """For a device's index or name, or for a caller's own device, context or queue.
+    """Returns the memory for a device's index or name, or a PyOpenCL device, context or queue.
 
-    A device has one memory in a process, so that all models on it can share buffers.
+    A device has one memory in a process, so that all models on it can share buffers. A caller's own
+    context has another.
     """
     devices, cl = list_devices(), pyopencl()
     with _opening:
@@ -217,17 +228,17 @@ class ContextQueue:
         self._profiling_queue: Any = None
         # Since the last wait: for each program, the layers of its launches and their events.
         self._launched: list[tuple[Sequence[str], list[Any]]] = []
-        self._plain, self._quickest = Transfers(), transfers_for(memory.device)
+        self._driver_copies, self._fastest = Transfers(), transfers_for(memory.device)
         self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
 
     def launching(self, layers: Sequence[str]) -> list[Any]:
-        """A list in which to put the events of these layers' launches."""
+        """Returns a list to which the caller appends the events of these layers' launches."""
         self._launched.append((layers, []))
         return self._launched[-1][1]
 
     @contextmanager
     def profiling(self, context: Context) -> Iterator[None]:
-        """What is launched inside has timers, and is finished at the end."""
+        """Uses a queue with timers inside the block, and waits for its work at the end."""
         self.finish(context)
         if self._profiling_queue is None:
             timers = self._cl.command_queue_properties.PROFILING_ENABLE
@@ -243,20 +254,25 @@ class ContextQueue:
 
     def watch(self, context: Context, word: ErrorWord) -> None:
         """Clears the word. The next wait of this run raises InputError if a kernel has set it."""
-        with reporting("clear its error word"):
-            self._plain.send(self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True)
+        with translating_errors("clear its error word"):
+            self._driver_copies.send(
+                self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True
+            )
         self._watched[word] = context.buffers
 
     def write(self, buffer: Buffer, offset: int, array: Array) -> None:
-        """It is complete on return, unless it has to queue behind kernels."""
-        self._send(self._plain, buffer, offset, array)
+        """Copies to the device. That is complete on return, unless it queues behind kernels."""
+        self._send(self._driver_copies, buffer, offset, array)
 
     def send(self, buffer: Buffer, offset: int, array: Array) -> None:
-        self._send(self._quickest, buffer, offset, array)
+        """Copies one of a run's inputs to the device, by the fastest method that it has."""
+        self._send(self._fastest, buffer, offset, array)
 
-    def _send(self, way: Transfers, buffer: Buffer, offset: int, array: Array) -> None:
-        with reporting(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
-            way.send(self.queue, buffer.native, buffer.offset + offset, array, bool(self._launched))
+    def _send(self, transfers: Transfers, buffer: Buffer, offset: int, array: Array) -> None:
+        with translating_errors(f"copy {array.nbytes} bytes to {self._memory.device.name}"):
+            transfers.send(
+                self.queue, buffer.native, buffer.offset + offset, array, bool(self._launched)
+            )
 
     def read(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
         with self._waiting(context):
@@ -264,7 +280,7 @@ class ContextQueue:
             for handle, array in reads:
                 source = context.buffer(handle)
                 offset = source.offset + handle.byte_offset
-                completions.append(self._quickest.fetch(self.queue, source.native, offset, array))
+                completions.append(self._fastest.fetch(self.queue, source.native, offset, array))
             self.queue.finish()
             for complete in filter(None, completions):
                 complete()
@@ -275,15 +291,15 @@ class ContextQueue:
 
     @contextmanager
     def _waiting(self, context: Context) -> Iterator[None]:
-        """Surrounds a call that waits for the queue, and raises what its kernels have met."""
-        # A run that ended early may have left words behind, which say nothing about this one.
+        """Wraps a call that waits for the queue, and then raises any error of its kernels."""
+        # A run that ended early may have left error words behind, which say nothing about this one.
         words = [word for word, slots in self._watched.items() if slots is context.buffers]
         self._watched.clear()
         launched, self._launched = self._launched, []
         codes = [np.zeros(1, np.int32) for _ in words]
         try:
             for word, code in zip(words, codes, strict=True):
-                self._plain.fetch(self.queue, word.buffer.native, 0, code)
+                self._driver_copies.fetch(self.queue, word.buffer.native, 0, code)
             yield
             # Some drivers end the wait as usual, and say only in the event that a kernel failed.
             statuses = [events[-1].command_execution_status for _, events in launched if events]
@@ -291,8 +307,8 @@ class ContextQueue:
                 raise self._failure(launched, f"status {min(statuses)}")
         except self._cl.Error as error:
             raise self._failure(launched, error) from None
-        self._plain.finished()
-        self._quickest.finished()
+        self._driver_copies.finished()
+        self._fastest.finished()
         for word, code in zip(words, codes, strict=True):
             if code.item():
                 raise InputError(f"{word.layers[code.item() - 1]}: an index is out of range")
@@ -300,7 +316,7 @@ class ContextQueue:
     def _failure(
         self, launched: Sequence[tuple[Sequence[str], list[Any]]], cause: object
     ) -> BackendError:
-        """It names the first layer that did not complete."""
+        """Returns an error that names the first layer that did not complete."""
         message = f"OpenCL failed to finish its work on {self._memory.device.name}: {cause}"
         for layers, events in launched:
             for layer, event in zip(layers, events, strict=False):

@@ -1,4 +1,4 @@
-"""What the choice of kernels needs to know of a device."""
+"""The properties of a device that the choice of kernels depends on."""
 
 from __future__ import annotations
 
@@ -7,28 +7,31 @@ from enum import Enum
 
 from sartor.backends.opencl.device.discovery import Device, pyopencl
 
-SAFE_GROUP = 64  # work-items. A small GPU may run no more together, whatever its limit says.
+# A small GPU may run no more work-items than this in a group, whatever limit it reports.
+SAFE_GROUP = 64
 _LARGEST_GROUP = 512
 _MOST_LOCAL_BYTES = 47 << 10  # NVIDIA's driver takes a few of its 48 KiB for itself
 
 
 def power_of_two(most: int) -> int:
-    """The largest within a limit, since the sizes of all groups are such."""
+    """Returns the largest power of two up to `most`. All work-group sizes are powers of two."""
     return 1 << most.bit_length() - 1
 
 
 class Family(Enum):
-    PROCESSOR = "processor"  # its work-items are turns of a loop, so sharing work gains nothing
+    """The kinds of device that call for different kernels."""
+
+    PROCESSOR = "processor"  # work-items are iterations of a loop, so cooperation gains nothing
     MOBILE = "mobile"  # its local memory is no faster than the rest
-    DESKTOP = "desktop"
+    DESKTOP = "desktop"  # a GPU with its own memory, and fast local memory
 
 
 @dataclass(frozen=True)
 class Traits:
     family: Family
-    units: int
-    group_limit: int  # for kernels whose work-items work together
-    local_bytes: int
+    units: int  # compute units
+    group_limit: int  # the largest work-group for kernels whose work-items cooperate
+    local_bytes: int  # the local memory that one work-group may use
 
     @staticmethod
     def of(device: Device) -> Traits:
@@ -49,5 +52,5 @@ class Traits:
 
     @property
     def usual_group(self) -> int:
-        """For kernels that run in groups of any size."""
+        """The work-group size for kernels that can run in groups of any size."""
         return min(128 if self.family is Family.DESKTOP else SAFE_GROUP, self.group_limit)

@@ -1,4 +1,4 @@
-"""The quickest way for a run's tensors between the host and each kind of device."""
+"""Copies a run's tensors between the host and a device, by the fastest method for its kind."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sartor.backends.opencl.device.discovery import Device, pyopencl
 from sartor.ir import Array
 
 MOST_PINNED = 64 << 20  # bytes for one queue. Pinned pages cannot be swapped out.
-_PIECE = 1 << 20  # bytes that are on their way while the host copies the next
+_PIECE = 1 << 20  # bytes: one piece travels to the device while the host prepares the next
 
 Completion = Callable[[], object]  # to be called when the queue has finished
 
@@ -20,29 +20,34 @@ Completion = Callable[[], object]  # to be called when the queue has finished
 def transfers_for(device: Device) -> Transfers:
     if device.kind == "cpu":
         return Transfers()
-    return Mapped() if device.is_unified else Pinned()
+    return MappedTransfers() if device.is_unified else PinnedTransfers()
 
 
 class Transfers:
-    """The driver's own copies. Arrays are C-contiguous and not empty."""
+    """Uses the driver's own copy calls. Arrays must be C-contiguous and not empty."""
 
     def __init__(self) -> None:
         self._cl = pyopencl()
         self._events: list[Any] = []  # of unfinished copies: dropping one would wait for it
 
     def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
-        """The caller may reuse `array` on return, so a copy of it queues behind any kernels."""
+        """Copies `array` to the device. The caller may reuse it as soon as this returns.
+
+        If the queue `is_busy` with kernels, a copy of the array is queued, so as not to wait for
+        them.
+        """
         if is_busy:
             self._start(queue, buffer, array.copy(), dst_offset=offset)
         else:
             self._cl.enqueue_copy(queue, buffer, array, dst_offset=offset)
 
     def fetch(self, queue: Any, buffer: Any, offset: int, array: Array) -> Completion | None:
+        """Starts a copy to the host. It may return a function that completes it after the wait."""
         self._start(queue, array, buffer, src_offset=offset)
         return None
 
     def finished(self) -> None:
-        """The queue has finished, and each completion has been called."""
+        """Is called when the queue has finished, and each completion has been called."""
         self._events.clear()
 
     def _start(self, queue: Any, target: Any, source: Any, **offset: int) -> None:
@@ -51,8 +56,8 @@ class Transfers:
         )
 
 
-class Mapped(Transfers):
-    """Where the device works in the host's memory, the host reads and writes its buffers."""
+class MappedTransfers(Transfers):
+    """For a device that shares the host's memory: maps its buffers, and copies on the host."""
 
     def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
         flags = self._cl.map_flags.WRITE_INVALIDATE_REGION
@@ -73,8 +78,8 @@ class Mapped(Transfers):
         return complete
 
 
-class Pinned(Transfers):
-    """Through pages that a card reaches by itself, so that no copy waits for the queue."""
+class PinnedTransfers(Transfers):
+    """For a discrete GPU: copies through pinned pages, so that no copy waits for the queue."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,7 +87,7 @@ class Pinned(Transfers):
         self._used = 0
 
     def send(self, queue: Any, buffer: Any, offset: int, array: Array, is_busy: bool) -> None:
-        if (pages := self._take(queue, array.nbytes)) is None:
+        if (pages := self._reserve(queue, array.nbytes)) is None:
             super().send(queue, buffer, offset, array, is_busy)
             return
         source = _bytes(array)
@@ -93,7 +98,7 @@ class Pinned(Transfers):
             queue.flush()
 
     def fetch(self, queue: Any, buffer: Any, offset: int, array: Array) -> Completion | None:
-        if (pages := self._take(queue, array.nbytes)) is None:
+        if (pages := self._reserve(queue, array.nbytes)) is None:
             return super().fetch(queue, buffer, offset, array)
         self._start(queue, pages, buffer, src_offset=offset)
         return lambda: np.copyto(_bytes(array), pages)
@@ -102,8 +107,12 @@ class Pinned(Transfers):
         super().finished()
         self._used = 0
 
-    def _take(self, queue: Any, nbytes: int) -> Array | None:
-        """Outgrown pages live on for as long as a copy uses them."""
+    def _reserve(self, queue: Any, nbytes: int) -> Array | None:
+        """Returns pinned bytes for one copy, or None if no more can be pinned.
+
+        When the pages are replaced by larger ones, the old ones live on for as long as a copy uses
+        them.
+        """
         first, stop = self._used, self._used + nbytes + -nbytes % ALIGNMENT
         if stop > MOST_PINNED:
             return None

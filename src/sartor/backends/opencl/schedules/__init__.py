@@ -1,1 +1,1 @@
-"""The ways in which each primitive is spread over work-items."""
+"""The schedules, which divide each kind of primitive among work-items."""

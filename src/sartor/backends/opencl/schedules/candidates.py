@@ -1,4 +1,4 @@
-"""The ways to run one primitive, with a guess at the time that each takes."""
+"""The search space for one primitive's kernel, and the cost model that ranks it."""
 
 from __future__ import annotations
 
@@ -15,32 +15,40 @@ from sartor.ir import Open
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
-    """What the speed of a primitive depends on, but for its epilogue. Its `repr` names it."""
+class KernelProblem(ABC):
+    """The sizes and types that decide which kernel is fastest for a primitive.
+
+    It leaves out the epilogue. Its `repr` is part of the key under which tuning results are cached.
+    """
 
     @abstractmethod
     def choices(self, traits: Traits) -> Iterable[Any]:
-        """Frozen dataclasses, each of which is right for any sizes. There is at least one."""
+        """Returns at least one choice, such as a tiling. Each must be right for any sizes.
+
+        A choice is hashable, and its `repr` identifies it in the cache.
+        """
 
     @abstractmethod
     def cost(self, choice: Any, traits: Traits) -> float:
-        """A guess at the time, to be held only against that of other choices."""
+        """Estimates the time of a choice. It can be compared only with that of other choices."""
 
     def sized(self, value_of: Callable[[Open], int]) -> Self:
-        """With a plain number in place of each open size."""
+        """Returns a copy in which `value_of` has turned each open size into a plain number."""
         fields = vars(self).items()
         sizes: Any = {name: value_of(each) for name, each in fields if isinstance(each, Open)}
         return dataclasses.replace(self, **sizes)
 
 
 @functools.lru_cache(maxsize=1024)
-def ranked(problem: Problem, traits: Traits) -> tuple[Any, ...]:
-    """The choices, the most promising first."""
+def ranked(problem: KernelProblem, traits: Traits) -> tuple[Any, ...]:
+    """Returns the problem's choices, with the most promising first."""
     return tuple(sorted(problem.choices(traits), key=lambda each: problem.cost(each, traits)))
 
 
 @dataclass(frozen=True)
 class Candidates:
-    problem: Problem
+    """A primitive's problem, and the functions that turn its choices into schedules."""
+
+    problem: KernelProblem
     schedules: Callable[[Any], Sequence[Schedule]]  # for a choice: one for each launch, in order
-    plainest: Callable[[], Sequence[Schedule]]  # to check the others against
+    baseline: Callable[[], Sequence[Schedule]]  # the simplest, to check the others against

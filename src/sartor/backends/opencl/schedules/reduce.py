@@ -1,4 +1,8 @@
-"""Kernels for Reduce."""
+"""Schedules for `Reduce`, the primitive behind sums, arg-max, softmax and normalizations.
+
+A *row* is all the elements that fold into one result. It may be split into *parts*, each of which
+has a work-item of its own.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +11,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sartor.backends.opencl.codegen.grid import (
-    GROUP,
-    LOCAL,
-    MEMBER,
+    GROUP_ID,
+    LOCAL_ID,
+    LOCAL_MEMORY,
     SCRATCH,
     GroupBuilder,
     Kernel,
     Schedule,
+    bind_axes,
     count,
-    placed,
-    spread,
-    tiles,
+    tile_count,
     within,
+    work_item_index,
 )
 from sartor.backends.opencl.device.traits import Traits
-from sartor.backends.opencl.schedules.candidates import Candidates, Problem
+from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem
 from sartor.ir import ceil_div
 from sartor.kernels.builder import unravel
 from sartor.kernels.expr import Expr, Size, advance, minimum
@@ -31,57 +35,57 @@ from sartor.kernels.scalar import Scalar
 from sartor.kernels.summation import summing_in_blocks
 from sartor.kernels.tensor import Tensor
 
-ENOUGH_ITEMS = 16384  # to keep a processor busy
+ENOUGH_ITEMS = 16384  # to keep a CPU device busy
 LEAST_PARTS = 16  # fewer do not pay for further launches
 MOST_PARTS = 256
-_JOINED_AT_ONCE = 16  # parts that one work-item takes in between two barriers
-# What a GPU's launch, and a barrier with its joining, cost in the time of one term of a fold.
+_JOINED_AT_ONCE = 16  # the parts that one work-item combines between two barriers
+# The costs on a GPU of a launch, and of a barrier with its combining, in the time of one term.
 _LAUNCH, _BARRIER = 200, 4
-_LANES_OF_UNIT = 512  # work-items whose terms a compute unit takes in that time
+_ITEMS_PER_UNIT = 512  # the work-items that a compute unit advances by one term in that time
 _SCATTERED = 4  # how much slower loads are when neighbours read far apart
 
 
 @dataclass(frozen=True)
-class Sharing:
-    """A row is all that folds into one result. Each of its parts has a work-item."""
+class RowSplit:
+    """How many parts a row is split into, and where their results are combined."""
 
     parts: int = 1
-    rows: int = 0  # in a work-group. With 0, the parts meet between launches
+    rows: int = 0  # in each work-group. With 0, a further launch combines the parts
 
 
-def reduce_menu(reduce: Reduce) -> Candidates:
-    def schedules(sharing: Sharing) -> Sequence[Schedule]:
-        if sharing.parts == 1:
+def reduce_candidates(reduce: Reduce) -> Candidates:
+    def schedules(split: RowSplit) -> Sequence[Schedule]:
+        if split.parts == 1:
             return [RowSchedule(reduce)]
-        if sharing.rows:
-            return [GroupSchedule(reduce, sharing)]
-        return [PartSchedule(reduce, sharing.parts, n) for n in range(len(reduce.folds) + 1)]
+        if split.rows:
+            return [GroupSchedule(reduce, split)]
+        return [PartSchedule(reduce, split.parts, n) for n in range(len(reduce.folds) + 1)]
 
     rows, length = map(math.prod, _kept_and_reduced(reduce))
-    is_along = bool(reduce.reduced) and reduce.reduced[-1]
-    problem = ReduceProblem(rows, length, len(reduce.folds), is_along)
+    reduces_last_axis = bool(reduce.reduced) and reduce.reduced[-1]
+    problem = ReduceProblem(rows, length, len(reduce.folds), reduces_last_axis)
     # One work-item would take too long over a long row.
     parts = MOST_PARTS if length >= MOST_PARTS**2 else 1
-    return Candidates(problem, schedules, lambda: schedules(Sharing(parts)))
+    return Candidates(problem, schedules, lambda: schedules(RowSplit(parts)))
 
 
 @dataclass(frozen=True)
-class ReduceProblem(Problem):
+class ReduceProblem(KernelProblem):
     rows: int
     length: int
     folds: int
-    is_along: bool  # whether a row's elements are neighbours, rather than the rows
+    reduces_last_axis: bool  # if so, a row's elements are neighbours, and otherwise rows are
 
-    def choices(self, traits: Traits) -> Iterator[Sharing]:
-        yield Sharing()
+    def choices(self, traits: Traits) -> Iterator[RowSplit]:
+        yield RowSplit()
         for parts in (1 << n for n in range(1, 11)):
             if LEAST_PARTS <= parts <= min(math.isqrt(self.length), MOST_PARTS):
-                yield Sharing(parts)
+                yield RowSplit(parts)
             if traits.is_gpu and parts <= min(self.length, traits.group_limit):
                 groups = {max(size, parts) for size in (traits.usual_group, traits.group_limit)}
-                yield from (Sharing(parts, size // parts) for size in sorted(groups))
+                yield from (RowSplit(parts, size // parts) for size in sorted(groups))
 
-    def cost(self, choice: Sharing, traits: Traits) -> float:
+    def cost(self, choice: RowSplit, traits: Traits) -> float:
         parts = choice.parts
         if not traits.is_gpu:
             return 1 / parts if parts == 1 or parts * self.rows <= ENOUGH_ITEMS else math.inf
@@ -89,9 +93,9 @@ class ReduceProblem(Problem):
         if parts > 1:
             own += _BARRIER * (1 + (parts > _JOINED_AT_ONCE)) if choice.rows else parts
         rows = min(choice.rows or self.rows, self.rows)
-        neighbours = parts if self.is_along else rows
+        neighbours = parts if self.reduces_last_axis else rows
         items = max(self.rows * parts / traits.units, choice.rows * parts)
-        crowding = items / _LANES_OF_UNIT * max(1, _SCATTERED / math.sqrt(max(neighbours, 1)))
+        crowding = items / _ITEMS_PER_UNIT * max(1, _SCATTERED / math.sqrt(max(neighbours, 1)))
         launches = 1 if choice.rows or parts == 1 else self.folds + 1
         return launches * _LAUNCH + self.folds * own * (1 + crowding)
 
@@ -101,8 +105,8 @@ def _kept_and_reduced(reduce: Reduce) -> tuple[list[int], list[int]]:
     return [size for size, flag in axes if not flag], [size for size, flag in axes if flag]
 
 
-def _merged(reduce: Reduce, kept: Sequence[Size], reduced: Sequence[Size]) -> list[Size]:
-    """One index of the primitive, from one of its kept axes and one of its reduced axes."""
+def _full_index(reduce: Reduce, kept: Sequence[Size], reduced: Sequence[Size]) -> list[Size]:
+    """Interleaves an index of the kept axes and one of the reduced axes into a whole index."""
     sources = iter(kept), iter(reduced)
     return [next(sources[flag]) for flag in reduce.reduced]
 
@@ -113,24 +117,24 @@ def _stores_every_element(reduce: Reduce) -> bool:
 
 @dataclass(frozen=True)
 class RowSchedule:
-    """A work-item makes every fold of one row, and stores."""
+    """Each work-item computes all the folds of one whole row, and stores the result."""
 
     reduce: Reduce
 
     def kernel(self) -> Kernel:
         b, reduce = GroupBuilder(), self.reduce
         kept, reduced = _kept_and_reduced(reduce)
-        row, items = spread(b, kept)
+        row, items = work_item_index(b, kept)
         totals: dict[Expr, Expr] = {}
         for number, fold in enumerate(reduce.folds):
             total = b.variable(fold.combine.identity(fold.term.type))
             with summing_in_blocks(b, [total], combine=fold.combine):
                 for inner in b.grid(reduced):
-                    term = placed(_merged(reduce, row, inner), totals)(fold.term)
+                    term = bind_axes(_full_index(reduce, row, inner), totals)(fold.term)
                     b.assign(total, fold.combine(total, term))
             totals[folded(total.type, number)] = total
         for inner in b.grid(reduced if _stores_every_element(reduce) else [1] * len(reduced)):
-            b.store(reduce.store.rewritten(placed(_merged(reduce, row, inner), totals)))
+            b.store(reduce.store.rewritten(bind_axes(_full_index(reduce, row, inner), totals)))
         return Kernel("reduce_rows", b.body, items)
 
 
@@ -142,13 +146,15 @@ def _fold_part(
     parts: int,
     totals: dict[Expr, Expr],
 ) -> Expr:
-    """The fold that follows those in `totals`, of every `parts`-th element of a row."""
+    """Computes the next fold after those in `totals`, over every `parts`-th element of a row."""
     fold, (_, reduced) = reduce.folds[len(totals)], _kept_and_reduced(reduce)
     total = b.variable(fold.combine.identity(fold.term.type))
     with summing_in_blocks(b, [total], combine=fold.combine):
-        for flat in b.range(part, count(reduced), parts, most_trips=tiles(count(reduced), parts)):
-            at = _merged(reduce, row, unravel(flat, reduced))
-            b.assign(total, fold.combine(total, placed(at, totals)(fold.term)))
+        for flat in b.range(
+            part, count(reduced), parts, most_trips=tile_count(count(reduced), parts)
+        ):
+            at = _full_index(reduce, row, unravel(flat, reduced))
+            b.assign(total, fold.combine(total, bind_axes(at, totals)(fold.term)))
     return total
 
 
@@ -162,25 +168,25 @@ def _store_part(
 ) -> None:
     _, reduced = _kept_and_reduced(reduce)
     for flat in b.range(part, count(reduced) if _stores_every_element(reduce) else 1, parts):
-        at = _merged(reduce, row, unravel(flat, reduced))
-        b.store(reduce.store.rewritten(placed(at, totals)))
+        at = _full_index(reduce, row, unravel(flat, reduced))
+        b.store(reduce.store.rewritten(bind_axes(at, totals)))
 
 
 @dataclass(frozen=True)
 class GroupSchedule:
-    """Work-items of one group share a row, and join their parts in local memory."""
+    """The work-items of one group share a row, and combine their parts in local memory."""
 
     reduce: Reduce
-    sharing: Sharing
+    split: RowSplit
 
     def kernel(self) -> Kernel:
-        b, reduce, parts, rows = GroupBuilder(), self.reduce, self.sharing.parts, self.sharing.rows
+        b, reduce, parts, rows = GroupBuilder(), self.reduce, self.split.parts, self.split.rows
         kept, _ = _kept_and_reduced(reduce)
         if reduce.reduced[-1]:
-            (own, part), step = b.unravel(MEMBER, (rows, parts)), 1
+            (own, part), step = b.unravel(LOCAL_ID, (rows, parts)), 1
         else:
-            (part, own), step = b.unravel(MEMBER, (parts, rows)), rows
-        number = GROUP * rows + own
+            (part, own), step = b.unravel(LOCAL_ID, (parts, rows)), rows
+        number = GROUP_ID * rows + own
         row = b.unravel(minimum(number, count(kept) - 1), kept)
         totals: dict[Expr, Expr] = {}
         for fold in reduce.folds:
@@ -191,23 +197,26 @@ class GroupSchedule:
             _store_part(b, reduce, row, part, parts, totals)
         size, name = rows * parts, f"reduce_{rows}_rows_{parts}_parts"
         return Kernel(
-            name, b.body, tiles(count(kept), rows) * size, 0, size, size * Scalar.INT64.size
+            name, b.body, tile_count(count(kept), rows) * size, 0, size, size * Scalar.INT64.size
         )
 
     def halved(self) -> GroupSchedule:
-        parts, rows = self.sharing.parts, self.sharing.rows
-        sharing = Sharing(parts, rows // 2) if rows > 1 else Sharing(parts // 2, 1)
-        return replace(self, sharing=sharing)
+        parts, rows = self.split.parts, self.split.rows
+        split = RowSplit(parts, rows // 2) if rows > 1 else RowSplit(parts // 2, 1)
+        return replace(self, split=split)
 
     def _join(self, b: GroupBuilder, combine: Combine, total: Expr, part: Expr, step: int) -> None:
-        """Leaves the same total with every part. Those of a row are `step` members apart."""
-        parts, joined = self.sharing.parts, 1
-        shared = Tensor(LOCAL, total.type, (parts * self.sharing.rows,), (1,))
+        """Combines a row's parts, so that each of its work-items ends with the whole total.
+
+        The local IDs of a row's work-items are `step` apart.
+        """
+        parts, joined = self.split.parts, 1
+        shared = Tensor(LOCAL_MEMORY, total.type, (parts * self.split.rows,), (1,))
         while joined < parts:
             more = min(parts // joined, _JOINED_AT_ONCE)
-            b.store(shared.store([MEMBER], total))
+            b.store(shared.store([LOCAL_ID], total))
             b.barrier()
-            first = b.let(MEMBER - part // joined % more * (joined * step))
+            first = b.let(LOCAL_ID - part // joined % more * (joined * step))
             b.assign(total, shared[[first]])
             for other in b.unrolled(more - 1):
                 b.assign(total, combine(total, shared[[first + (other + 1) * (joined * step)]]))
@@ -217,10 +226,11 @@ class GroupSchedule:
 
 @dataclass(frozen=True)
 class PartSchedule:
-    """One of the launches in which work-items share a row, each taking every `parts`-th element.
+    """One of several launches in which each work-item takes every `parts`-th element of a row.
 
-    Stage `n` leaves the parts of fold `n` in scratch, and the last stage stores. Each work-item
-    joins the parts of the earlier folds for itself, so there is no barrier and no local memory.
+    Stage `n` leaves the parts of fold `n` in scratch, and the last stage stores the result. Each
+    work-item combines the parts of the earlier folds for itself, so it needs no barrier and no
+    local memory.
     """
 
     reduce: Reduce
@@ -233,9 +243,9 @@ class PartSchedule:
         rows, is_last = count(kept), self.stage == len(reduce.folds)
         parts = self.parts if not is_last or _stores_every_element(reduce) else 1
         if reduce.reduced[-1]:
-            (row, part), items = spread(b, (rows, parts))
+            (row, part), items = work_item_index(b, (rows, parts))
         else:
-            (part, row), items = spread(b, (parts, rows))
+            (part, row), items = work_item_index(b, (parts, rows))
         outer = unravel(row, kept)
 
         totals: dict[Expr, Expr] = {}

@@ -1,34 +1,40 @@
-"""A depthwise convolution and the pointwise one after it, as one kernel."""
+"""Fuses a depthwise convolution and the pointwise one after it into one kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass, fields, replace
 
 from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.window import MOST_UNROLLED
 from sartor.ir import Graph, Layer, Layout, Open, Value
 from sartor.kernels.primitives import Contract, Primitive, Window
-from sartor.kernels.simplify import simplify
 from sartor.kernels.tensor import Operand, Port, Target, Tensor
 from sartor.ops import Conv, Sliding
 from sartor.ops.fused import Fused, FusedOp, steps_of
 
-_MOST_PRODUCTS = 200_000  # of a compute unit, which then takes about as long as a launch
+# A compute unit takes about as long over this many multiply-adds as a launch costs.
+_MOST_PRODUCTS = 200_000
 
 
-@dataclass(frozen=True)
-class Chain:
-    """A contraction of what a window would store."""
+@dataclass(frozen=True, kw_only=True)
+class SeparableContract(Contract):
+    """A contraction whose source is computed on demand by a window, and is never in memory.
 
-    window: Window
-    contract: Contract
+    Its `source` gives only the shape and type. Only this back end makes and schedules one.
+    """
+
+    depthwise: Window
+
+    @property
+    def pointwise(self) -> Contract:
+        """The contraction alone, as if its source were in memory."""
+        return Contract(**{each.name: getattr(self, each.name) for each in fields(Contract)})
 
 
 @dataclass(frozen=True)
 class Separable(Fused):
-    """The steps of two fused layers. The first `split` give a tensor that is never in memory."""
+    """The fused operators of both layers. The first `split` are those of the depthwise one."""
 
     split: int
 
@@ -38,32 +44,32 @@ class Separable(Fused):
         between = Tensor.at(Port(0, is_output=True), type.dtype, Layout.dense(type.shape))
         (window,) = Fused(first).lower([between], inputs)
         (contract,) = Fused(second).lower(outputs, [*inputs, *[between] * self.split])
-        assert isinstance(window, Window)
-        return [cast(Primitive, Chain(window, cast(Contract, simplify(contract))))]
+        assert isinstance(window, Window) and isinstance(contract, Contract)
+        return [SeparableContract(**vars(contract), depthwise=window)]
 
 
 def fuse_separable(graph: Graph, own: Collection[Layer], traits: Traits) -> dict[Layer, Layer]:
-    """Gives each new layer, with the first that it replaces."""
+    """Fuses the pairs among `own` that gain from it. Maps each new layer to its depthwise one."""
     made = {}
     for second in graph.layers():
         between = _pointwise_source(second) if second in own else None
         if between is None or (first := between.producer) is None or first not in own:
             continue
         is_private = graph.sole_use(between) is second
-        if is_private and _is_depthwise(first) and gains(between, second.output, traits):
+        if is_private and _is_depthwise(first) and is_worth_fusing(between, second.output, traits):
             made[merged := _merged(first, second)] = first
             graph.replace(second.output, merged.output)
     return made
 
 
-def gains(between: Value, output: Value, traits: Traits) -> bool:
-    """It saves a launch, but computes the window again for each block of channels."""
+def is_worth_fusing(between: Value, output: Value, traits: Traits) -> bool:
+    """Fusing saves a launch, but computes the window again for each block of output channels."""
     products = between.type.size * output.shape[-1]
     return traits.family is Family.DESKTOP and products <= traits.units * _MOST_PRODUCTS
 
 
 def _convolution(layer: Layer) -> tuple[Conv, FusedOp] | None:
-    """The layer's one convolution, if its source and its constant weights are 4-D inputs."""
+    """Returns the layer's convolution, if it is 2-D and has constant weights of a fixed shape."""
     if type(layer.op) not in (Conv, Fused):
         return None
     for step in steps_of(layer):
@@ -84,7 +90,7 @@ def _is_depthwise(layer: Layer) -> bool:
 
 
 def _pointwise_source(layer: Layer) -> Value | None:
-    """If nothing else in the layer reads it."""
+    """Returns the input of a plain 1x1 convolution, if nothing else in its layer reads it."""
     if (found := _convolution(layer)) is None:
         return None
     op, step = found
@@ -97,6 +103,7 @@ def _pointwise_source(layer: Layer) -> Value | None:
 
 
 def _merged(first: Layer, second: Layer) -> Layer:
+    """Returns one layer with the operators of both, whose operands are renumbered to suit."""
     both = [each for each in (*first.inputs, *second.inputs) if each is not first.output]
     inputs = list(dict.fromkeys(both))
     steps: list[FusedOp] = []

@@ -1,4 +1,4 @@
-"""Checks and times kernels for one layer, on made-up inputs in buffers of its own."""
+"""Checks and times a layer's candidate kernels, on random inputs in separate buffers."""
 
 from __future__ import annotations
 
@@ -25,15 +25,17 @@ from sartor.support.errors import BackendError, InputError
 
 _RUNS = 7
 _DELAY_ROUNDS = 2**18  # 0.6 ms on a desktop GPU, and some ten times that on a small one
-# Of the largest element: the rounding of sums in another order, and of halves.
+# The allowed errors, relative to the largest element. They cover sums in another order, and
+# rounding to float16.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
-_MOST_ROUNDED_APART = 0.05  # of the integers that floats are rounded to
-_NOISE = 65521  # elements that are drawn, and then repeated. It is prime, so no axis follows it.
+_MOST_MEAN_INTEGER_ERROR = 0.05  # for integer outputs that are rounded from floats
+# This many random elements are drawn and then repeated. It is prime, so it lines up with no axis.
+_NOISE_PERIOD = 65521
 
 
 @dataclass(frozen=True)
 class _Delay:
-    """One work-item squares a number for as many rounds as its size says."""
+    """A kernel that only takes time: one work-item squares a number again and again."""
 
     def kernel(self) -> Kernel:
         b, pointer = Builder(), pointer_parameter(0)
@@ -45,6 +47,8 @@ class _Delay:
 
 
 class Trials:
+    """The test bench for one layer: random tensors with the layer's own strides and alignment."""
+
     def __init__(
         self,
         backend: Backend,
@@ -68,21 +72,24 @@ class Trials:
             noise = self._noise(
                 (handle.byte_range.stop - first) // handle.dtype.itemsize, handle.dtype
             )
-            whole = self._holding(noise)
+            whole = self._uploaded(noise)
             self._places[port] = whole, handle.byte_offset - first
             if port.is_output:
                 self._outputs.append((whole, noise))
 
     def times(
-        self, plainest: Sequence[Schedule], candidates: Sequence[Sequence[Schedule]]
+        self, baseline: Sequence[Schedule], candidates: Sequence[Sequence[Schedule]]
     ) -> list[float | None]:
-        """Nanoseconds for each, or None if it fails or its result is not that of the plainest."""
-        plain, *others = every = [self._launches(each) for each in (plainest, *candidates)]
+        """Returns the time of each candidate in nanoseconds.
+
+        It gives None for one that fails, or whose result differs from that of `baseline`.
+        """
+        plain, *others = every = [self._launches(each) for each in (baseline, *candidates)]
         with suppress(BackendError):  # those that do not build are found one by one
             self._compiler.functions([launch for each in every for launch in each])
         try:
             expected = self._results(self._program(plain))
-        except InputError:  # noise makes no indices for this layer
+        except InputError:  # the random inputs are not valid indices for this layer
             return [None] * len(others)
         return [self._time(each, expected) for each in others]
 
@@ -98,11 +105,11 @@ class Trials:
 
     @functools.cached_property
     def _delay(self) -> OpenClProgram:
-        """Keeps the device busy while runs are queued, or their times would be the host's."""
-        pointers = ((self._holding(np.zeros(1, np.float32)).buffer, 0),)
+        """A program that keeps the device busy while runs are queued, to hide the host's time."""
+        pointers = ((self._uploaded(np.zeros(1, np.float32)).buffer, 0),)
         return self._program([Launch(self.layer, _Delay(), pointers, (_DELAY_ROUNDS,))])
 
-    def _holding(self, array: Array) -> TensorHandle:
+    def _uploaded(self, array: Array) -> TensorHandle:
         handle = self._memory.dense(array.shape, array.dtype)
         self._memory.write(self._context, handle, array)
         return handle
@@ -134,13 +141,15 @@ class Trials:
         return [array for _, array in results]
 
     def _noise(self, size: int, dtype: DType) -> Array:
-        """Wide integers are often indices, which 0 and 1 nearly always can be."""
+        """Returns random elements. Wide integers are 0 or 1, since they are often indices."""
         drawn: Array
         if dtype.kind == "f":
-            drawn = self._random.uniform(-1, 1, _NOISE)
+            drawn = self._random.uniform(-1, 1, _NOISE_PERIOD)
         else:
             is_narrow = dtype.kind != "b" and dtype.itemsize <= 2
-            drawn = self._random.integers(0, 1 << 8 * dtype.itemsize if is_narrow else 2, _NOISE)
+            drawn = self._random.integers(
+                0, 1 << 8 * dtype.itemsize if is_narrow else 2, _NOISE_PERIOD
+            )
         return np.resize(drawn.astype(dtype), size)
 
     def _agree(self, actual: Array, expected: Array) -> bool:
@@ -149,7 +158,9 @@ class Trials:
             return True
         if actual.dtype.kind != "f":  # a float sum may fall on either side of a rounding step
             apart = np.abs(actual.astype(np.int64) - expected)
-            return self._has_floats and apart.max() <= 1 and apart.mean() <= _MOST_ROUNDED_APART
+            return (
+                self._has_floats and apart.max() <= 1 and apart.mean() <= _MOST_MEAN_INTEGER_ERROR
+            )
         is_half = self._backend.precision == "half" or actual.dtype == np.float16
         actual, expected = np.asarray(actual, np.float32), np.asarray(expected, np.float32)
         is_finite = np.isfinite(expected)

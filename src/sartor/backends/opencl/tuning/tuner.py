@@ -1,4 +1,4 @@
-"""Makes the choice for each primitive: a measured one if there is any, or else the best guess."""
+"""Picks each primitive's kernel: the one that was measured fastest, or else the cost model's."""
 
 from __future__ import annotations
 
@@ -13,19 +13,22 @@ from typing import Any
 from sartor.backends.opencl.codegen.grid import Schedule
 from sartor.backends.opencl.device.discovery import Device
 from sartor.backends.opencl.device.traits import Traits
-from sartor.backends.opencl.schedules.candidates import Candidates, Problem, ranked
+from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem, ranked
 from sartor.backends.opencl.tuning.trials import Trials
 from sartor.ir.extents import probe
 from sartor.support import cache
 
-TRIED = {"rapid": 8, "exhaustive": 64}  # choices, from the most promising on
-_WORTH_A_KERNEL = 2  # how many times slower an earlier choice must seem for new sizes to leave it
-_CLEAR_GAIN = 0.97  # of the best guess's time. A smaller gain may be noise.
+TRIED = {"rapid": 8, "exhaustive": 64}  # how many of the most promising choices are timed
+# New input sizes get a new kernel only if the built ones are estimated to be this much slower.
+_SLOWDOWN_WORTH_A_BUILD = 2
+# To replace the cost model's choice, a kernel must take less than this share of its time. A smaller
+# gain may be noise.
+_CLEAR_GAIN = 0.97
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of tuning one primitive."""
+    """The result of tuning one primitive."""
 
     layer: str
     tried: int
@@ -40,7 +43,7 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """It hears of every choice that this thread makes: with None if nothing had to be timed."""
+    """Calls `listener` for each choice that this thread makes, with None if it timed nothing."""
     token = _listener.set(listener)
     try:
         yield
@@ -49,42 +52,53 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 class Tuner:
+    """Chooses schedules for one back end. Measured choices are kept in the disk cache.
+
+    A choice is tuned again only at a higher effort, which is the number of candidates to time.
+    """
+
     def __init__(self, device: Device, traits: Traits, level: str | None) -> None:
         self._device, self._traits = device, traits
         self._effort = 0 if level is None else TRIED[level]
         self._store = cache.current()
-        self._winners: dict[Problem, tuple[Any, int]] = {}  # each with the effort that found it
-        self._earlier: dict[Problem, list[Any]] = {}  # by the problem at its probes
+        self._winners: dict[
+            KernelProblem, tuple[Any, int]
+        ] = {}  # each with the effort that found it
+        # The key has open sizes at their probe values, so it is the same for all input sizes.
+        self._built_choices: dict[KernelProblem, list[Any]] = {}
 
-    def schedules(self, menu: Candidates, trials: Callable[[], Trials]) -> Sequence[Schedule]:
-        problem, outcome = menu.problem.sized(int), None
-        choice, effort = self._winners.get(problem) or self._stored(problem)
+    def schedules(self, candidates: Candidates, trials: Callable[[], Trials]) -> Sequence[Schedule]:
+        """Returns the schedules of the best choice. It calls `trials` only if it has to tune."""
+        problem, outcome = candidates.problem.sized(int), None
+        choice, effort = self._winners.get(problem) or self._cached_choice(problem)
         if effort < self._effort and len(ranked(problem, self._traits)) > 1:
-            choice, outcome = self._tuned(menu, problem, trials())
-        form = menu.problem.sized(probe)
+            choice, outcome = self._tuned(candidates, problem, trials())
+        probed = candidates.problem.sized(probe)
         if choice is None:
-            choice = self._guess(problem, form)
-        if form != problem and choice not in self._earlier.setdefault(form, []):
-            self._earlier[form].append(choice)
+            choice = self._estimated_best(problem, probed)
+        if probed != problem and choice not in self._built_choices.setdefault(probed, []):
+            self._built_choices[probed].append(choice)
         if (listener := _listener.get()) is not None:
             listener(outcome)
-        return menu.schedules(choice)
+        return candidates.schedules(choice)
 
-    def _guess(self, problem: Problem, form: Problem) -> Any:
-        """Other values of open sizes keep to a kernel that is built, unless it is far too slow."""
+    def _estimated_best(self, problem: KernelProblem, probed: KernelProblem) -> Any:
+        """Returns the cost model's choice, but prefers a kernel built for other open sizes."""
         traits = self._traits
         if not traits.is_gpu:
-            return ranked(form, traits)[0]
+            return ranked(probed, traits)[0]
         best = ranked(problem, traits)[0]
-        built = self._earlier.get(form, [best])
+        built = self._built_choices.get(probed, [best])
         earlier = min(built, key=lambda each: problem.cost(each, traits))
-        keeps = problem.cost(earlier, traits) <= _WORTH_A_KERNEL * problem.cost(best, traits)
+        keeps = problem.cost(earlier, traits) <= _SLOWDOWN_WORTH_A_BUILD * problem.cost(
+            best, traits
+        )
         return earlier if keeps else best
 
-    def _key(self, problem: Problem) -> str:
+    def _key(self, problem: KernelProblem) -> str:
         return cache.key("tuning", problem, self._traits, self._device.identity)
 
-    def _stored(self, problem: Problem) -> tuple[Any, int]:
+    def _cached_choice(self, problem: KernelProblem) -> tuple[Any, int]:
         if self._store.folder is None or (data := self._store.read(self._key(problem))) is None:
             return None, 0
         name, effort = json.loads(bytes(data))
@@ -92,10 +106,12 @@ class Tuner:
         return next(((each, effort) for each in found), (None, 0))
 
     def _tuned(
-        self, menu: Candidates, problem: Problem, trials: Trials
+        self, candidates: Candidates, problem: KernelProblem, trials: Trials
     ) -> tuple[Any, Outcome | None]:
         choices = ranked(problem, self._traits)[: self._effort]
-        times = trials.times(menu.plainest(), [menu.schedules(each) for each in choices])
+        times = trials.times(
+            candidates.baseline(), [candidates.schedules(each) for each in choices]
+        )
         passed = {each: ns for each, ns in zip(choices, times, strict=True) if ns is not None}
         if not passed:
             message = f"{trials.layer} is not tuned: no kernel passed the check on made-up inputs"

@@ -1,4 +1,9 @@
-"""Kernels for Contract: a matrix product whose left side is gathered from the source as it goes."""
+"""Schedules for `Contract`, the primitive behind convolutions and matrix products.
+
+They are implicit GEMMs: a matrix of pixels by depth, gathered from the source as it is needed,
+times a matrix of weights. `steps` has the inner multiply-adds, `tiling` the tile sizes and their
+cost model, `operands` the loads and stores, and `schedule` the loops.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +11,11 @@ import math
 from collections.abc import Callable
 
 from sartor.backends.opencl.codegen.grid import lanes_for
-from sartor.backends.opencl.codegen.instructions import WARP, Form, Instruction
+from sartor.backends.opencl.codegen.instructions import WARP, Instruction, InstructionForm
 from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates
-from sartor.backends.opencl.schedules.contract.factors import pixel_shape
+from sartor.backends.opencl.schedules.contract.operands import pixel_shape
 from sartor.backends.opencl.schedules.contract.packing import can_pack, packed
 from sartor.backends.opencl.schedules.contract.schedule import ContractSchedule
 from sartor.backends.opencl.schedules.contract.steps import DotStep, MacStep, MatrixStep, PairStep
@@ -20,16 +25,23 @@ from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, Window
 from sartor.kernels.scalar import Scalar
 
-Instructions = Callable[[Form], Instruction | None]  # the device's
+Instructions = Callable[[InstructionForm], Instruction | None]  # finds one on the device
 _FEWEST_MATRIX_CHANNELS = 8  # of the 32 that a warp computes
-_LEAST_DEPTH = 3  # less would leave words mostly empty
+_LEAST_DEPTH = 3  # for dot-product instructions: less would leave their words mostly empty
 _LEAST_MATRIX_BYTES = 16  # of depth, which is one chunk
 
 
-def contract_menu(
-    contract: Contract, producer: Window | None, traits: Traits, has: Instructions, halves: bool
+def contract_candidates(
+    contract: Contract,
+    producer: Window | None,
+    traits: Traits,
+    find_instruction: Instructions,
+    halves: bool,
 ) -> Candidates:
-    """With `halves`, constant weights are rounded to float16, and the source may be."""
+    """Returns the ways to run a contraction. `producer` computes its source, if it is fused.
+
+    With `halves`, constant weights are rounded to float16, and the source may be too.
+    """
     batch, _, _, groups, channels = contract.shape
     weights, depth = contract.weights, contract.source.shape[4]
     is_packed, is_float = can_pack(weights), contract.initial.type.is_float
@@ -39,7 +51,7 @@ def contract_menu(
     )
     step = plain
     if is_packed and (halves or not is_float):
-        step = _packing_step(contract, traits, has) or plain
+        step = _dot_product_step(contract, traits, find_instruction) or plain
     element = Scalar.FLOAT16 if halves and is_float else weights.element
 
     def schedules(step: MacStep, tiling: Tiling) -> list[ContractSchedule]:
@@ -61,26 +73,31 @@ def contract_menu(
     )
 
 
-def _packing_step(contract: Contract, traits: Traits, has: Instructions) -> MacStep | None:
-    """The best that multiplies several numbers in a word, for constant weights."""
+def _dot_product_step(
+    contract: Contract, traits: Traits, find_instruction: Instructions
+) -> MacStep | None:
+    """Returns the best step that multiplies several numbers in each word, or None.
+
+    The weights must be constant, since they have to be packed into such words.
+    """
     scalar, weights = contract.initial.type, contract.weights
     depth, channels = weights.shape[4:]
     fills_warp = channels >= _FEWEST_MATRIX_CHANNELS and traits.group_limit >= WARP
     if depth < _LEAST_DEPTH:
         return None
     if scalar.is_float:
-        matrix, single, kind = Form.HALF_MATRIX, Form.PAIR, PairStep
+        matrix, single, kind = InstructionForm.HALF_MATRIX, InstructionForm.PAIR, PairStep
     elif weights.element is Scalar.INT8 and contract.source.element.size == 1:
         if not is_one(weights.shape[0]):
             return None
-        matrix, single, kind = Form.BYTE_MATRIX, Form.DOT, DotStep  # type: ignore[assignment]
+        matrix, single, kind = InstructionForm.BYTE_MATRIX, InstructionForm.DOT, DotStep  # type: ignore[assignment]
         fills_warp &= depth >= _LEAST_MATRIX_BYTES
     else:
         return None
-    if fills_warp and (instruction := has(matrix)):
+    if fills_warp and (instruction := find_instruction(matrix)):
         return MatrixStep(scalar, 4, 4, instruction)
     in_word = WORD // single.element.size
-    if instruction := has(single):
+    if instruction := find_instruction(single):
         return kind(
             scalar, lanes_for(channels, 4), lanes_for(ceil_div(depth, in_word), 4), instruction
         )

@@ -1,4 +1,4 @@
-"""Lays constant weights out in the words and vectors that a step multiplies."""
+"""Packs constant weights into the words and vectors that a contraction's step multiplies."""
 
 from __future__ import annotations
 
@@ -20,19 +20,21 @@ _INT32 = np.dtype(np.int32)
 
 
 def can_pack(weights: Tensor) -> bool:
-    sizes = (*_stored_shape(weights), *weights.strides)
+    """Whether the weights are a constant with fixed sizes and strides."""
+    sizes = (*_unbroadcast_shape(weights), *weights.strides)
     return weights.constant is not None and not any(isinstance(each, Open) for each in sizes)
 
 
 def packed(contract: Contract, step: MacStep, element: Scalar) -> Contract:
-    """The weights are dense, and padded with zeros to whole chunks and vectors.
+    """Returns the contraction with dense weights, padded with zeros to whole chunks and vectors.
 
-    If the step has several in a word, their depth then counts words. Otherwise they are `element`s.
-    Such a step takes bytes as signed and padding as the zero point, which `initial` makes good.
+    For a plain step the weights have the type `element`. For a step that multiplies several numbers
+    in a word, they are int32 words, and their depth counts words. Such a step reads the source's
+    bytes as signed and its padding as the zero point, so a correction is added to `initial`.
     """
     weights, initial = contract.weights, contract.initial
     first = weights.pointer.payload.offset // weights.element.size
-    layout = Layout(_stored_shape(weights), weights.strides, first)
+    layout = Layout(_unbroadcast_shape(weights), weights.strides, first)
     *outer, _, channels = layout.shape
     depth = ceil_div(weights.shape[4], step.elements) * step.elements
     padded = (*outer, depth, ceil_div(channels, step.lanes) * step.lanes)
@@ -53,8 +55,8 @@ def packed(contract: Contract, step: MacStep, element: Scalar) -> Contract:
     return replace(contract, weights=weights, initial=initial)
 
 
-def _stored_shape(weights: Tensor) -> Shape:
-    """Matrices that a broadcast repeats are stored once."""
+def _unbroadcast_shape(weights: Tensor) -> Shape:
+    """Returns the weights' shape, with 1 on the batch and group axes that are broadcast."""
     outer = zip(weights.shape[:2], weights.strides, strict=False)
     return (*(1 if known(stride) == 0 else size for size, stride in outer), *weights.shape[2:])
 
@@ -71,6 +73,7 @@ def _padded(array: Array, layout: Layout, shape: Shape, dtype: DType) -> Array:
 
 
 def _in_words(array: Array) -> Array:
+    """Packs neighbours along the depth into int32 words."""
     *outer, depth, channels = array.shape
     count = WORD // array.itemsize
     by_channel = array.reshape(*outer, depth // count, count, channels).swapaxes(-1, -2)
@@ -78,6 +81,6 @@ def _in_words(array: Array) -> Array:
 
 
 def _sums_times(array: Array, layout: Layout, factor: int) -> Array:
-    """For each group and channel."""
+    """Returns the sum of the weights of each group and channel, times `factor`."""
     sums = _view(array, layout).sum(axis=(0, 2, 3, 4), dtype=np.int64)
     return np.asarray(sums * factor).astype(_INT32)

@@ -1,4 +1,4 @@
-"""The loops of a contraction."""
+"""Writes the loops of a contraction's kernel."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sartor.backends.opencl.codegen.grid import (
-    GROUP,
-    ITEM,
-    LOCAL,
-    MEMBER,
+    GLOBAL_ID,
+    GROUP_ID,
+    LOCAL_ID,
+    LOCAL_MEMORY,
     GroupBuilder,
     Kernel,
     count,
+    distribute,
     divides,
-    shares,
-    tiles,
+    tile_count,
 )
 from sartor.backends.opencl.codegen.syntax import WORD
-from sartor.backends.opencl.schedules.contract.factors import Factors, Spot, pixel_shape
-from sartor.backends.opencl.schedules.contract.steps import Grid, MacStep
+from sartor.backends.opencl.schedules.contract.operands import (
+    ChunkPosition,
+    GemmOperands,
+    pixel_shape,
+)
+from sartor.backends.opencl.schedules.contract.steps import MacStep, RegisterTile
 from sartor.backends.opencl.schedules.contract.tiling import Block, Tiling
 from sartor.ir import Layout, is_one
 from sartor.kernels.builder import unravel
@@ -29,14 +33,18 @@ from sartor.kernels.summation import Blocking, summing_in_blocks
 from sartor.kernels.tensor import Tensor
 from sartor.support.errors import BackendError
 
-# Summing in blocks doubles a tile's registers. Doing so from 1,024 terms on, and not from 3 by 3
-# taps of 256 channels, cost ResNet-50 5% on an NVIDIA H200.
-_SUMS = Blocking(512, 2304)
+# Summing in blocks doubles a tile's registers, so sums up to 3 by 3 taps of 256 channels are left
+# whole. A threshold of 1,024 terms made ResNet-50 5% slower on an NVIDIA H200.
+_SUM_BLOCKING = Blocking(512, 2304)
 
 
 @dataclass(frozen=True)
-class _Seat:
-    """One work-item's part of a block. Its pixels and its vectors lie between its neighbours'."""
+class _WorkItemPosition:
+    """Where a work-item is in its block, and so which pixels, channels and chunks it handles.
+
+    Its pixels and vectors are interleaved with those of its neighbours. `slice`, `down` and
+    `across` locate its team as in `Tiling`, and `row` and `depth` locate it in the team.
+    """
 
     block: Block
     first_pixel: Expr  # of the block
@@ -48,17 +56,19 @@ class _Seat:
     depth: Expr
 
     def pixel(self, number: Expr | int) -> Expr:
-        """Within the block, as the next two are."""
+        """Returns the position in the block of its `number`-th pixel."""
         return (self.down + number * self.block.tiling.down) * self.block.step.rows + self.row
 
     def weights(self, number: int) -> Expr:
+        """Returns the first channel in the block of the `number`-th vector that it loads."""
         return self._vector(number) + self.row * self.block.step.lanes
 
     def results(self, number: Expr | int) -> Expr:
+        """Returns the first channel in the block of the `number`-th vector that it stores."""
         return self._vector(number) + self.depth * self.block.step.result_lanes
 
     def chunk(self, round: Expr) -> Expr:
-        """Within the stretch of the sum that the block takes at a time."""
+        """Returns its chunk in this round, among those of one iteration of the block's loop."""
         return (round * self.block.tiling.slices + self.slice) * self.block.step.depths + self.depth
 
     def _vector(self, number: Expr | int) -> Expr:
@@ -68,11 +78,13 @@ class _Seat:
 
 @dataclass(frozen=True)
 class ContractSchedule:
+    """A contraction with its inner step and its tiling."""
+
     contract: Contract
     step: MacStep
     tiling: Tiling
-    is_packed: bool
-    producer: Window | None = None
+    is_packed: bool  # whether `packing` has laid out the weights
+    producer: Window | None = None  # a fused depthwise convolution that computes the source
 
     def kernel(self) -> Kernel:
         b, contract, step, tiling = GroupBuilder(), self.contract, self.step, self.tiling
@@ -80,26 +92,35 @@ class ContractSchedule:
         batch, _, _, groups, channels = contract.shape
         matrices = 1 if is_one(contract.weights.shape[0]) else batch
         pixels = count(pixel_shape(contract))
-        grid = (matrices, tiles(pixels, block.pixels), groups, tiles(channels, block.channels))
-        number, member = (GROUP, MEMBER) if block.is_group else unravel(ITEM, (0, block.items))
+        grid = (
+            matrices,
+            tile_count(pixels, block.pixels),
+            groups,
+            tile_count(channels, block.channels),
+        )
+        number, member = (
+            (GROUP_ID, LOCAL_ID) if block.is_group else unravel(GLOBAL_ID, (0, block.items))
+        )
         matrix, down, group, across = b.unravel(number, grid)
         team = b.unravel(
             member, (tiling.slices, tiling.down, tiling.across, step.rows, step.depths)
         )
-        seat = _Seat(block, down * block.pixels, across * block.channels, *team)
-        factors = Factors(b, contract, step, self.is_packed, self.producer, matrix, group)
+        position = _WorkItemPosition(block, down * block.pixels, across * block.channels, *team)
+        operands = GemmOperands(b, contract, step, self.is_packed, self.producer, matrix, group)
 
         totals = step.totals(b, tiling.pixels, tiling.vectors)
-        with summing_in_blocks(b, [each for row in totals for each in row], _SUMS):
-            (_sum_staged if tiling.is_staged else _sum_direct)(b, factors, seat, totals)
-        (_store_joined if tiling.slices > 1 else _store)(b, factors, seat, step.results(totals))
+        with summing_in_blocks(b, [each for row in totals for each in row], _SUM_BLOCKING):
+            (_sum_staged if tiling.is_staged else _sum_direct)(b, operands, position, totals)
+        (_store_split_k if tiling.slices > 1 else _store)(
+            b, operands, position, step.results(totals)
+        )
 
         name = f"{'separable' if self.producer else 'contract'}_{step.name}_{block}"
         size = block.items if block.is_group else None
         return Kernel(name, b.body, count(grid) * block.items, 0, size, block.local_bytes)
 
     def halved(self) -> ContractSchedule:
-        """It no longer stages, which would take each work-item more registers than before."""
+        """Halves the block, and stops staging, which would now need more registers than before."""
         teams: Any = {name: getattr(self.tiling, name) for name in ("down", "across", "slices")}
         teams[max(teams, key=teams.get)] //= 2
         if not all(teams.values()):
@@ -107,117 +128,136 @@ class ContractSchedule:
         return replace(self, tiling=replace(self.tiling, **teams, is_staged=False))
 
 
-def _sum_direct(b: GroupBuilder, factors: Factors, seat: _Seat, totals: Grid) -> None:
-    """Each work-item loads its own factors, and the caches serve its neighbours."""
-    block, step, tiling = seat.block, seat.block.step, seat.block.tiling
-    pixels = [seat.first_pixel + seat.pixel(each) for each in range(tiling.pixels)]
-    places = [factors.place(each, block.pixels) for each in pixels]
-    firsts = [seat.first_channel + seat.weights(each) for each in range(tiling.vectors)]
-    channels = [factors.channel(each, block.channels) for each in firsts]
+def _sum_direct(
+    b: GroupBuilder, operands: GemmOperands, position: _WorkItemPosition, totals: RegisterTile
+) -> None:
+    """Sums with each work-item loading its own operands, and relies on the caches for reuse."""
+    block, step, tiling = position.block, position.block.step, position.block.tiling
+    pixels = [position.first_pixel + position.pixel(each) for each in range(tiling.pixels)]
+    places = [operands.place(each, block.pixels) for each in pixels]
+    firsts = [position.first_channel + position.weights(each) for each in range(tiling.vectors)]
+    channels = [operands.channel(each, block.channels) for each in firsts]
 
-    def multiply(sums: Grid, spot: Spot) -> None:
-        chunks = [factors.chunk(place, spot) for place in places]
-        words = range(factors.words_used)
-        weights = [[factors.weights(spot, word, each) for each in channels] for word in words]
+    def multiply(sums: RegisterTile, chunk_at: ChunkPosition) -> None:
+        chunks = [operands.chunk(place, chunk_at) for place in places]
+        words = range(operands.words_used)
+        weights = [[operands.weights(chunk_at, word, each) for each in channels] for word in words]
         step.multiply(b, sums, chunks, weights)
 
-    if divides(block.chunks, factors.chunks_in_tap):  # the padding is then found once for a tap
-        for tap in b.range(0, factors.taps):
-            for first in b.range(0, factors.chunks_in_tap, block.chunks):
-                with step.run(b, totals) as sums:
+    if divides(block.chunks, operands.chunks_in_tap):  # padding is then tested once for a tap
+        for tap in b.range(0, operands.taps):
+            for first in b.range(0, operands.chunks_in_tap, block.chunks):
+                with step.partial_sums(b, totals) as sums:
                     for round in b.unrolled(tiling.rounds):
-                        multiply(sums, factors.spot_in(tap, first + seat.chunk(round)))
+                        multiply(sums, operands.chunk_in_tap_at(tap, first + position.chunk(round)))
         return
-    for start in b.range(0, factors.taps * factors.chunks_in_tap, block.chunks):
-        with step.run(b, totals) as sums:
+    for start in b.range(0, operands.taps * operands.chunks_in_tap, block.chunks):
+        with step.partial_sums(b, totals) as sums:
             for round in b.unrolled(tiling.rounds):
-                multiply(sums, factors.spot(start, seat.chunk(round), block.chunks))
+                multiply(sums, operands.chunk_at(start, position.chunk(round), block.chunks))
 
 
-def _sum_staged(b: GroupBuilder, factors: Factors, seat: _Seat, totals: Grid) -> None:
-    """The group loads each factor once, into local memory.
+def _sum_staged(
+    b: GroupBuilder, operands: GemmOperands, position: _WorkItemPosition, totals: RegisterTile
+) -> None:
+    """Sums with the work-group loading each operand once, into local memory.
 
-    While it multiplies one stretch of the sum, the next is on its way into registers.
+    While it multiplies one stretch of the sum, it prefetches the next into registers.
     """
-    block, step, tiling = seat.block, seat.block.step, seat.block.tiling
+    block, step, tiling = position.block, position.block.step, position.block.tiling
     left_layout, right_layout = block.stages
     lefts = _local(step, left_layout, 0)
     rights = _local(step, right_layout, block.chunks * left_layout.strides[0])
-    length, in_chunk = factors.taps * factors.chunks_in_tap, lane(step.words)
+    length, in_chunk = operands.taps * operands.chunks_in_tap, lane(step.words)
 
     run = min(block.chunks, 4)  # neighbours load this many chunks of a pixel: two memory sectors
-    dealt, has_lefts = shares(b, block.items, (block.chunks // run, block.pixels, run))
-    own_lefts = [(outer * run + inner, pixel) for outer, pixel, inner in dealt]
-    dealt, has_rights = shares(b, block.items, (block.chunks, step.words, block.vectors))
-    own_rights = [(chunk, word, each * step.lanes) for chunk, word, each in dealt]
-    places = {at: factors.place(seat.first_pixel + at, block.pixels) for _, at in own_lefts}
+    assigned, has_lefts = distribute(b, block.items, (block.chunks // run, block.pixels, run))
+    own_lefts = [(outer * run + inner, pixel) for outer, pixel, inner in assigned]
+    assigned, has_rights = distribute(b, block.items, (block.chunks, step.words, block.vectors))
+    own_rights = [(chunk, word, each * step.lanes) for chunk, word, each in assigned]
+    places = {at: operands.place(position.first_pixel + at, block.pixels) for _, at in own_lefts}
     channels = {
-        at: factors.channel(seat.first_channel + at, block.channels) for *_, at in own_rights
+        at: operands.channel(position.first_channel + at, block.channels) for *_, at in own_rights
     }
 
     def fetch(start: Expr) -> list[Expr]:
         offsets = dict.fromkeys(each[0] for each in (*own_lefts, *own_rights))
-        spots = {offset: factors.spot(start, offset, block.chunks) for offset in offsets}
-        chunks = [factors.chunk(places[pixel], spots[chunk]) for chunk, pixel in own_lefts]
+        chunks_at = {offset: operands.chunk_at(start, offset, block.chunks) for offset in offsets}
+        chunks = [operands.chunk(places[pixel], chunks_at[chunk]) for chunk, pixel in own_lefts]
         return chunks + [
-            factors.weights(spots[n], word, channels[at]) for n, word, at in own_rights
+            operands.weights(chunks_at[n], word, channels[at]) for n, word, at in own_rights
         ]
 
-    held = [b.variable(each) for each in fetch(index(0))]
+    prefetched = [b.variable(each) for each in fetch(index(0))]
     for start in b.range(0, length, block.chunks):
         if known(start) is None:
             b.barrier()
         with b.when(has_lefts):
-            for (chunk, pixel), value in zip(own_lefts, held, strict=False):
+            for (chunk, pixel), value in zip(own_lefts, prefetched, strict=False):
                 b.store(lefts.store((chunk, pixel, in_chunk), value))
         with b.when(has_rights):
-            for (chunk, word, at), value in zip(own_rights, held[len(own_lefts) :], strict=True):
+            for (chunk, word, at), value in zip(
+                own_rights, prefetched[len(own_lefts) :], strict=True
+            ):
                 b.store(rights.store((chunk, word, at + lane(step.lanes)), value))
         b.barrier()
         with b.when(start + block.chunks < length):
-            for variable, value in zip(held, fetch(start + block.chunks), strict=True):
+            for variable, value in zip(prefetched, fetch(start + block.chunks), strict=True):
                 b.assign(variable, value)
-        with step.run(b, totals) as sums:
+        with step.partial_sums(b, totals) as sums:
             for round in b.unrolled(tiling.rounds):
-                at = b.let(seat.chunk(round))
-                chunks = [b.let(lefts[at, seat.pixel(n), in_chunk]) for n in range(tiling.pixels)]
-                own = [seat.weights(n) + lane(step.lanes) for n in range(tiling.vectors)]
+                at = b.let(position.chunk(round))
+                chunks = [
+                    b.let(lefts[at, position.pixel(n), in_chunk]) for n in range(tiling.pixels)
+                ]
+                own = [position.weights(n) + lane(step.lanes) for n in range(tiling.vectors)]
                 weights = [
-                    [b.let(rights[at, w, n]) for n in own] for w in range(factors.words_used)
+                    [b.let(rights[at, w, n]) for n in own] for w in range(operands.words_used)
                 ]
                 step.multiply(b, sums, chunks, weights)
 
 
 def _local(step: MacStep, layout: Layout, first: int) -> Tensor:
-    return Tensor(advance(LOCAL, first * WORD), step.word, layout.shape, layout.strides)
+    return Tensor(advance(LOCAL_MEMORY, first * WORD), step.word, layout.shape, layout.strides)
 
 
-def _store(b: GroupBuilder, factors: Factors, seat: _Seat, results: Grid) -> None:
+def _store(
+    b: GroupBuilder, operands: GemmOperands, position: _WorkItemPosition, results: RegisterTile
+) -> None:
     for pixel, row in enumerate(results):
         for vector, total in enumerate(row):
-            _store_one(factors, seat, pixel, vector, total)
+            _store_one(operands, position, pixel, vector, total)
 
 
-def _store_joined(b: GroupBuilder, factors: Factors, seat: _Seat, results: Grid) -> None:
-    """The slices meet in local memory. Each then sums and stores some of the tile."""
-    block, tiling = seat.block, seat.block.tiling
-    parts = Tensor(LOCAL, block.step.scalar, block.parts.shape, block.parts.strides)
-    own = (MEMBER % (block.items // tiling.slices), lane(block.step.result_lanes))
+def _store_split_k(
+    b: GroupBuilder, operands: GemmOperands, position: _WorkItemPosition, results: RegisterTile
+) -> None:
+    """Adds up the slices' partial sums through local memory. Each slice stores some of them."""
+    block, tiling = position.block, position.block.tiling
+    parts = Tensor(LOCAL_MEMORY, block.step.scalar, block.parts.shape, block.parts.strides)
+    own = (LOCAL_ID % (block.items // tiling.slices), lane(block.step.result_lanes))
     if tiling.is_staged:
         b.barrier()
     for number, total in enumerate(each for row in results for each in row):
-        b.store(parts.store((number, seat.slice, *own), total))
+        b.store(parts.store((number, position.slice, *own), total))
     b.barrier()
-    for which in b.range(seat.slice, tiling.pixels * tiling.vectors, tiling.slices):
+    for which in b.range(position.slice, tiling.pixels * tiling.vectors, tiling.slices):
         total = b.variable(parts[which, 0, *own])
         for other in b.unrolled(tiling.slices - 1):
             b.assign(total, total + parts[which, other + 1, *own])
         pixel, vector = b.unravel(which, (tiling.pixels, tiling.vectors))
-        _store_one(factors, seat, pixel, vector, total)
+        _store_one(operands, position, pixel, vector, total)
 
 
 def _store_one(
-    factors: Factors, seat: _Seat, pixel: Expr | int, vector: Expr | int, total: Expr
+    operands: GemmOperands,
+    position: _WorkItemPosition,
+    pixel: Expr | int,
+    vector: Expr | int,
+    total: Expr,
 ) -> None:
-    at = seat.first_pixel + seat.pixel(pixel), seat.first_channel + seat.results(vector)
-    factors.store(*at, total, (seat.block.pixels, seat.block.channels))
+    at = (
+        position.first_pixel + position.pixel(pixel),
+        position.first_channel + position.results(vector),
+    )
+    operands.store(*at, total, (position.block.pixels, position.block.channels))

@@ -1,8 +1,8 @@
-"""The inner step of a contraction: how chunks of the source meet vectors of weights.
+"""The innermost step of a contraction, which multiplies chunks of the source by weights.
 
-All that is multiplied is words of 32 bits, each with one number, two halves or four bytes. A
-*chunk* is a vector of words along the depth of one pixel. Its weights are a vector along the
-channels for each of those words.
+All operands are 32-bit words, each of which holds one number, two halves or four bytes. A *chunk*
+is a vector of words along the depth of one pixel. Each of those words is multiplied by a vector of
+weights along the output channels.
 """
 
 from __future__ import annotations
@@ -18,15 +18,16 @@ from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, bitcast, cast, fma, literal, shuffle
 from sartor.kernels.scalar import Scalar
 
-Grid = list[list[Expr]]  # by the pixels and then the vectors of a work-item's tile
+RegisterTile = list[list[Expr]]  # a work-item's sums, indexed by pixel and then by vector
 
 
 @dataclass(frozen=True)
 class MacStep:
-    """Plain multiply-adds, of factors that have the type of the sums.
+    """Plain multiply-adds, whose operands have the type of the sums. It is the base of all steps.
 
-    A *team* of `rows` by `depths` work-items makes one step together. Each brings one of `rows`
-    pixels and vectors, at one of `depths` chunks, and is left with one of `depths` results.
+    A *team* of `rows` by `depths` work-items executes one step together. Each work-item supplies
+    one of `rows` pixels and weight vectors, at one of `depths` chunks, and receives one of `depths`
+    result vectors. Except in `MatrixStep`, a team is a single work-item.
     """
 
     scalar: Scalar  # of the sums
@@ -43,7 +44,7 @@ class MacStep:
 
     @property
     def packed(self) -> Scalar | None:
-        """What a word holds several of."""
+        """The element type of which a word holds several, or None if it holds one number."""
         return None
 
     @property
@@ -52,31 +53,36 @@ class MacStep:
 
     @property
     def elements(self) -> int:
-        """In a chunk."""
+        """The number of source elements in a chunk."""
         return self.words * (WORD // self.packed.size if self.packed else 1)
 
     @property
     def result_lanes(self) -> int:
         return self.lanes * self.rows // self.depths
 
-    def totals(self, b: Builder, pixels: int, vectors: int) -> Grid:
+    def totals(self, b: Builder, pixels: int, vectors: int) -> RegisterTile:
         zero = literal(0, self.scalar)
         return [[b.variable(zero, self.lanes) for _ in range(vectors)] for _ in range(pixels)]
 
     @contextmanager
-    def run(self, b: Builder, totals: Grid) -> Iterator[Grid]:
-        """Surrounds a few steps, and gives them what to add to."""
+    def partial_sums(self, b: Builder, totals: RegisterTile) -> Iterator[RegisterTile]:
+        """Wraps a few consecutive steps, and yields the sums that they are to add to."""
         yield totals
 
-    def multiply(self, b: Builder, totals: Grid, chunks: Sequence[Expr], weights: Grid) -> None:
-        """`weights` are by word, and then by vector. Words that hold only padding are left out."""
+    def multiply(
+        self, b: Builder, totals: RegisterTile, chunks: Sequence[Expr], weights: RegisterTile
+    ) -> None:
+        """Adds one step's products to `totals`. `chunks` has a chunk for each pixel.
+
+        `weights` is indexed by word and then by vector. It leaves out words that hold only padding.
+        """
         for number, vectors in enumerate(weights):
             for chunk, row in zip(chunks, totals, strict=True):
                 word = _pick(chunk, number)
                 for total, weight in zip(row, vectors, strict=True):
                     b.assign(total, self._add_product(word, weight, total))
 
-    def results(self, totals: Grid) -> Grid:
+    def results(self, totals: RegisterTile) -> RegisterTile:
         return totals
 
     def _add_product(self, word: Expr, weight: Expr, total: Expr) -> Expr:
@@ -85,7 +91,7 @@ class MacStep:
 
 @dataclass(frozen=True)
 class DotStep(MacStep):
-    """One instruction multiplies all that a word holds."""
+    """A step in which one instruction multiplies all the elements of a word, as `dp4a` does."""
 
     instruction: Instruction
 
@@ -103,10 +109,14 @@ class DotStep(MacStep):
 
 @dataclass(frozen=True)
 class PairStep(DotStep):
-    """Sums in float16 for one run only, since the error of such sums grows with their length."""
+    """Multiplies pairs of halves, and sums them in float16.
+
+    The error of such a sum grows with its length, so it is added to the float32 total every few
+    steps.
+    """
 
     @contextmanager
-    def run(self, b: Builder, totals: Grid) -> Iterator[Grid]:
+    def partial_sums(self, b: Builder, totals: RegisterTile) -> Iterator[RegisterTile]:
         zero = literal(0, Scalar.INT32)
         pairs = [[b.variable(zero, self.lanes) for _ in row] for row in totals]
         yield pairs
@@ -118,21 +128,24 @@ class PairStep(DotStep):
 
 @dataclass(frozen=True)
 class MatrixStep(DotStep):
-    """A warp multiplies 16 pixels by 32 channels over four chunks, in eight instructions.
+    """A step on tensor cores, in which a warp multiplies 16 pixels by 32 channels.
 
-    The order of a sum's terms is free, and so is which channel a column stands for. Instruction `n`
-    takes lane `n` of each member's weights, which leaves a member eight neighbouring channels.
+    It covers four chunks in eight instructions. The terms of a sum may come in any order, and a
+    matrix column may stand for any channel. So instruction `n` takes lane `n` of each work-item's
+    weights, which leaves each work-item with eight neighbouring channels.
     """
 
     rows: ClassVar[int] = 8
     depths: ClassVar[int] = 4
     least_pixels: ClassVar[int] = 2
 
-    def totals(self, b: Builder, pixels: int, vectors: int) -> Grid:
-        """One for each instruction: by pairs of pixels, and then by the lanes of each vector."""
+    def totals(self, b: Builder, pixels: int, vectors: int) -> RegisterTile:
+        """Makes the instructions' accumulators, by pair of pixels and then by lane of weights."""
         return super().totals(b, pixels // 2, vectors * self.lanes)
 
-    def multiply(self, b: Builder, totals: Grid, chunks: Sequence[Expr], weights: Grid) -> None:
+    def multiply(
+        self, b: Builder, totals: RegisterTile, chunks: Sequence[Expr], weights: RegisterTile
+    ) -> None:
         for word in (0, 2):
             columns = [
                 b.let(shuffle([lane, lane + self.lanes], *both))
@@ -144,7 +157,7 @@ class MatrixStep(DotStep):
                 for total, column in zip(row, columns, strict=True):
                     b.assign(total, self.instruction(rows, column, total))
 
-    def results(self, totals: Grid) -> Grid:
+    def results(self, totals: RegisterTile) -> RegisterTile:
         return [
             [
                 shuffle([4 * n + pixel + k for k in (0, 1) for n in range(4)], *row[at : at + 4])
@@ -159,5 +172,5 @@ def _pick(vector: Expr, number: int) -> Expr:
     return shuffle([number], vector) if vector.lanes > 1 else vector
 
 
-def _flat(grid: Grid) -> list[Expr]:
+def _flat(grid: RegisterTile) -> list[Expr]:
     return [each for row in grid for each in row]

@@ -1,4 +1,4 @@
-"""The ways to cut a contraction among work-items, and a model of the time that each takes."""
+"""The tilings that divide a contraction among work-items, and a model of their times."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sartor.backends.opencl.codegen.instructions import WARP
 from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.device.traits import SAFE_GROUP, Family, Traits
-from sartor.backends.opencl.schedules.candidates import Problem
+from sartor.backends.opencl.schedules.candidates import KernelProblem
 from sartor.backends.opencl.schedules.contract.steps import MacStep, PairStep
 from sartor.ir import Layout, ceil_div
 
@@ -20,27 +20,34 @@ _PADDING = 8  # words after each staged chunk, so that four chunks fall on diffe
 # What a compute unit of a desktop GPU holds.
 _REGISTERS, _WARPS, _LOCAL_BYTES = 2**16, 64, 192 << 10
 _ENOUGH_ITEMS = 2048  # to fill a compute unit
-_MOBILE_REGISTERS = 80  # of a work-item, by the count below. It allows four pixels by one vector.
-_USUAL_SUMS = 16  # of a work-item. Fewer only help to fill a device, and more need a full one.
+# A mobile GPU's registers per work-item, as `_registers` counts them. It allows four pixels by one
+# vector.
+_MOBILE_REGISTERS = 80
+# The usual sums per work-item. Fewer are tried only to fill a device, and more only if it is full.
+_USUAL_SUMS = 16
 _MOST_ASPECT = 8  # of a block's pixels to its channels, or the reverse
-_MOST_FETCHED = 12
+_MOST_FETCHED = 12  # vectors that a work-item stages in one iteration of the loop
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block is `slices` by `down` by `across` teams. All of these are powers of two."""
+    """The tile sizes of a contraction, all of which are powers of two.
+
+    A block of the output is computed by `slices` by `down` by `across` teams. `MacStep` explains
+    teams.
+    """
 
     pixels: int  # a work-item keeps the sums of this many in registers
     vectors: int  # times this many vectors of channels
     down: int = 1  # teams that share weights
     across: int = 1  # teams that share pixels
-    slices: int = 1  # teams that share one sum
-    rounds: int = 1  # steps in one turn of the loop
-    is_staged: bool = False  # whether the factors pass through local memory
+    slices: int = 1  # teams that share one sum, which is known as split-K
+    rounds: int = 1  # unrolled steps in one iteration of the loop
+    is_staged: bool = False  # whether the operands pass through local memory
 
 
 class Block:
-    """The sizes of what one block of work-items computes."""
+    """The sizes of the output tile that one block of work-items computes under a tiling."""
 
     def __init__(self, step: MacStep, tiling: Tiling) -> None:
         self.step, self.tiling = step, tiling
@@ -48,14 +55,17 @@ class Block:
         self.pixels = tiling.pixels * tiling.down * step.rows
         self.vectors = tiling.vectors * tiling.across * step.rows
         self.channels = self.vectors * step.lanes
-        self.chunks = tiling.rounds * tiling.slices * step.depths  # in one turn of the loop
+        self.chunks = tiling.rounds * tiling.slices * step.depths  # in one iteration
         self.sums = tiling.pixels * tiling.vectors * step.result_lanes  # of one work-item
-        # If not, its work-items need not run together.
+        # Whether its work-items cooperate, and so must form one work-group.
         self.is_group = tiling.is_staged or tiling.slices > 1 or step.rows > 1
 
     @property
     def stages(self) -> tuple[Layout, Layout]:
-        """In local memory: chunks, pixels and words; and chunks, words and channels."""
+        """The layouts in local memory of the staged source and the staged weights.
+
+        The source's axes are chunk, pixel and word. The weights' are chunk, word and channel.
+        """
         chunks, words = self.chunks, self.step.words
         left, right = (words * size + _PADDING for size in (self.pixels, self.channels))
         return (
@@ -65,7 +75,10 @@ class Block:
 
     @property
     def parts(self) -> Layout:
-        """In local memory: a work-item's vectors, the slices, their work-items, and lanes."""
+        """The layout in local memory of split-K's partial sums.
+
+        Its axes are a work-item's vectors, the slices, a slice's work-items, and the lanes.
+        """
         vectors, slices = self.tiling.pixels * self.tiling.vectors, self.tiling.slices
         return Layout.dense((vectors, slices, self.items // slices, self.step.result_lanes))
 
@@ -77,13 +90,17 @@ class Block:
 
     def __str__(self) -> str:
         tiling, depth = self.tiling, self.chunks * self.step.elements
-        own = f"{tiling.pixels}x{tiling.vectors * self.step.result_lanes}"
+        per_item = f"{tiling.pixels}x{tiling.vectors * self.step.result_lanes}"
         split = f"_split{tiling.slices}" * (tiling.slices > 1)
-        return f"{self.pixels}x{self.channels}x{depth}_{own}{'_staged' * tiling.is_staged}{split}"
+        return (
+            f"{self.pixels}x{self.channels}x{depth}_{per_item}{'_staged' * tiling.is_staged}{split}"
+        )
 
 
 @dataclass(frozen=True)
-class ContractProblem(Problem):
+class ContractProblem(KernelProblem):
+    """The sizes of a contraction as a batch of matrix products, and its inner step."""
+
     step: MacStep
     matrices: int  # each with weights of its own
     pixels: int
@@ -105,7 +122,7 @@ class ContractProblem(Problem):
         return list(dict.fromkeys([least, *fitting]))
 
     def _tilings(self, traits: Traits) -> Iterator[Tiling]:
-        """It leaves out the shapes that timings have never favoured, which are most."""
+        """Yields the plausible tilings. It leaves out the many that timings never favoured."""
         step, team = self.step, self.step.rows * self.step.depths
         teams, least = traits.group_limit // team, step.least_pixels
         rows = max(ceil_div(self.pixels, step.rows), least)
@@ -149,10 +166,11 @@ class ContractProblem(Problem):
         return self._registers(block) <= min(_REGISTERS // block.items, 255)
 
     def _fetched(self, block: Block) -> float:
-        """The vectors that a work-item stages in one turn of the loop."""
+        """Returns how many vectors a work-item stages in one iteration of the loop."""
         return block.chunks * (block.pixels + self.step.words * block.vectors) / block.items
 
     def _registers(self, block: Block) -> float:
+        """Estimates the registers that a work-item needs."""
         tiling, step = block.tiling, self.step
         factors = step.words * (tiling.pixels + tiling.vectors * step.lanes)
         held = 4 * self._fetched(block) if tiling.is_staged else factors * (tiling.rounds - 1) / 2
@@ -163,13 +181,13 @@ class ContractProblem(Problem):
             return abs(math.log2(choice.pixels / 4)) + choice.vectors
         return _time(self._work(choice, traits), _MATRIX_COSTS if self.step.rows > 1 else _COSTS)
 
-    def _work(self, tiling: Tiling, traits: Traits) -> _Work:
+    def _work(self, tiling: Tiling, traits: Traits) -> _UnitWork:
         step, block = self.step, Block(self.step, tiling)
         blocks = ceil_div(self.pixels, block.pixels) * ceil_div(self.channels, block.channels)
         blocks = ceil_div(blocks * self.matrices, traits.units)  # on the busiest unit
-        warps, turns = ceil_div(block.items, WARP), ceil_div(self._chunks, block.chunks)
-        steps = turns * tiling.rounds
-        at_once = min(
+        warps, iterations = ceil_div(block.items, WARP), ceil_div(self._chunks, block.chunks)
+        steps = iterations * tiling.rounds
+        resident_blocks = min(
             _REGISTERS // (self._registers(block) * warps * WARP),
             _WARPS // max(warps, 2),
             _LOCAL_BYTES // max(block.local_bytes, 1),
@@ -178,12 +196,12 @@ class ContractProblem(Problem):
         weights: float = steps * tiling.vectors * step.words
         local, lines = 0.0, 1
         if tiling.is_staged:
-            local, share = chunks + weights, turns * block.chunks / block.items
+            local, share = chunks + weights, iterations * block.chunks / block.items
             chunks, weights = share * block.pixels, share * step.words * block.vectors
         elif step.rows == 1:
             lines = min(tiling.down, WARP // tiling.across)  # that one load of a warp touches
         chunks *= min(step.elements // math.gcd(self.depth, step.elements), self.depth)
-        own = _Own(
+        per_item = _ItemWork(
             products=steps * block.sums * step.words,
             local_loads=local,
             chunks=chunks * (1 + (self.taps > 1)),
@@ -194,50 +212,55 @@ class ContractProblem(Problem):
             narrow_stores=block.sums / block.vectors,
             joins=(tiling.slices > 1) * (block.sums + tiling.slices),
             start=1,
-            barriers=turns * warps * tiling.is_staged,
+            barriers=iterations * warps * tiling.is_staged,
         )
         traffic = blocks * self._chunks * (block.pixels + block.channels)
-        return _Work(own, blocks * warps, max(blocks / max(at_once, 1), 1), turns, traffic)
+        return _UnitWork(
+            per_item, blocks * warps, max(blocks / max(resident_blocks, 1), 1), iterations, traffic
+        )
 
 
-class _Own(NamedTuple):
-    """What one work-item does."""
+class _ItemWork(NamedTuple):
+    """Counts the operations of one work-item. `_Costs` uses the same fields for their prices."""
 
     products: float
     local_loads: float
     chunks: float  # loaded from the source, in pieces
     window_taps: float
     weights: float  # vectors loaded
-    lines: float
+    lines: float  # cache lines that its warp's loads of the source touch
     stores: float
     narrow_stores: float
-    joins: float
+    joins: float  # additions of split-K's partial sums
     start: float
     barriers: float  # times the warps that meet there
 
 
-class _Work(NamedTuple):
-    """What the busiest compute unit does."""
+class _UnitWork(NamedTuple):
+    """Counts the work of the busiest compute unit."""
 
-    own: _Own
+    per_item: _ItemWork
     warps: float
     waves: float  # of blocks that it holds at once
-    turns: float
+    iterations: float
     traffic: float  # vectors that it fetches from the cache that all units share
 
 
 class _Costs(NamedTuple):
-    """In nanoseconds, fitted to timings of image and text models on an NVIDIA H100."""
+    """The cost model's coefficients in nanoseconds.
 
-    own: _Own  # of a warp among many
-    alone: float  # how much longer one takes from its start to its end
-    turn: float
+    They are fitted to timings of image and text models on an NVIDIA H100.
+    """
+
+    per_item: _ItemWork  # for a warp whose latency is hidden by others
+    alone: float  # how many times longer a single warp takes from its start to its end
+    iteration: float
     wave: float
     traffic: float
 
 
 _COSTS = _Costs(
-    _Own(
+    _ItemWork(
         products=0.043,
         local_loads=0.032,
         chunks=5.5,
@@ -251,12 +274,12 @@ _COSTS = _Costs(
         barriers=4.6,
     ),
     alone=7.7,
-    turn=170.0,
+    iteration=170.0,
     wave=56.0,
     traffic=0.27,
 )
 _MATRIX_COSTS = _Costs(
-    _Own(
+    _ItemWork(
         products=0.075,
         local_loads=2.0,
         chunks=1.7,
@@ -270,20 +293,20 @@ _MATRIX_COSTS = _Costs(
         barriers=7.6,
     ),
     alone=4.7,
-    turn=370.0,
+    iteration=370.0,
     wave=82.0,
     traffic=0.31,
 )
 
 
-def _time(work: _Work, costs: _Costs) -> float:
-    """A unit is held up by its instructions, by their latency, or by memory."""
-    own = sum(map(operator.mul, work.own, costs.own))
-    latency = work.waves * (costs.alone * own + costs.turn * work.turns + costs.wave)
-    return math.hypot(work.warps * own, latency, costs.traffic * work.traffic)
+def _time(work: _UnitWork, costs: _Costs) -> float:
+    """Estimates a unit's time from its three limits: throughput, latency and memory traffic."""
+    per_item = sum(map(operator.mul, work.per_item, costs.per_item))
+    latency = work.waves * (costs.alone * per_item + costs.iteration * work.iterations + costs.wave)
+    return math.hypot(work.warps * per_item, latency, costs.traffic * work.traffic)
 
 
 def _up_to(most: int, needed: int, least: int = 1) -> list[int]:
-    """Powers of two, as far as the first that is enough."""
+    """Returns the powers of two from `least` to `most`, stopping at the first to reach `needed`."""
     powers = (1 << n for n in range(most.bit_length()))
     return [each for each in powers if least <= each < 2 * max(needed, 1)]

@@ -1,4 +1,4 @@
-"""A contraction as a product of two matrices, whose left one is gathered as it is needed."""
+"""Loads the two matrices of a contraction's implicit GEMM, and stores its results."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from sartor.backends.opencl.codegen.grid import (
     GroupBuilder,
+    bind_axes,
     count,
     divides,
     is_inside,
-    placed,
-    tiles,
+    tile_count,
     vector,
     within,
 )
@@ -42,14 +42,14 @@ _EACH_BYTE = 0x01010101
 
 
 def pixel_shape(contract: Contract) -> tuple[Size, Size, Size]:
-    """The images, rows and columns that share their weights, so that a tile may span them."""
+    """Returns the images, rows and columns that share weights, so that a tile may span them."""
     batch, height, width, *_ = contract.shape
     return (batch if is_one(contract.weights.shape[0]) else 1), height, width
 
 
 @dataclass(frozen=True)
-class Spot:
-    """Where in the sum one chunk lies."""
+class ChunkPosition:
+    """Where one chunk lies along the summed axis, which runs over taps and then depth."""
 
     number: Expr  # counting through all taps
     row_tap: Expr
@@ -59,8 +59,12 @@ class Spot:
 
 
 @dataclass(frozen=True)
-class Factors:
-    """Of one matrix and group. Pixels and channels past the last may be read, but not stored."""
+class GemmOperands:
+    """Builds the loads and stores for one matrix of the batch and one group.
+
+    A tile may reach past the last pixel or channel. Its loads are then clamped to valid ones, and
+    its stores are skipped.
+    """
 
     b: GroupBuilder
     contract: Contract
@@ -76,7 +80,7 @@ class Factors:
 
     @property
     def chunks_in_tap(self) -> Expr:
-        return tiles(self.contract.source.shape[4], self.step.elements)
+        return tile_count(self.contract.source.shape[4], self.step.elements)
 
     @property
     def taps(self) -> Expr:
@@ -84,39 +88,39 @@ class Factors:
 
     @property
     def words_used(self) -> int:
-        """Of a chunk."""
+        """How many of a chunk's words hold data, which is fewer than all for a small depth."""
         depth = known(self.contract.source.shape[4])
         return self.step.words if self.step.packed or not depth else min(depth, self.step.words)
 
-    def spot(self, start: Expr, offset: Expr, span: int) -> Spot:
-        """Of the chunk at an offset below `span` from a multiple of that."""
+    def chunk_at(self, start: Expr, offset: Expr, span: int) -> ChunkPosition:
+        """Locates chunk `start + offset`, for `start` a multiple of `span` and `offset` below."""
         b, in_tap = self.b, self.chunks_in_tap
         if divides(span, in_tap):
             tap, first = b.unravel(start, (self.taps, in_tap))
-            return replace(self.spot_in(tap, first + offset), number=start + offset)
+            return replace(self.chunk_in_tap_at(tap, first + offset), number=start + offset)
         number = b.let(start + offset)
         exists = b.let(within(number, self.taps * in_tap, span))
         tap, chunk = b.unravel(number, (self.taps, in_tap))
-        return replace(self.spot_in(tap, chunk), number=number, exists=exists)
+        return replace(self.chunk_in_tap_at(tap, chunk), number=number, exists=exists)
 
-    def spot_in(self, tap: Expr, chunk: Expr) -> Spot:
+    def chunk_in_tap_at(self, tap: Expr, chunk: Expr) -> ChunkPosition:
         row, column = self.b.unravel(tap, (self.contract.rows.taps, self.contract.columns.taps))
-        return Spot(tap * self.chunks_in_tap + chunk, row, column, chunk, TRUE)
+        return ChunkPosition(tap * self.chunks_in_tap + chunk, row, column, chunk, TRUE)
 
     def place(self, pixel: Expr, span: int) -> list[Expr]:
-        """The image, row and column of a pixel in a tile of `span`, for `chunk`."""
+        """Returns the image, row and column of a pixel, which lies in a tile of `span` pixels."""
         pixel = pixel if divides(span, self.pixels) else self.b.let(minimum(pixel, self.pixels - 1))
         shape = self.producer.shape[:3] if self.producer else pixel_shape(self.contract)
         return self.b.unravel(pixel, shape)
 
-    def chunk(self, place: list[Expr], spot: Spot) -> Expr:
-        """It is made of the longest pieces that the end of the depth does not cut."""
+    def chunk(self, place: list[Expr], chunk_at: ChunkPosition) -> Expr:
+        """Loads a chunk of the source, in the longest pieces that cannot cross the depth's end."""
         step, depth = self.step, self.contract.source.shape[4]
         length = math.gcd(known(depth) or 1, step.elements)
-        at, inside = self._tapped(place, spot)
+        at, inside = self._source_index(place, chunk_at)
         pieces = []
         for first in range(0, step.elements, length):
-            start = spot.chunk * step.elements + first
+            start = chunk_at.chunk * step.elements + first
             is_sure = known((self.chunks_in_tap - 1) * step.elements + first < depth)
             present = inside if is_sure else inside & (start < depth)
             pieces.append(self._piece(at, start, length, present))
@@ -125,25 +129,34 @@ class Factors:
             chunk = shuffle(range(len(pieces) * chunk.lanes), *pieces)
         return self.b.let(self._centred(chunk, inside))
 
-    def _tapped(self, place: list[Expr], spot: Spot) -> tuple[tuple[Expr, ...], Expr]:
+    def _source_index(
+        self, place: list[Expr], chunk_at: ChunkPosition
+    ) -> tuple[tuple[Expr, ...], Expr]:
+        """Returns the source index of a pixel's tap, and the condition that it is not padding."""
         contract, (image, row, column) = self.contract, place
         if self.producer:
-            return (image, row, column), spot.exists
+            return (image, row, column), chunk_at.exists
         rows, columns = contract.rows, contract.columns
-        y = rows.start(row) + spot.row_tap * rows.dilation
-        x = columns.start(column) + spot.column_tap * columns.dilation
+        y = rows.start(row) + chunk_at.row_tap * rows.dilation
+        x = columns.start(column) + chunk_at.column_tap * columns.dilation
         inside = is_inside(rows, y, contract.shape[1], contract.source.shape[1])
         inside &= is_inside(columns, x, contract.shape[2], contract.source.shape[2])
-        return (image + self.matrix, y, x, self.group), self.b.let(inside & spot.exists)
+        return (image + self.matrix, y, x, self.group), self.b.let(inside & chunk_at.exists)
 
     def _piece(self, at: tuple[Expr, ...], start: Expr, length: int, present: Expr) -> Expr:
-        """Zeros unless it is present. It is words if it fills some, or else parts of words."""
+        """Loads `length` elements, or zeros where they are not `present`.
+
+        For a packed step it returns words if the elements fill any, and otherwise the bare
+        elements.
+        """
         source, packed = self.contract.source, self.step.packed
         if self.producer:
             last = source.shape[4] - length
             channel = (start if known(present) else self.b.let(minimum(start, last))) + lane(length)
             total = unrolled_fold(self.b, self.producer, (*at, channel))
-            value = placed((*at, channel), {folded(total.type): total})(self.producer.store.value)
+            value = bind_axes((*at, channel), {folded(total.type): total})(
+                self.producer.store.value
+            )
             value = select(present, value, 0)
         else:
             element = (
@@ -158,6 +171,11 @@ class Factors:
         return bitcast(value, Scalar.INT32) if length * packed.size >= WORD else value
 
     def _centred(self, chunk: Expr, inside: Expr) -> Expr:
+        """Deals with the source's zero point.
+
+        A plain step subtracts it. A packed step fills padding with it and makes unsigned bytes
+        signed, which `packing` compensates for in the initial sums.
+        """
         zero_point = self.contract.zero_point
         if not self.step.packed:
             return select(inside, chunk - zero_point, 0) if zero_point else chunk
@@ -168,26 +186,32 @@ class Factors:
         return chunk ^ (SIGN_BIT * _EACH_BYTE) if is_unsigned else chunk
 
     def channel(self, first: Expr, span: int) -> Expr:
-        """The vector of channels from `first`, in a tile of `span`, for `weights`."""
+        """Returns the vector of channels from `first`, which lies in a tile of `span` channels."""
         lanes, channels = self.step.lanes, self.contract.weights.shape[5]
         if not divides(span, channels):
-            first = self.b.let(minimum(first, (tiles(channels, lanes) - 1) * lanes))
+            first = self.b.let(minimum(first, (tile_count(channels, lanes) - 1) * lanes))
         return vector(first, lanes, channels)
 
-    def weights(self, spot: Spot, word: Size, channel: Expr) -> Expr:
+    def weights(self, chunk_at: ChunkPosition, word: Size, channel: Expr) -> Expr:
+        """Loads the vector of weights that multiplies one word of a chunk."""
         weights, step, outer = self.contract.weights, self.step, (self.matrix, self.group)
         if self.is_packed:
             at = weights.offset((*outer, 0, 0, 0, channel))
-            at += (spot.number * step.words + word) * weights.shape[5]
-            value = load(weights.pointer, weights.element, at, spot.exists)
+            at += (chunk_at.number * step.words + word) * weights.shape[5]
+            value = load(weights.pointer, weights.element, at, chunk_at.exists)
         else:
-            depth = spot.chunk * step.words + word
-            exists = spot.exists & within(depth, weights.shape[4], step.words)
-            value = guarded(exists, weights[*outer, spot.row_tap, spot.column_tap, depth, channel])
+            depth = chunk_at.chunk * step.words + word
+            exists = chunk_at.exists & within(depth, weights.shape[4], step.words)
+            value = guarded(
+                exists, weights[*outer, chunk_at.row_tap, chunk_at.column_tap, depth, channel]
+            )
         return self.b.let(broadcast(cast(value, step.word), step.lanes))
 
     def store(self, pixel: Expr, first: Expr, total: Expr, spans: tuple[int, int]) -> None:
-        """The sums of a pixel from channel `first` on, in a tile of `spans` pixels and channels."""
+        """Stores a pixel's sums from channel `first` on, through the epilogue.
+
+        `spans` are the tile's numbers of pixels and channels.
+        """
         b, contract, channels = self.b, self.contract, self.contract.shape[4]
         with b.when(within(pixel, self.pixels, spans[0]) & within(first, channels, spans[1])):
             image, row, column = b.unravel(pixel, pixel_shape(contract))
@@ -198,5 +222,5 @@ class Factors:
                 self.group,
                 vector(first, total.lanes, channels),
             )
-            total = b.let(total + placed(at)(contract.initial))
-            b.store(contract.store.rewritten(placed(at, {folded(total.type): total})))
+            total = b.let(total + bind_axes(at)(contract.initial))
+            b.store(contract.store.rewritten(bind_axes(at, {folded(total.type): total})))
