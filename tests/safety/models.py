@@ -8,7 +8,7 @@ from tests.frontends.harness import floats
 from tests.frontends.network.helpers import F32, U8, network, noise, q
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.indexing_cases import long_lists
-from tests.frontends.tflite.test_storage import with_body
+from tests.frontends.tflite.test_indexing import with_body
 from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.test_control_flow import one, subgraph
 

@@ -16,6 +16,7 @@ from tests.frontends.onnx import test_operators
 from tests.frontends.tflite import (
     indexing_cases,
     quantized_cases,
+    test_custom_pooling,
     test_quantized,
     test_recurrent,
     test_storage,
@@ -51,15 +52,15 @@ def _families() -> list[list[Seed]]:
 
 
 def _whole_models() -> Iterator[bytes]:
-    further, flow = test_storage, test_control_flow
+    flow = test_control_flow
     yield from test_bad_files.SOUND.values()
     yield from (flow.switch(), flow.growing().SerializeToString())
     yield flow.composite(lambda writer, x: [flow.one(writer, "MUL", x, x)])
     yield from (test_state.summing(), test_cuts.positives(), test_cuts.reshaping())
     yield test_quantized.detector(np.float32, True, 1, 1).write()[0]
-    yield from (further.sparse_file(*each) for each in further.SPARSITIES.values())
-    yield further.blockwise_file("FULLY_CONNECTED")[0]
-    writer, _, unpooled = further.pooled_and_unpooled(floats(1, 4, 4, 2), 2, 2)
+    yield from (test_storage.sparse_file(*each) for each in test_storage.SPARSITIES.values())
+    yield test_storage.blockwise_file("FULLY_CONNECTED")[0]
+    writer, _, unpooled = test_custom_pooling.pooled_and_unpooled(floats(1, 4, 4, 2), 2, 2)
     yield writer.finish([unpooled])
     yield from models.with_subgraphs()
     yield from map(network_bytes, models.networks())

@@ -23,7 +23,7 @@ from tests.frontends.harness import (
     weights,
 )
 from tests.frontends.test_heavy_layers import TFLITE_NAMES
-from tests.frontends.tflite.test_storage import PLAIN_NAMES
+from tests.frontends.tflite.test_indexing import PLAIN_NAMES as INDEXING
 from tests.frontends.tflite.writer import Options, Writer
 
 listed = partial(stored, dtype=np.int32)
@@ -230,6 +230,7 @@ def test_agrees_with_litert(case):
 
 
 # Control flow, shapes that depend on data and randomness have their tests in tests/runtime.
+WITH_OWN_TESTS = {"DENSIFY", "LOCAL_RESPONSE_NORMALIZATION"}  # in test_storage and test_layers
 AT_RUN_TIME = {"IF", "STABLEHLO_COMPOSITE", "UNIQUE", "WHILE"}
 RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
 SELECTING = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE"}
@@ -238,7 +239,7 @@ SELECTING = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE"}
 def test_every_operator_has_a_case():
     assert {
         case.name for case in CASES
-    } | AT_RUN_TIME | RANDOM | SELECTING | PLAIN_NAMES | TFLITE_NAMES == {
+    } | AT_RUN_TIME | RANDOM | SELECTING | INDEXING | WITH_OWN_TESTS | TFLITE_NAMES == {
         name
         for name in operator
         if not name.startswith((QUANTIZED, BLOCKWISE, COMPLEX, "CAST to", "custom"))

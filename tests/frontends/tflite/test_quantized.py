@@ -10,7 +10,8 @@ import pytest
 import sartor
 from sartor import ModelError, Quantization, UnsupportedError
 from sartor.frontends.tflite.operators import operator
-from sartor.frontends.tflite.options import DETECTION
+from sartor.frontends.tflite.operators.quantized.elementwise import THROUGH_FLOATS
+from sartor.frontends.tflite.options import DETECTION, POOLS_3D
 from sartor.frontends.tflite.table import QUANTIZED
 from tests.frontends.harness import assert_same, run_litert, run_sartor
 from tests.frontends.test_heavy_layers import QUANTIZED_NAMES
@@ -28,8 +29,8 @@ from tests.frontends.tflite.quantized_writer import (
     on_grid,
     plain,
 )
+from tests.frontends.tflite.test_indexing import QUANTIZED_NAMES as INDEXING
 from tests.frontends.tflite.test_operators import AT_RUN_TIME
-from tests.frontends.tflite.test_storage import QUANTIZED_NAMES as FURTHER_NAMES
 from tests.frontends.tflite.writer import Options, Writer
 
 
@@ -48,7 +49,8 @@ def test_agrees_with_litert(case, backend):
 
 def test_every_quantized_operator_has_a_case():
     names = {name.removeprefix(QUANTIZED) for name in operator if name.startswith(QUANTIZED)}
-    elsewhere = AT_RUN_TIME | FURTHER_NAMES | QUANTIZED_NAMES | {DETECTION}
+    elsewhere = AT_RUN_TIME | INDEXING | QUANTIZED_NAMES
+    elsewhere |= {DETECTION, "DENSIFY", *THROUGH_FLOATS, *POOLS_3D}
     assert {case.name for case in CASES} | elsewhere == names
 
 
