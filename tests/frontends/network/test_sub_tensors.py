@@ -13,14 +13,14 @@ X = noise(2, 8, 16, 32)
 @pytest.fixture
 def launches(monkeypatch):
     """How many kernels each layer has, by its name."""
-    counts, calls = {}, GeneratedWorkload.calls
+    counts, calls = {}, GeneratedWorkload.kernel_calls
 
     def counted(self, layer, *rest):
         made = calls(self, layer, *rest)
         counts[layer.name] = counts.get(layer.name, 0) + len(made)
         return made
 
-    monkeypatch.setattr(GeneratedWorkload, "calls", counted)
+    monkeypatch.setattr(GeneratedWorkload, "kernel_calls", counted)
     return counts
 
 
