@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from sartor.backends import start
 from sartor.compiler.observation import DebugCallback, checked_debug
@@ -126,5 +126,5 @@ def _with_scalar_inputs(parsed: ParsedModel, shapes: Shapes | None) -> ParsedMod
     scalars = {name for name in parsed.shapeless if given.get(name) == ()}
     if not scalars:
         return parsed
-    file_model: Any = fully_parsed(parsed)
-    return replace(file_model, shapeless=set(parsed.shapeless) - scalars)
+    file_model: Any = fully_parsed(parsed)  # the importers' models are dataclasses
+    return cast(ParsedModel, replace(file_model, shapeless=set(parsed.shapeless) - scalars))

@@ -1,4 +1,4 @@
-"""What lone workloads compute, and what they refuse."""
+"""What standalone workloads compute, and what they refuse."""
 
 import numpy as np
 import pytest

@@ -27,8 +27,8 @@ def results(source):
 )
 def test_a_last_window_beyond_the_input_is_dropped(manager, tmp_path, after, ceiling, expected):
     pool = descriptor(after, ceiling)
-    lone = w.Workload(pool, [info(*ROW.shape)], [info(1, 1, len(expected), 1)], manager=manager)
-    assert executed(lone, ROW)[0].ravel().tolist() == expected
+    workload = w.Workload(pool, [info(*ROW.shape)], [info(1, 1, len(expected), 1)], manager=manager)
+    assert executed(workload, ROW)[0].ravel().tolist() == expected
 
     network = sartor.Network()
     x = network.input("x", ROW.shape)

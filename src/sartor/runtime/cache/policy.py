@@ -44,7 +44,7 @@ def snapshots_for(
     """
     preprocess = None
     if isinstance(parsed, Preprocessed):
-        parsed, preprocess = parsed.model, parsed.options
+        preprocess, parsed = parsed.options, parsed.model
     identities = [(each.name, each.identity) for each in backends]
     is_identified = all(identity is not None for _, identity in identities)
     if file is None or parsed is not file or debug is not None or not is_identified:

@@ -24,7 +24,7 @@ from sartor.support.errors import InputError, ModelError, quoted
 from sartor.support.limits import enforced, exceeded
 from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo, new_inference
 
-_MOST_VERDICTS = 64  # for one stage
+_MOST_CACHED_RESULTS = 64  # for one stage
 
 
 class Inference:
@@ -94,13 +94,13 @@ class Inference:
 
     def _recalled(self, stage: Stage, tensors: dict[str, Any]) -> list[Any]:
         """Computes a stage, or reuses its results if it only picks a branch from a few numbers."""
-        if stage.verdicts is None or self._profiler or self._stages.debug:
+        if stage.cached_results is None or self._profiler or self._stages.debug:
             return self._compute(stage, tensors)
         key = tuple([on_host(tensors[name]).tobytes() for name in stage.takes])
-        if (found := stage.verdicts.get(key)) is None:
-            if len(stage.verdicts) >= _MOST_VERDICTS:
-                stage.verdicts.clear()
-            found = stage.verdicts[key] = self._compute(stage, tensors)
+        if (found := stage.cached_results.get(key)) is None:
+            if len(stage.cached_results) >= _MOST_CACHED_RESULTS:
+                stage.cached_results.clear()
+            found = stage.cached_results[key] = self._compute(stage, tensors)
         return found
 
     def _arguments(self, stage: Stage, tensors: dict[str, Any]) -> list[Any]:
@@ -150,7 +150,7 @@ class Inference:
         carried = [tensors[name] for name in loop.carried]
         shared = [tensors[name] for name in loop.shared]
         rows: list[list[Array]] = []
-        last, verdict = None, True
+        last, body_condition = None, True
         most, collected = self._stages.limits, 0
         for number in itertools.count() if count is None else range(count):
             if not goes_on:
@@ -162,13 +162,13 @@ class Inference:
                 raise exceeded("loop_trips", what, most)
             key = (loop, *[each.shape for each in carried])
             first = self._stages.find(key) or self._make(key, loop.begin, key[1:])
-            arrays = [np.array(number, np.int64), np.array(verdict), *carried, *shared]
+            arrays = [np.array(number, np.int64), np.array(body_condition), *carried, *shared]
             inner = dict(zip(loop.body_inputs, arrays, strict=True))
             last = self._last(first, inner)
             condition, *results = self._compute(last, inner)
             _check_iteration(loop, entering, condition, results)
-            verdict = bool(condition.item())
-            goes_on = verdict or loop.condition is None
+            body_condition = bool(condition.item())
+            goes_on = body_condition or loop.condition is None
             carried = results[: len(carried)]
             if row := results[len(carried) :]:
                 rows.append(row)

@@ -38,12 +38,12 @@ class Stage:
         self.ready, self.cut = ready, part.cut
         self.takes, self.gives = tuple(part.takes), tuple(part.graph.outputs)
         self.keys = len(part.graph.inputs) - len(self.takes)
-        # Where a few numbers do nothing but decide what comes next, their verdicts are remembered.
-        self.verdicts: dict[Hashable, list[object]] | None = None
+        # If the stage only turns a few numbers into a branch's condition, its results are cached.
+        self.cached_results: dict[Hashable, list[object]] | None = None
         if part.cut and not self.keys and 0 < len(self.gives) == len(part.cut.asked):
             sizes = [each.type.size for each in (*part.graph.inputs, *part.graph.outputs.values())]
             if sum(sizes) <= SMALL and not part.cut.loops:
-                self.verdicts = {}
+                self.cached_results = {}
 
     def stored(self) -> Stage:
         """A copy without the functions of its cut, which cannot be pickled."""
