@@ -70,7 +70,7 @@ def _is_own(module: str) -> bool:
 
 
 class _ForkHooks(threading.local):
-    """The hooks that run around a fork. Each thread keeps the locks that it took for its own."""
+    """The hooks that run around a fork. `held` has the locks that the forking thread took."""
 
     held: tuple[Any, ...] = ()
 
