@@ -13,8 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from sartor.backends.cpu.runner.row_flow import Piece
 from sartor.backends.cpu.runner.steps import Step
-from sartor.backends.cpu.schedules.row_flow import Piece
 from sartor.backends.handles import ALIGNMENT, Band
 from sartor.ir import ceil_div
 

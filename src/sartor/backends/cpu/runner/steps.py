@@ -8,7 +8,7 @@ from typing import Any
 
 from sartor.backends.cpu.kernels import Kernel
 from sartor.backends.cpu.runner.abi import ARRAY_DATA, InContext
-from sartor.backends.cpu.schedules.row_flow import RowFlow
+from sartor.backends.cpu.runner.row_flow import RowFlow
 from sartor.backends.handles import Band, Slot
 from sartor.ir import Array
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sartor.backends.cpu.runner.abi import BEGIN, END
-from sartor.backends.cpu.schedules.row_flow import RowFlow
+from sartor.backends.cpu.runner.row_flow import RowFlow
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import Open, ceil_div
 from sartor.kernels.builder import Builder, unravel
