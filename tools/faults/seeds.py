@@ -8,11 +8,11 @@ import numpy as np
 
 import sartor
 from sartor.frontends import read
-from sartor.frontends.serialized import network_bytes
 from sartor.frontends.serialized.conversion import converted
 from tests.frontends import test_bad_files, test_heavy_layers
 from tests.frontends.harness import floats
 from tests.frontends.onnx import test_operators
+from tests.frontends.serialized.helpers import network_bytes
 from tests.frontends.tflite import (
     indexing_cases,
     quantized_cases,

@@ -83,9 +83,9 @@ def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel
 
         return parse_tflite(data, path.parent if path else None, signature)
     if is_safetensors(data):
-        from sartor.frontends.serialized import parse_stored
+        from sartor.frontends.serialized import parse_sartor_file
 
-        return parse_stored(data, signature)
+        return parse_sartor_file(data, signature)
     if kind := foreign_kind(data):
         raise ModelError(f"it is not a TFLite or ONNX model, but {kind}")
     if signature is not None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from sartor import frontends
+from sartor.frontends.serialized import calls
 from sartor.frontends.serialized.conversion import converted
 
 FIRST_VERSION = Path(__file__).parents[2] / "stored" / "version-1"
@@ -13,6 +14,11 @@ FIRST_VERSION = Path(__file__).parents[2] / "stored" / "version-1"
 
 def convert(source):
     return b"".join(converted(frontends.read(source)))
+
+
+def network_bytes(network):
+    """Unlike `sartor.save`, this also takes a network without outputs."""
+    return b"".join(calls.pieces(network._calls))
 
 
 def edited(kind, change=lambda graph: None, **metadata):

@@ -15,14 +15,13 @@ from onnx import helper
 import sartor
 from benchmarks.corpus import select
 from sartor import InputError, ModelError, Operator, UnsupportedError, ops
-from sartor.frontends.serialized import network_bytes
 from tests.frontends import recurrent_cases
 from tests.frontends.harness import assert_same, floats
 from tests.frontends.network.helpers import network
 from tests.frontends.onnx import test_operators
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.serialized import samples
-from tests.frontends.serialized.helpers import convert
+from tests.frontends.serialized.helpers import convert, network_bytes
 from tests.frontends.tflite import test_operators as test_tflite_operators
 from tests.frontends.tflite.writer import Writer
 from tests.runtime import test_own_operators

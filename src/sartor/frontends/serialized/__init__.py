@@ -1,43 +1,38 @@
-"""The `.sartor` file: safetensors, with a graph as JSON in its metadata.
+"""Sartor's own model format, the `.sartor` file: safetensors, with a graph as JSON in its header.
 
-Every release must open what an earlier one stored. So a graph is in a vocabulary that is fixed
-outside the code: the public calls of `Network`, or the operators of TFLite or of ONNX.
+Every release must open what an earlier one saved. So a file never holds Sartor's internal graph,
+but one of three kinds whose vocabulary is fixed outside the code: the public calls of `Network`
+(`calls.py`), TFLite's operators (`tflite_graph.py`) or ONNX's (`onnx_graph.py`).
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
 from sartor.frontends.serialized import container, values
-from sartor.frontends.serialized.fields import checking, unknown
+from sartor.frontends.serialized.fields import reporting_damage, unknown
 from sartor.support.errors import InputError
-
-if TYPE_CHECKING:
-    from sartor.frontends.network import Network
-
-
-def network_bytes(network: Network) -> bytes:
-    """The file for the network as it is now, with or without outputs."""
-    from sartor.frontends.serialized import calls
-
-    return b"".join(calls.pieces(network._calls))
 
 
 def attachments(data: bytes) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """The metadata that a TFLite file had, and the files that it names."""
-    with checking():
+    """Returns the metadata buffers and the archived files that came from a TFLite file."""
+    with reporting_damage():
         graph, arrays = container.read(data)
         metadata, files = (
-            {name: values.read_bytes(key, arrays) for name, key in graph.named(field, str).items()}
+            {
+                name: values.read_bytes(key, arrays)
+                for name, key in graph.dict_of(field, str).items()
+            }
             for field in ("metadata", "files")
         )
     return metadata, files
 
 
-def parse_stored(data: bytes, signature: str | None) -> ParsedModel:
-    """Weights are views of `data`."""
-    with checking():
+def parse_sartor_file(data: bytes, signature: str | None) -> ParsedModel:
+    """Parses a graph of any kind. Its weights are views of `data`.
+
+    Each kind's module is imported only for a file of that kind, since it brings a whole front end.
+    """
+    with reporting_damage():
         graph, arrays = container.read(data)
         kind = graph.take("kind", str)
         if kind == "tflite":

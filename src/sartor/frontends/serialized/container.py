@@ -1,6 +1,7 @@
-"""The safetensors file around a graph.
+"""Reads and writes the safetensors container, which holds a graph and its arrays.
 
-The `safetensors` package gives a file's metadata only by its path, and copies every tensor.
+The `safetensors` package is not used, because it gives a file's metadata only from a path, and
+copies every tensor.
 """
 
 from __future__ import annotations
@@ -20,65 +21,71 @@ from sartor.ir.types import require_possible
 from sartor.support.errors import ModelError, UnsupportedError, quoted
 
 VERSION = 1
-Pieces = list[bytes | memoryview]  # a file, in order
+Pieces = list[bytes | memoryview]  # a file's contents, as buffers to write one after another
 
-_LARGEST_HEADER = 100_000_000  # safetensors' own limit
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 _ALIGNMENT = 64
-_CODES = {
+_SAFETENSORS_CODES = {
     "bool": "BOOL",
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
-_NAMES = {code: name for name, code in _CODES.items()}
-# NumPy knows these names once `ml_dtypes` is imported. They are stored as unsigned integers.
-_NARROW = {
+_DTYPE_NAMES = {code: name for name, code in _SAFETENSORS_CODES.items()}
+# NumPy knows these names once `ml_dtypes` is imported. A file holds them as unsigned integers.
+_ML_DTYPES = {
     *("bfloat16", "float4_e2m1fn", "int2", "int4", "uint2", "uint4"),
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
 }
 
 
 def dtype_name(dtype: DType) -> str:
-    if dtype.name not in _CODES and dtype.name not in _NARROW:
+    """Returns the name under which a file holds this element type."""
+    if dtype.name not in _SAFETENSORS_CODES and dtype.name not in _ML_DTYPES:
         raise UnsupportedError(f"a .sartor file cannot hold tensors of {dtype}")
     return dtype.name
 
 
 def named_dtype(name: str, may_be_narrow: bool = False) -> DType:
-    if may_be_narrow and name in _NARROW:
+    """Returns the element type of this name. `may_be_narrow` admits those of `ml_dtypes`."""
+    if may_be_narrow and name in _ML_DTYPES:
         importlib.import_module("ml_dtypes")
-    elif name not in _CODES:
+    elif name not in _SAFETENSORS_CODES:
         raise unknown("element type", name)
     return np.dtype(name)
 
 
-class Shelf:
-    """The arrays of a file that is being written. Equal ones are stored once."""
+class ArrayWriter:
+    """Collects the arrays of a file that is being written. Equal arrays are written once."""
 
     def __init__(self) -> None:
-        self._stored: dict[object, tuple[str, Array]] = {}
+        self._arrays: dict[object, tuple[str, Array]] = {}
 
-    def put(self, array: Array) -> str:
-        """Gives the array's key."""
-        if dtype_name(array.dtype) in _NARROW:
+    def add(self, array: Array) -> str:
+        """Adds an array, and returns the key by which the graph refers to it."""
+        if dtype_name(array.dtype) in _ML_DTYPES:
             array = array.view(f"u{array.itemsize}")
         array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
         identity = array.dtype, array.shape, hashlib.sha256(_contents(array)).digest()
-        return self._stored.setdefault(identity, (f"tensor {len(self._stored)}", array))[0]
+        return self._arrays.setdefault(identity, (f"tensor {len(self._arrays)}", array))[0]
 
     def pieces(self, graph: Mapping[str, Any]) -> Pieces:
-        """Safetensors allows no gaps, so wider elements come first, which keeps all aligned."""
+        """Returns the whole file, with this graph and the arrays that were added.
+
+        Safetensors allows no gaps between arrays, so those with wider elements come first, which
+        keeps all of them aligned.
+        """
         metadata = {"format": "sartor", "version": str(VERSION), "graph": _json(graph)}
         header: dict[str, Any] = {"__metadata__": metadata}
-        stored, end = sorted(self._stored.values(), key=lambda each: -each[1].itemsize), 0
-        for key, array in stored:
-            code, offsets = _CODES[array.dtype.name], [end, end := end + array.nbytes]
+        arrays, end = sorted(self._arrays.values(), key=lambda each: -each[1].itemsize), 0
+        for key, array in arrays:
+            code, offsets = _SAFETENSORS_CODES[array.dtype.name], [end, end := end + array.nbytes]
             header[key] = {"dtype": code, "shape": array.shape, "data_offsets": offsets}
         text = _json(header).encode()
         text += b" " * (-(8 + len(text)) % _ALIGNMENT)
-        if len(text) > _LARGEST_HEADER:
+        if len(text) > _MAX_HEADER_BYTES:
             raise UnsupportedError("the graph is more than the 100 MB that safetensors allows")
-        return [len(text).to_bytes(8, "little"), text, *(_contents(each) for _, each in stored)]
+        return [len(text).to_bytes(8, "little"), text, *(_contents(each) for _, each in arrays)]
 
 
 def _contents(array: Array) -> memoryview:
@@ -89,26 +96,26 @@ def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-class Arrays:
-    """The arrays of a file that is being read."""
+class ArrayReader:
+    """The arrays of a file that is being read, by their keys."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
 
     def get(self, key: str, dtype: DType | None = None) -> Array:
-        """With a `dtype`, the array must be of that type."""
+        """Returns an array, and checks its type if `dtype` is given."""
         if key not in self._arrays:
             raise damaged(f"it lacks the tensor {quoted(key)}")
         array = self._arrays[key]
         if dtype is None or dtype == array.dtype:
             return array
-        if dtype.name not in _NARROW or array.dtype != np.dtype(f"u{dtype.itemsize}"):
+        if dtype.name not in _ML_DTYPES or array.dtype != np.dtype(f"u{dtype.itemsize}"):
             raise damaged(f"{quoted(key)} is {array.dtype}, not {dtype}")
         return array.view(dtype)
 
 
-def read(data: bytes) -> tuple[Fields, Arrays]:
-    """The graph and its arrays, from a file that starts as safetensors does."""
+def read(data: bytes) -> tuple[Fields, ArrayReader]:
+    """Checks the header of a safetensors file, and returns its graph and its arrays."""
     start = 8 + int.from_bytes(data[:8], "little")
     try:
         header = json.loads(data[8:start]) if start <= len(data) else None
@@ -119,10 +126,10 @@ def read(data: bytes) -> tuple[Fields, Arrays]:
     metadata = header.pop("__metadata__", None)
     if not isinstance(metadata, dict) or metadata.get("format") != "sartor":
         raise ModelError("it is a safetensors file, which holds weights without a graph")
-    fields = Fields(metadata, "the metadata")  # others may add entries of their own
+    fields = Fields(metadata, "the metadata")  # other tools may add entries, so none is refused
     _check_version(fields.take("version", str))
     contents = np.frombuffer(data, np.uint8)[start:]
-    arrays = {key: _array(key, entry, contents) for key, entry in header.items()}
+    arrays = {key: _read_array(key, entry, contents) for key, entry in header.items()}
     end = 0
     for first, after in sorted(entry["data_offsets"] for entry in header.values()):
         if first != end:
@@ -130,7 +137,7 @@ def read(data: bytes) -> tuple[Fields, Arrays]:
         end = after
     if end != len(contents):
         raise damaged(f"{len(contents) - end} byte(s) follow its last tensor")
-    return Fields(json.loads(fields.take("graph", str)), "the graph"), Arrays(arrays)
+    return Fields(json.loads(fields.take("graph", str)), "the graph"), ArrayReader(arrays)
 
 
 def _check_version(version: str) -> None:
@@ -143,18 +150,19 @@ def _check_version(version: str) -> None:
         )
 
 
-def _array(key: str, entry: object, contents: Array) -> Array:
+def _read_array(key: str, entry: object, contents: Array) -> Array:
+    """Checks one entry of the header, and returns its array as a view of `contents`."""
     with Fields(entry, quoted(key)) as fields:
-        code, shape = fields.take("dtype", str), fields.each("shape", int)
-        offsets = fields.each("data_offsets", int)
-    if code not in _NAMES:
+        code, shape = fields.take("dtype", str), fields.list_of("shape", int)
+        offsets = fields.list_of("data_offsets", int)
+    if code not in _DTYPE_NAMES:
         raise unknown("element type", code)
     if len(offsets) != 2 or not 0 <= offsets[0] <= offsets[1] <= len(contents):
         raise damaged(f"{quoted(key)} lies beyond its end")
-    type = TensorType(shape, np.dtype(_NAMES[code]))
+    type = TensorType(shape, np.dtype(_DTYPE_NAMES[code]))
     require_possible(type, quoted(key))
     if offsets[1] - offsets[0] != type.nbytes:
         raise damaged(f"{quoted(key)} is {type}, but has {offsets[1] - offsets[0]} bytes")
-    stored = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
-    array = contents[offsets[0] : offsets[1]].view(stored).astype(type.dtype, copy=False)
+    on_disk = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
+    array = contents[offsets[0] : offsets[1]].view(on_disk).astype(type.dtype, copy=False)
     return array.reshape(shape)

@@ -1,4 +1,4 @@
-"""From a TFLite or ONNX file to a `.sartor` file."""
+"""Converts a TFLite or ONNX file to a `.sartor` file, for `sartor convert`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ABOUT_ONNX = ("producer_name", "producer_version", "domain", "doc_string")
 
 
 def converted(file: ModelFile) -> Pieces:
-    """Operators that the user would have to supply are kept, with a warning."""
+    """Returns the `.sartor` file. Custom operators that Sartor lacks are kept, with a warning."""
     data, model = bytes(file.data), file.parse()
     if is_safetensors(data) or not isinstance(model, FileModel):
         raise InputError("the model is a .sartor file already")
@@ -71,8 +71,8 @@ def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
     return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
 
 
-class _Supplied(Converter):
-    """Stands for an operator of the user's, as far as any could take the node."""
+class _PlaceholderConverter(Converter):
+    """Stands in for a user's operator, and objects only to what no such operator could take."""
 
     def objections(self, node: Node) -> Iterator[str]:
         for value in node.attributes.values():
@@ -80,32 +80,37 @@ class _Supplied(Converter):
                 yield value.what if isinstance(value, Unreadable) else "a subgraph"
 
 
-class _WithCustom(ConverterRegistry):
+class _RegistryWithPlaceholders(ConverterRegistry):
+    """Wraps a format's converters, and accepts and notes the custom operators that they lack."""
+
     def __init__(self, inner: ConverterRegistry) -> None:
         super().__init__()
         self._inner = inner
-        self.lacking: dict[str, None] = {}
+        self.missing: dict[str, None] = {}
 
     def find(self, node: Node) -> Converter | None:
-        """An ONNX operator of another domain has a dot in its name."""
         found = self._inner.find(node)
+        # An ONNX operator of another domain has a dot in its name.
         if found is None and ("custom operator " in node.operator or "." in node.operator):
-            self.lacking[node.operator] = None
-            return _Supplied(print, 0, ())
+            self.missing[node.operator] = None
+            return _PlaceholderConverter(print, 0, ())
         return found
 
 
 def _check_support(models: Sequence[FileModel]) -> None:
-    """Readers drop what they cannot represent, so an output that needs it must not pass."""
-    converters = _WithCustom(models[0].converters)
-    survey, refusals = SupportCheck(converters), []
+    """Refuses models whose outputs need anything that Sartor does not support.
+
+    The readers drop what they cannot represent, so the converted file would lose it for good.
+    """
+    converters = _RegistryWithPlaceholders(models[0].converters)
+    support, refusals = SupportCheck(converters), []
     for model in models:
         wanted = [*(x.name for x in model.outputs), *(x.updated for x in model.variables)]
         for node in needed_nodes(model.body.nodes, wanted):
-            refusals += survey.refusals(node, model.body)
+            refusals += support.refusals(node, model.body)
         refusals += unreadable_outputs(model.body, wanted)
     if refusals:
         raise unsupported(refusals)
-    if converters.lacking:
-        names = ", ".join(converters.lacking)
+    if converters.missing:
+        names = ", ".join(converters.missing)
         warnings.warn(f"Sartor lacks {names}; load the file with `operators=`", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Takes values out of JSON that nothing has checked."""
+"""Takes typed values out of untrusted JSON, with errors that say what is wrong with the file."""
 
 from __future__ import annotations
 
@@ -25,19 +25,21 @@ def damaged(cause: str) -> ModelError:
 
 
 def unknown(what: str, name: str) -> ModelError:
+    """Makes the error for a name that this release does not know, but a later one might."""
     return ModelError(
         f"this release of Sartor knows no {what} {quoted(name)}; "
         "the file is damaged, or needs a later release"
     )
 
 
-def misplaced(value: object, wanted: str) -> ModelError:
+def unexpected(value: object, wanted: str) -> ModelError:
+    """Makes the error for a value that is not what the format has in that place."""
     return damaged(f"it has {json.dumps(value)[:60]} in place of {wanted}")
 
 
 @contextmanager
-def checking() -> Iterator[None]:
-    """For what Python and NumPy make of values that no sound file holds."""
+def reporting_damage() -> Iterator[None]:
+    """Turns whatever Python or NumPy raises on a damaged file's values into a ModelError."""
     try:
         yield
     except RecursionError:
@@ -49,18 +51,19 @@ def checking() -> Iterator[None]:
 
 
 def of_kind(value: Any, kind: type[T], what: str) -> T:
-    """A whole number must fit 64 bits, as those of the file formats do."""
+    """Returns the value if it has exactly this type. An int must also fit in 64 bits."""
     if kind is not object and type(value) is not kind:
-        raise misplaced(value, f"{_KINDS[kind]}, for {what}")
+        raise unexpected(value, f"{_KINDS[kind]}, for {what}")
     if kind is int and not -(2**63) <= value < 2**64:
-        raise misplaced(value, f"a number of 64 bits, for {what}")
+        raise unexpected(value, f"a number of 64 bits, for {what}")
     return value  # type: ignore[no-any-return]
 
 
 class Fields:
-    """A JSON object. It is read in a `with` block, after which a field that is left is an error.
+    """A JSON object whose fields are taken out one by one.
 
-    A field that was passed over could change the results.
+    When it is used in a `with` block, any field that is left at the end is an error, because a
+    field that was ignored could have changed the results.
     """
 
     def __init__(self, value: object, what: str) -> None:
@@ -75,6 +78,7 @@ class Fields:
             raise unknown(f"field of {self._what} named", next(iter(self._left)))
 
     def take(self, key: str, kind: type[T]) -> T:
+        """Takes out a field that must be present."""
         if key not in self._left:
             raise damaged(f"{self._what} lacks {key!r}")
         return of_kind(self._left.pop(key), kind, f"{key!r} of {self._what}")
@@ -82,19 +86,19 @@ class Fields:
     def optional(self, key: str, kind: type[T]) -> T | None:
         return self.take(key, kind) if key in self._left else None
 
-    def each(self, key: str, kind: type[T]) -> tuple[T, ...]:
-        """A list, which is left out where it is empty."""
+    def list_of(self, key: str, kind: type[T]) -> tuple[T, ...]:
+        """Takes out a list with items of this type. An absent field is an empty list."""
         what = f"each of {key!r} of {self._what}"
         return tuple(of_kind(item, kind, what) for item in self.optional(key, list) or ())
 
-    def named(self, key: str, kind: type[T]) -> dict[str, T]:
-        """Likewise an object."""
+    def dict_of(self, key: str, kind: type[T]) -> dict[str, T]:
+        """Takes out an object with values of this type. An absent field is an empty object."""
         what, items = f"each of {key!r} of {self._what}", self.optional(key, dict) or {}
         return {name: of_kind(item, kind, what) for name, item in items.items()}
 
 
-def filled(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """For writing: without the fields that are None, false or empty lists and objects."""
+def without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Drops the fields that a file leaves out: None, false, and empty lists and objects."""
     return {
         key: value
         for key, value in fields.items()

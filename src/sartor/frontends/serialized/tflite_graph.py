@@ -1,6 +1,8 @@
-"""A model from TFLite, stored with the tensors, operators and options of TFLite's schema.
+"""Writes and reads the graph of a `.sartor` file that was converted from TFLite.
 
-Subgraphs and tensors keep their indices.
+The graph has the tensors, operators and options of TFLite's schema, and its subgraphs and tensors
+keep their indices. Reading gives the same records as the TFLite reader does, so the same importer
+takes them from there.
 """
 
 from __future__ import annotations
@@ -15,8 +17,14 @@ import numpy as np
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
 from sartor.frontends.serialized import values
-from sartor.frontends.serialized.container import Arrays, Pieces, Shelf, dtype_name, named_dtype
-from sartor.frontends.serialized.fields import Fields, damaged, filled, misplaced
+from sartor.frontends.serialized.container import (
+    ArrayReader,
+    ArrayWriter,
+    Pieces,
+    dtype_name,
+    named_dtype,
+)
+from sartor.frontends.serialized.fields import Fields, damaged, unexpected, without_empty
 from sartor.frontends.tflite.file import SignatureDef
 from sartor.frontends.tflite.importer import import_model, signature_subgraph
 from sartor.frontends.tflite.records import (
@@ -34,10 +42,10 @@ _CUSTOM = "CUSTOM"
 
 @dataclass(frozen=True)
 class Attachments:
-    """What a TFLite file carries beside its graphs."""
+    """What a TFLite file carries beside its graphs: metadata buffers and archived files."""
 
     metadata: Mapping[str, bytes]
-    files: Mapping[str, bytes]  # those that the metadata names
+    files: Mapping[str, bytes]
 
 
 def pieces(
@@ -46,49 +54,50 @@ def pieces(
     attachments: Attachments,
     about: Mapping[str, Any],
 ) -> Pieces:
-    shelf = Shelf()
+    """Returns the `.sartor` file. `about` holds descriptions that loading does not use."""
+    writer = ArrayWriter()
     fields = {
         "kind": "tflite",
-        "about": filled(about),
-        "subgraphs": [_write_graph(each, shelf) for each in graphs],
+        "about": without_empty(about),
+        "subgraphs": [_write_graph(each, writer) for each in graphs],
         "signatures": {
             key: {"subgraph": each.subgraph, "inputs": each.inputs, "outputs": each.outputs}
             for key, each in signatures.items()
         },
-        "metadata": {key: values.write_bytes(x, shelf) for key, x in attachments.metadata.items()},
-        "files": {key: values.write_bytes(x, shelf) for key, x in attachments.files.items()},
+        "metadata": {key: values.write_bytes(x, writer) for key, x in attachments.metadata.items()},
+        "files": {key: values.write_bytes(x, writer) for key, x in attachments.files.items()},
     }
-    return shelf.pieces(filled(fields))
+    return writer.pieces(without_empty(fields))
 
 
-def _write_graph(graph: GraphRecord, shelf: Shelf) -> dict[str, Any]:
+def _write_graph(graph: GraphRecord, writer: ArrayWriter) -> dict[str, Any]:
     fields = {
-        "tensors": [_write_tensor(each, shelf) for each in graph.tensors],
-        "operators": [_write_operator(each, shelf) for each in graph.operators],
+        "tensors": [_write_tensor(each, writer) for each in graph.tensors],
+        "operators": [_write_operator(each, writer) for each in graph.operators],
         "inputs": graph.inputs,
         "outputs": graph.outputs,
     }
-    return filled(fields)
+    return without_empty(fields)
 
 
-def _write_tensor(tensor: TensorRecord, shelf: Shelf) -> dict[str, Any]:
+def _write_tensor(tensor: TensorRecord, writer: ArrayWriter) -> dict[str, Any]:
     type, key = tensor.type, None
     if tensor.data.size and tensor.unreadable is None:
         weights = Weights.from_bytes(tensor.data, type, f"tensor {quoted(tensor.name)}")
-        key = shelf.put(weights.constant.array())
+        key = writer.add(weights.constant.array())
     fields = {
         "name": tensor.name,
         "dtype": None if type.dtype == OPAQUE else dtype_name(type.dtype),
         "shape": type.shape,
         "shape_signature": tensor.shape_signature,
-        "quantization": type.quantization and values.write_quantization(type.quantization, shelf),
+        "quantization": type.quantization and values.write_quantization(type.quantization, writer),
         "blocks": key and tensor.blocks and _write_blocks(tensor.blocks),
         "complex": tensor.is_complex,
         "variable": tensor.is_variable,
         "array": key,
         "omitted": tensor.unreadable and tensor.unreadable.what,
     }
-    return filled(fields)
+    return without_empty(fields)
 
 
 def _write_blocks(blocks: BlockQuantization) -> dict[str, Any]:
@@ -98,12 +107,12 @@ def _write_blocks(blocks: BlockQuantization) -> dict[str, Any]:
         "size": blocks.size,
         "shape": blocks.shape,
     }
-    return filled(fields)
+    return without_empty(fields)
 
 
-def _write_operator(operator: OperatorRecord, shelf: Shelf) -> dict[str, Any]:
+def _write_operator(operator: OperatorRecord, writer: ArrayWriter) -> dict[str, Any]:
     def special(value: object) -> Any:
-        return {"bytes": values.write_bytes(value, shelf)} if isinstance(value, bytes) else None
+        return {"bytes": values.write_bytes(value, writer)} if isinstance(value, bytes) else None
 
     custom = operator.custom_options
     fields = {
@@ -112,19 +121,21 @@ def _write_operator(operator: OperatorRecord, shelf: Shelf) -> dict[str, Any]:
         "inputs": operator.inputs,
         "outputs": operator.outputs,
         "intermediates": operator.intermediates,
-        "options": {key: values.written(each, special) for key, each in operator.options.items()},
-        "custom_options": values.write_bytes(custom, shelf) if custom else None,
+        "options": {key: values.to_json(each, special) for key, each in operator.options.items()},
+        "custom_options": values.write_bytes(custom, writer) if custom else None,
     }
-    return filled(fields)
+    return without_empty(fields)
 
 
-def read(graph: Fields, arrays: Arrays, signature: str | None) -> FileModel:
+def read(graph: Fields, arrays: ArrayReader, signature: str | None) -> FileModel:
+    """Imports the subgraph of this signature, or else the first one."""
     with graph:
+        # These three are not needed here, but are taken so that they do not count as unknown.
         graph.optional("about", dict)
-        graph.named("metadata", str)
-        graph.named("files", str)
-        graphs = graph.each("subgraphs", dict)
-        signatures = graph.named("signatures", dict)
+        graph.dict_of("metadata", str)
+        graph.dict_of("files", str)
+        graphs = graph.list_of("subgraphs", dict)
+        signatures = graph.dict_of("signatures", dict)
     definitions = {key: _read_signature(each) for key, each in signatures.items()}
     index = 0 if signature is None else signature_subgraph(definitions, signature)
     return import_model(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
@@ -133,23 +144,23 @@ def read(graph: Fields, arrays: Arrays, signature: str | None) -> FileModel:
 def _read_signature(value: object) -> SignatureDef:
     with Fields(value, "a signature") as fields:
         subgraph = fields.take("subgraph", int)
-        return SignatureDef(subgraph, fields.named("inputs", int), fields.named("outputs", int))
+        return SignatureDef(subgraph, fields.dict_of("inputs", int), fields.dict_of("outputs", int))
 
 
-def _read_graph(value: object, arrays: Arrays) -> GraphRecord:
+def _read_graph(value: object, arrays: ArrayReader) -> GraphRecord:
     with Fields(value, "a subgraph") as fields:
         return GraphRecord(
-            [_read_tensor(each, arrays) for each in fields.each("tensors", dict)],
-            [_read_operator(each, arrays) for each in fields.each("operators", dict)],
-            fields.each("inputs", int),
-            fields.each("outputs", int),
+            [_read_tensor(each, arrays) for each in fields.list_of("tensors", dict)],
+            [_read_operator(each, arrays) for each in fields.list_of("operators", dict)],
+            fields.list_of("inputs", int),
+            fields.list_of("outputs", int),
         )
 
 
-def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
+def _read_tensor(value: object, arrays: ArrayReader) -> TensorRecord:
     with Fields(value, "a tensor") as fields:
         name, kind = fields.take("name", str), fields.optional("dtype", str)
-        shape, signature = fields.each("shape", int), fields.each("shape_signature", int)
+        shape, signature = fields.list_of("shape", int), fields.list_of("shape_signature", int)
         scales, blocks = fields.optional("quantization", dict), fields.optional("blocks", dict)
         is_complex, is_variable = (bool(fields.optional(k, bool)) for k in ("complex", "variable"))
         key, omitted = fields.optional("array", str), fields.optional("omitted", str)
@@ -181,29 +192,29 @@ def _read_tensor(value: object, arrays: Arrays) -> TensorRecord:
 def _read_blocks(value: object) -> BlockQuantization:
     with Fields(value, "'blocks'") as fields:
         scales, zero_points = fields.take("scales", int), fields.optional("zero_points", int)
-        size, shape = fields.take("size", int), fields.each("shape", int)
+        size, shape = fields.take("size", int), fields.list_of("shape", int)
     return BlockQuantization(scales, -1 if zero_points is None else zero_points, size, shape)
 
 
-def _read_operator(value: object, arrays: Arrays) -> OperatorRecord:
+def _read_operator(value: object, arrays: ArrayReader) -> OperatorRecord:
     with Fields(value, "an operator") as fields:
         name = fields.take("operator", str)
         code = fields.take("custom_code", str) if name == _CUSTOM else None
-        if not name.isidentifier():  # no file may name an operator's quantized or other form
-            raise misplaced(name, "the name of an operator")
+        if not name.isidentifier():  # a file must not name a variant, such as "quantized ADD"
+            raise unexpected(name, "the name of an operator")
         custom = fields.optional("custom_options", str)
         return OperatorRecord(
             name if code is None else custom_name(code),
-            fields.each("inputs", int),
-            fields.each("outputs", int),
-            {key: _read_option(x, arrays) for key, x in fields.named("options", object).items()},
-            fields.each("intermediates", int),
+            fields.list_of("inputs", int),
+            fields.list_of("outputs", int),
+            {key: _read_option(x, arrays) for key, x in fields.dict_of("options", object).items()},
+            fields.list_of("intermediates", int),
             b"" if custom is None else values.read_bytes(custom, arrays),
         )
 
 
-def _read_option(value: object, arrays: Arrays) -> Any:
+def _read_option(value: object, arrays: ArrayReader) -> Any:
     match value:
         case {"bytes": str(key)}:
             return values.read_bytes(key, arrays)
-    return values.read_flat(value)
+    return values.flat_from_json(value)
