@@ -1,4 +1,4 @@
-"""The node tests that come with the onnx package. A case passes, or is refused."""
+"""The node tests that come with the onnx package. A case passes, or is listed as refused."""
 
 import warnings
 
@@ -14,6 +14,40 @@ from sartor import UnsupportedError, onnx_backend
 CHUNKS = 8
 LEFT_OUT_DOMAINS = {"ai.onnx.preview.training"}
 LEFT_OUT_WORDS = ("Bernoulli", "ImageDecoder", "Optional", "Random")
+# Exactly these cases raise UnsupportedError. Remove a name once its case passes.
+REFUSED = {
+    # Runtimes disagree with this case on how to count a dilated window's overhang.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Sartor lacks the type float8e8m0.
+    "test_cast_e8m0_FLOAT16_to_FLOAT8E8M0",
+    "test_cast_e8m0_FLOAT8E8M0_to_FLOAT",
+    "test_cast_e8m0_FLOAT8E8M0_to_FLOAT16",
+    "test_cast_e8m0_FLOAT_to_FLOAT8E8M0",
+    # Sartor lacks DequantizePacked.
+    "test_dequantizepacked_empty",
+    "test_dequantizepacked_iq4_nl_float16",
+    "test_dequantizepacked_mxfp4",
+    "test_dequantizepacked_q4_0",
+    "test_dequantizepacked_q5_1",
+    # A function's body is not expanded if the node has a graph as an attribute.
+    "test_flexattention_causal_mask",
+    "test_flexattention_prob_mod",
+    "test_flexattention_relative_positional",
+    "test_flexattention_score_mod",
+    "test_flexattention_soft_cap",
+    # These models have opset 1.
+    "test_not_2d",
+    "test_not_3d",
+    "test_not_4d",
+    # Sartor lacks TfIdfVectorizer.
+    "test_tfidfvectorizer_tf_batch_onlybigrams_skip0",
+    "test_tfidfvectorizer_tf_batch_onlybigrams_skip5",
+    "test_tfidfvectorizer_tf_batch_uniandbigrams_skip5",
+    "test_tfidfvectorizer_tf_only_bigrams_skip0",
+    "test_tfidfvectorizer_tf_onlybigrams_levelempty",
+    "test_tfidfvectorizer_tf_onlybigrams_skip5",
+    "test_tfidfvectorizer_tf_uniandbigrams_skip5",
+}
 
 
 def is_counted(case):
@@ -49,14 +83,19 @@ def cases():
 
 
 @pytest.mark.parametrize("chunk", range(CHUNKS))
-def test_nine_in_ten_pass_and_none_is_wrong(cases, chunk):
-    share, refused, wrong = cases[chunk::CHUNKS], [], {}
+def test_every_case_passes_or_is_listed_as_refused(cases, chunk):
+    share, refused, wrong = cases[chunk::CHUNKS], set(), {}
+    assert len(share) > 100
     for case in share:
         try:
             check(case)
         except UnsupportedError:
-            refused.append(case.name)
+            refused.add(case.name)
         except Exception as error:  # noqa: BLE001
             wrong[case.name] = error
     assert not wrong
-    assert len(refused) <= len(share) / 10 and len(share) > 100, refused
+    assert refused == REFUSED & {case.name for case in share}
+
+
+def test_every_listed_case_exists(cases):
+    assert {case.name for case in cases} >= REFUSED
