@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from sartor.frontends import ModelFile
 from sartor.frontends.foreign import is_safetensors
@@ -17,12 +16,13 @@ from sartor.frontends.importer.support_check import (
     unreadable_outputs,
     unsupported,
 )
+from sartor.frontends.onnx.metadata import OnnxMetadata
 from sartor.frontends.serialized.container import Pieces
 from sartor.frontends.tflite import is_tflite
 from sartor.support import limits
 from sartor.support.errors import InputError
 
-_ABOUT_ONNX = ("producer_name", "producer_version", "domain", "doc_string")
+_ABOUT_ONNX = ("producer_name", "producer_version", "domain", "doc_string", "model_version")
 
 
 def converted(file: ModelFile) -> Pieces:
@@ -31,22 +31,16 @@ def converted(file: ModelFile) -> Pieces:
     if is_safetensors(data) or not isinstance(model, FileModel):
         raise InputError("the model is a .sartor file already")
     with limits.enforced():
-        return _from_tflite(file, model) if is_tflite(data) else _from_onnx(data, model)
+        return _from_tflite(file, model) if is_tflite(data) else _from_onnx(model)
 
 
-def _from_onnx(data: bytes, model: FileModel) -> Pieces:
-    import onnx
-
-    from sartor.frontends.onnx import tensors
+def _from_onnx(model: FileModel) -> Pieces:
     from sartor.frontends.serialized import onnx_graph
 
     _check_support([model])
-    proto = onnx.ModelProto.FromString(data)
-    about: dict[str, Any] = {key: tensors.text(getattr(proto, key)) or None for key in _ABOUT_ONNX}
-    about["model_version"] = proto.model_version or None
-    about["metadata_props"] = {
-        tensors.text(each.key): tensors.text(each.value) for each in proto.metadata_props
-    }
+    assert isinstance(model.metadata, OnnxMetadata)
+    about = {key: getattr(model.metadata, key) or None for key in _ABOUT_ONNX}
+    about["metadata_props"] = model.metadata.metadata_props
     return onnx_graph.pieces(model, about)
 
 
