@@ -28,7 +28,8 @@ def tool(name, tmp_path, *arguments):
 )
 def test_atheris_finds_nothing(tmp_path):
     """It covers the readers alone, since instrumenting the rest takes longer than this run."""
-    readers = "--watch=frontends.tflite.reader,frontends.onnx.reader,frontends.serialized.container"
+    modules = ("tflite.reader", "onnx.reader", "onnx.graph_reader", "serialized.container")
+    readers = "--watch=" + ",".join(f"frontends.{each}" for each in modules)
     ran, _, refused, *_ = tool("fuzz", tmp_path, "--runs=100", readers).split()
     assert int(ran) > 10 and int(refused) > 10
 

@@ -9,7 +9,7 @@ from sartor.ops.base import require, require_axis
 from sartor.support.errors import ModelError, quoted
 
 
-def checked(
+def checked_quantization(
     quantization: Quantization,
     dtype: DType,
     shape: Shape,

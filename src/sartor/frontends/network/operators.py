@@ -18,7 +18,7 @@ from sartor.frontends.importer.compose.quantization import (
     quantized,
     scale_and_zero_point,
 )
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.ir import Array, DType, Op, Quantization, Shape, Value, apply, apply_all, constant
 from sartor.ops.base import require
 from sartor.ops.core.views import Movement
@@ -57,7 +57,7 @@ def apply_operator(
 
 def _apply(op: Op, inputs: Sequence[Value], target: Quantization | None, name: str) -> list[Value]:
     given = [
-        checked(each.type.quantization, each.type.dtype, each.shape)
+        checked_quantization(each.type.quantization, each.type.dtype, each.shape)
         for each in inputs
         if each.type.quantization is not None
     ]
@@ -76,7 +76,7 @@ def _apply(op: Op, inputs: Sequence[Value], target: Quantization | None, name: s
         target = source
     if target is not None:
         require(getattr(target, "axis", None) is None, "the output takes one scale, not several")
-        target = checked(target, dtype, ())
+        target = checked_quantization(target, dtype, ())
 
     if isinstance(op, ops.Concat | ops.Select) and target is not None:
         requantized = [
@@ -130,7 +130,7 @@ def _check_softmax_quantization(target: Quantization | None, dtype: DType) -> No
     rule = f"its {dtype} output must have scale 1/256 and zero point {lowest}"
     require(target is not None, f"{rule}, but has no quantization")
     assert target is not None
-    given = checked(target, dtype, ())
+    given = checked_quantization(target, dtype, ())
     require(
         given == Quantization((1 / 256,), (lowest,)),
         f"{rule}, not {given.scale[0]} and {given.zero_point[0]}",

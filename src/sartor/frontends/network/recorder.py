@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from sartor.frontends.importer.compose.operands import resolve_axis
 from sartor.frontends.importer.nodes import Weights
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.frontends.network import arguments
 from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.recording import (
@@ -103,7 +103,7 @@ class Recorder:
             ]
             element, example_shape = arguments.as_dtype(dtype), self._example_shape(sizes, example)
             if quantization is not None:
-                quantization = checked(quantization, element, example_shape)
+                quantization = checked_quantization(quantization, element, example_shape)
             value = Value(TensorType(example_shape, element, quantization), name)
             with at_example_sizes():
                 require_possible(value.type, "it")
@@ -224,7 +224,7 @@ class Recorder:
         """Converts `values` to a constant of the current call, and returns its id."""
         array = arguments.as_constant_array(values, dtype, self._floats_may_overflow)
         if quantization is not None:
-            quantization = checked(quantization, array.dtype, array.shape)
+            quantization = checked_quantization(quantization, array.dtype, array.shape)
         weights = Weights.of(array, quantization)
         with at_example_sizes():
             id = self._add_value(constant_value(weights))

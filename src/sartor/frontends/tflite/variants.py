@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.frontends.tflite.flatbuffer import item_at
 from sartor.frontends.tflite.records import NARROW_INTEGERS, OperatorRecord, TensorRecord
 from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED, READS_SCALES
@@ -71,7 +71,9 @@ def make_node(entry: OperatorRecord, tensors: Sequence[TensorRecord]) -> Node:
     # Only narrow tensors are checked, since nothing reads a bias's scales and files have odd ones.
     narrow = [each for each in (*inputs, *outputs) if each and each.type.dtype in NARROW_INTEGERS]
     scaled = [
-        checked(x.type.quantization, x.type.dtype, x.type.shape, x.name, allows_zero=True)
+        checked_quantization(
+            x.type.quantization, x.type.dtype, x.type.shape, x.name, allows_zero=True
+        )
         for x in narrow
         if x.type.quantization is not None
     ]

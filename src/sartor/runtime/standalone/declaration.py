@@ -11,7 +11,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.importer.compose.quantization import quantized
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.frontends.network.operators import apply_operator
 from sartor.ir import Array, Constant, Graph, Op, Quantization, TensorInfo, TensorType, Value, apply
 from sartor.ops.base import Pointwise, require
@@ -173,4 +173,6 @@ def checked_info(what: str, info: TensorInfo) -> TensorInfo:
     if info.quantization is None:
         return TensorInfo(info.name, shape, dtype)
     require(isinstance(info.quantization, Quantization), f"{what} has no real Quantization")
-    return TensorInfo(info.name, shape, dtype, checked(info.quantization, dtype, shape))
+    return TensorInfo(
+        info.name, shape, dtype, checked_quantization(info.quantization, dtype, shape)
+    )

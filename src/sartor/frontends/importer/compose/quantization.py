@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.ir import DType, Quantization, Value, apply, constant
 
 
@@ -28,7 +28,7 @@ def dequantized(x: Value, name: str = "") -> Value:
 
 def quantized(x: Value, quantization: Quantization, dtype: DType, name: str = "") -> Value:
     """Quantizes floats, or requantizes a quantized `x`. Ties round away from zero."""
-    quantization = checked(quantization, dtype, x.shape)
+    quantization = checked_quantization(quantization, dtype, x.shape)
     if (x.type.quantization, x.type.dtype) == (quantization, dtype):
         return x
     parameters = scale_and_zero_point(quantization, dtype, x.type.rank)

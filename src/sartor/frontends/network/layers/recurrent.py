@@ -32,7 +32,7 @@ from sartor.frontends.importer.compose.recurrent import (
     zeros,
 )
 from sartor.frontends.importer.compose.shapes import concatenate, squeeze, unsqueeze
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.frontends.network.arguments import (
     as_list,
     as_real,
@@ -95,7 +95,7 @@ class RecurrentLayers(Recorder):
         require(min(clips) >= 0, "a clip must not be negative")
         scales = [as_real(each, "a scale") for each in as_list(layer_norm_scales, "the scales")]
         require(min(scales, default=1) > 0, "layer_norm_scales must be positive")
-        inner = unprojected and checked(unprojected, np.dtype(np.int8), ())
+        inner = unprojected and checked_quantization(unprojected, np.dtype(np.int8), ())
 
         # The tensors are recorded as one flat list of operands, which `build` regroups by `keys`.
         lists = {"weights": weights, "recurrent": recurrent, "biases": biases}

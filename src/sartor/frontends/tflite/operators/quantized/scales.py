@@ -13,7 +13,7 @@ from sartor import ops
 from sartor.frontends.importer.converters import F
 from sartor.frontends.importer.multipliers import rescaling
 from sartor.frontends.importer.nodes import Node
-from sartor.frontends.importer.scales import checked
+from sartor.frontends.importer.scales import checked_quantization
 from sartor.frontends.tflite.table import QUANTIZED, READS_SCALES, operator
 from sartor.ir import Array, DType, Quantization, TensorType, Value
 from sartor.ops import Rounding
@@ -144,7 +144,7 @@ def quantization_of(type: TensorType, name: str) -> Quantization:
     """Returns the tensor's checked quantization, which it must have."""
     if type.quantization is None:
         raise ModelError(f"tensor {quoted(name)} needs a scale, but has none or one of 0")
-    return checked(type.quantization, type.dtype, type.shape, name, allows_zero=True)
+    return checked_quantization(type.quantization, type.dtype, type.shape, name, allows_zero=True)
 
 
 def quant_params(
