@@ -12,7 +12,7 @@ _random = np.random.default_rng(0)
 
 
 @dataclass(frozen=True)
-class Stored:
+class Weight:
     """An operand that the file holds. A bare array is an input of the model."""
 
     array: np.ndarray
@@ -36,11 +36,11 @@ def bools(*shape):
 
 
 def weights(*shape):
-    return Stored(floats(*shape))
+    return Weight(floats(*shape))
 
 
 def stored(values, dtype=np.float32):
-    return Stored(np.array(values, dtype))
+    return Weight(np.array(values, dtype))
 
 
 def run_sartor(data, arrays, **options):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor import Quantization
-from tests.frontends.harness import Stored, run_reference
+from tests.frontends.harness import Weight, run_reference
 from tests.frontends.onnx import writer as onnx_writer
 from tests.frontends.tflite.quantized_writer import F32, I8, I16, I32, U8, Tensor, on_grid
 from tests.frontends.tflite.writer import Options, Writer
@@ -18,7 +18,7 @@ def uniform(*shape):
     return _random.uniform(-1, 1, shape).astype(F32)
 
 
-def onnx_case(name, lengths=None, given=Stored, bare=False, **attributes):
+def onnx_case(name, lengths=None, given=Weight, bare=False, **attributes):
     gates, is_lstm = {"RNN": 1, "GRU": 3, "LSTM": 4}[name], name == "LSTM"
     ways = 2 if attributes.get("direction") == "bidirectional" else 1
     x, state = (STEPS, 3, DEPTH), (ways, 3, CELLS)
@@ -36,7 +36,7 @@ def onnx_cases():
     for name in ("RNN", "GRU", "LSTM"):
         yield onnx_case(name, lengths, direction="bidirectional", clip=0.9)
         yield onnx_case(name, bare=True, layout=1, given=np.asarray)
-    yield onnx_case("GRU", Stored(lengths), direction="reverse", linear_before_reset=1)
+    yield onnx_case("GRU", Weight(lengths), direction="reverse", linear_before_reset=1)
     yield onnx_case("LSTM", input_forget=1)
     for names, alphas, betas in (
         (["HardSigmoid", "Softsign", "LeakyRelu"], [0.3, 0.1], [0.4]),

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.frontends.harness import Stored, bools, floats, ints, positive, run_reference, stored
+from tests.frontends.harness import Weight, bools, floats, ints, positive, run_reference, stored
 from tests.frontends.onnx.writer import Case
 
 listed = partial(stored, dtype=np.int64)
@@ -179,7 +179,7 @@ def microsoft(name, *operands, **attributes):
 
 def fused():
     x, row = floats(2, 3, 8), partial(floats, 8)
-    convolved = floats(1, 2, 4, 4), Stored(floats(3, 2, 3, 3) / 9), floats(3)
+    convolved = floats(1, 2, 4, 4), Weight(floats(3, 2, 3, 3) / 9), floats(3)
     for name, numbers in (("LeakyRelu", [0.3]), ("Clip", [-1.0, 2.0]), ("HardSigmoid", [0.3, 0.4])):
         yield microsoft("FusedConv", *convolved, activation=name, activation_params=numbers)
     yield microsoft("FusedConv", *convolved, floats(1, 3, 2, 2), activation="Relu")

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.frontends.harness import Stored, bools, floats, run_reference, stored, weights
+from tests.frontends.harness import Weight, bools, floats, run_reference, stored, weights
 from tests.frontends.onnx.writer import Case
 
 I8, U8, I16, U16, I32, F16 = np.int8, np.uint8, np.int16, np.uint16, np.int32, np.float16
@@ -44,11 +44,11 @@ def conversions():
     yield Case("DequantizeLinear", whole(I8, 9), stored(0.03, F16))
     x, q = floats(2, 5, 4), whole(I8, 2, 5, 4)
     for shape, attributes in [((5,), {}), ((4,), {"axis": -1}), ((2, 3, 4), {"block_size": 2})]:
-        parameters = scales(*shape), Stored(small(I8, *shape))
+        parameters = scales(*shape), Weight(small(I8, *shape))
         yield Case("QuantizeLinear", x, *parameters, **attributes)
         yield Case("DequantizeLinear", q, *parameters, **attributes)
     yield microsoft("QuantizeLinear", halves, stored(0.5), stored(5, I16))
-    yield microsoft("DequantizeLinear", q, scales(2), Stored(whole(I8, 2)), axis=0)
+    yield microsoft("DequantizeLinear", q, scales(2), Weight(whole(I8, 2)), axis=0)
     ties = np.arange(-3, 252.5, 0.5, np.float32)
     for x in (floats(3, 50), np.abs(floats(9)), -np.abs(floats(9)), 0 * floats(4), ties, floats()):
         yield Case("DynamicQuantizeLinear", x, outputs=3)
@@ -59,9 +59,9 @@ def convolutions():
     types = [(U8, I8), (U8, U8), (I8, I8)]
     for attributes, (source, kind) in zip(geometries, types, strict=True):
         x, x_zero_point = whole(source, 2, 4, 6, 7), stored(77, source)
-        filters = Stored(small(kind, 4, 4 // attributes.get("group", 1), 3, 3))
+        filters = Weight(small(kind, 4, 4 // attributes.get("group", 1), 3, 3))
         zero_point = stored(31 * (kind is U8), kind)
-        bias, conv = Stored(whole(I16, 4).astype(I32)), partial(Case, "QLinearConv", **attributes)
+        bias, conv = Weight(whole(I16, 4).astype(I32)), partial(Case, "QLinearConv", **attributes)
         ours = (x, scales(), x_zero_point, filters, scales(4), zero_point)
         yield conv(*ours, stored(0.2), stored(51, source), bias)
         yield conv(
@@ -78,20 +78,20 @@ def convolutions():
     x, filters = whole(U8, 1, 3, 9), whole(U8, 5, 3, 2)
     yield Case("ConvInteger", x, filters, auto_pad="SAME_UPPER")
     yield Case("ConvInteger", x, filters, whole(U8), whole(U8), pads=[1, 1])
-    x, by_channel = whole(U8, 1, 3, 4, 4), Stored(whole(U8, 5))
-    filters = Stored(whole(U8, 5, 3, 2, 2))
+    x, by_channel = whole(U8, 1, 3, 4, 4), Weight(whole(U8, 5))
+    filters = Weight(whole(U8, 5, 3, 2, 2))
     yield Case("ConvInteger", x, filters, None, by_channel, peer=run_reference)
     operands = (x, scales().array, whole(U8), filters, scales().array, whole(U8))
     yield Case("QLinearConv", *operands, np.array(0.5, np.float32), np.array(127, U8))
 
 
 def products():
-    a, a_zero_point, b = whole(U8, 2, 3, 9), stored(121, U8), Stored(small(I8, 9, 5))
-    by_column, zero = Stored(small(I8, 5)), stored(0, I8)
+    a, a_zero_point, b = whole(U8, 2, 3, 9), stored(121, U8), Weight(small(I8, 9, 5))
+    by_column, zero = Weight(small(I8, 5)), stored(0, I8)
     yield Case("MatMulInteger", a, b)
     yield Case("MatMulInteger", a, b, whole(U8), by_column)
     yield Case("MatMulInteger", a, whole(U8, 2, 9, 5), a_zero_point, whole(U8, 2, 1, 5))
-    yield Case("MatMulInteger", a, b, Stored(whole(U8, 2, 3, 1)), peer=run_reference)
+    yield Case("MatMulInteger", a, b, Weight(whole(U8, 2, 3, 1)), peer=run_reference)
     yield Case("MatMulInteger", whole(U8, 9), b, a_zero_point)
     result = stored(0.1), stored(127, U8)
     for left in (a, whole(U8, 9)):
@@ -100,8 +100,8 @@ def products():
     yield Case("QLinearMatMul", a // 32, one, stored(3, U8), b, half, zero, four, result[1])
     factors = (a[0], scales(), a_zero_point, b, scales(5), by_column)
     yield microsoft("QGemm", *factors)
-    yield microsoft("QGemm", *factors, Stored(whole(I16, 5).astype(I32)), *result, alpha=0.7)
-    turned = (a[0].T.copy(), scales(), a_zero_point, Stored(b.array.T.copy()), scales(), zero)
+    yield microsoft("QGemm", *factors, Weight(whole(I16, 5).astype(I32)), *result, alpha=0.7)
+    turned = (a[0].T.copy(), scales(), a_zero_point, Weight(b.array.T.copy()), scales(), zero)
     yield microsoft("QGemm", *turned, whole(I16, 3, 1).astype(I32), transA=1, transB=1)
     yield microsoft("MatMulIntegerToFloat", a, b, scales().array, scales(5))
     yield microsoft("MatMulIntegerToFloat", a, b, scales(), scales(), whole(U8), zero, weights(5))
@@ -158,12 +158,12 @@ def signed_scales():
 
     x, q = floats(2, 5, 4), whole(I8, 2, 5, 4)
     for shape, attributes in [((), {}), ((5,), {}), ((2, 3, 4), {"block_size": 2})]:
-        zero_point, negative = Stored(small(I8, *shape)), stored(-scales(*shape).array)
+        zero_point, negative = Weight(small(I8, *shape)), stored(-scales(*shape).array)
         yield Case("DequantizeLinear", q, signed(*shape), zero_point, **attributes)
         yield Case("QuantizeLinear", x, negative, zero_point, **attributes)
     source = whole(U8, 1, 3, 4, 4), scales(), stored(121, U8)
     result = stored(-0.1), stored(127, U8)
-    filters, matrix, zero = Stored(small(I8, 5, 3, 2, 2)), Stored(small(I8, 4, 5)), stored(0, I8)
+    filters, matrix, zero = Weight(small(I8, 5, 3, 2, 2)), Weight(small(I8, 4, 5)), stored(0, I8)
     yield Case("QLinearConv", *source, filters, signed(5), zero, *result)
     yield Case("QLinearMatMul", *source, matrix, signed(5), stored([0] * 5, I8), *result)
     yield microsoft("QLinearAdd", *source, whole(U8, 4), signed(), stored(9, U8), *result)
@@ -174,7 +174,7 @@ def recurrent_layers():
     def matrix(ways, depth, by_channel, dtype):
         shape = (ways, 16) if by_channel else (ways,)
         zero_point = stored(np.full(shape, 31 * (dtype is U8)), dtype)
-        return Stored(small(dtype, ways, depth, 16)), stored(scales(*shape).array / 4), zero_point
+        return Weight(small(dtype, ways, depth, 16)), stored(scales(*shape).array / 4), zero_point
 
     for ways, by_channel, dtype in ((1, False, I8), (2, True, I8), (1, False, U8)):
         (w, *of_w), (r, *of_r) = (matrix(ways, depth, by_channel, dtype) for depth in (6, 4))
@@ -186,7 +186,7 @@ def recurrent_layers():
 
 
 def transformer_layers():
-    x, matrix, bias = whole(U8, 2, 3, 8), Stored(small(I8, 8, 24)), weights(24)
+    x, matrix, bias = whole(U8, 2, 3, 8), Weight(small(I8, 8, 24)), weights(24)
     attention = partial(microsoft, "QAttention", x, matrix, bias, stored(0.004), num_heads=2)
     yield attention(scales())
     yield attention(scales(24), np.array([3, 2], I32), whole(U8), stored([0] * 24, I8))
@@ -194,8 +194,8 @@ def transformer_layers():
     yield attention(scales(), None, whole(U8), stored(3, I8), past, unidirectional=1, outputs=2)
 
     tokens, mask = whole(U8, 2, 3).astype(I32) % 5, np.array([[1, 1, 0], [1, 1, 1]], I32)
-    tables = [Stored(whole(U8, *shape)) for shape in ((5, 8), (4, 8), (2, 8), (8,), (8,))]
-    parameters = [*(scales() for _ in tables), *(Stored(whole(U8)) for _ in tables)]
+    tables = [Weight(whole(U8, *shape)) for shape in ((5, 8), (4, 8), (2, 8), (8,), (8,))]
+    parameters = [*(scales() for _ in tables), *(Weight(whole(U8)) for _ in tables)]
     operands = [tokens, tokens % 2, *tables, mask, *parameters]
     yield microsoft("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
     operands = [None if n in (1, 4, 7, 10, 15) else each for n, each in enumerate(operands)]

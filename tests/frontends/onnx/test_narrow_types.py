@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sartor
-from tests.frontends.harness import Stored, run_reference, run_sartor, stored
+from tests.frontends.harness import Weight, run_reference, run_sartor, stored
 from tests.frontends.onnx.writer import Case
 
 FLOATS = ["float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz", "float4_e2m1fn"]
@@ -39,12 +39,12 @@ def moves(x):
     yield Case("Concat", x, half, axis=1)
     yield Case("Split", x, axis=1, num_outputs=2, outputs=2)
     yield Case("Slice", x, listed(-1), listed(-9), listed(3), listed(-1))
-    yield Case("Pad", x, listed(0, 0, 1, 0, 0, 0, 0, 2), Stored(x[0, 3, 7, 7, ...]))
+    yield Case("Pad", x, listed(0, 0, 1, 0, 0, 0, 0, 2), Weight(x[0, 3, 7, 7, ...]))
     yield Case("Pad", x, listed(0, 0, 1, 0, 0, 0, 0, 2), mode="reflect")
     yield Case("Gather", x, listed(3, 1), axis=1)
-    yield Case("GatherElements", x, Stored(order), axis=3)
+    yield Case("GatherElements", x, Weight(order), axis=3)
     yield Case("GatherND", x, listed([0, 1], [0, 3]))
-    yield Case("ScatterElements", x, Stored(order), x, axis=3)
+    yield Case("ScatterElements", x, Weight(order), x, axis=3)
     yield Case("ScatterND", x, listed([0, 0], [0, 2]), x[0, 1::2].copy())
     yield Case("TensorScatter", x, x[:, :, 6:].copy(), opset=24)
     yield Case("Where", order % 2 == 0, x, x[..., ::-1].copy())
@@ -81,7 +81,7 @@ def test_selecting_by_size_keeps_infinities(kind):
         yield Case("Max", x, x[..., ::-1].copy())
         yield Case("Min", x, x[..., ::-1].copy())
         yield Case("Relu", x)
-        yield Case("Clip", x, Stored(x[0, 0, 1, ...]))
+        yield Case("Clip", x, Weight(x[0, 0, 1, ...]))
         yield Case("ReduceMin", x)
         yield Case("TopK", x, listed(4), outputs=2)
         yield Case("Unique", x)

@@ -10,7 +10,7 @@ from onnx import TensorProto, defs, helper, numpy_helper
 from sartor.frontends.onnx.converters import CONVERTERS
 from sartor.frontends.onnx.registry import operator
 from tests.frontends.harness import (
-    Stored,
+    Weight,
     assert_same,
     bools,
     floats,
@@ -123,7 +123,7 @@ def layers():
         yield Case("MatMul", floats(*a), floats(*b))
 
     def statistics(*shape):
-        return weights(*shape), weights(*shape), weights(*shape), Stored(positive(*shape))
+        return weights(*shape), weights(*shape), weights(*shape), Weight(positive(*shape))
 
     yield Case("BatchNormalization", image, *statistics(4), epsilon=0.1, momentum=0.5)
     yield Case("BatchNormalization", floats(3, 4), *statistics(4))

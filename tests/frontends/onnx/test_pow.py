@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sartor
-from tests.frontends.harness import Stored
+from tests.frontends.harness import Weight
 from tests.frontends.onnx.writer import Case
 from tests.targets import start_or_skip
 
@@ -17,7 +17,7 @@ WIDE_EXPONENTS = {
     np.int64: [0, 2, 2**24 + 1, 2**31, 2**32, 2**32 + 1, 2**53 + 1, 2**63 - 1, -(2**32), -(2**63)],
     np.uint64: [1, 2**62 + 1, 2**63, 2**63 + 3, 2**64 - 1],
 }
-constant_or_input = pytest.mark.parametrize("held", [Stored, np.asarray], ids=["constant", "input"])
+constant_or_input = pytest.mark.parametrize("held", [Weight, np.asarray], ids=["constant", "input"])
 
 
 def powers(bases, exponents, backend="reference"):
@@ -77,5 +77,5 @@ def test_a_float64_exponent_stays_odd_or_fractional(held):
 @pytest.mark.parametrize("exponent", [2, 3])
 def test_a_small_constant_exponent_stays_on_kernels(backend, dtype, exponent):
     bases = np.array([-7, 0, 5], dtype)
-    result = powers(bases, Stored(np.array(exponent, np.int64)), backend)
+    result = powers(bases, Weight(np.array(exponent, np.int64)), backend)
     assert_array_equal(result[:, 0], bases**exponent)

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.frontends.harness import Stored, run_onnxruntime
+from tests.frontends.harness import Weight, run_onnxruntime
 
 
 def onnx_model(nodes, inputs, outputs=("y",), weights=None, opset=21, ml_opset=3):
@@ -43,7 +43,7 @@ class Case:
     def write(self):
         named = {f"x{number}": each for number, each in enumerate(self.operands)}
         inputs = {name: each for name, each in named.items() if isinstance(each, np.ndarray)}
-        held = {name: each.array for name, each in named.items() if isinstance(each, Stored)}
+        held = {name: each.array for name, each in named.items() if isinstance(each, Weight)}
         names = ["" if each is None else name for name, each in named.items()]
         outputs = [f"y{number}" for number in range(self.outputs)]
         domain, _, kind = self.name.rpartition(".")

@@ -11,7 +11,7 @@ import tflite
 from sartor.frontends.tflite.operators import operator
 from sartor.frontends.tflite.table import BLOCKWISE, COMPLEX, QUANTIZED
 from tests.frontends.harness import (
-    Stored,
+    Weight,
     assert_same,
     bools,
     floats,
@@ -47,7 +47,7 @@ class Case:
             else:
                 inputs.append(-1 if operand is None else writer.constant(operand.array))
         first = self.operands[0]
-        types = self.outputs or [(first.array if isinstance(first, Stored) else first).dtype]
+        types = self.outputs or [(first.array if isinstance(first, Weight) else first).dtype]
         return writer.finish(
             writer.operator(self.name, inputs, types, self.options, self.version)
         ), arrays
@@ -88,7 +88,7 @@ def elementwise():
     yield Case("SELECT_V2", [np.arange(4) % 3 == 0, floats(4, 4), floats()], outputs=[F32])
     for operand, target in ((floats(9), I32), (ints(9), F32), (bools(9), I64), (ints(9), bool)):
         yield Case("CAST", [operand], outputs=[target])
-    yield Case("DEQUANTIZE", [Stored(floats(9, 9).astype(np.float16))], outputs=[F32])
+    yield Case("DEQUANTIZE", [Weight(floats(9, 9).astype(np.float16))], outputs=[F32])
 
 
 def layers():
