@@ -1,8 +1,10 @@
-"""Which package may import which."""
+"""The layout of the source: which module may import which, and how full a folder may be."""
 
 import ast
+import graphlib
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,19 +18,51 @@ ORDER = ["support", "ir", "kernels", "ops", "backends", "compiler", "frontends",
 CLIENTS = ["compat", "tools", "cli"]
 FORMATS = ["onnx", "tflite"]
 ENGINES = {"ai_edge_litert", "onnxruntime", "openvino", "tensorflow", "tflite_runtime", "torch"}
+MOST_MODULES = 15  # in one folder, besides its __init__.py
+# These folders may hold more, since their files are all of one kind.
+UNIFORM_FOLDERS = {
+    "frontends/onnx/operators",  # a file of converters for each family of operators
+    "frontends/tflite/operators",
+}
+
+
+def imported_by(file):
+    """Every dotted name that a file imports, also in functions and under TYPE_CHECKING."""
+    names = set()
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return names
 
 
 def imported(folder):
-    """Every dotted name that the files under `folder` import, in functions too."""
-    names = set()
-    for file in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{file} has a relative import"
-                names |= {f"{node.module}.{alias.name}" for alias in node.names}
-    return names
+    return {name for file in folder.rglob("*.py") for name in imported_by(file)}
+
+
+def import_circle(root):
+    """Returns some modules of the package at `root` that import each other in a circle, or [].
+
+    `from package import name` imports the module of that name if there is one. Otherwise it
+    imports the package's `__init__.py`.
+    """
+    files = {
+        ".".join(file.relative_to(root.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): file
+        for file in sorted(root.rglob("*.py"))
+    }
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imported_by(file)}
+        for module, file in files.items()
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1][::-1]
+    return []
 
 
 def parts_of(package, names):
@@ -57,6 +91,37 @@ def test_back_ends_do_not_know_each_other_nor_do_importers(family, members):
     for member in members:
         used = parts_of(f"sartor.{family}", imported(ROOT / family / member))
         assert used & set(members) <= {member}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    circle = import_circle(ROOT)
+    assert not circle, " imports ".join(circle)
+
+
+@pytest.mark.parametrize(
+    ("second", "circle"),
+    [
+        ("import numpy", set()),
+        ("def late():\n    from package import first", {"package.first", "package.second"}),
+        ("if TYPE_CHECKING:\n    import package.first", {"package.first", "package.second"}),
+        ("from package import Exported", {"package", "package.first", "package.second"}),
+    ],
+    ids=["none", "in-a-function", "for-types", "through-the-package"],
+)
+def test_each_kind_of_circle_is_found(tmp_path, second, circle):
+    (root := tmp_path / "package").mkdir()
+    (root / "__init__.py").write_text("from package.first import Exported")
+    (root / "first.py").write_text("from package.second import Helper")
+    (root / "second.py").write_text(second)
+    assert set(import_circle(root)) == circle
+
+
+def test_no_folder_is_crowded():
+    modules = (file for file in ROOT.rglob("*.py") if file.name != "__init__.py")
+    counts = Counter(file.parent.relative_to(ROOT).as_posix() for file in modules)
+    assert counts.keys() >= UNIFORM_FOLDERS
+    crowded = {folder for folder, count in counts.items() if count > MOST_MODULES}
+    assert not crowded - UNIFORM_FOLDERS
 
 
 def test_the_source_imports_no_other_engine():
