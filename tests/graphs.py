@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sartor.ir import Graph, Op, TensorType, Value, apply, apply_all, constant
-from sartor.ir.extents import open_dimension
+from sartor.ir.symbolic import new_symbol
 from sartor.ops import Binary, BinaryFunction, Clamp, Sliding, Unary, UnaryFunction
 
 F16, F32 = np.dtype(np.float16), np.dtype(np.float32)
@@ -33,6 +33,12 @@ def sliding(stride=1, dilation=1, pad=0, rank=2, ceiling=False):
 
     padding = ((pad, pad),) * rank if isinstance(pad, int) else pad
     return Sliding(each(stride), each(dilation), padding, ceiling)
+
+
+@functools.cache
+def open_dimension(size, number):
+    """Equal arguments give the same symbol, so that operands can share a dimension."""
+    return new_symbol(number, size)
 
 
 def opened(shape, *axes):

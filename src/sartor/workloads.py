@@ -5,7 +5,6 @@ The names here are public. Give a descriptor's fields by keyword, since it may g
 
 from sartor.backends.handles import Context, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Options
-from sartor.compiler.memory.planning import WorkingMemory
 from sartor.ir import Layer
 from sartor.ops import (
     BatchNorm,
@@ -28,6 +27,7 @@ from sartor.ops import (
     Unary,
     UnaryFunction,
 )
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.standalone.manager import CompileContext, MemoryManager
 from sartor.runtime.standalone.workload import Workload
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 import sartor
 from sartor.frontends import parse
 from sartor.ir import Constant, Open
-from sartor.ir.extents import open_dimension, probe
+from sartor.ir.symbolic import open_dimension, probe
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Options, Writer

@@ -18,7 +18,7 @@ from sartor.ir import (
     is_one,
     shape_of,
 )
-from sartor.ir.extents import open_dimension, probe
+from sartor.ir.symbolic import open_dimension, probe
 from sartor.ops import Reshape
 from tests.graphs import F32, add, mul, number, opened, relu, sigmoid
 

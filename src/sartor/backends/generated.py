@@ -16,6 +16,7 @@ from sartor.backends.handles import Context, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, DeviceConstant, Options, Program
 from sartor.backends.lowering_key import lowering_key, without_weights
 from sartor.ir import Array, Constant, Layer, Layout
+from sartor.ir.symbolic import is_empty, same_size
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.generalise import KernelCall, generalise
 from sartor.kernels.primitives import Map, Primitive
@@ -47,6 +48,7 @@ class GeneratingBackend(Backend):
 
     takes_strides = True
     fuses = True
+    takes_symbols = True
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -133,7 +135,7 @@ class GeneratedWorkload(BackendWorkload):
     ) -> None:
         super().__init__(layer, inputs, outputs)
         self._backend = backend
-        self._time_steps = int(layer.inputs[0].shape[0]) if isinstance(layer.op, Recurrence) else 1
+        self.time_steps = layer.inputs[0].shape[0] if isinstance(layer.op, Recurrence) else 1
         self._device_constants: list[DeviceConstant] = []
         self._own_program: Program | None = None
 
@@ -193,26 +195,22 @@ class GeneratedWorkload(BackendWorkload):
         handle = self._handle(origin.source)
         return handle.buffer, handle.byte_offset + origin.offset
 
-    def unroll_time_steps(
-        self, launches: Sequence[tuple[Launch, Sequence[Origin]]]
-    ) -> list[Launch]:
-        """Returns the launches in running order, repeated for each time step of a recurrence.
+    def split_by_time_step(
+        self, launches: Sequence[tuple[Launch, Sequence[Origin]]], time: int
+    ) -> tuple[list[Launch], list[Launch]]:
+        """Returns the launches that run once, and those that a recurrence repeats after them.
 
-        Launches whose pointers stay fixed run once, first. The rest follow once for each time step,
-        with every pointer advanced by its origin's `step`.
+        The latter have their pointers moved on to the time step with the number `time`.
         """
         once, moving = [], []
         for launch, origins in launches:
             if all(each.step is None for each in origins):
                 once.append(launch)
-            else:
-                steps = (each.step or 0 for each in origins)
-                moving.append((launch, list(zip(launch.pointers, steps, strict=True))))
-        return once + [
-            replace(launch, pointers=tuple((to, at + number * step) for (to, at), step in strided))
-            for number in range(self._time_steps)
-            for launch, strided in moving
-        ]
+                continue
+            pairs = zip(launch.pointers, origins, strict=True)
+            pointers = [(to, at if x.step is None else at + time * x.step) for (to, at), x in pairs]
+            moving.append(replace(launch, pointers=tuple(pointers)))
+        return once, moving
 
     def _handle(self, port: Port) -> TensorHandle:
         handle = self.outputs[port.slot] if port.is_output else self.inputs[port.slot]
@@ -224,7 +222,7 @@ class GeneratedWorkload(BackendWorkload):
         if not isinstance(primitive, Map):
             return False
         store, value = primitive.store, primitive.store.value
-        if 0 in primitive.shape:
+        if is_empty(primitive.shape):
             return True
         if value.kind is not Kind.LOAD or value.args[1:] != (store.at, TRUE):
             return False
@@ -232,4 +230,4 @@ class GeneratedWorkload(BackendWorkload):
         if isinstance(source.source, Constant) or source.step != target.step:
             return False
         shared = self._handle(source.source).shares_buffer(self._handle(target.source))
-        return shared and self.locate(source)[1] == self.locate(target)[1]
+        return shared and same_size(self.locate(source)[1], self.locate(target)[1])

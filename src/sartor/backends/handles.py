@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sartor.ir import Array, DType, Layout, Shape
+from sartor.ir import Array, DType, Layout, Shape, SymDim
 from sartor.support.errors import InputError, SartorError
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class TensorHandle:
 
     @property
     def byte_offset(self) -> int:
-        return int(self.layout.offset) * self.dtype.itemsize
+        return self.layout.offset * self.dtype.itemsize
 
     @property
     def byte_range(self) -> range:
@@ -245,6 +245,7 @@ class Context:
 
     buffers: list[Any] = field(default_factory=list)  # one for each slot
     scratches: dict[Memory, tuple[int, Any]] = field(default_factory=dict)  # sizes and buffers
+    sizes: dict[SymDim, int] = field(default_factory=dict)  # the values of symbols in this run
     _locals: dict[Hashable, Any] = field(default_factory=dict)
 
     def buffer(self, handle: TensorHandle) -> Any:

@@ -18,7 +18,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
-from sartor.ir import Array, Constant, Graph, Layer
+from sartor.backends.steps.machine import NativeRunner
+from sartor.backends.steps.table import StepTable
+from sartor.ir import Array, Constant, Graph, Layer, SymDim
 from sartor.support.profiler import new_guid
 
 
@@ -54,10 +56,6 @@ class BackendWorkload(ABC):
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Gives an unpickled workload a new GUID, since GUIDs identify workloads in a profile."""
-        vars(self).update(state, guid=new_guid())
-
     def configure(self) -> None:  # noqa: B027
         """Called once, when memory has been planned and before the first run."""
 
@@ -81,6 +79,8 @@ class Timing:
 class Program:
     """Workloads of one back end that run one after the other."""
 
+    symbols: Sequence[SymDim] = ()  # those whose values it needs in `Context.sizes`
+
     def __init__(self, workloads: Sequence[BackendWorkload]) -> None:
         self.workloads = tuple(workloads)
         self.scratch_bytes = max((each.scratch_bytes for each in workloads), default=0)
@@ -88,22 +88,6 @@ class Program:
     def run(self, context: Context) -> None:
         for workload in self.workloads:
             workload.run(context)
-
-    def bound(self, context: Context, first: list[Any]) -> Callable[[list[Any]], None]:
-        """Returns a function that runs the program in `context`, with little overhead per call.
-
-        `first` holds the buffers of the first slots, which are the same in every call. The function
-        takes a list of the buffers for the remaining slots.
-        """
-
-        def call(rest: list[Any]) -> None:
-            context.buffers = first + rest
-            try:
-                self.run(context)
-            finally:
-                context.buffers = []
-
-        return call
 
     def timed(self, context: Context) -> list[Timing]:
         """Runs the program, and returns a timing for each workload."""
@@ -134,6 +118,8 @@ class Backend(ABC):
     takes_strides: ClassVar[bool] = False
     # Whether neighbouring layers that it supports should be merged into one `Fused` layer.
     fuses: ClassVar[bool] = False
+    # Whether it takes layers with symbolic sizes. If not, it gets workloads for each set of sizes.
+    takes_symbols: ClassVar[bool] = False
     # A tensor of at least this size between two convolutions or pools may become a `Band`. The back
     # end must then run those layers in turns, a few rows at a time.
     least_banded_bytes: float = math.inf
@@ -201,6 +187,13 @@ class Backend(ABC):
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
         """Makes a program of configured workloads, and compiles all that its runs will need."""
         return Program(workloads)
+
+    def compile(self, programs: Sequence[Program]) -> None:  # noqa: B027
+        """Does the compiling that these programs, which are all of one model, have put off."""
+
+    def runner(self, table: StepTable) -> NativeRunner | None:
+        """Loads a step table's kernels, if it is the back end that made them."""
+        return None
 
     def device_constant(self, constant: Constant) -> DeviceConstant:
         """Returns a dense copy of the constant in this back end's memory.

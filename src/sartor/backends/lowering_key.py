@@ -6,7 +6,6 @@ import copy
 from collections.abc import Hashable, Sequence
 
 from sartor.ir import Constant, Layer, Layout, Value
-from sartor.ir.extents import probe
 from sartor.ops.lowering import is_literal
 
 
@@ -24,7 +23,7 @@ def lowering_key(layer: Layer, layouts: Sequence[Layout] = ()) -> Hashable:
     ]
     # A back end may have narrowed an output's type, so it does not follow from the inputs.
     outputs = [each.type.dtype for each in layer.outputs]
-    return layer.op, *inputs, *outputs, *sizes, *map(probe, sizes)
+    return layer.op, *inputs, *outputs, *sizes
 
 
 def without_weights(layer: Layer) -> Layer:
@@ -33,7 +32,7 @@ def without_weights(layer: Layer) -> Layer:
     bare.inputs = [
         each
         if each.constant is None or is_literal(each)
-        else Value(each.type, constant=Constant.placeholder(slot), probe=each.probe)
+        else Value(each.type, constant=Constant.placeholder(slot))
         for slot, each in enumerate(layer.inputs)
     ]
     return bare

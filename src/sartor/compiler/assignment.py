@@ -9,6 +9,7 @@ from typing import cast
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program
 from sartor.ir import Array, Graph, Layer, Op, TensorType, Value
+from sartor.ir.substitution import substituted, symbols_in
 from sartor.ops.mac_counts import mac_counts_of
 from sartor.support.errors import UnsupportedError
 
@@ -40,10 +41,10 @@ def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, BackendChoi
     """
     choices = {}
     unsupported: dict[str, list[Layer]] = {}
-    for layer in graph.layers():
+    for layer in (each for each in graph.layers() if each not in graph.control):
         objections: list[str] = []
         for backend in backends:
-            if (objection := backend.objection(layer)) is None:
+            if (objection := objection_of(backend, layer)) is None:
                 choices[layer] = BackendChoice(backend, "; ".join(objections) or None)
                 break
             objections.append(f"{backend.name}: {objection}")
@@ -65,6 +66,16 @@ def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Layer, BackendChoi
             if all(ends.isdisjoint((*layer.inputs, *layer.outputs)) for layer in island):
                 choices |= _moved_to_host(island, choices, backends)
     return choices
+
+
+def objection_of(backend: Backend, layer: Layer) -> str | None:
+    """A back end that takes only concrete sizes is asked about the examples."""
+    types = [each.type for each in layer.inputs]
+    if backend.takes_symbols or not symbols_in(layer.op, types):
+        return backend.objection(layer)
+    pairs = zip(substituted(types, {}), layer.inputs, strict=True)
+    inputs = [Value(type, each.name, each.constant) for type, each in pairs]
+    return backend.objection(Layer(substituted(layer.op, {}), inputs, layer.name))
 
 
 def _device_islands(choices: dict[Layer, BackendChoice]) -> Iterator[list[Layer]]:
@@ -107,7 +118,9 @@ def _moved_to_host(
     for layer in island:
         device, reason = choices[layer].backend, choices[layer].reason
         later = backends[backends.index(device) + 1 :]
-        hosts = (each for each in later if each.memory is HOST and each.objection(layer) is None)
+        hosts = (
+            each for each in later if each.memory is HOST and objection_of(each, layer) is None
+        )
         if (host := next(hosts, None)) is None:
             return {}
         why = f"{device.name}: the copies to and from the device would cost more than it saves"
@@ -186,7 +199,7 @@ def insert_transfers(
         return copies[value, memory]
 
     for layer in graph.layers():
-        memory = choices[layer].backend.memory
+        memory = HOST if layer in graph.control else choices[layer].backend.memory
         for slot, value in enumerate(layer.inputs):
             if value.constant is None and memory_of[value] is not memory:
                 graph.set_input(layer, slot, copy_in(value, memory))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from sartor.compiler.assignment import BackendChoice
 from sartor.compiler.memory.aliasing import Place
 from sartor.ir import Graph, Layer, Op, Value
+from sartor.ir.symbolic import is_symbolic
 from sartor.ops import Conv, Pool
 from sartor.ops.fused import Fused
 
@@ -38,6 +39,7 @@ def banded_tensors(
             or value is None
             or links > MOST_LINKS
             or choices[before].backend is not backend
+            or is_symbolic(*value.shape, *layer.outputs[0].shape)
             or value.type.nbytes < backend.least_banded_bytes
             or value.type.rank != 4
             or not isinstance(_anchor(before.op), Conv | Pool)

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sartor.backends.handles import Context
+from sartor.backends.handles import Context, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program, Timing
 from sartor.compiler.assignment import Transfer
 from sartor.compiler.memory.copying import download
-from sartor.ir import Array, Layer, Quantization, TensorInfo, Value
+from sartor.ir import Array, Layer, Op, Quantization, TensorInfo, Value
+from sartor.ir.substitution import substituted, symbols_in
 from sartor.ops.fused import Fused
 from sartor.ops.nn.recurrence import result_count
 from sartor.support.errors import InputError
-from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo
+from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo, new_inference
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +67,20 @@ class DebugProgram(Program):
     """Runs after one workload, and passes copies of its outputs to the debug callback."""
 
     def __init__(
-        self, backend: Backend, workload: BackendWorkload, info: WorkloadInfo, debug: DebugCallback
+        self,
+        backend: Backend,
+        op: Op,
+        outputs: Sequence[TensorHandle],
+        info: WorkloadInfo,
+        debug: DebugCallback,
     ) -> None:
         super().__init__(())
-        self._backend, self._outputs = backend, workload.outputs[: result_count(workload.op)]
+        self._backend, self._outputs = backend, tuple(outputs[: result_count(op)])
         self._info, self._debug = info, debug
+        self.symbols = tuple(symbols_in(self._outputs))
 
     def run(self, context: Context) -> None:
-        for slot, handle in enumerate(self._outputs):
+        for slot, handle in enumerate(substituted(self._outputs, context.sizes)):
             report_output(self._debug, self._info, slot, download(self._backend, context, handle))
 
     def timed(self, context: Context) -> list[Timing]:
@@ -98,7 +105,7 @@ def describe(guid: int, layer: Layer, backend: Backend | None) -> WorkloadInfo:
 
 def _infos(values: Sequence[Value]) -> tuple[TensorInfo, ...]:
     return tuple(
-        TensorInfo(each.name, tuple(map(int, each.shape)), each.type.dtype, each.type.quantization)
+        TensorInfo(each.name, each.shape, each.type.dtype, each.type.quantization)
         for each in values
     )
 
@@ -121,6 +128,17 @@ def record(
     if profiler is not None:
         duration = time.monotonic_ns() - start_ns
         profiler.record(Event(phase, info, start_ns, duration, device_ns, inference))
+
+
+def record_run(
+    profiler: Profiler, timings: Sequence[tuple[WorkloadInfo, Timing]], start_ns: int
+) -> None:
+    """Records an event for each workload of a run that ends now, and one for the whole."""
+    duration, number = time.monotonic_ns() - start_ns, new_inference()
+    for info, t in timings:
+        profiler.record(Event(Phase.EXECUTE, info, t.start_ns, t.duration_ns, t.device_ns, number))
+    on_device = device_time([timing for _, timing in timings])
+    profiler.record(Event(Phase.EXECUTE, None, start_ns, duration, on_device, number))
 
 
 @contextmanager

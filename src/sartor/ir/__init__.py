@@ -1,7 +1,6 @@
 """The typed graph: tensor types, layouts, constants, values and layers."""
 
 from sartor.ir.constant import Constant
-from sartor.ir.extents import Open, Shape, ceil_div, is_one
 from sartor.ir.graph import (
     Graph,
     Layer,
@@ -10,10 +9,10 @@ from sartor.ir.graph import (
     apply,
     apply_all,
     constant,
-    shape_of,
     shared_constant,
 )
 from sartor.ir.layout import Layout
+from sartor.ir.symbolic import Shape, SymDim, ceil_div, is_one
 from sartor.ir.types import Array, DType, Quantization, TensorInfo, TensorType
 
 __all__ = [
@@ -24,9 +23,9 @@ __all__ = [
     "Layer",
     "Layout",
     "Op",
-    "Open",
     "Quantization",
     "Shape",
+    "SymDim",
     "TensorInfo",
     "TensorType",
     "Value",
@@ -35,6 +34,5 @@ __all__ = [
     "ceil_div",
     "constant",
     "is_one",
-    "shape_of",
     "shared_constant",
 ]

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from sartor.ir.symbolic import SymDim
 from sartor.ir.types import Array
 
 # A constant of up to this many elements is compared by its contents, and is folded at once.
@@ -45,6 +46,7 @@ class Constant:
         `function` is part of the key, so it must be pure and the same object every time: no lambda
         and no closure. A recipe that would nest too deeply is evaluated at once.
         """
+        arguments = tuple(map(_pinned, arguments))
         keys = tuple(each.key if isinstance(each, Constant) else each for each in arguments)
         parts = [each for each in arguments if isinstance(each, Constant)]
         depth = 1 + max([each._depth for each in parts], default=0)
@@ -113,3 +115,10 @@ class _RecipeKey:
                 return False
             other._parts = self._parts
         return True
+
+
+def _pinned(argument: Any) -> Any:
+    """A constant is the same in every run, so a symbolic size in its recipe must be too."""
+    if type(argument) is tuple and len(argument) <= SMALL:
+        return tuple(map(_pinned, argument))
+    return int(argument) if type(argument) is SymDim else argument

@@ -17,7 +17,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sartor.ir.constant import SMALL, Constant
-from sartor.ir.extents import Shape, extent, probe
+from sartor.ir.guards import Guards
+from sartor.ir.substitution import substituted, symbols_in
+from sartor.ir.symbolic import Shape, SymDim
 from sartor.ir.types import Array, DType, Quantization, TensorType, require_possible
 from sartor.support import limits
 from sartor.support.errors import ModelError, SartorError, UnsupportedError, quoted
@@ -37,6 +39,11 @@ class Op(ABC):
     def name(self) -> str:
         """The name that messages, profiles and placements show for this operator."""
         return type(self).__name__
+
+    @property
+    def defined_symbols(self) -> Sequence[SymDim]:
+        """The symbols that get their values when it runs."""
+        return ()
 
     @abstractmethod
     def infer(self, *inputs: Any, **named: Any) -> TensorType | tuple[TensorType, ...]:
@@ -88,21 +95,12 @@ class Value:
     producer: Layer | None = None
     # The layers of its graph that read it, once for each time that they do.
     uses: list[Layer] = field(default_factory=list)
-    # If this constant was computed from open dimensions, its contents at their probe sizes.
-    probe: Array | None = None
     # If `apply` folded a layer to make this constant, that layer. It is in no graph.
     folded_from: Layer | None = None
 
     @property
     def shape(self) -> Shape:
         return self.type.shape
-
-    def extents(self) -> tuple[int, ...]:
-        """Returns an integer constant's elements. Those that follow an open size are `Open`."""
-        assert self.constant is not None
-        values = self.constant.array().ravel().tolist()
-        probes = values if self.probe is None else self.probe.ravel().tolist()
-        return tuple(extent(int(a), int(b)) for a, b in zip(values, probes, strict=True))
 
     def __repr__(self) -> str:
         return f"{self.name!r}: {self.type}"
@@ -160,22 +158,18 @@ def _from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def shape_of(value: Value) -> Value:
-    """Returns the shape of `value` as an int64 constant that remembers which sizes are open."""
-    result = constant(np.array(value.shape, np.int64))
-    probes = tuple(probe(size) for size in value.shape)
-    if probes != value.shape:
-        result.probe = np.array([min(each, 2**62) for each in probes], np.int64)
-    return result
-
-
 def apply_all(op: Op, *inputs: Value, name: str = "") -> list[Value]:
-    """Applies `op` and returns its outputs, which are folded to constants if all inputs are."""
+    """Applies `op` and returns its outputs, which are folded to constants if all inputs are.
+
+    What follows a symbolic size is no constant, so a kernel computes it.
+    """
     layer = Layer(op, inputs, name)
     limits.count("layers", len(layer.outputs))
     if any(each.constant is None for each in inputs):
         return layer.outputs
     types = tuple(each.type for each in layer.outputs)
+    if symbols_in(op, types):
+        return layer.outputs
     return [_fold(layer, types, index) for index in range(len(types))]
 
 
@@ -192,22 +186,17 @@ def _evaluate(op: Op, types: Sequence[TensorType], index: int, *inputs: Array) -
 def _fold(layer: Layer, types: tuple[TensorType, ...], index: int) -> Value:
     """Returns output `index` of a layer whose inputs are all constants, as a constant.
 
-    If any of the layer's tensors is large, the result stays a recipe. Otherwise it is computed now,
-    and once more at the probe sizes if an input follows an open dimension.
+    If any of the layer's tensors is large, the result stays a recipe. Otherwise it is computed now.
     """
     constants = [each.constant for each in layer.inputs if each.constant is not None]
     recipe = Constant.derived(_evaluate, layer.op, types, index, *constants)
     if max(each.type.size for each in (*layer.inputs, *layer.outputs)) > SMALL:
         return Value(types[index], layer.name, recipe, folded_from=layer)
-    value = Value(types[index], layer.name, Constant.of(recipe.array()), folded_from=layer)
-    if any(each.probe is not None for each in layer.inputs):
-        pairs = zip(layer.inputs, constants, strict=True)
-        probes = [known.array() if each.probe is None else each.probe for each, known in pairs]
-        try:
-            value.probe = _evaluate(layer.op, types, index, *probes)
-        except SartorError:  # a probe used as an index is out of range
-            value.probe = None
-    return value
+    return Value(types[index], layer.name, Constant.of(recipe.array()), folded_from=layer)
+
+
+def _sizes_of(layer: Layer) -> tuple[object, ...]:
+    return layer.op, *(each.type for each in layer.outputs)
 
 
 class Graph:
@@ -217,7 +206,24 @@ class Graph:
     the layers that it needs, removes the dead ones, and keeps `Value.uses` up to date.
     """
 
-    def __init__(self, inputs: Sequence[Value], outputs: Mapping[str, Value]) -> None:
+    def __init__(
+        self, inputs: Sequence[Value], outputs: Mapping[str, Value], control: Sequence[Layer] = ()
+    ) -> None:
+        """`control` are the layers that the step table runs itself: reads, branches and loops.
+
+        They may set symbols, so they stay whatever reads their outputs, and run in this order.
+        """
+        self.control = dict.fromkeys(control)
+        self.guards = Guards()
+        # The symbols that come from a run's data, under names that are the same in every build.
+        self.sites: dict[str, tuple[SymDim, ...]] = {}
+        # An incomplete graph could not be typed for the values that were assumed at its sites. It
+        # has no outputs, and a run that gets to its end builds the model again for the real ones.
+        self.is_complete = True
+        # Whether the run that it was built for is known to come here. Only then is a fault an error.
+        self.is_reached = True
+        # Whether its outputs' ranks and plain sizes hold for any data, or rest on a guess.
+        self.is_certain = True
         self.inputs = list(inputs)
         self.outputs = dict(outputs)
         self._layers: dict[Layer, None] = {}
@@ -225,6 +231,23 @@ class Graph:
         for name, value in self.outputs.items():
             self._output_names.setdefault(value, []).append(name)
             self._attach(value)
+        for layer in control:
+            self._attach_layers([layer])
+
+    @property
+    def symbols(self) -> set[SymDim]:
+        """The symbols in its types and operators."""
+        return symbols_in([x.type for x in self.inputs], [*map(_sizes_of, self._layers)])
+
+    def substituted(self, values: dict[SymDim, int]) -> Graph:
+        """Returns a copy with numbers in place of its symbols. It must have no control layers."""
+        new = {each: Value(substituted(each.type, values), each.name) for each in self.inputs}
+        for layer in self.layers():
+            inputs = [new.get(x) or Value(x.type, x.name, x.constant) for x in layer.inputs]
+            copy = Layer(substituted(layer.op, values), inputs, layer.name)
+            new.update(zip(layer.outputs, copy.outputs, strict=True))
+        outputs = {name: new.get(each, each) for name, each in self.outputs.items()}
+        return Graph([new[each] for each in self.inputs], outputs)
 
     def __contains__(self, layer: Layer) -> bool:
         return layer in self._layers
@@ -244,17 +267,32 @@ class Graph:
         waiting = {
             layer: sum(each.producer is not None for each in layer.inputs) for layer in self._layers
         }
+        followers = self._control_order()
+        for layer in itertools.chain.from_iterable(followers.values()):
+            waiting[layer] += 1
         rank = {layer: (layer.position, index) for index, layer in enumerate(self._layers)}
         ready = sorted((rank[layer], layer) for layer, count in waiting.items() if count == 0)
         order = []
         while ready:
             _, layer = heapq.heappop(ready)
             order.append(layer)
-            for user in (user for value in layer.outputs for user in value.uses):
+            readers = [user for value in layer.outputs for user in value.uses]
+            for user in readers + followers.get(layer, []):
                 waiting[user] -= 1
                 if waiting[user] == 0:
                     heapq.heappush(ready, (rank[user], user))
         return order
+
+    def _control_order(self) -> dict[Layer, list[Layer]]:
+        """Returns the layers that must wait for each control layer, though they may not read it."""
+        followers: dict[Layer, list[Layer]] = {each: [] for each in self.control}
+        for before, after in itertools.pairwise(self.control):
+            followers[before].append(after)
+        if sources := {x: layer for layer in self.control for x in layer.op.defined_symbols}:
+            for layer in self._layers.keys() - self.control.keys():
+                for source in {sources[x] for x in symbols_in(_sizes_of(layer)) if x in sources}:
+                    followers[source].append(layer)
+        return followers
 
     def replace(self, old: Value, new: Value) -> list[Layer]:
         """Makes every reader of `old` read `new`. Returns the layers that this adds."""
@@ -291,16 +329,18 @@ class Graph:
 
     def _attach(self, value: Value) -> list[Layer]:
         """Adds the layers that `value` depends on, and returns those that are new to the graph."""
+        return self._attach_layers([value.producer])
+
+    def _attach_layers(self, pending: list[Layer | None]) -> list[Layer]:
         added = []
-        pending = [value]
         while pending:
-            layer = pending.pop().producer
+            layer = pending.pop()
             if layer is not None and layer not in self._layers:
                 self._layers[layer] = None
                 added.append(layer)
                 for each in layer.inputs:
                     each.uses.append(layer)
-                pending += layer.inputs
+                pending += [each.producer for each in layer.inputs]
         return added
 
     def _release(self, value: Value) -> None:
@@ -308,7 +348,7 @@ class Graph:
         pending = [value]
         while pending:
             layer = pending.pop().producer
-            if layer is None or layer not in self._layers:
+            if layer is None or layer not in self._layers or layer in self.control:
                 continue
             if not any(each.uses or self.is_output(each) for each in layer.outputs):
                 del self._layers[layer]

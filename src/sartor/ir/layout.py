@@ -6,7 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sartor.ir.extents import Shape, always_equal, is_one, probe
+from sartor.ir.symbolic import (
+    Shape,
+    always_equal,
+    example,
+    hint,
+    is_empty,
+    is_one,
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,9 @@ class Layout:
 
     @property
     def inner_stride(self) -> int:
-        """The stride of the last axis whose size is not 1. An open stride counts as its probe."""
+        """The stride of the last axis whose size is not 1. An open stride counts as its hint."""
         steps = [step for n, step in zip(self.shape, self.strides, strict=True) if not is_one(n)]
-        return probe(steps[-1]) if steps else 1
+        return hint(steps[-1]) if steps else 1
 
     def transposed(self, permutation: Sequence[int]) -> Layout:
         shape = tuple(self.shape[axis] for axis in permutation)
@@ -50,14 +57,14 @@ class Layout:
         """Returns it broadcast to `shape` by NumPy's rules, with stride 0 on repeated axes."""
         added = len(shape) - len(self.shape)
         strides = tuple(
-            stride if size == wanted and not is_one(size) else 0
+            stride if example(size) == example(wanted) and not is_one(size) else 0
             for size, stride, wanted in zip(self.shape, self.strides, shape[added:], strict=True)
         )
         return Layout(shape, (0,) * added + strides, self.offset)
 
     def reshaped(self, shape: Shape) -> Layout | None:
         """Returns the same elements in the same order as `shape`, or None if that needs a copy."""
-        if 0 in shape:
+        if is_empty(shape):
             return Layout.dense(shape, self.offset)
         runs = self._runs()
         left, stride = 1, 1

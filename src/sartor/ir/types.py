@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sartor.ir.conversion import checked_cast, is_integer
-from sartor.ir.extents import Open, Shape
+from sartor.ir.symbolic import Shape, SymDim, example, size_max
 from sartor.support import limits
 from sartor.support.errors import InputError, ModelError, quoted
 
@@ -86,12 +86,12 @@ def require_possible(type: TensorType, what: str) -> None:
     """
     nbytes = type.dtype.itemsize
     for size in type.shape[:MOST_AXES]:
-        nbytes *= int(size) or 1
-    if type.rank > MOST_AXES or min(type.shape, default=0) < 0 or nbytes >= 2**63:
+        nbytes *= size_max(size, 1)
+    if type.rank > MOST_AXES or any(n < 0 for n in type.shape) or example(nbytes) >= 2**63:
         raise ModelError(f"{what} has the impossible shape {list(type.shape[: MOST_AXES + 1])}")
     most = limits.current().tensor_bytes
     if nbytes > most and _examples.get():
-        nbytes //= math.prod(int(size) or 1 for size in type.shape if isinstance(size, Open))
+        nbytes //= math.prod(size_max(size, 1) for size in type.shape if isinstance(size, SymDim))
     if nbytes > most:
         raise limits.exceeded("tensor_bytes", f"{what} is {type} and counts {nbytes} bytes")
 

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sartor.ir.extents import Open, probe
+from sartor.ir.symbolic import SymDim, is_one, same_size
 from sartor.kernels.scalar import Scalar
 from sartor.support import forks
 
@@ -199,9 +199,7 @@ def node(
     self.lanes, self.lane = 1, None
     self.mutable, self.depth = mutable, depth
     named = zlib.crc32(payload.encode()) if isinstance(payload, str) else 0
-    # Open sizes are hashed by their probes. Otherwise each new size could reorder the terms of a
-    # sum, and so need another kernel.
-    own = named if kind is not Kind.SUM else payload if distinct is payload else distinct[1]
+    own = named if kind is not Kind.SUM else _stable(payload)
     self.digest = hash((kind, own, *[a.digest for a in args]))
     for arg in args:
         self.mutable |= arg.mutable
@@ -220,9 +218,14 @@ def _distinct(kind: Kind, payload: Any) -> Any:
 
     The key tells apart what Python finds equal: 0.0 and -0.0, or an open size and a plain one.
     """
-    if kind is Kind.SUM:
-        return (payload, tuple(map(probe, payload))) if Open in map(type, payload) else payload
     return struct.pack("d", payload) if isinstance(payload, float) else payload
+
+
+def _stable(numbers: tuple[int, ...]) -> tuple[Any, ...]:
+    """Returns what stands for a sum's coefficients in its digest."""
+    if SymDim not in map(type, numbers):
+        return numbers
+    return tuple((each.digest,) if isinstance(each, SymDim) else each for each in numbers)
 
 
 def symbol(
@@ -248,8 +251,8 @@ def literal(value: Term, scalar: Scalar) -> Expr:
     if isinstance(value, Expr):
         return value
     if scalar is Scalar.INDEX:
-        return total({}, value if isinstance(value, Open) else int(value))
-    if isinstance(value, Open):
+        return total({}, value if isinstance(value, SymDim) else int(value))
+    if isinstance(value, SymDim):
         return cast(index(value), scalar)
     if scalar.is_float:
         with np.errstate(over="ignore"):
@@ -280,10 +283,10 @@ def total(terms: dict[Expr, int], constant: int) -> Expr:
 
     The terms of outer loops come first, so that their sum can be hoisted out of inner loops.
     """
-    kept = [term for term, factor in terms.items() if factor != 0 or isinstance(factor, Open)]
-    if len(kept) == 1 and (probe(constant), constant) == (0, 0):
+    kept = [term for term, factor in terms.items() if isinstance(factor, SymDim) or factor != 0]
+    if len(kept) == 1 and same_size(constant, 0):
         factor = terms[kept[0]]
-        if (probe(factor), factor) == (1, 1):
+        if is_one(factor):
             return kept[0]
     kept.sort(key=_outermost_first)
     return node(Kind.SUM, Scalar.INDEX, tuple(kept), (*map(terms.__getitem__, kept), constant))
@@ -296,7 +299,7 @@ def weighted_sum(pairs: Iterable[tuple[Size, Size]], constant: int = 0) -> Expr:
         if isinstance(factor, Expr):
             swaps = not isinstance(value, Expr)
             value, factor = (factor, value) if swaps else (_product(index(value), factor), 1)
-            assert isinstance(factor, int)
+            assert isinstance(factor, int | SymDim)
         parts, offset = linear(value) if isinstance(value, Expr) else ({}, value)
         constant += offset * factor
         for term, coefficient in parts.items():
@@ -320,7 +323,7 @@ def _product(a: Expr, b: Expr) -> Expr:
 def known(value: Term) -> Any:
     """Returns the Python value of a compile-time constant, or None for anything else."""
     if not isinstance(value, Expr):
-        return None if isinstance(value, Open) else value
+        return None if isinstance(value, SymDim) else value
     if value.kind is Kind.BROADCAST:
         return known(value.args[0])
     if value.kind is Kind.SUM and not value.args:
@@ -355,7 +358,7 @@ def binary(kind: Kind, left: Term, right: Term) -> Expr:
     """Builds an operation on two operands, folding constant indices and booleans."""
     first = left if isinstance(left, Expr) else right
     if not isinstance(first, Expr) or first.type is Scalar.INDEX:
-        if isinstance(left, Expr) and isinstance(right, int):
+        if isinstance(left, Expr) and isinstance(right, int | SymDim):
             if kind is Kind.MUL:
                 return weighted_sum([(left, right)])
             if kind in (Kind.ADD, Kind.SUB):
@@ -373,7 +376,7 @@ def binary(kind: Kind, left: Term, right: Term) -> Expr:
 
 def _plus(a: Expr, b: int) -> Expr:
     """Adds a constant to an index. This is the commonest case, so it avoids sorting the terms."""
-    if a.kind is Kind.SUM and (len(a.args) != 1 or a.payload[-1] + b != 0):
+    if a.kind is Kind.SUM and (len(a.args) != 1 or not same_size(a.payload[-1] + b, 0)):
         return node(Kind.SUM, Scalar.INDEX, a.args, (*a.payload[:-1], a.payload[-1] + b))
     return weighted_sum([(a, 1)], b)
 

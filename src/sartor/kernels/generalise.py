@@ -9,7 +9,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sartor.ir import Open
+from sartor.ir import SymDim
 from sartor.kernels.expr import Expr, Kind, Size, symbol, weighted_sum
 from sartor.kernels.rewrite import Rewriter
 from sartor.kernels.scalar import Scalar
@@ -38,17 +38,17 @@ class KernelCall(Generic[Form]):
 def generalise(concrete: Form) -> KernelCall[Form]:
     """Makes a parameter of each pointer and open size in nested dataclasses and tuples."""
     pointers: dict[Origin, int] = {}
-    sizes: dict[tuple[int, int], int] = {}
+    sizes: dict[int, int] = {}
 
     def size(value: int) -> Size:
-        if not isinstance(value, Open):
+        if not isinstance(value, SymDim):
             return value
-        return size_parameter(sizes.setdefault((int(value), value.probe), len(sizes)))
+        return size_parameter(sizes.setdefault(value, len(sizes)))
 
     def parameters(each: Expr) -> Expr:
         if each.kind is Kind.ORIGIN:
             return pointer_parameter(pointers.setdefault(each.payload, len(pointers)))
-        if each.kind is Kind.SUM and any(isinstance(part, Open) for part in each.payload):
+        if each.kind is Kind.SUM and any(isinstance(part, SymDim) for part in each.payload):
             return weighted_sum(zip((*each.args, 1), map(size, each.payload), strict=True))
         return each
 
@@ -64,4 +64,4 @@ def generalise(concrete: Form) -> KernelCall[Form]:
         return size(part)
 
     form = visit(concrete)
-    return KernelCall(form, tuple(pointers), tuple(value for value, _ in sizes))
+    return KernelCall(form, tuple(pointers), tuple(sizes))

@@ -7,6 +7,7 @@ reference back end, `Lowerable` has kernels, `Mapped` can be inlined into its re
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from sartor.ir import Array, Layout, Op, Shape, TensorType, is_one
+from sartor.ir.symbolic import complexity, example
 from sartor.kernels.expr import Expr
 from sartor.kernels.primitives import Map, Primitive, axes
 from sartor.kernels.tensor import Index, Operand, Target, Tensor, stretched
@@ -119,14 +121,25 @@ def require_kind(kinds: str, *types: TensorType) -> None:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """Broadcasts shapes by NumPy's rules. An open size stays open, even while it is 1."""
+    """Returns the shape to which NumPy's rules stretch all of these."""
     rank = max(map(len, shapes))
-    result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        larger = [size for size in sizes if size != 1] or [s for s in sizes if not is_one(s)] or [1]
-        require(len(set(larger)) == 1, "the shapes do not broadcast")
-        result.append(larger[0])
-    return tuple(result)
+    padded = ((1,) * (rank - len(shape)) + shape for shape in shapes)
+    return tuple(functools.reduce(_broadcast_size, sizes) for sizes in zip(*padded, strict=True))
+
+
+def _broadcast_size(a: int, b: int) -> int:
+    """Of two different symbolic sizes, guards hold either that they are equal or that one is 1.
+
+    So afterwards an axis is stretched exactly where its example differs from the result's.
+    """
+    if is_one(a) or is_one(b) or a is b:
+        return b if is_one(a) else a
+    if example(a) == example(b):
+        require(a == b, "the shapes do not broadcast")
+        return min(a, b, key=complexity)
+    small, large = (a, b) if example(a) == 1 else (b, a)
+    require(small == 1, "the shapes do not broadcast")
+    return large
 
 
 def moved(by_axis: Sequence[T], permutation: Sequence[int]) -> tuple[T, ...]:

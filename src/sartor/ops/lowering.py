@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sartor.ir import Layer, Layout, Op, Value
+from sartor.ir.symbolic import is_empty, is_one, size_max
 from sartor.kernels.expr import literal
 from sartor.kernels.primitives import Primitive
 from sartor.kernels.scalar import Scalar
@@ -24,7 +25,7 @@ def is_within_reach(layout: Layout) -> bool:
     Even a small view may fail this, if its strides are those of a vast tensor.
     """
     steps = zip(layout.shape, layout.strides, strict=True)
-    return sum(max(int(size) - 1, 0) * abs(int(step)) for size, step in steps) < MOST_ELEMENTS
+    return sum(size_max(size - 1, 0) * abs(step) for size, step in steps) < MOST_ELEMENTS
 
 
 def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Primitive]:
@@ -55,7 +56,7 @@ def lower_onto(
 ) -> list[Primitive]:
     """Lowers a layer onto the given tensors. A source is None where the input is a constant."""
     assert isinstance(layer.op, Lowerable)
-    if all(value.type.size == 0 for value in layer.outputs):
+    if all(is_empty(value.shape) for value in layer.outputs):
         return []
     return layer.op.lower(targets, [x or _constant(layer, n) for n, x in enumerate(sources)])
 
@@ -73,7 +74,7 @@ def _constant(layer: Layer, slot: int) -> Operand:
 
 def is_literal(value: Value) -> bool:
     """Whether this is a scalar constant that a lowering may write into the kernel's code."""
-    return value.constant is not None and value.type.size == 1 and value.probe is None
+    return value.constant is not None and is_one(value.type.size)
 
 
 def _all_take_literal(layer: Layer, slot: int) -> bool:

@@ -11,7 +11,7 @@ from sartor.compiler.observation import DebugCallback, checked_debug
 from sartor.frontends import PathOrBytes, parse
 from sartor.frontends.custom import Operator, with_operators
 from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
-from sartor.runtime.cache.policy import open_if_file, snapshots_for
+from sartor.runtime.cache.policy import open_if_file, program_cache_for
 from sartor.runtime.cache.sources import fully_parsed
 from sartor.runtime.model import Model
 from sartor.runtime.options import (
@@ -93,7 +93,7 @@ def load(
             checked_debug(debug),
             profiler,
             checked_seed(seed),
-            snapshots_for(file, parsed, started, debug),
+            program_cache_for(file, parsed, started, debug),
             calls_back=debug is not None or operators is not None,
         )
         if file and model._engine.may_compile_again:

@@ -11,7 +11,7 @@ from sartor.compiler.memory.arena import Arena
 from sartor.compiler.observation import DebugCallback, checked_profiler
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import TensorInfo
-from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.cache.programs import NO_CACHE, ProgramCache
 from sartor.runtime.execution.engine import Engine
 from sartor.runtime.options import precision_of
 from sartor.runtime.signature import Arrays, Shapes
@@ -42,13 +42,11 @@ class Model:
         debug: DebugCallback | None = None,
         profiler: Profiler | None = None,
         seed: int | None = None,
-        snapshots: Snapshots = NO_SNAPSHOTS,
+        cache: ProgramCache = NO_CACHE,
         calls_back: bool = False,
     ) -> None:
         self.profiler = profiler
-        engine = Engine(
-            parsed, backends, shapes, outputs, debug, profiler, seed, snapshots, calls_back
-        )
+        engine = Engine(parsed, backends, shapes, outputs, debug, profiler, seed, cache, calls_back)
         self.inputs, self.outputs = engine.inputs, engine.outputs
         self._engine_if_open: Engine | None = engine
 
@@ -62,13 +60,12 @@ class Model:
 
         If data decides shapes or branches, it lists the layers that the latest run went through.
         """
-        return tuple(each for stage in self._engine.latest for each in stage.ready.placement)
+        return () if (latest := self._engine.latest) is None else latest.placement
 
     @property
     def arenas(self) -> tuple[Arena, ...]:
         """The working memory of one inference at the latest shapes, for each kind of memory."""
-        each_stage = [stage.ready.plan.arenas.values() for stage in self._engine.latest]
-        return tuple(max(kind, key=lambda a: a.nbytes) for kind in zip(*each_stage, strict=True))
+        return () if (latest := self._engine.latest) is None else latest.arenas
 
     @property
     def precision(self) -> str:
@@ -101,7 +98,7 @@ class Model:
         arrays. New arrays are on the OpenCL device if any input is.
         """
         engine = self._engine_if_open or _raise_closed()
-        if out is None and self._profiler is None and (results := engine.shortcut(inputs)):
+        if out is None and self._profiler is None and (results := engine.bound_call(inputs)):
             return results
         if engine.variables:
             return engine.run_in_turn(inputs, out, self._profiler)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.importer.parsed import Cut, ParsedModel, Part
+from sartor.frontends.importer.parsed import Observations, ParsedModel
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
 from sartor.runtime.signature import check_names
 from sartor.support.errors import InputError
@@ -68,24 +68,11 @@ class Preprocessed(ParsedModel):
             for n, shape in enumerate(shapes)
         ]
 
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        return self._with_conversions(self.model.build(self._model_shapes(shapes), outputs), shapes)
-
-    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        inner = self._model_shapes(shapes)
-        part = self.model.begin(inner, outputs)
-        if part.cut is None:
-            return replace(part, graph=self._with_conversions(part.graph, shapes))
-        # Any of the parts may read an image, so the frames are converted in a part of their own.
-        pixels, images = [], {}
-        for number, frame in self.frames.items():
-            info = self.model.inputs[number]
-            pixels.append(Value(TensorType(shapes[number], _BYTE), info.name))
-            wanted = TensorType(inner[number], info.dtype, info.quantization)
-            images[info.name] = frame.converted(pixels[-1], wanted)
-        model = self.model
-        cut = Cut(lambda *_: model.begin(inner, outputs), only_sizes=True)
-        return Part(Graph(pixels, images), list(images), cut)
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
+        graph = self.model.build(self._model_shapes(shapes), outputs, seen)
+        return self._with_conversions(graph, shapes)
 
     def _model_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         return [

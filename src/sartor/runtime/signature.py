@@ -4,24 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sartor.frontends.importer.guessing import Guess, guessed_types
-from sartor.frontends.importer.nodes import OPAQUE
-from sartor.frontends.importer.parsed import ParsedModel
-from sartor.ir import Array, DType, Open, Shape, TensorInfo
+from sartor.ir import Array, DType, Shape, TensorInfo
 from sartor.ir.conversion import checked_cast, is_integer
-from sartor.ir.extents import open_dimension
-from sartor.support.errors import InputError, LimitError, ModelError
+from sartor.support.errors import InputError
 
 Arrays = Mapping[str, Any] | Sequence[Any] | Any  # by name, in order, or the only one
 Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
 
-# Sizes at which to build a model with open dimensions, to learn the shapes of its outputs.
-_TRIAL_SIZES = (64, 224, 1)
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
 
@@ -177,109 +170,19 @@ def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
     ]
 
 
-def opened(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> list[Shape]:
-    """Checks shapes against the inputs, and marks the sizes of open dimensions as symbolic."""
-    ordinals: dict[object, int] = {}
-    result = []
-    for info, shape in zip(infos, shapes, strict=True):
+def check_shapes(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> None:
+    """Raises InputError unless each shape is concrete and fits its input. Any further are ignored."""
+    for info, shape in zip(infos, shapes, strict=False):
         if not all(isinstance(size, int) for size in shape):
             raise InputError(f"input {info.name!r} needs a size for each of {_format(shape)}")
-        pairs = list(zip(info.shape, shape, strict=False))
+        pairs = zip(info.shape, shape, strict=False)
         if len(shape) != len(info.shape) or not all(
             size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
             raise InputError(
                 f"input {info.name!r} must have shape {_format(info.shape)}, not {_format(shape)}"
             )
-        result.append(
-            tuple(
-                size
-                if isinstance(declared, int)
-                else open_dimension(size, ordinals.setdefault(declared or object(), len(ordinals)))
-                for declared, size in pairs
-            )
-        )
-    return result
 
 
-def infer_outputs(
-    parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
-) -> tuple[TensorInfo, ...]:
-    """Infers the outputs of a model with open dimensions or cuts, from builds at trial sizes.
-
-    If the model accepts none of those sizes, the outputs are as the file declares them.
-    """
-    declared = {info.name: info for info in parsed.outputs}
-    trials = [
-        [tuple(s if isinstance(s, int) else size for s in info.shape) for info in inputs]
-        for size in _TRIAL_SIZES
-    ]
-    if (suggested := parsed.default_shapes()) and tuple(inputs) == parsed.inputs:
-        trials.insert(0, list(suggested))
-    failure = None
-    for trial in dict.fromkeys(map(tuple, trials)):
-        shapes = opened(inputs, trial)
-        try:
-            guess = _guess(parsed, shapes, names)
-        except LimitError:
-            if trial == tuple(trials[-1]):  # the least that the open sizes can be
-                raise
-            continue
-        except ModelError as error:
-            failure = failure or str(error)  # the error would hold this frame in a cycle
-            continue
-        if guess is None:
-            continue
-        named = {
-            size.probe: dimension
-            for info, shape in zip(inputs, shapes, strict=True)
-            for dimension, size in zip(info.shape, shape, strict=True)
-            if isinstance(size, Open)
-        }
-        return tuple(
-            _with_named_dimensions(
-                TensorInfo(name, t.shape, t.dtype, t.quantization), named, declared, guess.is_sure
-            )
-            for name, t in zip(names, guess.types, strict=False)
-        )
-    if failure is not None and not declared.keys() >= set(names):
-        raise ModelError(failure)
-    return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
-
-
-def _guess(parsed: ParsedModel, shapes: Sequence[Shape], names: Sequence[str]) -> Guess | None:
-    """Guesses the outputs' types.
-
-    If a run changes the shapes of variables, this guesses again for a second run, which shows the
-    sizes that depend on them.
-    """
-    guess = guessed_types(parsed.begin([*shapes, *parsed.initial_shapes()], names))
-    left = [each.shape for each in guess.types[len(names) :]] if guess else None
-    if left is None or left == parsed.initial_shapes():
-        return guess
-    return guessed_types(parsed.begin([*shapes, *left], names))
-
-
-def _with_named_dimensions(
-    info: TensorInfo,
-    named: Mapping[int, int | str | None],
-    declared: Mapping[str, TensorInfo],
-    is_sure: bool,
-) -> TensorInfo:
-    """Names each open size of an output after the input dimension that it equals, or as declared.
-
-    If the guess is not sure, a size counts as open unless the file declares the same size.
-    """
-    hints = declared[info.name].shape if info.name in declared else ()
-    if len(hints) != len(info.shape):
-        if hints and not is_sure:
-            return replace(info, shape=tuple(s if isinstance(s, str) else None for s in hints))
-        hints = (None,) * len(info.shape)
-    shape = tuple(
-        named.get(size.probe if isinstance(size, Open) else -1)
-        or (hint if isinstance(hint, str) else None)
-        if isinstance(size, Open) or not (is_sure or size == hint)
-        else size
-        for size, hint in zip(info.shape, hints, strict=True)
-    )
-    return replace(info, shape=shape)
+def listed_shapes(shapes: Sequence[Shape]) -> str:
+    return "shape " + " and ".join(map(_format, shapes))

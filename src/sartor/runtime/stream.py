@@ -116,7 +116,7 @@ class Stream:
             )
             raise InputError(f"the stream's state has no {name!r}; it has {names}")
         (array,) = signature.checked_arrays([info], [given])
-        signature.opened([info], [array.shape])
+        signature.check_shapes([info], [array.shape])
         return np.array(on_host(array), order="C")
 
     def _initial_zeros(self, info: TensorInfo, given: Mapping[str, Any]) -> Array:

@@ -24,6 +24,8 @@ class BackendError(SartorError):
 class LimitError(SartorError):
     """The model asks for more than its limits allow, or than the host has."""
 
+    limit = ""  # the name of the field of `Limits`, if it is past one
+
 
 # This starts the message for a bad file that failed in a way which no specific check foresaw.
 UNFORESEEN = "its contents make no sense"

@@ -92,9 +92,11 @@ def out_of_memory(error: MemoryError) -> LimitError:
 def exceeded(name: Name, what: str, limits: Limits | None = None) -> LimitError:
     """Returns the error for a limit. `what` is a clause that says what the model asks for."""
     most = getattr(limits or current(), name)
-    return LimitError(
+    error = LimitError(
         f"{what}, which is past the limit {name}={most}; `limits=` or {VARIABLE} can raise it"
     )
+    error.limit = name
+    return error
 
 
 def check(name: Name, amount: int, what: str) -> None:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from sartor.backends import start
 from sartor.backends.interface import Backend, BackendWorkload, Options
 from sartor.compiler.assignment import Transfer
 from sartor.compiler.observation import PlanObserver
-from sartor.frontends.importer.parsed import ParsedModel, Part
+from sartor.frontends.importer.parsed import Observations, ParsedModel
 from sartor.ir import Graph, Layer, Shape, Value
 from sartor.runtime.model import Model
 from sartor.runtime.options import warn_if_not_half
@@ -42,26 +40,16 @@ class _PartRecorder(ParsedModel):
     def __init__(self, inner: ParsedModel) -> None:
         self._inner = inner
         self.inputs, self.outputs, self.variables = inner.inputs, inner.outputs, inner.variables
-        self.parts: list[Part] = []
+        self.graphs: list[Graph] = []
 
     def default_shapes(self) -> Sequence[Shape] | None:
         return self._inner.default_shapes()
 
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        return self._inner.build(shapes, outputs)
-
-    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        return self._record(self._inner.begin, shapes, outputs)
-
-    def _record(self, build: Callable[..., Part], *arguments: object) -> Part:
-        """Builds and keeps a part, and wraps the functions that build the parts after it."""
-        self.parts.append(part := build(*arguments))
-        if (cut := part.cut) is None:
-            return part
-        loops = [replace(each, begin=partial(self._record, each.begin)) for each in cut.loops]
-        return replace(
-            part, cut=replace(cut, resume=partial(self._record, cut.resume), loops=loops)
-        )
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
+        self.graphs.append(self._inner.build(shapes, outputs, seen))
+        return self.graphs[-1]
 
 
 class ObservedModel:
@@ -84,14 +72,14 @@ class ObservedModel:
     @property
     def is_cut(self) -> bool:
         """Whether data decides shapes, branches or loops, so only a run compiles all layers."""
-        return any(part.cut is not None for part in self._recorder.parts)
+        return any(graph.control for graph in self._recorder.graphs)
 
     def boundary_names(self) -> dict[Value, str]:
         """Maps the inputs and outputs of every part to the names by which a run passes them on."""
         found: dict[Value, str] = {}
-        for part in self._recorder.parts:
-            found |= {before_transfers(value): name for name, value in part.graph.outputs.items()}
-            found.update(zip(part.graph.inputs, part.takes, strict=False))
+        for graph in self._recorder.graphs:
+            found |= {before_transfers(value): name for name, value in graph.outputs.items()}
+            found.update((each, each.name) for each in graph.inputs)
         return found
 
     def fallback_reasons(self) -> Iterator[str | None]:

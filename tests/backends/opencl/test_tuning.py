@@ -19,7 +19,7 @@ from sartor.backends.opencl.schedules.contract import schedule
 from sartor.backends.opencl.schedules.contract.steps import MacStep, MatrixStep
 from sartor.backends.opencl.schedules.contract.tiling import Block, ContractProblem, Tiling
 from sartor.backends.opencl.tuning import trials, tuner
-from sartor.ir.extents import open_dimension
+from sartor.ir.symbolic import open_dimension
 from sartor.kernels.scalar import Scalar
 from tests.backends.opencl.variants import stand_in
 from tests.graphs import assert_close

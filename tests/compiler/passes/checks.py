@@ -2,7 +2,7 @@
 
 from sartor.compiler.passes import optimise
 from sartor.ir import apply
-from sartor.ir.extents import probe
+from sartor.ir.symbolic import probe
 from sartor.ops import Conv, Reshape, Transpose
 from tests.graphs import assert_close, build, evaluate, sliding
 

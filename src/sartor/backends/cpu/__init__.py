@@ -13,32 +13,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from sartor.backends.cpu.kernels import kernel_for
+from sartor.backends.cpu.kernels import compile_all, kernel_for
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.runner.chains import COPY_BYTES, LEAST_TURNS, ChainLink, turn_bytes
+from sartor.backends.cpu.runner.interpreter import CYCLES_WORTH_A_THREAD
+from sartor.backends.cpu.runner.native_runner import CpuRunner
 from sartor.backends.cpu.runner.program import CpuProgram
-from sartor.backends.cpu.runner.steps import Step
 from sartor.backends.cpu.runner.thread_pool import shared_pool
 from sartor.backends.cpu.targets import features
 from sartor.backends.generated import GeneratedWorkload
-from sartor.backends.handles import Band, TensorHandle
+from sartor.backends.handles import ALIGNMENT, Band, TensorHandle
 from sartor.backends.interface import BackendWorkload, Options, Program
-from sartor.ir import Layer, Open, ceil_div
+from sartor.backends.steps.assembler import Repeat, Step
+from sartor.backends.steps.machine import NativeRunner
+from sartor.backends.steps.table import StepTable
+from sartor.ir import Layer, ceil_div
+from sartor.ir.symbolic import highest, new_symbol
 from sartor.kernels.generalise import KernelCall
+from sartor.kernels.tensor import Origin
 from sartor.support.errors import BackendError
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
-
-# A step gets one thread for each this many cycles of work. Handing work to a thread and waiting for
-# it costs about a third of this.
-CYCLES_WORTH_A_THREAD = 3000
-# A kernel call is split into steps of about this many cycles per thread, so that Ctrl-C is noticed.
-CYCLES_A_STEP = 250_000_000
 
 
 class CpuBackend(PlanningBackend):
@@ -70,6 +69,12 @@ class CpuBackend(PlanningBackend):
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
         return CpuProgram(workloads, shared_pool(self.options.cores, self.options.spin))
 
+    def compile(self, programs: Sequence[Program]) -> None:
+        compile_all(kernel for each in programs for kernel in cast(CpuProgram, each).kernels)
+
+    def runner(self, table: StepTable) -> NativeRunner:
+        return CpuRunner(table, shared_pool(self.options.cores, self.options.spin))
+
 
 class CpuWorkload(GeneratedWorkload):
     """One layer's kernel calls. `configure` turns them into steps, or into a link of a chain."""
@@ -88,59 +93,43 @@ class CpuWorkload(GeneratedWorkload):
     def configure(self) -> None:
         """Packs the weights, and drops the calls, since those keep the unpacked weights alive."""
         self.link: ChainLink | None = None
-        self.steps: list[Step] = []  # empty for a link, which runs only as part of its chain
-        # The program also compiles these kernels, which none of this layer's steps may use yet.
-        self.spares = [self._compaction_step().kernel] if self._may_write_band() else []
+        self.steps: list[
+            Step | Repeat
+        ] = []  # empty for a link, which runs only as part of its chain
         if any(each and isinstance(each.buffer, Band) for each in (*self.inputs, *self.outputs)):
             ((call, cost),) = self._calls
-            self.link = self._link(replace(self._step(call, cost), flow=cost.flow))
+            self.link = self._link(self._step(call, cost), cost)
         else:
-            cut = [
-                (step, x.pointers)
-                for x, cost in self._calls
-                for step in self._split_into_steps(x, cost)
-            ]
-            self.steps = self.unroll_time_steps(cut)
+            self.steps = self._over_time(
+                [(self._step(x, cost), x.pointers) for x, cost in self._calls]
+            )
         del self._calls
-
-    def _may_write_band(self) -> bool:
-        """Returns whether the output is a band, or could be one at other input shapes.
-
-        The compaction kernel is then compiled now, so that a new shape compiles nothing.
-        """
-        return any(cost.flow for _, cost in self._calls) and any(
-            isinstance(each.buffer, Band)
-            or (len(each.shape) == 4 and any(isinstance(size, Open) for size in each.shape))
-            for each in self.outputs
-        )
 
     def _compaction_step(self) -> Step:
         """Returns a step that copies within a band. The chain fills in its pointers and units."""
         from sartor.backends.cpu.schedules.map import copy_kernel
 
-        return Step(repr(self), kernel_for(copy_kernel(self._isa, COPY_BYTES)), (), (), 0, 1, 0)
+        return Step(kernel_for(copy_kernel(self._isa, COPY_BYTES)), (), (), 0, 0)
 
-    def _link(self, step: Step) -> ChainLink:
+    def _link(self, step: Step, cost: Cost) -> ChainLink:
         (output,) = self.outputs
         if not isinstance(output.buffer, Band):
-            return ChainLink(step)
+            return ChainLink(step, cost.flow)
         pixel_bytes = int(output.shape[-1]) * output.dtype.itemsize
-        return ChainLink(step, output.buffer, pixel_bytes, self._compaction_step())
+        return ChainLink(step, cost.flow, output.buffer, pixel_bytes, self._compaction_step())
 
     def _step(self, call: KernelCall[Schedule], cost: Cost) -> Step:
-        threads = max(min(self._threads, cost.units, cost.cycles // CYCLES_WORTH_A_THREAD), 1)
-        pointers, kernel = tuple(map(self.locate, call.pointers)), kernel_for(call)
+        # The interpreter picks the threads for each run. This bound only sizes the scratch.
+        useful = min(highest(cost.units), highest(cost.cycles) // CYCLES_WORTH_A_THREAD)
+        threads = max(min(self._threads, useful), 1)
+        stride = ceil_div(cost.scratch_bytes, 2 * ALIGNMENT) * 2 * ALIGNMENT
+        pointers = tuple(map(self.locate, call.pointers))
         return Step(
-            repr(self), kernel, pointers, call.sizes, cost.units, threads, cost.scratch_bytes
+            kernel_for(call), pointers, call.sizes, cost.units, cost.cycles, threads, stride
         )
 
-    def _split_into_steps(self, call: KernelCall[Schedule], cost: Cost) -> list[Step]:
-        """Returns one step for the call, or several if one would keep Ctrl-C waiting."""
-        step = self._step(call, cost)
-        threads = step.threads
-        count = min(cost.cycles // (threads * CYCLES_A_STEP), cost.units // threads)
-        if count < 2:
-            return [step]
-        units = ceil_div(cost.units, count * threads) * threads
-        firsts = range(0, cost.units, units)
-        return [replace(step, first_unit=n, units=min(units, cost.units - n)) for n in firsts]
+    def _over_time(self, steps: Sequence[tuple[Step, Sequence[Origin]]]) -> list[Step | Repeat]:
+        """Puts the steps of a recurrence whose pointers move into a loop, after the others."""
+        counter = new_symbol(0, 0)
+        once, moving = self.split_by_time_step(steps, counter)
+        return [*once, *([Repeat(counter, self.time_steps, moving)] if moving else [])]

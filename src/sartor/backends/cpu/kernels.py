@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.runner.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 class Kernel:
     """A schedule and its machine code.
 
-    `code` is set by `compile_all`. Pickling keeps only the code, so an unpickled kernel has no
-    schedule.
+    `code` is set by `compile_all`.
     """
 
     code: jit.ObjectCode
@@ -34,9 +33,6 @@ class Kernel:
     def __init__(self, call: KernelCall[Schedule]) -> None:
         self.schedule = call.form
         self._pointers, self._sizes = len(call.pointers), len(call.sizes)
-
-    def __getstate__(self) -> Any:
-        return {"code": self.code}
 
     def key(self) -> str:
         """Returns the name of the kernel's machine code in the cache."""
@@ -48,10 +44,10 @@ class Kernel:
         k = Builder()
         for number in range(self._pointers):
             base = word(CONTEXT, word(ARGUMENTS, 2 * number), Scalar.POINTER)
-            address = advance(base, word(ARGUMENTS, 2 * number + 1))
+            address = advance(base, word(CONTEXT, word(ARGUMENTS, 2 * number + 1)))
             k.declare(pointer_parameter(number), address)
         for number in range(self._sizes):
-            size = word(ARGUMENTS, 2 * self._pointers + number)
+            size = word(CONTEXT, word(ARGUMENTS, 2 * self._pointers + number))
             k.declare(size_parameter(number), size)
         self.schedule.emit(k)
         name = f"{self.schedule.name}_{self.schedule.isa.name}_{suffix}"
@@ -69,7 +65,7 @@ def kernel_for(call: KernelCall[Schedule]) -> Kernel:
 
 
 def compile_all(kernels: Iterable[Kernel]) -> None:
-    """Compiles the kernels that have no code yet, and loads them all into executable memory.
+    """Compiles the kernels that have no code yet.
 
     They must all be for the same instruction set.
     """
@@ -80,4 +76,3 @@ def compile_all(kernels: Iterable[Kernel]) -> None:
             codes = jit.compiled(writers, next(iter(new)).schedule.isa)
             for kernel, key in new.items():
                 kernel.code = codes[key]
-        jit.load(kernel.code for kernel in distinct)

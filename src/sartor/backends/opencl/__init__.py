@@ -124,5 +124,8 @@ class OpenClWorkload(GeneratedWorkload):
         with labelling_errors(self):
             launches = [launch_of(repr(self), c, self.locate, self._traits) for c in self._calls]
         origins = (call.pointers for call in self._calls)
-        self.launches = self.unroll_time_steps(list(zip(launches, origins, strict=True)))
+        pairs = list(zip(launches, origins, strict=True))
+        self.launches = self.split_by_time_step(pairs, 0)[0]
+        for time in range(self.time_steps):
+            self.launches += self.split_by_time_step(pairs, time)[1]
         del self._calls

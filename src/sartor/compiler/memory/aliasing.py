@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from sartor.compiler.assignment import BackendChoice
 from sartor.ir import Graph, Layer, Layout, Value
+from sartor.ir.substitution import symbols_in
 from sartor.ops.base import Lowerable
 from sartor.ops.core.views import Movement
 from sartor.ops.lowering import is_within_reach
@@ -25,6 +26,7 @@ def place_tensors(
     graph: Graph,
     choices: Mapping[Layer, BackendChoice],
     pinned: Mapping[Value, Layout] | None = None,
+    overwritten: Collection[Value] = (),
 ) -> dict[Value, Place]:
     """Returns a place for each tensor that is not a constant.
 
@@ -32,9 +34,11 @@ def place_tensors(
     same for a reshape or transpose whose output already has a place. A forward pass then makes the
     outputs of such layers views of their inputs. Either happens only if the layers that read and
     write the tensor are efficient with its strides. The `pinned` tensors keep storage of their own,
-    in the given layouts.
+    in the given layouts. A loop will write over the `overwritten` ones, so nothing that is needed
+    afterwards may lie in them.
     """
     layers = graph.layers()
+    late = {symbol for layer in graph.control for symbol in layer.op.defined_symbols}
     places = {value: _own_storage(value) for value in (*graph.inputs, *graph.outputs.values())}
     places |= {value: Place(value, layout) for value, layout in (pinned or {}).items()}
 
@@ -63,6 +67,10 @@ def place_tensors(
         wanted = op.places(output.layout, [value.shape for value in layer.inputs])
         for value, layout in zip(layer.inputs, wanted, strict=True):
             free = layout and value.producer and value not in places
+            if output.owner in overwritten and graph.sole_use(value) is not layer:
+                continue
+            if late and not late & symbols_in(output.owner.shape) <= symbols_in(value.shape):
+                continue  # it may be computed before the size of that storage is known
             if layout and free and writable(value, layout) and readable(value, layout):
                 places[value] = Place(output.owner, layout, layer.output)
 

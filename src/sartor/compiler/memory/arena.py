@@ -6,10 +6,11 @@ import bisect
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sartor.backends.handles import ALIGNMENT
 from sartor.ir import ceil_div
+from sartor.ir.symbolic import hint, is_symbolic, size_max
 
 
 @dataclass(frozen=True)
@@ -42,25 +43,50 @@ _ORDERS: tuple[Callable[[Block], tuple[int, int]], ...] = (
 )
 
 
-def pack(memory: str, blocks: Sequence[Block]) -> tuple[Arena, list[int]]:
-    """Returns the arena and each block's offset in it, from the best of a few greedy orders."""
-    steps = max((block.last for block in blocks), default=0) + 2
-    changes = [0] * steps
+def pack(blocks: Sequence[Block]) -> tuple[int, list[int]]:
+    """Returns the bytes of a buffer that holds the blocks, and each block's offset in it.
+
+    Symbolic sizes are packed at their hints, which decides which block lies above which.
+    """
+    if not is_symbolic(*(each.nbytes for each in blocks)):
+        return _packed(blocks)
+    _, trial = _packed([replace(each, nbytes=hint(each.nbytes)) for each in blocks])
+    return _stacked(blocks, sorted(range(len(blocks)), key=trial.__getitem__))
+
+
+def peak_of(blocks: Sequence[Block]) -> int:
+    """Returns the most bytes that are alive at once."""
+    changes = [0] * (max((block.last for block in blocks), default=0) + 2)
     for block in blocks:
         changes[block.first] += block.nbytes
         changes[block.last + 1] -= block.nbytes
-    peak = max(itertools.accumulate(changes))
+    return max(itertools.accumulate(changes))
 
+
+def _packed(blocks: Sequence[Block]) -> tuple[int, list[int]]:
+    """Packs blocks of plain sizes, by the best of a few greedy orders."""
+    steps, peak = max((block.last for block in blocks), default=0) + 2, peak_of(blocks)
     if _comparisons(blocks, steps) > _MOST_COMPARISONS * steps:
-        nbytes, offsets = _best_fit_sweep(blocks)
-        return Arena(memory, nbytes, peak), offsets
+        return _best_fit_sweep(blocks)
     attempts = []
     for order in _ORDERS:
         attempts.append(_lowest_fit(blocks, order, steps))
         if attempts[-1][0] <= 1.02 * peak:
             break
-    nbytes, offsets = min(attempts)
-    return Arena(memory, nbytes, peak), offsets
+    return min(attempts)
+
+
+def _stacked(blocks: Sequence[Block], order: Sequence[int]) -> tuple[int, list[int]]:
+    """Puts each block in turn on the highest end among those alive with it, whatever the sizes."""
+    ends = [0] * (max(block.last for block in blocks) + 1)  # of the topmost block at each step
+    offsets = [0] * len(blocks)
+    for number in order:
+        block = blocks[number]
+        life = slice(block.first, block.last + 1)
+        offsets[number] = size_max(*dict.fromkeys(ends[life]))
+        end = offsets[number] + ceil_div(block.nbytes, ALIGNMENT) * ALIGNMENT
+        ends[life] = [end] * (block.last + 1 - block.first)
+    return size_max(*dict.fromkeys(ends)), offsets
 
 
 def _comparisons(blocks: Sequence[Block], steps: int) -> int:

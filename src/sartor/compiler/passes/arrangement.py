@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sartor.ir import Shape, is_one
-from sartor.ir.extents import always_equal, probe
+from sartor.ir.symbolic import always_equal, hint
 from sartor.ops import Reshape, Transpose
 
 ShapeOp = Reshape | Transpose
@@ -23,7 +23,7 @@ class _Run:
     @property
     def order(self) -> tuple[int, int]:
         """The key that sorts runs as they nest in the source, even while an open size is 1."""
-        return -int(self.stride), -probe(self.stride)
+        return -hint(self.stride), 0
 
 
 def _divides(divisor: int, size: int) -> bool:

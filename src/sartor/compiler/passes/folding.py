@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartor.compiler.passes.matching import contents, is_fixed
-from sartor.ir import Array, Constant, DType, Graph, Layer, Open, TensorType, Value, apply
+from sartor.ir import Array, Constant, DType, Graph, Layer, SymDim, TensorType, Value, apply
 from sartor.ops import BatchNorm, Cast, Conv, MatMul, Pad, PadMode, Pool, Pooling
 from sartor.ops.core.views import Movement
 from sartor.ops.nn.linear import Convolution
@@ -82,7 +82,11 @@ def fold_batch_norm(graph: Graph, layer: Layer) -> Value | None:
     if (linear := x.producer) is None or not isinstance(linear.op, Convolution | MatMul):
         return None
     channels, dtype = x.shape[-1], x.type.dtype
-    if graph.sole_use(x) is not layer or norm.axis != x.type.rank - 1 or isinstance(channels, Open):
+    if (
+        graph.sole_use(x) is not layer
+        or norm.axis != x.type.rank - 1
+        or isinstance(channels, SymDim)
+    ):
         return None
     source, weights, *bias = linear.inputs
     if dtype == np.float16 or not all(map(is_fixed, (weights, *bias, *statistics))):

@@ -23,7 +23,7 @@ from sartor.compiler.passes.rearranging import (
     with_rank,
 )
 from sartor.ir import Graph, Layer, Shape, Value, is_one
-from sartor.ir.extents import probe
+from sartor.ir.symbolic import hint
 from sartor.ops import Reshape, Transpose
 from sartor.ops.base import Permutable
 
@@ -92,10 +92,10 @@ class _Crossing:
 def _cost(shape: Shape, steps: Sequence[ShapeOp]) -> tuple[int, int]:
     """Returns how many elements a chain moves, and how many layers it takes.
 
-    The elements count double if the innermost axis changes. Open sizes count as their probes, so
+    The elements count double if the innermost axis changes. Open sizes count as their hints, so
     that the choice is the same for all of them.
     """
-    size = prod(map(probe, shape))
+    size = prod(map(hint, shape))
     if (arrangement := Arrangement.of(shape, steps)) is None:
         return 2 * size * sum(isinstance(step, Transpose) for step in steps), len(steps)
     weight = 0 if not arrangement.moves else 1 if is_one(arrangement.runs[-1].stride) else 2

@@ -7,7 +7,7 @@ from sartor.ir import Array, Layer, Value
 
 def is_fixed(value: Value) -> bool:
     """Whether it is a constant that does not follow an open dimension."""
-    return value.constant is not None and value.probe is None
+    return value.constant is not None
 
 
 def contents(value: Value) -> Array:

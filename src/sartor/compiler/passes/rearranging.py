@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sartor.compiler.passes.arrangement import Arrangement, ShapeOp
 from sartor.compiler.passes.matching import sole_variable
 from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
-from sartor.ir.extents import always_equal
+from sartor.ir.symbolic import always_equal
 from sartor.ops import Reshape, Transpose
 from sartor.ops.base import IndexPreserving, Lowerable, Permutable, Pointwise
 from sartor.ops.core.views import Movement

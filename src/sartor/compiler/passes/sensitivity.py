@@ -53,7 +53,8 @@ def mark_sensitive_layers(graph: Graph, outputs_are_read: bool) -> None:
     if outputs_are_read:
         found = dict.fromkeys(graph.outputs.values(), Sensitivity.ANYWHERE)
     for layer in reversed(graph.layers()):
-        after = max(found.get(each, Sensitivity.NOWHERE) for each in layer.outputs)
+        readers = (found.get(each, Sensitivity.NOWHERE) for each in layer.outputs)
+        after = max(readers, default=Sensitivity.NOWHERE)
         layer.is_sensitive = after is not Sensitivity.NOWHERE
         for slot, value in enumerate(layer.inputs):
             if value.type.dtype.kind == "f":

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from sartor.compiler.passes.matching import is_fixed, sole_variable
 from sartor.ir import Graph, Layer, Value, apply
-from sartor.ir.extents import always_equal
+from sartor.ir.symbolic import always_equal
 from sartor.ops import (
     Binary,
     BinaryFunction,
@@ -72,7 +72,7 @@ def gather_as_slice(graph: Graph, layer: Layer) -> Value | None:
     (x, indices), axis = layer.inputs, layer.op.axis
     if indices.constant is None or indices.type.size != 1:
         return None
-    (index,), size = indices.extents(), x.shape[axis]
+    (index,), size = indices.constant.array().ravel().tolist(), x.shape[axis]
     if not -size <= index < size:
         return None
     origin, shape = [0] * x.type.rank, list(x.shape)

@@ -1,7 +1,7 @@
 """Helpers with which converters write subgraphs of their own, for branches and loops.
 
-The nodes of such a subgraph use three internal operators, which work in every format: one runs a
-Python function as its converter, one calls a subgraph, and one trims a padded result.
+The nodes of such a subgraph use two internal operators, which work in every format: one runs a
+Python function as its converter, and one calls a subgraph.
 """
 
 from __future__ import annotations
@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sartor.frontends.importer.compose.operands import constant_contents, integer
-from sartor.frontends.importer.compose.shapes import sliced
+from sartor.frontends.importer.compose.operands import integer
 from sartor.frontends.importer.converters import ConverterRegistry
 from sartor.frontends.importer.nodes import Body, Inline, Node, Subgraph, TensorList
-from sartor.ir import Value
-from sartor.ops.base import require
+from sartor.frontends.importer.scope import read_count
+from sartor.ir import Value, apply
+from sartor.ir.symbolic import size_min
+from sartor.ops import Region, Split
 
-STEP, CALL, TRIM = " step", " call", " trim"  # no file's operator starts with a space
+STEP, CALL = " step", " call"  # no file's operator starts with a space
 
 internal_operators = ConverterRegistry()
 
@@ -29,11 +30,6 @@ def _step(*values: Value | TensorList, function: Any) -> Any:
 @internal_operators(CALL)
 def _call(*values: Value | TensorList, subgraph: Subgraph) -> Inline:
     return Inline(subgraph, values)
-
-
-@internal_operators(TRIM)
-def _trim(padded: Value, count: Value, *, axis: int) -> Value:
-    return sliced(padded, {axis: slice(0, integer(count, "the count"))})
 
 
 def function_node(
@@ -60,26 +56,16 @@ def make_subgraph(nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequenc
     return Subgraph(Body(nodes, {}, {}), inputs, outputs)
 
 
-def trimmed(count: Value, *results: tuple[Value, int | None]) -> Inline:
+def trimmed(count: Value, *results: tuple[Value, int | None]) -> list[Value]:
     """Trims the padded results of an operator whose output size depends on data, like NonZero.
 
     Each result comes with the axis to cut down to `count` elements, or with None to leave it whole.
     """
-    inputs, outputs = (
-        numbered_names("padded", len(results)),
-        numbered_names("trimmed", len(results)),
-    )
-    nodes = [
-        identity_node(source, name)
-        if axis is None
-        else Node(TRIM, "", [source, "count"], [name], {"axis": axis})
-        for source, name, (_, axis) in zip(inputs, outputs, results, strict=True)
-    ]
-    values = [count, *(value for value, _ in results)]
-    return Inline(make_subgraph(nodes, ["count", *inputs], outputs), values)
+    most = size_min(*(value.shape[axis] for value, axis in results if axis is not None))
+    size = integer(count, "the count") if count.constant else read_count(count, most)
+    return [value if axis is None else _first(value, axis, size) for value, axis in results]
 
 
-def is_true(condition: Value) -> bool:
-    """Reads a branch's condition. If it is not a constant, the graph is cut here."""
-    require(condition.type.size == 1, f"the condition must be one value, not {condition.type}")
-    return bool(constant_contents(condition, "the condition").array().item())
+def _first(x: Value, axis: int, count: int) -> Value:
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    return apply(Split((Region((0,) * len(shape), shape),)), x)

@@ -8,20 +8,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sartor.frontends.importer.converters import ConverterRegistry
-from sartor.frontends.importer.graph_importer import GraphImporter
+from sartor.frontends.importer.graph_importer import import_graph
 from sartor.frontends.importer.nodes import Body
-from sartor.frontends.importer.parsed import ParsedModel, Part, Variable
-from sartor.frontends.importer.pending import Known, PendingNodes
+from sartor.frontends.importer.parsed import Observations, ParsedModel, Variable
 from sartor.frontends.importer.support_check import (
     SupportCheck,
     check_extent,
     require_single_sources,
     unreadable_outputs,
 )
-from sartor.ir import Graph, Shape, TensorInfo, TensorType
+from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
-from sartor.support.errors import InputError, UnsupportedError
+from sartor.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,15 +48,11 @@ class FileModel(ParsedModel):
     def default_shapes(self) -> Sequence[Shape] | None:
         return self.suggested_shapes
 
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        part = self.begin([*shapes, *self.initial_shapes()], outputs)
-        if part.cut is not None:
-            raise UnsupportedError("the model's shapes or branches depend on its data")
-        return part.graph
-
-    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
         self._check_names(outputs)
-        known, refusals = {}, []
+        inputs, refusals = {}, []
         for info, shape in zip(self.inputs, shapes, strict=False):
             type = TensorType(shape, info.dtype, info.quantization)
             require_possible(type, f"input {info.name!r}")
@@ -67,15 +62,15 @@ class FileModel(ParsedModel):
                 what = self.body.unreadable[info.name].what
                 refusals.append((f"an input with {what}", info.name))
             else:
-                known[info.name] = Known(type, info.name)
+                inputs[info.name] = Value(type, info.name)
+        of_variables = shapes[len(self.inputs) :] or self.initial_shapes()
+        for variable, shape in zip(self.variables, of_variables, strict=True):
+            inputs[variable.name] = Value(variable.type.with_shape(shape), variable.name)
         wanted = [*outputs, *(each.updated for each in self.variables)]
-        states = zip(self.variables, shapes[len(self.inputs) :], strict=True)
-        work = PendingNodes(self.body.nodes, self.body.weights, known, wanted).given(
-            {each.name: each.type.with_shape(shape) for each, shape in states},
-            self.initial_shapes(),
-        )
         refusals += unreadable_outputs(self.body, wanted)
-        return GraphImporter(self._support, work, refusals).part(self.body)
+        return import_graph(
+            self._support, self.body, inputs, wanted, refusals, seen or Observations()
+        )
 
     def _check_names(self, outputs: Sequence[str]) -> None:
         """Raises InputError, and suggests similar names, if an output is no tensor of the model."""

@@ -160,18 +160,33 @@ class Inline:
 
 
 @dataclass(frozen=True)
+class Choose:
+    """A converter returns this if its node runs one of two subgraphs on these inputs."""
+
+    condition: Value
+    then: Subgraph
+    otherwise: Subgraph
+    inputs: Sequence[Value]
+
+    def check(self, outputs: int) -> None:
+        for each in (self.then, self.otherwise):
+            each.check(len(self.inputs), outputs)
+
+
+@dataclass(frozen=True)
 class Repeat:
-    """A converter returns this if its node is a loop. `parsed.Loop` describes the body."""
+    """A converter returns this if its node runs a body for as long as a count and a condition allow.
+
+    The body takes the trip's number, the condition, the carried tensors and the shared ones. It
+    gives the next condition, the next carried tensors, and a row of each tensor that is collected.
+    A loop without a `condition` ignores the body's.
+    """
 
     body: Subgraph
     count: Value | None
     condition: Value | None
     carried: Sequence[Value]
     shared: Sequence[Value]
-
-    @property
-    def operands(self) -> list[Value]:
-        return [*filter(None, (self.count, self.condition)), *self.carried, *self.shared]
 
     def check(self, outputs: int) -> None:
         carried = len(self.carried)

@@ -1,14 +1,9 @@
-"""`ParsedModel`, the interface between the front ends and the runtime.
-
-A parsed model has been read, but has no typed graph until it is given input shapes. If its shapes
-or branches depend on data, it is built as a series of graphs, which `Part`, `Cut` and `Loop`
-describe.
-"""
+"""`ParsedModel`: a model that has been read, and from which typed graphs are built."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from sartor.ir import Array, Graph, Shape, TensorInfo, TensorType
@@ -27,53 +22,13 @@ class Variable:
     initial: Array
 
 
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """A loop that the runtime runs between two parts. Its fields refer to tensors by name.
+@dataclass
+class Observations:
+    """What a run has found in its data, so that the next graph can be built for those values."""
 
-    The body runs for as long as the count and the condition allow. It takes the iteration number,
-    the condition, the loop-carried tensors and the shared (loop-invariant) tensors. It returns the
-    next condition, the next carried tensors, and one row of each scan output.
-    """
-
-    name: str
-    count: str | None
-    condition: str | None  # if this is None, the condition that the body returns is ignored
-    carried: Sequence[str]
-    shared: Sequence[str]
-    outputs: Sequence[str]  # the carried tensors, then the scanned ones
-    body_inputs: Sequence[str]
-    # The body's first part, for these shapes of the carried tensors.
-    begin: Callable[[Sequence[Shape]], Part]
-    declared_rows: Sequence[TensorType | None]  # as in `Subgraph.declared`
-
-
-@dataclass(frozen=True)
-class Cut:
-    """What the runtime must do after one part, before the next part can be typed."""
-
-    # Takes the asked tensors and the shapes of the loops' outputs, each with their types.
-    resume: Callable[[Sequence[Array], Sequence[TensorType]], Part]
-    asked: Mapping[str, TensorType] = field(default_factory=dict)
-    loops: Sequence[Loop] = ()
-    # For each loop, the types of the carried tensors as they enter.
-    entering: Sequence[Sequence[TensorType]] = ()
-    # Whether all that is asked are sizes, so that any answer shows what the next part is like.
-    only_sizes: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """The graph for as much of a model as can be typed from what is known so far.
-
-    A run keeps its tensors by name: at first the inputs and variables, then the results of each
-    part and loop. The last part has no cut, and its graph returns all the model's outputs, in
-    order.
-    """
-
-    graph: Graph
-    takes: Sequence[str]  # the graph's inputs; any after these are keys for random numbers
-    cut: Cut | None = None
+    values: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by the name of the site
+    # The loops whose trips differ too much to share one body, and are written out instead.
+    unrolled: set[str] = field(default_factory=set)
 
 
 class ParsedModel(ABC):
@@ -97,20 +52,18 @@ class ParsedModel(ABC):
         return None
 
     @abstractmethod
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
         """Builds the typed graph from inputs of these shapes to the tensors with these names.
 
-        The graph's inputs are in the order of `inputs`. One UnsupportedError lists everything that
-        the outputs need and Sartor lacks. An invalid model is a ModelError, and an unknown name an
-        InputError.
-        """
+        The graph takes the inputs, the variables, and a key for each random operator. It gives the
+        outputs and then the variables. `shapes` may go on with those of the variables. What it
+        assumes about symbolic sizes goes to the guards that are being recorded.
 
-    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        """Builds the first part of a model that may have state, or shapes that depend on data.
-
-        The variables follow the inputs in `shapes`, and follow the outputs in the last part.
+        One UnsupportedError lists everything that the outputs need and Sartor lacks. An invalid
+        model is a ModelError, and an unknown name an InputError.
         """
-        return Part(self.build(shapes, outputs), [info.name for info in self.inputs])
 
     def initial_shapes(self) -> list[Shape]:
         """Returns the shape that each variable has before the first run."""

@@ -23,8 +23,8 @@ from sartor.frontends.network.recording import (
     constant_value,
 )
 from sartor.frontends.network.tensor import Operand, Tensor, TensorOwner
-from sartor.ir import DType, Op, Open, Quantization, Shape, TensorInfo, TensorType, Value
-from sartor.ir.extents import open_dimension
+from sartor.ir import DType, Op, Quantization, Shape, SymDim, TensorInfo, TensorType, Value
+from sartor.ir.symbolic import new_symbol
 from sartor.ir.types import at_example_sizes, require_possible
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, SartorError
@@ -75,7 +75,7 @@ class Recorder:
         self._ids_by_name: dict[str, int] = {}
         self._inputs: dict[int, TensorInfo] = {}  # by id
         self._outputs: dict[str, tuple[int, TensorInfo]] = {}  # the id and info for each name
-        self._dimensions: dict[object, Open] = {}  # the inputs' open dimensions, by name
+        self._dimensions: dict[object, SymDim] = {}  # the inputs' open dimensions, by name
         # Set while a `.sartor` file is read, whose constants may overflow their float type.
         self._floats_may_overflow = False
 
@@ -195,7 +195,7 @@ class Recorder:
         for axis, size in enumerate(sizes):
             if not isinstance(size, int):
                 trial = EXAMPLE_SIZE if given is None else given[axis]
-                new = cast(Open, open_dimension(trial, len(dimensions)))
+                new = new_symbol(len(dimensions), trial)
                 size = dimensions.setdefault(size or object(), new)
             require(size >= 0, f"a size cannot be {size}; a name or None leaves it open")
             fits = given is None or given[axis] == size
@@ -212,8 +212,8 @@ class Recorder:
     def _tensor(self, id: int, name: str) -> Tensor:
         """Returns the caller's handle for a value, and lets `load(outputs=)` find it by `name`."""
         value = self._values[id]
-        names = {size.probe: key for key, size in self._dimensions.items() if isinstance(key, str)}
-        shape = tuple(names.get(n.probe) if isinstance(n, Open) else n for n in value.shape)
+        names = {size: key for key, size in self._dimensions.items() if isinstance(key, str)}
+        shape = tuple(names.get(n) if isinstance(n, SymDim) else n for n in value.shape)
         self._ids_by_name[name] = id
         info = TensorInfo(name, shape, value.type.dtype, value.type.quantization)
         return Tensor(cast(TensorOwner, self), id, info)
@@ -262,7 +262,9 @@ class Recorder:
             with at_example_sizes():
                 results = call.build_layers(self._values)
         except ModelError as error:
-            if not any(isinstance(n, Open) for each in operands for n in self._values[each].shape):
+            if not any(
+                isinstance(n, SymDim) for each in operands for n in self._values[each].shape
+            ):
                 raise
             raise ModelError(f"{error} (open sizes follow the inputs' `example`)") from None
         ids = [self._add_value(each) for each in results]

@@ -9,7 +9,7 @@ from typing import Any
 
 from sartor.frontends.importer.graph_importer import name_layers
 from sartor.frontends.importer.nodes import Weights
-from sartor.frontends.importer.parsed import ParsedModel
+from sartor.frontends.importer.parsed import Observations, ParsedModel
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value
 from sartor.ir.types import require_possible
 from sartor.support import limits
@@ -84,7 +84,9 @@ class Recording(ParsedModel):
     def default_shapes(self) -> Sequence[Shape] | None:
         return list(self.example_shapes.values())
 
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
         if not outputs:
             raise InputError("the network has no outputs; `outputs=` can name some")
         wanted = {name: self._id_of(name) for name in outputs}

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor.ir import Array, Shape, TensorType, ceil_div
-from sartor.ir.extents import always_equal
+from sartor.ir.symbolic import always_equal
 from sartor.ir.types import require_possible
 from sartor.kernels.expr import Size
 from sartor.kernels.primitives import WindowAxis

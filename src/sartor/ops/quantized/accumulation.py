@@ -26,7 +26,7 @@ def subtract_zero_point(x: Value, zero_point: Value, name: str = "") -> Value:
     That holds for int8 with zero point 0 and for uint8 with zero point 128, and int8 weights have
     the faster kernels. `x` must be 8-bit, or int16 with zero point 0. `name` names the new layers.
     """
-    known = zero_point.constant if zero_point.probe is None else None
+    known = zero_point.constant
     zero_points = None if known is None else set(known.array().flat)
     if zero_points == {0}:
         return x if x.type.dtype in (_INT8, _INT16) else apply(Cast(_INT16), x, name=name)

@@ -10,7 +10,7 @@ from sartor.backends.interface import Backend
 from sartor.compiler.observation import DebugCallback
 from sartor.frontends import read
 from sartor.frontends.importer.parsed import ParsedModel
-from sartor.runtime.cache.snapshots import NO_SNAPSHOTS, Snapshots
+from sartor.runtime.cache.programs import NO_CACHE, ProgramCache
 from sartor.runtime.cache.sources import CachedModelFile
 from sartor.runtime.preprocessing import Preprocessed
 from sartor.support import cache
@@ -30,15 +30,15 @@ def open_if_file(source: object, signature: str | None) -> CachedModelFile | Non
     return CachedModelFile(read(source), signature, store)
 
 
-def snapshots_for(
+def program_cache_for(
     file: CachedModelFile | None,
     parsed: ParsedModel,
     backends: Sequence[Backend],
     debug: DebugCallback | None,
-) -> Snapshots:
-    """Returns the snapshots in which the compiled stages of `parsed` are cached, if they can be.
+) -> ProgramCache:
+    """Returns the entries in which the executables of `parsed` are cached, if they can be.
 
-    The key must cover all that the stages depend on. So the model must be the file's own, changed
+    The key must cover all that they depend on. So the model must be the file's own, changed
     by nothing but preprocessing, and every back end must have an identity. A debug callback
     becomes part of the programs, and rules out caching too.
     """
@@ -48,5 +48,5 @@ def snapshots_for(
     identities = [(each.name, each.identity) for each in backends]
     is_identified = all(identity is not None for _, identity in identities)
     if file is None or parsed is not file or debug is not None or not is_identified:
-        return NO_SNAPSHOTS
-    return Snapshots(file.store, (file.facts, identities, pickle.dumps(preprocess)), backends)
+        return NO_CACHE
+    return ProgramCache(file.store, (file.facts, identities, pickle.dumps(preprocess)), backends)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from sartor.frontends import ModelFile
-from sartor.frontends.importer.parsed import ParsedModel, Part, Variable
+from sartor.frontends.importer.parsed import Observations, ParsedModel, Variable
 from sartor.frontends.importer.side_files import Stamp, collecting_side_files, digests, stamp
 from sartor.ir import Graph, Shape, TensorInfo
-from sartor.runtime.cache.snapshots import Snapshots
+from sartor.runtime.cache.programs import ProgramCache
 from sartor.runtime.signature import is_open
 from sartor.support import cache, limits
 from sartor.support.errors import ModelError
@@ -48,8 +48,8 @@ class CachedModelFile(ParsedModel):
         self.path = file.path and file.path.absolute()
         self.given_bytes = None if self.path else bytes(file.data)  # a source that has no path
         self._folder = self.path and self.path.parent
-        summaries = Snapshots(store, (self.digest, signature, limits.current()))
-        summary = summaries.fetch(name := summaries.name("summary"))
+        summaries = ProgramCache(store, (self.digest, signature, limits.current()))
+        summary = summaries.fetch("summary")
         # Side files are read twice, for their digests and for their weights. Their stamps are taken
         # before the first reading, to detect a change between the two.
         self._stamps = self._current_stamps(summary.side_files if summary else ())
@@ -61,7 +61,7 @@ class CachedModelFile(ParsedModel):
             side_files = digests(self._folder, opened)
             summary = _Summary(*described, side_files, parsed.shapeless, parsed.metadata)
             self._require_same_side_files()
-            summaries.keep(name, summary)
+            summaries.store_value("summary", summary)
             if not opened and any(map(is_open, parsed.inputs)):
                 store.write(cache.key("source", self.digest), [file.data])  # for `detach_from_file`
         self._summary: _Summary = summary
@@ -113,11 +113,10 @@ class CachedModelFile(ParsedModel):
     def default_shapes(self) -> Sequence[Shape] | None:
         return self._summary.default_shapes
 
-    def build(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Graph:
-        return self.parsed.build(shapes, outputs)
-
-    def begin(self, shapes: Sequence[Shape], outputs: Sequence[str]) -> Part:
-        return self.parsed.begin(shapes, outputs)
+    def build(
+        self, shapes: Sequence[Shape], outputs: Sequence[str], seen: Observations | None = None
+    ) -> Graph:
+        return self.parsed.build(shapes, outputs, seen)
 
 
 def fully_parsed(model: ParsedModel) -> ParsedModel:

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 
-from sartor.compiler.memory.planning import WorkingMemory
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.support import forks
 from sartor.support.cores import most_threads
 

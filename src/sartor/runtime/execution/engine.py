@@ -3,41 +3,49 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
-import sys
-from collections.abc import Collection, Sequence
+import threading
+import time
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from sartor.backends.handles import HOST
 from sartor.backends.interface import Backend
-from sartor.compiler.observation import DebugCallback
-from sartor.frontends.importer.parsed import ParsedModel, Part
+from sartor.compiler.observation import DebugCallback, record_run
+from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Shape, TensorInfo
+from sartor.ops.core.randomness import KEY
 from sartor.runtime import signature
-from sartor.runtime.cache.snapshots import Snapshots
+from sartor.runtime.cache.programs import ProgramCache
 from sartor.runtime.execution.arena_pool import ArenaPool
-from sartor.runtime.execution.inference import Inference
-from sartor.runtime.execution.shortcut import Shortcut, no_shortcut, shortcut
-from sartor.runtime.execution.stages import Stage, Stages
+from sartor.runtime.execution.bound_call import BoundCall, bound_call, unbound
+from sartor.runtime.execution.io_binding import IoBinding
+from sartor.runtime.execution.loaded import Binding, LoadedExecutable, RunRecord
+from sartor.runtime.execution.run import GuardFailedError, Run
+from sartor.runtime.execution.variants import Search, Variants
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.origin import Origin
 from sartor.runtime.preprocessing import Preprocessed
+from sartor.runtime.shape_inference import infer_outputs
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
 from sartor.runtime.state import State
-from sartor.support import forks
-from sartor.support.errors import InputError, ModelError
 from sartor.support.limits import out_of_memory
 from sartor.support.profiler import Profiler
 
+
+class _Thread(threading.local):
+    depth = 0  # how many runs, of any model, this thread is inside
+
+
+_thread = _Thread()
 _shape_of = operator.attrgetter("shape")
 
 
 class Engine:
-    """Everything behind a `Model`: its back ends, compiled stages, working memories and state.
+    """Everything behind a `Model`: its back ends, executables, working memories and state.
 
     Only the model and the runs under way refer to an engine, and nothing inside it may refer back
     to it. Reference counting then frees its code, threads and memory as soon as they let go.
@@ -56,7 +64,7 @@ class Engine:
         debug: DebugCallback | None,
         profiler: Profiler | None,
         seed: int | None,
-        snapshots: Snapshots,
+        cache: ProgramCache,
         calls_back: bool,
     ) -> None:
         self._frame_inputs = list(parsed.frames) if isinstance(parsed, Preprocessed) else []
@@ -67,118 +75,167 @@ class Engine:
         self.inputs = tuple(
             replace(info, shape=shape) for info, shape in zip(parsed.inputs, given, strict=True)
         )
-        self._output_names = list(outputs or dict.fromkeys(info.name for info in parsed.outputs))
-        self.parsed: ParsedModel | None = parsed
-        is_open = any(signature.is_open(info) for info in self.inputs)
-        self._has_callers_shapes = is_open or self.inputs != parsed.inputs
+        names = list(outputs or dict.fromkeys(info.name for info in parsed.outputs))
+        self._input_names, self._output_names = [info.name for info in self.inputs], names
+        self._dtypes = [info.dtype for info in self.inputs]
         self.backends = backends
         self.device = next((each for each in backends if each.memory is not HOST), None)
-        self._input_names = [info.name for info in self.inputs]
-        self._dtypes = [info.dtype for info in self.inputs]
         self.variables, self.seed = parsed.variables, seed
-        self._tensor_names = self._input_names + [each.name for each in self.variables]
         self.state = State(self.variables, seed)
-        snapshots = snapshots.narrowed([info.shape for info in self.inputs], self._output_names)
-        self.stages = Stages(backends, debug, snapshots)
-        self.latest: Collection[Stage] = []
+        cache = cache.narrowed([info.shape for info in self.inputs], names)
+        self.variants = Variants(parsed, self.inputs, names, backends, debug, cache)
         self.arena_pool = ArenaPool(calls_back)
-        # The shapes and the stage of the latest run that needed one stage and no random numbers.
-        self._latest_simple: tuple[object, Any] = None, None
-        self._may_repeat = not (self.variables or calls_back)
-        self.shortcut: Shortcut = no_shortcut  # for a run like the latest
+        self.latest: RunRecord | None = None
+        self.bound_call: BoundCall = unbound  # for a run like the latest
+        # The shapes of the latest run, and the executable that served it, with its binding.
+        self._remembered: tuple[object, Any, Any] = None, None, None
+        self._latest_call: tuple[object, BoundCall] = None, unbound  # with the above at that time
 
-        if not is_open:
+        if not any(map(signature.is_open, self.inputs)):
             self.prepare({}, profiler)
-        settled = next((stage.ready for stage in self.latest if stage.cut is None), None)
-        left = settled and [shape for shape, _ in settled.outputs[len(self._output_names) :]]
-        if settled is None or left != parsed.initial_shapes():
-            infer = functools.partial(
-                signature.infer_outputs, parsed, self.inputs, self._output_names
+        only = self.latest and self.latest.loaded.executable
+        types = list(only.outputs.values()) if only and not only.symbols else []
+        if types and [each.shape for each in types[len(names) :]] == parsed.initial_shapes():
+            self.outputs = tuple(
+                TensorInfo(name, each.shape, each.dtype, each.quantization)
+                for name, each in zip(names, types, strict=False)
             )
-            self.outputs = snapshots.remembered("outputs", infer)
-            return
-        self.outputs = tuple(
-            TensorInfo(name, each.shape, each.dtype, each.quantization)
-            for name, each in zip(self._output_names, settled.output_types.values(), strict=False)
-        )
-        self.parsed = None  # no other shapes can come, so the file's copy of the weights may go
+            self.variants.parsed = None  # nothing can differ, so the file's weights may go
+        else:
+            self.outputs = cache.remembered(
+                "outputs", lambda: infer_outputs(parsed, self.inputs, names)
+            )
 
     @property
     def may_compile_again(self) -> bool:
-        """Whether a run may bring shapes or values for which nothing has been compiled yet."""
-        return self.parsed is not None
+        """Whether a run may bring shapes or values that no executable takes yet."""
+        return self.variants.parsed is not None
 
     def prepare(self, shapes: Shapes, profiler: Profiler | None) -> None:
         given = {info.name: info.shape for info in self.inputs}
         given |= signature.shapes_by_name(self.inputs, shapes)
-        sizes = (
+        sizes = [
             *self._with_batch_axes(list(given.values())),
             *(a.shape for a in self.state.arrays),
-        )
-        self.stages.may_store += 1
-        self.latest, self.shortcut = (self._compile(sizes, profiler),), no_shortcut
+        ]
+        signature.check_shapes(self.inputs, sizes)
+        search = Search(sizes, profiler)
+        while True:
+            loaded, binding = self.variants.next(search)
+            if (record := loaded.rehearse(binding)) is not None:
+                break
+            search.learn(GuardFailedError({}, ()))
+        self.variants.served(loaded)
+        self.latest, self.bound_call = record, unbound
 
     def run(
         self, inputs: Arrays, out: Arrays | None, state: State, profiler: Profiler | None
     ) -> dict[str, Any]:
         """Runs one inference on `state`. If there are variables, the caller must hold its lock."""
         arrays = plain_arrays(self._input_names, self._dtypes, inputs)
-        is_plain = arrays is not None and out is None and profiler is None
+        is_plain = arrays is not None and out is None
         if arrays is None:
             arrays = signature.checked_arrays(self.inputs, inputs)
+        given = None if is_plain else signature.listed_outputs(self._output_names, out)
         arrays += state.arrays
-        shapes = [*map(_shape_of, arrays)]
-        known, stage = self._latest_simple
-        if not (is_simple := shapes == known):
-            key = self._with_batch_axes(shapes.copy())
-            stage = self.stages.find(key) or self._compile(key, profiler)
-            if is_simple := stage.cut is None and not stage.keys:
-                self._latest_simple = shapes, stage
-        arena_pool, self.shortcut = self.arena_pool, no_shortcut
+        arena_pool, self.bound_call = self.arena_pool, unbound
+        depth = _thread.depth
         try:
             memory = arena_pool.idle.pop()
         except IndexError:
             memory = None
         if memory is None:
-            memory = arena_pool.take(_is_nested())
-        context = memory.context
+            memory = arena_pool.take(is_nested=depth > 0)
         try:
-            if is_plain and is_simple:
-                self.latest, ready = (stage,), stage.ready
-                results = [*starmap(np.empty, ready.outputs)]
-                context.buffers = [*memory.buffers(ready.plan), *arrays, *results]
-                for program in ready.programs:
-                    program.run(context)
-                if self._may_repeat and state is self.state and len(ready.programs) == 1:
-                    self.shortcut = shortcut(
-                        ready, arena_pool, (self._input_names, self._output_names), arrays
-                    )
-            else:
-                tensors = dict(zip(self._tensor_names, arrays, strict=True))
-                run = Inference(self.stages, memory, self.device, profiler, state.draw)
-                if is_plain:
-                    results = run.plainly(stage, tensors)
-                else:
-                    results = run.fully(
-                        stage, tensors, signature.listed_outputs(self._output_names, out)
-                    )
-                self.latest = run.visited
+            _thread.depth = depth + 1
+            results = self._run_in(memory, arrays, given, state, profiler)
         except BaseException as error:
             for backend in self.backends:
-                backend.memory.finish_quietly(context)
+                backend.memory.finish_quietly(memory.context)
             if isinstance(error, MemoryError):
                 raise out_of_memory(error) from None
             raise
         finally:
-            context.buffers = []
+            _thread.depth = depth
             arena_pool.idle.append(memory)
             if arena_pool.is_contended:
                 arena_pool.hand_over()
         if self.variables:
             state.arrays = results[len(self._output_names) :]
-        elif len(results) == 1:
-            return {self._output_names[0]: results[0]}
         return dict(zip(self._output_names, results))  # noqa: B905 - `strict` is slow
+
+    def _run_in(
+        self,
+        memory: WorkingMemory,
+        arrays: list[Any],
+        out: list[Any] | None,
+        state: State,
+        profiler: Profiler | None,
+    ) -> list[Any]:
+        """Tries executables until one gets to its end. A run has no effect before that."""
+        shapes, search, origin = [*map(_shape_of, arrays)], None, None
+        remembered, loaded, binding = self._remembered
+        if shapes != remembered:
+            search = Search(self._with_batch_axes(shapes.copy()), profiler)
+            loaded, binding = self.variants.next(search)
+        while True:
+            inputs = arrays
+            if keys := loaded.first_output - len(arrays):
+                origin = origin or state.draw()
+                inputs = arrays + [np.array([*origin, n + 1], KEY.dtype) for n in range(keys)]
+            try:
+                run = self._attempt(loaded, memory, binding, inputs, out, profiler)
+                break
+            except GuardFailedError as failure:
+                for backend in self.backends:
+                    backend.memory.finish_quietly(memory.context)
+                if search is None:
+                    search = Search(self._with_batch_axes(shapes.copy()), profiler, tried=[loaded])
+                search.learn(failure)
+            loaded, binding = self.variants.next(search)
+        if search is not None:
+            self.variants.served(loaded)
+            self._remembered = shapes, loaded, binding
+        is_repeatable = inputs is arrays and state is self.state and not self.variables
+        if is_repeatable and out is None and loaded.is_native and not loaded.executable.sites:
+            self._bind(run, shapes, arrays)
+        return run.results
+
+    def _attempt(
+        self,
+        loaded: LoadedExecutable,
+        memory: WorkingMemory,
+        binding: Binding,
+        inputs: list[Any],
+        out: list[Any] | None,
+        profiler: Profiler | None,
+    ) -> Run:
+        def new_run(out: list[Any] | None) -> Run:
+            if out is None:
+                return Run(loaded, memory, binding)
+            return IoBinding(loaded, memory, binding, self.device, self._input_names, out)
+
+        if loaded.has_debug and loaded.executable.sites:
+            # A guard on the data may fail halfway, and the callback is to see each layer once.
+            rehearsal = new_run(out and [None] * len(out))
+            rehearsal.mutes_debug = True
+            rehearsal.execute(inputs)
+        run, begun = new_run(out), profiler and time.monotonic_ns()
+        self.latest = run.execute(inputs, is_timed=profiler is not None)
+        if profiler is not None:
+            record_run(profiler, run.timings, begun or 0)
+        return run
+
+    def _bind(self, run: Run, shapes: list[Shape], arrays: list[Any]) -> None:
+        """Lets the next run be a bound call, if it comes with like arrays."""
+        memory, (known, call) = run.memory, self._latest_call
+        if known is not self._remembered:
+            known, names = self._remembered, (self._input_names, self._output_names)
+            if known[0] != shapes or known[1] is not run.loaded:
+                return  # another thread has run other shapes meanwhile
+            call = bound_call(run.loaded, self.arena_pool, names, (arrays, run.results), known)
+            self._latest_call = known, call
+        memory.bound_to, memory.bound_machine, self.bound_call = known, run.machine, call
 
     def run_in_turn(
         self, inputs: Arrays, out: Arrays | None, profiler: Profiler | None
@@ -195,28 +252,3 @@ class Engine:
             if len(shapes[number]) == 3:
                 shapes[number] = (1, *shapes[number])
         return tuple(shapes)
-
-    def _compile(self, shapes: tuple[Shape, ...], profiler: Profiler | None) -> Stage:
-        """Returns the first stage for `shapes`, which lists the inputs and then the variables."""
-        of_inputs = shapes[: len(self.inputs)]
-        opened = [*signature.opened(self.inputs, of_inputs), *shapes[len(self.inputs) :]]
-
-        parsed, names, are_callers = self.parsed, self._output_names, self._has_callers_shapes
-
-        def begin() -> Part:  # a stage may keep it, so it must not hold the engine
-            assert parsed is not None
-            try:
-                return parsed.begin(opened, names)
-            except ModelError as error:
-                if not are_callers:
-                    raise
-                given = " and ".join(str(list(shape)) for shape in of_inputs)
-                raise InputError(f"the model does not take shape {given}: {error}") from None
-
-        return self.stages.make(shapes, begin, profiler, is_first=True)
-
-
-def _is_nested() -> bool:
-    """Whether the calling run is inside another, of any model, on this thread."""
-    runs = Engine.run.__code__, *shortcut.__code__.co_consts
-    return any(frame.f_code in runs for frame in forks.callers(sys._getframe(2)))

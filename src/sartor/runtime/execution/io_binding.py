@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from sartor.backends.handles import HOST, Context, Memory, TensorHandle
+from sartor.backends.handles import HOST, Memory, TensorHandle
 from sartor.backends.interface import Backend
-from sartor.compiler.executable import Executable
+from sartor.backends.steps.table import LARGEST_RESULT
 from sartor.compiler.memory.copying import copy, download, overlap, overlaps_itself
 from sartor.ir import DType, Shape
+from sartor.runtime.execution.loaded import Binding, LoadedExecutable
+from sartor.runtime.execution.run import Run
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.signature import is_on_device
 from sartor.support.errors import InputError
 
@@ -31,77 +34,76 @@ class _DeviceArray:
         return overlap(self.backend.memory, self.handle, other.handle)
 
 
-class IoBinding:
-    """Fills one run's slots from the caller's arrays, which may be on the host or on a device.
+class IoBinding(Run):
+    """A run on the caller's arrays, which may be on the host or on a device.
 
-    An array that kernels cannot use as it is, because of its strides or an overlap, goes through a
-    temporary. When a caller's device array replaces a tensor's device copy, the tensor's slot on
-    the host holds None, which makes the transfer do nothing.
+    Where a caller's array stands in for a tensor's device copy, the host slot holds None, which
+    stops the transfer.
     """
 
     def __init__(
         self,
-        executable: Executable,
+        loaded: LoadedExecutable,
+        memory: WorkingMemory,
+        binding: Binding,
         device: Backend | None,
-        context: Context,
-        buffers: list[Any],
-        device_example: Any,
+        input_names: Sequence[str],
+        out: Sequence[Any],
     ) -> None:
-        """`buffers` fill the plan's slots before the inputs.
-
-        `device_example` is the first of the model's inputs that is on a device, or None. New
-        outputs are made like it.
-        """
-        self._executable, self._device, self._context = executable, device, context
-        context.buffers = list(buffers)
-        self._first_input_slot = len(buffers)
+        """`out` has an array or None for each output, but for the variables that follow them."""
+        super().__init__(loaded, memory, binding)
+        self._device, self._context = device, memory.context
+        self._input_names, self._names = input_names, list(loaded.executable.outputs)
+        self._out = dict(zip(self._names, out, strict=False))
         self._host_inputs: list[Any] = []
         self._device_inputs: list[_DeviceArray] = []
-        self._deferred_copies: list[Callable[[], object]] = []
-        self._device_example = device_example
+        self._afterwards: list[Callable[[], object]] = []
+        self._like: Any = None  # the first input on a device. New outputs are made like it
 
-    def bind_inputs(self, names: Sequence[str], arrays: Sequence[Any]) -> None:
-        """Binds the inputs in order. Those on the host must be C-contiguous and aligned."""
-        for name, array in zip(names, arrays, strict=True):
+    def put_inputs(self, arrays: Sequence[Any]) -> None:
+        """Arrays on the host must be C-contiguous and aligned."""
+        for slot, array in enumerate(arrays):
             if is_on_device(array):
-                self._device_input(self._borrow(f"input {name!r}", array))
+                self._like = array if self._like is None else self._like
+                array = self._device_input(
+                    slot, self._borrow(f"input {self._input_names[slot]!r}", array)
+                )
             else:
                 self._host_inputs.append(array)
-                self._context.buffers.append(array)
-
-    def bind_outputs(self, names: Sequence[str], given: Sequence[Any]) -> list[Any]:
-        """Binds and returns the outputs. A None gets a new array, on the device if an input is."""
-        arrays = [
-            self._new_output(*form) if array is None else _checked(name, array, *form)
-            for name, array, form in zip(names, given, self._executable.outputs, strict=True)
-        ]
-        borrowed = {
-            name: self._borrow(f"output {name!r}", array)
-            for name, array in zip(names, arrays, strict=True)
-            if is_on_device(array)
+            self.machine.put(slot, array, 0)
+        given = {name: _checked_kind(name, x) for name, x in self._out.items() if x is not None}
+        on_host = {name: each for name, each in given.items() if isinstance(each, np.ndarray)}
+        on_device = {
+            n: self._borrow(f"output {n!r}", x) for n, x in given.items() if n not in on_host
         }
-        on_host = {n: a for n, a in zip(names, given, strict=True) if isinstance(a, np.ndarray)}
         _refuse_overlap(on_host, _arrays_overlap)
-        _refuse_overlap(borrowed, _DeviceArray.overlaps)
-        for name, array in zip(names, arrays, strict=True):
-            if name in borrowed:
-                self._device_output(name, borrowed[name], array)
-            else:
-                self._host_output(name, array)
-        return arrays
+        _refuse_overlap(on_device, _DeviceArray.overlaps)
+
+    def output(self, number: int, shape: Shape) -> Any:
+        name, dtype = self._names[number], self.loaded.output_types[number]
+        array = self._out.get(name)
+        if array is not None and (array.dtype != dtype or array.shape != shape):
+            if not self.loaded.executable.sites:
+                _refuse_shape(name, array, shape, dtype)
+            # A guard on the data may yet show that this is not the output's real shape.
+            self._afterwards.insert(0, functools.partial(_refuse_shape, name, array, shape, dtype))
+            array = None
+        if array is None:
+            is_on_host = self._like is None or self._device is None or name not in self._out
+            memory = HOST if is_on_host or self._device is None else self._device.memory
+            array = memory.new_array(shape, dtype, self._like)
+        self.results[number] = array
+        if not is_on_device(array):
+            return self._host_output(name, array)
+        slot = self.loaded.first_output + number
+        return self._device_output(slot, name, self._borrow(f"output {name!r}", array), array)
 
     def complete(self) -> None:
-        """After the run, copies temporaries to the caller's outputs and waits for the device."""
-        for step in self._deferred_copies:
+        """Copies temporaries to the caller's outputs, and waits for the device."""
+        for step in self._afterwards:
             step()
         if self._device is not None:
             self._device.memory.finish(self._context)
-
-    def _new_output(self, shape: Shape, dtype: DType) -> Any:
-        memory = (
-            HOST if self._device_example is None or self._device is None else self._device.memory
-        )
-        return memory.new_array(shape, dtype, self._device_example)
 
     def _borrow(self, what: str, array: Any) -> _DeviceArray:
         if self._device is None:
@@ -115,48 +117,47 @@ class IoBinding:
         is_plain = handle.dtype == array.dtype and is_dense
         return _DeviceArray(self._device, handle, is_plain)
 
-    def _replace_device_copy(self, memory: Memory, dense: TensorHandle) -> bool:
-        """Puts `dense` in the slot of the next tensor's device copy, and says if it has one."""
-        buffers = self._context.buffers
-        slot, home = self._executable.device_copies.get(
-            len(buffers) - self._first_input_slot, (0, None)
-        )
-        if home is memory:
-            buffers[slot] = dense.buffer
-            buffers.append(None)
-        return home is memory
+    def _replace_device_copy(self, slot: int, dense: TensorHandle) -> bool:
+        """Puts `dense` in the place of an input's or output's device copy, if it has one."""
+        copy_slot = self.loaded.executable.device_copies.get(slot)
+        if copy_slot is not None:
+            self.machine.put(copy_slot, dense.buffer, LARGEST_RESULT)
+        return copy_slot is not None
 
-    def _device_input(self, given: _DeviceArray) -> None:
+    def _device_input(self, slot: int, given: _DeviceArray) -> Any:
+        """Returns the buffer for the host slot, as the next two methods do."""
         backend, dense = given.backend, given.handle
         if given.is_plain:
             self._device_inputs.append(given)
         else:
             dense = backend.memory.dense(dense.shape, dense.dtype)
             copy(backend, self._context, given.handle, dense)
-        if not self._replace_device_copy(backend.memory, dense):
-            self._context.buffers.append(download(backend, self._context, dense))
+        return (
+            None
+            if self._replace_device_copy(slot, dense)
+            else download(backend, self._context, dense)
+        )
 
-    def _device_output(self, name: str, given: _DeviceArray, array: Any) -> None:
-        backend, dense, context = given.backend, given.handle, self._context
+    def _device_output(self, slot: int, name: str, given: _DeviceArray, array: Any) -> Any:
+        backend, dense, context, result = given.backend, given.handle, self._context, None
         check_writable(f"output {name!r}", backend.memory, dense)
         if not given.is_plain or any(map(given.overlaps, self._device_inputs)):
             dense = backend.memory.dense(dense.shape, dense.dtype)
-        if not self._replace_device_copy(backend.memory, dense):
+        if not self._replace_device_copy(slot, dense):
             result = np.empty(array.shape, array.dtype)
-            context.buffers.append(result)
-            self._deferred_copies.append(lambda: backend.memory.write(context, dense, result))
+            self._afterwards.append(functools.partial(backend.memory.write, context, dense, result))
         if dense is not given.handle:
-            self._deferred_copies.append(lambda: copy(backend, context, dense, given.handle))
+            self._afterwards.append(lambda: copy(backend, context, dense, given.handle))
+        return result
 
-    def _host_output(self, name: str, array: Any) -> None:
+    def _host_output(self, name: str, array: Any) -> Any:
         if not array.flags.carray:
             check_writable(f"output {name!r}", HOST, HOST.borrow(array))
         elif not any(np.may_share_memory(array, each) for each in self._host_inputs):
-            self._context.buffers.append(array)
-            return
+            return array
         result = np.empty(array.shape, array.dtype)
-        self._context.buffers.append(result)
-        self._deferred_copies.append(functools.partial(np.copyto, array, result))
+        self._afterwards.append(functools.partial(np.copyto, array, result))
+        return result
 
 
 def check_writable(what: str, memory: Memory, handle: TensorHandle) -> None:
@@ -167,13 +168,15 @@ def check_writable(what: str, memory: Memory, handle: TensorHandle) -> None:
         raise InputError(f"{what} has strides by which its elements may share memory")
 
 
-def _checked(name: str, array: Any, shape: Shape, dtype: DType) -> Any:
+def _checked_kind(name: str, array: Any) -> Any:
     if not isinstance(array, np.ndarray) and not is_on_device(array):
         raise InputError(f"output {name!r} needs an array to write to, not {type(array).__name__}")
-    if array.dtype != dtype or array.shape != shape:
-        wanted, given = f"{dtype}{list(shape)}", f"{array.dtype}{list(array.shape)}"
-        raise InputError(f"output {name!r} needs an array of {wanted}, not {given}")
     return array
+
+
+def _refuse_shape(name: str, array: Any, shape: Shape, dtype: DType) -> None:
+    wanted, given = f"{dtype}{list(shape)}", f"{array.dtype}{list(array.shape)}"
+    raise InputError(f"output {name!r} needs an array of {wanted}, not {given}")
 
 
 def _arrays_overlap(a: Any, b: Any) -> bool:

@@ -11,9 +11,9 @@ from sartor.backends import start
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.memory.copying import download, upload
-from sartor.compiler.memory.planning import MemoryPlan, WorkingMemory
 from sartor.ir import Array, TensorInfo
 from sartor.runtime.execution.io_binding import check_writable
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.options import checked_options, require_no_idle_option
 from sartor.runtime.standalone.declaration import checked_info
 from sartor.support import forks
@@ -48,7 +48,7 @@ class MemoryManager:
             raise InputError(f"context must be a CompileContext, not {context!r}")
         self.context = context
         self._memory: Memory = context._backend.memory
-        self._plan = MemoryPlan({self._memory: Arena(self._memory.name, 0, 0)}, ())
+        self._needs = Arena(self._memory.name, 0, 0)
         self._default_working_memory = WorkingMemory()
         self._copy_context = Context()
         self._lock = forks.lock()
@@ -56,12 +56,13 @@ class MemoryManager:
     @property
     def memory_needs(self) -> Arena:
         """The most that any of its workloads needs, since they take turns in a working memory."""
-        return self._plan.arenas[self._memory]
+        return self._needs
 
     def working_memory(self) -> WorkingMemory:
         """Returns a new working memory, with room for any workload that has been made so far."""
         memory = WorkingMemory()
-        memory.buffers(self._plan)
+        memory.buffer(self._memory, 0, self._needs.nbytes)
+        memory.context.scratch(self._needs.scratch_nbytes, self._memory)
         return memory
 
     def allocate(self, info: TensorInfo) -> TensorHandle:
@@ -118,10 +119,9 @@ class MemoryManager:
         """Grows the planned working memory to fit one more workload."""
         with self._lock:
             old = self.memory_needs
-            most = replace(
+            self._needs = replace(
                 old,
                 nbytes=max(old.nbytes, needs.nbytes),
                 peak_nbytes=max(old.peak_nbytes, needs.peak_nbytes),
                 scratch_nbytes=max(old.scratch_nbytes, needs.scratch_nbytes),
             )
-            self._plan = MemoryPlan({self._memory: most}, ())

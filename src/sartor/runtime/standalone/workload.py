@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from sartor.backends.handles import TensorHandle
 from sartor.compiler.assignment import NoBackendError
-from sartor.compiler.executable import Boundary, Executable
+from sartor.compiler.blocks import Boundary
+from sartor.compiler.driver import compile_graph
 from sartor.compiler.memory.arena import Arena
-from sartor.compiler.memory.planning import WorkingMemory
 from sartor.compiler.observation import (
     DebugCallback,
     checked_debug,
@@ -21,11 +21,14 @@ from sartor.compiler.observation import (
     recording,
     report_output,
 )
-from sartor.ir import Op, TensorInfo
+from sartor.ir import Op, Shape, TensorInfo
+from sartor.runtime.execution.loaded import LoadedExecutable
+from sartor.runtime.execution.run import Run
+from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.standalone.binding import KernelVariant, bind
 from sartor.runtime.standalone.declaration import Declaration, Input
 from sartor.runtime.standalone.manager import CompileContext, MemoryManager
-from sartor.support import forks
+from sartor.support import forks, limits
 from sartor.support.errors import InputError, UnsupportedError
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo, new_guid, new_inference
 
@@ -36,10 +39,21 @@ MOST_VARIANTS = 8  # beyond these, the kernels of the oldest variant are dropped
 class _Binding:
     """A workload's handles and their kernels, in one object so that a change is easily undone."""
 
-    executable: Executable
+    executable: LoadedExecutable
     inputs: tuple[TensorHandle | None, ...]
     outputs: tuple[TensorHandle | None, ...]
     buffers: list[Any] | None = None  # None until it is configured
+
+
+class _RunOnHandles(Run):
+    """A run whose outputs have their buffers beforehand, after those of the inputs."""
+
+    def __init__(self, loaded: LoadedExecutable, memory: WorkingMemory, buffers: list[Any]) -> None:
+        super().__init__(loaded, memory, [])
+        self._outputs = buffers[loaded.first_output :]
+
+    def output(self, number: int, shape: Shape) -> Any:
+        return self._outputs[number]
 
 
 class Workload:
@@ -71,7 +85,7 @@ class Workload:
         self._declaration = declaration = Declaration(
             descriptor, inputs, outputs, name, layout, activation
         )
-        self._variants: dict[KernelVariant, Executable] = {}
+        self._variants: dict[KernelVariant, LoadedExecutable] = {}
         self._binding_lock = forks.lock()
         with declaration.labelling_errors():
             self.manager = (
@@ -115,7 +129,9 @@ class Workload:
     @property
     def memory_needs(self) -> Arena:
         """The working memory of one execution with the present handles, or with dense ones."""
-        return self._binding.executable.plan.arenas[self._backend.memory]
+        record = self._binding.executable.rehearse([])
+        assert record is not None
+        return record.arenas[0]
 
     @property
     def debug(self) -> DebugCallback | None:
@@ -169,25 +185,27 @@ class Workload:
                 raise InputError(f"it takes a WorkingMemory, not {working!r}")
             buffers = self._require_buffers(binding)
             with working.lock:
-                begun, context, on_device = time.monotonic_ns(), working.context, None
+                begun, run = (
+                    time.monotonic_ns(),
+                    _RunOnHandles(binding.executable, working, buffers),
+                )
                 for each in buffers:
                     memory.await_owner(each)
-                context.buffers = working.buffers(binding.executable.plan) + buffers
                 try:
-                    if profiler is None:
-                        binding.executable.run(context)
-                    else:
-                        on_device = device_time(
-                            [timing for _, timing in binding.executable.timed(context)]
-                        )
-                    memory.finish(context)
+                    run.execute(buffers[: binding.executable.first_output], profiler is not None)
+                    memory.finish(working.context)
                 except BaseException:
-                    memory.finish_quietly(context)
+                    memory.finish_quietly(working.context)
                     raise
-                finally:
-                    context.buffers = []
         if profiler is not None:
-            record(profiler, Phase.EXECUTE, self._info, begun, on_device, new_inference())
+            record(
+                profiler,
+                Phase.EXECUTE,
+                self._info,
+                begun,
+                device_time([each for _, each in run.timings]),
+                new_inference(),
+            )
         if debug is not None:
             for slot, handle in enumerate(binding.outputs):
                 assert handle is not None
@@ -255,18 +273,19 @@ class Workload:
         variant, buffers = bind(self._declaration, self._backend.memory, inputs, outputs)
         return _Binding(self._compiled(variant), tuple(inputs), tuple(outputs), buffers)
 
-    def _compiled(self, variant: KernelVariant) -> Executable:
+    def _compiled(self, variant: KernelVariant) -> LoadedExecutable:
         if variant not in self._variants:
             backend, graph = self._backend, self._declaration.graph(variant.written)
             if variant.layouts and not backend.takes_strides:
                 raise UnsupportedError(f"the back end {backend.name!r} takes only dense tensors")
             boundary = Boundary(backend.memory, dict(variant.layouts))
             try:
-                self._variants[variant] = Executable(graph, [backend], boundary)
+                executable = compile_graph(graph, [backend], boundary)
             except NoBackendError as error:
                 raise UnsupportedError(
                     f"it has no kernel for {', '.join(error.problems)}"
                 ) from None
+            self._variants[variant] = LoadedExecutable(executable, [backend], limits.current())
             if len(self._variants) > MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
         return self._variants[variant]

@@ -11,7 +11,7 @@ from sartor.backends.handles import Context
 from sartor.backends.interface import Backend
 from sartor.backends.peaks import Arithmetic
 from sartor.ir import Layer, TensorType, Value
-from sartor.ir.extents import open_dimension
+from sartor.ir.symbolic import new_symbol
 from sartor.ops import Clamp
 
 _PEAKS = {"cpu": "sartor.backends.cpu.peak", "opencl": "sartor.backends.opencl.peak"}
@@ -52,7 +52,7 @@ class Roofline:
     def _copy_seconds(self, nbytes: int) -> float:
         """Times the fastest of several copies. The size is symbolic, so one kernel serves all."""
         backend, context = self._backend, Context()
-        kind = TensorType((open_dimension(nbytes // _FLOAT.itemsize, 0),), _FLOAT)
+        kind = TensorType((new_symbol(0, nbytes // _FLOAT.itemsize),), _FLOAT)
         source, target = (backend.memory.dense(kind.shape, _FLOAT) for _ in range(2))
         backend.memory.write(context, source, np.ones(kind.shape, _FLOAT))
         copy = backend.workload(Layer(Clamp(), [Value(kind)], "copy"), [source], [target])

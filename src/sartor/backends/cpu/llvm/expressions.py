@@ -13,10 +13,11 @@ from sartor.backends.cpu.llvm.text import (
     number,
     type_of,
 )
-from sartor.backends.cpu.runner.abi import CONTEXT, WORD, InContext
+from sartor.backends.cpu.runner.abi import CONTEXT, WORD
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import high_product
+from sartor.backends.steps.table import Register
 from sartor.kernels.expr import Expr, Kind, advance, broadcast, known, lane, linear, total
 from sartor.kernels.rewrite import active_lanes
 from sartor.kernels.scalar import Scalar
@@ -173,7 +174,7 @@ class ExpressionText(FunctionText):
         else:
             excused = condition | (lane(condition.lanes) >= active_lanes(condition))
             holds = self.emit(f"call i1 @llvm.vector.reduce.and({self.typed(excused)})")
-        failed = self.typed(advance(CONTEXT, InContext.FAILED * WORD))
+        failed = self.typed(advance(CONTEXT, Register.FAILED * WORD))
         address = self.emit(f"select i1 {holds}, ptr %nowhere, {failed}")
         self.lines.append(f"store atomic i64 1, ptr {address} monotonic, align 8")
         return self.value(result)

@@ -31,9 +31,6 @@ class ObjectCode:
     def __init__(self, key: str, image: bytes) -> None:
         self.key, self.image = key, image
 
-    def __reduce__(self) -> Any:
-        return _interned, (self.key, self.image)
-
 
 _in_memory: weakref.WeakValueDictionary[str, ObjectCode] = weakref.WeakValueDictionary()
 
@@ -42,7 +39,7 @@ _llvm: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or for
 forks.wait_for(_llvm)
 
 
-def _interned(key: str, image: bytes) -> ObjectCode:
+def interned(key: str, image: bytes) -> ObjectCode:
     """Returns the process's one `ObjectCode` for this key, so that no function is loaded twice."""
     return _in_memory.setdefault(key, ObjectCode(key, image))
 
@@ -80,12 +77,12 @@ def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[st
         if (code := _in_memory.get(key)) is not None:
             found[key] = code
         elif (image := store.read(key)) is not None:
-            found[key] = _interned(key, bytes(image))
+            found[key] = interned(key, bytes(image))
     if new := [key for key in writers if key not in found]:
         functions = (replace(writers[key](), name=_symbol(key)) for key in new)
         for key, new_image in zip(new, _compile_functions(functions, len(new), isa), strict=True):
             store.write(key, [new_image])
-            found[key] = _interned(key, new_image)
+            found[key] = interned(key, new_image)
     return found
 
 

@@ -23,9 +23,8 @@ class Function:
     result: Expr | None = None
 
 
-# A kernel computes the units from BEGIN up to END of one step. ARGUMENTS holds two words for each
-# pointer: the index of the context's word that has its base address, and an offset in bytes. The
-# sizes that vary between calls follow.
+# A kernel computes the units from BEGIN up to END of one step. CONTEXT is the registers of the step
+# table. ARGUMENTS numbers two of them for each pointer, which are added, and then one for each size.
 ARGUMENTS = symbol("arguments", Scalar.POINTER)
 CONTEXT = symbol("context", Scalar.POINTER, mutable=True)
 SCRATCH = symbol("scratch", Scalar.POINTER, mutable=True)
@@ -33,41 +32,15 @@ BEGIN, END = symbol("begin"), symbol("end")
 KERNEL_PARAMETERS = (ARGUMENTS, CONTEXT, SCRATCH, BEGIN, END)
 
 
-class InProgram(IntEnum):
-    """The index of each word in a program's header."""
-
-    POOL = 0
-    STEPS = 1  # the address of its step table
-    STEP_COUNT = 2
-    SCRATCH_STRIDE = 3
-    TIMESTAMPS = 4  # null, or room for a word for each step: the nanosecond at which it ended
-    SLOT_COUNT = 5
-    SLOTS = 6  # from here on, the numbers of the slots that it uses
-
-
 class InStep(IntEnum):
-    """The index of each word in a row of a program's step table."""
+    """The words in which the interpreter describes one kernel call to the threads that share it."""
 
     KERNEL = 0
     ARGUMENTS = 1
     FIRST_UNIT = 2
     UNITS = 3
     THREADS = 4
-
-
-class InContext(IntEnum):
-    """The index of each word in the table that belongs to one run."""
-
-    FAILED = 0  # set by a kernel whose check fails
-    SCRATCH = 1
-    SCRATCH_STRIDE = 2  # bytes from one thread's scratch to the next
-    NULL = 3  # always 0, as the base of absolute addresses
-    SLOTS = 4  # from here on, the address of each slot's buffer
-
-
-# Where the C interfaces of CPython and NumPy put a list's items and an array's data, in bytes.
-LIST_ITEMS = object.__basicsize__ + WORD
-ARRAY_DATA = object.__basicsize__
+    SCRATCH_STRIDE = 5  # bytes from one thread's scratch to the next
 
 
 def word(table: Expr, at: Size, scalar: Scalar = Scalar.INDEX) -> Expr:

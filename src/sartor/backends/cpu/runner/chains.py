@@ -13,9 +13,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sartor.backends.cpu.runner.row_flow import Piece
-from sartor.backends.cpu.runner.steps import Step
+from sartor.backends.cpu.runner.row_flow import Piece, RowFlow
 from sartor.backends.handles import ALIGNMENT, Band
+from sartor.backends.steps.assembler import Step
 from sartor.ir import ceil_div
 
 # A single thread writes about this much in a turn, so that a few turns fit a second-level cache.
@@ -32,6 +32,7 @@ class ChainLink:
     """One layer of a chain. Every layer but the last writes a band."""
 
     step: Step
+    flow: RowFlow | None
     band: Band | None = None
     pixel_bytes: int = 0  # the size of one pixel of the band
     compaction: Step | None = None  # copies from its first pointer to its second
@@ -72,8 +73,8 @@ def take_turns(links: Sequence[ChainLink]) -> Turns:
 class _TurnPlanner:
     def __init__(self, links: Sequence[ChainLink]) -> None:
         self.turns = Turns()
-        self._layers = [_Progress(x, [*x.step.flow.pieces()] if x.step.flow else []) for x in links]
-        self._turn_bytes = turn_bytes(max(each.step.threads for each in links))
+        self._layers = [_Progress(x, [*x.flow.pieces()] if x.flow else []) for x in links]
+        self._turn_bytes = turn_bytes(max(each.step.most_threads for each in links))
         self._advance(0)
 
     def _advance(self, number: int) -> None:
@@ -94,7 +95,7 @@ class _TurnPlanner:
                 (to, at - fronts[to] if isinstance(to, Band) else at) for to, at in step.pointers
             ]
             turn = replace(step, pointers=(*pointers,), first_unit=first.first_unit, units=units)
-            self.turns.steps.append((number, replace(turn, threads=min(step.threads, units))))
+            self.turns.steps.append((number, turn))
             own.done = stop
             if band is not None:
                 self._advance(number + 1)
@@ -117,7 +118,7 @@ class _TurnPlanner:
             if stop > own.done and nbytes > self._turn_bytes:
                 break
             stop += 1
-        count, threads = stop - own.done, own.link.step.threads
+        count, threads = stop - own.done, own.link.step.most_threads
         return stop - count % threads if stop < len(pieces) and count > threads else stop
 
     def _compact(self, number: int, band: Band) -> None:

@@ -20,24 +20,20 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from sartor.backends.cpu.runner.abi import (
-    ARRAY_DATA,
     CONTEXT,
-    LIST_ITEMS,
     WORD,
     Function,
-    InContext,
-    InProgram,
     InStep,
     set_word,
     word,
 )
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.backends.steps.table import SCRATCH_SLOT, slot_register
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import TRUE, Expr, Size, advance, equal, literal, select, symbol, unequal
+from sartor.kernels.expr import Expr, Size, advance, equal, literal, select, symbol
 from sartor.kernels.scalar import Scalar
 
-SLICE_NANOSECONDS = 250_000_000  # a long run returns to Python this often, for Ctrl-C
 _SPINS_BETWEEN_YIELDS = 256
 
 POINTER = Scalar.POINTER
@@ -99,15 +95,15 @@ def _has_units(unclaimed: Expr) -> Expr:
     return (unclaimed & 0xFFFFFFFF) < (unclaimed >> 32)
 
 
-def _now(k: Builder, timespec: Expr) -> Expr:
+def now(k: Builder, timespec: Expr) -> Expr:
     clock = literal(time.CLOCK_MONOTONIC, Scalar.INT32)
     k.evaluate(intrinsics.call(word(POOL, InPool.CLOCK, POINTER), clock, timespec))
     return k.let(word(timespec, 0) * 1_000_000_000 + word(timespec, 1))
 
 
 def _call_kernel(k: Builder, step: Expr, context: Expr, thread: Size, *units: Size) -> None:
-    stride = word(context, InContext.SCRATCH_STRIDE)
-    scratch = advance(word(context, InContext.SCRATCH, POINTER), stride * thread)
+    stride = word(step, InStep.SCRATCH_STRIDE)
+    scratch = advance(word(context, slot_register(SCRATCH_SLOT), POINTER), stride * thread)
     kernel, arguments = word(step, InStep.KERNEL, POINTER), word(step, InStep.ARGUMENTS, POINTER)
     first = word(step, InStep.FIRST_UNIT)
     k.evaluate(intrinsics.call(kernel, arguments, context, scratch, *(first + x for x in units)))
@@ -184,53 +180,16 @@ def _run_in_parallel(k: Builder, isa: Isa, step: Expr) -> None:
         pass
 
 
-def _fill_context(k: Builder, program: Expr, buffers: Expr) -> None:
-    """Emits code that resets the context, and copies in the address of each slot's buffer.
-
-    `buffers` is a Python list of arrays. It is read without the GIL, which is safe because only the
-    calling thread changes it.
-    """
-    k.store(set_word(CONTEXT, InContext.FAILED, 0))
-    k.store(set_word(CONTEXT, InContext.SCRATCH_STRIDE, word(program, InProgram.SCRATCH_STRIDE)))
-    items = k.let(word(buffers, LIST_ITEMS // WORD, POINTER))
-    for number in k.range(0, word(program, InProgram.SLOT_COUNT)):
-        slot = k.let(word(program, number + int(InProgram.SLOTS)))
-        data = word(word(items, slot, POINTER), ARRAY_DATA // WORD)
-        k.store(set_word(CONTEXT, slot + int(InContext.SLOTS), data))
-
-
-def run_function(isa: Isa) -> Function:
-    """Builds the function that runs a program's steps, from the step `first` on.
-
-    That function returns the index of the first step that it has not run. It stops early when its
-    time slice is over. If a kernel's check fails, it stops and returns that index negated.
-    """
-    program, buffers = symbol("program", POINTER), symbol("buffers", POINTER)
-    first = symbol("first")
-    k = Builder()
-    k.declare(POOL, word(program, InProgram.POOL, POINTER))
-    _fill_context(k, program, buffers)
-    steps, stamps = (word(program, x, POINTER) for x in (InProgram.STEPS, InProgram.TIMESTAMPS))
-    timespec = k.variable(intrinsics.stack_words(2))
-    deadline = _now(k, timespec) + SLICE_NANOSECONDS
-    number, going = k.variable(first), k.variable(TRUE)
-    with k.repeat_while(going & (number < word(program, InProgram.STEP_COUNT))):
-        step = k.let(advance(steps, number * (len(InStep) * WORD)))
-        shared = k.variable(word(step, InStep.THREADS) > 1)
-        with k.when(shared):  # if another run has the pool, this one goes on alone
-            k.assign(shared, intrinsics.atomic_compare_swap(_pool_field(InPool.BUSY), 0, 1))
-        with k.when(shared):
-            _run_in_parallel(k, isa, step)
-            k.evaluate(intrinsics.atomic_store(_pool_field(InPool.BUSY), 0))
-        with k.otherwise():
-            _call_kernel(k, step, CONTEXT, 0, 0, word(step, InStep.UNITS))
-        now = _now(k, timespec)
-        with k.when(unequal(word(program, InProgram.TIMESTAMPS), 0)):
-            k.store(set_word(stamps, number, now))
-        k.assign(going, equal(word(CONTEXT, InContext.FAILED), 0) & (now < deadline))
-        k.assign(number, number + 1)
-    result = k.let(select(equal(word(CONTEXT, InContext.FAILED), 0), number, -number))
-    return Function("run", (program, CONTEXT, buffers, first), k.body, result)
+def run_step(k: Builder, isa: Isa, step: Expr) -> None:
+    """Runs all units of a step, with the workers unless another run has them."""
+    shared = k.variable(word(step, InStep.THREADS) > 1)
+    with k.when(shared):
+        k.assign(shared, intrinsics.atomic_compare_swap(_pool_field(InPool.BUSY), 0, 1))
+    with k.when(shared):
+        _run_in_parallel(k, isa, step)
+        k.evaluate(intrinsics.atomic_store(_pool_field(InPool.BUSY), 0))
+    with k.otherwise():
+        _call_kernel(k, step, CONTEXT, 0, 0, word(step, InStep.UNITS))
 
 
 def end_function(isa: Isa) -> Function:
@@ -253,8 +212,8 @@ def work_function(isa: Isa) -> Function:
     goes_on = equal(intrinsics.atomic_load(_pool_field(InPool.ENDING)), 0)
     idle = goes_on & ~_has_units(intrinsics.atomic_load(_thread_field(thread, InThread.RANGE)))
     with k.repeat_while(goes_on):
-        sleep_at = k.variable(_now(k, timespec) + word(POOL, InPool.SPIN_TIME))
-        with _spinning(k, isa, idle), k.when(_now(k, timespec) > sleep_at):
+        sleep_at = k.variable(now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+        with _spinning(k, isa, idle), k.when(now(k, timespec) > sleep_at):
             k.evaluate(intrinsics.atomic_swap(asleep, 1))
             sleeps = k.variable(idle)
             # Work has just arrived. If the leader has also cleared ASLEEP, it releases the lock,
@@ -265,6 +224,6 @@ def work_function(isa: Isa) -> Function:
                 lock = word(_thread_field(thread, InThread.LOCK), 0, POINTER)
                 wait = literal(1, Scalar.INT32)
                 k.evaluate(intrinsics.call(word(POOL, InPool.ACQUIRE, POINTER), lock, wait))
-                k.assign(sleep_at, _now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+                k.assign(sleep_at, now(k, timespec) + word(POOL, InPool.SPIN_TIME))
         _run_units(k, thread, leads=False)
     return Function("work", (own,), k.body)

@@ -1,144 +1,145 @@
-"""Links workloads into a table of steps, which one native call runs."""
+"""Links the cpu back end's workloads into the kernel calls of a step table."""
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from sartor.backends.cpu.kernels import compile_all
-from sartor.backends.cpu.runner.abi import WORD, InContext, InProgram
+from sartor.backends.cpu.kernels import Kernel, compile_all
 from sartor.backends.cpu.runner.chains import take_turns
-from sartor.backends.cpu.runner.steps import Step, address_of
+from sartor.backends.cpu.runner.native_runner import CpuRunner
 from sartor.backends.cpu.runner.thread_pool import ThreadPool
 from sartor.backends.handles import ALIGNMENT, HOST, Band, Context, Slot
-from sartor.backends.interface import Program, Timing
+from sartor.backends.interface import Timing
+from sartor.backends.steps.assembler import Assembler, Repeat, Step
+from sartor.backends.steps.machine import Machine, StoppedError
+from sartor.backends.steps.native import NativeProgram, failed_workload, timings_in
+from sartor.backends.steps.table import SCRATCH_SLOT, Allocation, Opcode, Role, StepTable
 from sartor.ir import ceil_div
+from sartor.ir.symbolic import size_max
 from sartor.support.errors import InputError
 
 
-class _NativeContext:
-    """The native table of one context (see `InContext`). It grows to fit the programs run."""
+class CpuProgram(NativeProgram):
+    """A model's table takes in its steps. Run by itself, it makes a table of nothing else."""
 
-    slots = -1
-    scratch: Any = None  # the entry of `Context.scratches` whose address the table holds
-
-    def fit(self, slots: int) -> None:
-        words = np.zeros(InContext.SLOTS + slots, np.int64)
-        address = ctypes.c_void_p(address_of(words))
-        self.words, self.address, self.scratch, self.slots = words, address, None, slots
-
-
-class CpuProgram(Program):
     def __init__(self, workloads: Sequence[Any], pool: ThreadPool) -> None:
-        """Compiles the kernels and builds the tables, for configured cpu workloads."""
+        """The workloads are the cpu back end's, and configured."""
         super().__init__(workloads)
-        self._owners, steps, chains = _in_order(workloads)
-        self.steps = steps
-        spares = (kernel for each in workloads for kernel in each.spares)
-        compile_all([*(step.kernel for step in steps), *spares])
-        self._pool = pool
-        self._threads = max((step.threads for step in steps), default=1)
-        self._pool.grow(self._threads)
-        scratch = max((step.scratch_bytes for step in steps), default=0)
-        stride = ceil_div(scratch, 2 * ALIGNMENT) * 2 * ALIGNMENT
-        self.scratch_bytes = shared = self._threads * stride
+        steps, chains = _in_order(workloads)
+        own = (each.scratch_stride * each.most_threads for each in _calls(steps))
+        self.scratch_bytes = shared = size_max(0, *dict.fromkeys(own))
         # Bands lie after the threads' own scratch. Chains never run at once, so they share space.
         bands: dict[Band, int] = {}
         for sizes in chains:
             rooms = (ceil_div(each, ALIGNMENT) * ALIGNMENT for each in sizes.values())
             *starts, end = itertools.accumulate(rooms, initial=shared)
             bands.update(zip(sizes, starts, strict=True))
-            self.scratch_bytes = max(self.scratch_bytes, end)
-        slots = {at.number for step in steps for at, _ in step.pointers if isinstance(at, Slot)}
-        self._slot_count = max(slots, default=-1) + 1
+            self.scratch_bytes = size_max(self.scratch_bytes, end)
+        self.steps = _in_scratch(steps, bands) if bands else steps
+        self._pool = pool
+        self._alone: tuple[StepTable, CpuRunner, dict[Any, int]] | None = None
 
-        arguments = [step.arguments(bands) for step in steps]
-        self._arguments = np.array([word for each in arguments for word in each], np.int64)
-        places = address_of(self._arguments) + WORD * np.cumsum([0, *map(len, arguments)])
-        table = [
-            (step.kernel.code.address, at, step.first_unit, step.units, step.threads)
-            for step, at in zip(steps, places, strict=False)
-        ]
-        self._table, self._count = np.array(table, np.int64), len(steps)
-        head = pool.address, address_of(self._table), len(steps), stride, 0, len(slots)
-        self._words = np.array([*head, *slots], np.int64)
-        self._address = ctypes.c_void_p(address_of(self._words))
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [each.kernel for each in _calls(self.steps)]
 
-    def __reduce__(self) -> Any:
-        return CpuProgram, (self.workloads, self._pool)
+    def emit(self, assembler: Assembler, segment: int) -> None:
+        assembler.reserve(SCRATCH_SLOT, self.scratch_bytes, Allocation(Role.SCRATCH, HOST.name))
+        assembler.emit(Opcode.ENTER, segment)
+        assembler.steps(self.steps)
 
-    def run(self, context: Context, address: ctypes.c_void_p | None = None) -> None:
-        """Runs all steps. `timed` passes the `address` of a header that asks for timestamps."""
-        native = context.local(CpuProgram, _NativeContext)
-        if native.slots < self._slot_count:
-            native.fit(self._slot_count)
-        pool, buffers = self._pool, context.buffers
-        if type(buffers) is not list or len(buffers) < self._slot_count:
-            raise InputError(f"the context needs a list of {self._slot_count} buffers")
-        if pool.threads < self._threads:  # after a fork
-            pool.grow(self._threads)
-        if self.scratch_bytes:
-            found = context.scratches.get(HOST)
-            if found is None or found is not native.scratch or found[0] < self.scratch_bytes:
-                address_now = address_of(context.scratch(self.scratch_bytes))
-                native.words[InContext.SCRATCH] = address_now
-                native.scratch = context.scratches[HOST]
-        done = 0
-        while done < self._count:
-            done = pool.run(address or self._address, native.address, id(buffers), done)
-            if done < 0:
-                raise self._failure(-done - 1)
-
-    def bound(self, context: Context, first: list[Any]) -> Callable[[list[Any]], None]:
-        native, pool, threads, count = _NativeContext(), self._pool, self._threads, self._count
-        native.fit(self._slot_count)
-        native.scratch = context.scratch(self.scratch_bytes)
-        native.words[InContext.SCRATCH] = address_of(native.scratch)
-        run, address = pool.run, self._address
-
-        def call(rest: list[Any]) -> None:
-            if pool.threads < threads:  # after a fork
-                pool.grow(threads)
-            buffers, done = first + rest, 0
-            while done < count:
-                done = run(address, native.address, id(buffers), done)
-                if done < 0:
-                    raise self._failure(-done - 1)
-
-        return call
-
-    def _failure(self, step: int) -> InputError:
-        return InputError(f"{self.steps[step].layer}: an index is out of range")
+    def run(self, context: Context, log: list[list[int]] | None = None) -> None:
+        table, runner, symbols = self._own_table()
+        machines: weakref.WeakKeyDictionary[CpuProgram, Machine]
+        machines = context.local(CpuProgram, weakref.WeakKeyDictionary)
+        if (machine := machines.get(self)) is None:
+            machine = machines[self] = Machine(table, runner)
+        if len(context.buffers) < table.slots:
+            raise InputError(f"the context needs a list of {table.slots} buffers")
+        for slot in range(table.slots):
+            machine.put(slot, context.buffers[slot], 0)
+        for symbol, register in symbols.items():
+            machine.registers[register] = context.sizes.get(symbol, symbol.example)
+        try:
+            machine.run(_ScratchOnly(context), log)
+        except StoppedError as stop:
+            layer = self.workloads[failed_workload(table, stop.instruction)[1]]
+            raise InputError(f"{layer}: an index is out of range") from None
+        finally:
+            machine.empty()
 
     def timed(self, context: Context) -> list[Timing]:
-        stamps, words = np.empty(len(self.steps) + 1, np.int64), self._words.copy()
-        words[InProgram.TIMESTAMPS] = address_of(stamps) + WORD
-        # The runner's clock is not Python's everywhere, so both are read at the start.
-        start, stamps[0] = time.monotonic_ns(), time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        self.run(context, ctypes.c_void_p(address_of(words)))
-        durations = np.zeros(len(self.workloads), np.int64)
-        np.add.at(durations, self._owners, np.diff(stamps))  # a chain's turns, as if end to end
-        times = [*itertools.accumulate(durations.tolist(), initial=start)]
-        return [Timing(begin, end - begin) for begin, end in itertools.pairwise(times)]
+        self.run(context, log := [])
+        ((_, timings),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
+        return timings
+
+    def _own_table(self) -> tuple[StepTable, CpuRunner, dict[Any, int]]:
+        if self._alone is None:
+            compile_all(self.kernels)
+            buffers = (buffer for each in _calls(self.steps) for buffer, _ in each.pointers)
+            slots = [each.number for each in buffers if isinstance(each, Slot)]
+            assembler = Assembler(max(slots, default=-1) + 1)
+            self.emit(assembler, 0)
+            table = assembler.finish()
+            self._alone = table, CpuRunner(table, self._pool), assembler.symbols
+        return self._alone
 
 
-def _in_order(workloads: Sequence[Any]) -> tuple[list[int], list[Step], list[dict[Band, int]]]:
-    """Returns each step's workload number, the steps, and the band sizes of each chain."""
-    owned, chains, links = [], [], []
+class _ScratchOnly:
+    """The host of a table whose buffers, but for the scratch, are all given."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def allocate(self, machine: Machine, slot: int, nbytes: int, allocation: Allocation) -> None:
+        machine.put(slot, self._context.scratch(nbytes), nbytes)
+
+    def run_segment(self, machine: Machine, segment: int) -> None:
+        raise AssertionError("the table has only kernels")
+
+
+def _calls(steps: Iterable[Step | Repeat]) -> Iterator[Step]:
+    for each in steps:
+        yield from _calls(each.steps) if isinstance(each, Repeat) else [each]
+
+
+def _changed(steps: Iterable[Step | Repeat], change: Any) -> list[Step | Repeat]:
+    return [
+        replace(x, steps=_changed(x.steps, change)) if isinstance(x, Repeat) else change(x)
+        for x in steps
+    ]
+
+
+def _in_scratch(steps: Iterable[Step | Repeat], bands: dict[Band, int]) -> list[Step | Repeat]:
+    """Points into the scratch wherever a step points into a band."""
+
+    def moved(step: Step) -> Step:
+        pointers = [
+            (Slot(SCRATCH_SLOT), bands[to] + at) if isinstance(to, Band) else (to, at)
+            for to, at in step.pointers
+        ]
+        return replace(step, pointers=tuple(pointers))
+
+    return _changed(steps, moved)
+
+
+def _in_order(workloads: Sequence[Any]) -> tuple[list[Step | Repeat], list[dict[Band, int]]]:
+    """Returns the steps, each with its workload's number, and the band sizes of each chain."""
+    steps: list[Step | Repeat] = []
+    chains, links = [], []
     for number, workload in enumerate(workloads):
         if workload.link is None:
-            owned += [(number, step) for step in workload.steps]
+            steps += _changed(workload.steps, lambda x, number=number: replace(x, workload=number))
             continue
         links.append(workload.link)
         if workload.link.band is None:
             turns, first = take_turns(links), number + 1 - len(links)
-            owned += [(first + place, step) for place, step in turns.steps]
+            steps += [replace(step, workload=first + place) for place, step in turns.steps]
             chains.append(turns.bands)
             links = []
     assert not links, "a program must hold the whole of a chain"
-    return [number for number, _ in owned], [step for _, step in owned], chains
+    return steps, chains

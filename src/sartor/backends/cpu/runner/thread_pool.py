@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner import dispatch
+from sartor.backends.cpu.runner import dispatch, interpreter
 from sartor.backends.cpu.runner.abi import WORD
 from sartor.backends.cpu.runner.dispatch import InPool, InThread, thread_record
 from sartor.backends.cpu.targets import features, isa
@@ -50,7 +50,7 @@ def _runner() -> list[jit.ObjectCode]:
     baseline = isa.available(features.host())[-1]
     writers = {
         jit.key_of(write.__name__, baseline): functools.partial(write, baseline)
-        for write in (dispatch.run_function, dispatch.work_function, dispatch.end_function)
+        for write in (interpreter.run_function, dispatch.work_function, dispatch.end_function)
     }
     codes = jit.compiled(writers, baseline)
     jit.load(codes.values())
@@ -73,7 +73,7 @@ class ThreadPool:
         self.cores, self._spins = cores, spin
         run, self._work, end = self._codes = _runner()
         # ctypes lets go of the GIL for this call.
-        self._run = ctypes.CFUNCTYPE(_WORD, _ADDRESS, _ADDRESS, _ADDRESS, _WORD)(run.address)
+        self._run = ctypes.CFUNCTYPE(_WORD, _ADDRESS, _WORD)(run.address)
         self.run: Any = functools.partial(_run_pinned, cores[:1], self._run) if cores else self._run
         self._words = HOST.allocate(thread_record(MOST_THREADS) * WORD).view("int64")
         self.address = self._words.ctypes.data
@@ -86,9 +86,6 @@ class ThreadPool:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
         signal_exit = ctypes.CFUNCTYPE(None, _ADDRESS, _WORD)(end.address)
         weakref.finalize(self, _end_workers, kept, signal_exit).atexit = False
-
-    def __reduce__(self) -> Any:
-        return shared_pool, (self.cores, self._spins)
 
     def grow(self, threads: int) -> None:
         """Starts workers up to this total. If the system refuses one, the others do its work."""

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from sartor.backends.cpu.runner.abi import BEGIN, END
 from sartor.backends.cpu.runner.row_flow import RowFlow
 from sartor.backends.cpu.targets.isa import Isa
-from sartor.ir import Open, ceil_div
+from sartor.ir import SymDim, ceil_div
+from sartor.ir.symbolic import as_argument, size_min
 from sartor.kernels.builder import Builder, unravel
 from sartor.kernels.expr import Expr, Kind, Size, clamp, index, known, lane, minimum
 from sartor.kernels.primitives import Contract, Sizes, Window, WindowAxis
@@ -65,7 +66,14 @@ class Partition:
 
     @property
     def units(self) -> int:
-        return 0 if 0 in self.shape else int(math.prod(self.counts))
+        return math.prod(
+            self.counts,
+            start=math.prod(
+                size_min(n, 1)
+                for n, chunk in zip(self.shape, self.chunks, strict=True)
+                if chunk is n
+            ),
+        )
 
     def region(self, k: Builder, unit: Expr) -> Region:
         """Emits the code that finds the region that a unit covers."""
@@ -95,7 +103,7 @@ def partition_evenly(shape: Sizes, elements: int, multiple: int) -> Partition:
     for number in reversed(range(len(shape))):
         size, step = shape[number], multiple if number == len(shape) - 1 else 1
         chunks[number] = max(elements // step, 1) * step
-        if isinstance(size, Open) or size > chunks[number]:
+        if isinstance(size, SymDim) or size > chunks[number]:
             break
         chunks[number], elements = max(size, 1), elements // max(size, 1)
     return Partition(shape, tuple(chunks))
@@ -106,7 +114,7 @@ def kernel_argument(value: int, tag: int) -> int:
 
     The arguments of one schedule need different tags, or two that happen to be equal would merge.
     """
-    return Open(int(value), -1 - tag)
+    return as_argument(value, tag)
 
 
 @dataclass(frozen=True)

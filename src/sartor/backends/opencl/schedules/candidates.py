@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from sartor.backends.opencl.codegen.grid import Schedule
 from sartor.backends.opencl.device.traits import Traits
-from sartor.ir import Open
+from sartor.ir import SymDim
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class KernelProblem(ABC):
     def cost(self, choice: Any, traits: Traits) -> float:
         """Estimates the time of a choice. It can be compared only with that of other choices."""
 
-    def sized(self, value_of: Callable[[Open], int]) -> Self:
+    def sized(self, value_of: Callable[[SymDim], int]) -> Self:
         """Returns a copy in which `value_of` has turned each open size into a plain number."""
         fields = vars(self).items()
-        sizes: Any = {name: value_of(each) for name, each in fields if isinstance(each, Open)}
+        sizes: Any = {name: value_of(each) for name, each in fields if isinstance(each, SymDim)}
         return dataclasses.replace(self, **sizes)
 
 

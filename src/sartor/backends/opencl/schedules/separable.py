@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.window import MOST_UNROLLED
-from sartor.ir import Graph, Layer, Layout, Open, Value
+from sartor.ir import Graph, Layer, Layout, SymDim, Value
 from sartor.kernels.primitives import Contract, Primitive, Window
 from sartor.kernels.tensor import Operand, Port, Target, Tensor
 from sartor.ops import Conv, Sliding
@@ -75,7 +75,7 @@ def _convolution(layer: Layer) -> tuple[Conv, FusedOp] | None:
     for step in steps_of(layer):
         if isinstance(step.op, Conv):
             weights = layer.inputs[step.operands[1]]
-            is_fixed = weights.constant and not any(isinstance(n, Open) for n in weights.shape)
+            is_fixed = weights.constant and not any(isinstance(n, SymDim) for n in weights.shape)
             return (
                 (step.op, step) if is_fixed and weights.type.rank == 4 and step.type.size else None
             )

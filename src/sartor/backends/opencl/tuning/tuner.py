@@ -15,7 +15,7 @@ from sartor.backends.opencl.device.discovery import Device
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem, ranked
 from sartor.backends.opencl.tuning.trials import Trials
-from sartor.ir.extents import probe
+from sartor.ir.symbolic import hint
 from sartor.support import cache
 
 TRIED = {"rapid": 8, "exhaustive": 64}  # how many of the most promising choices are timed
@@ -64,7 +64,7 @@ class Tuner:
         self._winners: dict[
             KernelProblem, tuple[Any, int]
         ] = {}  # each with the effort that found it
-        # The key has open sizes at their probe values, so it is the same for all input sizes.
+        # The key has open sizes at their hint values, so it is the same for all input sizes.
         self._built_choices: dict[KernelProblem, list[Any]] = {}
 
     def schedules(self, candidates: Candidates, trials: Callable[[], Trials]) -> Sequence[Schedule]:
@@ -73,7 +73,7 @@ class Tuner:
         choice, effort = self._winners.get(problem) or self._cached_choice(problem)
         if effort < self._effort and len(ranked(problem, self._traits)) > 1:
             choice, outcome = self._tuned(candidates, problem, trials())
-        probed = candidates.problem.sized(probe)
+        probed = candidates.problem.sized(hint)
         if choice is None:
             choice = self._estimated_best(problem, probed)
         if probed != problem and choice not in self._built_choices.setdefault(probed, []):

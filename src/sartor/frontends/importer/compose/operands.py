@@ -5,16 +5,20 @@ A parameter called `what` names the operand in errors, as in "the axes".
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
+from sartor.frontends.importer.scope import run_time_elements
 from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, apply, constant
+from sartor.ir.symbolic import example, size_max
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
+from sartor.ops.core.elementwise import Cast
 from sartor.ops.core.narrowing import NarrowToFloat16
 from sartor.ops.core.reductions import value_range
+from sartor.ops.core.sizes import Range
+from sartor.ops.core.views import Reshape
 from sartor.support.errors import UnsupportedError
 
 _INT64 = np.dtype(np.int64)
@@ -34,30 +38,38 @@ def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return resolved
 
 
-class NotConstantError(UnsupportedError):
-    """A converter needs the contents of `value`, which is not a constant.
-
-    `GraphImporter` catches this and cuts the graph, so that the contents are computed at run time.
-    """
-
-    def __init__(self, value: Value, what: str) -> None:
-        super().__init__(f"{what} must be constant")
-        self.value = value
+def _elements(value: Value, what: str) -> tuple[int, ...]:
+    """Returns a computed operand's elements as sizes. For floats, those are their bits."""
+    require(example(value.type.size) <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
+    if (found := run_time_elements(value)) is None:
+        raise UnsupportedError(f"{what} must be constant")
+    return found
 
 
 def constant_contents(value: Value, what: str) -> Constant:
-    """Returns an operand's contents, or raises `NotConstantError` if they are not yet known."""
-    if value.constant is None:
-        raise NotConstantError(value, what)
-    require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
-    return value.constant
+    """Returns an operand's contents. If a run computes them, they are pinned by guards."""
+    if value.constant is not None:
+        require(value.type.size <= _MOST_INTEGERS, f"{what} cannot be {value.type}")
+        return value.constant
+    dtype, bits = value.type.dtype, np.array([*map(int, _elements(value, what))], np.int64)
+    array = bits.astype(f"u{dtype.itemsize}").view(dtype)
+    return Constant.of(array.reshape([*map(int, value.shape)]))
 
 
 def integers(value: Value, what: str) -> tuple[int, ...]:
-    """Reads an integer operand that decides a shape. Open sizes among its elements stay open."""
+    """Reads an integer operand that decides a shape. What a run computes comes as symbolic sizes."""
     require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
-    constant_contents(value, what)
-    return value.extents()
+    if value.constant is None:
+        return _elements(value, what)
+    return tuple(constant_contents(value, what).array().ravel().tolist())
+
+
+def flag(value: Value, what: str) -> int:
+    """Reads a condition as a size, which is 1 where it holds and 0 elsewhere."""
+    require(value.type.size == 1, f"{what} must be one value, not {value.type}")
+    if value.constant is not None:
+        return int(bool(value.constant.array().item()))
+    return _elements(apply(Cast(np.dtype(bool)), value), what)[0]
 
 
 def integer(value: Value, what: str) -> int:
@@ -99,11 +111,7 @@ def _progression(start: float, step: float, count: int, dtype: DType) -> Array:
 def iota(shape: Shape, axis: int, dtype: DType = _INT64) -> Value:
     """Makes the constant 0, 1, 2... along one axis of `shape`. Its other axes have size 1."""
     line = tuple(size if each == axis else 1 for each, size in enumerate(shape))
-    return Value(TensorType(line, dtype), constant=Constant.derived(_positions, line, dtype))
-
-
-def _positions(shape: Shape, dtype: DType) -> Array:
-    return np.arange(math.prod(shape), dtype=dtype).reshape(shape)
+    return apply(Reshape(line), apply(Range(0, 1, shape[axis], dtype)))
 
 
 def arange(start: Value, limit: Value, step: Value) -> Value:
@@ -119,17 +127,24 @@ def arange_counted_in(precision: DType, start: Value, limit: Value, step: Value)
     """
     dtype = start.type.dtype
     require(dtype == limit.type.dtype == step.type.dtype, "the inputs differ in type")
-    read = number if dtype.kind == "f" else integer
-    first, stop, delta = read(start, "the start"), read(limit, "the limit"), read(step, "the step")
+    if dtype.kind != "f":
+        return _integer_range(integer(start, "the start"), integer(limit, "the limit"), step)
+    first, stop = number(start, "the start"), number(limit, "the limit")
+    delta = number(step, "the step")
     require(delta != 0, "the step is 0")
-    if dtype.kind == "f":
-        real = np.promote_types(dtype, precision).type
-        with np.errstate(all="ignore"):
-            steps = np.ceil((real(stop) - real(first)) / real(delta))
-        require(np.isfinite(steps), "the range is not finite")
-        count = max(int(steps), 0)
-    else:
-        count = max(-((first - stop) // delta), 0)  # type: ignore[assignment]
+    real = np.promote_types(dtype, precision).type
+    with np.errstate(all="ignore"):
+        steps = np.ceil((real(stop) - real(first)) / real(delta))
+    require(np.isfinite(steps), "the range is not finite")
+    count = max(int(steps), 0)
     require_possible(TensorType((count,), dtype), "the range")
     contents = Constant.derived(_progression, first, delta, count, dtype)
     return Value(TensorType((count,), dtype), constant=contents)
+
+
+def _integer_range(first: int, stop: int, step: Value) -> Value:
+    delta = integer(step, "the step")
+    require(delta != 0, "the step is 0")
+    count = size_max(-((first - stop) // delta), 0)
+    require_possible(TensorType((count,), step.type.dtype), "the range")
+    return apply(Range(first, delta, count, step.type.dtype))

@@ -53,7 +53,7 @@ def _survives_cast(exponent: Value, dtype: DType) -> bool:
     A fraction may be rounded, as long as it does not become a whole number.
     """
     own = exponent.type.dtype
-    values = exponent.constant.array() if exponent.constant and exponent.probe is None else None
+    values = exponent.constant.array() if exponent.constant else None
     if own.kind == "f":
         if np.can_cast(own, dtype):
             return True

@@ -27,8 +27,9 @@ from sartor.frontends.network.arguments import (
 from sartor.frontends.network.operators import apply_operator
 from sartor.frontends.network.recorder import Recorder, layer, operator_builder
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.ir import Quantization, Shape, Value, constant, shape_of
+from sartor.ir import Quantization, Shape, Value, constant
 from sartor.ops.base import require
+from sartor.ops.core.sizes import shape_of
 
 PadName = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 

@@ -7,9 +7,10 @@ from sartor.frontends.importer.compose.arithmetic import reduce
 from sartor.frontends.importer.compose.operands import arange, integers, scalar
 from sartor.frontends.importer.nodes import Integers, TypeName, Weights
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Constant, TensorType, Value, shape_of
+from sartor.ir import Constant, TensorType, Value
 from sartor.ops import Reduction
 from sartor.ops.base import require
+from sartor.ops.core.sizes import shape_of
 
 operator("Range", ignores=["stash_type"])(arange)
 

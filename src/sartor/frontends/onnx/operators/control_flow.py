@@ -9,29 +9,27 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import resolve_axis
 from sartor.frontends.importer.control_flow import (
     call_node,
     function_node,
-    is_true,
     make_subgraph,
     numbered_names,
 )
-from sartor.frontends.importer.nodes import Inline, Integers, Repeat, Subgraph, TensorList
+from sartor.frontends.importer.nodes import Choose, Inline, Integers, Repeat, Subgraph, TensorList
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Value, constant
+from sartor.ir import Value
 from sartor.ops.base import require
+from sartor.ops.core.sizes import sizes_tensor
 from sartor.support.errors import UnsupportedError
 
 
 @operator("If")
 def branch(
     condition: Value, *captured: Value | TensorList, then_branch: Subgraph, else_branch: Subgraph
-) -> Inline:
-    return Inline(then_branch if is_true(condition) else else_branch, captured)
+) -> Choose:
+    return Choose(condition, then_branch, else_branch, captured)
 
 
 @operator("Loop")
@@ -87,8 +85,9 @@ def scan(
         _scan_axis_first(x, *layout)
         for x, layout in zip(operands[states:], input_layouts, strict=False)
     ]
-    require(len({each.shape[0] for each in scanned}) == 1, "the scanned inputs differ in length")
-    count = constant(np.array(scanned[0].shape[0], np.int64))
+    same = all(each.shape[0] == scanned[0].shape[0] for each in scanned)
+    require(same, "the scanned inputs differ in length")
+    count = sizes_tensor(scanned[0].shape[:1], ())
 
     inputs, outputs = (
         numbered_names("input", len(operands)),

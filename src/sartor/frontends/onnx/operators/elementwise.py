@@ -135,7 +135,7 @@ def clip_by_attributes(
 
 @operator("Clip", since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    if all(each.constant is not None and each.probe is None for each in (low, high) if each):
+    if all(each.constant is not None for each in (low, high) if each):
         least = -math.inf if low is None else number(low, "the minimum")
         return apply(ops.Clamp(least, math.inf if high is None else number(high, "the maximum")), x)
     for function, bound in ((BinaryFunction.MAX, low), (BinaryFunction.MIN, high)):

@@ -50,10 +50,11 @@ from sartor.frontends.importer.nodes import Node
 from sartor.frontends.onnx.operators.microsoft_quantized import dynamic_quantize_matmul
 from sartor.frontends.onnx.operators.quantized import checked_scale, checked_zero_point
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Value, apply, shape_of
-from sartor.ir.extents import always_equal
+from sartor.ir import Value, apply
+from sartor.ir.symbolic import always_equal
 from sartor.ops import BinaryFunction, UnaryFunction
 from sartor.ops.base import require
+from sartor.ops.core.sizes import shape_of
 from sartor.support.errors import UnsupportedError
 
 _INT64 = np.dtype(np.int64)

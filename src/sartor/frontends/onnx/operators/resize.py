@@ -13,7 +13,6 @@ from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.operators.resize_filters import Filter, filtered
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Shape, Value, apply
-from sartor.ir.extents import extent, probe
 from sartor.ops import Coordinates, Interpolation
 from sartor.ops.base import require
 from sartor.ops.nn.resize import Sampling
@@ -28,7 +27,7 @@ def _stretched(size: int, scale: float, rounding: float = 0) -> int:
         require(math.isfinite(product), f"a size of {count} cannot be scaled by {scale}")
         return math.floor(product + rounding)
 
-    return size if scale == 1 else extent(stretch(int(size)), stretch(probe(size)))
+    return size if scale == 1 else stretch(int(size))
 
 
 def _scaled_shape(x: Value, scales: Sequence[float]) -> Shape:

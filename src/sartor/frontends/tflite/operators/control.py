@@ -5,11 +5,10 @@ from __future__ import annotations
 from sartor.frontends.importer.control_flow import (
     call_node,
     function_node,
-    is_true,
     make_subgraph,
     numbered_names,
 )
-from sartor.frontends.importer.nodes import Inline, Repeat, Subgraph
+from sartor.frontends.importer.nodes import Choose, Inline, Repeat, Subgraph
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value
 
@@ -21,8 +20,8 @@ _DESCRIPTION = ("name", "composite_attributes", "composite_attributes_format", "
 @operator(QUANTIZED + "IF")
 def branch(
     condition: Value, *operands: Value, then_subgraph: Subgraph, else_subgraph: Subgraph
-) -> Inline:
-    return Inline(then_subgraph if is_true(condition) else else_subgraph, operands)
+) -> Choose:
+    return Choose(condition, then_subgraph, else_subgraph, operands)
 
 
 @operator("STABLEHLO_COMPOSITE", ignores=_DESCRIPTION)

@@ -17,9 +17,10 @@ from sartor.frontends.importer.compose.operands import (
 )
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.tflite.table import operator
-from sartor.ir import Value, apply, shape_of
+from sartor.ir import Value, apply
 from sartor.ops import BinaryFunction, GatherND, PadMode
 from sartor.ops.base import broadcast_shape, require
+from sartor.ops.core.sizes import shape_of
 
 
 @operator("RANGE")

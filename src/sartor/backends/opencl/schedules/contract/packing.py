@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.schedules.contract.steps import MacStep
-from sartor.ir import Array, Constant, DType, Layout, Open, Shape, TensorType, ceil_div
+from sartor.ir import Array, Constant, DType, Layout, Shape, SymDim, TensorType, ceil_div
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, axes
 from sartor.kernels.scalar import Scalar
@@ -22,7 +22,7 @@ _INT32 = np.dtype(np.int32)
 def can_pack(weights: Tensor) -> bool:
     """Whether the weights are a constant with fixed sizes and strides."""
     sizes = (*_unbroadcast_shape(weights), *weights.strides)
-    return weights.constant is not None and not any(isinstance(each, Open) for each in sizes)
+    return weights.constant is not None and not any(isinstance(each, SymDim) for each in sizes)
 
 
 def packed(contract: Contract, step: MacStep, element: Scalar) -> Contract:

@@ -1,0 +1,239 @@
+"""Writes a step table, and turns symbolic sizes into the instructions that work them out."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.handles import Slot
+from sartor.backends.steps.table import (
+    SCRATCH_SLOT,
+    Allocation,
+    InSlot,
+    KernelImage,
+    Opcode,
+    Register,
+    StepTable,
+    slot_register,
+)
+from sartor.ir import Array
+from sartor.ir.guards import Relation
+from sartor.ir.symbolic import Form, SymDim, constant_term
+
+_GUARDS = {
+    Relation.ZERO: Opcode.GUARD_EQUAL,
+    Relation.NONZERO: Opcode.GUARD_UNEQUAL,
+    Relation.NONNEGATIVE: Opcode.GUARD_AT_LEAST,
+}
+_OPERATIONS = {
+    Form.QUOTIENT: Opcode.DIVIDE,
+    Form.MINIMUM: Opcode.MINIMUM,
+    Form.MAXIMUM: Opcode.MAXIMUM,
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel, and all that it is called with. Any of the numbers may be symbolic."""
+
+    kernel: Any  # its `code` has a key and an image by the time that the table is finished
+    pointers: tuple[tuple[Any, int], ...]  # each a `Slot` or an array, and an offset in bytes
+    sizes: tuple[int, ...]
+    units: int  # the pieces of work that threads share out
+    cycles: int  # a rough estimate of the time that all units take on one thread
+    most_threads: int = 1
+    scratch_stride: int = 0  # the bytes of scratch that each thread needs
+    first_unit: int = 0
+    workload: int = 0  # its number in the segment
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Steps that run `count` times. Their numbers may depend on `counter`, which counts from 0."""
+
+    counter: SymDim
+    count: int
+    steps: Sequence[Step | Repeat]
+
+
+class Assembler:
+    """Collects instructions. Each size is worked out once, before its first use in a scope."""
+
+    def __init__(self, slots: int) -> None:
+        """`slots` is how many the table has, beside `SCRATCH_SLOT`."""
+        self._slots = slots
+        self._code: list[list[int]] = []
+        self._records: list[int] = []
+        self._registers = [0] * slot_register(slots)
+        for slot in range(SCRATCH_SLOT, slots):
+            self._registers[slot_register(slot, InSlot.CAPACITY)] = -1
+            self._registers[slot_register(slot, InSlot.BUFFER)] = slot
+        self._constants: dict[int, int] = {0: Register.ZERO}
+        self.symbols: dict[SymDim, int] = {}
+        self._results: ChainMap[Any, int] = ChainMap()  # a map for each open scope
+        self._allocations: list[Allocation] = []
+        self._kernels: dict[Any, int] = {}
+        self._weights: dict[int, tuple[int, Array]] = {}  # by the array's id
+        self._most_threads = 1
+
+    def new_register(self, value: int = 0) -> int:
+        self._registers.append(value)
+        return len(self._registers) - 1
+
+    def register(self, size: int) -> int:
+        """Returns the register that holds `size` from here on."""
+        if not isinstance(size, SymDim):
+            size = min(max(int(size), -(2**63)), 2**63 - 1)  # which is still beyond any result
+            if size not in self._constants:
+                self._constants[size] = self.new_register(size)
+            return self._constants[size]
+        if size.form is Form.SYMBOL:
+            if size not in self.symbols:
+                self.symbols[size] = self.new_register(size.example)
+            return self.symbols[size]
+        if (found := self._results.get(size)) is None:
+            found = self._results[size] = self._work_out(size)
+        return found
+
+    def _work_out(self, size: SymDim) -> int:
+        if size.form is Form.POLYNOMIAL:
+            terms = [
+                self._fold(Opcode.MULTIPLY, [*atoms, *([] if atoms and factor == 1 else [factor])])
+                for atoms, factor in size.terms
+            ]
+            return functools.reduce(functools.partial(self.operation, Opcode.ADD), terms)
+        a, b = size.operands
+        if size.form is Form.ARGUMENT:
+            return self.register(a)
+        if size.form is Form.REMAINDER:
+            whole = self._fold(Opcode.DIVIDE, [a, b])
+            multiple = self.operation(Opcode.MULTIPLY, whole, self.register(-b))
+            return self.operation(Opcode.ADD, self.register(a), multiple)
+        return self._fold(_OPERATIONS[size.form], [a, b])
+
+    def _fold(self, opcode: Opcode, sizes: Sequence[int]) -> int:
+        return functools.reduce(
+            functools.partial(self.operation, opcode), map(self.register, sizes)
+        )
+
+    def operation(self, opcode: Opcode, first: int, second: int) -> int:
+        """Returns the register with the result of an operation on two others."""
+        key = (opcode, first, second)
+        if (found := self._results.get(key)) is None:
+            found = self._results[key] = self.new_register()
+            self.emit(opcode, found, first, second)
+        return found
+
+    def emit(self, opcode: Opcode, a: int = 0, b: int = 0, c: int = 0) -> int:
+        """Adds an instruction, and returns its number."""
+        self._code.append([opcode, a, b, c])
+        return len(self._code) - 1
+
+    def assign(self, symbols: Sequence[SymDim], sizes: Sequence[int]) -> None:
+        """Gives symbols new values, all at once. No open scope may have used the old ones since."""
+        copies = [self.new_register() for _ in sizes]
+        for copy, size in zip(copies, sizes, strict=True):
+            self.emit(Opcode.MOVE, copy, self.register(size))
+        for symbol, copy in zip(symbols, copies, strict=True):
+            self.emit(Opcode.MOVE, self.register(symbol), copy)
+
+    def guard(self, size: int, relation: Relation, number: int) -> None:
+        """The size's constant term may fill a register, so it is compared and not added."""
+        constant = constant_term(size)
+        self.emit(
+            _GUARDS[relation], self.register(size - constant), self.register(-constant), number
+        )
+
+    def reserve(self, slot: int, nbytes: int, allocation: Allocation) -> None:
+        self.emit(Opcode.RESERVE, slot, self.register(nbytes), len(self._allocations))
+        self._allocations.append(allocation)
+
+    def load(self, symbol: SymDim, slot: int, offset: int, dtype: np.dtype[Any]) -> None:
+        """Sets a symbol to an element in host memory. Floats and uint64 give their bits."""
+        address = self.new_register()
+        self.emit(Opcode.ADD, address, slot_register(slot), self.register(offset))
+        has_sign = dtype.kind == "i" or dtype.itemsize == 8
+        nbytes = -dtype.itemsize if has_sign else dtype.itemsize
+        self.emit(Opcode.LOAD, self.register(symbol), address, nbytes)
+
+    def steps(self, steps: Sequence[Step | Repeat]) -> None:
+        for each in steps:
+            if isinstance(each, Step):
+                self._call(each)
+                continue
+            with self._repeating(each.counter, each.count):
+                self.steps(each.steps)
+
+    def _call(self, call: Step) -> None:
+        numbers = call.first_unit, call.units, call.cycles, call.scratch_stride
+        record = [self._kernels.setdefault(call.kernel, len(self._kernels))]
+        record += [call.workload, call.most_threads, *map(self.register, numbers)]
+        for buffer, offset in call.pointers:
+            record += [self._base(buffer), self.register(offset)]
+        record += map(self.register, call.sizes)
+        self.emit(Opcode.KERNEL, len(self._records))
+        self._records += record
+        self._most_threads = max(self._most_threads, call.most_threads)
+
+    def _base(self, buffer: Any) -> int:
+        if isinstance(buffer, Slot):
+            return slot_register(buffer.number)
+        if id(buffer) not in self._weights:
+            self._weights[id(buffer)] = self.new_register(), buffer
+        return self._weights[id(buffer)][0]
+
+    @property
+    def here(self) -> int:
+        """The number of the next instruction."""
+        return len(self._code)
+
+    def jump_unless(self, register: int = Register.ZERO) -> Callable[[], None]:
+        """Jumps forward unless the register is above 0. Call the result where the jump lands."""
+        instruction = self._code[self.emit(Opcode.JUMP, register)]
+        return lambda: instruction.__setitem__(2, self.here)
+
+    def jump_back(self, target: int) -> None:
+        self.emit(Opcode.JUMP, Register.ZERO, target)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Surrounds instructions that may run many times or not at all, whose results are lost."""
+        self._results = self._results.new_child()
+        yield
+        self._results = self._results.parents
+
+    @contextmanager
+    def _repeating(self, counter: SymDim, count: int) -> Iterator[None]:
+        """Surrounds the body of a loop in which `counter` runs from 0 to below `count`."""
+        self.register(count)
+        self.assign([counter], [0])
+        top = self.here
+        with self.scope():
+            leave = self.jump_unless(self.register(count - counter))
+            yield
+        self.emit(Opcode.ADD, self.register(counter), self.register(counter), self.register(1))
+        self.jump_back(top)
+        leave()
+
+    def finish(self) -> StepTable:
+        self.emit(Opcode.END)
+        kernels = [KernelImage(each.code.key, each.code.image) for each in self._kernels]
+        arrays = (np.array(each, np.int64) for each in (self._code, self._records, self._registers))
+        code, records, registers = arrays
+        weights = list(self._weights.values())
+        return StepTable(
+            code,
+            records,
+            registers,
+            self._slots,
+            self._allocations,
+            kernels,
+            weights,
+            self._most_threads,
+        )

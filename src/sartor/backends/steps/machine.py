@@ -1,0 +1,183 @@
+"""Runs a step table: an interpreter does all it can, and Python steps in for the rest."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from sartor.backends.steps.table import (
+    LARGEST_RESULT,
+    LOG_ENTRIES,
+    SCRATCH_SLOT,
+    Allocation,
+    InLog,
+    InSlot,
+    Opcode,
+    Register,
+    StepTable,
+    slot_register,
+)
+from sartor.ir import Array
+from sartor.ir.symbolic import OPERATIONS, Form
+
+_pointer_at = ctypes.c_size_t.from_address
+_ARRAY_DATA = object.__basicsize__  # where NumPy's C interface puts an array's address
+
+# It starts at an instruction, and returns the number of the first that it cannot do. When it only
+# pauses, for Ctrl-C, a full log or a kernel that has failed, it returns `~number`.
+Interpreter = Callable[[int], int]
+
+
+def address_of(array: Array) -> int:
+    """As `array.ctypes.data`, which alone would take longer than a small model's kernels."""
+    return _pointer_at(id(array) + _ARRAY_DATA).value
+
+
+class NativeRunner(Protocol):
+    """The cpu back end's interpreter, with one table's kernels loaded."""
+
+    def interpreter(self, registers: Array) -> Interpreter:
+        """Fills in the registers that hold addresses, and returns an interpreter on them."""
+
+    def start_workers(self) -> None:
+        """Makes sure of the threads, which a child of `fork` lacks."""
+
+
+class Host(Protocol):
+    """What a table leaves to Python."""
+
+    def allocate(self, machine: Machine, slot: int, nbytes: int, allocation: Allocation) -> None:
+        """Gives the slot a buffer of at least this size, with `Machine.put`."""
+
+    def run_segment(self, machine: Machine, segment: int) -> None: ...
+
+
+class StoppedError(Exception):
+    """A guard has failed, a size has overflowed, or a kernel has met an index out of range."""
+
+    def __init__(self, instruction: int) -> None:
+        self.instruction = instruction
+
+
+class Machine:
+    """The registers and buffers with which one thread at a time runs a table."""
+
+    def __init__(self, table: StepTable, runner: NativeRunner | None) -> None:
+        self.table, self.runner = table, runner
+        self.words = table.registers.copy()
+        self.registers: Any = memoryview(self.words)  # the same, and quicker for one at a time
+        self.buffers: list[Any] = [None] * (table.slots + 1)  # by `InSlot.BUFFER`; scratch is last
+        self._code: Any = memoryview(table.code.reshape(-1))
+        self._log: Array | None = None
+        self.interpret: Interpreter
+        if runner is None:
+            self.interpret = functools.partial(interpret, self._code, self.registers)
+        else:
+            self.interpret = runner.interpreter(self.words)
+
+    def put(self, slot: int, buffer: Any, nbytes: int) -> None:
+        registers, first = self.registers, _FIRST + _WIDTH * slot
+        self.buffers[registers[first + _BUFFER]] = buffer
+        registers[first] = address_of(buffer) if isinstance(buffer, np.ndarray) else 0
+        registers[first + _CAPACITY] = nbytes
+
+    def buffer_number(self, slot: int) -> int:
+        return int(self.registers[_FIRST + _WIDTH * slot + _BUFFER])
+
+    def buffers_by_slot(self) -> list[Any]:
+        numbers = self.registers[_FIRST + _BUFFER : _FIRST + _WIDTH * self.table.slots : _WIDTH]
+        return [*map(self.buffers.__getitem__, numbers)]
+
+    def forget_sizes(self, first: int, stop: int) -> None:
+        """Makes the next run ask for the buffers of these slots again."""
+        self.words[_FIRST + _WIDTH * first + _CAPACITY : _FIRST + _WIDTH * stop : _WIDTH] = -1
+
+    def empty(self) -> None:
+        """Takes all buffers out of their slots."""
+        self.forget_sizes(SCRATCH_SLOT, self.table.slots)
+        self.buffers = [None] * len(self.buffers)
+
+    def run(self, host: Host, log: list[list[int]] | None = None) -> None:
+        """Runs the table to its end. With a `log`, it appends rows of `InLog` as it goes."""
+        registers, code, interpret_from, at = self.registers, self._code, self.interpret, 0
+        if self.runner is not None:
+            self.runner.start_workers()
+        if log is not None and self._log is None:
+            self._log = np.empty((LOG_ENTRIES, len(InLog)), np.int64)
+        registers[_LOG] = 0 if log is None or self._log is None else address_of(self._log)
+        while True:
+            at = interpret_from(at)
+            if log is not None and self._log is not None:
+                log += self._log[: registers[Register.LOGGED]].tolist()
+                registers[Register.LOGGED] = 0
+            if at < 0:
+                at = ~at
+                if registers[Register.FAILED]:
+                    raise StoppedError(at)
+                continue
+            opcode, a, b, c = code[4 * at : 4 * at + 4]
+            if opcode == _END:
+                return
+            if opcode == _RESERVE:
+                host.allocate(self, a, registers[b], self.table.allocations[c])
+            elif opcode == _HOST:
+                host.run_segment(self, a)
+            else:
+                raise StoppedError(at)
+            at += 1
+
+
+# Plain ints, since a run of a small model would notice the look-ups in the enumerations.
+_FIRST, _WIDTH, _LOG = slot_register(0), len(InSlot), int(Register.LOG)
+_CAPACITY, _BUFFER = int(InSlot.CAPACITY), int(InSlot.BUFFER)
+_END, _RESERVE, _HOST = int(Opcode.END), int(Opcode.RESERVE), int(Opcode.HOST)
+
+_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
+    Opcode.ADD: operator.add,
+    Opcode.MULTIPLY: operator.mul,
+    Opcode.DIVIDE: OPERATIONS[Form.QUOTIENT],
+    Opcode.MINIMUM: min,
+    Opcode.MAXIMUM: max,
+}
+_GUARDS: dict[int, Callable[[int, int], bool]] = {
+    Opcode.GUARD_EQUAL: operator.eq,
+    Opcode.GUARD_UNEQUAL: operator.ne,
+    Opcode.GUARD_AT_LEAST: operator.ge,
+}
+
+
+def interpret(code: Any, registers: Any, at: int) -> int:
+    """The `Interpreter` for a table without kernels, which then needs no native code at all."""
+    while True:
+        opcode, a, b, c = code[4 * at : 4 * at + 4]
+        if operation := _ARITHMETIC.get(opcode):
+            result = operation(registers[b], registers[c])
+            if abs(result) > LARGEST_RESULT and opcode <= Opcode.DIVIDE:
+                return at
+            registers[a] = result
+        elif holds := _GUARDS.get(opcode):
+            if not holds(registers[a], registers[b]):
+                return at
+        elif (
+            opcode == Opcode.RESERVE and registers[slot_register(a) + _CAPACITY] >= registers[b]
+        ) or opcode == Opcode.ENTER:
+            pass
+        elif opcode == Opcode.MOVE:
+            registers[a] = registers[b]
+        elif opcode == Opcode.JUMP:
+            at = at if registers[a] > 0 else b - 1
+        elif opcode == Opcode.LOAD:
+            data = ctypes.string_at(registers[b], abs(c))
+            registers[a] = int.from_bytes(data, "little", signed=c < 0)
+        elif opcode == Opcode.SWAP:
+            for field in InSlot:
+                first, second = slot_register(a, field), slot_register(b, field)
+                registers[first], registers[second] = registers[second], registers[first]
+        else:
+            return at
+        at += 1

@@ -1,0 +1,53 @@
+"""Programs whose kernels the step table calls itself, and the timing of those calls."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from sartor.backends.interface import Program, Timing
+from sartor.backends.steps.assembler import Assembler
+from sartor.backends.steps.table import InRecord, Opcode, StepTable
+
+
+class NativeProgram(Program, ABC):
+    @abstractmethod
+    def emit(self, assembler: Assembler, segment: int) -> None:
+        """Writes an `ENTER` for the segment, and then its kernel calls."""
+
+
+def failed_workload(table: StepTable, instruction: int) -> tuple[int, int]:
+    """Returns the segment of a `KERNEL` instruction, and the number of its workload there."""
+    (starts,) = (table.code[:instruction, 0] == Opcode.ENTER).nonzero()
+    return int(table.code[starts[-1], 1]), _workload(table, instruction)
+
+
+def _workload(table: StepTable, instruction: int) -> int:
+    return int(table.records[table.code[instruction, 1] + InRecord.WORKLOAD])
+
+
+def timings_in(
+    table: StepTable, log: Sequence[Sequence[int]], workloads: Sequence[int]
+) -> Iterator[tuple[int, list[Timing]]]:
+    """Yields each segment that a log went through, with a timing for each of its `workloads`.
+
+    The layers of a chain take turns, and are shown as if they ran end to end.
+    """
+    # The interpreter's clock is not Python's on every system.
+    lag = time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+    visits: list[tuple[int, int, list[int]]] = []
+    before = 0
+    for instruction, now in log:
+        if table.code[instruction, 0] == Opcode.ENTER:
+            segment = int(table.code[instruction, 1])
+            visits.append((segment, now + lag, [0] * workloads[segment]))
+        else:
+            visits[-1][2][_workload(table, instruction)] += now - before
+        before = now
+    for segment, start, durations in visits:
+        timings = []
+        for each in durations:
+            timings.append(Timing(start, each))
+            start += each
+        yield segment, timings

@@ -1,0 +1,118 @@
+"""Makes the workloads for consecutive layers of one back end, and links them into a program."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sartor.backends.handles import HOST, Memory, TensorHandle
+from sartor.backends.interface import Backend, BackendWorkload, Program
+from sartor.compiler.assignment import BackendChoice, TransferProgram
+from sartor.compiler.executable import Placement
+from sartor.compiler.observation import (
+    DebugCallback,
+    DebugProgram,
+    PlanObserver,
+    describe,
+    record,
+    recording,
+)
+from sartor.compiler.sized_program import LayerTemplate, SizedProgram, make_workload
+from sartor.ir import Layer, Value
+from sartor.ir.substitution import substituted
+from sartor.support.profiler import Phase, Profiler, WorkloadInfo
+
+
+@dataclass(frozen=True, eq=False)
+class LinkedSegment:
+    program: Program
+    memory: Memory
+    workloads: Sequence[WorkloadInfo] = ()
+    placement: Sequence[Placement] = ()
+
+
+class Linker:
+    def __init__(self, debug: DebugCallback | None, profiler: Profiler | None) -> None:
+        self.debug, self._profiler = debug, profiler
+        self.programs: dict[Backend, list[Program]] = {}
+
+    def link(
+        self,
+        layers: Sequence[Layer],
+        choices: Mapping[Layer, BackendChoice],
+        handles: Mapping[Value, TensorHandle],
+    ) -> list[LinkedSegment]:
+        """With a debug callback, each layer is a segment, and so is the report that follows it."""
+        if layers[0] not in choices:  # transfers
+            program, infos = self._program(None, layers, handles)
+            return [LinkedSegment(program, HOST, infos)]
+        backend, segments = choices[layers[0]].backend, []
+        for group in [layers] if self.debug is None else [[each] for each in layers]:
+            program, infos = self._program(backend, group, handles)
+            placement = [
+                Placement(x.name, x.op.name, backend.name, choices[x].reason) for x in group
+            ]
+            segments.append(LinkedSegment(program, backend.memory, infos, placement))
+            if self.debug is not None:
+                outputs = [handles[each] for each in group[0].outputs]
+                report = DebugProgram(backend, group[0].op, outputs, infos[0], self.debug)
+                segments.append(LinkedSegment(report, HOST))
+        return segments
+
+    def _program(
+        self,
+        backend: Backend | None,
+        layers: Sequence[Layer],
+        handles: Mapping[Value, TensorHandle],
+    ) -> tuple[Program, list[WorkloadInfo]]:
+        templates = [_template(each, handles) for each in layers]
+        takes_symbols = backend is not None and backend.takes_symbols
+        infos: dict[BackendWorkload, WorkloadInfo] = {}
+        for layer, template in zip(layers, templates, strict=True):
+            start = time.monotonic_ns()
+            given = template if takes_symbols else substituted(template, {})
+            concrete = layer if given is template else given.layer()
+            workload = make_workload(backend, concrete, given.inputs, given.outputs)
+            infos[workload] = describe(workload.guid, layer, backend)
+            if self._profiler is not None:
+                record(self._profiler, Phase.LOAD, substituted(infos[workload], {}), start)
+            if backend is not None and isinstance(self._profiler, PlanObserver):
+                self._profiler.layer_planned(layer, workload, backend)
+        program = TransferProgram([*infos]) if backend is None else self._linked(backend, infos)
+        if not takes_symbols:
+            sized = SizedProgram(backend, templates, [each.guid for each in infos])
+            # The disk cache needs the templates too, if it can store this back end's layers.
+            if sized.symbols or (backend is not None and backend.identity is not None):
+                sized.adopt(program)
+                sized.scratch_bytes, program = program.scratch_bytes, sized
+        return program, [*infos.values()]
+
+    def _linked(self, backend: Backend, infos: Mapping[BackendWorkload, WorkloadInfo]) -> Program:
+        profiler = self._profiler
+        with recording(profiler, Phase.CONFIGURE, None):
+            program = backend.link(
+                [*infos],
+                lambda each: recording(
+                    profiler, Phase.CONFIGURE, substituted(infos[each], {}) if profiler else None
+                ),
+            )
+        self.programs.setdefault(backend, []).append(program)
+        return program
+
+    def finish(self) -> None:
+        """Has each back end compile what it has put off, which is quicker all at once."""
+        for backend, programs in self.programs.items():
+            with recording(self._profiler, Phase.CONFIGURE, None):
+                backend.compile(programs)
+
+
+def _template(layer: Layer, handles: Mapping[Value, TensorHandle]) -> LayerTemplate:
+    return LayerTemplate(
+        layer.op,
+        layer.name,
+        tuple(each.type for each in layer.inputs),
+        tuple(each.constant for each in layer.inputs),
+        tuple(map(handles.get, layer.inputs)),
+        tuple(handles[each] for each in layer.outputs),
+    )

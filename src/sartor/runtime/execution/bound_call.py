@@ -1,0 +1,79 @@
+"""Repeats a run on like arrays with as little Python as can be, which tiny models notice."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.steps.machine import address_of
+from sartor.backends.steps.table import Register, slot_register
+from sartor.runtime.execution.arena_pool import ArenaPool
+from sartor.runtime.execution.loaded import LoadedExecutable
+
+BoundCall = Callable[[Any], dict[str, Any] | None]
+
+_facts_of = operator.attrgetter("__class__", "dtype", "shape", "flags.num")
+
+
+def unbound(inputs: Any) -> None:
+    return None
+
+
+def bound_call(
+    loaded: LoadedExecutable,
+    pool: ArenaPool,
+    names: tuple[Sequence[str], Sequence[str]],
+    example: tuple[Sequence[Any], Sequence[Any]],
+    token: object,
+) -> BoundCall:
+    """Binds a run whose sizes follow from its inputs' shapes, and which never leaves native code.
+
+    A working memory whose `bound_to` is `token` still has that run's sizes and buffers, so only the
+    addresses of the arrays change. In any other case, and on any failure, the call returns None, and
+    the general way takes over.
+    """
+    (inputs, outputs), expected = names, [*map(_facts_of, example[0])]
+    types, empty = [(each.shape, each.dtype) for each in example[1]], np.empty
+    places = [slot_register(slot) for slot in range(len(inputs) + len(outputs))]
+    idle, end, failed = pool.idle, len(loaded.table.code) - 1, int(Register.FAILED)
+    only = outputs[0] if len(outputs) == 1 else None
+    threaded = loaded.runner if loaded.table.most_threads > 1 else None
+
+    def run(given: Any) -> dict[str, Any] | None:
+        kind = type(given)
+        if kind is dict:
+            arrays = [*map(given.get, inputs)] if len(given) == len(inputs) else []
+        else:
+            arrays = [*given] if kind is list else [given]
+        try:
+            if [*map(_facts_of, arrays)] != expected:
+                return None
+            results = [*starmap(empty, types)]
+            memory = idle.pop()
+        except (AttributeError, IndexError, MemoryError):
+            return None
+        try:
+            if memory.bound_to is not token:
+                return None
+            machine = memory.bound_machine
+            registers = machine.registers
+            for place, array in zip(places, arrays + results):  # noqa: B905 - `strict` is slow
+                registers[place] = address_of(array)
+            if threaded is not None:
+                threaded.start_workers()
+            at = machine.interpret(0)
+            while at != end:
+                if at >= 0 or registers[failed]:
+                    return None
+                at = machine.interpret(~at)
+        finally:
+            idle.append(memory)
+            if pool.is_contended:
+                pool.hand_over()
+        return dict(zip(outputs, results, strict=True)) if only is None else {only: results[0]}
+
+    return run

@@ -1,0 +1,105 @@
+"""An `Executable` with its kernels loaded, and what it says about a run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sartor.backends.handles import HOST
+from sartor.backends.interface import Backend
+from sartor.backends.steps.machine import interpret
+from sartor.backends.steps.table import Opcode
+from sartor.compiler.executable import UNSET, Executable, Placement
+from sartor.compiler.memory.arena import Arena, peak_of
+from sartor.ir import Array, Shape, SymDim
+from sartor.ir.substitution import substituted, symbols_in
+from sartor.ir.symbolic import value_of
+from sartor.support.limits import Limits
+
+Binding = list[tuple[int, int]]  # the registers of the inputs' symbols, each with its value
+
+
+class LoadedExecutable:
+    """It holds what every run would otherwise work out from the executable again."""
+
+    def __init__(self, executable: Executable, backends: Sequence[Backend], limits: Limits) -> None:
+        table = executable.table
+        self.executable, self.table, self.limits = executable, table, limits
+        runners = (each.runner(table) for each in backends) if table.kernels else ()
+        self.runner = next(filter(None, runners), None)
+        self.memories = {each.name: each for each in (HOST, *(x.memory for x in backends))}
+        self.first_output, self.first_own_slot = len(executable.inputs), executable.first_own_slot
+        self.output_types = [each.dtype for each in executable.outputs.values()]
+        self.host_symbols = [
+            [(x, executable.symbols[x]) for x in each.program.symbols] if each.program else []
+            for each in executable.segments
+        ]
+        self.is_native = all(each.program is None for each in executable.segments)
+        self.has_debug = any(each.is_debug for each in executable.segments)
+        entered = {each.entered for each in (*executable.segments, *executable.regions)}
+        self.watched = np.array([*executable.symbols.values(), *entered], np.intp)
+
+    def binding(self, shapes: Sequence[Shape]) -> Binding | None:
+        """Gives the inputs' symbols their values, or returns None if the shapes cannot be its own."""
+        values: dict[SymDim, int] = {}
+        for own, given in zip(self.executable.inputs, shapes, strict=False):
+            if len(own) != len(given):
+                return None
+            for size, value in zip(own, given, strict=True):
+                if type(size) is SymDim and value <= size.high:
+                    size = values.setdefault(size, value)
+                if type(size) is SymDim or size != value:
+                    return None
+        symbols = self.executable.symbols
+        return [(symbols[symbol], value) for symbol, value in values.items()]
+
+    def rehearse(self, binding: Binding) -> RunRecord | None:
+        """Checks the guards on the inputs' shapes, and returns what a run would report if they hold."""
+        registers, count = self.table.registers.copy(), self.executable.prologue
+        for register, value in binding:
+            registers[register] = value
+        before = registers[self.watched]
+        code = np.append(self.table.code[:count], [Opcode.END, 0, 0, 0])
+        holds = interpret(memoryview(code), memoryview(registers), 0) == count
+        return RunRecord(self, before) if holds else None
+
+    def sizes(self, registers: Array) -> dict[SymDim, int]:
+        return {symbol: int(registers[at]) for symbol, at in self.executable.symbols.items()}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class RunRecord:
+    """The sizes of a run, and the blocks that it went through."""
+
+    loaded: LoadedExecutable
+    values: Array  # of the `watched` registers
+
+    def _registers(self) -> dict[int, int]:
+        return dict(zip(self.loaded.watched.tolist(), self.values.tolist(), strict=True))
+
+    @property
+    def placement(self) -> tuple[Placement, ...]:
+        registers, segments = self._registers(), self.loaded.executable.segments
+        return tuple(itertools.chain(*(x.placement for x in segments if registers[x.entered])))
+
+    @property
+    def arenas(self) -> tuple[Arena, ...]:
+        executable, registers = self.loaded.executable, self._registers()
+        sizes = {symbol: registers[at] for symbol, at in executable.symbols.items()}
+        unset = {symbol for symbol, value in sizes.items() if value == UNSET}
+        sizes |= dict.fromkeys(unset, 0)
+        arenas = []
+        for memory in executable.memories:
+            regions = [x for x in executable.regions if x.memory == memory and registers[x.entered]]
+            segments = [
+                x for x in executable.segments if x.memory == memory and registers[x.entered]
+            ]
+            regions = [each for each in regions if not symbols_in(each.nbytes) & unset]
+            nbytes = sum(value_of(each.nbytes, sizes) for each in regions)
+            peak = sum(peak_of(substituted(list(each.blocks), sizes)) for each in regions)
+            scratch = max((value_of(each.scratch_bytes, sizes) for each in segments), default=0)
+            arenas.append(Arena(memory, nbytes, peak, scratch))
+        return tuple(arenas)

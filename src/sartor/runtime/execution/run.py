@@ -1,0 +1,152 @@
+"""One run of one executable. It is the step table's host, and so does what that leaves to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sartor.backends.interface import Timing
+from sartor.backends.steps.machine import Machine, StoppedError
+from sartor.backends.steps.native import failed_workload, timings_in
+from sartor.backends.steps.table import Allocation, Opcode, Role
+from sartor.compiler.executable import TRIPS_GUARD, UNSET
+from sartor.compiler.sized_program import SizesDeclinedError
+from sartor.ir import Shape
+from sartor.ir.substitution import substituted
+from sartor.runtime.execution.loaded import Binding, LoadedExecutable, RunRecord
+from sartor.runtime.execution.working_memory import WorkingMemory
+from sartor.support.errors import InputError, quoted
+from sartor.support.limits import exceeded
+from sartor.support.profiler import WorkloadInfo
+
+_OUTPUT, _SCRATCH, _COLLECTED = Role.OUTPUT, Role.SCRATCH, Role.COLLECTED
+
+
+class GuardFailedError(Exception):
+    """The executable does not hold for this run's sizes or data. Nothing has been lost."""
+
+    def __init__(self, observed: dict[str, tuple[int, ...]], loops: Sequence[str]) -> None:
+        self.observed = observed  # at the sites that the run has passed
+        self.loops = loops  # the sites of those that it was in, innermost first
+
+
+class Run:
+    """Runs on arrays in host memory, and makes new ones for the outputs.
+
+    `IoBinding` extends it to callers' own outputs and to arrays on a device.
+    """
+
+    def __init__(self, loaded: LoadedExecutable, memory: WorkingMemory, binding: Binding) -> None:
+        self.loaded, self.memory = loaded, memory
+        self.machine = machine = memory.machine(loaded, loaded.table, loaded.runner)
+        for register, value in binding:
+            machine.registers[register] = value
+        self.results: list[Any] = [None] * len(loaded.output_types)
+        self.timings: list[tuple[WorkloadInfo, Timing]] = []
+        self.mutes_debug = False
+        self._log: list[list[int]] | None = None
+
+    def execute(self, inputs: Sequence[Any], is_timed: bool = False) -> RunRecord:
+        machine, loaded = self.machine, self.loaded
+        self._log = [] if is_timed else None
+        try:
+            machine.forget_sizes(0, loaded.first_own_slot)
+            self.put_inputs(inputs)
+            machine.run(self, self._log)
+            self._read_log()
+            self.complete()
+        except StoppedError as stop:
+            raise self._cause(stop) from None
+        finally:
+            machine.buffers[: loaded.first_own_slot] = [None] * loaded.first_own_slot
+            self.memory.context.buffers = []
+        return RunRecord(loaded, machine.words[loaded.watched])
+
+    def put_inputs(self, arrays: Sequence[Any]) -> None:
+        put = self.machine.put
+        for slot, array in enumerate(arrays):
+            put(slot, array, 0)
+
+    def output(self, number: int, shape: Shape) -> Any:
+        """Returns the buffer for an output, whose shape has just been worked out."""
+        array = self.results[number] = np.empty(shape, self.loaded.output_types[number])
+        return array
+
+    def complete(self) -> None:
+        """Is called when the table has ended."""
+
+    def allocate(self, machine: Machine, slot: int, nbytes: int, allocation: Allocation) -> None:
+        loaded, role = self.loaded, allocation.role
+        if role is _OUTPUT:
+            shape = (*map(machine.registers.__getitem__, allocation.shape),)
+            machine.put(slot, self.output(slot - loaded.first_output, shape), nbytes)
+            return
+        memory, number = loaded.memories[allocation.memory], machine.buffer_number(slot)
+        if role is _SCRATCH:
+            machine.put(slot, self.memory.context.scratch(nbytes, memory), nbytes)
+            return
+        rows = machine.buffers[number] if role is _COLLECTED else None
+        machine.put(slot, None, -1)  # so that an outgrown buffer goes before the next comes
+        most = loaded.limits.tensor_bytes
+        if rows is not None and nbytes > most:
+            what = f"loop {quoted(allocation.name)} collects {nbytes} or more bytes"
+            raise exceeded("tensor_bytes", what, loaded.limits)
+        size, buffer = self.memory.buffer(memory, number - loaded.first_own_slot, nbytes)
+        if rows is not None and rows is not buffer:
+            buffer[: len(rows)] = rows
+        machine.put(slot, buffer, min(size, most) if role is _COLLECTED else size)
+
+    def run_segment(self, machine: Machine, segment: int) -> None:
+        loaded, context, registers = self.loaded, self.memory.context, machine.registers
+        own = loaded.executable.segments[segment]
+        if own.program is None or (own.is_debug and self.mutes_debug):
+            return
+        context.buffers = machine.buffers_by_slot()
+        context.sizes = {symbol: registers[at] for symbol, at in loaded.host_symbols[segment]}
+        try:
+            if self._log is None:
+                own.program.run(context)
+            else:
+                self._read_log()
+                self._add_timings(segment, own.program.timed(context))
+        except SizesDeclinedError:
+            (at,) = (machine.table.code[:, :2] == (Opcode.HOST, segment)).all(1).nonzero()
+            raise StoppedError(int(at[0])) from None
+
+    def _read_log(self) -> None:
+        if self._log:
+            counts = [len(each.workloads) for each in self.loaded.executable.segments]
+            for segment, timings in timings_in(self.loaded.table, self._log, counts):
+                self._add_timings(segment, timings)
+            self._log.clear()
+
+    def _add_timings(self, segment: int, timings: Sequence[Timing]) -> None:
+        infos = self.loaded.executable.segments[segment].workloads
+        if self.loaded.executable.symbols:
+            sizes = self.loaded.sizes(self.machine.words)
+            infos = substituted(list(infos), {x: n for x, n in sizes.items() if n != UNSET})
+        self.timings += zip(infos, timings, strict=True)
+
+    def _cause(self, stop: StoppedError) -> Exception:
+        executable, registers = self.loaded.executable, self.machine.registers
+        at, table = stop.instruction, executable.table
+        opcode, _, b, c = table.code[at].tolist()
+        if opcode == Opcode.KERNEL:
+            segment, number = failed_workload(table, at)
+            info = executable.segments[segment].workloads[number]
+            layer = f"{info.op} {info.name!r}" if info.name else info.op
+            return InputError(f"{layer}: an index is out of range")
+        loops = [x for x in executable.loops if x.instructions[0] <= at < x.instructions[1]]
+        if opcode == Opcode.GUARD_AT_LEAST and c == TRIPS_GUARD:
+            what = f"with loop {quoted(loops[0].name)} the run makes {registers[b]} or more trips"
+            return exceeded("loop_trips", what, self.loaded.limits)
+        # The sites in a loop that has ended hold the values of no trip in particular.
+        active = [each.site for each in loops]
+        sites = (
+            (name, x) for name, x in executable.sites.items() if not x.loop or x.loop in active
+        )
+        found = {name: tuple(registers[each] for each in x.registers) for name, x in sites}
+        observed = {name: values for name, values in found.items() if UNSET not in values}
+        return GuardFailedError(observed if at >= executable.prologue else {}, active)

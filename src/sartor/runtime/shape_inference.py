@@ -1,0 +1,137 @@
+"""Builds a model's graph over symbolic sizes, and tells the shapes of its outputs from that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from sartor.frontends.importer.nodes import OPAQUE
+from sartor.frontends.importer.parsed import Observations, ParsedModel
+from sartor.ir import Graph, Shape, SymDim, TensorInfo, guards
+from sartor.ir.symbolic import LARGEST_SYMBOL, example, new_symbol
+from sartor.support.errors import LimitError, ModelError
+
+# The examples for open dimensions with which a model is built before any run has brought shapes.
+_TRIAL_SIZES = (64, 224, 1)
+
+
+def build_graph(
+    parsed: ParsedModel,
+    inputs: Sequence[TensorInfo],
+    shapes: Sequence[Shape],
+    outputs: Sequence[str],
+    seen: Observations | None = None,
+) -> Graph:
+    """Builds the graph, with its guards, for examples of the inputs' and the variables' shapes.
+
+    Open dimensions share a symbol if they have the same name and the same example. Files are loose
+    with their names, and an executable is tried only on shapes in which they are equal too. An
+    axis of a variable is open if it differs from what it was at first.
+    """
+    symbols: dict[object, SymDim] = {}
+
+    def opened(size: int, name: object) -> int:
+        if size > LARGEST_SYMBOL:
+            return size
+        key = (name, size) if isinstance(name, str) and name else object()
+        if key not in symbols:
+            symbols[key] = new_symbol(len(symbols), size)
+        return symbols[key]
+
+    symbolic = [
+        tuple(
+            size if isinstance(x, int) else opened(size, x)
+            for x, size in zip(info.shape, shape, strict=True)
+        )
+        for info, shape in zip(inputs, shapes, strict=False)
+    ]
+    symbolic += [
+        tuple(
+            size if len(first) == len(shape) and first[axis] == size else opened(size, None)
+            for axis, size in enumerate(shape)
+        )
+        for first, shape in zip(parsed.initial_shapes(), shapes[len(inputs) :], strict=False)
+    ]
+    with guards.recording(assumed := guards.Guards()):
+        graph = parsed.build(symbolic, outputs, seen)
+    graph.guards = assumed
+    return graph
+
+
+def infer_outputs(
+    parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
+) -> tuple[TensorInfo, ...]:
+    """Describes the outputs of a model whose sizes may vary, by building it at trial sizes.
+
+    If it accepts none of them, the file's declarations stand.
+    """
+    declared = {info.name: info for info in parsed.outputs}
+    trials = [
+        [tuple(s if isinstance(s, int) else size for s in info.shape) for info in inputs]
+        for size in _TRIAL_SIZES
+    ]
+    if (suggested := parsed.default_shapes()) and tuple(inputs) == parsed.inputs:
+        trials.insert(0, list(suggested))
+    failure = None
+    for trial in dict.fromkeys(map(tuple, trials)):
+        try:
+            graph = _after_two_runs(parsed, inputs, trial, names)
+        except LimitError:
+            if trial == tuple(trials[-1]):  # the least that the open sizes can be
+                raise
+            continue
+        except ModelError as error:
+            failure = failure or str(error)  # the error would hold this frame in a cycle
+            continue
+        if graph.is_complete:
+            named = {
+                size: dimension
+                for info, value in zip(inputs, graph.inputs, strict=False)
+                for dimension, size in zip(info.shape, value.shape, strict=True)
+                if isinstance(size, SymDim)
+            }
+            types = (value.type for value in graph.outputs.values())
+            found = (
+                TensorInfo(n, t.shape, t.dtype, t.quantization)
+                for n, t in zip(names, types, strict=False)
+            )
+            return tuple(_with_names(each, named, declared, graph.is_certain) for each in found)
+    if failure is not None and not declared.keys() >= set(names):
+        raise ModelError(failure)
+    return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
+
+
+def _after_two_runs(
+    parsed: ParsedModel, inputs: Sequence[TensorInfo], shapes: Sequence[Shape], names: Sequence[str]
+) -> Graph:
+    """If a run changes the shapes of variables, the second shows which sizes follow them."""
+    graph = build_graph(parsed, inputs, shapes, names)
+    left = [tuple(map(example, x.shape)) for x in list(graph.outputs.values())[len(names) :]]
+    if not left or left == parsed.initial_shapes():
+        return graph
+    return build_graph(parsed, inputs, [*shapes, *left], names)
+
+
+def _with_names(
+    info: TensorInfo,
+    named: Mapping[SymDim, int | str | None],
+    declared: Mapping[str, TensorInfo],
+    is_certain: bool,
+) -> TensorInfo:
+    """Names an output's open sizes after the input dimensions that they equal, or as declared.
+
+    A size that is not certain counts as open, unless the file declares the same.
+    """
+    hints = declared[info.name].shape if info.name in declared else ()
+    if len(hints) != len(info.shape):
+        if hints and not is_certain:
+            return replace(info, shape=tuple(s if isinstance(s, str) else None for s in hints))
+        hints = (None,) * len(info.shape)
+
+    def shown(size: int | str | None, hint: int | str | None) -> int | str | None:
+        name = hint if isinstance(hint, str) else None
+        if isinstance(size, SymDim):
+            return named.get(size) or name
+        return size if is_certain or size == hint else name
+
+    return replace(info, shape=tuple(map(shown, info.shape, hints)))
