@@ -11,8 +11,10 @@ from sartor.backends.interface import Options
 from sartor.backends.reference import ReferenceBackend
 from sartor.compiler.assignment import assign
 from sartor.compiler.memory.aliasing import place_tensors
-from sartor.compiler.memory.arena import Arena, Block, pack
+from sartor.compiler.memory.arena import Block, pack, peak_of
 from sartor.ir import Layout, apply, apply_all
+from sartor.ir.substitution import substituted
+from sartor.ir.symbolic import new_symbol
 from tests.compiler.passes.checks import reshape, transpose
 from tests.graphs import build, given, relu, sigmoid
 
@@ -68,17 +70,32 @@ def test_an_output_is_never_a_view_of_an_input():
 def test_blocks_that_are_alive_together_never_overlap(seed):
     rows = np.random.default_rng(seed).integers(0, (5000, 40, 8), (60, 3)).tolist()
     blocks = [Block(nbytes, first, first + life) for nbytes, first, life in rows]
-    arena, offsets = pack("host", blocks)
+    nbytes, offsets = pack(blocks)
     spans = list(zip(blocks, offsets, strict=True))
     for (a, a_start), (b, b_start) in itertools.combinations(spans, 2):
         if a.first <= b.last and b.first <= a.last:
             assert max(a_start, b_start) >= min(a_start + a.nbytes, b_start + b.nbytes)
-    assert all(at % ALIGNMENT == 0 and at + block.nbytes <= arena.nbytes for block, at in spans)
+    assert all(at % ALIGNMENT == 0 and at + block.nbytes <= nbytes for block, at in spans)
     alive = [sum(b.nbytes for b in blocks if b.first <= step <= b.last) for step in range(48)]
-    assert arena.peak_nbytes == max(alive)
+    assert peak_of(blocks) == max(alive)
 
 
 def test_a_chain_needs_room_for_two_tensors():
-    arena, _ = pack("host", [Block(1024, step, step + 1) for step in range(9)])
-    assert arena == Arena("host", 2048, 2048)
-    assert pack("host", []) == (Arena("host", 0, 0), [])
+    assert pack([Block(1024, step, step + 1) for step in range(9)])[0] == 2048
+    assert pack([]) == (0, [])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_plan_over_symbolic_sizes_holds_for_every_size(seed):
+    random, (a, b) = np.random.default_rng(seed), (new_symbol(n, 3) for n in range(2))
+    sizes = [a, b, a * b, a * a, (a + 1) // 2, 1]
+    rows = random.integers(0, (300, len(sizes), 20, 6), (40, 4)).tolist()
+    blocks = [Block(n * sizes[kind], first, first + life) for n, kind, first, life in rows]
+    plan = blocks, *pack(blocks)
+    for values in itertools.product((0, 1, 7, 500), repeat=2):
+        sized, nbytes, offsets = substituted(plan, dict(zip((a, b), values, strict=True)))
+        spans = list(zip(sized, offsets, strict=True))
+        for (x, x_start), (y, y_start) in itertools.combinations(spans, 2):
+            if x.first <= y.last and y.first <= x.last:
+                assert max(x_start, y_start) >= min(x_start + x.nbytes, y_start + y.nbytes)
+        assert all(at % ALIGNMENT == 0 and at + each.nbytes <= nbytes for each, at in spans)

@@ -8,7 +8,6 @@ from onnx import TensorProto, helper, numpy_helper, parser
 
 import sartor
 from sartor import InputError, ModelError
-from sartor.runtime.execution import stages
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.test_unsupported import refusals
@@ -76,13 +75,6 @@ def test_a_branch_that_is_not_taken_is_not_built():
     assert_same(model.run([x, 1]).values(), [-x])
     with pytest.raises(InputError, match="Reshape 't'"):
         model.run([x, 7])
-
-
-def test_a_known_mode_runs_no_layer_to_find_its_branch(monkeypatch):
-    model, x = sartor.load(switch()), floats(3)
-    model.run([x, 1])
-    monkeypatch.setattr(next(iter(model._engine.latest)).ready, "programs", None)
-    assert_same(model.run([x, 1]).values(), [-x])
 
 
 def growing():
@@ -206,7 +198,7 @@ def test_the_first_scan_has_a_batch_axis():
     agree(model, "reference", [floats(2, 3), floats(2, 4, 3)])
 
 
-def test_a_loop_that_slices_by_its_number_is_prepared_once(monkeypatch):
+def test_a_loop_that_slices_by_its_number_is_built_once():
     body = [
         node("Unsqueeze", ["i", "zero"], ["end"]),
         node("Slice", ["x", "zero", "end"], ["part"]),
@@ -215,11 +207,9 @@ def test_a_loop_that_slices_by_its_number_is_prepared_once(monkeypatch):
     inner = graph(body, ["i", "go"], ["go", "sum"], zero=np.array([0]))
     nodes = [node("Loop", ["n"], ["y"], body=inner)]
     data = onnx_model(nodes, {"x": (20,)}, weights={"n": np.array(20)}).SerializeToString()
-    monkeypatch.setattr(stages, "MOST_STAGES", 8)
     model, x = sartor.load(data, backends=["reference"]), np.ones(20, F32)
-    model.run(x)
-    monkeypatch.setattr(stages, "Executable", lambda *_: pytest.fail("a part was dropped"))
     assert_same(model.run(x).values(), [np.arange(20, dtype=F32)[:, None]])
+    assert model._engine.variants.builds <= 2
 
 
 def looping(*body, outputs=("go", "b")):

@@ -7,7 +7,7 @@ import pytest
 
 import sartor
 from benchmarks import growth
-from sartor.compiler.memory.arena import Block, pack
+from sartor.compiler.memory.arena import Block, pack, peak_of
 
 
 def calls(data):
@@ -35,10 +35,10 @@ def test_a_chain_of_constants_may_be_longer_than_pythons_stack():
 def test_a_crowded_arena_reuses_space_and_lets_no_two_live_blocks_overlap():
     random = np.random.default_rng(0)
     blocks = [Block(64 * int(random.integers(1, 9)), n, n + 150) for n in range(900)]
-    arena, offsets = pack("host", blocks)
-    assert arena.nbytes < 1.5 * arena.peak_nbytes
+    nbytes, offsets = pack(blocks)
+    assert nbytes < 1.5 * peak_of(blocks)
     for step in range(0, 900, 50):
         pairs = zip(offsets, blocks, strict=True)
         spans = sorted((at, at + b.nbytes) for at, b in pairs if b.first <= step <= b.last)
-        ends = [*np.ravel(spans), arena.nbytes]
+        ends = [*np.ravel(spans), nbytes]
         assert ends == sorted(ends)

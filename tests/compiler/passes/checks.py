@@ -2,13 +2,13 @@
 
 from sartor.compiler.passes import optimise
 from sartor.ir import apply
-from sartor.ir.symbolic import probe
+from sartor.ir.symbolic import hint
 from sartor.ops import Conv, Reshape, Transpose
 from tests.graphs import assert_close, build, evaluate, sliding
 
 
 def probes(graph):
-    return [tuple(map(probe, value.shape)) for value in graph.outputs.values()]
+    return [tuple(map(hint, value.shape)) for value in graph.outputs.values()]
 
 
 def optimised(wire, *operands):

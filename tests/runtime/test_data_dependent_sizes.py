@@ -6,8 +6,7 @@ from onnx import helper
 
 import sartor
 from sartor import InputError, UnsupportedError
-from sartor.backends.cpu.llvm import jit
-from sartor.runtime.execution import stages
+from sartor.runtime.execution import variants
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Options, Writer
@@ -18,7 +17,7 @@ F32 = np.float32
 
 
 def positives(shape=(12,)):
-    """Twice the elements above zero, and the negated input, which lives across the cut."""
+    """Twice the elements above zero, and the negated input, which is alive while the count is read."""
     nodes = [
         node("Neg", ["x"], ["negated"]),
         node("Greater", ["x", "zero"], ["above"]),
@@ -82,21 +81,32 @@ def test_axes_that_are_inputs_leave_the_right_rank():
     assert_same(model.run([x, [2, 0]]).values(), [x.sum((0, 2))])
 
 
-def test_a_new_count_compiles_nothing(monkeypatch):
-    model = sartor.load(positives())
-    model.run(with_positives(5))
-    monkeypatch.setattr(jit, "_compile_functions", lambda *_: pytest.fail("a kernel was compiled"))
-    for count in (2, 7, 11):
+def test_a_new_count_builds_nothing(backend_name):
+    model = sartor.load(positives(), backends=[backend_name, "reference"])
+    for count in (5, 2, 0, 1, 12):
         assert model.run(with_positives(count))["y"].shape == (count,)
+    assert model._engine.variants.builds == 1
 
 
-def test_the_store_of_parts_is_bounded(monkeypatch):
-    monkeypatch.setattr(stages, "MOST_STAGES", 1)
-    model = sartor.load(positives(), backends=["reference"])
-    for count in (*range(12), 0):
-        x = with_positives(count)
-        assert_same([model.run(x)["y"]], [2 * x[:count]])
-    assert len(model._engine.stages._made) == 1
+def test_the_variants_for_pinned_values_are_bounded(monkeypatch):
+    monkeypatch.setattr(variants, "MOST_VARIANTS", 3)
+    inputs, pads = {"x": (1,), "value": ()}, {"pads": np.array([0, 1])}
+    data = onnx_model([node("Pad", ["x", "pads", "value"], ["y"])], inputs, weights=pads)
+    model = sartor.load(data.SerializeToString(), backends=["reference"])
+    for value in (*range(6), 0, -0.0, np.inf):
+        assert_same(model.run([F32([7]), F32(value)]).values(), [F32([7, value])])
+    assert len(model._engine.variants.loaded) == 3
+
+
+@pytest.mark.parametrize("size", [2**31, 2**48, 2**62, 2**63 - 1])
+def test_a_vast_size_is_refused_before_any_kernel_runs(size, backend_name):
+    nodes = [node("ConstantOfShape", ["shape"], ["y"])]
+    data = onnx_model(nodes, {"shape": np.array([3, 4, 5])}).SerializeToString()
+    model = sartor.load(data, backends=[backend_name])
+    assert model.run([[3, 4, 5]])["y"].shape == (3, 4, 5)
+    with pytest.raises((InputError, sartor.LimitError), match=str(size)):
+        model.run([[size, size, 4]])
+    assert model.run([[2, 0, 1]])["y"].shape == (2, 0, 1)
 
 
 def test_the_reference_has_to_be_listed():
@@ -119,7 +129,7 @@ def test_callers_arrays_take_the_outputs():
         model.run(with_positives(5), out={"y": out})
 
 
-def test_arrays_on_a_device_pass_through_the_parts():
+def test_arrays_may_be_on_a_device():
     model = sartor.load(positives(), backends=[start_or_skip("opencl").name, "reference"])
     from pyopencl.array import to_device
 
@@ -128,7 +138,7 @@ def test_arrays_on_a_device_pass_through_the_parts():
     assert_same([each.get() for each in results.values()], [2 * x[:4], -x])
 
 
-def test_observers_see_every_part():
+def test_observers_see_every_layer_once():
     seen, profiler = [], sartor.Profiler()
     model = sartor.load(positives(), debug=seen.append, profiler=profiler)
     model.run(with_positives(3))
@@ -138,7 +148,7 @@ def test_observers_see_every_part():
     assert ran[-1].workload is None and len({each.inference for each in ran}) == 1
 
 
-def test_frames_are_preprocessed_before_any_part():
+def test_frames_are_preprocessed_whatever_the_data_decides():
     nodes = [node("Reshape", ["x", "shape"], ["y"])]
     data = onnx_model(nodes, {"x": (1, 3, 2, 2), "shape": np.array([3, 4])}).SerializeToString()
     model = sartor.load(data, preprocess={"x": sartor.Preprocess(mean=1)})
