@@ -1,7 +1,9 @@
 """The parts that all schedules share: the split of an output into units, and vector loops.
 
 A size is *open* if it can change with the model's input shapes. The kernel then takes it as an
-argument, and `known` returns None for it.
+argument, and `known` returns None for it. One plan serves all its values, so a plan never compares
+an open size: what shapes the code must be right for every value, and bands, chunks, scratch and
+cycles are expressions that each run works out.
 
 The generators here that take a `Builder` emit a loop into the kernel. A Python `for` over one
 writes that loop's body, and runs once for each variant of the body, not once for each iteration.
@@ -19,10 +21,18 @@ from sartor.backends.cpu.runner.abi import BEGIN, END
 from sartor.backends.cpu.runner.row_flow import RowFlow
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import SymDim, ceil_div
-from sartor.ir.symbolic import as_argument, size_min
+from sartor.ir.symbolic import (
+    always_equal,
+    is_one,
+    is_symbolic,
+    one_if_less,
+    same_size,
+    size_min,
+    size_select,
+)
 from sartor.kernels.builder import Builder, unravel
 from sartor.kernels.expr import Expr, Kind, Size, clamp, index, known, lane, minimum
-from sartor.kernels.primitives import Contract, Sizes, Window, WindowAxis
+from sartor.kernels.primitives import Contract, Sizes, Window
 from sartor.kernels.rewrite import walk
 
 CACHE_LINE = 64  # bytes
@@ -66,14 +76,9 @@ class Partition:
 
     @property
     def units(self) -> int:
-        return math.prod(
-            self.counts,
-            start=math.prod(
-                size_min(n, 1)
-                for n, chunk in zip(self.shape, self.chunks, strict=True)
-                if chunk is n
-            ),
-        )
+        """The number of units, which is 0 if the shape is empty."""
+        pairs = zip(self.shape, self.chunks, self.counts, strict=True)
+        return math.prod(size_min(size, 1) if chunk is size else n for size, chunk, n in pairs)
 
     def region(self, k: Builder, unit: Expr) -> Region:
         """Emits the code that finds the region that a unit covers."""
@@ -109,12 +114,17 @@ def partition_evenly(shape: Sizes, elements: int, multiple: int) -> Partition:
     return Partition(shape, tuple(chunks))
 
 
-def kernel_argument(value: int, tag: int) -> int:
-    """Marks a number as an argument of the kernel, so that another value needs no new kernel.
+def if_less(a: int, b: int, then: int, otherwise: int) -> int:
+    """Returns a size that is `then` in the runs where `a < b`, and `otherwise` in the others."""
+    return size_select(one_if_less(a, b), then, otherwise)
 
-    The arguments of one schedule need different tags, or two that happen to be equal would merge.
-    """
-    return as_argument(value, tag)
+
+def is_pointwise(primitive: Contract | Window) -> bool:
+    """Returns whether each output pixel always reads just the source pixel at the same place."""
+    return always_equal(primitive.shape[1:3], primitive.source.shape[1:3]) and all(
+        is_one(each.taps) and is_one(each.stride) and same_size(each.padding, 0)
+        for each in (primitive.rows, primitive.columns)
+    )
 
 
 @dataclass(frozen=True)
@@ -153,24 +163,28 @@ class SchedulePlan:
     """The result of planning a primitive: its schedule, and what running that will take."""
 
     schedule: Schedule
-    cycles: float  # a rough estimate, for one thread
+    cycles: int  # a rough estimate, for one thread
     scratch_bytes: int = 0  # for each thread
     flow: RowFlow | None = None  # set if the layer can be part of a chain
 
     def split(self) -> tuple[Schedule, Cost]:
         units = self.schedule.partition.units
-        return self.schedule, Cost(units, int(self.cycles), int(self.scratch_bytes), self.flow)
+        return self.schedule, Cost(units, self.cycles, self.scratch_bytes, self.flow)
 
 
 def flow_of(
     primitive: Contract | Window, partition: Partition, along: int | None, cell: Sizes = ()
-) -> RowFlow:
+) -> RowFlow | None:
     """Describes which pixels each unit of the partition reads and writes.
 
     The partition's first axis must run over images. Its axis `along` runs over cells, which are
     blocks of output pixels with the height and width `cell`. If `along` is None, or another loop
-    lies outside it, a whole image counts as one cell.
+    lies outside it, a whole image counts as one cell. Open sizes give no flow.
     """
+    if is_symbolic(
+        *primitive.shape, *primitive.source.shape, primitive.rows.taps, primitive.columns.taps
+    ):
+        return None
     images, height, width = map(int, primitive.shape[:3])
     source_height, source_width = map(int, primitive.source.shape[1:3])
     counts = [int(each) for each in partition.counts]
@@ -179,9 +193,8 @@ def flow_of(
     else:
         cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
     sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
-    is_pointwise = primitive.rows == primitive.columns == WindowAxis() and sizes[0] == sizes[1]
     # Only a single row can be split by pixel. Where there are several, staging copies whole rows.
-    in_one_row = is_pointwise and height == 1
+    in_one_row = is_pointwise(primitive) and height == 1
     return RowFlow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
 
 

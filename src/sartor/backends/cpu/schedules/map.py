@@ -15,6 +15,7 @@ from sartor.backends.cpu.schedules.base import (
     vector_blocks,
 )
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.ir.symbolic import size_max
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Kind, load
 from sartor.kernels.generalise import KernelCall, pointer_parameter
@@ -73,6 +74,7 @@ def plan_map(primitive: Map, isa: Isa) -> SchedulePlan:
     lanes = isa.vector_bytes // store.element.size if is_copy else isa.lanes
     lanes, unroll = (lanes, 4 if cost < 8 else 2 if cost < 24 else 1) if primitive.shape else (1, 1)
     partition = partition_evenly(shape, UNIT_ELEMENTS, lanes * unroll)
-    cycles = math.prod(shape) / min(lanes, shape[-1]) * (1 + cost / 2)
-    cycles += math.prod(shape) * store.element.size / REMOTE_BYTES_A_CYCLE
+    padded = math.prod(shape[:-1]) * size_max(shape[-1], lanes)  # a short row takes a whole vector
+    cycles = padded * (2 + cost) // (2 * lanes)
+    cycles += math.prod(shape) * store.element.size // REMOTE_BYTES_A_CYCLE
     return SchedulePlan(MapSchedule(isa, partition, store, lanes, unroll), cycles)

@@ -24,6 +24,7 @@ from sartor.backends.cpu.schedules.base import (
 )
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.ir.symbolic import lowest
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Kind, Size, advance, known, lane, load, select, shuffle
 from sartor.kernels.primitives import Combine, Fold, Reduce, axis, folded
@@ -33,7 +34,7 @@ from sartor.kernels.tensor import Store
 
 UNIT_ELEMENTS = 2048
 UNROLL = 4  # this many independent sums hide the latency of an addition
-MOST_SAVED_BYTES = 256 * 1024  # the longest row of terms that is saved in scratch
+MOST_SAVED_BYTES = 256 * 1024  # a row of terms that is always longer is not saved in scratch
 
 Bindings = dict[Expr, Size]  # values to substitute for axes and for the results of folds
 
@@ -179,7 +180,7 @@ def plan_reduce(primitive: Reduce, isa: Isa) -> SchedulePlan:
     kept = tuple(size for size, reduced in sizes if not reduced)
     terms = math.prod(size for size, reduced in sizes if reduced)
     cost = count_operations(primitive.store.value, *(fold.term for fold in primitive.folds))
-    cycles = math.prod(primitive.shape) / isa.lanes * (len(primitive.folds) + cost / 2)
+    cycles = math.prod(primitive.shape) * (2 * len(primitive.folds) + cost) // (2 * isa.lanes)
     outputs = UNIT_ELEMENTS // max(known(terms), 1) if known(terms) is not None else 1
 
     row = primitive.shape[-1]
@@ -189,7 +190,7 @@ def plan_reduce(primitive: Reduce, isa: Isa) -> SchedulePlan:
         return SchedulePlan(AcrossSchedule(isa, partition, primitive), cycles)
     term = primitive.folds[-1].term
     saved_bytes = (row + isa.lanes) * term.type.size
-    saves = sum(primitive.reduced) == 1 and saved_bytes <= MOST_SAVED_BYTES
+    saves = sum(primitive.reduced) == 1 and lowest(saved_bytes) <= MOST_SAVED_BYTES
     saves = saves and count_operations(term) > 4 and depends(primitive.store.value, term)
     saves = saves and depends(primitive.store.at, axis(len(primitive.shape) - 1))
     schedule = AlongSchedule(isa, partition_evenly(kept, outputs, 1), primitive, saves)

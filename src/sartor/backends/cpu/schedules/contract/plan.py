@@ -10,7 +10,7 @@ from sartor.backends.cpu.schedules.base import (
     SchedulePlan,
     count_operations,
     flow_of,
-    kernel_argument,
+    if_less,
 )
 from sartor.backends.cpu.schedules.contract.packing import (
     leftovers_of,
@@ -28,6 +28,7 @@ from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.backends.handles import ALIGNMENT
 from sartor.ir import ceil_div, is_one
+from sartor.ir.symbolic import as_argument, is_symbolic, never_above, size_clamp, size_max, size_min
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, WindowAxis
 from sartor.kernels.tensor import Tensor
@@ -46,10 +47,6 @@ MOST_UNROLLED_OPERATIONS = 24  # a longer epilogue becomes a loop
 
 def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> SchedulePlan:
     """Plans a contraction, with Winograd's algorithm if that is faster and `direct` is false."""
-    if contract.shape[:3] == (1, 1, 1) and contract.rows == contract.columns == WindowAxis():
-        # A matrix product with one row uses each weight only once. It gets a kernel of its own,
-        # even if the number of rows is open.
-        contract = replace(contract, shape=(1, 1, 1, *contract.shape[3:]))
     images, height, width, groups, channels = contract.shape
     weights = contract.weights
     is_constant = bool(weights.constant) and all(known(n) is not None for n in weights.shape)
@@ -65,24 +62,17 @@ def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> S
     block = tile.vectors * lanes
     weights_bytes = steps * channels * mac.weight_bytes
 
+    # An open batch is cut as a single image is, since that must keep all the threads busy too.
+    sharing = ceil_div(threads, (known(images) or 1) * (known(groups) or 1))
+    lines, chunk = _band_and_chunk(contract, mac, tile, flat, block, weights_bytes, sharing)
     line = known(height * width if flat else width)
     overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_RECOMPUTED_SHARE * line
-
-    def cut(images: int) -> tuple[int, int, int]:
-        """Returns the size of a band along its axis and in tiles, and the channels in a chunk."""
-        sharing = ceil_div(threads, images * groups)
-        lines, chunk = _band_and_chunk(
-            contract, mac, tile, flat, block, int(weights_bytes), sharing
-        )
-        while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
-            lines += tile.pixels
-        tiles = ceil_div(lines, tile.pixels) if flat else lines * ceil_div(width, tile.pixels)
-        return lines, max(int(tiles), 1), chunk
-
-    lines, tiles, chunk = cut(images)
+    overlaps = overlaps and not (flat and is_symbolic(lines))
+    while overlaps and flat and line % lines < tile.pixels:  # the last band needs a whole tile
+        lines += tile.pixels
     partition = Partition(
         (images, groups, height * width if flat else height, channels),
-        (1, 1, kernel_argument(lines, 0), kernel_argument(chunk, 1)),
+        (1, 1, as_argument(lines, 0), as_argument(chunk, 1)),
     )
     staging, scratch = _staging_buffer(contract, mac, flat, lines) if is_staged else (None, 0)
     panel_offset = leftovers = None
@@ -90,19 +80,18 @@ def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> S
         leftovers = leftovers_of(sum_steps, block, lanes)
         packed = with_packed_weights(sum_steps, block, lanes)
     else:
-        packed, panel_offset = contract, kernel_argument(scratch, 2)
+        packed, panel_offset = contract, as_argument(scratch, 2)
         scratch += steps * chunk * mac.weight_bytes
 
     prefetch = None
     if is_constant and known(height * width) != 1 and weights_bytes > CACHED_WEIGHTS_BYTES:
-        usual_tiles = cut(known(images) or 1)[1] if known(height * width) else 0
-        prefetch = Prefetch.of(block * mac.weight_bytes, tiles, usual_tiles)
+        tiles = lines // tile.pixels if flat else lines * ceil_div(width, tile.pixels)
+        prefetch = Prefetch.of(block * mac.weight_bytes, size_max(tiles, 1))
     is_long = count_operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
     choices = (mac, tile, merges, flat, staging, panel_offset, prefetch, is_long)
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
-    cycles = (
-        vectors * (1 + steps + count_operations(contract.store.value)) / PIPES + weights_bytes / 16
-    )
+    operations = vectors * (1 + steps + count_operations(contract.store.value))
+    cycles = operations // PIPES + weights_bytes // 16
     schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
     return SchedulePlan(schedule, cycles, scratch, flow)
@@ -116,7 +105,8 @@ def _choose_mac(contract: Contract, isa: Isa, is_constant: bool) -> MacInstructi
     if isa.int8_dot and narrow and is_constant and 0 not in contract.weights.shape:
         return isa.int8_dot
     # A single row is limited by reading the weights, so they stay narrow until they are loaded.
-    if is_constant and all(map(is_one, contract.shape[:3])):
+    images, height, width = contract.shape[:3]
+    if is_constant and is_one(height * width) and known(images) in (1, None):
         return replace(isa.int16_dot, weight=contract.weights.element)
     return isa.int16_dot
 
@@ -127,10 +117,16 @@ def _needs_staging(contract: Contract, mac: MacInstruction) -> bool:
     window_axes = zip(
         (contract.rows, contract.columns), contract.shape[1:], source.shape[1:], strict=False
     )
-    if any(s.padding > 0 or s.start(count - 1) + s.span > size for s, count, size in window_axes):
+    if not all(_stays_inside(*each) for each in window_axes):
         return True
     in_words = is_one(source.strides[4]) and known(source.shape[4] % mac.depth) == 0
     return source.element is not mac.source or not (in_words or mac.depth == 1)
+
+
+def _stays_inside(window: WindowAxis, outputs: int, size: int) -> bool:
+    """Returns whether no tap of this many outputs ever falls outside an axis of this size."""
+    most = (size + window.padding - window.span) // window.stride + 1
+    return never_above(window.padding, 0) and never_above(outputs, size_max(most, 0))
 
 
 def _is_planar(source: Tensor, mac: MacInstruction) -> bool:
@@ -163,39 +159,48 @@ def _band_and_chunk(
     while the weights stream past. Threads divide the pixels where the weights are smaller than the
     activations, and otherwise the channels.
     """
-    _, height, width, _, channels = map(int, contract.shape)
-    rows, columns, depth = contract.rows, contract.columns, int(contract.source.shape[4])
-    size = contract.store.element.size
-    read = math.prod(int(min(each.stride, each.span)) for each in (rows, columns))
-    pixel_bytes = max(read * depth, 1) * mac.source.size
+    _, height, width, _, channels = contract.shape
+    rows, columns, depth = contract.rows, contract.columns, contract.source.shape[4]
+    read = math.prod(size_min(each.stride, each.span) for each in (rows, columns))
+    pixel_bytes = size_max(read * depth, 1) * mac.source.size
+    output_bytes = channels * contract.store.element.size
     step, count = (tile.pixels, ceil_div(height * width, tile.pixels)) if flat else (1, height)
-    step_pixels = tile.pixels if flat else width
+    count, step_pixels = size_max(count, 1), tile.pixels if flat else size_max(width, 1)
 
-    pixels = SMALL_BAND_BYTES // max(pixel_bytes, channels * size)
-    if weights_bytes > CACHED_WEIGHTS_BYTES:
-        pixels = max(BAND_BYTES // pixel_bytes, LEAST_BAND_PIXELS)
-    bands = ceil_div(count, max(pixels // step_pixels, rows.span // rows.stride, 1))
+    pixels = if_less(
+        CACHED_WEIGHTS_BYTES,
+        weights_bytes,
+        size_max(BAND_BYTES // pixel_bytes, LEAST_BAND_PIXELS),
+        SMALL_BAND_BYTES // size_max(pixel_bytes, output_bytes),
+    )
+    bands = ceil_div(count, size_max(pixels // step_pixels, rows.span // rows.stride, 1))
     chunks = 1
     if threads > 1:
         wanted = threads * UNITS_A_THREAD
-        if weights_bytes <= max(
-            SMALL_WEIGHTS_BYTES, height * width * (pixel_bytes + channels * size)
-        ):
-            spread = threads * 2 if rows.span > 1 else wanted  # each band stages its halo anew
-            bands = ceil_div(max(bands, spread), threads) * threads
-        bands = min(bands, count)
-        chunks = ceil_div(wanted, bands) if weights_bytes > SMALL_WEIGHTS_BYTES else 1
-    chunks = max(chunks, ceil_div(weights_bytes, CACHED_WEIGHTS_BYTES))
+        spread = wanted if is_one(rows.span) else threads * 2  # each band stages its halo anew
+        shared = ceil_div(size_max(bands, spread), threads) * threads
+        activations = size_max(SMALL_WEIGHTS_BYTES, height * width * (pixel_bytes + output_bytes))
+        bands = size_clamp(if_less(activations, weights_bytes, bands, shared), 1, count)
+        chunks = if_less(SMALL_WEIGHTS_BYTES, weights_bytes, ceil_div(wanted, bands), 1)
+    chunks = size_max(chunks, ceil_div(weights_bytes, CACHED_WEIGHTS_BYTES), 1)
     blocks = ceil_div(channels, block)
-    chunk = max(ceil_div(blocks, chunks), 1)
-    while bands < count and _is_uneven(bands * ceil_div(blocks, chunk), threads):
+    chunk = size_max(ceil_div(blocks, chunks), 1)
+    bands = _evened(bands, count, ceil_div(blocks, chunk), threads)
+    return size_max(ceil_div(count, bands), 1) * step, chunk * block
+
+
+def _evened(bands: int, most: int, chunks: int, threads: int) -> int:
+    """Adds bands, up to `most`, if threads would be idle for over an eighth of the time."""
+
+    def idle_eighths(bands: int) -> int:
+        return -bands * chunks % threads * 8
+
+    if threads > 1 and is_symbolic(bands, most, chunks):
+        rounded = size_min(ceil_div(bands, threads) * threads, most)
+        return if_less(bands * chunks, idle_eighths(bands), rounded, bands)
+    while threads > 1 and bands < most and bands * chunks < idle_eighths(bands):
         bands += 1
-    return ceil_div(count, bands) * step, chunk * block
-
-
-def _is_uneven(units: int, threads: int) -> bool:
-    """Returns whether threads would be idle for over an eighth of the time."""
-    return -units % threads > units / 8
+    return bands
 
 
 def _staging_buffer(
@@ -207,19 +212,19 @@ def _staging_buffer(
     if is_one(height):
         band_rows, pitch = (
             1,
-            kernel_argument((min(lines, width) - 1) * columns.stride + columns.span, 3),
+            as_argument((size_min(lines, width) - 1) * columns.stride + columns.span, 3),
         )
     else:
-        band_rows = min(ceil_div(lines - 1, width) + 1 if flat else lines, height)
+        band_rows = size_min(ceil_div(lines - 1, width) + 1 if flat else lines, height)
         pitch = (width - 1) * columns.stride + columns.span
     elements = ((band_rows - 1) * rows.stride + rows.span) * pitch * source.shape[4]
-    nbytes = (ceil_div(elements * mac.source.size, ALIGNMENT) + 1) * ALIGNMENT
+    nbytes = (ceil_div(size_max(elements, 0) * mac.source.size, ALIGNMENT) + 1) * ALIGNMENT
     shift = source_shift(contract, mac)
     planar = _is_planar(source, mac)
     padding = contract.zero_point + shift
     if source.element.size == 1:  # so that layers share a kernel, whatever their zero points
         is_widened = mac.source.size > 1
         shift, padding = (
-            (kernel_argument(shift, 5), 0) if is_widened else (shift, kernel_argument(padding, 5))
+            (as_argument(shift, 5), 0) if is_widened else (shift, as_argument(padding, 5))
         )
     return StagingBuffer(pitch, planar, mac.source, shift, padding), nbytes

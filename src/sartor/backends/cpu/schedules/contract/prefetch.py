@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.cpu.schedules.base import CACHE_LINE, kernel_argument
+from sartor.backends.cpu.schedules.base import CACHE_LINE
 from sartor.backends.cpu.schedules.contract.sum_steps import UNROLL
 from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
+from sartor.ir.symbolic import as_argument, is_symbolic, size_min
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, advance
 
@@ -21,16 +22,15 @@ class Prefetch:
     lines: int  # the cache lines prefetched in each iteration of the unrolled loop
 
     @staticmethod
-    def of(row_bytes: int, tiles: int, usual_tiles: int) -> Prefetch:
+    def of(row_bytes: int, tiles: int) -> Prefetch:
         """Chooses the rate for a band of `tiles` tiles, whose steps each read `row_bytes`.
 
-        The number of prefetch instructions is part of the code, so it follows from `usual_tiles`.
-        That count must not depend on an open size, and is 0 if it is unknown.
+        The number of prefetch instructions is part of the code, so it cannot follow an open count.
         """
-        lines = ceil_div(UNROLL * row_bytes, usual_tiles * CACHE_LINE) if usual_tiles else 1
+        lines = 1 if is_symbolic(tiles) else ceil_div(UNROLL * row_bytes, tiles * CACHE_LINE)
         lines = min(lines, UNROLL)
-        nbytes = min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
-        return Prefetch(kernel_argument(nbytes, 4), lines)
+        nbytes = size_min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
+        return Prefetch(as_argument(nbytes, 4), lines)
 
     def emit(self, k: Builder, weights: Expr, ahead: Expr, steps: int) -> None:
         """Emits the prefetches for one iteration of this many steps.

@@ -9,12 +9,12 @@ from sartor.backends.cpu.schedules.base import (
     SchedulePlan,
     count_operations,
     flow_of,
-    kernel_argument,
 )
 from sartor.backends.cpu.schedules.window.planar import PlanarWindowSchedule
 from sartor.backends.cpu.schedules.window.schedule import EDGE_VECTORS, WindowSchedule
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import ceil_div, is_one
+from sartor.ir.symbolic import as_argument
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Window
 
@@ -26,8 +26,8 @@ def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
     """Plans the planar schedule for a channels-first or one-channel source, or else the usual."""
     images, height, width, channels = window.shape
     lanes, taps = _choose_lanes(window, isa), window.columns.taps
-    vectors = math.prod(window.shape) / isa.lanes_of(window.initial.type)
-    cycles = vectors * (1 + window.rows.taps * taps + count_operations(window.store.value)) / 2
+    operations = 1 + window.rows.taps * taps + count_operations(window.store.value)
+    cycles = math.prod(window.shape) * operations // (2 * isa.lanes_of(window.initial.type))
 
     _, _, across, deeper = window.source.strides
     if is_one(across) and (is_one(channels) or not is_one(deeper)):
@@ -39,7 +39,7 @@ def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
     chunk = channels
     if known(height) is not None and height < 4:  # too few rows to share, so channels are shared
         step = lanes * EDGE_VECTORS
-        chunk = kernel_argument(ceil_div(channels, step * threads) * step, 0)
+        chunk = as_argument(ceil_div(channels, step * threads) * step, 0)
     partition = Partition((images, height, channels), (1, 1, chunk))
     pixels = _choose_pixels(window, isa, lanes) if known(taps) else 0
     if pixels and known(width):

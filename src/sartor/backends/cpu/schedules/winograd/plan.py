@@ -13,7 +13,6 @@ from sartor.backends.cpu.schedules.base import (
     SchedulePlan,
     count_operations,
     flow_of,
-    kernel_argument,
 )
 from sartor.backends.cpu.schedules.contract.packing import (
     layout_in_constant,
@@ -33,6 +32,7 @@ from sartor.backends.cpu.schedules.winograd.transforms import TAPS, Transform
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.ir import Constant, Layout, ceil_div, is_one
+from sartor.ir.symbolic import as_argument, is_symbolic, size_clamp, size_max
 from sartor.kernels.expr import known, literal
 from sartor.kernels.primitives import Contract, WindowAxis, axes, folded
 from sartor.kernels.scalar import Scalar
@@ -89,9 +89,9 @@ def _is_plain_three_by_three(contract: Contract) -> bool:
     """
     weights, window_axes = contract.weights, (contract.rows, contract.columns)
     return (
-        all(replace(each, padding=0) == WindowAxis(TAPS) for each in window_axes)
-        and bool(weights.constant)
+        bool(weights.constant)
         and all(known(size) is not None for size in (*weights.shape, contract.source.shape[4]))
+        and all(replace(each, padding=0) == WindowAxis(TAPS) for each in window_axes)
         and weights.shape[:2] == (1, 1)
         and is_one(contract.shape[3])
         and weights.shape[4] >= LEAST_DEPTH
@@ -160,15 +160,25 @@ class _Candidate:
             matmul, nbytes, everything
         )
 
-    def image_cycles(self, height: int, width: int) -> float:
+    def image_cycles(self, height: int, width: int) -> int:
         patches = _patches(self.transform, height, width)
+        if is_symbolic(patches):
+            return patches * int(self.unit_cycles(self.capacity, self.blocks) / self.capacity)
         bands = ceil_div(patches, self.capacity)
-        return bands * self.unit_cycles(ceil_div(patches, bands), self.blocks)
+        return int(bands * self.unit_cycles(ceil_div(patches, bands), self.blocks))
 
     def cut(self, patches: int, images: int, threads: int) -> tuple[int, int]:
         """Returns the patches and blocks per unit with which the last thread finishes soonest."""
-        tiles = ceil_div(max(patches, 1), self.tile.pixels)
+        tiles = ceil_div(size_max(patches, 1), self.tile.pixels)
         fewest = ceil_div(tiles * self.tile.pixels, self.capacity)
+        if is_symbolic(patches):
+            # Each thread gets as many bands. Where there are fewer bands than threads, they
+            # divide the channels instead, if that is the better way to share a single band.
+            by_channel = self.cut(self.capacity, images, threads)[1] < self.blocks
+            parts = size_clamp(threads // fewest, 1, self.blocks) if by_channel else 1
+            sharing = ceil_div(threads, parts)
+            band = size_max(ceil_div(tiles, size_max(ceil_div(fewest, sharing) * sharing, 1)), 1)
+            return band * self.tile.pixels, ceil_div(self.blocks, parts)
 
         def cycles(cut: tuple[int, int]) -> float:
             units = images * ceil_div(patches, cut[0]) * ceil_div(self.blocks, cut[1])
@@ -185,10 +195,10 @@ class _Candidate:
         contract, mac, points = self.contract, self.mac, self.transform.points
         images, height, width, _, channels = contract.shape
         depth, patches = contract.weights.shape[4], _patches(self.transform, height, width)
-        band, chunk = self.cut(int(patches), int(images), threads)
+        band, chunk = self.cut(patches, known(images) or 1, threads)
         partition = Partition(
             (images, patches, channels),
-            (1, kernel_argument(band, 0), kernel_argument(chunk * self.width, 1)),
+            (1, as_argument(band, 0), as_argument(chunk * self.width, 1)),
         )
         lanes = self.isa.lanes_of(mac.source)
         pitch = ceil_div(depth, lanes) * lanes
@@ -213,9 +223,7 @@ class _Candidate:
         # Integers are never summed directly, so the kernel needs no pointer to the plain weights.
         else:
             contract = replace(contract, weights=replace(contract.weights, pointer=SUMS))
-        usual_band = self.cut(patches, known(images) or 1, threads)[0] if known(patches) else 0
-        tiles = (each // self.tile.pixels for each in (band, usual_band))
-        prefetch = Prefetch.of(self.width * mac.weight_bytes, *tiles)
+        prefetch = Prefetch.of(self.width * mac.weight_bytes, band // self.tile.pixels)
         matmul = self._matmul_schedule(partition, inputs, sums, prefetch)
         parts = (
             contract,
@@ -229,7 +237,7 @@ class _Candidate:
         epilogues = (
             height * width * ceil_div(channels, lanes) * count_operations(contract.store.value)
         )
-        cycles = images * (self.image_cycles(int(height), int(width)) + epilogues / PIPES)
+        cycles = images * (self.image_cycles(height, width) + epilogues // PIPES)
         flow = flow_of(contract, partition, 1, (self.transform.outputs,) * 2)
         return SchedulePlan(WinogradSchedule(self.isa, partition, *parts), cycles, scratch, flow)
 
