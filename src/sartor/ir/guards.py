@@ -6,7 +6,7 @@ relied on is recorded here. A run checks the guards before any kernel uses those
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
@@ -63,5 +63,17 @@ def recording(guards: Guards | None) -> Iterator[None]:
     token = _current.set(guards)
     try:
         yield
+    finally:
+        _current.reset(token)
+
+
+def implied(test: Callable[[], object]) -> bool:
+    """Returns whether `test` is true in every run that passes the guards so far. It adds no guard.
+
+    An optimisation asks this, so that it does not follow sizes which are equal only by chance.
+    """
+    token = _current.set(needed := Guards(current()))
+    try:
+        return bool(test()) and not needed._conditions
     finally:
         _current.reset(token)

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from sartor.ir.symbolic import (
     Shape,
-    always_equal,
+    exact_quotient,
     example,
     hint,
     is_empty,
     is_one,
+    known_equal,
+    settled,
 )
 
 
@@ -32,10 +34,10 @@ class Layout:
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is contiguous and row-major, for every size of the open dimensions."""
+        """Whether it is contiguous and row-major, for every size that the guards allow."""
         wanted = Layout.dense(self.shape).strides
         steps = zip(self.shape, self.strides, wanted, strict=True)
-        return all(is_one(n) or always_equal((stride,), (dense,)) for n, stride, dense in steps)
+        return all(is_one(n) or known_equal(stride, dense) for n, stride, dense in steps)
 
     @property
     def inner_stride(self) -> int:
@@ -66,24 +68,26 @@ class Layout:
         """Returns the same elements in the same order as `shape`, or None if that needs a copy."""
         if is_empty(shape):
             return Layout.dense(shape, self.offset)
-        runs = self._runs()
-        left, stride = 1, 1
-        strides = []
+        runs, strides = self._runs(), []
+        left, stride = 1, 1  # the part of the current run that no axis has taken yet
         for size in reversed(shape):
-            while runs and (is_one(left) or (left == 1 and size != 1)):
+            if runs and is_one(left):
                 left, stride = runs.pop()
-            if left % size != 0:
-                return None
             strides.append(stride)
-            left, stride = left // size, stride * size
+            stride *= size
+            if runs and not is_one(settled(size)):  # the outermost run has whatever elements remain
+                rest = 1 if known_equal(left, size) else exact_quotient(left, settled(size))
+                if rest is None:
+                    return None
+                left = rest
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
     def _runs(self) -> list[tuple[int, int]]:
         """Returns the size and stride of each group of mergeable axes, outermost first."""
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if runs and always_equal((runs[-1][1],), (size * stride,)):
-                runs[-1] = (runs[-1][0] * size, stride)
-            elif not is_one(size):
-                runs.append((size, stride))
+            if runs and known_equal(runs[-1][1], size * stride):
+                runs[-1] = (runs[-1][0] * settled(size), stride)
+            elif not is_one(settled(size)):
+                runs.append((settled(size), stride))
         return runs

@@ -114,6 +114,8 @@ def _decide(size: int, relation: Relation) -> bool:
         return True
     holds = _decide(size.example, relation)
     if (scope := guards.current()) is not None:
+        if relation is Relation.ZERO and size.form is Form.POLYNOMIAL and size.terms[-1][1] < 0:
+            size = -size  # so that `a == b` and `b == a` are one guard
         if holds:
             scope.add(size, relation)
         elif relation is Relation.ZERO:
@@ -257,7 +259,7 @@ class SymDim(_Number):
 
     def __index__(self) -> int:
         if self.low != self.high and (scope := guards.current()) is not None:
-            scope.add(self - self.example, Relation.ZERO)
+            _equal(self, self.example)
             scope.pinned.append(self)
         return self.example
 
@@ -369,6 +371,11 @@ def _range(form: Form, a: int, b: int) -> tuple[int, int]:
     return min(ends), max(ends)
 
 
+def is_zero_where_empty(count: int, size: int) -> bool:
+    """Returns `size > 0 or count == 0` under one guard, which holds on both sides of the `or`."""
+    return exact_quotient(count, size) is not None or size_min(count, 1) <= size
+
+
 def exact_quotient(a: int, b: int) -> int | None:
     """Returns the size that gives `a` when it is multiplied by `b`, if there always is one."""
     divisor, quotient = _terms(b), 0
@@ -444,6 +451,16 @@ def always_equal(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same_size, a, b))
 
 
+def known_equal(a: object, b: object) -> bool:
+    """Returns whether two sizes, shapes or operators are equal wherever the guards so far hold."""
+    return a is b or guards.implied(lambda: a == b)
+
+
+def settled(size: int) -> int:
+    """Returns a size as a plain number if a guard already holds it to one."""
+    return size.example if isinstance(size, SymDim) and known_equal(size, size.example) else size
+
+
 def never_above(a: int, b: int, depth: int = 2) -> bool:
     """Returns True if `a <= b` is known to hold in every run."""
     if highest(a) <= lowest(b) or highest(a - b) <= 0:
@@ -459,14 +476,19 @@ def never_above(a: int, b: int, depth: int = 2) -> bool:
 
 
 def _extreme(form: Form, a: int, b: int) -> int:
-    if not is_symbolic(a, b):
-        return OPERATIONS[form](a, b)
-    for small, large in ((a, b), (b, a)):
-        if never_above(small, large):
-            return small if form is Form.MINIMUM else large
     if not isinstance(a, SymDim) or (isinstance(b, SymDim) and b.digest < a.digest):
         a, b = b, a
-    return _atom(form, a, b)
+    if not isinstance(a, SymDim):
+        return OPERATIONS[form](a, b)
+    if (result := a._results.get((form, b))) is None:
+        if never_above(a, b):
+            result = a if form is Form.MINIMUM else b
+        elif never_above(b, a):
+            result = b if form is Form.MINIMUM else a
+        else:
+            result = _atom(form, a, b)
+        a._results[form, b] = result
+    return result
 
 
 def size_min(first: int, *others: int) -> int:

@@ -90,7 +90,7 @@ def require_possible(type: TensorType, what: str) -> None:
     if type.rank > MOST_AXES or any(n < 0 for n in type.shape) or example(nbytes) >= 2**63:
         raise ModelError(f"{what} has the impossible shape {list(type.shape[: MOST_AXES + 1])}")
     most = limits.current().tensor_bytes
-    if nbytes > most and _examples.get():
+    if _examples.get() and nbytes > most:
         nbytes //= math.prod(size_max(size, 1) for size in type.shape if isinstance(size, SymDim))
     if nbytes > most:
         raise limits.exceeded("tensor_bytes", f"{what} is {type} and counts {nbytes} bytes")

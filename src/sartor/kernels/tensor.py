@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sartor.ir import Constant, DType, Layout, Shape, TensorType, is_one
+from sartor.ir.symbolic import example
 from sartor.kernels.expr import Expr, Kind, Size, index, load, node, weighted_sum
 from sartor.kernels.scalar import Scalar
 
@@ -81,7 +82,7 @@ class Tensor:
         """Returns the view with this layout, which must have been derived from `self.layout`."""
         assert layout is not None
         origin = self.pointer.payload
-        moved = replace(origin, offset=origin.offset + int(layout.offset) * self.element.size)
+        moved = replace(origin, offset=origin.offset + layout.offset * self.element.size)
         return Tensor(moved.pointer, self.element, layout.shape, layout.strides)
 
     def reshaped(self, shape: Shape) -> Tensor:
@@ -133,7 +134,10 @@ Target = Tensor | Epilogue
 
 
 def stretched(operand: Operand, at: Index, shape: Shape) -> Expr:
-    """Returns the element at index `at` of `operand`, as if it were broadcast to `shape`."""
+    """Returns the element at index `at` of `operand`, as if it were broadcast to `shape`.
+
+    The guards of the broadcast hold that the same axes are stretched as in the example.
+    """
     added = len(shape) - len(operand.shape)
     axes = zip(at[added:], operand.shape, shape[added:], strict=True)
-    return operand[[i if size == wanted else 0 for i, size, wanted in axes]]
+    return operand[[i if example(size) == example(wanted) else 0 for i, size, wanted in axes]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sartor.ir import Shape, is_one
-from sartor.ir.symbolic import always_equal, hint
+from sartor.ir.symbolic import is_empty, known_equal, same_size
 from sartor.ops import Reshape, Transpose
 
 ShapeOp = Reshape | Transpose
@@ -20,21 +20,20 @@ class _Run:
     size: int
     stride: int
 
-    @property
-    def order(self) -> tuple[int, int]:
-        """The key that sorts runs as they nest in the source, even while an open size is 1."""
-        return -hint(self.stride), 0
+    def depth_among(self, runs: Iterable[_Run]) -> int:
+        """Returns how many of these runs lie around it in the source, counting itself."""
+        return sum(_divides(self.stride, each.stride) for each in runs)
 
 
 def _divides(divisor: int, size: int) -> bool:
-    return always_equal((size % divisor,), (0,))
+    return same_size(size % divisor, 0)
 
 
 def _joined(runs: Iterable[_Run]) -> tuple[_Run, ...]:
     """Merges neighbouring runs that one stride can walk, and drops those of size 1."""
     joined: list[_Run] = []
     for run in runs:
-        if joined and always_equal((joined[-1].stride,), (run.size * run.stride,)):
+        if joined and same_size(joined[-1].stride, run.size * run.stride):
             run = _Run(joined.pop().size * run.size, run.stride)
         if not is_one(run.size):
             joined.append(run)
@@ -60,7 +59,7 @@ class Arrangement:
         Returns None if the tensor is empty, or if a transpose's axes do not line up with the runs
         that an earlier one left.
         """
-        if 0 in source:
+        if is_empty(source):
             return None
         result = Arrangement(source, _joined([_Run(prod(source), 1)]), source)
         for step in steps:
@@ -111,7 +110,8 @@ class Arrangement:
             return None
         units = [axis for axis, runs in enumerate(by_axis) if not runs]
         others = [axis for axis, runs in enumerate(by_axis) if runs]
-        others.sort(key=lambda axis: by_axis[axis][0].order)
+        outermost = [runs[0] for runs in by_axis if runs]
+        others.sort(key=lambda axis: by_axis[axis][0].depth_among(outermost))
         alike = len(self.source) == len(by_axis) and sum(map(is_one, self.source)) == len(units)
         pattern = self.source if alike else self.shape
         return tuple((units if is_one(size) else others).pop(0) for size in pattern)
@@ -122,9 +122,9 @@ class Arrangement:
             return _reshape(self.source, self.shape)
         if (order := self.source_order()) is not None:
             back = self.transposed(order)
-            if back and not back.moves and always_equal(back.shape, self.source):
+            if back and not back.moves and known_equal(back.shape, self.source):
                 return [Transpose(order).inverse]
-        numbers = sorted(range(len(self.runs)), key=lambda number: self.runs[number].order)
+        numbers = sorted(range(len(self.runs)), key=lambda n: self.runs[n].depth_among(self.runs))
         return [
             *_reshape(self.source, tuple(self.runs[number].size for number in numbers)),
             Transpose(tuple(numbers)).inverse,
@@ -133,4 +133,4 @@ class Arrangement:
 
 
 def _reshape(before: Shape, after: Shape) -> list[ShapeOp]:
-    return [] if always_equal(before, after) else [Reshape(after)]
+    return [] if known_equal(before, after) else [Reshape(after)]

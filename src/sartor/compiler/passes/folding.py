@@ -16,6 +16,7 @@ import numpy as np
 
 from sartor.compiler.passes.matching import contents, is_fixed
 from sartor.ir import Array, Constant, DType, Graph, Layer, SymDim, TensorType, Value, apply
+from sartor.ir.symbolic import always_equal, is_empty
 from sartor.ops import BatchNorm, Cast, Conv, MatMul, Pad, PadMode, Pool, Pooling
 from sartor.ops.core.views import Movement
 from sartor.ops.nn.linear import Convolution
@@ -123,7 +124,7 @@ def fold_padding(graph: Graph, layer: Layer) -> Value | None:
         return None
     (x,), (batch, *spatial, channels) = padded.producer.inputs, pad.padding
     zeros = pad.mode is PadMode.CONSTANT and pad.value == op.zero_point
-    if not zeros or not batch == channels == (0, 0) or x.type.size == 0:
+    if not zeros or not always_equal((*batch, *channels), (0,) * 4) or is_empty(x.shape):
         return None
     if isinstance(op, Pool):
         counts_all = op.count_padding or set(op.sliding.padding) == {(0, 0)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 from sartor.ir import Graph, Layer
+from sartor.ir.symbolic import hint, is_one, known_equal
 from sartor.ops.base import Pointwise
 from sartor.ops.core.reductions import Reduce
 
@@ -22,15 +23,18 @@ def normalization_from(
     """
     assert isinstance(first.op, Reduce)
     whole, axes = first.inputs[0].shape, first.op.axes
-    if first.output.type.size == 1 and first.inputs[0].type.size > 2**16:
+    if is_one(first.output.type.size) and hint(first.inputs[0].type.size) > 2**16:
         return set()
 
     def joins(layer: Layer) -> bool:
         if owners.get(layer) != owners[first]:
             return False
         if isinstance(layer.op, Reduce):
-            return layer.op.axes == axes and layer.inputs[0].shape == whole
-        return isinstance(layer.op, Pointwise) and layer.output.shape in (whole, first.output.shape)
+            return layer.op.axes == axes and known_equal(layer.inputs[0].shape, whole)
+        shapes = (whole, first.output.shape)
+        return isinstance(layer.op, Pointwise) and any(
+            known_equal(layer.output.shape, each) for each in shapes
+        )
 
     def sibling(layer: Layer) -> set[Layer]:
         """Returns other reductions of these rows that `layer` reads, such as a mean of squares."""
@@ -45,7 +49,7 @@ def normalization_from(
             break
         group |= {following, *sibling(following)}
         leaving = [each for each in group if _escapes(graph, each, group)]
-        if leaving == [following] and following.output.shape == whole:
+        if leaving == [following] and known_equal(following.output.shape, whole):
             best = set(group)
     return best | {each for layer in best for each in _prologue(graph, layer) if joins(each)}
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sartor.compiler.passes.arrangement import Arrangement, ShapeOp
 from sartor.compiler.passes.matching import sole_variable
 from sartor.ir import Graph, Layer, Layout, Shape, Value, apply, apply_all
-from sartor.ir.symbolic import always_equal
+from sartor.ir.symbolic import is_empty, is_symbolic, known_equal, same_size
 from sartor.ops import Reshape, Transpose
 from sartor.ops.base import IndexPreserving, Lowerable, Permutable, Pointwise
 from sartor.ops.core.views import Movement
@@ -75,7 +75,7 @@ def permute_layer(layer: Layer, permutation: tuple[int, ...]) -> list[Value]:
     transpose = Transpose(permutation)
 
     def transposed(value: Value) -> Value:
-        if not follows_axes(layer, value) or value.shape == ():
+        if not follows_axes(layer, value) or value.type.rank == 0:
             return value
         if value.producer is not None and value.producer.op == transpose.inverse:
             return value.producer.inputs[0]
@@ -101,7 +101,7 @@ def hoist_epilogue(graph: Graph, layer: Layer) -> list[Value] | Value | None:
     if not isinstance(anchor, Lowerable) or isinstance(anchor, Movement):
         return None
     private = graph.sole_use(x) is layer and graph.sole_use(source) is x.producer
-    if not private or not always_equal(x.shape, layer.output.shape) or x.type.size == 0:
+    if not private or not known_equal(x.shape, layer.output.shape) or is_empty(x.shape):
         return None
     if isinstance(step, Transpose):
         return permute_layer(layer, step.inverse.permutation)
@@ -123,8 +123,8 @@ def _reshaped_operand(constant: Value, shape: Shape, reshaped: Shape) -> Value |
     if layout is None:
         return None
     axes = zip(layout.shape, layout.strides, strict=True)
-    sizes = tuple(1 if stride == 0 or size == 1 else size for size, stride in axes)
-    return apply(Reshape(sizes), constant)
+    sizes = tuple(1 if same_size(stride, 0) else size for size, stride in axes)
+    return None if is_symbolic(*sizes) else apply(Reshape(sizes), constant)
 
 
 RULES = (shorten_chain, hoist_epilogue)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from sartor.compiler.passes.matching import is_fixed, sole_variable
 from sartor.ir import Graph, Layer, Value, apply
-from sartor.ir.symbolic import always_equal
+from sartor.ir.symbolic import is_one, known_equal
 from sartor.ops import (
     Binary,
     BinaryFunction,
@@ -40,12 +40,12 @@ def drop_identity(graph: Graph, layer: Layer) -> Value | None:
             pass
         case Resize(scales=scales) if set(scales or ()) <= {1}:
             pass
-        case Split(regions=(region,)) if set(region.steps) <= {1}:
+        case Split(regions=(region,)) if all(map(is_one, region.steps)):
             pass
         case _:
             return None
     x, y = layer.inputs[0], layer.output
-    return x if x.type == y.type and always_equal(x.shape, y.shape) else None
+    return x if known_equal(x.type, y.type) else None
 
 
 def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
@@ -56,12 +56,11 @@ def merge_siblings(graph: Graph, layer: Layer) -> list[Value] | None:
 
     readers = min((x.uses for x in layer.inputs if x.constant is None), key=len, default=[])
     for other in readers[:MOST_SIBLINGS]:
-        if other is layer or other.op != layer.op:
+        if other is layer or type(other.op) is not type(layer.op):
             continue
-        if list(map(identity, other.inputs)) == list(map(identity, layer.inputs)):
-            pairs = zip(layer.outputs, other.outputs, strict=True)
-            if all(always_equal(ours.shape, theirs.shape) for ours, theirs in pairs):
-                return other.outputs
+        same_inputs = list(map(identity, other.inputs)) == list(map(identity, layer.inputs))
+        if same_inputs and known_equal(other.op, layer.op):
+            return other.outputs
     return None
 
 
@@ -92,7 +91,7 @@ def whole_pool_as_reduce(graph: Graph, layer: Layer) -> Value | None:
         return None
     (x,) = layer.inputs
     plain = set(op.sliding.dilations) == {1} and set(op.sliding.padding) == {(0, 0)}
-    if not plain or not always_equal(op.window, x.shape[1:-1]):
+    if not plain or not known_equal(op.window, x.shape[1:-1]):
         return None
     spatial = tuple(range(1, x.type.rank - 1))
     if op.pooling is Pooling.AVERAGE and x.type.dtype.kind == "f":
@@ -109,7 +108,12 @@ def bound_as_clamp(graph: Graph, layer: Layer) -> Value | None:
         return None
     x = sole_variable(layer)
     bound = next((value for value in layer.inputs if is_fixed(value)), None)
-    if x is None or bound is None or bound.type.size != 1 or x.type != layer.output.type:
+    if (
+        x is None
+        or bound is None
+        or bound.type.size != 1
+        or not known_equal(x.type, layer.output.type)
+    ):
         return None
     assert bound.constant is not None
     number = bound.constant.array().item()

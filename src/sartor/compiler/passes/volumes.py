@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartor.ir import Graph, Layer, Shape, Value, apply, ceil_div, constant
+from sartor.ir.symbolic import same_size, size_max
 from sartor.kernels.primitives import WindowAxis
 from sartor.ops import (
     Broadcast,
@@ -68,8 +69,8 @@ def _by_slices(
     """
     x, weights, *bias = inputs
     images, size, *others, channels = x.shape
-    beyond = max(window_axis.start(count - 1) + window_axis.span - size, 0)
-    if window_axis.padding or beyond:
+    beyond = size_max(window_axis.start(count - 1) + window_axis.span - size, 0)
+    if not same_size(window_axis.padding + beyond, 0):
         margins = ((0, 0), (window_axis.padding, beyond), *[(0, 0)] * (len(others) + 1))
         x = apply(Pad(margins, value=op.zero_point), x)
     x = _reshaped(x, *x.shape[:-1], op.groups, channels // op.groups)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -9,11 +10,19 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, Op, Shape, TensorType, ceil_div
+from sartor.ir.symbolic import is_one, is_zero_where_empty, same_size, size_max
 from sartor.kernels.expr import TRUE, Expr, cast, check, clamp, index, literal, minimum, select
 from sartor.kernels.rewrite import guarded
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand
-from sartor.ops.base import Mapped, Permutable, moved, require, require_axis, require_kind
+from sartor.ops.base import (
+    Mapped,
+    Permutable,
+    moved,
+    require,
+    require_axis,
+    require_kind,
+)
 from sartor.ops.core.reductions import value_range
 from sartor.support.errors import InputError, UnsupportedError
 
@@ -44,8 +53,8 @@ class Pad(Mapped, Permutable):
     def infer(self, x: TensorType) -> TensorType:
         require(len(self.padding) == x.rank, f"the padding is for rank {len(self.padding)}")
         for size, pair in zip(x.shape, self.padding, strict=True):
-            require(min(pair) >= 0, "padding must not be negative")
-            possible = size > 0 or pair == (0, 0) or self.mode is PadMode.CONSTANT
+            require(all(each >= 0 for each in pair), "padding must not be negative")
+            possible = self.mode is PadMode.CONSTANT or is_zero_where_empty(sum(pair), size)
             require(possible, "an empty axis can only be padded with a constant")
         if x.dtype.kind != "f":
             lowest, highest = value_range(x.dtype)
@@ -66,9 +75,9 @@ class Pad(Mapped, Permutable):
         for position, size, (before, after) in zip(at, x.shape, self.padding, strict=True):
             shifted = index(position) - before
             if self.mode is PadMode.CONSTANT:
-                inside &= shifted >= 0 if before else TRUE
-                inside &= shifted < size if after else TRUE
-            elif before or after:
+                inside &= TRUE if same_size(before, 0) else shifted >= 0
+                inside &= TRUE if same_size(after, 0) else shifted < size
+            elif not same_size(before + after, 0):
                 shifted = self._source_position(shifted, size, (before, after))
             source.append(shifted)
         value = guarded(inside, x[source])
@@ -77,14 +86,14 @@ class Pad(Mapped, Permutable):
     def _source_position(self, position: Expr, size: int, margins: tuple[int, int]) -> Expr:
         """Maps a position that may lie in the padding to the input position that it copies."""
         before, _ = margins
-        if self.mode is PadMode.EDGE or size == 1:
+        if self.mode is PadMode.EDGE or is_one(size):
             return clamp(position, 0, size - 1)
         if size + sum(margins) > _MAX_PERIODIC_AXIS:
             raise UnsupportedError(f"its kernel is for axes of up to {_MAX_PERIODIC_AXIS} elements")
         if self.mode is PadMode.WRAP:
             return (position + size * ceil_div(before, size)) % size
         repeats_edge = int(self.mode is PadMode.SYMMETRIC)
-        period = 2 * (size - 1 + repeats_edge)
+        period = size_max(2 * (size - 1 + repeats_edge), 1)
         phase = (position + period * ceil_div(before, period)) % period
         return minimum(phase, period - repeats_edge - phase)
 
@@ -122,7 +131,7 @@ class Gather(Mapped):
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_axis(self.axis, x.rank)
         require_kind("iu", indices)
-        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+        require(is_zero_where_empty(indices.size, x.shape[self.axis]), "the axis is empty")
         return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def reference(self, x: Array, indices: Array) -> Array:
@@ -146,7 +155,7 @@ class GatherND(Mapped):
         fits = indices.rank > 0 and 0 < indices.shape[-1] <= x.rank
         require(fits, f"each row of indices must have 1 to {x.rank} of them")
         depth = indices.shape[-1]
-        require(0 not in x.shape[:depth] or indices.size == 0, "an axis is empty")
+        require(is_zero_where_empty(indices.size, math.prod(x.shape[:depth])), "an axis is empty")
         return x.with_shape((*indices.shape[:-1], *x.shape[depth:]))
 
     def reference(self, x: Array, indices: Array) -> Array:
@@ -173,8 +182,8 @@ class GatherElements(Mapped):
         require_kind("iu", indices)
         require(indices.rank == x.rank, "the inputs differ in rank")
         for axis, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
-            require(count <= size or axis == self.axis, f"the indices overrun axis {axis}")
-        require(x.shape[self.axis] > 0 or indices.size == 0, "the axis is empty")
+            require(axis == self.axis or count <= size, f"the indices overrun axis {axis}")
+        require(is_zero_where_empty(indices.size, x.shape[self.axis]), "the axis is empty")
         return x.with_shape(indices.shape)
 
     def reference(self, x: Array, indices: Array) -> Array:

@@ -10,6 +10,7 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, DType, Op, Shape, TensorType
+from sartor.ir.symbolic import never_above
 from sartor.kernels import primitives
 from sartor.kernels.expr import Expr, cast, equal, index, literal, maximum, select, unequal
 from sartor.kernels.primitives import Combine, Fold, Primitive, axes, folded
@@ -148,7 +149,7 @@ class ArgExtreme(Lowerable, Permutable):
         if (
             not x.element.is_float
             and x.element.bits <= 16
-            and x.shape[self.axis] <= _PACKED_POSITIONS
+            and never_above(x.shape[self.axis], _PACKED_POSITIONS)
         ):
             # One pass finds both, with the value in the high bits and its place in the low ones.
             flip = _PACKED_POSITIONS - 1 if self.least == self.last else 0

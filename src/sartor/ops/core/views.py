@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor.ir import Array, Layout, Op, Quantization, Shape, TensorType
+from sartor.ir.symbolic import is_symbolic
 from sartor.kernels.builder import unravel
 from sartor.kernels.primitives import Map, Primitive, axes, axis
 from sartor.kernels.tensor import Operand, Target, Tensor
@@ -71,7 +72,7 @@ class Reshape(Movement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        fits = min(self.shape, default=0) >= 0 and math.prod(self.shape) == x.size
+        fits = all(size >= 0 for size in self.shape) and math.prod(self.shape) == x.size
         require(fits, f"{x.size} elements do not make shape {list(self.shape)}")
         return x.with_shape(self.shape)
 
@@ -129,7 +130,7 @@ class Broadcast(Movement):
 
     def infer(self, x: TensorType) -> TensorType:
         fits = (
-            min(self.shape, default=0) >= 0 and broadcast_shape(x.shape, self.shape) == self.shape
+            all(n >= 0 for n in self.shape) and broadcast_shape(x.shape, self.shape) == self.shape
         )
         require(fits, f"it does not stretch to {list(self.shape)}")
         return x.with_shape(self.shape)
@@ -160,7 +161,11 @@ class Region:
             require(count >= 0 and step != 0, "a region has a negative size or a step of 0")
             require(abs(step) < 2**31, f"a region cannot have a step of {step}")
             last = first + (count - 1) * step
-            inside = (0 <= first < size and 0 <= last < size) if count else -1 <= first <= size
+            if is_symbolic(count):  # these guards hold for an empty region too
+                low, high = (first, last) if step > 0 else (last, first)
+                inside = low >= 0 and high < size
+            else:
+                inside = (0 <= first < size and 0 <= last < size) if count else -1 <= first <= size
             require(inside, f"{list(self.shape)} from {list(self.origin)} leaves the input")
 
     def of(self, x: Array) -> Array:

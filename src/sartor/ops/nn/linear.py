@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sartor.ir import Array, DType, Layout, Shape, TensorType, is_one
+from sartor.ir.symbolic import complexity, hint, is_symbolic
 from sartor.kernels.expr import Expr, Size, cast, literal
 from sartor.kernels.primitives import (
     Combine,
@@ -98,7 +99,7 @@ def _reads_by_element(layout: Layout) -> bool:
 
     It loads its source one element at a time, so a pixel's channels may lie a little apart.
     """
-    return 0 < layout.inner_stride <= 4 or layout.shape[-1] <= 4
+    return 0 < layout.inner_stride <= 4 or hint(layout.shape[-1]) <= 4
 
 
 @dataclass(frozen=True)
@@ -366,12 +367,16 @@ class MatMul(Lowerable):
         if not scalar.is_float and a.element.bits > 16:
             raise UnsupportedError("there is no kernel for products of wide integers")
         *batch, count, channels = output.shape
-        depth = a.shape[-1]
+        depth = min(a.shape[-1], b.shape[-2], key=complexity)
         missing = max(0, 2 - len(batch))
-        *outer, first, second = (1,) * missing + tuple(batch)
-        left, right = in_memory(a), in_memory(b)
-        lefts = left.layout.broadcast((*outer, first, second, count, depth))
-        rights = right.layout.broadcast((*outer, first, second, depth, channels))
+        batch = [1] * missing + batch
+        order = list(range(len(batch)))
+        if is_symbolic(*batch[:-2]):  # the outer axes are unrolled, which would pin these
+            order.sort(key=lambda axis: is_symbolic(batch[axis]))
+        *outer, first, second = (batch[axis] for axis in order)
+        left, right, permutation = in_memory(a), in_memory(b), (*order, -2, -1)
+        lefts = left.layout.broadcast((*batch, count, depth)).transposed(permutation)
+        rights = right.layout.broadcast((*batch, depth, channels)).transposed(permutation)
 
         # The last two batch axes are a contraction's batch and its groups, or its rows if they
         # share one matrix of weights. Each index of any further axes is a contraction of its own.
@@ -389,7 +394,8 @@ class MatMul(Lowerable):
             else:
                 source = _pick_axes(source, (0, None, 2, 1, 3))
                 weights = _pick_axes(weights, (0, 1, None, None, 2, 3))
-            at = (*before, image, row + group, column, channel)[missing:]
+            indices = (*before, image, row + group)
+            at = (*(indices[order.index(n)] for n in range(missing, len(batch))), column, channel)
             initial, store = _initial(bias, channel, scalar), output.store(at, folded(scalar))
             operands = (left.view(source), WindowAxis(), WindowAxis(), right.view(weights))
             contractions.append(Contract(shape, *operands, initial, store, self.zero_point))

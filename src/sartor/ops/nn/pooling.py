@@ -10,6 +10,7 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, Layout, Shape, TensorType
+from sartor.ir.symbolic import is_one, known_equal, never_above, size_max
 from sartor.kernels import maths
 from sartor.kernels.expr import Expr, Size, cast, index, maximum, minimum, select
 from sartor.kernels.primitives import Combine, Primitive, Window, WindowAxis, axes, folded, tapped
@@ -95,7 +96,7 @@ class Pool(Lowerable):
 
     def writes_well(self, layout: Layout) -> bool:
         """Pooling treats each channel alone, so a channels-first layout is just as fast."""
-        return layout.inner_stride == 1 or layout.strides[-2] == 1
+        return layout.inner_stride == 1 or is_one(layout.strides[-2])
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         rows, columns = self.sliding.planar(self.window)
@@ -109,7 +110,8 @@ class Pool(Lowerable):
         if self.pooling is Pooling.MAX:
             combine, result = Combine.MAX, folded(term.type)
             for window_axis, padding, size, position in spatial:
-                if max(padding) >= window_axis.span or window_axis.dilation > size:
+                covers_input = never_above(size_max(*padding), window_axis.span - 1)
+                if not (covers_input and never_above(window_axis.dilation, size_max(size, 1))):
                     inside = _taps_inside(window_axis, size, position)
                     result = select(inside > 0, result, self.zero_point)
         else:
@@ -147,8 +149,8 @@ class Pool(Lowerable):
         self, window_axis: WindowAxis, padding: tuple[int, int], size: int, position: Expr
     ) -> Size:
         """Returns how many of a window's taps along one axis count toward its mean."""
-        if not self.sliding.ceiling and (self.count_padding or padding == (0, 0)):
-            return int(window_axis.taps)
+        if not self.sliding.ceiling and (self.count_padding or known_equal(padding, (0, 0))):
+            return index(window_axis.taps)
         if self.count_padding:
             return _taps_inside(replace(window_axis, padding=0), size + sum(padding), position)
         return _taps_inside(window_axis, size, position)

@@ -9,15 +9,37 @@ from enum import Enum
 import numpy as np
 
 from sartor.ir import Array, Constant, Op, Shape, TensorType, is_one
-from sartor.kernels.expr import Expr, cast, fma, minimum
+from sartor.ir.symbolic import is_symbolic, is_zero_where_empty, known_equal
+from sartor.kernels import maths
+from sartor.kernels.expr import (
+    Expr,
+    Size,
+    cast,
+    clamp,
+    fma,
+    index,
+    maximum,
+    minimum,
+    select,
+)
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
-from sartor.ops.base import Mapped, Permutable, moved, require, require_kind, widened
+from sartor.ops.base import (
+    Mapped,
+    Permutable,
+    moved,
+    require,
+    require_kind,
+    widened,
+)
 from sartor.support.errors import UnsupportedError
 
 F32 = np.float32
 _SCALES = (2.0**-64, 2.0**64)  # within which no position is NaN in float32
 _MOST_LINEAR_AXES = 5  # each such axis doubles a kernel's loads
+
+# The scale factor of each axis. None stands for the `size_ratio` of its two sizes.
+Scales = tuple[float | None, ...]
 
 
 class Interpolation(Enum):
@@ -50,6 +72,11 @@ _TFLITE_FORMS = {
 ONNX_TIE_MARGIN = 1e-6
 
 
+def size_ratio(size: int, count: int) -> float:
+    """Returns the scale that ONNX Runtime takes for a resize from `size` to `count` elements."""
+    return float(F32(int(count)) / F32(int(size))) if size and count else 1.0
+
+
 def nearest(
     positions: Array, size: int, interpolation: Interpolation, tie_margin: float = 0
 ) -> Array:
@@ -76,6 +103,8 @@ class Sampling:
     scale: float | None
     interpolation: Interpolation
     coordinates: Coordinates
+    # Whether the scale is the `size_ratio` of two symbolic sizes. `scale` is then None.
+    has_varying_scale: bool = False
 
     def positions(self) -> Array:
         """Returns the position in the input of each output element.
@@ -87,15 +116,24 @@ class Sampling:
         single_output_at_start = (Coordinates.ALIGN_CORNERS, Coordinates.PYTORCH_HALF_PIXEL)
         if self.count == 1 and self.coordinates in single_output_at_start:
             return np.zeros(1, F32)
-        if self.scale is not None:
-            return self._divided_by_scale(F32(self.scale))
+        if self._has_scale:
+            return self._divided_by_scale(F32(self.scale or size_ratio(self.size, self.count)))
         corners = int(self.coordinates is Coordinates.ALIGN_CORNERS)
         span, steps = self.size - corners, self.count - corners
         before, after = self._offsets()
-        form = (self.coordinates, self.interpolation)
-        if self.interpolation is Interpolation.LINEAR or form in _TFLITE_FORMS:
+        if not self._is_exact:
             return (np.arange(self.count, dtype=F32) + before) * (F32(span) / F32(steps)) - after
         return (np.arange(self.count) + before) * span / steps - after
+
+    @property
+    def _has_scale(self) -> bool:
+        return self.scale is not None or self.has_varying_scale
+
+    @property
+    def _is_exact(self) -> bool:
+        """Whether it is a nearest resize that no runtime has, and so has no rounding to copy."""
+        is_known = self._has_scale or (self.coordinates, self.interpolation) in _TFLITE_FORMS
+        return not is_known and self.interpolation is not Interpolation.LINEAR
 
     def _offsets(self) -> tuple[float, float]:
         """Returns what to add to an output's index before scaling, and what to subtract after."""
@@ -115,12 +153,60 @@ class Sampling:
 
     def indices(self) -> Array:
         """Returns each output's nearest element, or the first of the two that it lies between."""
-        margin = 0 if self.scale is None else ONNX_TIE_MARGIN
+        margin = ONNX_TIE_MARGIN if self._has_scale else 0
         return nearest(self.positions(), self.size, self.interpolation, margin)
 
     def fractions(self) -> Array:
         """Returns the weight of the second of those two elements."""
         return np.asarray(np.clip(self.positions(), 0, self.size - 1) - self.indices(), F32)
+
+    def at(self, output: Size) -> tuple[Expr, Expr]:
+        """Returns one element of `indices` and of `fractions`, as expressions.
+
+        They come from tables, unless the sizes are symbolic. The forms that need float64 pin those.
+        """
+        is_symmetric = self._has_scale and self.coordinates is Coordinates.HALF_PIXEL_SYMMETRIC
+        if not is_symbolic(self.size, self.count) or is_symmetric or self._is_exact:
+            indices = _table(Constant.derived(Sampling.indices, self), self.count, np.int32)
+            fractions = _table(Constant.derived(Sampling.fractions, self), self.count, F32)
+            return cast(indices[[output]], Scalar.INDEX), fractions[[output]]
+        position = clamp(self._position(_real(output)), 0, _real(self.size - 1))
+        whole = maths.floor(position)
+        fraction = position - whole
+        margin = ONNX_TIE_MARGIN if self._has_scale else 0
+        rounds_up = {
+            Interpolation.CEIL: fraction > 0,
+            Interpolation.HALF_DOWN: fraction > _rounded_down(0.5 + margin),
+            Interpolation.HALF_UP: fraction >= -_rounded_down(margin - 0.5),
+        }.get(self.interpolation)
+        whole = whole if rounds_up is None else select(rounds_up, whole + 1, whole)
+        # Float32 may round the last index of a long axis up.
+        return minimum(cast(cast(whole, Scalar.INT32), Scalar.INDEX), self.size - 1), fraction
+
+    def _position(self, output: Expr) -> Expr:
+        """Returns one element of `positions`, by the same operations in the same order."""
+        corners = int(self.coordinates is Coordinates.ALIGN_CORNERS)
+        span, steps = _real(self.size - corners), maximum(_real(self.count - corners), 1)
+        before, after = self._offsets()
+        if not self._has_scale:
+            position = (output + before) * (span / steps) - after
+        elif corners:
+            position = output * span / steps
+        else:
+            position = (output + before) / (self.scale or steps / span) - after
+        if self.coordinates is Coordinates.PYTORCH_HALF_PIXEL:
+            return select(index(self.count) > 1, position, 0)
+        return position
+
+
+def _real(size: Size) -> Expr:
+    return cast(cast(index(size), Scalar.INT32), Scalar.FLOAT32)
+
+
+def _rounded_down(number: float) -> float:
+    """Returns the largest float32 that is not above `number`."""
+    near = F32(number)
+    return float(near if float(near) <= number else np.nextafter(near, F32(-np.inf)))
 
 
 @dataclass(frozen=True)
@@ -132,7 +218,7 @@ class Resize(Mapped, Permutable):
     coordinates: Coordinates = Coordinates.HALF_PIXEL
     # The scale factor of each axis, by which positions are divided, as in ONNX. Without these,
     # positions are multiplied by the input's size over the output's, as in TFLite.
-    scales: tuple[float, ...] | None = None
+    scales: Scales | None = None
 
     def infer(self, x: TensorType) -> TensorType:
         if self.interpolation is Interpolation.LINEAR:
@@ -140,21 +226,21 @@ class Resize(Mapped, Permutable):
         require(len(self.shape) == len(self.scales or x.shape) == x.rank, "the ranks differ")
         least, most = _SCALES
         require(
-            all(least < each < most for each in self.scales or ()),
+            all(each is None or least < each < most for each in self.scales or ()),
             "scales must be positive and finite",
         )
         sizes = zip(x.shape, self.shape, strict=True)
-        possible = all(count == 0 or (count > 0 and size > 0) for size, count in sizes)
+        possible = all(count >= 0 and is_zero_where_empty(count, size) for size, count in sizes)
         require(possible, f"it cannot be resized to {list(self.shape)}")
         return x.with_shape(self.shape)
 
     def _samplings(self, sizes: Shape) -> dict[int, Sampling]:
         """Returns the sampling of each axis that is resized."""
-        scales = self.scales or (None,) * len(sizes)
+        scales, form = self.scales or (None,) * len(sizes), (self.interpolation, self.coordinates)
         return {
-            axis: Sampling(axis, size, count, scale, self.interpolation, self.coordinates)
+            axis: Sampling(axis, size, count, scale, *form, bool(self.scales) and scale is None)
             for axis, (size, count, scale) in enumerate(zip(sizes, self.shape, scales, strict=True))
-            if size != count or scale not in (None, 1)
+            if scale not in (None, 1) or not known_equal(size, count)
         }
 
     def reference(self, x: Array) -> Array:
@@ -173,17 +259,15 @@ class Resize(Mapped, Permutable):
             if not samplings:
                 return x[at]
             (axis, sampling), *rest = samplings
-            before, position, after = at[:axis], [at[axis]], at[axis + 1 :]
+            before, after = at[:axis], at[axis + 1 :]
             if is_one(sampling.size):
                 return sample((*before, 0, *after), rest)
-            indices = _table(Constant.derived(Sampling.indices, sampling), shape[axis], np.int32)
-            low = cast(indices[position], Scalar.INDEX)
+            low, fraction = sampling.at(at[axis])
             first = sample((*before, low, *after), rest)
             if self.interpolation is not Interpolation.LINEAR:
                 return first
             second = sample((*before, minimum(low + 1, sampling.size - 1), *after), rest)
-            fractions = _table(Constant.derived(Sampling.fractions, sampling), shape[axis], F32)
-            return fma(second, fractions[position], first * (1 - fractions[position]))
+            return fma(second, fraction, first * (1 - fraction))
 
         samplings = list(self._samplings(x.shape).items())
         if self.interpolation is Interpolation.LINEAR and len(samplings) > _MOST_LINEAR_AXES:

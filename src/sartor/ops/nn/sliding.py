@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sartor.ir import Array, Shape, TensorType, ceil_div
-from sartor.ir.symbolic import always_equal
+from sartor.ir.symbolic import is_symbolic, known_equal, one_if_less, size_max
 from sartor.ir.types import require_possible
 from sartor.kernels.expr import Size
 from sartor.kernels.primitives import WindowAxis
@@ -47,7 +47,9 @@ class Sliding:
         padding = []
         for size, count, stride, dilation in zip(sizes, taps, strides, dilations, strict=True):
             reach = (ceil_div(size, stride) - 1) * stride + (count - 1) * dilation + 1
-            total = max(reach - size, 0)
+            total, span = reach - size, (count - 1) * dilation + 1
+            if span < stride:  # the last window may then end before the input does
+                total = size_max(span - 1 - (size - 1) % stride, 0)
             before = total - total // 2 if more_before else total // 2
             padding.append((before, total - before))
         return Sliding(strides, dilations, tuple(padding))
@@ -62,10 +64,11 @@ class Sliding:
     def _check(self, sizes: Shape, taps: Shape) -> None:
         ranks = {len(each) for each in (sizes, taps, self.strides, self.dilations, self.padding)}
         require(len(ranks) == 1, "the input, window, strides, dilations and padding differ in rank")
-        positive = min((*taps, *self.strides, *self.dilations), default=0) > 0
+        positive = taps and all(each > 0 for each in (*taps, *self.strides, *self.dilations))
         require(positive, "window sizes, strides and dilations must be positive")
-        steps = (*self.strides, *self.dilations, *(abs(n) for pair in self.padding for n in pair))
-        require(max(steps) <= FARTHEST, f"a stride, dilation or padding is above {FARTHEST}")
+        steps = (*self.strides, *self.dilations, *(n for pair in self.padding for n in pair))
+        is_near = all(-FARTHEST <= each <= FARTHEST for each in steps)
+        require(is_near, f"a stride, dilation or padding is above {FARTHEST}")
 
     def check_reach(self, x: TensorType, taps: Shape) -> None:
         """Refuses windows that reach so far that the padded input would be too large a tensor.
@@ -74,7 +77,9 @@ class Sliding:
         """
         sizes = x.shape[1:-1]
         parts = zip(sizes, self.output_sizes(sizes, taps), self.window_axes(taps), strict=True)
-        reach = [s.padding + max(size, s.start(count - 1) + s.span) for size, count, s in parts]
+        reach = [
+            s.padding + size_max(size, s.start(count - 1) + s.span) for size, count, s in parts
+        ]
         require_possible(x.with_shape((x.shape[0], *reach, x.shape[-1])), "the padded input")
 
     def covered_sizes(self, counts: Shape, taps: Shape) -> Shape:
@@ -86,7 +91,9 @@ class Sliding:
             window_axis.start(n - 1) + window_axis.span - after
             for n, window_axis, (_, after) in parts
         )
-        require(min(*counts, *sizes) > 0, f"it leaves an output of sizes {list(sizes)}")
+        require(
+            all(n > 0 for n in (*counts, *sizes)), f"it leaves an output of sizes {list(sizes)}"
+        )
         return sizes
 
     def covering(self, counts: Shape, taps: Shape, sizes: Shape) -> Sliding:
@@ -109,8 +116,8 @@ class Sliding:
             count = (
                 ceil_div(room, window_axis.stride) if self.ceiling else room // window_axis.stride
             ) + 1
-            if self.ceiling and window_axis.start(count - 1) >= size:
-                count -= 1
+            if self.ceiling and after + window_axis.stride > window_axis.span:
+                count -= one_if_less(size - 1, window_axis.start(count - 1))
             require(count > 0, f"a window of {window_axis.span} does not fit an axis of {size}")
             outputs.append(count)
         return tuple(outputs)
@@ -187,7 +194,9 @@ class StridePhase:
 def phases(window_axis: WindowAxis, inputs: int, outputs: int) -> list[StridePhase]:
     """Splits one axis of a transposed convolution, with these lengths, into its phases."""
     stride, found = int(window_axis.stride), []
-    limits.check("layers", min(stride, outputs), "a transposed convolution has {} phases")
+    # With symbolic lengths, a phase may turn out to have no outputs.
+    phase_count = stride if is_symbolic(outputs) else min(stride, outputs)
+    limits.check("layers", phase_count, "a transposed convolution has {} phases")
     common = math.gcd(stride, window_axis.dilation)
     reaches = [
         int(window_axis.padding) - tap * window_axis.dilation for tap in range(window_axis.taps)
@@ -195,9 +204,9 @@ def phases(window_axis: WindowAxis, inputs: int, outputs: int) -> list[StridePha
     by_phase = defaultdict(list)
     for tap, reach in enumerate(reaches):
         by_phase[-reach % stride].append(tap)
-    for first in range(min(stride, outputs)):
+    for first in range(phase_count):
         count, taps = ceil_div(outputs - first, stride), by_phase[first]
-        if not taps or (start := (first + reaches[taps[-1]]) // stride) >= inputs:
+        if not taps or (start := (first + reaches[taps[-1]]) // stride) >= size_max(inputs, 1):
             found.append(StridePhase(first, stride, count, WindowAxis(taps=0)))
             continue
         plain = WindowAxis(len(taps), 1, window_axis.dilation // common, max(-start, 0))
@@ -216,7 +225,7 @@ def mergeable_runs(all_phases: Sequence[StridePhase]) -> list[tuple[StridePhase,
     for phase in all_phases:
         head, length = runs[-1] if runs else (phase, 1)
         expected = replace(head, first=head.first + length, tap=head.tap + length)
-        if phase == expected and always_equal((phase.count,), (head.count,)):
+        if known_equal(phase, expected):
             runs[-1] = (head, length + 1)
         else:
             runs.append((phase, 1))

@@ -10,18 +10,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from sartor.frontends.importer.scope import run_time_elements
-from sartor.ir import Array, Constant, DType, Shape, TensorType, Value, apply, constant
+from sartor.ir import Array, Constant, DType, Shape, SymDim, TensorType, Value, apply, constant
 from sartor.ir.symbolic import example, size_max
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
 from sartor.ops.core.elementwise import Cast
 from sartor.ops.core.narrowing import NarrowToFloat16
 from sartor.ops.core.reductions import value_range
-from sartor.ops.core.sizes import Range
+from sartor.ops.core.sizes import Range, sizes_tensor
 from sartor.ops.core.views import Reshape
 from sartor.support.errors import UnsupportedError
 
-_INT64 = np.dtype(np.int64)
+_INT64, _FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 # A folded constant is computed when it is read, and a file can make it any size.
 _MOST_INTEGERS = 2**20
 
@@ -29,7 +29,7 @@ _MOST_INTEGERS = 2**20
 def resolve_axis(axis: int, rank: int) -> int:
     """Checks an axis that may count from the end, and returns it counted from the start."""
     require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
-    return int(axis % rank)
+    return int(axis) % rank
 
 
 def resolve_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ def constant_contents(value: Value, what: str) -> Constant:
 
 
 def integers(value: Value, what: str) -> tuple[int, ...]:
-    """Reads an integer operand that decides a shape. What a run computes comes as symbolic sizes."""
+    """Reads an integer operand that decides a shape. What a run computes is symbolic."""
     require(value.type.dtype.kind in "iu", f"{what} must be of integers, not {value.type.dtype}")
     if value.constant is None:
         return _elements(value, what)
@@ -94,10 +94,13 @@ def number(value: Value, what: str) -> float:
 
 
 def scalar(number: float, dtype: DType) -> Value:
-    """Makes a constant of rank 0. An integer type must be able to hold the number exactly."""
+    """Makes a tensor of rank 0 from a number or a size, which an integer type must hold exactly."""
     lowest, highest = value_range(dtype)
-    if dtype.kind in "biu" and not (lowest <= number <= highest and number == int(number)):
+    if dtype.kind in "biu" and not (lowest <= number <= highest and number % 1 == 0):
         raise UnsupportedError(f"{number} cannot be applied to {dtype}")
+    if isinstance(number, SymDim):
+        wide = sizes_tensor([number], (), _FLOAT32 if dtype == np.float16 else dtype)
+        return apply(NarrowToFloat16(), wide) if dtype == np.float16 else wide
     with np.errstate(over="ignore"):
         if dtype == np.float16:  # float16 arithmetic runs in float32, so do not round yet
             return apply(NarrowToFloat16(), constant(np.array(number, np.float32)))
@@ -128,7 +131,10 @@ def arange_counted_in(precision: DType, start: Value, limit: Value, step: Value)
     dtype = start.type.dtype
     require(dtype == limit.type.dtype == step.type.dtype, "the inputs differ in type")
     if dtype.kind != "f":
-        return _integer_range(integer(start, "the start"), integer(limit, "the limit"), step)
+        ends = integer(start, "the start"), integer(limit, "the limit")
+        return _integer_range(*ends, integer(step, "the step"), dtype)
+    if (converted := _range_of_cast_sizes(start, limit, step)) is not None:
+        return converted
     first, stop = number(start, "the start"), number(limit, "the limit")
     delta = number(step, "the step")
     require(delta != 0, "the step is 0")
@@ -142,9 +148,34 @@ def arange_counted_in(precision: DType, start: Value, limit: Value, step: Value)
     return Value(TensorType((count,), dtype), constant=contents)
 
 
-def _integer_range(first: int, stop: int, step: Value) -> Value:
-    delta = integer(step, "the step")
+def _integer_range(first: int, stop: int, delta: int, dtype: DType) -> Value:
     require(delta != 0, "the step is 0")
     count = size_max(-((first - stop) // delta), 0)
-    require_possible(TensorType((count,), step.type.dtype), "the range")
-    return apply(Range(first, delta, count, step.type.dtype))
+    require_possible(TensorType((count,), dtype), "the range")
+    return apply(Range(first, delta, count, dtype))
+
+
+def _range_of_cast_sizes(*operands: Value) -> Value | None:
+    """Makes a range of floats whose operands are whole numbers, some of them computed by a run.
+
+    The kernel counts in integers, so nothing is pinned. Returns None for any other range.
+    """
+    dtype = operands[0].type.dtype
+    if all(each.constant is not None for each in operands):
+        return None
+    sizes = []
+    for value in operands:
+        if value.constant is not None and number(value, "a bound") % 1 == 0:
+            sizes.append(int(number(value, "a bound")))
+        elif value.producer and isinstance(value.producer.op, Cast):
+            (source,) = value.producer.inputs
+            if source.type.dtype.kind not in "iu":
+                return None
+            sizes.append(integer(source, "a bound"))
+        else:
+            return None
+    most = 2 ** (np.finfo(dtype).nmant - 1)  # up to here, floats hold these and their differences
+    if not all(-most <= each <= most for each in sizes):
+        return None
+    first, stop, delta = sizes
+    return _integer_range(first, stop, delta, dtype)

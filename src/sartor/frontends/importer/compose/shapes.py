@@ -8,8 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
 from sartor.ir import Value, apply, apply_all, ceil_div, is_one
+from sartor.ir.symbolic import example, is_symbolic, same_size, size_clamp, size_max, size_min
 from sartor.ops.base import require
 from sartor.support import limits
+
+# A slice's bound that lies this far out means "to the end". Exporters write 10**7 or more.
+_FAR = 2**20
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
@@ -91,42 +95,55 @@ def sliced(x: Value, slices: Mapping[int, slice]) -> Value:
     """Slices `x` by Python's rules. `slices` maps axes to slices; other axes stay whole."""
     by_axis = dict(zip(resolve_axes(slices, x.type.rank), slices.values(), strict=True))
     ranges = [
-        _slice_range(size, by_axis.get(axis, slice(None))) for axis, size in enumerate(x.shape)
+        _slice_range(size, by_axis[axis]) if axis in by_axis else (0, size, 1)
+        for axis, size in enumerate(x.shape)
     ]
     origin, shape, steps = (tuple(each[part] for each in ranges) for part in range(3))
-    plain = all(step == 1 for step in steps)
+    plain = all(map(is_one, steps))
     return apply(ops.Split((ops.Region(origin, shape, () if plain else steps),)), x)
 
 
 def _slice_range(size: int, part: slice) -> tuple[int, int, int]:
-    """Returns a slice's first index, count and step. `slice.indices` would lose open sizes."""
+    """Returns a slice's first index, count and step. `slice.indices` would pin symbolic sizes."""
     step = 1 if part.step is None else part.step
     require(step != 0, "a step is 0")
-    low, high = (0, size) if step > 0 else (-1, size - 1)
+    sign, low, high = (1, 0, size) if step > 0 else (-1, -1, size - 1)
 
     def bound(given: int | None, default: int) -> int:
         if given is None:
             return default
-        return min(high, max(low, given + size if given < 0 else given))
+        place = given + size if given < 0 else given
+        is_far = not is_symbolic(given) and abs(given) >= _FAR
+        return min(high, max(low, place)) if is_far else place
 
-    start = bound(part.start, low if step > 0 else high)
-    stop = bound(part.stop, high if step > 0 else low)
-    count = ceil_div(stop - start if step > 0 else start - stop, abs(step))
-    if count <= 0:
+    start = bound(part.start, low if sign > 0 else high)
+    stop = bound(part.stop, high if sign > 0 else low)
+    first, last = (start, stop)[::sign]
+    length = last - first
+    # A slice of a fixed length, as by a loop's counter, keeps that length while it stays inside.
+    is_inside = low <= example(first) and example(last) <= example(high)
+    if is_symbolic(length) or not (is_inside and low <= first and last <= high):
+        length = size_min(last, high) - size_max(first, low)
+        start = size_clamp(start, low, high)
+    count = ceil_div(size_max(length, 0), step * sign)
+    if same_size(count, 0):
         return 0, 0, 1
-    return start, count, step if abs(step) <= size else 1  # a vast step would overflow a stride
+    is_vast = step * sign > (_FAR if is_symbolic(size, step) else 1) and step * sign > size
+    return start, count, sign if is_vast else step  # a vast step would overflow a stride
 
 
 def crop(x: Value, margins: Sequence[tuple[int, int]]) -> Value:
     """Removes elements at the start and the end of each axis, as many as `margins` says."""
     require(len(margins) == x.type.rank, f"{len(margins)} margins do not fit {x.type}")
-    slices = {}
-    for axis, (size, (before, after)) in enumerate(zip(x.shape, margins, strict=True)):
+    origin, shape = [], []
+    for size, (before, after) in zip(x.shape, margins, strict=True):
         fits = 0 <= before <= size - after <= size
         require(fits, f"{before} and {after} cannot be cut from an axis of {size}")
-        if before or after:
-            slices[axis] = slice(before, size - after)
-    return sliced(x, slices) if slices else x
+        origin.append(before)
+        shape.append(size - before - after)
+    if all(map(same_size, shape, x.shape)):
+        return x
+    return apply(ops.Split((ops.Region(tuple(origin), tuple(shape)),)), x)
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

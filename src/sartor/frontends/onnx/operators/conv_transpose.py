@@ -13,6 +13,7 @@ from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.operators.layers import AutoPad, sliding
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply
+from sartor.ir.symbolic import size_max
 from sartor.ops.base import require
 
 
@@ -47,7 +48,7 @@ def conv_transpose(
         scaled = tuple(n * stride for n, stride in zip(sizes, geometry.strides, strict=True))
         wanted = output_shape[-len(sizes) :] or scaled
         whole = geometry.covered_sizes(sizes, taps)
-        cuts = [max(full - size, 0) for full, size in zip(whole, wanted, strict=True)]
+        cuts = [size_max(full - size, 0) for full, size in zip(whole, wanted, strict=True)]
         starts = [cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2 for cut in cuts]
         geometry = replace(geometry, padding=tuple((start, 0) for start in starts))
         geometry = geometry.covering(sizes, taps, wanted)

@@ -24,6 +24,7 @@ from sartor.frontends.onnx.operators.formulas import plus
 from sartor.frontends.onnx.operators.reductions import lp_norm
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Shape, Value, apply
+from sartor.ir.symbolic import size_max
 from sartor.ops import Pooling, Reduction
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
@@ -68,7 +69,7 @@ def overhang_padded(geometry: ops.Sliding, x: Value, taps: Shape) -> ops.Sliding
     padding = tuple(
         (
             window_axis.padding,
-            max(0, (count - 1) * stride - window_axis.padding + window_axis.span - size),
+            size_max(0, (count - 1) * stride - window_axis.padding + window_axis.span - size),
         )
         for window_axis, stride, count, size in zip(
             geometry.window_axes(taps), geometry.strides, counts, x.shape[2:], strict=True

@@ -60,7 +60,7 @@ def sequence_at(sequence: TensorList, position: Value) -> Value:
     """Picks an item. If all have one shape, a run-time position is a gather and needs no cut."""
     if position.constant is None:
         limits.count("layers", len(sequence.items))
-        if len({each.shape for each in sequence.items}) == 1:
+        if sequence.items and all(x.shape == sequence.items[0].shape for x in sequence.items):
             return shapes.gather(shapes.stack(sequence.items, 0), shapes.reshape(position, ()), 0)
     item = sequence.items[_index(integer(position, "the position"), sequence)]
     return shapes.reshape(item, item.shape)  # a new value, or else the item would be renamed

@@ -10,6 +10,7 @@ from sartor.frontends.importer.compose.operands import integers, number, resolve
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, ceil_div
+from sartor.ir.symbolic import is_zero_where_empty, size_max
 from sartor.ops import PadMode
 from sartor.ops.base import broadcast_shape, require
 
@@ -25,8 +26,11 @@ def _listed(operand: Value | None, what: str, attribute: Integers = ()) -> Integ
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = list(integers(shape, "the shape"))
     for axis, size in enumerate(sizes):
-        if size == 0 and not allowzero:
-            require(axis < x.type.rank, f"{x.type} has no axis {axis} to take a size from")
+        if allowzero or size < 0:
+            continue
+        if axis >= x.type.rank:
+            require(size != 0, f"{x.type} has no axis {axis} to take a size from")
+        elif not is_zero_where_empty(x.shape[axis], size):  # a 0 copies the input's size
             sizes[axis] = x.shape[axis]
     return shapes.reshape(x, sizes)
 
@@ -66,14 +70,18 @@ def tile(x: Value, repeats: Value) -> Value:
     return shapes.tile(x, integers(repeats, "the repeats"))
 
 
+def _backward_start(start: int, size: int) -> int:
+    """Unlike in Python, a backward walk from before the first element still takes that one."""
+    return size_max(start + size, 0) if start < -1 else start
+
+
 def _slice(x: Value, starts: Integers, ends: Integers, axes: Integers, steps: Integers) -> Value:
     axes = resolve_axes(axes or range(len(starts)), x.type.rank)
     steps = steps or (1,) * len(starts)
     same = len(starts) == len(ends) == len(axes) == len(steps)
     require(same, "the starts, ends, axes and steps differ in length")
-    # Unlike in Python, a backward walk from before the first element still takes that one.
     slices = {
-        axis: slice(max(start, -x.shape[axis]) if step < 0 else start, end, step)
+        axis: slice(_backward_start(start, x.shape[axis]) if step < 0 else start, end, step)
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
     return shapes.sliced(x, slices)
@@ -132,8 +140,8 @@ def _pad(x: Value, pads: Integers, axes: Integers, mode: Border, value: float) -
     require(len(pads) == 2 * len(axes), f"{len(pads)} pads do not fit {len(axes)} axes")
     given = {axis: (pads[place], pads[place + len(axes)]) for place, axis in enumerate(axes)}
     margins = [given.get(axis, (0, 0)) for axis in range(x.type.rank)]
-    cuts = [(max(-before, 0), max(-after, 0)) for before, after in margins]
-    padding = [(max(before, 0), max(after, 0)) for before, after in margins]
+    cuts = [(-before * (before < 0), -after * (after < 0)) for before, after in margins]
+    padding = [(before * (before >= 0), after * (after >= 0)) for before, after in margins]
     if mode == "constant":  # here a cut may reach into the other side's padding
         return shapes.crop(shapes.pad(x, padding, value=value), cuts)
     return shapes.pad(shapes.crop(x, cuts), padding, PadMode(mode))

@@ -27,6 +27,7 @@ from sartor.frontends.importer.compose.operands import (
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value, apply, apply_all
+from sartor.ir.symbolic import is_one, known_equal, size_min
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.base import require, require_kind
 
@@ -88,7 +89,7 @@ def matrix_diag(x: Value) -> Value:
 
 @operator("MATRIX_SET_DIAG")
 def matrix_set_diag(x: Value, diagonal: Value) -> Value:
-    fits = x.type.rank >= 2 and diagonal.shape == (*x.shape[:-2], min(x.shape[-2:]))
+    fits = x.type.rank >= 2 and diagonal.shape == (*x.shape[:-2], size_min(*x.shape[-2:]))
     require(fits, f"{diagonal.type} is not the diagonal of {x.type}")
     margins = [(0, 0)] * (x.type.rank - 2) + [(0, x.shape[-2] - diagonal.shape[-1])]
     rows = shapes.unsqueeze(shapes.pad(diagonal, margins), [-1])
@@ -116,7 +117,7 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
         require(count <= size, f"{update.type} is larger than {x.type}")
         if count == 0:
             return x
-        if count < size:
+        if not known_equal(count, size):
             start = cast(shapes.sliced(starts, {0: slice(axis, axis + 1)}), INT64)
             offsets = binary(
                 BinaryFunction.SUB, iota(x.shape, axis), clamp_index(start, size - count)
@@ -125,7 +126,7 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
             inside = binary(
                 BinaryFunction.AND, inside, binary(BinaryFunction.EQUAL, offsets, nearest)
             )
-            if count > 1:
+            if not is_one(count):
                 update = shapes.gather(update, shapes.reshape(nearest, (size,)), axis)
     return select(inside, update, x)
 

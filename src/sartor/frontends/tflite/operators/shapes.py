@@ -93,12 +93,12 @@ def reverse(x: Value, axes: Value) -> Value:
 def slice_by_size(x: Value, begin: Value, size: Value) -> Value:
     starts, counts = integers(begin, "the start"), integers(size, "the size")
     require(len(starts) == len(counts) == x.type.rank, f"the start and size do not fit {x.type}")
-    slices = {}
-    for axis, (start, count, whole) in enumerate(zip(starts, counts, x.shape, strict=True)):
+    margins = []
+    for start, count, whole in zip(starts, counts, x.shape, strict=True):
         stop = whole if count == -1 else start + count
         require(0 <= start <= stop <= whole, f"{count} from {start} leaves an axis of {whole}")
-        slices[axis] = slice(start, stop)
-    return shapes.sliced(x, slices)
+        margins.append((start, whole - stop))
+    return shapes.crop(x, margins)
 
 
 @operator("STRIDED_SLICE")
