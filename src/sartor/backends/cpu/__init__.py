@@ -19,8 +19,8 @@ from sartor.backends.cpu.kernels import compile_all, kernel_for
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.runner.chains import COPY_BYTES, LEAST_TURNS, ChainLink, turn_bytes
-from sartor.backends.cpu.runner.interpreter import CYCLES_WORTH_A_THREAD
 from sartor.backends.cpu.runner.native_runner import CpuRunner
+from sartor.backends.cpu.runner.pool_table import CYCLES_WORTH_A_THREAD
 from sartor.backends.cpu.runner.program import CpuProgram
 from sartor.backends.cpu.runner.thread_pool import shared_pool
 from sartor.backends.cpu.targets import features

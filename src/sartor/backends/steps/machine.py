@@ -29,7 +29,8 @@ _pointer_at = ctypes.c_size_t.from_address
 _ARRAY_DATA = object.__basicsize__  # where NumPy's C interface puts an array's address
 
 # It starts at an instruction, and returns the number of the first that it cannot do. When it only
-# pauses, for Ctrl-C, a full log or a kernel that has failed, it returns `~number`.
+# pauses, for Ctrl-C, a full log or a kernel that has failed, it returns `~number`. Given that, it
+# goes on where it was, which may be in the middle of a kernel's units.
 Interpreter = Callable[[int], int]
 
 
@@ -116,9 +117,8 @@ class Machine:
                 log += self._log[: registers[Register.LOGGED]].tolist()
                 registers[Register.LOGGED] = 0
             if at < 0:
-                at = ~at
                 if registers[Register.FAILED]:
-                    raise StoppedError(at)
+                    raise StoppedError(~at)
                 continue
             opcode, a, b, c = code[4 * at : 4 * at + 4]
             if opcode == _END:

@@ -69,7 +69,7 @@ def bound_call(
             while at != end:
                 if at >= 0 or registers[failed]:
                     return None
-                at = machine.interpret(~at)
+                at = machine.interpret(at)
         finally:
             idle.append(memory)
             if pool.is_contended:

@@ -1,9 +1,8 @@
-"""The layout of the tables of 64-bit words that Python, the native runner and kernels share."""
+"""How kernels are called, and how generated code reads and writes tables of 64-bit words."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 from sartor.kernels.builder import Statement
 from sartor.kernels.expr import Expr, Size, index, load, symbol
@@ -24,23 +23,12 @@ class Function:
 
 
 # A kernel computes the units from BEGIN up to END of one step. CONTEXT is the registers of the step
-# table. ARGUMENTS numbers two of them for each pointer, which are added, and then one for each size.
+# table. ARGUMENTS numbers two of them for each pointer, which are added, then one for each size.
 ARGUMENTS = symbol("arguments", Scalar.POINTER)
 CONTEXT = symbol("context", Scalar.POINTER, mutable=True)
 SCRATCH = symbol("scratch", Scalar.POINTER, mutable=True)
 BEGIN, END = symbol("begin"), symbol("end")
 KERNEL_PARAMETERS = (ARGUMENTS, CONTEXT, SCRATCH, BEGIN, END)
-
-
-class InStep(IntEnum):
-    """The words in which the interpreter describes one kernel call to the threads that share it."""
-
-    KERNEL = 0
-    ARGUMENTS = 1
-    FIRST_UNIT = 2
-    UNITS = 3
-    THREADS = 4
-    SCRATCH_STRIDE = 5  # bytes from one thread's scratch to the next
 
 
 def word(table: Expr, at: Size, scalar: Scalar = Scalar.INDEX) -> Expr:

@@ -1,4 +1,4 @@
-"""Generates the native code that runs a program's steps, and shares each among worker threads.
+"""Generates the native code that shares a kernel call, or *step*, among worker threads.
 
 The functions here only write that code, in the kernel language. `thread_pool.py` compiles it.
 
@@ -17,16 +17,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 
-from sartor.backends.cpu.runner.abi import (
-    CONTEXT,
-    WORD,
-    Function,
-    InStep,
-    set_word,
-    word,
-)
+from sartor.backends.cpu.runner.abi import CONTEXT, WORD, Function, set_word, word
+from sartor.backends.cpu.runner.pool_table import InPool, InStep, InThread
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.steps.table import SCRATCH_SLOT, slot_register
@@ -40,43 +33,8 @@ POINTER = Scalar.POINTER
 POOL = symbol("pool", POINTER, mutable=True)
 
 
-class InPool(IntEnum):
-    """The index of each word in a pool's table.
-
-    Groups of words that different threads write are 128 bytes apart, to avoid false sharing.
-    """
-
-    # These four are addresses of C functions. Workers sleep on CPython's locks, because those work
-    # without the GIL and on every system that Python runs on.
-    ACQUIRE = 0
-    RELEASE = 1
-    CLOCK = 2
-    YIELD = 3
-    SPIN_TIME = 4  # for how many nanoseconds an idle worker stays awake
-    ENDING = 5  # set when the workers must exit
-    PROCESS = 6  # the id of the process that the workers are in, to detect a fork
-    BUSY = 16  # 1 while a run is sharing a step
-    STEP = 32  # the address of the step that is being shared
-    CONTEXT = 33
-    DONE = 34  # how many of the step's units are finished
-    THREADS = 48  # from here on, a record for each thread
-
-
-class InThread(IntEnum):
-    """The index of each word in one thread's record. The leader has the first record."""
-
-    RANGE = 0  # its unclaimed units: the first in the low 32 bits, and the end in the high
-    ASLEEP = 1
-    LOCK = 2  # the worker sleeps by waiting for this lock, and is woken by its release
-    POOL = 3
-    NUMBER = 4
-    THREAD = 5  # its pthread_t, once it has been started
-    WORDS = 16  # the length of a record
-
-
-def thread_record(thread: int) -> int:
-    """Returns the index in the pool's table at which this thread's record starts."""
-    return InPool.THREADS + thread * InThread.WORDS
+def _call_c(function: InPool, *arguments: Size) -> Expr:
+    return intrinsics.call(word(POOL, function, POINTER), *arguments)
 
 
 def _pool_field(field: InPool) -> Expr:
@@ -97,7 +55,7 @@ def _has_units(unclaimed: Expr) -> Expr:
 
 def now(k: Builder, timespec: Expr) -> Expr:
     clock = literal(time.CLOCK_MONOTONIC, Scalar.INT32)
-    k.evaluate(intrinsics.call(word(POOL, InPool.CLOCK, POINTER), clock, timespec))
+    k.evaluate(_call_c(InPool.CLOCK, clock, timespec))
     return k.let(word(timespec, 0) * 1_000_000_000 + word(timespec, 1))
 
 
@@ -120,7 +78,7 @@ def _spinning(k: Builder, isa: Isa, condition: Expr) -> Iterator[None]:
         k.evaluate(intrinsics.spin_hint(isa.architecture))
         k.assign(spins, spins + 1)
         with k.when(equal(spins % _SPINS_BETWEEN_YIELDS, 0)):
-            k.evaluate(intrinsics.call(word(POOL, InPool.YIELD, POINTER)))
+            k.evaluate(_call_c(InPool.YIELD))
             yield
 
 
@@ -161,8 +119,26 @@ def _wake(k: Builder, threads: Expr) -> None:
             k.when(intrinsics.atomic_load(asleep) > 0),
             k.when(intrinsics.atomic_swap(asleep, 0) > 0),
         ):
-            lock = word(_thread_field(thread, InThread.LOCK), 0, POINTER)
-            k.evaluate(intrinsics.call(word(POOL, InPool.RELEASE, POINTER), lock))
+            # Whoever has held the mutex knows that the worker is not between its test and its wait.
+            for function in (InPool.LOCK, InPool.UNLOCK):
+                k.evaluate(_call_c(function, _thread_field(thread, InThread.MUTEX)))
+            k.evaluate(_call_c(InPool.SIGNAL, _thread_field(thread, InThread.CONDITION)))
+
+
+def _sleep(k: Builder, thread: Expr, idle: Expr) -> None:
+    """Emits code that waits for `_wake`, unless the worker has just stopped being `idle`."""
+    asleep, mutex, condition = (
+        _thread_field(thread, each)
+        for each in (InThread.ASLEEP, InThread.MUTEX, InThread.CONDITION)
+    )
+    k.evaluate(intrinsics.atomic_swap(asleep, 1))
+    with k.when(idle):
+        k.evaluate(_call_c(InPool.LOCK, mutex))
+        with k.repeat_while(intrinsics.atomic_load(asleep) > 0):
+            k.evaluate(_call_c(InPool.WAIT, condition, mutex))
+        k.evaluate(_call_c(InPool.UNLOCK, mutex))
+    with k.otherwise():
+        k.evaluate(intrinsics.atomic_store(asleep, 0))
 
 
 def _run_in_parallel(k: Builder, isa: Isa, step: Expr) -> None:
@@ -202,28 +178,18 @@ def end_function(isa: Isa) -> Function:
 
 
 def work_function(isa: Isa) -> Function:
-    """Builds a worker's main loop, which `pthread_create` starts. It never needs the GIL."""
+    """Builds a worker's main loop, which `pthread_create` starts."""
     own = symbol("record", POINTER)
     k = Builder()
     k.declare(POOL, word(own, InThread.POOL, POINTER))
     thread = k.let(word(own, InThread.NUMBER))
     timespec = k.variable(intrinsics.stack_words(2))
-    asleep = _thread_field(thread, InThread.ASLEEP)
     goes_on = equal(intrinsics.atomic_load(_pool_field(InPool.ENDING)), 0)
     idle = goes_on & ~_has_units(intrinsics.atomic_load(_thread_field(thread, InThread.RANGE)))
     with k.repeat_while(goes_on):
         sleep_at = k.variable(now(k, timespec) + word(POOL, InPool.SPIN_TIME))
         with _spinning(k, isa, idle), k.when(now(k, timespec) > sleep_at):
-            k.evaluate(intrinsics.atomic_swap(asleep, 1))
-            sleeps = k.variable(idle)
-            # Work has just arrived. If the leader has also cleared ASLEEP, it releases the lock,
-            # and the worker must take that again.
-            with k.when(~sleeps):
-                k.assign(sleeps, equal(intrinsics.atomic_swap(asleep, 0), 0))
-            with k.when(sleeps):
-                lock = word(_thread_field(thread, InThread.LOCK), 0, POINTER)
-                wait = literal(1, Scalar.INT32)
-                k.evaluate(intrinsics.call(word(POOL, InPool.ACQUIRE, POINTER), lock, wait))
-                k.assign(sleep_at, now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+            _sleep(k, thread, idle)
+            k.assign(sleep_at, now(k, timespec) + word(POOL, InPool.SPIN_TIME))
         _run_units(k, thread, leads=False)
     return Function("work", (own,), k.body)

@@ -1,4 +1,4 @@
-"""Starts and ends the worker threads, and loads the native code of `dispatch.py` for them."""
+"""Starts and ends the worker threads, and loads the interpreter that they serve."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner import dispatch, interpreter
-from sartor.backends.cpu.runner.abi import WORD
-from sartor.backends.cpu.runner.dispatch import InPool, InThread, thread_record
+from sartor.backends.cpu.runner.abi import WORD, Function
+from sartor.backends.cpu.runner.pool_table import C_FUNCTIONS, InPool, InThread, thread_record
 from sartor.backends.cpu.targets import features, isa
 from sartor.backends.handles import HOST
 from sartor.ir import Array
@@ -28,15 +27,6 @@ SPIN_NANOSECONDS = 500_000
 BRIEF_NANOSECONDS = 10_000
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
-_new_lock = ctypes.PYFUNCTYPE(_ADDRESS)(("PyThread_allocate_lock", ctypes.pythonapi))
-_free_lock = ctypes.PYFUNCTYPE(None, _ADDRESS)(("PyThread_free_lock", ctypes.pythonapi))
-_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _ADDRESS, ctypes.c_int)(
-    ("PyThread_acquire_lock", ctypes.pythonapi)
-)
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @functools.cache
@@ -44,17 +34,29 @@ def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def _written(name: str, baseline: isa.Isa) -> Function:
+    # These are imported late, because a warm start finds their functions in the disk cache.
+    from sartor.backends.cpu.runner.dispatch import end_function, work_function
+    from sartor.backends.cpu.runner.interpreter import run_function
+
+    return {"run": run_function, "work": work_function, "end": end_function}[name](baseline)
+
+
 @functools.cache
 def _runner() -> list[jit.ObjectCode]:
     """Compiles and loads the run, work and end functions, for the baseline instruction set."""
     baseline = isa.available(features.host())[-1]
     writers = {
-        jit.key_of(write.__name__, baseline): functools.partial(write, baseline)
-        for write in (interpreter.run_function, dispatch.work_function, dispatch.end_function)
+        jit.key_of(name, baseline): functools.partial(_written, name, baseline)
+        for name in ("run", "work", "end")
     }
     codes = jit.compiled(writers, baseline)
     jit.load(codes.values())
     return [codes[key] for key in writers]
+
+
+def _field(record: Array, field: InThread) -> ctypes.c_void_p:
+    return _ADDRESS(record.ctypes.data + field * WORD)
 
 
 class ThreadPool:
@@ -97,10 +99,13 @@ class ThreadPool:
                 self.threads = number + 1
 
     def _start(self, number: int, own: Array) -> None:
-        lock = _new_lock()
-        _acquire(lock, 1)
-        own[[InThread.LOCK, InThread.POOL, InThread.NUMBER]] = lock, self.address, number
-        libc, handle = _libc(), _ADDRESS(own[InThread.THREAD :].ctypes.data)
+        libc, handle = _libc(), _field(own, InThread.THREAD)
+        if not own[InThread.POOL]:
+            if libc.pthread_mutex_init(_field(own, InThread.MUTEX), None):
+                return
+            if libc.pthread_cond_init(_field(own, InThread.CONDITION), None):
+                return
+            own[[InThread.POOL, InThread.NUMBER]] = self.address, number
         start = _ADDRESS(self._work.address), _ADDRESS(own.ctypes.data)
         with _pinned_to(self._cores_of(number)):  # a new thread inherits this affinity
             if libc.pthread_create(handle, None, *start):
@@ -112,10 +117,8 @@ class ThreadPool:
     def _reset(self) -> None:
         """Fills in the table for a pool with no workers, at the start and after a fork."""
         self._words[:] = 0
-        self._words[InPool.ACQUIRE] = _address(_acquire)
-        self._words[InPool.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
-        self._words[InPool.CLOCK] = _address(_libc().clock_gettime)
-        self._words[InPool.YIELD] = _address(_libc().sched_yield)
+        for field, name in C_FUNCTIONS.items():
+            self._words[field] = ctypes.cast(getattr(_libc(), name), _ADDRESS).value
         self._words[InPool.SPIN_TIME] = SPIN_NANOSECONDS if self._spins else BRIEF_NANOSECONDS
         self._words[InPool.PROCESS] = os.getpid()
         self.threads = 1  # the calling thread counts as one
@@ -150,10 +153,11 @@ def _end_workers(kept: tuple[Array, object], signal_exit: Any) -> None:
     if words[InPool.PROCESS] == os.getpid():  # after a fork, the workers are the parent's
         signal_exit(words.ctypes.data, MOST_THREADS)
         records = words[thread_record(0) :].reshape(MOST_THREADS, InThread.WORDS)
-        for own in records[records[:, InThread.LOCK] != 0].tolist():
+        for own in (records[number] for number in records[:, InThread.POOL].nonzero()[0]):
             if own[InThread.THREAD]:
-                _libc().pthread_join(_ADDRESS(own[InThread.THREAD]), None)
-            _free_lock(own[InThread.LOCK])
+                _libc().pthread_join(_ADDRESS(int(own[InThread.THREAD])), None)
+            _libc().pthread_cond_destroy(_field(own, InThread.CONDITION))
+            _libc().pthread_mutex_destroy(_field(own, InThread.MUTEX))
     ctypes.pythonapi.Py_DecRef(ctypes.py_object(kept))
 
 

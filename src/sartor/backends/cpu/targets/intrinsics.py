@@ -81,6 +81,15 @@ def atomic_compare_swap(address: Expr, old: Size, new: Size) -> Expr:
     return _effect(Scalar.BOOL, lines, address, old, new)
 
 
+def overflows(operation: str, a: Size, b: Size) -> Expr:
+    """Returns whether "add" or "mul" of two signed 64-bit integers has no such result."""
+    lines = (
+        f"{{r}}.pair = call {{{{i64, i1}}}} @llvm.s{operation}.with.overflow({{0}}, {{1}})",
+        "{r} = extractvalue {{i64, i1}} {r}.pair, 1",
+    )
+    return _effect(Scalar.BOOL, lines, a, b)
+
+
 def call(function: Expr, *args: Size) -> Expr:
     """Calls through a pointer, and drops any result."""
     listed = ", ".join(f"{{{number + 1}}}" for number in range(len(args)))
