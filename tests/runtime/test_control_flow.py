@@ -219,13 +219,14 @@ def looping(*body, outputs=("go", "b")):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the system has no interval timer")
 def test_an_interrupt_ends_an_endless_loop():
-    model = sartor.load(looping(node("Neg", ["a"], ["b"])))
+    model = sartor.load(looping(node("Neg", ["a"], ["b"])), limits=sartor.Limits(loop_trips=2**60))
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, 0.3)
             model.run(floats(2))
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
 
 
