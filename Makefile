@@ -3,13 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test test-arm test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
+.PHONY: demo test test-all test-arm test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
 
+# `test` runs every operator on every back end, but only a sample of the cases that are marked
+# `sampled`. ARGS="--offset N" picks another sample, and `test-all` runs everything.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal
+
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(PYTEST) --quick $(ARGS)
+
+test-all: .venv/installed-dev
+	$(PYTEST) $(ARGS)
 
 # The operator table on every variant of the OpenCL kernels: on the default device, and on the two
 # drivers that Debian's mesa-opencl-icd and oclgrind bring. Oclgrind logs bad accesses and races.

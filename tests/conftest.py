@@ -1,6 +1,5 @@
 """Settings and fixtures that all tests share."""
 
-import itertools
 import os
 import sys
 import weakref
@@ -10,6 +9,7 @@ import pytest
 
 from sartor.backends.cpu.runner import thread_pool
 from sartor.runtime.execution import background
+from tests import sampling
 from tests.targets import start_or_skip
 
 # ONNX Runtime and OpenVINO report usage over the network unless they are stopped before import.
@@ -23,31 +23,19 @@ pytest.register_assert_rewrite("tests.graphs", "tests.ops.harness", "tests.compi
 
 
 def pytest_addoption(parser):
-    parser.addoption("--every", type=int, default=1, help="run every n-th case of each test")
-    parser.addoption("--thin", action="store_true", help="a part of the slowest repetitions")
-    parser.addoption(
-        "--whole-table", action="store_true", help="on each variant of OpenCL's kernels"
-    )
+    add = parser.addoption
+    add("--quick", action="store_true", help="run one in n of the cases that are marked sampled(n)")
+    add("--every", type=int, default=1, help="run every n-th case of each test, and at least one")
+    add("--offset", type=int, default=0, help="shift the cases that --quick and --every pick")
+    add("--whole-table", action="store_true", help="run all cases on each OpenCL kernel variant")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    tests = itertools.groupby(items, lambda item: (item.path, item.originalname))
-    items[:] = [item for _, cases in tests for item in list(cases)[:: config.getoption("every")]]
-    if config.getoption("thin"):
-        groups = itertools.groupby(items, lambda item: (item.path, item.originalname))
-        items[:] = [item for _, cases in groups for item in _thinned(list(cases))]
-
-
-def _thinned(cases):
-    """Half of ONNX's node tests, and a third of what repeats the operator table on OpenCL."""
-    if cases[0].path.name == "test_node_tests.py":
-        return cases[::2]
-    if not {"frontends", "runtime"} & set(cases[0].path.parts[-3:]):
-        return cases
-    left_out = [each for each in cases if "opencl" in each.name.partition("[")[2]]
-    del left_out[::3]
-    return [each for each in cases if each not in left_out]
+    offset = config.getoption("offset")
+    if config.getoption("quick"):
+        items[:] = sampling.quick_tier(items, offset)
+    items[:] = sampling.every_nth(items, config.getoption("every"), offset)
 
 
 @pytest.fixture(params=["reference", "cpu", "opencl"])

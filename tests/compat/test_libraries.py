@@ -12,6 +12,7 @@ from tests.compat.comparing import assert_alike
 from tests.compat.libraries import RUNTIMES
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("library", RUNTIMES)
 def test_a_library_works_unchanged(library, tmp_path):
     if library == "openwakeword" and importlib.util.find_spec(library) is None:

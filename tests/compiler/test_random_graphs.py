@@ -22,6 +22,7 @@ WINDOWS = {
 NAMES = ("a", "b", "c")
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("backend_name", "seed"),
     [(name, seed) for name, count in GRAPHS.items() for seed in range(count)],
@@ -38,6 +39,7 @@ def test_a_random_graph(backend_name, seed):
         assert_close(actual, wanted)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("dtype", [F32, F16])
 @pytest.mark.parametrize(
     ("backend_name", "seed"),
@@ -51,6 +53,7 @@ def test_a_graph_with_extreme_constants(backend_name, seed, dtype):
     assert_as_unoptimised(outputs, dict(zip(names, parsed.expected(x), strict=True)))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("target", "seed"), [(target, seed) for target, seeds in WINDOWS.items() for seed in seeds]
 )

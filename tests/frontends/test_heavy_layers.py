@@ -21,6 +21,7 @@ TFLITE_NAMES |= {case.name for case in test_recurrent.CASES}
 QUANTIZED_NAMES |= {case.name for case in test_recurrent.CASES}
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("case", [*ONNX, *TFLITE, *QUANTIZED], ids=str)
 def test_agrees_with_its_peer(case, backend):

@@ -20,6 +20,7 @@ CASES = [
     for each in importlib.import_module(f"{__package__}.{file.stem}").CASES
 ]
 BATCH = 12
+SAMPLED = pytest.mark.sampled(4)
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -27,16 +28,48 @@ def backend(request):
     return start_or_skip(request.param, threads=3)
 
 
-@functools.cache
-def compile_batch(backend, number):
-    """Each build costs PoCL a third of a second, however little is in it."""
-    compile_together(backend, CASES[number * BATCH : (number + 1) * BATCH])
+def pytest_generate_tests(metafunc):
+    """The quick tier samples the table, but always runs each operator's first case."""
+    if metafunc.function is test_case:
+        sampled = _repeating_cases() if metafunc.config.getoption("quick") else ()
+        cases = [
+            pytest.param(each, id=each.name, marks=[SAMPLED] if each.name in sampled else [])
+            for each in CASES
+        ]
+        metafunc.parametrize("each", cases)
 
 
-@pytest.mark.parametrize("each", CASES, ids=lambda each: each.name)
-def test_case(backend, each):
+def _repeating_cases():
+    """Names the cases whose operators and element-wise functions all occur in earlier cases."""
+    seen, names = set(), set()
+    for each in CASES:
+        used = [layer.op for layer in build(each.wire, *each.operands)[0].layers()]
+        kinds = {op.function if isinstance(op, ops.Unary | ops.Binary) else type(op) for op in used}
+        if kinds <= seen:
+            names.add(each.name)
+        seen |= kinds
+    return names
+
+
+@pytest.fixture(scope="module")
+def compile_ahead(request, backend):
+    """Compiles a case together with its neighbours in this run.
+
+    Each build costs PoCL a third of a second, however little is in it.
+    """
+    runs = [item.callspec.params for item in request.session.items if item.function is test_case]
+    cases = [run["each"] for run in runs if run["backend"] == "opencl"]
+
+    @functools.cache
+    def compile_batch(number):
+        compile_together(backend, cases[number * BATCH : (number + 1) * BATCH])
+
+    return lambda each: compile_batch(cases.index(each) // BATCH)
+
+
+def test_case(backend, each, compile_ahead):
     if backend.name == "opencl":
-        compile_batch(backend, CASES.index(each) // BATCH)
+        compile_ahead(each)
     check(backend, each)
 
 

@@ -155,6 +155,7 @@ def test_a_loop_may_make_no_iteration(count, condition):
     assert_same(results, [x, np.zeros(0, F32)])
 
 
+@pytest.mark.sampled(2)
 def test_loops_and_branches_nest_and_read_every_scope(backend_name):
     innermost = [
         node("Less", ["i", "two"], ["go left"]),
@@ -174,6 +175,7 @@ def test_loops_and_branches_nest_and_read_every_scope(backend_name):
     agree(onnx_model(nodes, {"x": (1, 9)}, ["y", "all"], weights), backend_name, [floats(1, 9)])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "ways",
     [

@@ -24,6 +24,7 @@ def expected(entry):
     return expected_outputs(Job(entry.fetch(), entry.arrays()))
 
 
+@pytest.mark.sampled(8)
 @each_model
 def test_outputs_agree_and_the_arena_is_tight(corpus, entry, backend_name):
     if backend_name == "opencl" and not isinstance(entry.source, Path):

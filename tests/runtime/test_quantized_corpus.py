@@ -31,6 +31,7 @@ def litert_tensors(entry):
     return {name: engine.get_tensor(indices[name]) for name in names}
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("entry", MODELS, ids=lambda entry: entry.name if entry else "corpus")
 def test_every_tensor_agrees(corpus, entry):
     """The last load has only the model's own outputs, and so fuses as users get it."""

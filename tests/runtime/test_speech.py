@@ -11,6 +11,7 @@ from tests.frontends.harness import run_onnxruntime
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.usefixtures("corpus")  # without one, the tests download nothing
 def test_a_piper_voice_without_noise_matches_onnx_runtime():
     path = pytest.importorskip("huggingface_hub").hf_hub_download("rhasspy/piper-voices", VOICE)

@@ -23,6 +23,7 @@ def tool(name, tmp_path, *arguments):
     return done.stdout
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="atheris has no wheel here"
 )
@@ -34,6 +35,7 @@ def test_atheris_finds_nothing(tmp_path):
     assert int(ran) > 10 and int(refused) > 10
 
 
+@pytest.mark.sampled(4)
 def test_damaged_copies_of_real_models_run_or_are_refused(corpus, tmp_path):
     table = tool("damage", tmp_path, "--copies=20", "mnist_cnn", "mnist_lstm_f32")
     copies, ran, refused, *failed = map(int, table.splitlines()[-1].split("|")[2:-1])

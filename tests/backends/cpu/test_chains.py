@@ -48,6 +48,7 @@ def small_turns(request, monkeypatch):
     monkeypatch.setattr(cpu, "turn_bytes", lambda threads: 256)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.usefixtures("small_turns")
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("wire", [bottlenecks, strides, patches])

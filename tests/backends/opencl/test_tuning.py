@@ -109,6 +109,7 @@ def later_is_faster(monkeypatch):
     monkeypatch.setattr(program.OpenClProgram, "device_times", lambda *_, **__: [-next(clock)])
 
 
+@pytest.mark.sampled(4)
 def test_the_fastest_is_kept_for_later_loads_until_a_longer_search(file, later_is_faster):
     guess, _ = _loaded(file)
     winner, (outcome,) = _loaded(file, tuning="rapid")

@@ -167,6 +167,7 @@ def _simulate(variant, backend, each, checking):
         checking(backend, each)
 
 
+@pytest.mark.sampled(4)
 def test_cases(variant, cases, monkeypatch):
     monkeypatch.setattr(harness, "GUARD", 64)  # so that dense tensors are aligned
     backend = variant.start()

@@ -30,6 +30,7 @@ results = ann.workload_tensors_to_ndarray(outputs)
 """
 
 
+@pytest.mark.sampled(8)
 def test_the_usual_script_runs_the_float_tflite_models(corpus, subtests):
     index = json.loads((corpus / "index.json").read_text())
     records = [r for r in index if r["group"] == "float" and r["file"].endswith(".tflite")]

@@ -27,6 +27,7 @@ def expected(real_pyarmnn, tmp_path_factory):
 RUNS = [(g, b) for g in script.GROUPS for b in BACKENDS if g != "detections" or b == "CpuRef"]
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(("group", "backend"), RUNS)
 def test_the_script_gives_the_same_results(expected, group, backend, subtests):
     start_or_skip(BACKENDS[backend])

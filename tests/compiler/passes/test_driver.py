@@ -89,6 +89,7 @@ def test_a_random_graph_keeps_its_values(seed):
     assert optimise(graph) == [], names(graph)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("dtype", [F32, F16])
 @pytest.mark.parametrize("seed", range(100))
 def test_a_graph_with_extreme_constants_keeps_its_values(seed, dtype):

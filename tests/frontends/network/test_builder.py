@@ -155,6 +155,7 @@ def expressions(x):
     ]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_infers_and_computes_what_numpy_does(backend, name):
     build, expected = CALLS[name]

@@ -41,6 +41,7 @@ def statistics(channels, dtype=F32):
     return {"mean": mean, "variance": abs(variance), "gamma": gamma, "beta": beta}
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("bounds", [None, (0, math.inf), (-1, 1.5)], ids=str)
 @pytest.mark.parametrize("dtype", [F32, F16], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -101,6 +102,7 @@ def softmax(x, axis, beta):
     return powers / powers.sum(axis, keepdims=True)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("dtype", [F32, F16, U8, I8], ids=str)
 @pytest.mark.parametrize(
     ("shape", "axis", "beta"),
@@ -163,6 +165,7 @@ def test_an_8_bit_softmax_refuses_any_other_output(dtype, target):
         net.softmax(x, quantization=target, name="scores")
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("dtype", [F32, F16, U8, I8], ids=str)
 @pytest.mark.parametrize("is_constant", [True, False], ids=["constant", "computed"])
 @pytest.mark.parametrize(
@@ -233,6 +236,7 @@ GEOMETRIES = [
 ]
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("dtype", [F32, F16, U8, I8], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("function", ["max", "average", "l2"])
@@ -255,6 +259,7 @@ def test_pooling(backend, function, layout, dtype):
             assert_close(y, expected.astype(dtype))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("ceiling", [True, False])
 @pytest.mark.parametrize(
     ("function", "count_padding", "expected"),

@@ -43,6 +43,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("dtype", [F32, F16, U8], ids=str)
 @pytest.mark.parametrize("views", VIEWS)
 def test_views_that_are_outputs_are_copied(backend, views, dtype):

@@ -58,6 +58,7 @@ def moves(x):
     yield Case("Resize", x, None, stored([1, 1, 2, 1]))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("kind", KINDS)
 def test_moving_elements_keeps_their_bits(kind):
     """The same operator on plain integers says where each element must go."""

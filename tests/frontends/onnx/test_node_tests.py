@@ -82,6 +82,7 @@ def cases():
     return sorted(filter(is_counted, every), key=lambda case: case.name)
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("chunk", range(CHUNKS))
 def test_every_case_passes_or_is_listed_as_refused(cases, chunk):
     share, refused, wrong = cases[chunk::CHUNKS], set(), {}
@@ -97,5 +98,6 @@ def test_every_case_passes_or_is_listed_as_refused(cases, chunk):
     assert refused == REFUSED & {case.name for case in share}
 
 
+@pytest.mark.sampled(8)
 def test_every_listed_case_exists(cases):
     assert {case.name for case in cases} >= REFUSED

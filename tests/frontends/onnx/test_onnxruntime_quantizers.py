@@ -68,6 +68,7 @@ def quantized(folder, name, way, per_channel):
     return paths[1].read_bytes(), x
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("way", ["dynamic", "QDQ", "QOperator"])
 @pytest.mark.parametrize("name", MODELS)

@@ -22,6 +22,7 @@ I8, U8, I16, I32, F32 = np.int8, np.uint8, np.int16, np.int32, np.float32
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_generated_kernels_give_the_bits_of_the_reference(case):
     data, arrays = case.write()

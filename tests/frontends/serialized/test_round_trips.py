@@ -79,6 +79,7 @@ def test_recurrent_layers_keep_their_variables_and_inner_scales():
 SMALL = ["lyra_quantizer", "mnist_lstm_int8", "silero_vad", "tiny_kws_dynrange"]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", SMALL)
 def test_published_models(corpus, name):
     (entry,) = select([name])

@@ -34,6 +34,7 @@ from tests.frontends.tflite.test_operators import AT_RUN_TIME
 from tests.frontends.tflite.writer import Options, Writer
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_agrees_with_litert(case, backend):

@@ -27,6 +27,7 @@ from tests.targets import start_or_skip
 CASES = list(recurrent_cases.tflite_cases())
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_runs_follow_each_other_as_in_litert(case, backend):

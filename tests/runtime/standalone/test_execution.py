@@ -49,6 +49,7 @@ def test_all_working_memory_is_planned_and_shared(manager, monkeypatch):
     assert_close(manager.read(workloads[1].outputs[0]), *executed(reference, IMAGE))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("shared", [True, False], ids=["one working memory", "one each"])
 def test_threads_do_not_disturb_each_other(manager, shared):
     def work(seed):

@@ -33,6 +33,7 @@ def _scattered(manager, shape, random):
     return manager.wrap(parent), manager.wrap(part.transpose(np.argsort(order).tolist()))
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(("descriptor", "inputs", "outputs", "options"), CASES.values(), ids=CASES)
 def test_scattered_handles(manager, descriptor, inputs, outputs, options):
     random = np.random.default_rng(0)
