@@ -11,7 +11,7 @@ from sartor.compiler.assignment import assign
 from sartor.compiler.memory.aliasing import place_tensors
 from sartor.ir import Graph, Layer, Layout, TensorType, Value, apply
 from sartor.ops.lowering import lower
-from sartor.ops.quantized.resize import _Axis
+from sartor.ops.quantized.resize import _AxisSampling
 from sartor.support.limits import enforced
 from tests.frontends.network.helpers import network
 from tests.graphs import F32, sliding
@@ -73,7 +73,7 @@ def test_a_long_mirrored_padding_does_not_overflow_an_index(backend_name, mode):
 def test_a_resize_of_a_long_axis_picks_no_element_past_its_end():
     """Float32 rounds the last index of this axis up."""
     size = 2**24 + 4
-    axis = _Axis(1, size, 2, ops.Coordinates.ALIGN_CORNERS, in_floats=True)
+    axis = _AxisSampling(1, size, 2, ops.Coordinates.ALIGN_CORNERS, in_floats=True)
     assert axis.neighbours().max() == size - 1
 
 
