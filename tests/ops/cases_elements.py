@@ -14,6 +14,7 @@ from sartor.ops import (
     Elu,
     HardSigmoid,
     LeakyRelu,
+    NarrowToFloat16,
     PRelu,
     Quantize,
     Reinterpret,
@@ -133,7 +134,9 @@ def casts():
 
     for target in (np.int8, np.uint8, np.int32, np.uint32, np.int64, bool):
         yield cast(F32, target, WHOLE_RANGE)
-    yield cast(F32, F16, [*WHOLE_RANGE, 65504, 65519.9, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 2**-25])
+    rounded = [*WHOLE_RANGE, 65504, 65519.9, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 2**-25]
+    yield cast(F32, F16, rounded)
+    yield case("NarrowToFloat16", NarrowToFloat16(), exactly(rounded), ulps=0)
     yield cast(F16, F32, np.arange(2**16, dtype=np.uint16).view(F16))
     for source, target in ((F32, np.int32), (np.uint8, np.int8), (np.int8, bool)):
         yield case(f"Reinterpret-{target.__name__}", Reinterpret(target), given((35,), source))
