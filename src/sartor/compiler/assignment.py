@@ -8,8 +8,9 @@ from typing import cast
 
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program
-from sartor.ir import Array, Graph, Layer, Op, TensorType, Value
+from sartor.ir import Array, Graph, Layer, Layout, Op, SymDim, TensorType, Value
 from sartor.ir.substitution import substituted, symbols_in
+from sartor.ir.symbolic import hint, value_of
 from sartor.ops.mac_counts import mac_counts_of
 from sartor.support.errors import UnsupportedError
 
@@ -112,7 +113,7 @@ def _moved_to_host(
     work = sum(each.count for layer in island for each in mac_counts_of(layer))
     work += sum(value.type.size for layer in island for value in layer.outputs)
     copied = sum(value.type.nbytes for value in entering | leaving)
-    if work > _WORK_OF_A_WAIT + copied * _WORK_OF_A_BYTE:
+    if hint(work) > _WORK_OF_A_WAIT + hint(copied) * _WORK_OF_A_BYTE:
         return {}
     moved = {}
     for layer in island:
@@ -150,32 +151,50 @@ class TransferWorkload(BackendWorkload):
     op: Transfer
 
     def run(self, context: Context) -> None:
-        _transfer([self], context)
+        TransferProgram([self]).run(context)
 
 
 class TransferProgram(Program):
     """Runs consecutive transfers, with one wait for all the tensors that a device sends back."""
 
+    def __init__(self, workloads: Sequence[BackendWorkload]) -> None:
+        super().__init__(workloads)
+        self._transfers = [
+            (cast(Transfer, x.op), cast(TensorHandle, x.inputs[0]), x.outputs[0]) for x in workloads
+        ]
+        self.symbols = tuple(symbols_in([(x.layout, y.layout) for _, x, y in self._transfers]))
+        # The symbols' values in the latest run, and the transfers at those sizes.
+        self._latest = (None if self.symbols else list[int | None]()), self._transfers
+
     def run(self, context: Context) -> None:
-        _transfer(cast(Sequence[TransferWorkload], self.workloads), context)
+        sizes, (known, transfers) = [*map(context.sizes.get, self.symbols)], self._latest
+        if sizes != known:
+            values = dict(context.sizes)
+            transfers = [(op, _at(x, values), _at(y, values)) for op, x, y in self._transfers]
+            self._latest = sizes, transfers
+        reads: list[tuple[TensorHandle, Array]] = []
+        for (op, source, target), following in zip(transfers, (*transfers[1:], None), strict=True):
+            on_host = source if op.source is HOST else target
+            # The host's slot is empty when the caller passed an array on the device. Then there is
+            # nothing to copy.
+            if context.buffer(on_host) is not None:
+                if op.source is HOST:
+                    op.target.send(context, target, context.array(source))
+                else:
+                    reads.append((source, context.array(target)))
+            if reads and (following is None or following[0] != op):
+                op.source.read_all(context, reads)
+                reads = []
 
 
-def _transfer(workloads: Sequence[TransferWorkload], context: Context) -> None:
-    reads: list[tuple[TensorHandle, Array]] = []
-    for each, following in zip(workloads, (*workloads[1:], None), strict=True):
-        (source,), (target,), op = each.inputs, each.outputs, each.op
-        assert source is not None
-        on_host = source if op.source is HOST else target
-        # The host's slot is empty when the caller passed an array on the device. Then there is
-        # nothing to copy.
-        if context.buffer(on_host) is not None:
-            if op.source is HOST:
-                op.target.send(context, target, context.array(source))
-            else:
-                reads.append((source, context.array(target)))
-        if reads and (following is None or following.op != op):
-            op.source.read_all(context, reads)
-            reads = []
+def _at(handle: TensorHandle, values: dict[SymDim, int]) -> TensorHandle:
+    """Works out a handle's sizes, as `substituted` would in several times as long."""
+    layout = handle.layout
+    shape, strides = (
+        [value_of(x, values) for x in part] for part in (layout.shape, layout.strides)
+    )
+    layout = Layout(tuple(shape), tuple(strides), value_of(layout.offset, values))
+    return TensorHandle(handle.buffer, handle.dtype, layout)
 
 
 def insert_transfers(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sartor.backends.handles import HOST, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program
-from sartor.compiler.assignment import BackendChoice, TransferProgram
+from sartor.compiler.assignment import BackendChoice, TransferProgram, TransferWorkload
 from sartor.compiler.executable import Placement
 from sartor.compiler.observation import (
     DebugCallback,
@@ -18,7 +18,7 @@ from sartor.compiler.observation import (
     record,
     recording,
 )
-from sartor.compiler.sized_program import LayerTemplate, SizedProgram, make_workload
+from sartor.compiler.sized_program import LayerTemplate, SizedProgram
 from sartor.ir import Layer, Value
 from sartor.ir.substitution import substituted
 from sartor.support.profiler import Phase, Profiler, WorkloadInfo
@@ -67,23 +67,24 @@ class Linker:
         handles: Mapping[Value, TensorHandle],
     ) -> tuple[Program, list[WorkloadInfo]]:
         templates = [_template(each, handles) for each in layers]
-        takes_symbols = backend is not None and backend.takes_symbols
+        takes_symbols = backend is None or backend.takes_symbols
+        make_workload = TransferWorkload if backend is None else backend.workload
         infos: dict[BackendWorkload, WorkloadInfo] = {}
         for layer, template in zip(layers, templates, strict=True):
             start = time.monotonic_ns()
             given = template if takes_symbols else substituted(template, {})
             concrete = layer if given is template else given.layer()
-            workload = make_workload(backend, concrete, given.inputs, given.outputs)
+            workload = make_workload(concrete, given.inputs, given.outputs)
             infos[workload] = describe(workload.guid, layer, backend)
             if self._profiler is not None:
                 record(self._profiler, Phase.LOAD, substituted(infos[workload], {}), start)
             if backend is not None and isinstance(self._profiler, PlanObserver):
                 self._profiler.layer_planned(layer, workload, backend)
         program = TransferProgram([*infos]) if backend is None else self._linked(backend, infos)
-        if not takes_symbols:
+        if backend is not None and not takes_symbols:
             sized = SizedProgram(backend, templates, [each.guid for each in infos])
             # The disk cache needs the templates too, if it can store this back end's layers.
-            if sized.symbols or (backend is not None and backend.identity is not None):
+            if sized.symbols or backend.identity is not None:
                 sized.adopt(program)
                 sized.scratch_bytes, program = program.scratch_bytes, sized
         return program, [*infos.values()]

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sartor.backends.handles import Context, TensorHandle
-from sartor.backends.interface import Backend, BackendWorkload, Program, Timing
-from sartor.compiler.assignment import TransferProgram, TransferWorkload
+from sartor.backends.interface import Backend, Program, Timing
 from sartor.ir import Constant, Layer, Op, SymDim, TensorType, Value, guards
 from sartor.ir.substitution import substituted, symbols_in
 from sartor.support import forks, limits
@@ -35,21 +34,11 @@ class LayerTemplate:
         return Layer(self.op, values, self.name)
 
 
-def make_workload(
-    backend: Backend | None,
-    layer: Layer,
-    inputs: Sequence[TensorHandle | None],
-    outputs: Sequence[TensorHandle],
-) -> BackendWorkload:
-    """A layer without a back end is a transfer between memories."""
-    return (TransferWorkload if backend is None else backend.workload)(layer, inputs, outputs)
-
-
 class SizedProgram(Program):
     """Makes its workloads anew for each set of sizes that a run brings. That builds no graph."""
 
     def __init__(
-        self, backend: Backend | None, templates: Sequence[LayerTemplate], guids: Sequence[int]
+        self, backend: Backend, templates: Sequence[LayerTemplate], guids: Sequence[int]
     ) -> None:
         super().__init__(())
         self.backend, self.templates, self._guids = backend, templates, guids
@@ -81,8 +70,8 @@ class SizedProgram(Program):
         backend, workloads = self.backend, []
         for template, guid in zip(substituted(self.templates, sizes), self._guids, strict=True):
             layer = template.layer()
-            if backend is not None and backend.objection(layer) is not None:
+            if backend.objection(layer) is not None:
                 raise SizesDeclinedError
-            workloads.append(make_workload(backend, layer, template.inputs, template.outputs))
+            workloads.append(backend.workload(layer, template.inputs, template.outputs))
             workloads[-1].guid = guid
-        return TransferProgram(workloads) if backend is None else backend.link(workloads)
+        return backend.link(workloads)

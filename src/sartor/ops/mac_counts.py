@@ -18,7 +18,7 @@ _Operand = tuple[TensorType, bool]  # a type, and whether the tensor is a consta
 class MacCount:
     """The MACs of one convolution or matrix product, with its types. Taps on padding count."""
 
-    count: int
+    count: int  # it is symbolic if the layer's sizes are
     source: DType
     weights: DType
     has_constant_weights: bool
@@ -38,7 +38,7 @@ def _mac_counts(
         for step in op.steps:
             yield from _mac_counts(step.op, [values[n] for n in step.operands], step.type, times)
     elif isinstance(op, Recurrence):
-        steps = times * int(operands[0][0].shape[0])
+        steps = times * operands[0][0].shape[0]
         outer = dict(zip(op.step.inputs, operands, strict=True))
         for layer in op.step.layers():
             inner = [outer.get(x, (x.type, x.constant is not None)) for x in layer.inputs]
@@ -49,4 +49,4 @@ def _mac_counts(
             sizes = (*output.shape, x.shape[-1])
         else:  # each weight is used once for each output pixel, or input pixel if transposed
             sizes = (*(output if isinstance(op, Conv) else x).shape[:-1], *weights.shape)
-        yield MacCount(times * math.prod(map(int, sizes)), x.dtype, weights.dtype, is_constant)
+        yield MacCount(times * math.prod(sizes), x.dtype, weights.dtype, is_constant)

@@ -9,6 +9,7 @@ from sartor.backends.peaks import Arithmetic
 from sartor.ir import Layer, Value
 from sartor.ops import Gather, GatherElements, GatherND, Recurrence
 from sartor.ops.core.views import Movement
+from sartor.ir.symbolic import example
 from sartor.ops.fused import Fused
 from sartor.ops.mac_counts import MacCount, mac_counts_of
 from sartor.ops.nn.recurrence import result_count
@@ -38,12 +39,12 @@ class PlannedLayer:
 
     @property
     def multiply_adds(self) -> int:
-        return sum(each.count for each in mac_counts_of(self.layer))
+        return sum(example(each.count) for each in mac_counts_of(self.layer))
 
     @property
     def arithmetic(self) -> Arithmetic | None:
         """The number type in which it does most of its multiply-adds, or None if it has none."""
-        most = max(mac_counts_of(self.layer), key=lambda each: each.count, default=None)
+        most = max(mac_counts_of(self.layer), key=lambda each: example(each.count), default=None)
         return None if most is None else _arithmetic(most, self.backend)
 
     @property

@@ -13,13 +13,12 @@ import pytest
 import sartor
 from sartor import BackendError, InputError, TensorInfo, ops
 from sartor.backends.handles import Context, TensorHandle
-from sartor.backends.opencl import compiler, program
+from sartor.backends.opencl import binding, compiler
 from sartor.backends.opencl.codegen import printer
 from sartor.backends.opencl.device import binaries
 from sartor.backends.opencl.schedules.reduce import PartSchedule, RowSchedule
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Graph, Layout, TensorType, Value, apply, constant
-from sartor.runtime.execution import stages
 from tests.graphs import F32, assert_close, fixed, given, operator, relu, sliding
 from tests.ops.harness import Prepared, Storage, case, check
 from tests.targets import start_or_skip
@@ -39,7 +38,7 @@ class Wired(ParsedModel):
         self.outputs = (TensorInfo("y", (), F32),)
         self._wire = wire
 
-    def build(self, shapes, outputs):
+    def build(self, shapes, outputs, seen=None):
         pairs = zip(shapes, self.inputs, strict=True)
         inputs = [Value(TensorType(shape, info.dtype), info.name) for shape, info in pairs]
         return Graph(inputs, {"y": self._wire(*inputs)})
@@ -120,16 +119,19 @@ def test_threads_do_not_disturb_each_other():
         assert_close(result["y"], _expected(NETWORK, x))
 
 
-def test_a_context_keeps_no_dropped_specialisation_and_no_outgrown_arena(monkeypatch):
-    monkeypatch.setattr(stages, "MOST_STAGES", 2)
+def test_a_context_keeps_no_outgrown_arena_and_nothing_of_a_dropped_program():
     model, arenas = sartor.load(NETWORK, backends=["opencl"]), []
-    for size in range(8, 14):
+    for size in (8, 16, 32):
         model.run(_noise(1, size, size, 6))
         (memory,) = model._engine.arena_pool.idle
-        arenas.append(weakref.ref(memory._arenas[model._engine.device.memory][1]))
+        _, arena = memory.buffer(model._engine.device.memory, 0, 0)
+        arenas.append(weakref.ref(arena))
+    assert [each() is not None for each in arenas] == [False, False, True]
+    bound = memory.context.local(binding.BoundProgram, dict)
+    assert len(bound) == 1
+    model.close()
     gc.collect()
-    assert len(memory.context.local(program._BoundProgram, dict)) == 2
-    assert [each() is not None for each in arenas] == [False] * 5 + [True]
+    assert len(bound) == 0
 
 
 def test_a_write_behind_other_work_neither_waits_nor_needs_its_array_afterwards(backend):

@@ -44,8 +44,8 @@ def on_a_desktop(monkeypatch):
 
 
 def _workloads(model):
-    (stage,) = model._engine.latest
-    return [each for each in stage.ready.infos if hasattr(each, "launches")]
+    programs = (each.program for each in model._engine.latest.loaded.executable.segments)
+    return [x for each in programs for x in each.workloads if hasattr(x, "launches")]
 
 
 def test_a_desktop_gpu_fuses_a_small_pair_and_takes_arrays_that_are_not_aligned(on_a_desktop):
@@ -139,7 +139,7 @@ class _TwoOutputs(Wired):
         super().__init__(None, (X.shape, F32))
         self.outputs = tuple(sartor.TensorInfo(name, (), F32) for name in "yz")
 
-    def build(self, shapes, outputs):
+    def build(self, shapes, outputs, seen=None):
         x = Value(TensorType(X.shape, F32), "x0")
         return Graph([x], {"y": relu(x), "z": add(x, x)})
 
@@ -221,7 +221,7 @@ _FORKING = """
 import gc, os, signal, sys, weakref
 import numpy as np
 import sartor
-from sartor.backends.opencl import compiler, program
+from sartor.backends.opencl import binding, compiler
 from sartor.backends.opencl.device import memory
 
 network = sartor.Network()
@@ -230,7 +230,7 @@ model, x = sartor.load(network, backends=["opencl"]), np.ones(3, np.float32)
 model.run(x)
 if os.fork() == 0:
     signal.alarm(60)
-    kinds = compiler.CompiledKernel, memory.ContextQueue, program._BoundProgram
+    kinds = compiler.CompiledKernel, memory.ContextQueue, binding.BoundProgram
     held = [weakref.ref(each) for each in gc.get_objects() if type(each) in kinds]
     loads = lambda _: sartor.load(network, backends=["opencl"])
     for call, argument in [(model.run, x), (model.run, x[:2]), (loads, None)]:

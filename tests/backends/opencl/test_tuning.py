@@ -3,6 +3,7 @@
 import itertools
 import json
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,9 +19,12 @@ from sartor.backends.opencl.schedules.candidates import Candidates, ranked
 from sartor.backends.opencl.schedules.contract import schedule
 from sartor.backends.opencl.schedules.contract.steps import MacStep, MatrixStep
 from sartor.backends.opencl.schedules.contract.tiling import Block, ContractProblem, Tiling
+from sartor.backends.opencl.schedules.reduce import ReduceProblem
+from sartor.backends.opencl.schedules.selector import MOST_KERNELS, KernelSelector
 from sartor.backends.opencl.tuning import trials, tuner
-from sartor.ir.symbolic import open_dimension
+from sartor.ir.symbolic import new_symbol, value_of
 from sartor.kernels.scalar import Scalar
+from tests.backends.opencl.test_models import _workloads
 from tests.backends.opencl.variants import stand_in
 from tests.graphs import assert_close
 from tests.targets import start_or_skip
@@ -68,16 +72,37 @@ def test_a_product_with_few_outputs_splits_its_sums(traits):
     assert ranked(product(1, 100, 2048), traits)[0].slices > 1
 
 
-def test_other_open_sizes_keep_a_kernel_until_it_is_far_too_slow():
+def _chosen(problem):
+    """Returns the choices that are built for a desktop GPU, and their selector."""
     chooser = tuner.Tuner(start_or_skip("opencl").memory.device, DESKTOP, None)
-    problems = (
-        Candidates(product(open_dimension(rows, 0), 384, 384), lambda choice: choice, None)
-        for rows in (20, 30, 7, 50000, 40000, 25)
-    )
-    chosen = [chooser.schedules(each, None) for each in problems]
-    small, large = chosen[0], chosen[3]
-    assert small != large
-    assert chosen == [small] * 3 + [large] * 2 + [small]
+    return chooser.choose(Candidates(problem, None, None), None)
+
+
+@pytest.mark.parametrize("first", [0, 1, 30, 50000])
+def test_the_first_size_leaves_no_other_with_a_kernel_that_is_far_too_slow(first):
+    rows = new_symbol(0, first)
+    choices, selector = _chosen(product(rows, 384, 384))
+    assert 1 < len(choices) <= MOST_KERNELS
+    assert choices[0] == ranked(product(max(first, 1), 384, 384), DESKTOP)[0]
+    assert selector.select(partial(value_of, values={})) == 0
+    for size in (1, 7, 100, 3000, 40000):
+        problem = product(size, 384, 384)
+        chosen = choices[selector.select(partial(value_of, values={rows: size}))]
+        assert problem.cost(chosen, DESKTOP) < 3 * problem.cost(
+            ranked(problem, DESKTOP)[0], DESKTOP
+        )
+
+
+def test_one_kernel_is_built_where_it_is_fast_enough_at_all_sizes():
+    choices, selector = _chosen(ReduceProblem(new_symbol(0, 30), 384, 2, True))
+    assert (len(choices), selector) == (1, None)
+
+
+def test_a_tuned_kernel_is_selected_at_its_own_sizes_whatever_the_cost_model_says():
+    problem = product(new_symbol(0, 30), 384, 384)
+    selector = KernelSelector(problem, ranked(product(30, 384, 384), DESKTOP)[7], DESKTOP)
+    assert len(selector.choices) > 1
+    assert selector.select(partial(value_of, values={})) == 0
 
 
 @pytest.fixture
@@ -98,8 +123,7 @@ def _loaded(file, **options):
     with tuner.listening(heard.append):
         model = sartor.load(file, backends=["opencl"], shapes=X.shape, **options)
     assert_close(model.run(X)["y"], X @ WEIGHTS)
-    (stage,) = model._engine.latest
-    (workload,) = (x for x in stage.ready.infos if isinstance(x.op, ops.MatMul))
+    (workload,) = (x for x in _workloads(model) if isinstance(x.op, ops.MatMul))
     return workload.launches[0].schedule.tiling, [*filter(None, heard)]
 
 

@@ -13,6 +13,7 @@ from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.candidates import ranked
 from sartor.backends.opencl.schedules.contract.tiling import ContractProblem
 from sartor.backends.opencl.tuning.tuner import Tuner
+from sartor.ir.symbolic import example
 from tests.targets import start_or_skip
 
 DOT = "int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b));"
@@ -97,16 +98,16 @@ class _Drawing:
     def __init__(self, traits, is_staged, is_split):
         self._traits, self._wanted = traits, (is_staged, is_split)
 
-    def schedules(self, candidates, trials):
-        problem = candidates.problem.sized(int)
+    def choose(self, candidates, trials):
+        problem = candidates.problem.sized(example)
         chance = random.Random(f"{problem} {self._wanted}")
         if not isinstance(problem, ContractProblem):
-            return candidates.schedules(chance.choice(ranked(problem, self._traits)))
+            return [chance.choice(ranked(problem, self._traits))], None
         if chance.random() < 0.3:  # the tilings of a larger layer must be right too
             problem = replace(problem, pixels=problem.pixels * 200, channels=problem.channels * 2)
         choices = problem.choices(self._traits)
         wanted = [each for each in choices if (each.is_staged, each.slices > 1) == self._wanted]
-        return candidates.schedules(chance.choice(wanted or choices))
+        return [chance.choice(wanted or choices)], None
 
 
 @dataclass(frozen=True)

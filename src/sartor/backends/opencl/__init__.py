@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
@@ -22,7 +23,9 @@ from sartor.backends.opencl.schedules.window import window_candidates
 from sartor.backends.opencl.tuning.trials import Trials
 from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
+from sartor.ir.symbolic import is_symbolic, size_max
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
+from sartor.ops.core.sizes import Range, Sizes
 
 
 class OpenClBackend(GeneratingBackend):
@@ -54,9 +57,11 @@ class OpenClBackend(GeneratingBackend):
         """
         values = dict.fromkeys((*layer.inputs, *layer.outputs))
         shared = sum(each.type.nbytes for each in values if each.constant is None)
-        needed = max(shared, *(each.type.nbytes for each in values))
+        needed = size_max(shared, *(each.type.nbytes for each in values if each.constant))
         if needed > (largest := self.memory.largest_buffer):
             return f"it needs a buffer of {needed} bytes, and the device allows {largest}"
+        if not all(-(2**31) <= each < 2**31 for each in _sizes_as_data(layer)):
+            return "it computes with a size that does not fit in 32 bits"
         return super().objection(layer)
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
@@ -95,6 +100,13 @@ class OpenClBackend(GeneratingBackend):
                 return contract_candidates(primitive, None, *device)
 
 
+def _sizes_as_data(layer: Layer) -> list[int]:
+    """Returns the symbolic numbers that a layer writes. Kernels get them as int32 arguments."""
+    op = layer.op
+    numbers = (op.start, op.step) if isinstance(op, Range) else ()
+    return list(filter(is_symbolic, op.elements if isinstance(op, Sizes) else numbers))
+
+
 class OpenClWorkload(GeneratedWorkload):
     """A layer as a list of kernel launches, whose schedules the back end's tuner picks."""
 
@@ -112,20 +124,27 @@ class OpenClWorkload(GeneratedWorkload):
             compiler = Compiler(backend.memory, backend.traits, caches=False)
             return Trials(backend, compiler, layer, inputs, outputs)
 
-        def schedule(primitive: Primitive) -> list[tuple[Any, None]]:
+        def schedule(primitive: Primitive) -> Iterator[tuple[Any, Any]]:
             with labelling_errors(self):
                 candidates = backend.candidates(primitive, halves)
-                return [(each, None) for each in backend.tuner.schedules(candidates, trials)]
+                choices, selector = backend.tuner.choose(candidates, trials)
+            for number, choice in enumerate(choices):
+                for each in candidates.schedules(choice):
+                    yield each, None if selector is None else (selector, number)
 
-        self._calls = [call for call, _ in self.kernel_calls(layer, schedule, halves)]
+        self._calls = self.kernel_calls(layer, schedule, halves)
 
     def configure(self) -> None:
         """Packs and uploads the weights, then drops the calls, which hold the unpacked ones."""
         with labelling_errors(self):
-            launches = [launch_of(repr(self), c, self.locate, self._traits) for c in self._calls]
-        origins = (call.pointers for call in self._calls)
-        pairs = list(zip(launches, origins, strict=True))
-        self.launches = self.split_by_time_step(pairs, 0)[0]
-        for time in range(self.time_steps):
-            self.launches += self.split_by_time_step(pairs, time)[1]
+            launches = [
+                replace(
+                    launch_of(repr(self), call, self.locate, self._traits),
+                    time_steps=self.time_steps,
+                    selected_by=selected_by,
+                )
+                for call, selected_by in self._calls
+            ]
+        # What a recurrence repeats comes after what it does once.
+        self.launches = sorted(launches, key=lambda each: len(each.steps) > 0)
         del self._calls

@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from sartor.backends.opencl.codegen.alignment import MAX_LOAD_BYTES
+from sartor.backends.opencl.codegen.alignment import is_aligned
 from sartor.backends.opencl.codegen.grid import GroupedSchedule, Schedule
 from sartor.backends.opencl.codegen.instructions import (
     INSTRUCTIONS,
@@ -31,7 +31,9 @@ from sartor.backends.opencl.device.discovery import (
 )
 from sartor.backends.opencl.device.memory import Buffer, DeviceMemory
 from sartor.backends.opencl.device.traits import Traits
-from sartor.ir import ceil_div
+from sartor.backends.opencl.schedules.selector import KernelSelector
+from sartor.ir import SymDim, ceil_div
+from sartor.ir.substitution import symbols_in
 from sartor.kernels.expr import Expr, index
 from sartor.kernels.generalise import KernelCall
 from sartor.kernels.tensor import Origin
@@ -46,15 +48,29 @@ _instruction_works: weakref.WeakKeyDictionary[DeviceMemory, dict[Instruction, bo
 _instruction_works = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
-    """One launch of a kernel: its schedule, and the values of its pointer and size arguments."""
+    """One launch of a kernel: its schedule, and its arguments. Any number may be symbolic."""
 
     layer: str
     schedule: Schedule  # after `generalise`, so it holds no addresses and no open sizes
     pointers: tuple[tuple[Any, int], ...]  # a `Buffer` or a `Slot`, and a byte offset into it
     sizes: tuple[int, ...]
     aligned: tuple[bool, ...] = ()  # whether each pointer is a multiple of `MAX_LOAD_BYTES`
+    # If a recurrence repeats the launch: the bytes by which each pointer advances, and how often.
+    steps: tuple[int, ...] = ()
+    time_steps: int = 1
+    # If it runs only at some sizes: the selector that decides, and the number of its choice there.
+    selected_by: tuple[KernelSelector, int] | None = None
+
+    @property
+    def symbols(self) -> set[SymDim]:
+        offsets = [offset for _, offset in self.pointers]
+        return symbols_in(offsets, self.sizes, self.steps, self.time_steps, self.selected_by)
+
+    def is_selected(self, value: Callable[[int], int]) -> bool:
+        """Returns whether it is to run, given a function that works out a size."""
+        return self.selected_by is None or self.selected_by[0].select(value) == self.selected_by[1]
 
     @property
     def kernel_key(self) -> tuple[Schedule, tuple[bool, ...]]:
@@ -74,11 +90,20 @@ def launch_of(
     would gain nothing from that.
     """
     pointers = tuple(map(locate, call.pointers))
-    aligned = [
-        traits.is_gpu and offset % MAX_LOAD_BYTES == (origin.step or 0) % MAX_LOAD_BYTES == 0
-        for (_, offset), origin in zip(pointers, call.pointers, strict=True)
-    ]
-    return Launch(layer, call.form, pointers, call.sizes, tuple(aligned))
+    steps = tuple(0 if each.step is None else each.step for each in call.pointers)
+    aligned = tuple(
+        traits.is_gpu and is_aligned(offset) and is_aligned(step)
+        for (_, offset), step in zip(pointers, steps, strict=True)
+    )
+    is_repeated = any(each.step is not None for each in call.pointers)
+    return Launch(layer, call.form, pointers, call.sizes, aligned, steps if is_repeated else ())
+
+
+class Number(NamedTuple):
+    """A scalar argument of a kernel."""
+
+    format: str  # its type, as `struct` names it
+    size: int
 
 
 @dataclass
@@ -103,15 +128,15 @@ class CompiledKernel:
     def arguments(
         self, launch: Launch, items: int, scratch: Any, error: Buffer | None, code: int
     ) -> list[Any]:
-        """Returns the arguments as `KernelSource` orders them, with numbers packed as bytes."""
-        arguments: list[Any] = [struct.pack("I", items)]
+        """Returns the arguments as `KernelSource` orders them: buffers, slots and `Number`s."""
+        arguments: list[Any] = [Number("I", items)]
         for buffer, offset in launch.pointers:
-            arguments += [buffer, struct.pack(self.offset_format, offset)]
-        arguments += [struct.pack("i", size) for size in launch.sizes]
+            arguments += [buffer, Number(self.offset_format, offset)]
+        arguments += [Number("i", size) for size in launch.sizes]
         if self.scratch_bytes is not index(0):
             arguments.append(scratch)
         if self.checks:
-            arguments += [error, struct.pack("i", code)]
+            arguments += [error, Number("i", code)]
         return arguments
 
 
@@ -251,6 +276,7 @@ def _warm_up(
 
     This is not for kernels with a fixed group size, which always do some work.
     """
-    for number, argument in enumerate(function.arguments(launch, 0, spare, spare, 0)):
-        kernel.set_arg(number, argument if isinstance(argument, bytes) else spare.native)
+    for position, each in enumerate(function.arguments(launch, 0, spare, spare, 0)):
+        is_number = isinstance(each, Number)
+        kernel.set_arg(position, struct.pack(each.format, 0) if is_number else spare.native)
     pyopencl().enqueue_nd_range_kernel(queue, kernel, *function.grid(1)).wait()

@@ -2,13 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 
+from sartor.ir.symbolic import Form, SymDim
 from sartor.kernels.expr import Expr, Kind, linear
 from sartor.kernels.scalar import Scalar
 
 MAX_LOAD_BYTES = 16  # the widest load that a GPU's work-item can make
+
+
+def is_aligned(offset: int) -> bool:
+    """Returns whether an offset in bytes is a multiple of `MAX_LOAD_BYTES` in every run."""
+    return _known_factor(offset) % MAX_LOAD_BYTES == 0
+
+
+@functools.lru_cache(maxsize=4096, typed=True)  # an arena's offsets are built on one another
+def _known_factor(size: int) -> int:
+    """Returns a number that divides `size`, whatever values its symbols have."""
+    if not isinstance(size, SymDim):
+        return size
+    if size.form is Form.POLYNOMIAL:
+        return math.gcd(*(math.prod(map(_known_factor, atoms), start=n) for atoms, n in size.terms))
+    if size.form in (Form.MINIMUM, Form.MAXIMUM, Form.REMAINDER):
+        return math.gcd(*map(_known_factor, size.operands))
+    if size.form is Form.QUOTIENT and not isinstance(divisor := size.operands[1], SymDim):
+        whole, rest = divmod(_known_factor(size.operands[0]), divisor)
+        return 1 if rest else int(whole)
+    return 1
 
 
 class Alignments:

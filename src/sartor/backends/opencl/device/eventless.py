@@ -39,6 +39,11 @@ def eventless_launch(
     return ctypes.c_void_p(kernel.int_ptr), len(global_size), None, *sizes, 0, None, None
 
 
+def resize_eventless(launch: EventlessLaunch, global_size: Sequence[int]) -> None:
+    """Changes a prepared launch's number of work-items."""
+    launch[3][:] = global_size
+
+
 def enqueue_eventless(queue: Any, launches: Sequence[EventlessLaunch]) -> int:
     """Queues launches until one fails, and returns how many succeeded."""
     enqueue, address = eventless_enqueue(), ctypes.c_void_p(queue.int_ptr)

@@ -69,6 +69,24 @@ class ErrorWord:
     layers: Sequence[str]  # the layer of each launch
 
 
+class LaunchRecord:
+    """The events of consecutive launches, by which a wait can name the layer that failed."""
+
+    def __init__(self, layers: Sequence[str]) -> None:
+        self._layers, self._first = layers, 0
+        self.events: list[Any] = []
+
+    def restart(self, first: int) -> list[Any]:
+        """Returns an empty list for the events from launch `first` on. Those before have none."""
+        self._first, self.events = first, []
+        return self.events
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        for number, event in enumerate(self.events):
+            doubt = " or a layer before it" if self._first and not number else ""
+            yield self._layers[self._first + number] + doubt, event
+
+
 class DeviceMemory(Memory):
     """The memory of one device, with its OpenCL context. Get it from `memory_for`."""
 
@@ -226,15 +244,14 @@ class ContextQueue:
         self._cl = pyopencl()
         self.queue = memory.new_queue()
         self._profiling_queue: Any = None
-        # Since the last wait: for each program, the layers of its launches and their events.
-        self._launched: list[tuple[Sequence[str], list[Any]]] = []
+        self._launched: list[LaunchRecord] = []  # since the last wait
         self._driver_copies, self._fastest = Transfers(), transfers_for(memory.device)
         self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
 
-    def launching(self, layers: Sequence[str]) -> list[Any]:
-        """Returns a list to which the caller appends the events of these layers' launches."""
-        self._launched.append((layers, []))
-        return self._launched[-1][1]
+    def launching(self, layers: Sequence[str]) -> LaunchRecord:
+        """Returns a record to which the caller adds the events of these layers' launches."""
+        self._launched.append(record := LaunchRecord(layers))
+        return record
 
     @contextmanager
     def profiling(self, context: Context) -> Iterator[None]:
@@ -302,7 +319,7 @@ class ContextQueue:
                 self._driver_copies.fetch(self.queue, word.buffer.native, 0, code)
             yield
             # Some drivers end the wait as usual, and say only in the event that a kernel failed.
-            statuses = [events[-1].command_execution_status for _, events in launched if events]
+            statuses = [x.events[-1].command_execution_status for x in launched if x.events]
             if min(statuses, default=0) < 0:
                 raise self._failure(launched, f"status {min(statuses)}")
         except self._cl.Error as error:
@@ -313,13 +330,11 @@ class ContextQueue:
             if code.item():
                 raise InputError(f"{word.layers[code.item() - 1]}: an index is out of range")
 
-    def _failure(
-        self, launched: Sequence[tuple[Sequence[str], list[Any]]], cause: object
-    ) -> BackendError:
+    def _failure(self, launched: Sequence[LaunchRecord], cause: object) -> BackendError:
         """Returns an error that names the first layer that did not complete."""
         message = f"OpenCL failed to finish its work on {self._memory.device.name}: {cause}"
-        for layers, events in launched:
-            for layer, event in zip(layers, events, strict=False):
+        for record in launched:
+            for layer, event in record:
                 with suppress(self._cl.Error):
                     if event.command_execution_status == self._cl.command_execution_status.COMPLETE:
                         continue

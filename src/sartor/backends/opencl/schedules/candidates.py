@@ -32,10 +32,20 @@ class KernelProblem(ABC):
     def cost(self, choice: Any, traits: Traits) -> float:
         """Estimates the time of a choice. It can be compared only with that of other choices."""
 
-    def sized(self, value_of: Callable[[SymDim], int]) -> Self:
-        """Returns a copy in which `value_of` has turned each open size into a plain number."""
-        fields = vars(self).items()
-        sizes: Any = {name: value_of(each) for name, each in fields if isinstance(each, SymDim)}
+    def needs_scratch(self, choice: Any) -> bool:
+        return False
+
+    @property
+    def open_sizes(self) -> dict[str, SymDim]:
+        """The fields that may differ from run to run, by name."""
+        return {name: each for name, each in vars(self).items() if type(each) is SymDim}
+
+    def sized(self, value: Callable[[int], int]) -> Self:
+        """Returns a copy in which `value` has turned each open size into a plain number.
+
+        That number is at least 1, since an empty problem would rate all choices alike.
+        """
+        sizes: Any = {name: max(value(each), 1) for name, each in self.open_sizes.items()}
         return dataclasses.replace(self, **sizes)
 
 

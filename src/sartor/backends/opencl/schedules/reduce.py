@@ -27,6 +27,7 @@ from sartor.backends.opencl.codegen.grid import (
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem
 from sartor.ir import ceil_div
+from sartor.ir.symbolic import example
 from sartor.kernels.builder import unravel
 from sartor.kernels.expr import Expr, Size, advance, minimum
 from sartor.kernels.primitives import Combine, Reduce, axis, folded
@@ -65,7 +66,7 @@ def reduce_candidates(reduce: Reduce) -> Candidates:
     reduces_last_axis = bool(reduce.reduced) and reduce.reduced[-1]
     problem = ReduceProblem(rows, length, len(reduce.folds), reduces_last_axis)
     # One work-item would take too long over a long row.
-    parts = MOST_PARTS if length >= MOST_PARTS**2 else 1
+    parts = MOST_PARTS if example(length) >= MOST_PARTS**2 else 1
     return Candidates(problem, schedules, lambda: schedules(RowSplit(parts)))
 
 
@@ -84,6 +85,9 @@ class ReduceProblem(KernelProblem):
             if traits.is_gpu and parts <= min(self.length, traits.group_limit):
                 groups = {max(size, parts) for size in (traits.usual_group, traits.group_limit)}
                 yield from (RowSplit(parts, size // parts) for size in sorted(groups))
+
+    def needs_scratch(self, choice: RowSplit) -> bool:
+        return choice.parts > 1 and not choice.rows
 
     def cost(self, choice: RowSplit, traits: Traits) -> float:
         parts = choice.parts

@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields, replace
 
 from sartor.backends.opencl.device.traits import Family, Traits
 from sartor.backends.opencl.schedules.window import MOST_UNROLLED
-from sartor.ir import Graph, Layer, Layout, SymDim, Value
+from sartor.ir import Graph, Layer, Layout, Value
+from sartor.ir.symbolic import example, is_empty, is_symbolic
 from sartor.kernels.primitives import Contract, Primitive, Window
 from sartor.kernels.tensor import Operand, Port, Target, Tensor
 from sartor.ops import Conv, Sliding
@@ -63,8 +64,11 @@ def fuse_separable(graph: Graph, own: Collection[Layer], traits: Traits) -> dict
 
 
 def is_worth_fusing(between: Value, output: Value, traits: Traits) -> bool:
-    """Fusing saves a launch, but computes the window again for each block of output channels."""
-    products = between.type.size * output.shape[-1]
+    """Fusing saves a launch, but computes the window again for each block of output channels.
+
+    Open sizes count as those of the first run. Either way is right for all others.
+    """
+    products = example(between.type.size * output.shape[-1])
     return traits.family is Family.DESKTOP and products <= traits.units * _MOST_PRODUCTS
 
 
@@ -75,10 +79,9 @@ def _convolution(layer: Layer) -> tuple[Conv, FusedOp] | None:
     for step in steps_of(layer):
         if isinstance(step.op, Conv):
             weights = layer.inputs[step.operands[1]]
-            is_fixed = weights.constant and not any(isinstance(n, SymDim) for n in weights.shape)
-            return (
-                (step.op, step) if is_fixed and weights.type.rank == 4 and step.type.size else None
-            )
+            is_fixed = weights.constant and not is_symbolic(*weights.shape)
+            is_wanted = is_fixed and weights.type.rank == 4 and not is_empty(step.type.shape)
+            return (step.op, step) if is_wanted else None
     return None
 
 

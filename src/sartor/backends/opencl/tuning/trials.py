@@ -16,6 +16,7 @@ from sartor.backends.opencl.codegen.grid import Kernel, Schedule
 from sartor.backends.opencl.compiler import Compiler, Launch, launch_of
 from sartor.backends.opencl.program import OpenClProgram
 from sartor.ir import Array, Constant, DType, Layer
+from sartor.ir.substitution import substituted
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import fma, index, load
 from sartor.kernels.generalise import generalise, pointer_parameter, size_parameter
@@ -47,7 +48,10 @@ class _Delay:
 
 
 class Trials:
-    """The test bench for one layer: random tensors with the layer's own strides and alignment."""
+    """The test bench for one layer: random tensors with the layer's own strides and alignment.
+
+    Open sizes have their example values.
+    """
 
     def __init__(
         self,
@@ -67,7 +71,7 @@ class Trials:
         self._has_floats = any(each.type.dtype.kind == "f" for each in layer.inputs)
         self._places: dict[Port, tuple[TensorHandle, int]] = {}
         self._outputs: list[tuple[TensorHandle, Array]] = []  # each with what it holds at first
-        for port, handle in handles.items():
+        for port, handle in zip(handles, substituted([*handles.values()], {}), strict=True):
             first = handle.byte_range.start - handle.byte_range.start % ALIGNMENT
             noise = self._noise(
                 (handle.byte_range.stop - first) // handle.dtype.itemsize, handle.dtype

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.opencl.codegen.grid import Schedule
 from sartor.backends.opencl.device.discovery import Device
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem, ranked
+from sartor.backends.opencl.schedules.selector import KernelSelector
 from sartor.backends.opencl.tuning.trials import Trials
-from sartor.ir.symbolic import hint
+from sartor.ir.symbolic import example, hint
 from sartor.support import cache
 
 TRIED = {"rapid": 8, "exhaustive": 64}  # how many of the most promising choices are timed
-# New input sizes get a new kernel only if the built ones are estimated to be this much slower.
-_SLOWDOWN_WORTH_A_BUILD = 2
 # To replace the cost model's choice, a kernel must take less than this share of its time. A smaller
 # gain may be noise.
 _CLEAR_GAIN = 0.97
@@ -61,39 +59,31 @@ class Tuner:
         self._device, self._traits = device, traits
         self._effort = 0 if level is None else TRIED[level]
         self._store = cache.current()
-        self._winners: dict[
-            KernelProblem, tuple[Any, int]
-        ] = {}  # each with the effort that found it
-        # The key has open sizes at their hint values, so it is the same for all input sizes.
-        self._built_choices: dict[KernelProblem, list[Any]] = {}
+        # For each problem, the fastest choice and the effort that found it.
+        self._winners: dict[KernelProblem, tuple[Any, int]] = {}
 
-    def schedules(self, candidates: Candidates, trials: Callable[[], Trials]) -> Sequence[Schedule]:
-        """Returns the schedules of the best choice. It calls `trials` only if it has to tune."""
-        problem, outcome = candidates.problem.sized(int), None
+    def choose(
+        self, candidates: Candidates, trials: Callable[[], Trials]
+    ) -> tuple[list[Any], KernelSelector | None]:
+        """Returns the choices to build. If there are several, a selector picks one for each run.
+
+        It calls `trials` only if it has to tune, which it does for the example sizes.
+        """
+        traits, whole = self._traits, candidates.problem
+        problem, outcome = whole.sized(example), None
         choice, effort = self._winners.get(problem) or self._cached_choice(problem)
-        if effort < self._effort and len(ranked(problem, self._traits)) > 1:
+        has_work = all(example(each) > 0 for each in whole.open_sizes.values())
+        if effort < self._effort and has_work and len(ranked(problem, traits)) > 1:
             choice, outcome = self._tuned(candidates, problem, trials())
-        probed = candidates.problem.sized(hint)
         if choice is None:
-            choice = self._estimated_best(problem, probed)
-        if probed != problem and choice not in self._built_choices.setdefault(probed, []):
-            self._built_choices[probed].append(choice)
+            choice = ranked(problem if traits.is_gpu else whole.sized(hint), traits)[0]
         if (listener := _listener.get()) is not None:
             listener(outcome)
-        return candidates.schedules(choice)
-
-    def _estimated_best(self, problem: KernelProblem, probed: KernelProblem) -> Any:
-        """Returns the cost model's choice, but prefers a kernel built for other open sizes."""
-        traits = self._traits
-        if not traits.is_gpu:
-            return ranked(probed, traits)[0]
-        best = ranked(problem, traits)[0]
-        built = self._built_choices.get(probed, [best])
-        earlier = min(built, key=lambda each: problem.cost(each, traits))
-        keeps = problem.cost(earlier, traits) <= _SLOWDOWN_WORTH_A_BUILD * problem.cost(
-            best, traits
-        )
-        return earlier if keeps else best
+        if traits.is_gpu and whole.open_sizes:
+            selector = KernelSelector(whole, choice, traits)
+            if len(selector.choices) > 1:
+                return selector.choices, selector
+        return [choice], None
 
     def _key(self, problem: KernelProblem) -> str:
         return cache.key("tuning", problem, self._traits, self._device.identity)

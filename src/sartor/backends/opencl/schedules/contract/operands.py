@@ -30,6 +30,7 @@ from sartor.kernels.expr import (
     known,
     lane,
     load,
+    maximum,
     minimum,
     select,
     shuffle,
@@ -100,7 +101,8 @@ class GemmOperands:
             return replace(self.chunk_in_tap_at(tap, first + offset), number=start + offset)
         number = b.let(start + offset)
         exists = b.let(within(number, self.taps * in_tap, span))
-        tap, chunk = b.unravel(number, (self.taps, in_tap))
+        # A staged loop fetches before its first trip, even where an open depth is 0.
+        tap, chunk = b.unravel(number, (self.taps, maximum(in_tap, 1)))
         return replace(self.chunk_in_tap_at(tap, chunk), number=number, exists=exists)
 
     def chunk_in_tap_at(self, tap: Expr, chunk: Expr) -> ChunkPosition:

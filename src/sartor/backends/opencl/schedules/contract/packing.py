@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from sartor.backends.opencl.codegen.syntax import WORD
 from sartor.backends.opencl.schedules.contract.steps import MacStep
-from sartor.ir import Array, Constant, DType, Layout, Shape, SymDim, TensorType, ceil_div
+from sartor.ir import Array, Constant, DType, Layout, Shape, TensorType, ceil_div
+from sartor.ir.symbolic import is_symbolic
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, axes
 from sartor.kernels.scalar import Scalar
@@ -20,9 +21,9 @@ _INT32 = np.dtype(np.int32)
 
 
 def can_pack(weights: Tensor) -> bool:
-    """Whether the weights are a constant with fixed sizes and strides."""
-    sizes = (*_unbroadcast_shape(weights), *weights.strides)
-    return weights.constant is not None and not any(isinstance(each, SymDim) for each in sizes)
+    """Whether the weights are a constant with fixed sizes, strides and offset."""
+    sizes = (*_unbroadcast_shape(weights), *weights.strides, weights.pointer.payload.offset)
+    return weights.constant is not None and not is_symbolic(*sizes)
 
 
 def packed(contract: Contract, step: MacStep, element: Scalar) -> Contract:
