@@ -18,7 +18,7 @@ class Wired(ParsedModel):
         self.outputs = tuple(TensorInfo(name, (), F32) for name in outputs)
         self.builds = 0
 
-    def build(self, shapes, outputs):
+    def build(self, shapes, outputs, seen=None):
         self.builds += 1
         pairs = zip(self.inputs, shapes, strict=True)
         inputs = [Value(TensorType(shape, info.dtype), info.name) for info, shape in pairs]

@@ -1,5 +1,6 @@
 """Whole models on OpenCL: half precision, fusion, transfers, placement, forks and freeing."""
 
+import functools
 import gc
 import linecache
 import subprocess
@@ -131,7 +132,14 @@ def test_what_exceeds_the_largest_buffer_falls_back_or_is_refused_at_once(backen
     assert f"the device allows {2 * X.nbytes - 1}" in bind_axes.reason
     monkeypatch.setattr(backend.memory, "largest_buffer", 2 * X.nbytes)
     with pytest.raises(sartor.BackendError, match=f"the device allows {2 * X.nbytes};"):
-        sartor.load(_TwoOutputs(), backends=["opencl"])
+        sartor.load(Wired(_three_alive, (X.shape, F32)), backends=["opencl"])
+
+
+def _three_alive(x):
+    """Each layer needs the room of two tensors like `x` at most, but three are alive at once."""
+    parts = [apply(ops.Softmax(axis), x) for axis in (1, 2, 3)]
+    parts = [apply(ops.Softmax(0), each) for each in parts]
+    return functools.reduce(add, (apply(ops.Reduce(ops.Reduction.SUM, (1,)), x) for x in parts))
 
 
 class _TwoOutputs(Wired):

@@ -183,7 +183,7 @@ class BoundProgram:
             else:
                 self._bind(slot, context.buffers[slot.number])
         if self._error is not None:
-            commands.watch(context, self._error)
+            commands.watch(self._error)
         with translating_errors("start its work"):
             for stretch in self._stretches:
                 self._enqueue(commands, stretch, timed)

@@ -76,7 +76,7 @@ class OpenClProgram(Program):
 
     def timed(self, context: Context) -> list[Timing]:
         bound, events = self._bound_to(context), list[tuple[int, Any]]()
-        with self._memory.queue_for(context).profiling(context):
+        with self._memory.queue_for(context).profiling():
             end = time.monotonic_ns()
             bound.run(context, events)
         spans: list[list[tuple[int, int]]] = [[] for _ in self.workloads]
@@ -100,7 +100,7 @@ class OpenClProgram(Program):
         """
         before, bound = after._bound_to(context), self._bound_to(context)
         launched: list[list[tuple[int, Any]]] = [[] for _ in range(runs)]
-        with self._memory.queue_for(context).profiling(context):
+        with self._memory.queue_for(context).profiling():
             before.run(context)
             for events in launched:
                 bound.run(context, events)

@@ -58,8 +58,8 @@ def _with_progress(
 def _compile_whole_model(model: sartor.Model, input_files: Sequence[str] | None) -> None:
     """Compiles the model for its inputs, and checks that some layer runs on `opencl`.
 
-    Layers after a branch, a loop or a data-dependent shape are compiled only when they are reached,
-    so a model that has any is also run.
+    A model with branches, loops or sizes that follow its data is also run, since the layers that
+    depend on those may be compiled only then.
     """
     if not input_files and (info := next(filter(is_open, model.inputs), None)) is not None:
         raise sartor.InputError(
@@ -67,7 +67,7 @@ def _compile_whole_model(model: sartor.Model, input_files: Sequence[str] | None)
             "give the sizes to tune for with --shape"
         )
     feeds = inputs.prepare(model, synthetic.read_or_generate(model, input_files))
-    if any(stage.cut for stage in model._engine.latest):
+    if (latest := model._engine.latest) is None or latest.loaded.executable.sites:
         with synthetic.noted_in_errors(feeds):
             model.run(inputs.arrays(feeds))
     if all(each.backend != "opencl" for each in model.placement):

@@ -189,7 +189,7 @@ class DeviceMemory(Memory):
                     buffer.owner.queue.finish()
 
     def finish(self, context: Context) -> None:
-        self.queue_for(context).finish(context)
+        self.queue_for(context).finish()
 
 
 @functools.lru_cache(maxsize=256)
@@ -246,7 +246,7 @@ class ContextQueue:
         self._profiling_queue: Any = None
         self._launched: list[LaunchRecord] = []  # since the last wait
         self._driver_copies, self._fastest = Transfers(), transfers_for(memory.device)
-        self._watched: dict[ErrorWord, list[Any]] = {}  # with the slots of the run that set it
+        self._watched: list[ErrorWord] = []  # since the last wait
 
     def launching(self, layers: Sequence[str]) -> LaunchRecord:
         """Returns a record to which the caller adds the events of these layers' launches."""
@@ -254,9 +254,9 @@ class ContextQueue:
         return record
 
     @contextmanager
-    def profiling(self, context: Context) -> Iterator[None]:
+    def profiling(self) -> Iterator[None]:
         """Uses a queue with timers inside the block, and waits for its work at the end."""
-        self.finish(context)
+        self.finish()
         if self._profiling_queue is None:
             timers = self._cl.command_queue_properties.PROFILING_ENABLE
             self._profiling_queue = self._memory.new_queue(timers)
@@ -265,17 +265,18 @@ class ContextQueue:
             yield
         finally:
             try:
-                self.finish(context)
+                self.finish()
             finally:
                 self.queue = plain
 
-    def watch(self, context: Context, word: ErrorWord) -> None:
-        """Clears the word. The next wait of this run raises InputError if a kernel has set it."""
-        with translating_errors("clear its error word"):
-            self._driver_copies.send(
-                self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True
-            )
-        self._watched[word] = context.buffers
+    def watch(self, word: ErrorWord) -> None:
+        """Clears the word. The next wait raises InputError if a kernel has set it meanwhile."""
+        if word not in self._watched:
+            with translating_errors("clear its error word"):
+                self._driver_copies.send(
+                    self.queue, word.buffer.native, 0, np.zeros(1, np.int32), is_busy=True
+                )
+            self._watched.append(word)
 
     def write(self, buffer: Buffer, offset: int, array: Array) -> None:
         """Copies to the device. That is complete on return, unless it queues behind kernels."""
@@ -292,7 +293,7 @@ class ContextQueue:
             )
 
     def read(self, context: Context, reads: Sequence[tuple[TensorHandle, Array]]) -> None:
-        with self._waiting(context):
+        with self._waiting():
             completions = []
             for handle, array in reads:
                 source = context.buffer(handle)
@@ -302,16 +303,14 @@ class ContextQueue:
             for complete in filter(None, completions):
                 complete()
 
-    def finish(self, context: Context) -> None:
-        with self._waiting(context):
+    def finish(self) -> None:
+        with self._waiting():
             self.queue.finish()
 
     @contextmanager
-    def _waiting(self, context: Context) -> Iterator[None]:
+    def _waiting(self) -> Iterator[None]:
         """Wraps a call that waits for the queue, and then raises any error of its kernels."""
-        # A run that ended early may have left error words behind, which say nothing about this one.
-        words = [word for word, slots in self._watched.items() if slots is context.buffers]
-        self._watched.clear()
+        words, self._watched = self._watched, []
         launched, self._launched = self._launched, []
         codes = [np.zeros(1, np.int32) for _ in words]
         try:
