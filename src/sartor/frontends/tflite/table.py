@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from sartor.frontends.importer.converters import Converter, ConverterRegistry, Function, Results
-from sartor.frontends.importer.nodes import Inline, Node, Repeat
+from sartor.frontends.importer.nodes import Choose, Inline, Node, Repeat
 from sartor.ir import Value
 from sartor.ops.base import require
 from sartor.support.errors import quoted
@@ -38,7 +38,7 @@ class _TypeCheckingConverter(Converter):
     ) -> Results:
         results = super().convert(node, inputs, new_key)
         chooses_types = node.operator.removeprefix(QUANTIZED) in _CHOOSE_OUTPUT_TYPES
-        if not chooses_types and not isinstance(results, Inline | Repeat):
+        if not chooses_types and not isinstance(results, Inline | Choose | Repeat):
             for result, declared, name in zip(results, node.declared, node.outputs, strict=False):
                 require(
                     result.type.dtype == declared.dtype,
