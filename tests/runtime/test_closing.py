@@ -53,9 +53,9 @@ def end(request):
 def holdings(model):
     """Weak references to its programs, weights and arenas."""
     engine = model._engine
-    held = [each for stage in engine.stages._made.values() for each in stage.ready.programs]
+    held = [*engine.variants.loaded, *(each.executable for each in engine.variants.loaded)]
     held += [each for backend in engine.backends for each in backend.weights()]
-    held += [buffer for memory in engine.arena_pool.idle for _, buffer in memory._arenas.values()]
+    held += [buffer for memory in engine.arena_pool.idle for _, buffer in memory._buffers.values()]
     return [weakref.ref(each) for each in (engine, *engine.backends, *held)]
 
 
@@ -84,9 +84,7 @@ def test_errors_on_the_way_keep_nothing(end):
 def test_code_and_workers_go_with_the_last_model_that_uses_them(own_workers, end):
     before, data = threads(), one_node("Softsign", (len(WIDE) - 13,))
     first, second = ([sartor.load(data, threads=2)] for _ in range(2))
-    (stage,) = second[0]._engine.latest
-    library = weakref.ref(stage.ready.programs[0].steps[0].kernel.code.library)
-    del stage
+    library = weakref.ref(second[0]._engine.latest.loaded.runner._codes[0].library)
     expected = first[0].run_async(WIDE[13:]).result(PATIENCE)["y"]
     end(first)
     assert isinstance(library(), jit.Library)

@@ -13,8 +13,9 @@ from onnx import helper, parser
 
 import sartor
 from sartor.backends.cpu.llvm import codegen
+from sartor.backends.interface import Backend
 from sartor.frontends import ModelFile
-from sartor.runtime.execution import stages
+from sartor.runtime.execution import variants
 from sartor.support import cache
 from tests.frontends.harness import assert_same, floats, run_onnxruntime
 from tests.frontends.onnx.writer import onnx_model
@@ -36,7 +37,7 @@ def warm(monkeypatch):
     def forbidding():
         with monkeypatch.context() as patch:
             patch.delattr(ModelFile, "parse")
-            patch.delattr(stages, "Executable")
+            patch.delattr(variants, "compile_graph")
             patch.delattr(codegen, "compile_modules")
             yield
 
@@ -91,21 +92,99 @@ def test_branches_and_loops_start_warm_and_can_still_go_a_new_way(warm):
         check(data, no, yes)
 
 
-def test_a_new_shape_needs_neither_the_file_nor_the_compiler_nor_more_weights(
-    tmp_path, folder, monkeypatch
-):
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_warm_start_serves_new_sizes_without_the_file(tmp_path, warm, backend):
     data, path = dense("n").SerializeToString(), tmp_path / "model.onnx"
     path.write_bytes(data)
-    check(data, [floats(2, 37)], source=path, threads=1)
+    check(data, [floats(2, 37)], source=path, backends=[backend])
+    with warm():
+        model = check(data, source=path, backends=[backend])
+        path.write_bytes(b"something else")
+        for x in (floats(9, 37), floats(1, 37), floats(70, 37)):
+            assert_same(model.run(x).values(), run_onnxruntime(data, [x]))
+
+
+def two_variants():
+    """Its inputs' rows have one name, so unequal numbers of them need a second executable."""
+    nodes = [node("MatMul", ["x", "w"], ["y"]), node("Neg", ["other"], ["z"])]
+    inputs = {"x": ("n", 37), "other": ("n",)}
+    model = onnx_model(nodes, inputs, ["y", "z"], weights={"w": floats(37, 29)})
+    return model.SerializeToString(), [floats(2, 37), floats(2)], [floats(2, 37), floats(3)]
+
+
+def weights_of(model):
+    return [{id(x) for _, x in each.table.weights} for each in model._engine.variants.loaded]
+
+
+@pytest.mark.parametrize("has_cache", [False, True])
+def test_variants_pack_their_weights_once(monkeypatch, has_cache):
+    if not has_cache:
+        monkeypatch.setenv("SARTOR_CACHE", "off")
+    data, equal, unequal = two_variants()
+    model = check(data, equal)
     gc.collect()
-    monkeypatch.delattr(codegen, "compile_modules")
-    model = check(data, [floats(2, 37)], source=path, threads=1)
-    path.write_bytes(b"something else")
-    x = floats(9, 37)
-    assert_same(model.run(x).values(), run_onnxruntime(data, [x]))
-    steps = [each.ready.programs[0].steps[0] for each in model._engine.stages._made.values()]
-    weights = {id(at) for step in steps for at, _ in step.pointers if isinstance(at, np.ndarray)}
-    assert (len(steps), len(weights), len(list(folder.glob("weights-*")))) == (2, 1, 1)
+    monkeypatch.delattr(Backend, "upload")
+    assert_same(model.run(unequal).values(), run_onnxruntime(data, unequal))
+    first, second = weights_of(model)
+    assert first == second != set()
+
+
+def test_a_variant_shares_the_weights_of_one_from_an_earlier_load(folder, warm):
+    data, equal, unequal = two_variants()
+    check(data, equal)
+    first, second = weights_of(check(data, equal, unequal))
+    assert first == second
+    assert len(list(folder.glob("weights-*"))) == 1
+    with warm():
+        first, second = weights_of(check(data, unequal, equal))
+    assert first == second
+
+
+def test_a_variant_is_stored_whole_if_the_weights_that_it_shares_have_gone(folder, warm):
+    data, equal, unequal = two_variants()
+    model = check(data, equal)
+    next(folder.glob("weights-*")).unlink()
+    model.run(unequal)
+    with warm():
+        check(data, unequal, equal)
+
+
+def test_a_load_with_a_profiler_displaces_no_executable(warm):
+    data, equal, unequal = two_variants()
+    check(data, equal)
+    check(data, unequal, profiler=sartor.Profiler())
+    with warm():
+        assert len(weights_of(check(data, equal))) == 1
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_recurrence_starts_warm_and_is_described(warm, backend):
+    nodes = [node("GRU", ["x", "w", "r"], ["y"], hidden_size=8)]
+    weights = {"w": floats(1, 24, 5) / 8, "r": floats(1, 24, 8) / 8}
+    data = onnx_model(nodes, {"x": ("n", 1, 5)}, weights=weights).SerializeToString()
+
+    def described(model):
+        model.profiler = sartor.Profiler()
+        model.run(floats(4, 1, 5))
+        infos = [event.workload for event in model.profiler.events if event.workload]
+        return [(x.name, x.op, type(x.descriptor), x.inputs, x.outputs) for x in infos]
+
+    cold = described(check(data, [floats(3, 1, 5)], backends=[backend]))
+    with warm():
+        assert described(check(data, [floats(6, 1, 5)], backends=[backend])) == cold
+
+
+def test_the_key_covers_preprocessing(warm):
+    data = onnx_model([node("Neg", ["x"], ["y"])], {"x": (1, 2, 2, 3)}).SerializeToString()
+
+    def result(mean):
+        model = sartor.load(data, backends=["reference"], preprocess=sartor.Preprocess(mean=mean))
+        return model.run(np.zeros((2, 2, 3), np.uint8))["y"].flat[0]
+
+    close = [np.float32([1, 2, 3]), np.float32([1 + 2**-23, 2, 3])]
+    assert [*map(result, close)] == [1, 1 + 2**-23]
+    with warm():
+        assert result([1, 2, 3]) == 1
 
 
 def test_the_key_covers_content_and_options(tmp_path, folder, monkeypatch):

@@ -101,7 +101,7 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class DeviceConstant:
-    """A constant in a back end's memory. It is freed with the last workload that holds it."""
+    """A constant in a back end's memory. It is freed with the last of its holders."""
 
     buffer: Any
 
@@ -129,11 +129,12 @@ class Backend(ABC):
     def __init__(self, options: Options) -> None:
         """Raises BackendError, saying what to install, if the back end cannot start."""
         self.options = options
-        self._device_constants: weakref.WeakValueDictionary[object, DeviceConstant]
+        # A step table holds only the arrays of its weights, so on the host those are the values.
+        # A device's buffers cannot be referred to weakly, so there it is their `DeviceConstant`s.
+        self._device_constants: weakref.WeakValueDictionary[object, DeviceConstant | Array]
         self._device_constants = weakref.WeakValueDictionary()
-        # The disk cache sets this hook, to replace a newly uploaded constant with an equal buffer
-        # that it already holds.
-        self.adopt: Callable[[Any], Any] | None = None
+        # The disk cache sets this hook, to supply the host's buffers for constants itself.
+        self.adopt: Callable[[Array], Array] | None = None
 
     @property
     def description(self) -> str:
@@ -149,7 +150,7 @@ class Backend(ABC):
     def identity(self) -> object:
         """Everything that compiled programs depend on. Its `repr` is part of their cache key.
 
-        None means that this back end's programs cannot be pickled, and so are not cached.
+        None means that this back end's programs are not cached.
         """
         return None
 
@@ -203,16 +204,19 @@ class Backend(ABC):
         found = self._device_constants.get(constant.key)
         if found is None:
             buffer = self.upload(constant.array())
-            found = DeviceConstant(buffer if self.adopt is None else self.adopt(buffer))
+            found = buffer if isinstance(buffer, np.ndarray) else DeviceConstant(buffer)
             self._device_constants[constant.key] = found
-        return found
+        return found if isinstance(found, DeviceConstant) else DeviceConstant(found)
 
     def weights(self) -> list[Any]:
         """Returns the buffers of all the device constants that are in use."""
-        return [each.buffer for each in self._device_constants.values()]
+        held = self._device_constants.values()
+        return [each.buffer if isinstance(each, DeviceConstant) else each for each in held]
 
     def upload(self, array: Array) -> Any:
-        """Returns a new buffer that holds `array`, and that any context can read at once."""
+        """Returns a buffer that holds `array`, and that any context can read at once."""
+        if self.adopt is not None:
+            return self.adopt(array)
         handle = self.memory.dense(array.shape, array.dtype)
         self.memory.write(Context(), handle, np.asarray(array, order="C"))
         return handle.buffer

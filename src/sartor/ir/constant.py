@@ -23,7 +23,7 @@ class Constant:
 
     Constants that compare equal hold the same array. Constant folding and weight packing make
     recipes. A back end caches each final array under its recipe, so the intermediate arrays are
-    never kept, and a second specialisation finds its packed weights without reading any.
+    never kept, and a second executable finds its packed weights without reading any.
     """
 
     key: Hashable
@@ -69,9 +69,6 @@ class Constant:
             return self
         arguments = (x.filled(constants) if isinstance(x, Constant) else x for x in self._arguments)
         return Constant.derived(self._make, *arguments)
-
-    def __reduce__(self) -> Any:
-        return Constant.of, (self.array(),)
 
     def array(self) -> Array:
         """Returns the contents, which must not be written to. A recipe computes them anew."""

@@ -50,7 +50,7 @@ class Preprocessed(ParsedModel):
         if not isinstance(given, Mapping):
             raise InputError(f"preprocess must be a Preprocess, or a dict of them, not {given!r}")
         check_names(inner.inputs, given)
-        self.model, self.options = inner, dict(given)
+        self.model = inner
         self.frames = {
             number: _FrameInput(info, given[info.name])
             for number, info in enumerate(inner.inputs)
@@ -60,6 +60,11 @@ class Preprocessed(ParsedModel):
             self.frames[n].info if n in self.frames else info for n, info in enumerate(inner.inputs)
         )
         self.outputs, self.variables = inner.outputs, inner.variables
+
+    @property
+    def identity(self) -> object:
+        """All that the added layers depend on. Its `repr` is part of the disk cache's key."""
+        return {number: each.identity for number, each in self.frames.items()}
 
     def default_shapes(self) -> Sequence[Shape] | None:
         shapes = self.model.default_shapes()
@@ -122,6 +127,11 @@ class _FrameInput:
         self.info = replace(
             model_input, shape=self.frame_shape(model_input.shape), dtype=_BYTE, quantization=None
         )
+
+    @property
+    def identity(self) -> object:
+        numbers = [None if x is None else x.tolist() for x in (self._mean, self._std)]
+        return self._axes, self._channel_order, self._channels, numbers
 
     def frame_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         """Returns the shape of the frames for this shape of the model's input."""

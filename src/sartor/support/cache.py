@@ -11,6 +11,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import io
+import mmap
 import os
 import re
 import stat
@@ -18,10 +20,10 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -34,6 +36,7 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _ENTRY = re.compile(r"[a-z]+-[0-9a-f]{40}(\.[0-9a-f]+\.part)?")
 _CHECKSUM_BYTES = 4
 MAPPED_FROM = 2**20  # entries of this many bytes are memory-mapped, and smaller ones are read
+_WINDOW_BYTES = 64 * 2**20  # the least that is mapped at a time of an entry that still grows
 _ABANDONED_AFTER = 3600  # seconds, for a partial entry whose writer was killed
 # Trimming frees this share of the limit. A process also measures the folder again after it has
 # written that much.
@@ -99,40 +102,28 @@ class Cache:
         except (OSError, ValueError):
             return None
         contents = memoryview(whole)[:-_CHECKSUM_BYTES]
-        if whole[-_CHECKSUM_BYTES:] != _checksum(key, [contents]):
+        pieces = mapped_files.paged_through(contents) if is_mapped else [contents]
+        if _checksum(key, pieces) != whole[-_CHECKSUM_BYTES:]:
             return None
-        if is_mapped:
-            mapped_files.page_out(contents)
+        self.touch(key)
+        return contents
+
+    def touch(self, key: str | None) -> bool:
+        """Marks an entry as just used, and returns whether its file is there."""
+        if self.folder is None or key is None:
+            return False
         with contextlib.suppress(OSError):
             os.utime(self.folder / key)
-        return contents
+        return os.path.exists(self.folder / key)  # noqa: PTH110 - which raises no error
 
     def write(self, key: str, chunks: Iterable[Any]) -> bool:
         """Writes these buffers, one after the other, as an entry. Returns whether it worked."""
-        views = [memoryview(chunk) for chunk in chunks]
-        nbytes = sum(view.nbytes for view in views) + _CHECKSUM_BYTES
-        if self.folder is None or nbytes > self.limit:
-            return False
-        partial = self.folder / f"{key}.{os.urandom(6).hex()}.part"
+        entry = PartialEntry(self)
         try:
-            self.folder.mkdir(self.mode, parents=True, exist_ok=True)
-            if not self.is_usable():
-                return False
-            if nbytes >= MAPPED_FROM and _free_bytes(self.folder) < nbytes:
-                return False  # a write that is bound to fail would first fill the disk
-            with open(partial, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
-                file.writelines([*views, _checksum(key, views)])
-            partial.replace(self.folder / key)
-        except OSError:
-            return False
+            entry.append(chunks)
+            return entry.commit(key)
         finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-        seen, written = _sizes.get(self.folder, (self.limit, 0))
-        _sizes[self.folder] = seen, (written := written + nbytes)
-        if seen + written > self.limit or written > self.limit * _SLACK:
-            self.trim()
-        return True
+            entry.discard()
 
     def is_writable(self) -> bool:
         trial = key("trial")
@@ -184,6 +175,95 @@ class Cache:
         _sizes[self.folder] = total, 0
 
 
+class PartialEntry:
+    """An entry that is written a piece at a time, and gets its key at the end.
+
+    Its writer must call `discard` in the end, whatever has happened. After a disk error, or once it
+    is past the cache's limit, it takes further pieces in vain.
+    """
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._has_failed = cache, False
+        self._file: io.FileIO | None = (
+            None  # unbuffered, so that a forked child has nothing to flush
+        )
+        self._window = 0, memoryview(b"")  # the start and the bytes of the latest mapping
+        self.nbytes = 0
+
+    def append(self, chunks: Iterable[Any]) -> None:
+        views = [memoryview(chunk) for chunk in chunks]
+        nbytes, folder = sum(view.nbytes for view in views), self._cache.folder
+        self.nbytes += nbytes
+        if self._has_failed or folder is None or self.nbytes > self._cache.limit:
+            return self.discard()
+        try:
+            file = self._file = self._file or self._create(folder)
+            # A write that is bound to fail would first fill the disk.
+            if file is None or (nbytes >= MAPPED_FROM and _free_bytes(folder) < nbytes):
+                return self.discard()
+            for view in (each.cast("B") for each in views if each.nbytes):
+                while view:
+                    view = view[file.write(view) :]
+        except OSError:
+            self.discard()
+
+    def _create(self, folder: Path) -> io.FileIO | None:
+        folder.mkdir(self._cache.mode, parents=True, exist_ok=True)
+        if not self._cache.is_usable():
+            return None
+        path = folder / f"partial-{os.urandom(20).hex()}.0.part"
+        return io.FileIO(str(path), "x+", opener=functools.partial(os.open, mode=0o644))
+
+    def mapped(self, start: int, nbytes: int) -> memoryview | None:
+        """Maps bytes that have been appended, if it can. They stay valid whatever happens next."""
+        if self._file is None or os.name != "posix":  # Windows cannot rename a mapped file
+            return None
+        first, window = self._window
+        if not first <= start <= first + len(window) - nbytes:
+            first = start - start % mmap.ALLOCATIONGRANULARITY
+            size = max(start + nbytes - first, _WINDOW_BYTES)
+            try:
+                self._window = first, (window := mapped_files.mapped(self._file, size, first))
+            except OSError:
+                return None
+        return window[start - first : start - first + nbytes]
+
+    def commit(self, key: str) -> bool:
+        """Makes the entry appear under this key, and returns whether that worked."""
+        cache, file = self._cache, self._file
+        if file is None or cache.folder is None:
+            return False
+        try:
+            file.seek(0)
+            checksum = _checksum(key, _pieces(file, self.nbytes))
+            self.append([checksum])
+            file.close()
+            Path(str(file.name)).replace(cache.folder / key)  # which fails if `append` did
+        except OSError:
+            return False
+        self._file = None
+        seen, written = _sizes.get(cache.folder, (cache.limit, 0))
+        _sizes[cache.folder] = seen, (written := written + self.nbytes)
+        if seen + written > cache.limit or written > cache.limit * _SLACK:
+            cache.trim()
+        return True
+
+    def discard(self) -> None:
+        """Removes the file, unless it has been committed."""
+        file, self._file, self._has_failed = self._file, None, True
+        if file is not None:
+            with contextlib.suppress(OSError):
+                file.close()
+            with contextlib.suppress(OSError):
+                Path(str(file.name)).unlink()
+
+
+def _pieces(file: io.RawIOBase | BinaryIO, nbytes: int) -> Iterator[memoryview]:
+    """Reads the next `nbytes` of a file, without holding all of them at once."""
+    for left in range(nbytes, 0, -MAPPED_FROM):
+        yield memoryview(file.read(min(left, MAPPED_FROM)) or b"")
+
+
 def _is_entry(path: Path) -> bool:
     """Whether the cache wrote this file.
 
@@ -193,9 +273,8 @@ def _is_entry(path: Path) -> bool:
         return True
     try:
         with open(path, "rb", opener=_open_nonblocking) as file:
-            sizes = range(os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES, 0, -MAPPED_FROM)
-            chunks = (memoryview(file.read(min(left, MAPPED_FROM))) for left in sizes)
-            return _checksum(path.name, chunks) == file.read()
+            nbytes = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
+            return _checksum(path.name, _pieces(file, nbytes)) == file.read()
     except OSError:
         return False
 

@@ -44,7 +44,7 @@ class ParsedModel(ABC):
     # Inputs for which the file states not even a rank. They are listed as scalars.
     shapeless: Collection[str] = ()
     # What else the file declares, in a record that each format's importer defines. The program
-    # cache pickles it, so it holds no weights and its class lives in a module that imports quickly.
+    # cache stores it, so it holds no weights and its class lives in a module that imports quickly.
     metadata: object = None
 
     def default_shapes(self) -> Sequence[Shape] | None:

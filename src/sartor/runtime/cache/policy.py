@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 from collections.abc import Sequence
 
 from sartor.backends.interface import Backend
@@ -42,11 +41,11 @@ def program_cache_for(
     by nothing but preprocessing, and every back end must have an identity. A debug callback
     becomes part of the programs, and rules out caching too.
     """
-    preprocess = None
+    conversions = None
     if isinstance(parsed, Preprocessed):
-        preprocess, parsed = parsed.options, parsed.model
+        conversions, parsed = parsed.identity, parsed.model
     identities = [(each.name, each.identity) for each in backends]
     is_identified = all(identity is not None for _, identity in identities)
     if file is None or parsed is not file or debug is not None or not is_identified:
         return NO_CACHE
-    return ProgramCache(file.store, (file.facts, identities, pickle.dumps(preprocess)), backends)
+    return ProgramCache(file.store, (file.facts, identities, conversions), backends)

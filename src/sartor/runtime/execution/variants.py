@@ -127,8 +127,9 @@ class Variants:
                 raise
             given = signature.listed_shapes(search.shapes[: len(self._inputs)])
             raise InputError(f"the model does not take {given}: {error}") from None
-        executable = compile_graph(graph, self._backends, Boundary(), self._debug, search.profiler)
-        return self._cache.keep(executable)
+        return self._cache.keep(
+            lambda: compile_graph(graph, self._backends, Boundary(), self._debug, search.profiler)
+        )
 
     def _add(self, executable: Executable) -> None:
         loaded = [LoadedExecutable(executable, self._backends, self._limits), *self.loaded]
