@@ -13,8 +13,9 @@ from sartor.backends.cpu.targets import isa
 from sartor.backends.cpu.targets.features import Processor
 from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.interface import Options
-from sartor.ir import Layer
+from sartor.ir import Layer, is_one
 from sartor.kernels.generalise import KernelCall
+from sartor.kernels.primitives import Primitive
 from sartor.ops.fused import steps_of
 from sartor.ops.nn.linear import Convolution
 
@@ -41,9 +42,15 @@ class PlanningBackend(GeneratingBackend):
         from sartor.backends.cpu.schedules import plan
 
         chosen, direct = self._isa_for(layer), self._needs_direct_sums(layer)
-        return workload.kernel_calls(
-            layer, lambda each: [plan(each, chosen, self.threads, direct).split()], (chosen, direct)
-        )
+        is_image = any(isinstance(each.op, Convolution) for each in steps_of(layer))
+        is_image = is_image and not all(map(is_one, layer.outputs[0].shape[1:-1]))
+
+        def schedule(primitive: Primitive) -> list[tuple[Schedule, Cost]]:
+            return [
+                each.split() for each in plan(primitive, chosen, self.threads, direct, is_image)
+            ]
+
+        return workload.kernel_calls(layer, schedule, (chosen, direct))
 
     def _needs_direct_sums(self, layer: Layer) -> bool:
         """Returns whether this is a float convolution that must not use Winograd's algorithm.

@@ -13,14 +13,20 @@ from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 
 
-def plan(primitive: Primitive, isa: Isa, threads: int, direct: bool = False) -> SchedulePlan:
-    """Chooses the schedule for a primitive. `direct` rules out Winograd's algorithm."""
+def plan(
+    primitive: Primitive, isa: Isa, threads: int, direct: bool = False, is_image: bool = False
+) -> list[SchedulePlan]:
+    """Chooses the schedules for a primitive. If there are several, a run's sizes select one.
+
+    `direct` rules out Winograd's algorithm. `is_image` says that the rows of a contraction are an
+    image's pixels, which always get a single schedule.
+    """
     match primitive:
         case Map():
-            return plan_map(primitive, isa)
+            return [plan_map(primitive, isa)]
         case Reduce():
-            return plan_reduce(primitive, isa)
+            return [plan_reduce(primitive, isa)]
         case Window():
-            return plan_window(primitive, isa, threads)
+            return [plan_window(primitive, isa, threads)]
         case Contract():
-            return plan_contract(primitive, isa, threads, direct)
+            return plan_contract(primitive, isa, threads, direct, is_image)

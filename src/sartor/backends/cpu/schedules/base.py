@@ -166,9 +166,10 @@ class SchedulePlan:
     cycles: int  # a rough estimate, for one thread
     scratch_bytes: int = 0  # for each thread
     flow: RowFlow | None = None  # set if the layer can be part of a chain
+    is_selected: int = 1  # a size that is 0 in the runs where another plan does the work
 
     def split(self) -> tuple[Schedule, Cost]:
-        units = self.schedule.partition.units
+        units = self.schedule.partition.units * self.is_selected
         return self.schedule, Cost(units, self.cycles, self.scratch_bytes, self.flow)
 
 

@@ -7,6 +7,7 @@
   one float, or the few neighbouring integers that a dot-product instruction takes.
 - A *tile* is a few pixels by a few vectors of output channels, whose sums stay in registers.
 - A *block* is the output channels of one tile.
+- A *panel* is the packed weights of one block.
 - A unit of work is a *band* of pixels by a *chunk* of output channels, which is whole blocks.
 - *Staging* copies a band's source into scratch, to pad it or to change its type.
 - The *epilogue* is the fused arithmetic between a finished sum and its store.

@@ -11,7 +11,9 @@ from sartor.backends.cpu.schedules.base import (
     count_operations,
     flow_of,
     if_less,
+    is_pointwise,
 )
+from sartor.backends.cpu.schedules.contract.one_row import as_reduction, first_row, may_have_one_row
 from sartor.backends.cpu.schedules.contract.packing import (
     leftovers_of,
     source_shift,
@@ -23,12 +25,21 @@ from sartor.backends.cpu.schedules.contract.staging import StagingBuffer, is_con
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.contract.tile import Tile
 from sartor.backends.cpu.schedules.contract.tile_choice import PIPES, choose_tile
+from sartor.backends.cpu.schedules.reduce import plan_reduce
 from sartor.backends.cpu.schedules.winograd.plan import plan_winograd
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.backends.handles import ALIGNMENT
 from sartor.ir import ceil_div, is_one
-from sartor.ir.symbolic import as_argument, is_symbolic, never_above, size_clamp, size_max, size_min
+from sartor.ir.symbolic import (
+    as_argument,
+    is_symbolic,
+    never_above,
+    one_if_less,
+    size_clamp,
+    size_max,
+    size_min,
+)
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, WindowAxis
 from sartor.kernels.tensor import Tensor
@@ -42,29 +53,77 @@ SMALL_BAND_BYTES = 48 * 1024  # the size of its source or its output, where they
 # A line's last tile may recompute this share of its pixels, to spare the code for a shorter tile.
 MOST_RECOMPUTED_SHARE = 1 / 45
 UNITS_A_THREAD = 8
+ONE_ROW_VECTORS = 8  # the sums that a single row keeps in flight, to hide their latency
 MOST_UNROLLED_OPERATIONS = 24  # a longer epilogue becomes a loop
 
 
-def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> SchedulePlan:
-    """Plans a contraction, with Winograd's algorithm if that is faster and `direct` is false."""
-    images, height, width, groups, channels = contract.shape
-    weights = contract.weights
-    is_constant = bool(weights.constant) and all(known(n) is not None for n in weights.shape)
-    mac = _choose_mac(contract, isa, is_constant)
+def plan_contract(
+    contract: Contract, isa: Isa, threads: int, direct: bool, is_image: bool
+) -> list[SchedulePlan]:
+    """Plans a contraction, with Winograd's algorithm if that is faster and `direct` is false.
+
+    A matrix product with an open number of rows gets two plans, as `one_row.py` explains.
+    """
+    images, height, width, _, channels = contract.shape
+    is_constant = _has_constant_weights(contract)
+    has_one_row, varies = is_one(height * width), not is_image and may_have_one_row(contract)
+    streams = varies or (has_one_row and known(images) in (1, None))
+    mac = _choose_mac(contract, isa, is_constant, streams)
     if not direct and (winograd := plan_winograd(contract, isa, threads, mac)) is not None:
-        return winograd
-    is_staged = _needs_staging(contract, mac)
-    merges = is_constant and _merges_taps(contract, mac, is_staged)
-    sum_steps = SumSteps(contract, mac, merges)
-    steps = sum_steps.count
+        return [winograd]
+    is_plain_sum = not is_constant and mac.accumulator.is_float and is_pointwise(contract)
+    if is_plain_sum and has_one_row and is_symbolic(*contract.shape, *contract.source.shape):
+        return [plan_reduce(as_reduction(contract), isa)]
+    steps = _sum_steps(contract, mac).count
     tile, flat = choose_tile(isa, mac, *map(known, (height, width, channels, steps)))
+    general = _plan_tiles(contract, isa, threads, mac, tile, flat)
+    if not varies or not (is_constant or is_plain_sum):
+        return [general]
+    if is_constant:  # the same vectors in a block, so that both kernels read one packing
+        together = max(ONE_ROW_VECTORS // tile.vectors, 1)
+        narrow = replace(tile, pixels=1)
+        single = _plan_tiles(first_row(contract), isa, threads, mac, narrow, True, together)
+    else:
+        single = plan_reduce(as_reduction(first_row(contract)), isa)
+    several = one_if_less(1, width)
+    return [
+        replace(single, is_selected=one_if_less(0, width) - several),
+        replace(general, is_selected=several),
+    ]
+
+
+def _has_constant_weights(contract: Contract) -> bool:
+    return bool(contract.weights.constant) and not is_symbolic(*contract.weights.shape)
+
+
+def _sum_steps(contract: Contract, mac: MacInstruction) -> SumSteps:
+    merges = _has_constant_weights(contract) and _merges_taps(contract, mac)
+    return SumSteps(contract, mac, merges)
+
+
+def _plan_tiles(
+    contract: Contract,
+    isa: Isa,
+    threads: int,
+    mac: MacInstruction,
+    tile: Tile,
+    flat: bool,
+    side_by_side: int = 1,
+) -> SchedulePlan:
+    """Plans the direct sums in this tile. `ContractSchedule` explains the last two arguments."""
+    images, height, width, groups, channels = contract.shape
+    is_constant, is_staged = _has_constant_weights(contract), _needs_staging(contract, mac)
+    sum_steps = _sum_steps(contract, mac)
+    steps, merges = sum_steps.count, sum_steps.merges_taps
     lanes = isa.lanes_of(mac.accumulator)
     block = tile.vectors * lanes
     weights_bytes = steps * channels * mac.weight_bytes
 
     # An open batch is cut as a single image is, since that must keep all the threads busy too.
     sharing = ceil_div(threads, (known(images) or 1) * (known(groups) or 1))
-    lines, chunk = _band_and_chunk(contract, mac, tile, flat, block, weights_bytes, sharing)
+    lines, chunk = _band_and_chunk(
+        contract, mac, tile, flat, block * side_by_side, weights_bytes, sharing
+    )
     line = known(height * width if flat else width)
     overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_RECOMPUTED_SHARE * line
     overlaps = overlaps and not (flat and is_symbolic(lines))
@@ -92,21 +151,23 @@ def plan_contract(contract: Contract, isa: Isa, threads: int, direct: bool) -> S
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     operations = vectors * (1 + steps + count_operations(contract.store.value))
     cycles = operations // PIPES + weights_bytes // 16
-    schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers)
+    schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers, side_by_side)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
     return SchedulePlan(schedule, cycles, scratch, flow)
 
 
-def _choose_mac(contract: Contract, isa: Isa, is_constant: bool) -> MacInstruction:
-    """Chooses the instruction. Those for float16 and int8 need weights packed at load time."""
+def _choose_mac(contract: Contract, isa: Isa, is_constant: bool, streams: bool) -> MacInstruction:
+    """Chooses the instruction. Those for float16 and int8 need weights packed at load time.
+
+    `streams` says that there may be only one row, so that each weight is used once.
+    """
     if contract.initial.type.is_float:
         return isa.float16_fma if isa.float16_fma and is_constant else isa.float32_fma
     narrow = contract.source.element.size == contract.weights.element.size == 1
     if isa.int8_dot and narrow and is_constant and 0 not in contract.weights.shape:
         return isa.int8_dot
     # A single row is limited by reading the weights, so they stay narrow until they are loaded.
-    images, height, width = contract.shape[:3]
-    if is_constant and is_one(height * width) and known(images) in (1, None):
+    if is_constant and streams:
         return replace(isa.int16_dot, weight=contract.weights.element)
     return isa.int16_dot
 
@@ -137,9 +198,9 @@ def _is_planar(source: Tensor, mac: MacInstruction) -> bool:
     return mac.depth == 1 and is_one(source.strides[2]) and not is_one(source.strides[4])
 
 
-def _merges_taps(contract: Contract, mac: MacInstruction, is_staged: bool) -> bool:
+def _merges_taps(contract: Contract, mac: MacInstruction) -> bool:
     """Returns whether a row of taps is contiguous in the source. See `SumSteps`."""
-    source = contract.source
+    source, is_staged = contract.source, _needs_staging(contract, mac)
     dense = not _is_planar(source, mac) if is_staged else is_contiguous(source)
     return dense and contract.columns.dilation == 1
 

@@ -114,10 +114,13 @@ class ContractSchedule(Schedule):
     # Whether a line's last tile overlaps the one before, so that no shorter tile is needed.
     overlaps: bool = False
     leftovers: Expr | None = None  # points to the `leftover_records`, if the instruction needs any
+    # How many blocks are summed side by side. A single pixel takes several, to have enough sums
+    # in flight with weights that were packed for a larger tile.
+    side_by_side: int = 1
 
     @property
     def name(self) -> str:
-        return f"contract_{self.mac.name}_{self.tile.pixels}x{self._width}"
+        return f"contract_{self.mac.name}_{self.tile.pixels}x{self._width * self.side_by_side}"
 
     @property
     def _lanes(self) -> int:
@@ -149,7 +152,7 @@ class ContractSchedule(Schedule):
         images, groups, lines, channels = region
         band = self._band(k, images.start, groups.start, lines, is_new_band)
         if self.panel_offset is not None:
-            for block in self._blocks(k, band, channels):
+            for (block,) in self._blocks(k, band, channels):
                 panel, matrix = advance(block.pointer, block.start), (band.image, band.group)
                 pack_in_kernel(k, self._steps, matrix, block.channels, panel)
         prefetch_at = None
@@ -157,8 +160,8 @@ class ContractSchedule(Schedule):
             _, start = self._weights(band, channels)
             prefetch_at = k.variable(start + channels.stop * self._channel_bytes)
         for pixels in self._tiles(k, band):
-            for block in self._blocks(k, band, channels):
-                self._tile(k, band, pixels, block, prefetch_at)
+            for together in self._blocks(k, band, channels):
+                self._tile(k, band, pixels, together, prefetch_at)
 
     def _band(self, k: Builder, image: Expr, group: Expr, span: Span, is_new: Expr) -> _Band:
         """Returns the band, after emitting the code that stages its source if that is needed."""
@@ -225,14 +228,28 @@ class ContractSchedule(Schedule):
         start = weights.offset((band.image, band.group, 0, 0, 0, 0))
         return weights.pointer, start * weights.element.size
 
-    def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[_Block]:
+    def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[list[_Block]]:
+        """Emits the loop over the span's channels, and yields the blocks that go side by side."""
         pointer, start = self._weights(band, span)
-        for first, count in blocks(k, span, self._width):
+
+        def block(first: Expr, count: Size) -> _Block:
             channels = vectors(first, count, self._lanes, self.tile.vectors)
-            yield _Block(first, count, channels, pointer, start + first * self._channel_bytes)
+            return _Block(first, count, channels, pointer, start + first * self._channel_bytes)
+
+        width = self._width
+        for first, count in blocks(k, span, width * self.side_by_side):
+            if isinstance(count, int):
+                yield [block(first + n, min(count - n, width)) for n in range(0, count, width)]
+            else:
+                yield [block(first, count)]
 
     def _tile(
-        self, k: Builder, band: _Band, pixels: _Pixels, block: _Block, prefetch_at: Expr | None
+        self,
+        k: Builder,
+        band: _Band,
+        pixels: _Pixels,
+        together: list[_Block],
+        prefetch_at: Expr | None,
     ) -> None:
         """Emits one tile: its sums, any steps for leftover weights, and its epilogue."""
         contract, source, size = self.contract, band.source, band.source.element.size
@@ -245,24 +262,36 @@ class ContractSchedule(Schedule):
         if any(known(each) is None for each in distances):  # each pixel has its own address
             first, distances = index(0), [k.let(first + each) for each in distances]
         fixed = {axis(0): band.image, axis(3): band.group}
-        initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
-        row_bytes = len(initials) * self._lanes * self.mac.weight_bytes
+        parts = []
+        for block in together:
+            initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
+            parts.append((block, Accumulators(k, self.isa, self.mac, initials, distances)))
 
-        sums = Accumulators(k, self.isa, self.mac, initials, distances)
-        with sums.in_blocks():
-            for unrolled in self._steps.loops(k, source, self.tile, self.isa.vector_bytes):
+        whole = replace(self.tile, vectors=self.tile.vectors * self.side_by_side)
+        with Accumulators.in_blocks(*(sums for _, sums in parts)):
+            for unrolled in self._steps.loops(k, source, whole, self.isa.vector_bytes):
                 if prefetch_at is not None and self.prefetch is not None:
-                    self.prefetch.emit(k, block.pointer, prefetch_at, len(unrolled))
-                steps = [
-                    TileLoad(block.start + n * row_bytes, first + at * size) for n, at in unrolled
-                ]
-                sums.add(block.pointer, source.pointer, steps, has_slack=self.staging is not None)
-        if self.leftovers is not None:
-            which = band.image, band.group, block.first
-            for row, place in leftover_steps(k, self.leftovers, self._steps, which, self._width):
-                steps = [TileLoad(row, first + self._steps.offset(source, *place) * size)]
-                sums.add(self.leftovers, source.pointer, steps, has_slack=False)
-        self._epilogue(k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results())
+                    self.prefetch.emit(k, together[0].pointer, prefetch_at, len(unrolled))
+                for block, sums in parts:
+                    row_bytes = len(block.channels) * self._lanes * self.mac.weight_bytes
+                    steps = [
+                        TileLoad(block.start + n * row_bytes, first + at * size)
+                        for n, at in unrolled
+                    ]
+                    sums.add(
+                        block.pointer, source.pointer, steps, has_slack=self.staging is not None
+                    )
+        for block, sums in parts:
+            if self.leftovers is not None:
+                which = band.image, band.group, block.first
+                for row, place in leftover_steps(
+                    k, self.leftovers, self._steps, which, self._width
+                ):
+                    steps = [TileLoad(row, first + self._steps.offset(source, *place) * size)]
+                    sums.add(self.leftovers, source.pointer, steps, has_slack=False)
+            self._epilogue(
+                k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results()
+            )
 
     def _epilogue(
         self, k: Builder, store: Store, pixels: _Pixels, block: _Block, totals: list[list[Expr]]

@@ -69,10 +69,11 @@ class Accumulators:
         rows = self._transposed([row] * len(self._distances))
         self._totals = [[k.variable(each) for each in row] for row in rows]
 
-    def in_blocks(self) -> AbstractContextManager[None]:
-        """Returns the context in which a long float sum is split into blocks."""
+    def in_blocks(self, *others: Accumulators) -> AbstractContextManager[None]:
+        """Returns the context in which long float sums, its own and the others', are split."""
         blocking = _FLOAT16_SUMS if self._mac.accumulator is Scalar.FLOAT16 else _FLOAT32_SUMS
-        return summing_in_blocks(self._k, [each for row in self._totals for each in row], blocking)
+        totals = [total for each in (self, *others) for row in each._totals for total in row]
+        return summing_in_blocks(self._k, totals, blocking)
 
     def add(self, weights: Expr, source: Expr, steps: Sequence[TileLoad], has_slack: bool) -> None:
         """Emits these steps, whose offsets count from the pointers `weights` and `source`.
