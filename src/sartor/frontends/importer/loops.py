@@ -135,7 +135,7 @@ class _LoopImporter:
         if outputs is not None:
             found = [self._row_type(inner, each) for each in outputs[len(carried) :]]
             # With nothing to go through, a body often cuts an empty row from its tensors.
-            if not self._has_trip and rows and any(example(each.size) == 0 for each in found):
+            if not inner.is_reached and rows and any(example(each.size) == 0 for each in found):
                 outputs = None
             else:
                 rows = found
