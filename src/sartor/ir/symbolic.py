@@ -143,7 +143,7 @@ def _add(a: int, b: int, sign: int = 1) -> int:
     terms = _terms(a)
     for atoms, factor in _terms(b).items():
         terms[atoms] = terms.get(atoms, 0) + sign * factor
-    return _polynomial(terms)
+    return polynomial_of(terms)
 
 
 def _subtract(a: int, b: int) -> int:
@@ -155,13 +155,13 @@ def _multiply(a: int, b: int) -> int:
     for (left, first), (right, second) in itertools.product(_terms(a).items(), _terms(b).items()):
         atoms = tuple(sorted(left + right, key=_rank)) if left and right else left or right
         terms[atoms] = terms.get(atoms, 0) + first * second
-    return _polynomial(terms)
+    return polynomial_of(terms)
 
 
 def _divide(a: int, b: int) -> int:
     if isinstance(b, SymDim):
         exact = exact_quotient(a, b)
-        return _atom(Form.QUOTIENT, a, b) if exact is None else exact
+        return atom_of(Form.QUOTIENT, a, b) if exact is None else exact
     if b < 0:
         return -a // -b
     whole, rest, b = _without_multiples(a, b)
@@ -172,7 +172,7 @@ def _divide(a: int, b: int) -> int:
         numerator, divisor = inner.operands
         if not isinstance(divisor, SymDim):  # two divisions in a row are one
             return whole + (numerator + offset * divisor) // (divisor * b)
-    return whole + _atom(Form.QUOTIENT, rest, b)
+    return whole + atom_of(Form.QUOTIENT, rest, b)
 
 
 def _without_multiples(a: int, b: int) -> tuple[int, int, int]:
@@ -183,16 +183,16 @@ def _without_multiples(a: int, b: int) -> tuple[int, int, int]:
     others = {atoms: factor for atoms, factor in terms.items() if atoms not in multiples}
     common = math.gcd(b, *others.values())
     rest = {atoms: factor // common for atoms, factor in (others | {(): constant}).items()}
-    return _polynomial(multiples) + whole, _polynomial(rest), b // common
+    return polynomial_of(multiples) + whole, polynomial_of(rest), b // common
 
 
 def _modulo(a: int, b: int) -> int:
     if isinstance(b, SymDim):
-        return _atom(Form.REMAINDER, a, b) if exact_quotient(a, b) is None else 0
+        return atom_of(Form.REMAINDER, a, b) if exact_quotient(a, b) is None else 0
     if b < 0:
         return -(-a % -b)
-    rest = _polynomial({atoms: factor % b for atoms, factor in _terms(a).items()})
-    return rest if lowest(rest) >= 0 and highest(rest) < b else _atom(Form.REMAINDER, rest, b)
+    rest = polynomial_of({atoms: factor % b for atoms, factor in _terms(a).items()})
+    return rest if lowest(rest) >= 0 and highest(rest) < b else atom_of(Form.REMAINDER, rest, b)
 
 
 # A type checker takes a SymDim for an int, since it may stand wherever a size does.
@@ -312,7 +312,8 @@ def new_symbol(number: int, example: int, low: int = 0, high: int = LARGEST_SYMB
     return made
 
 
-def _polynomial(given: Terms) -> int:
+def polynomial_of(given: Terms) -> int:
+    """Returns the one size with these terms."""
     terms = [each for each in given.items() if each[1]]
     if not any(atoms for atoms, _ in terms):
         return terms[0][1] if terms else 0
@@ -347,7 +348,8 @@ def _term_rank(atoms: tuple[SymDim, ...]) -> tuple[int, list[int]]:
     return len(atoms), [each.digest for each in reversed(atoms)]
 
 
-def _atom(form: Form, a: int, b: int) -> SymDim:
+def atom_of(form: Form, a: int, b: int) -> SymDim:
+    """Returns the one size with this form and these operands, without simplifying it."""
     key = (form, _identity(a), _identity(b))
     if (found := _interned.get(key)) is not None:
         return found
@@ -391,7 +393,7 @@ def exact_quotient(a: int, b: int) -> int | None:
             del left[next(n for n, each in enumerate(left) if each is atom)]
         if terms[top] % divisor[leading]:
             return None
-        part = _polynomial({tuple(left): terms[top] // divisor[leading]})
+        part = polynomial_of({tuple(left): terms[top] // divisor[leading]})
         quotient, a = quotient + part, a - part * b
     return quotient
 
@@ -486,7 +488,7 @@ def _extreme(form: Form, a: int, b: int) -> int:
         elif never_above(b, a):
             result = b if form is Form.MINIMUM else a
         else:
-            result = _atom(form, a, b)
+            result = atom_of(form, a, b)
         a._results[form, b] = result
     return result
 
@@ -527,7 +529,7 @@ def as_argument(size: int, tag: int) -> int:
     Layers that differ only in that number then share a kernel. Different tags keep two arguments
     apart when their values happen to be equal.
     """
-    return _atom(Form.ARGUMENT, size, tag)
+    return atom_of(Form.ARGUMENT, size, tag)
 
 
 def value_of(size: int, values: dict[SymDim, int]) -> int:

@@ -262,8 +262,8 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "record": _record,
     "constant": _constant,
     "graph": _graph,
-    "polynomial": lambda *x: symbolic._polynomial(dict(zip(x[::2], x[1::2], strict=True))),
-    "atom": lambda form, a, b: symbolic._atom(Form(form), a, b),
+    "polynomial": lambda *x: symbolic.polynomial_of(dict(zip(x[::2], x[1::2], strict=True))),
+    "atom": lambda form, a, b: symbolic.atom_of(Form(form), a, b),
 }
 
 
