@@ -80,7 +80,8 @@ def plan_contract(
     if not varies or not (is_constant or is_plain_sum):
         return [general]
     if is_constant:  # the same vectors in a block, so that both kernels read one packing
-        together = max(ONE_ROW_VECTORS // tile.vectors, 1)
+        blocks = ceil_div(channels, tile.vectors * isa.lanes_of(mac.accumulator))
+        together = _blocks_side_by_side(blocks, tile, threads)
         narrow = replace(tile, pixels=1)
         single = _plan_tiles(first_row(contract), isa, threads, mac, narrow, True, together)
     else:
@@ -90,6 +91,12 @@ def plan_contract(
         replace(single, is_selected=one_if_less(0, width) - several),
         replace(general, is_selected=several),
     ]
+
+
+def _blocks_side_by_side(blocks: int, tile: Tile, threads: int) -> int:
+    """Returns how many of these blocks a single row sums at once, so that threads share evenly."""
+    most = max(min(ONE_ROW_VECTORS // tile.vectors, blocks), 1)
+    return min(range(most, (most - 1) // 2, -1), key=lambda n: ceil_div(blocks, n * threads) * n)
 
 
 def _has_constant_weights(contract: Contract) -> bool:
