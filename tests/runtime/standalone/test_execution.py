@@ -111,6 +111,6 @@ def test_a_kernel_that_fails_after_its_launch_is_found_by_its_event():
     stream, events = ContextQueue(memory), [pyopencl.UserEvent(memory.native) for _ in range(3)]
     for event, status in zip(events, (0, -5, -14), strict=True):
         event.set_status(status)
-    stream.launching(["sound", "culprit", "victim"]).extend(events)
+    stream.launching(["sound", "culprit", "victim"]).events.extend(events)
     with pytest.raises(BackendError, match=r"^culprit: OpenCL failed"):
-        stream.finish(w.Context())
+        stream.finish()

@@ -177,7 +177,7 @@ def test_a_splitter_of_sub_tensors_launches_nothing_until_they_part(manager):
     parent = holding(manager, IMAGE)
     workload = w.Workload(HALVES, [info(*IMAGE.shape)], PARTS, manager=manager)
     workload.configure([parent], _views(parent))
-    assert workload._binding.executable.programs == []
+    assert workload._binding.executable.executable.segments == []
     assert workload.memory_needs.nbytes == workload.memory_needs.scratch_nbytes == 0
     assert [each.parent for each in workload.outputs] == [parent, parent]
     np.testing.assert_array_equal(np.concatenate(results(workload), 3), IMAGE)
@@ -200,6 +200,6 @@ def test_a_concatenation_of_sub_tensors_launches_nothing(manager):
     parent = holding(manager, IMAGE)
     workload = w.Workload(w.Concat(-1), PARTS, [info(*IMAGE.shape)], manager=manager)
     workload.configure(_views(parent), [parent])
-    assert workload._binding.executable.programs == []
+    assert workload._binding.executable.executable.segments == []
     workload.replace_input(0, holding(manager, -IMAGE[..., :2]))
     np.testing.assert_array_equal(*results(workload), IMAGE * [-1, -1, 1, 1, 1, 1])

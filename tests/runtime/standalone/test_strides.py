@@ -59,5 +59,5 @@ def test_a_transpose_that_is_in_place_launches_nothing(manager):
     x = own_array(manager, noise(2, 3))
     workload = w.Workload(w.Transpose((1, 0)), [info(2, 3)], [info(3, 2)], manager=manager)
     workload.configure([x], [x.T])
-    assert workload._binding.executable.programs == []
+    assert workload._binding.executable.executable.segments == []
     np.testing.assert_array_equal(*results(workload), noise(2, 3).T)
