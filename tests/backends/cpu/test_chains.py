@@ -9,7 +9,9 @@ import pytest
 import sartor
 from sartor.backends import cpu
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner import chains, program
+from sartor.backends.cpu.runner import chains
+from sartor.backends.handles import HostMemory
+from sartor.backends.steps.table import Opcode
 from sartor.ir import apply, constant
 from sartor.ops import Concat, Conv, Pool, Pooling
 from tests.graphs import F16, add, assert_close, relu, sliding
@@ -48,17 +50,85 @@ def small_turns(request, monkeypatch):
     monkeypatch.setattr(cpu, "turn_bytes", lambda threads: 256)
 
 
+@pytest.fixture
+def unchained(monkeypatch):
+    """Loads a model whose layers run one after the other."""
+
+    def load(network, threads):
+        with monkeypatch.context() as patch:
+            patch.setattr(cpu, "turn_bytes", lambda threads: 2**62)
+            return sartor.load(network, threads=threads, backends=["cpu"])
+
+    return load
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """New buffers hold NaN, and nothing may be written just before or after one."""
+    margins, allocate, margin = [], HostMemory.allocate, 1 << 16
+
+    def poisoned(memory, nbytes):
+        whole = allocate(memory, nbytes + 2 * margin)
+        whole[:] = 255
+        margins.extend([whole[:margin], whole[-margin:]])
+        return whole[margin : margin + nbytes]
+
+    monkeypatch.setattr(HostMemory, "allocate", poisoned)
+    yield
+    assert all((each == 255).all() for each in margins)
+
+
+def table_of(model):
+    return model._engine.latest.loaded.table
+
+
 @pytest.mark.sampled(4)
 @pytest.mark.usefixtures("small_turns")
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("wire", [bottlenecks, strides, patches])
-def test_a_chain_gives_the_same_at_every_size(wire, threads):
+def test_one_table_gives_the_same_bits_at_every_size(wire, threads, unchained):
     network = Wired(wire, x=("n", "h", "w", 3))
-    model = sartor.load(network, threads=threads, backends=["cpu"])
-    for shape in ((1, 90, 77, 3), (3, 41, 30, 3), (1, 14, 300, 3)):
-        x = noise(*shape)
+    model, plain = (
+        sartor.load(network, threads=threads, backends=["cpu"]),
+        unchained(network, threads),
+    )
+    large = [(1, 90, 77), (3, 41, 30), (1, 14, 300), (2, 300, 13), (40, 13, 13)]
+    random = np.random.default_rng(0).integers((1, 13, 13), (4, 70, 70), (20, 3))
+    for sizes in [*large, (1, 13, 13), (0, 20, 20), *random]:
+        x = noise(*sizes, 3)
+        np.testing.assert_array_equal(model.run(x)["y"], plain.run(x)["y"])
+        assert not x.size or model.arenas[0].nbytes < plain.arenas[0].nbytes
+    assert_close(model.run(x)["y"], *network.expected(x))
+    assert model._engine.variants.builds == 1
+
+
+@pytest.mark.usefixtures("small_turns")
+@pytest.mark.parametrize("batch", [1, 2, "n"])
+@pytest.mark.parametrize("wire", [bottlenecks, strides, patches])
+def test_fixed_images_are_chained_in_any_batch(wire, batch, unchained):
+    network = Wired(wire, x=(batch, 45, 38, 3))
+    model, plain = sartor.load(network, threads=1, backends=["cpu"]), unchained(network, 1)
+    for images in (1, 0, 5) if batch == "n" else (batch,):
+        x = noise(images, 45, 38, 3)
+        np.testing.assert_array_equal(model.run(x)["y"], plain.run(x)["y"])
+    assert model.arenas[0].nbytes < plain.arenas[0].nbytes
+    assert model._engine.may_compile_again == (batch == "n")
+
+
+@pytest.mark.usefixtures("small_turns")
+def test_rows_that_read_only_padding_are_written_in_every_image():
+    network = Wired(lambda x: {"y": conv(conv(conv(x, 40), 40, pad=30), 2)}, x=("n", "h", "w", 3))
+    model = sartor.load(network, threads=1, backends=["cpu"])
+    for x in (noise(1, 9, 9, 3), noise(3, 1, 9, 3), noise(2, 9, 1, 3)):
         assert_close(model.run(x)["y"], *network.expected(x))
-        assert model.arenas[0].nbytes < 4 * x.size * 2  # no wide tensor is whole
+
+
+def test_bands_and_the_table_do_not_grow_with_the_height():
+    model = sartor.load(Wired(bottlenecks, x=(1, "h", "w", 3)), threads=1, backends=["cpu"])
+    for height in (400, 3000):
+        model.run(noise(1, height, 200, 3))
+        assert model.arenas[0].scratch_nbytes < 12 * chains.TURN_BYTES
+    assert np.count_nonzero(table_of(model).code[:, 0] == Opcode.KERNEL) < 20
 
 
 @pytest.mark.usefixtures("small_turns")
@@ -77,21 +147,17 @@ def test_layers_that_take_whole_images_need_no_more_room_in_a_chain(shape, group
 
 
 @pytest.mark.usefixtures("small_turns")
-def test_a_band_holds_every_row_that_its_reader_stages(monkeypatch):
+def test_a_band_holds_every_row_that_its_reader_stages():
     """A last layer that fills half of each row is not flattened, and stages rows of float16."""
 
     def wire(x):
         wide, narrow = (constant(noise(1, 1, *each).astype(F16)) for each in ((4, 600), (600, 4)))
         return {"y": apply(Concat(2), apply(Conv(), apply(Conv(), x, wide), narrow), x)}
 
-    seen = []
-    monkeypatch.setattr(program, "take_turns", lambda x: seen.extend(x) or chains.take_turns(x))
     network, x = Wired(wire, dtype=F16, x=(1, 90, 5, 4)), noise(1, 90, 5, 4).astype(F16)
     model = sartor.load(network, threads=1, backends=["cpu"])
     assert_close(model.run(x)["y"], *network.expected(x))
-    pieces = list(seen[-1].step.flow.pieces())
-    assert any(each.finished % 5 for each in pieces)
-    assert not any(each.reads.start % 5 or each.reads.stop % 5 for each in pieces)
+    assert model.arenas[0].nbytes < 90 * 5 * 600
 
 
 @pytest.mark.parametrize(

@@ -93,9 +93,8 @@ class CpuWorkload(GeneratedWorkload):
     def configure(self) -> None:
         """Packs the weights, and drops the calls, since those keep the unpacked weights alive."""
         self.link: ChainLink | None = None
-        self.steps: list[
-            Step | Repeat
-        ] = []  # empty for a link, which runs only as part of its chain
+        # A link has no steps, since it runs only as part of its chain.
+        self.steps: list[Step | Repeat] = []
         if any(each and isinstance(each.buffer, Band) for each in (*self.inputs, *self.outputs)):
             ((call, cost),) = self._calls
             self.link = self._link(self._step(call, cost), cost)
@@ -113,9 +112,10 @@ class CpuWorkload(GeneratedWorkload):
 
     def _link(self, step: Step, cost: Cost) -> ChainLink:
         (output,) = self.outputs
+        assert cost.flow is not None
         if not isinstance(output.buffer, Band):
             return ChainLink(step, cost.flow)
-        pixel_bytes = int(output.shape[-1]) * output.dtype.itemsize
+        pixel_bytes = output.shape[-1] * output.dtype.itemsize
         return ChainLink(step, cost.flow, output.buffer, pixel_bytes, self._compaction_step())
 
     def _step(self, call: KernelCall[Schedule], cost: Cost) -> Step:

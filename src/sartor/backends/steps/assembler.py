@@ -24,7 +24,7 @@ from sartor.backends.steps.table import (
 )
 from sartor.ir import Array
 from sartor.ir.guards import Relation
-from sartor.ir.symbolic import Form, SymDim, constant_term
+from sartor.ir.symbolic import Form, SymDim, constant_term, example, highest
 
 _GUARDS = {
     Relation.ZERO: Opcode.GUARD_EQUAL,
@@ -51,6 +51,12 @@ class Step:
     scratch_stride: int = 0  # the bytes of scratch that each thread needs
     first_unit: int = 0
     workload: int = 0  # its number in the segment
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """All that a call reads from registers, but for addresses."""
+        offsets = (offset for _, offset in self.pointers)
+        return self.first_unit, self.units, self.cycles, self.scratch_stride, *offsets, *self.sizes
 
 
 @dataclass(frozen=True)
@@ -88,17 +94,18 @@ class Assembler:
 
     def register(self, size: int) -> int:
         """Returns the register that holds `size` from here on."""
-        if not isinstance(size, SymDim):
-            size = min(max(int(size), -(2**63)), 2**63 - 1)  # which is still beyond any result
+        if not isinstance(size, SymDim) or not size.symbols:
+            size = min(max(int(example(size)), -(2**63)), 2**63 - 1)  # still beyond any result
             if size not in self._constants:
                 self._constants[size] = self.new_register(size)
             return self._constants[size]
+        if (found := self._results.get(size)) is not None:  # a loop's counter is there too
+            return found
         if size.form is Form.SYMBOL:
             if size not in self.symbols:
                 self.symbols[size] = self.new_register(size.example)
             return self.symbols[size]
-        if (found := self._results.get(size)) is None:
-            found = self._results[size] = self._work_out(size)
+        found = self._results[size] = self._work_out(size)
         return found
 
     def _work_out(self, size: SymDim) -> int:
@@ -163,12 +170,15 @@ class Assembler:
         self.emit(Opcode.LOAD, self.register(symbol), address, nbytes)
 
     def steps(self, steps: Sequence[Step | Repeat]) -> None:
+        """Works out what the steps need, and then calls them."""
+        for each in steps:
+            for size in (each.count,) if isinstance(each, Repeat) else each.numbers:
+                self.register(size)
         for each in steps:
             if isinstance(each, Step):
                 self._call(each)
-                continue
-            with self._repeating(each.counter, each.count):
-                self.steps(each.steps)
+            else:
+                self._repeat(each)
 
     def _call(self, call: Step) -> None:
         numbers = call.first_unit, call.units, call.cycles, call.scratch_stride
@@ -208,18 +218,46 @@ class Assembler:
         yield
         self._results = self._results.parents
 
-    @contextmanager
-    def _repeating(self, counter: SymDim, count: int) -> Iterator[None]:
-        """Surrounds the body of a loop in which `counter` runs from 0 to below `count`."""
-        self.register(count)
-        self.assign([counter], [0])
-        top = self.here
+    def _repeat(self, loop: Repeat) -> None:
+        count, one = self.register(loop.count), self.register(1)
+        leave = self.jump_unless(count)
         with self.scope():
-            leave = self.jump_unless(self.register(count - counter))
-            yield
-        self.emit(Opcode.ADD, self.register(counter), self.register(counter), self.register(1))
-        self.jump_back(top)
+            if highest(loop.count) <= 1:
+                self._results[loop.counter] = Register.ZERO
+                self.steps(loop.steps)
+            else:
+                self._hoist(loop)
+                counter = self._results[loop.counter] = self.new_register()
+                # This rises with the counter, and reaches 1 after the last trip.
+                is_last = self.new_register()
+                self.emit(Opcode.MOVE, is_last, self.register(1 - loop.count))
+                self.emit(Opcode.MOVE, counter, Register.ZERO)
+                top = self.here
+                self.steps(loop.steps)
+                self.emit(Opcode.ADD, counter, counter, one)
+                self.emit(Opcode.ADD, is_last, is_last, one)
+                self.emit(Opcode.JUMP, is_last, top)
         leave()
+
+    def _hoist(self, loop: Repeat) -> None:
+        """Works out the parts of a loop's numbers that are the same in all its trips."""
+        counters, pending, bodies = {loop.counter}, list[int](), [*loop.steps]
+        for each in bodies:
+            if isinstance(each, Repeat):
+                counters.add(each.counter)
+                bodies += each.steps
+            pending += (each.count,) if isinstance(each, Repeat) else each.numbers
+        seen = set()
+        while pending:
+            if not isinstance(size := pending.pop(), SymDim) or size in seen:
+                continue
+            seen.add(size)
+            if counters.isdisjoint(size.symbols):
+                self.register(size)
+            elif size.form is Form.POLYNOMIAL:
+                pending += (atom for atoms, _ in size.terms for atom in atoms)
+            else:
+                pending += size.operands
 
     def finish(self) -> StepTable:
         self.emit(Opcode.END)

@@ -1,22 +1,41 @@
 """Runs a chain of layers depth first, so that the tensors between them stay in cache.
 
-The layers take turns, and in each turn a layer runs its usual kernel on a few of its units. A
-tensor between two layers is a `Band`, a small buffer that holds only the rows that are still
-needed. Each turn's pointer is offset so that those rows fall inside the band. Before more rows are
-written, the band is compacted: the rows to keep are copied to its front.
+The layers take turns, and in each turn a layer runs its usual kernel on a few of its pieces (see
+`row_flow.py`). A tensor between two layers is a `Band`, a small buffer that holds only the rows
+that are still needed. Each turn's pointer is offset so that those rows fall inside the band.
 
-All of this is planned once, as a list of ordinary steps.
+The turns are nested loops of the step table, one for each layer but the last:
+
+    for each turn of the first layer:
+        run it
+        for each turn of the second layer that its new rows allow:
+            run it, and so on down the chain
+        copy the rows that the second layer still needs to the front of the band
+
+All their numbers are expressions of the counters and the tensors' sizes, so one short table serves
+every size. A run whose tensors are small skips the loops, and runs each layer whole.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from sartor.backends.cpu.runner.row_flow import Piece, RowFlow
-from sartor.backends.handles import ALIGNMENT, Band
-from sartor.backends.steps.assembler import Step
+from sartor.backends.cpu.runner.row_flow import RowFlow, opaque
+from sartor.backends.handles import ALIGNMENT, Band, Slot
+from sartor.backends.steps.assembler import Repeat, Step
+from sartor.backends.steps.table import SCRATCH_SLOT
 from sartor.ir import ceil_div
+from sartor.ir.symbolic import (
+    highest,
+    lowest,
+    new_symbol,
+    one_if_less,
+    size_max,
+    size_min,
+    size_select,
+)
 
 # A single thread writes about this much in a turn, so that a few turns fit a second-level cache.
 TURN_BYTES = 128 * 1024
@@ -26,38 +45,20 @@ THREADED_TURN_FACTOR = 8
 LEAST_TURNS = 4  # a tensor that takes fewer turns gains nothing from a chain
 COPY_BYTES = 1024  # the bytes that one unit of the compaction kernel copies
 
+_SCRATCH = Slot(SCRATCH_SLOT)
 
-@dataclass(eq=False)
+
+@dataclass(frozen=True, eq=False)
 class ChainLink:
     """One layer of a chain. Every layer but the last writes a band."""
 
     step: Step
-    flow: RowFlow | None
+    flow: RowFlow
     band: Band | None = None
     pixel_bytes: int = 0  # the size of one pixel of the band
-    compaction: Step | None = None  # copies from its first pointer to its second
-
-
-@dataclass(eq=False)
-class _Progress:
-    """How far one layer has got, while the turns are planned."""
-
-    link: ChainLink
-    pieces: list[Piece]
-    done: int = 0  # how many of the pieces have been given a turn
-    front: int = 0  # the byte of the whole tensor that is at the band's start
-
-    def written(self) -> tuple[int, int]:
-        """Returns how many output pixels are finished, and up to which pixel any are written."""
-        return self.pieces[self.done - 1][-2:] if self.done else (0, 0)
-
-
-@dataclass
-class Turns:
-    """A chain's steps in running order, each with its link's index, and each band's bytes."""
-
-    steps: list[tuple[int, Step]] = field(default_factory=list)
-    bands: dict[Band, int] = field(default_factory=dict)
+    # It copies from its first pointer to its second, in rising order on one thread, so the two may
+    # overlap.
+    compaction: Step | None = None
 
 
 def turn_bytes(threads: int) -> int:
@@ -65,78 +66,108 @@ def turn_bytes(threads: int) -> int:
     return TURN_BYTES if threads == 1 else TURN_BYTES * THREADED_TURN_FACTOR * threads
 
 
-def take_turns(links: Sequence[ChainLink]) -> Turns:
-    """Plans the turns of a whole chain."""
-    return _TurnPlanner(links).turns
+def chain_steps(links: Sequence[ChainLink], start: int) -> tuple[list[Step | Repeat], int]:
+    """Returns a chain's steps, and where in scratch its bands end if they begin at `start`."""
+    nbytes = turn_bytes(max(each.step.most_threads for each in links))
+    largest = opaque(size_max(*(each.flow.pixels * each.pixel_bytes for each in links)))
+    takes_turns = opaque(one_if_less(LEAST_TURNS * nbytes - 1, largest))
+
+    # Layers that run whole need only two tensors at a time.
+    room = _aligned(largest)
+    places = {each.band: start + n % 2 * room for n, each in enumerate(links[:-1])}
+    whole, end = [_placed(each.step, places) for each in links], start + min(len(places), 2) * room
+    if highest(takes_turns) <= 0:
+        return [*whole], end
+    turns = _Turns(links, nbytes, start)
+    if lowest(takes_turns) >= 1:
+        return turns.steps, turns.end
+    either: list[Step | Repeat] = [
+        Repeat(new_symbol(-1, 0), 1 - takes_turns, whole),
+        Repeat(new_symbol(-1, 0), takes_turns, turns.steps),
+    ]
+    return either, size_select(takes_turns, opaque(turns.end), opaque(end))
 
 
-class _TurnPlanner:
-    def __init__(self, links: Sequence[ChainLink]) -> None:
-        self.turns = Turns()
-        self._layers = [_Progress(x, [*x.flow.pieces()] if x.flow else []) for x in links]
-        self._turn_bytes = turn_bytes(max(each.step.most_threads for each in links))
-        self._advance(0)
+class _Turns:
+    """Writes the nested loops of a chain."""
 
-    def _advance(self, number: int) -> None:
-        """Plans this layer's turns as far as its input allows.
+    def __init__(self, links: Sequence[ChainLink], nbytes: int, start: int) -> None:
+        self._links = links
+        self._lengths, rooms = [], []  # for each band: the pieces in a turn, and its bytes
+        for link, reader in itertools.pairwise(links):
+            # A turn writes at least what the reader may leave, so that copying costs little.
+            flow, reach, threads = link.flow, reader.flow.reach, link.step.most_threads
+            most = opaque(size_max(nbytes // link.pixel_bytes, reach) // flow.piece_pixels)
+            length = opaque(size_max(most // threads * threads, size_min(most, threads), 1))
+            pixels = size_min(reach + flow.most_written(length), flow.pixels)
+            self._lengths.append(length)
+            rooms.append(_aligned(pixels * link.pixel_bytes) + ALIGNMENT + COPY_BYTES)
+        *self._starts, self.end = itertools.accumulate(
+            rooms, lambda at, room: opaque(at + room), initial=start
+        )
+        self.steps = self._steps(0, 0, links[0].flow.all_pieces, {})
 
-        After each turn, the later layers consume what they can.
+    def _steps(
+        self, number: int, first: int, stop: int, source: dict[Band | None, int]
+    ) -> list[Step | Repeat]:
+        """Runs a layer's pieces from `first` up to `stop`, and all that they allow after them.
+
+        `source` has the band that the layer reads, with the place in scratch at which that tensor
+        would start if it were whole.
         """
-        own = self._layers[number]
-        while (stop := self._end_of_turn(number)) > own.done:
-            first, last = own.pieces[own.done], own.pieces[stop - 1]
-            if (band := own.link.band) is not None:
-                self._compact(number, band)
-                used = last.touched * own.link.pixel_bytes - own.front + COPY_BYTES
-                self.turns.bands[band] = max(self.turns.bands.get(band, 0), used)
-            fronts = {x.link.band: x.front for x in self._layers[max(number - 1, 0) : number + 1]}
-            step, units = own.link.step, last.stop_unit - first.first_unit
-            pointers = [
-                (to, at - fronts[to] if isinstance(to, Band) else at) for to, at in step.pointers
-            ]
-            turn = replace(step, pointers=(*pointers,), first_unit=first.first_unit, units=units)
-            self.turns.steps.append((number, turn))
-            own.done = stop
-            if band is not None:
-                self._advance(number + 1)
+        link = self._links[number]
+        if link.compaction is None:
+            return [_turn(link, first, stop, source)]
+        counter, length = new_symbol(-2 - number, 0), self._lengths[number]
+        begin = opaque(first + counter * length)
+        end = opaque(size_min(begin + length, stop))
+        (read, front), (readable, next_front) = (self._state(number, x) for x in (begin, end))
+        start = self._starts[number]
+        band = {link.band: opaque(start - front)}
+        kept = link.flow.touched(end) * link.pixel_bytes - next_front
+        shift = opaque(next_front - front)
+        compaction = replace(
+            link.compaction,
+            pointers=((_SCRATCH, start + shift), (_SCRATCH, start)),
+            units=ceil_div(kept, COPY_BYTES) * size_min(shift, 1),
+            workload=link.step.workload,
+        )
+        later = self._steps(number + 1, read, readable, band)
+        body = [_turn(link, begin, end, source | band), *later, compaction]
+        return [Repeat(counter, ceil_div(stop - first, length), body)]
 
-    def _end_of_turn(self, number: int) -> int:
-        """Returns the index of the piece at which this layer's next turn stops.
+    def _state(self, number: int, done: int) -> tuple[int, int]:
+        """Says how things stand between two turns of a layer, which has run `done` pieces.
 
-        The turn is empty while too little of its input is ready, and ends once it has written
-        enough. Except at the end, a long turn is shortened to a multiple of the threads.
+        It returns how many pieces the next layer has run, and which byte of the tensor between them
+        is at the front of the band.
         """
-        own, source = self._layers[number], self._layers[number - 1] if number else None
-        pieces, stop, begun = own.pieces, own.done, own.written()[0]
-        while stop < len(pieces):
-            if source is not None and pieces[stop].reads.stop > source.written()[0]:
-                ready = source.written()[0] - pieces[own.done].reads.start
-                if 2 * ready * source.link.pixel_bytes < self._turn_bytes:
-                    return own.done
-                break
-            nbytes = (pieces[stop].touched - begun) * own.link.pixel_bytes
-            if stop > own.done and nbytes > self._turn_bytes:
-                break
-            stop += 1
-        count, threads = stop - own.done, own.link.step.most_threads
-        return stop - count % threads if stop < len(pieces) and count > threads else stop
+        link, reader = self._links[number : number + 2]
+        finished = link.flow.finished(done)
+        read = reader.flow.ready(finished)
+        needed = size_min(finished, reader.flow.first_read(read))
+        return read, opaque(needed * link.pixel_bytes // ALIGNMENT * ALIGNMENT)
 
-    def _compact(self, number: int, band: Band) -> None:
-        """Moves the rows that are still needed to the front of the band.
 
-        It does nothing if the copy would overlap its source, since the kernel cannot handle that.
-        """
-        own, reader = self._layers[number : number + 2]
-        (needed, touched), size = own.written(), own.link.pixel_bytes
-        if reader.done < len(reader.pieces):
-            needed = min(needed, reader.pieces[reader.done].reads.start)
-        front = needed * size // ALIGNMENT * ALIGNMENT
-        units = ceil_div(touched * size - front, COPY_BYTES) if touched > needed else 0
-        if front - own.front < units * COPY_BYTES:
-            return
-        if units and own.link.compaction is not None:
-            pointers = (band, front - own.front), (band, 0)
-            self.turns.steps.append(
-                (number, replace(own.link.compaction, pointers=pointers, units=units))
-            )
-        own.front = front
+def _turn(link: ChainLink, first: int, stop: int, places: dict[Band | None, int]) -> Step:
+    """Returns the step that runs a layer's pieces from `first` up to `stop`."""
+    flow, count = link.flow, opaque(stop - first)
+    return replace(
+        _placed(link.step, places),
+        first_unit=first * flow.units,
+        units=count * flow.units,
+        cycles=count * opaque(link.step.cycles // flow.all_pieces),
+    )
+
+
+def _placed(step: Step, places: dict[Band | None, int]) -> Step:
+    """Points into the scratch wherever a step points into a band."""
+    pointers = [
+        (_SCRATCH, places[to] + at) if isinstance(to, Band) else (to, at)
+        for to, at in step.pointers
+    ]
+    return replace(step, pointers=tuple(pointers))
+
+
+def _aligned(nbytes: int) -> int:
+    return opaque(ceil_div(nbytes, ALIGNMENT) * ALIGNMENT)

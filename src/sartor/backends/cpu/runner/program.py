@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sartor.backends.cpu.kernels import Kernel, compile_all
-from sartor.backends.cpu.runner.chains import take_turns
+from sartor.backends.cpu.runner.chains import ChainLink, chain_steps
 from sartor.backends.cpu.runner.native_runner import CpuRunner
 from sartor.backends.cpu.runner.thread_pool import ThreadPool
-from sartor.backends.handles import ALIGNMENT, HOST, Band, Context, Slot
+from sartor.backends.handles import HOST, Context, Slot
 from sartor.backends.interface import Timing
 from sartor.backends.steps.assembler import Assembler, Repeat, Step
 from sartor.backends.steps.machine import Machine, StoppedError
 from sartor.backends.steps.native import NativeProgram, failed_workload, timings_in
 from sartor.backends.steps.table import SCRATCH_SLOT, Allocation, Opcode, Role, StepTable
-from sartor.ir import ceil_div
 from sartor.ir.symbolic import size_max
 from sartor.support.errors import InputError
 
@@ -29,17 +27,12 @@ class CpuProgram(NativeProgram):
     def __init__(self, workloads: Sequence[Any], pool: ThreadPool) -> None:
         """The workloads are the cpu back end's, and configured."""
         super().__init__(workloads)
-        steps, chains = _in_order(workloads)
-        own = (each.scratch_stride * each.most_threads for each in _calls(steps))
-        self.scratch_bytes = shared = size_max(0, *dict.fromkeys(own))
+        links = (each.link.step for each in workloads if each.link is not None)
+        calls = _calls([*links, *(step for each in workloads for step in each.steps)])
+        own = size_max(0, *dict.fromkeys(x.scratch_stride * x.most_threads for x in calls))
         # Bands lie after the threads' own scratch. Chains never run at once, so they share space.
-        bands: dict[Band, int] = {}
-        for sizes in chains:
-            rooms = (ceil_div(each, ALIGNMENT) * ALIGNMENT for each in sizes.values())
-            *starts, end = itertools.accumulate(rooms, initial=shared)
-            bands.update(zip(sizes, starts, strict=True))
-            self.scratch_bytes = size_max(self.scratch_bytes, end)
-        self.steps = _in_scratch(steps, bands) if bands else steps
+        self.steps, ends = _in_order(workloads, own)
+        self.scratch_bytes = size_max(own, *ends)
         self._pool = pool
         self._alone: tuple[StepTable, CpuRunner, dict[Any, int]] | None = None
 
@@ -107,39 +100,28 @@ def _calls(steps: Iterable[Step | Repeat]) -> Iterator[Step]:
         yield from _calls(each.steps) if isinstance(each, Repeat) else [each]
 
 
-def _changed(steps: Iterable[Step | Repeat], change: Any) -> list[Step | Repeat]:
+def _numbered(steps: Iterable[Step | Repeat], workload: int) -> list[Step | Repeat]:
     return [
-        replace(x, steps=_changed(x.steps, change)) if isinstance(x, Repeat) else change(x)
-        for x in steps
+        replace(each, steps=_numbered(each.steps, workload))
+        if isinstance(each, Repeat)
+        else replace(each, workload=workload)
+        for each in steps
     ]
 
 
-def _in_scratch(steps: Iterable[Step | Repeat], bands: dict[Band, int]) -> list[Step | Repeat]:
-    """Points into the scratch wherever a step points into a band."""
-
-    def moved(step: Step) -> Step:
-        pointers = [
-            (Slot(SCRATCH_SLOT), bands[to] + at) if isinstance(to, Band) else (to, at)
-            for to, at in step.pointers
-        ]
-        return replace(step, pointers=tuple(pointers))
-
-    return _changed(steps, moved)
-
-
-def _in_order(workloads: Sequence[Any]) -> tuple[list[Step | Repeat], list[dict[Band, int]]]:
-    """Returns the steps, each with its workload's number, and the band sizes of each chain."""
+def _in_order(workloads: Sequence[Any], start: int) -> tuple[list[Step | Repeat], list[int]]:
+    """Returns the steps, each with its workload's number, and where each chain's bands end."""
     steps: list[Step | Repeat] = []
-    chains, links = [], []
+    links: list[ChainLink] = []
+    ends = []
     for number, workload in enumerate(workloads):
-        if workload.link is None:
-            steps += _changed(workload.steps, lambda x, number=number: replace(x, workload=number))
+        if (link := workload.link) is None:
+            steps += _numbered(workload.steps, number)
             continue
-        links.append(workload.link)
-        if workload.link.band is None:
-            turns, first = take_turns(links), number + 1 - len(links)
-            steps += [replace(step, workload=first + place) for place, step in turns.steps]
-            chains.append(turns.bands)
-            links = []
+        links.append(replace(link, step=replace(link.step, workload=number)))
+        if link.band is None:
+            chain, end = chain_steps(links, start)
+            steps, links = steps + chain, []
+            ends.append(end)
     assert not links, "a program must hold the whole of a chain"
-    return steps, chains
+    return steps, ends

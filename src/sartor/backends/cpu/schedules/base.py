@@ -18,13 +18,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sartor.backends.cpu.runner.abi import BEGIN, END
-from sartor.backends.cpu.runner.row_flow import RowFlow
+from sartor.backends.cpu.runner.row_flow import RowFlow, opaque
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import SymDim, ceil_div
 from sartor.ir.symbolic import (
     always_equal,
     is_one,
-    is_symbolic,
     one_if_less,
     same_size,
     size_min,
@@ -175,28 +174,24 @@ class SchedulePlan:
 
 def flow_of(
     primitive: Contract | Window, partition: Partition, along: int | None, cell: Sizes = ()
-) -> RowFlow | None:
+) -> RowFlow:
     """Describes which pixels each unit of the partition reads and writes.
 
     The partition's first axis must run over images. Its axis `along` runs over cells, which are
     blocks of output pixels with the height and width `cell`. If `along` is None, or another loop
-    lies outside it, a whole image counts as one cell. Open sizes give no flow.
+    lies outside it, a whole image counts as one cell.
     """
-    if is_symbolic(
-        *primitive.shape, *primitive.source.shape, primitive.rows.taps, primitive.columns.taps
-    ):
-        return None
-    images, height, width = map(int, primitive.shape[:3])
-    source_height, source_width = map(int, primitive.source.shape[1:3])
-    counts = [int(each) for each in partition.counts]
-    if along is None or math.prod(counts[1:along]) > 1:
-        cell, cells, units = (height, width), 1, math.prod(counts[1:])
+    (images, height, width), counts = primitive.shape[:3], partition.counts
+    if along is None or not all(map(is_one, counts[1:along])):
+        cell, cells, pieces, units = (height, width), 1, 1, counts[1:]
     else:
-        cells, units = int(partition.chunks[along]), math.prod(counts[along + 1 :])
-    sizes = (height, width), (source_height, source_width), (int(cell[0]), int(cell[1]))
+        cells, pieces, units = partition.chunks[along], counts[along], counts[along + 1 :]
+    sizes = (height, width), (primitive.source.shape[1], primitive.source.shape[2])
+    numbers = opaque(cells), opaque(pieces), opaque(math.prod(units))
     # Only a single row can be split by pixel. Where there are several, staging copies whole rows.
-    in_one_row = is_pointwise(primitive) and height == 1
-    return RowFlow(images, *sizes, cells, units, None if in_one_row else primitive.rows)
+    by_pixel = all(map(is_one, (height, *cell))) and is_pointwise(primitive)
+    rows = None if by_pixel else primitive.rows
+    return RowFlow(images, *sizes, (cell[0], cell[1]), *numbers, rows)
 
 
 def blocks(k: Builder, span: Span, width: int) -> Iterator[tuple[Expr, Size]]:
