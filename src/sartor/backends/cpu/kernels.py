@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from sartor.backends.cpu.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import advance
 from sartor.kernels.fingerprint import fingerprint

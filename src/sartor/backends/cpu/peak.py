@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from sartor.backends.cpu import CpuBackend
+from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner.abi import Function
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.backends.peaks import Arithmetic, best_rate

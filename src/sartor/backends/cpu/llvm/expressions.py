@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 
+from sartor.backends.cpu.abi import CONTEXT, WORD
 from sartor.backends.cpu.llvm.memory import print_load
 from sartor.backends.cpu.llvm.text import (
     FunctionText,
@@ -13,7 +14,6 @@ from sartor.backends.cpu.llvm.text import (
     number,
     type_of,
 )
-from sartor.backends.cpu.runner.abi import CONTEXT, WORD
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import high_product

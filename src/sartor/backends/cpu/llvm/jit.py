@@ -11,7 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from sartor.backends.cpu.runner.abi import Function
+from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.support import cache, forks
 from sartor.support.cores import usable_cores

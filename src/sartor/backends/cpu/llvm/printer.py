@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.llvm.expressions import ExpressionText
 from sartor.backends.cpu.llvm.memory import ZEROS, print_store
 from sartor.backends.cpu.llvm.text import type_of
-from sartor.backends.cpu.runner.abi import Function
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statement, While, assigned
 from sartor.kernels.expr import Expr, known

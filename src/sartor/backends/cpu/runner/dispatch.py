@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sartor.backends.cpu.runner.abi import CONTEXT, WORD, Function, set_word, word
+from sartor.backends.cpu.abi import CONTEXT, WORD, Function, set_word, word
 from sartor.backends.cpu.runner.pool_table import InPool, InStep, InThread
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from sartor.backends.cpu.abi import CONTEXT, WORD, Function, set_word, word
 from sartor.backends.cpu.runner import dispatch
-from sartor.backends.cpu.runner.abi import CONTEXT, WORD, Function, set_word, word
 from sartor.backends.cpu.runner.pool_table import CYCLES_WORTH_A_THREAD, InStep
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from sartor.backends.cpu.abi import WORD, Function
 from sartor.backends.cpu.llvm import jit
-from sartor.backends.cpu.runner.abi import WORD, Function
 from sartor.backends.cpu.runner.pool_table import C_FUNCTIONS, InPool, InThread, thread_record
 from sartor.backends.cpu.targets import features, isa
 from sartor.backends.handles import HOST

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sartor.backends.cpu.runner.abi import BEGIN, END
+from sartor.backends.cpu.abi import BEGIN, END
 from sartor.backends.cpu.runner.row_flow import RowFlow, opaque
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import SymDim, ceil_div

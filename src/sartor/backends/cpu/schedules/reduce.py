@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sartor.backends.cpu.runner.abi import SCRATCH
+from sartor.backends.cpu.abi import SCRATCH
 from sartor.backends.cpu.schedules.base import (
     CACHE_LINE,
     Region,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sartor.backends.cpu.runner.abi import BEGIN, END, SCRATCH
+from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.contract.leftovers import leftover_steps
 from sartor.backends.cpu.schedules.contract.packing import pack_in_kernel

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.cpu.runner.abi import SCRATCH
+from sartor.backends.cpu.abi import SCRATCH
 from sartor.backends.cpu.schedules.base import Span, vector_blocks
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import is_one

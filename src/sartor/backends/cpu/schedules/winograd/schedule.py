@@ -13,7 +13,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from sartor.backends.cpu.runner.abi import BEGIN, END, SCRATCH
+from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.contract.schedule import STACK_BUFFER, ContractSchedule
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
