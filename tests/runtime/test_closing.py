@@ -101,7 +101,7 @@ def test_cache_entries_take_no_descriptor_and_are_unmapped(tmp_path, monkeypatch
     files = psutil.Process().num_fds()
     held = [sartor.load(data)]
     held[0].run(noise(2, 512))
-    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 2  # weights and source
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 1  # the weights
     assert psutil.Process().num_fds() <= files
     held[0].run(noise(3, 512))
     end(held)

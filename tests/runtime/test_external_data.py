@@ -11,7 +11,7 @@ import sartor
 from sartor import ModelError
 from sartor.compat import onnxruntime as ort
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import Fail
-from sartor.runtime.cache import sources
+from sartor.frontends.importer.side_files import SideFiles
 from tests.frontends.onnx.writer import onnx_model
 
 ONES = np.ones(2, np.float32)
@@ -87,20 +87,21 @@ def test_a_loaded_model_keeps_its_weights_for_new_shapes(tmp_path, change):
 
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_weights_that_change_during_a_load_do_not_reach_the_cache(tmp_path, monkeypatch, is_warm):
-    path, digests = write_model(tmp_path, shape=["n"]), sources.digests
+    path, digests = write_model(tmp_path, shape=["n"]), SideFiles.digests
     if is_warm:
         load(path)
 
     def interrupted(*arguments):
         found = digests(*arguments)
-        (tmp_path / "weights").write_bytes(np.float32([5, 0]).tobytes())
+        write_weights(tmp_path, 5)
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(sources, "digests", interrupted)
-        with pytest.raises(ModelError, match="'weights' changed while it was being read"):
-            load(path)
+        patch.setattr(SideFiles, "digests", interrupted)
+        assert factor_of(load(path)) == 3
     assert factor_of(load(path)) == 5
+    write_weights(tmp_path, 3)
+    assert factor_of(load(path)) == 3
 
 
 @pytest.mark.parametrize("shape", [None, ()])

@@ -9,34 +9,41 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from sartor.frontends.foreign import foreign_kind, is_safetensors
 from sartor.frontends.importer.parsed import NO_SIGNATURES, ParsedModel
+from sartor.frontends.importer.side_files import SideFiles
 from sartor.frontends.tflite import is_tflite
 from sartor.support import limits
 from sartor.support.errors import InputError, LimitError, ModelError
+from sartor.support.file_contents import FileContents, open_contents
 
 PathOrBytes = str | os.PathLike[str] | bytes | bytearray | memoryview
+_HEAD_BYTES = 512  # which tell the format
 
 
-@dataclass(frozen=True)
 class ModelFile:
-    """A model file's bytes, not yet parsed, and its path if it was read from one."""
+    """A model file that is not yet parsed, and its path if it was read from one."""
 
-    data: bytes | memoryview
-    path: Path | None
+    def __init__(self, contents: FileContents, path: Path | None) -> None:
+        self.contents, self.path = contents, path
+        self.side_files = SideFiles(path and path.absolute().parent)
+
+    @property
+    def data(self) -> bytes:
+        """All of the file's bytes, which for a large file are read anew."""
+        return self.contents.whole()
 
     def parse(self, signature: str | None = None) -> ParsedModel:
-        with _loading(self.path):
-            return _parse(bytes(self.data), self.path, signature)
+        with _loading(self.path), self.side_files.collecting():
+            return _parse(self.contents, self.path, signature)
 
 
 def read(source: PathOrBytes) -> ModelFile:
     """Reads a path or bytes. A mutable buffer is copied, because weights are views of the data."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return ModelFile(bytes(source), None)
+        return ModelFile(FileContents(bytes(source)), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
     with _loading(source):
@@ -63,33 +70,37 @@ def _loading(path: str | os.PathLike[str] | None) -> Iterator[None]:
         raise type(error)(f"cannot load {label}: {error}") from None
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> FileContents:
     try:
         if stat.S_ISDIR(path.stat().st_mode):
             raise ModelError("it is a directory, not a model file")
-        return path.read_bytes()
+        return open_contents(path)
     except FileNotFoundError:
         raise ModelError("there is no such file") from None
     except (OSError, ValueError) as error:
         raise ModelError(f"it cannot be read: {getattr(error, 'strerror', error)}") from None
 
 
-def _parse(data: bytes, path: Path | None, signature: str | None) -> ParsedModel:
-    """Parses the data by its format. Importers load on demand, since one can take a second."""
-    if not data:
+def _parse(contents: FileContents, path: Path | None, signature: str | None) -> ParsedModel:
+    """Parses a file by its format. Importers load on demand, since one can take a second."""
+    from sartor.frontends.importer.nodes import read_for_parsing
+
+    if not (head := contents.read(0, min(contents.nbytes, _HEAD_BYTES)).tobytes()):
         raise ModelError("it is empty")
-    if is_tflite(data):
+    if is_tflite(head):
         from sartor.frontends.tflite.importer import parse_tflite
 
-        return parse_tflite(data, path.parent if path else None, signature)
-    if is_safetensors(data):
+        with read_for_parsing(contents) as data:
+            return parse_tflite(data, path.parent if path else None, signature)
+    if is_safetensors(head):
         from sartor.frontends.serialized import parse_sartor_file
 
-        return parse_sartor_file(data, signature)
-    if kind := foreign_kind(data):
+        with read_for_parsing(contents) as data:
+            return parse_sartor_file(data, signature)
+    if kind := foreign_kind(head):
         raise ModelError(f"it is not a TFLite or ONNX model, but {kind}")
     if signature is not None:
         raise InputError(NO_SIGNATURES)
     from sartor.frontends.onnx.reader import parse_onnx
 
-    return parse_onnx(data, path.parent if path else None)
+    return parse_onnx(contents, path.parent if path else None)

@@ -40,6 +40,11 @@ class Constant:
         return Constant(key, lambda: array)
 
     @staticmethod
+    def lazy(read: Callable[[], Array]) -> Constant:
+        """Wraps a large array that `read` fetches whenever it is needed. It equals only itself."""
+        return Constant(object(), read)
+
+    @staticmethod
     def derived(function: Callable[..., Array], *arguments: Hashable) -> Constant:
         """Returns the recipe `function(*arguments)`, where each Constant stands for its array.
 

@@ -96,8 +96,6 @@ def load(
             program_cache_for(file, parsed, started, debug),
             calls_back=debug is not None or operators is not None,
         )
-        if file and model._engine.may_compile_again:
-            file.detach_from_file()
     # `cores` may be an iterator that has been used up, so the checked tuple is recorded.
     model._engine.origin = Origin.of(source, file, given | {"cores": options.cores or None})
     return model

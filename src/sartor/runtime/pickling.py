@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sartor.frontends import read
-from sartor.frontends.importer.side_files import digests
+from sartor.frontends.importer.side_files import SideFiles
 from sartor.runtime import loading
 from sartor.runtime.cache.sources import CachedModelFile
 from sartor.runtime.model import Model
@@ -75,11 +75,11 @@ class Recipe(Origin):
             return None
         path, side_files = self.source, self.side_files or {}
         try:
-            data = bytes(read(path).data)
-        except ModelError:
+            data = read(path).data
+        except SartorError:
             data = b""
         if hashlib.sha256(data).hexdigest() == self.digest:
-            now = digests(path.parent, side_files)
+            now = SideFiles(path.parent).digests(side_files)
             changed = [path.parent / each for each in now if now[each] != side_files[each]]
         else:
             changed = [path]

@@ -10,7 +10,7 @@ import sartor
 from sartor import ModelError
 from sartor.compiler.passes import optimise
 from sartor.compiler.passes.fusion import fuse
-from sartor.frontends.onnx.reader import parse_onnx
+from sartor.frontends import parse
 from sartor.ops import Conv, MatMul
 from tests.compiler.passes.checks import names
 from tests.frontends.harness import assert_same, run_onnxruntime, stored
@@ -71,7 +71,7 @@ class Writer:
             results = sartor.load(data, backends=[backend]).run(self.input).values()
             for ours, theirs in zip(results, expected, strict=True):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
-        graph = parse_onnx(data, None).build([self.input.shape], outputs)
+        graph = parse(data).build([self.input.shape], outputs)
         optimise(graph)
         return graph
 
@@ -239,9 +239,7 @@ def test_two_scales_become_one_only_if_no_byte_changes():
 def test_a_second_specialisation_derives_the_same_constants():
     w = Writer(2, 9)
     weights = w.real(whole(U8, 9, 70), np.full(70, 1 / 256), whole(U8, 70))
-    parsed = parse_onnx(
-        w.write(w.pair(w.node("Gemm", w.pair("x"), weights, np.ones(70, F32)))), None
-    )
+    parsed = parse(w.write(w.pair(w.node("Gemm", w.pair("x"), weights, np.ones(70, F32)))))
     graphs = [parsed.build([(rows, 9)], [parsed.outputs[0].name]) for rows in (2, 3)]
     for graph in graphs:
         optimise(graph)

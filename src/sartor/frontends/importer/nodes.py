@@ -6,7 +6,9 @@ what a converter returns for control flow.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -18,6 +20,7 @@ from sartor.ir.types import require_possible
 from sartor.ops.base import require
 from sartor.support import limits
 from sartor.support.errors import quoted
+from sartor.support.file_contents import FileContents, OpenFile
 
 # The element types that a graph can hold. Readers name every type as NumPy would.
 TypeName = Literal[
@@ -39,6 +42,10 @@ Integers = tuple[int, ...]
 _DTYPES: dict[str, DType] = {name: np.dtype(name) for name in get_args(TypeName)}
 OPAQUE = np.dtype(object)
 _ITEMS_FOR_A_LAYER = 100
+LEFT_IN_FILE = 2**15  # weights of this many bytes are not worth holding in memory unpacked
+
+# The open file that is being parsed in place, and the address at which its bytes are for now.
+_being_parsed: ContextVar[tuple[FileContents, int] | None] = ContextVar("parsed", default=None)
 
 
 def dtype_named(name: str) -> DType:
@@ -56,24 +63,73 @@ class Weights:
     @staticmethod
     def of(array: Array, quantization: Quantization | None = None) -> Weights:
         """Wraps an array. A small one is copied, so that it does not keep the file in memory."""
-        if array.size <= SMALL or not array.flags.aligned:
-            array = array.copy()
-        return Weights(TensorType(array.shape, array.dtype, quantization), Constant.of(array))
+        type = TensorType(array.shape, array.dtype, quantization)
+        if array.size > SMALL and (place := _place_in_file(array)) is not None:
+            return Weights.in_file(*place, array.nbytes, type, "a tensor")
+        return Weights(type, Constant.of(_own_if_small(array)))
 
     @staticmethod
     def from_bytes(data: bytes | Array, type: TensorType, what: str) -> Weights:
         """Views `data` as little-endian elements of `type`. `what` names the tensor in errors."""
-        require_possible(type, what)
-        require(
-            len(data) == type.nbytes,
-            f"{what} is {type} and needs {type.nbytes} bytes, but has {len(data)}",
-        )
-        in_file = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
-        array = np.frombuffer(data, in_file).astype(type.dtype, copy=False)
-        return Weights.of(array.reshape(type.shape), type.quantization)
+        _require_length(len(data), type, what)
+        return Weights.of(_elements(data, type), type.quantization)
+
+    @staticmethod
+    def in_file(
+        contents: FileContents, offset: int, length: int, type: TensorType, what: str
+    ) -> Weights:
+        """Does as `from_bytes`, but large weights are read only for as long as they are needed."""
+        _require_length(length, type, what)
+
+        def read() -> Array:
+            return _own_if_small(_elements(contents.read(offset, length), type))
+
+        return Weights(type, Constant.lazy(read) if length >= LEFT_IN_FILE else Constant.of(read()))
 
     def value(self, name: str = "") -> Value:
         return Value(self.type, name, self.constant)
+
+
+def _require_length(length: int, type: TensorType, what: str) -> None:
+    require_possible(type, what)
+    require(
+        length == type.nbytes, f"{what} is {type} and needs {type.nbytes} bytes, but has {length}"
+    )
+
+
+def _elements(data: bytes | Array, type: TensorType) -> Array:
+    in_file = np.dtype(np.uint8) if type.dtype == bool else type.dtype.newbyteorder("<")
+    return np.frombuffer(data, in_file).astype(type.dtype, copy=False).reshape(type.shape)
+
+
+def _own_if_small(array: Array) -> Array:
+    """Copies an array that is small, or that is misaligned."""
+    return array.copy() if array.size <= SMALL or not array.flags.aligned else array
+
+
+@contextmanager
+def read_for_parsing(contents: FileContents) -> Iterator[bytes]:
+    """Reads a whole file, for a format that is parsed in place.
+
+    If the file stays open, the `Weights` that are made of views of these bytes refer to the file
+    instead, so that the bytes are freed afterwards.
+    """
+    data = contents.whole()
+    address = np.frombuffer(data, np.uint8).ctypes.data
+    token = _being_parsed.set((contents, address) if isinstance(contents, OpenFile) else None)
+    try:
+        yield data
+    finally:
+        _being_parsed.reset(token)
+
+
+def _place_in_file(array: Array) -> tuple[FileContents, int] | None:
+    """Returns the file and the offset, if the array is a view of what `read_for_parsing` gave."""
+    if (found := _being_parsed.get()) is None or not array.flags.c_contiguous:
+        return None
+    contents, address = found
+    offset = array.ctypes.data - address
+    return (contents, offset) if 0 <= offset < contents.nbytes else None
 
 
 class TensorList(Value):
@@ -175,7 +231,7 @@ class Choose:
 
 @dataclass(frozen=True)
 class Repeat:
-    """A converter returns this if its node runs a body for as long as a count and a condition allow.
+    """A converter returns this if its node runs a body while a count and a condition allow.
 
     The body takes the trip's number, the condition, the carried tensors and the shared ones. It
     gives the next condition, the next carried tensors, and a row of each tensor that is collected.

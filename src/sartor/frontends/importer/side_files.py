@@ -1,12 +1,11 @@
 """Reads external data: weights that a model keeps in files beside its own ("side files").
 
-Those files are part of the model's content, so this module also records which were read, and
-computes the digests by which the program cache and pickles notice a change.
+Those files are part of the model's content, so `SideFiles` opens each only once, and gives the
+digests by which the program cache and pickles notice a change.
 """
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,25 +13,58 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from sartor.ops.base import require
+from sartor.support import file_contents
 from sartor.support.errors import ModelError
-
-# A file's inode, size and time. It changes when the file is written, replaced or removed.
-Stamp = tuple[int, int, int] | None
+from sartor.support.file_contents import FileContents, OpenFile, open_contents
 
 _SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
+# Some models have a file for each tensor. Once those in memory add up to a large file, further ones
+# of this many bytes stay open instead, while that takes few of the process's descriptors.
+_WORTH_A_DESCRIPTOR, _MOST_DESCRIPTORS = 2**20, 100
 
-_opened: ContextVar[dict[str, Stamp] | None] = ContextVar("side_files", default=None)
+
+class SideFiles:
+    """The side files that one model has opened, by their locations within its folder."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self.opened: dict[str, FileContents] = {}
+        self._bytes_in_memory = self._descriptors = 0
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Inside it, `open_side_file` opens its files through this object."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def open(self, location: str, where: str) -> FileContents:
+        """`where` starts the message if the file cannot be read."""
+        if location not in self.opened:
+            is_full = self._bytes_in_memory >= file_contents.LARGE
+            may_stay_open = is_full and self._descriptors < _MOST_DESCRIPTORS
+            large = _WORTH_A_DESCRIPTOR if may_stay_open else None
+            contents = self.opened[location] = _open(self._folder, location, where, large)
+            if isinstance(contents, OpenFile):
+                self._descriptors += 1
+            else:
+                self._bytes_in_memory += contents.nbytes
+        return self.opened[location]
+
+    def digests(self, locations: Iterable[str]) -> dict[str, str | None]:
+        """Returns the SHA-256 of each side file, or None for one that a model could not read."""
+        return {each: self._digest(each) for each in sorted(locations)}
+
+    def _digest(self, location: str) -> str | None:
+        try:
+            return self.open(location, "").digest
+        except ModelError:
+            return None
 
 
-@contextmanager
-def collecting_side_files() -> Iterator[dict[str, Stamp]]:
-    """Collects each side file that is read within the block, with its stamp at the first read."""
-    found: dict[str, Stamp] = {}
-    token = _opened.set(found)
-    try:
-        yield found
-    finally:
-        _opened.reset(token)
+_current: ContextVar[SideFiles | None] = ContextVar("side_files", default=None)
 
 
 def within(folder: Path, location: str) -> Path | None:
@@ -66,48 +98,27 @@ def _is_blob_of_snapshot(path: Path, folder: Path) -> bool:
     return False
 
 
-def stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def digests(folder: Path | None, locations: Iterable[str]) -> dict[str, str | None]:
-    """Returns the SHA-256 of each side file, or None for one that a model could not read."""
-    return {each: _digest(folder, each) if folder else None for each in sorted(locations)}
-
-
-def _digest(folder: Path, location: str) -> str | None:
-    try:
-        if (path := within(folder, location)) is None or not path.is_file():
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
-
-
-def read_side_file(
+def open_side_file(
     folder: Path | None, location: str, offset: int, length: int, what: str
-) -> bytes:
-    """Reads `length` bytes at `offset` of a side file. `what` names the tensor in errors.
+) -> FileContents:
+    """Opens a side file that must have `length` bytes at `offset`.
 
-    `folder` is the model's folder, or None if the model was given as bytes.
+    `folder` is the model's folder, or None if the model was given as bytes. `what` names the tensor
+    in errors.
     """
-    where = f"{what} is stored in {location!r}"
+    where, files = f"{what} is stored in {location!r}", _current.get()
+    contents = files.open(location, where) if files else _open(folder, location, where, large=1)
+    require(0 <= offset <= contents.nbytes - length, f"{where}, which is too short for it")
+    return contents
+
+
+def _open(folder: Path | None, location: str, where: str, large: int | None) -> FileContents:
     if folder is None:
         raise ModelError(f"{where}, so the model must be loaded by its path")
     try:
         if (path := within(folder, location)) is None:
             raise ModelError(f"{where}, which lies outside the model's folder")
         require(path.is_file(), f"{where}, but there is no such file beside the model")
-        require(0 <= offset <= path.stat().st_size - length, f"{where}, which is too short for it")
-        if (found := _opened.get()) is not None and location not in found:
-            found[location] = stamp(path)
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        return open_contents(path, large)
     except (OSError, ValueError) as error:
         raise ModelError(f"{where}, which cannot be read: {error}") from None

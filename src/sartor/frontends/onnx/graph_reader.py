@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sartor.frontends.importer.nodes import OPAQUE, Body, Node, Subgraph, Unreadable, Weights
@@ -12,7 +11,7 @@ from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.narrow_types import element_type
 from sartor.frontends.onnx.scopes import with_subgraphs
 from sartor.frontends.onnx.sparse import read_sparse_tensor
-from sartor.frontends.onnx.tensors import read_tensor, text, type_name
+from sartor.frontends.onnx.tensors import TensorFiles, read_tensor, text, type_name
 from sartor.ir import TensorType
 from sartor.ops.base import require
 from sartor.support import limits
@@ -27,12 +26,11 @@ DAMAGED = "the ONNX file is truncated or damaged"
 
 
 def read_graph(
-    model: proto.ModelProto, folder: Path | None
+    model: proto.ModelProto, files: TensorFiles
 ) -> tuple[list[proto.ValueInfoProto], Body]:
     """Checks the model's opset, and returns the inputs and the body of its main graph.
 
-    An input that has an initializer counts as a constant, and is not returned. `folder` is where
-    external data may lie.
+    An input that has an initializer counts as a constant, and is not returned.
     """
     versions = {_domain(each.domain): each.version for each in model.opset_import}
     require(versions, f"{DAMAGED}: it names no operator set")
@@ -40,7 +38,7 @@ def read_graph(
     # A model of `ai.onnx.ml` operators alone may name opset 1, which then means nothing.
     if not graph.node or any(not _domain(node.domain) for node in graph.node):
         _check_opset(versions.get("", OLDEST_OPSET))
-    return _body(graph, versions, folder)
+    return _body(graph, versions, files)
 
 
 def _check_opset(version: int) -> None:
@@ -62,13 +60,13 @@ def _check_opset(version: int) -> None:
 
 
 def _body(
-    graph: proto.GraphProto, versions: Mapping[str, int], folder: Path | None
+    graph: proto.GraphProto, versions: Mapping[str, int], files: TensorFiles
 ) -> tuple[list[proto.ValueInfoProto], Body]:
     """Reads a graph, and returns the inputs that have no initializer along with its body."""
     limits.check("layers", len(graph.node), "the model has {} or more operators")
-    initializers = {text(each.name): read_tensor(each, folder) for each in graph.initializer}
+    initializers = {text(each.name): read_tensor(each, files) for each in graph.initializer}
     initializers |= {
-        text(s.values.name): read_sparse_tensor(s, folder) for s in graph.sparse_initializer
+        text(s.values.name): read_sparse_tensor(s, files) for s in graph.sparse_initializer
     }
     weights = {name: each for name, each in initializers.items() if isinstance(each, Weights)}
     unreadable = {name: each for name, each in initializers.items() if isinstance(each, Unreadable)}
@@ -76,14 +74,12 @@ def _body(
     for each in inputs:
         if element_type(kind := value_type_name(each.type)) == OPAQUE:
             unreadable[text(each.name)] = Unreadable(f"{kind} tensors")
-    return inputs, Body([_node(each, versions, folder) for each in graph.node], weights, unreadable)
+    return inputs, Body([_node(each, versions, files) for each in graph.node], weights, unreadable)
 
 
-def _subgraph(
-    graph: proto.GraphProto, versions: Mapping[str, int], folder: Path | None
-) -> Subgraph:
+def _subgraph(graph: proto.GraphProto, versions: Mapping[str, int], files: TensorFiles) -> Subgraph:
     """Reads a graph attribute. Its inputs need no declared types: they take their arguments'."""
-    described, body = _body(graph, versions, folder)
+    described, body = _body(graph, versions, files)
     inputs = [text(each.name) for each in described]
     unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
     outputs = [text(each.name) for each in graph.output]
@@ -107,7 +103,7 @@ def value_type_name(type: proto.TypeProto) -> str:
     return (type.WhichOneof("value") or "undefined").removesuffix("_type")
 
 
-def _node(node: proto.NodeProto, versions: Mapping[str, int], folder: Path | None) -> Node:
+def _node(node: proto.NodeProto, versions: Mapping[str, int], files: TensorFiles) -> Node:
     domain, kind = _domain(node.domain), text(node.op_type)
     require(kind, f"{DAMAGED}: a node has no operator")
     require(domain or "" in versions, f"{DAMAGED}: it does not name ONNX's own operator set")
@@ -117,15 +113,15 @@ def _node(node: proto.NodeProto, versions: Mapping[str, int], folder: Path | Non
         text(node.name) or next(filter(None, outputs), kind),
         tuple(map(text, node.input)),
         outputs,
-        {text(each.name): _attribute(each, folder) for each in node.attribute},
+        {text(each.name): _attribute(each, files) for each in node.attribute},
         versions.get(domain, 0),
     )
     graphs = [each for each in node.attribute if each.type == proto.AttributeProto.GRAPH]
-    subgraphs = {text(each.name): _subgraph(each.g, versions, folder) for each in graphs}
+    subgraphs = {text(each.name): _subgraph(each.g, versions, files) for each in graphs}
     return with_subgraphs(read, subgraphs) if subgraphs else read
 
 
-def _attribute(attribute: proto.AttributeProto, folder: Path | None) -> Any:
+def _attribute(attribute: proto.AttributeProto, files: TensorFiles) -> Any:
     """Returns an attribute as a Python value. A graph is `Unreadable` until `_node` reads it."""
     match attribute.type:
         case proto.AttributeProto.INT:
@@ -141,8 +137,8 @@ def _attribute(attribute: proto.AttributeProto, folder: Path | None) -> Any:
         case proto.AttributeProto.STRINGS:
             return tuple(map(text, attribute.strings))
         case proto.AttributeProto.TENSOR:
-            return read_tensor(attribute.t, folder)
+            return read_tensor(attribute.t, files)
         case proto.AttributeProto.SPARSE_TENSOR:
-            return read_sparse_tensor(attribute.sparse_tensor, folder)
+            return read_sparse_tensor(attribute.sparse_tensor, files)
     kind = proto.AttributeProto.AttributeType.Name(attribute.type).lower()
     return Unreadable(f"an attribute of type {kind}")

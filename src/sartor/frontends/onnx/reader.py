@@ -18,18 +18,22 @@ from sartor.frontends.onnx.local_functions import inlined
 from sartor.frontends.onnx.messages import proto
 from sartor.frontends.onnx.metadata import OnnxMetadata, ValueInfo
 from sartor.frontends.onnx.narrow_types import element_type
-from sartor.frontends.onnx.tensors import text
+from sartor.frontends.onnx.skeleton import skeleton
+from sartor.frontends.onnx.tensors import TensorFiles, text
 from sartor.ir import TensorInfo
 from sartor.ops.base import require
+from sartor.support import file_contents
 from sartor.support.errors import ModelError
+from sartor.support.file_contents import FileContents
 
 
-def parse_onnx(data: bytes, folder: Path | None) -> FileModel:
-    """Parses a file's bytes. `folder` is where its external data may lie."""
-    model = _decode(data)
+def parse_onnx(contents: FileContents, folder: Path | None) -> FileModel:
+    """Parses a file. `folder` is where its external data may lie."""
+    is_large = contents.nbytes >= file_contents.LARGE
+    model = _decode(skeleton(contents) if is_large else contents.whole())
     metadata = _metadata(model)
     model = inlined(model)
-    inputs, body = read_graph(model, folder)
+    inputs, body = read_graph(model, TensorFiles(folder, contents if is_large else None))
     outputs = model.graph.output
     sequences = [text(each.name) for each in outputs if _is_sequence_of_tensors(each.type)]
     refused = dict.fromkeys(sequences, Unreadable("a sequence that leaves the model"))

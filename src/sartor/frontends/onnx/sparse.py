@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 
 from sartor.frontends.importer.nodes import Unreadable, Weights
 from sartor.frontends.onnx.messages import proto
-from sartor.frontends.onnx.tensors import read_tensor, text
+from sartor.frontends.onnx.tensors import TensorFiles, read_tensor, text
 from sartor.ir import Array, TensorType
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
@@ -16,12 +14,10 @@ from sartor.support import limits
 from sartor.support.errors import ModelError, quoted
 
 
-def read_sparse_tensor(
-    tensor: proto.SparseTensorProto, folder: Path | None
-) -> Weights | Unreadable:
+def read_sparse_tensor(tensor: proto.SparseTensorProto, files: TensorFiles) -> Weights | Unreadable:
     """Returns the dense tensor, with zeros wherever the file lists no value."""
     what = f"sparse tensor {quoted(text(tensor.values.name))}"
-    values = read_tensor(tensor.values, folder)
+    values = read_tensor(tensor.values, files)
     if isinstance(values, Unreadable):
         return values
     require(values.type.rank == 1, f"the values of {what} are {values.type}, which is no list")
@@ -30,7 +26,7 @@ def read_sparse_tensor(
     limits.count("arena_bytes", type.nbytes)
     dense = np.zeros(type.size, type.dtype)
     if values.type.size:
-        indices = read_tensor(tensor.indices, folder)
+        indices = read_tensor(tensor.indices, files)
         if isinstance(indices, Unreadable) or indices.type.dtype.kind not in "iu":
             raise ModelError(f"the indices of {what} are not integers")
         positions = _flat_positions(indices.constant.array(), values.type.size, type, what)

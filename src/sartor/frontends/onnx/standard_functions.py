@@ -18,7 +18,7 @@ from sartor.frontends.importer.nodes import Inline, Node, Subgraph, Weights
 from sartor.frontends.importer.support_check import SupportCheck, check_extent, needed_nodes
 from sartor.frontends.onnx.graph_reader import read_graph
 from sartor.frontends.onnx.registry import WideningConverter, schema_of
-from sartor.frontends.onnx.tensors import TYPE_CODES
+from sartor.frontends.onnx.tensors import TYPE_CODES, TensorFiles
 from sartor.ir import Value
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
@@ -98,7 +98,7 @@ def _body_as_subgraph(call: bytes, definition: bytes, converters: ConverterRegis
         function.opset_import.add(version=onnx.defs.onnx_opset_version())
     imports = [*function.opset_import, helper.make_opsetid(_OWN_DOMAIN, 1)]
     model = helper.make_model(graph, opset_imports=imports, functions=[function])
-    _, body = read_graph(inliner.inline_local_functions(model), None)
+    _, body = read_graph(inliner.inline_local_functions(model), TensorFiles())
     check_extent(body)
     unreadable = {name: each for name, each in body.unreadable.items() if name not in inputs}
     body = replace(body, nodes=[replace(n, name="") for n in body.nodes], unreadable=unreadable)

@@ -10,12 +10,11 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flatbuffers.number_types import Uint32Flags, Uint64Flags
 
 from sartor.frontends.importer.names import text
 from sartor.frontends.importer.nodes import Unreadable
-from sartor.frontends.importer.side_files import read_side_file
+from sartor.frontends.importer.side_files import open_side_file
 from sartor.frontends.tflite.file import EXTERNAL_BUFFERS_FIELD, EXTERNAL_GROUPS_FIELD
 from sartor.frontends.tflite.flatbuffer import Table
 from sartor.ir import Array
@@ -68,5 +67,5 @@ class ExternalBuffers:
         require(name, f"it is in external buffer group {group}, which names no file")
         offset, length = (buffer.integer(field, Uint64Flags) for field in (_OFFSET, _LENGTH))
         limits.check("tensor_bytes", length, "an external buffer has {} bytes")
-        data = read_side_file(self._folder, name, offset, length, "its external buffer")
-        return np.frombuffer(data, np.uint8)
+        contents = open_side_file(self._folder, name, offset, length, "its external buffer")
+        return contents.read(offset, length)

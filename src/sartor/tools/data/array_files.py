@@ -70,7 +70,7 @@ def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
 
     from sartor.frontends.importer.nodes import Unreadable
     from sartor.frontends.onnx.messages import proto
-    from sartor.frontends.onnx.tensors import TYPE_CODES, read_tensor, text
+    from sartor.frontends.onnx.tensors import TYPE_CODES, TensorFiles, read_tensor, text
 
     try:
         tensor = proto.TensorProto.FromString(data)
@@ -81,7 +81,7 @@ def tensor_proto(path: Path, data: bytes) -> dict[str, Array] | None:
     if tensor.data_location == proto.TensorProto.EXTERNAL:
         raise InputError(f"{path} keeps its values in another file; save them inside it")
     try:
-        found = read_tensor(tensor, None)
+        found = read_tensor(tensor, TensorFiles())
     except ModelError as error:
         raise InputError(f"cannot read {path} as an ONNX tensor: {error}") from None
     if isinstance(found, Unreadable):
