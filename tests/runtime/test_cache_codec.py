@@ -11,6 +11,7 @@ from sartor import Limits
 from sartor.frontends.onnx.metadata import ValueInfo
 from sartor.ir import Quantization, TensorInfo
 from sartor.ir.symbolic import new_symbol, size_max, value_of
+from sartor.ops.nn.recurrence import Recurrence
 from sartor.runtime.cache import codec
 from tests.graphs import build
 from tests.ops.test_operators import CASES
@@ -39,8 +40,9 @@ def test_values_keep_their_types(value):
 
 def test_every_operator_can_be_stored():
     for graph in (build(each.wire, *each.operands)[0] for each in CASES):
-        pairs = zip(graph.layers(), again(graph).layers(), strict=True)
-        assert all(a.op == b.op or a.op.name == b.op.name != type(a.op).__name__ for a, b in pairs)
+        for layer, copy in zip(graph.layers(), again(graph).layers(), strict=True):
+            assert [x.type for x in copy.outputs] == [x.type for x in layer.outputs]
+            assert repr(copy.op) == repr(layer.op) or isinstance(layer.op, Recurrence)
 
 
 def test_a_lazy_part_has_the_symbols_of_the_rest():

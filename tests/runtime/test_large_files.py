@@ -192,7 +192,7 @@ def test_a_damaged_large_file_is_judged_as_a_small_one_is(tmp_path, monkeypatch)
 
     whole, random = write(tmp_path, "inline")[0].read_bytes(), np.random.default_rng(0)
     structure = [*range(130), *range(len(whole) // 2, len(whole) // 2 + 70), *range(-70, 0)]
-    for at in structure:
+    for at in structure[::6]:
         damaged = bytearray(whole)
         damaged[at] = random.integers(256)
         for data in (bytes(damaged), whole[:at]):

@@ -63,7 +63,7 @@ class CachedModelFile(ParsedModel):
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         """Collects garbage, since graphs are reference cycles that hold the model's files."""
-        if self._nbytes >= _WORTH_COLLECTING:
+        if self._open_files or self._nbytes >= _WORTH_COLLECTING:
             vars(self).clear()
             if not is_finalizing():
                 gc.collect()
