@@ -6,7 +6,8 @@ Equal terms round the same way at each step, so a running sum of this many is of
 import numpy as np
 
 from sartor import ops
-from tests.graphs import Operand, opened, sliding
+from sartor.ir import apply_all
+from tests.graphs import Operand, given, opened, sliding
 from tests.ops.harness import Storage, case
 
 LONG = 20_003
@@ -38,7 +39,15 @@ CASES = [
     ),
     case("long-sum-infinite", ops.Reduce(SUM, (0,)), filled((LONG, 3), first=np.inf)),
     case("long-softmax", ops.Softmax(0), filled((LONG, 2), first=1)),
-    case("long-running-sum", ops.Cumulative(0), filled((2000, 1))),
+    case("long-running-sum", ops.Cumulative(0), filled((16 * LONG, 1))),
+    case("long-running-sum-open", ops.Cumulative(0, reverse=True), filled(opened((LONG, 19), 0))),
+    case(
+        "long-scattered-sum",
+        lambda *operands: apply_all(ops.ScatterND(SUM), *operands)[0],
+        filled((2, 3)),
+        given((LONG, 1), np.int64, 1, 1),
+        filled((LONG, 3)),
+    ),
     case("long-window", mean_pool((SIDE, SIDE)), filled((1, SIDE + 1, SIDE + 1, 5))),
     case("long-window-tall", mean_pool((LONG // 3, 3)), filled((1, LONG // 3, 5, 5))),
     case("long-window-planar", mean_pool((LONG // 3, 3)), filled((1, LONG // 3, 21, 1))),

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from sartor.ir import apply
 from sartor.ops import Cumulative, GatherElements
-from tests.graphs import F32, exactly, given, opened
+from tests.graphs import F32, exactly, given, opened, relu
 from tests.ops.harness import case
 
 CASES = [
@@ -16,5 +17,7 @@ CASES = [
     case("CumSum-infinite", Cumulative(0), exactly([1, 2, math.inf, 3, math.nan])),
     case("CumSum-int64", Cumulative(0, exclusive=True, reverse=True), given((5, 19), np.int64)),
     case("CumSum-open", Cumulative(1, reverse=True), given(opened((2, 11), 1))),
+    case("CumSum-columns", Cumulative(1), given(opened((2, 150, 37), 1, 2))),
+    case("CumSum-fused", lambda x: relu(apply(Cumulative(0, reverse=True), relu(x))), given((9, 5))),
     case("CumProd", Cumulative(1, True, True), given((2, 7, 9), F32, 0.5, 1.5)),
 ]

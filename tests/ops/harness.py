@@ -139,6 +139,10 @@ class Prepared:
         for tensor in self._tensors.values():
             memory.write(context, tensor.whole, tensor.before)
         self._program.run(context)
+        return self.checked_outputs()
+
+    def checked_outputs(self):
+        memory, context = self._memory, self._context
         results = {value: each.checked(memory, context) for value, each in self._tensors.items()}
         return [results[value] for value in self._outputs]
 

@@ -10,6 +10,7 @@ import pytest
 
 from sartor import InputError, ops
 from sartor.ops.base import Lowerable
+from sartor.ops.core.selection import NonZero
 from tests.graphs import build, exactly, given
 from tests.ops.harness import Prepared, case, check, compile_together
 from tests.targets import TARGETS, start_or_skip
@@ -82,12 +83,22 @@ def test_an_index_out_of_range_fails_the_run(backend, axis, index):
         prepared.run()
 
 
+@pytest.mark.parametrize("op", [ops.ScatterND(), ops.ScatterElements(ops.Reduction.SUM)], ids=str)
+@pytest.mark.parametrize("index", [20, -21, 2**32, -(2**63)])
+def test_a_scatter_out_of_range_fails_the_run_and_writes_nothing_outside(backend, op, index):
+    indices = exactly([[3], [index], [5]], np.int64)
+    prepared = Prepared(backend, case("", op, given((20, 1)), indices, given((3, 1))))
+    with pytest.raises(InputError, match="out of range"):
+        prepared.run()
+    prepared.checked_outputs()
+
+
 def test_the_table_has_every_operator():
     assert len({each.name for each in CASES}) == len(CASES)
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
     pickle.dumps(used)  # as the disk cache does
     exported = [getattr(ops, name) for name in ops.__all__]
-    assert {type(op) for op in used} == {each for each in exported if issubclass(each, Lowerable)}
+    assert {type(op) for op in used} == {NonZero} | {each for each in exported if issubclass(each, Lowerable)}
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}
     assert functions == {*ops.UnaryFunction, *ops.BinaryFunction}

@@ -11,7 +11,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.kernels.expr import Expr, Kind, Size, known, linear
-from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, WindowAxis, axis
+from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Scan, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk
 from sartor.kernels.tensor import Tensor
 
@@ -28,6 +28,12 @@ def simplify(primitive: Primitive) -> Primitive:
             shape, reduced, rewrite = _coalesce(shape, range(len(shape)), reduced, *exprs)
             folds = tuple(Fold(fold.combine, rewrite(fold.term)) for fold in folds)
             return Reduce(shape, reduced, folds, store.rewritten(rewrite))
+        case Scan(shape, ordered, stores, condition, fold, last):
+            exprs = tuple(primitive.expressions)
+            shape, ordered, rewrite = _coalesce(shape, range(len(shape)), ordered, *exprs)
+            stores = tuple(each.rewritten(rewrite) for each in stores)
+            fold, last = fold and Fold(fold.combine, rewrite(fold.term)), last and last.rewritten(rewrite)
+            return Scan(shape, ordered, stores, rewrite(condition), fold, last)
         case Contract():
             return _merge_pixels(primitive)
     return primitive

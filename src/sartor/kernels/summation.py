@@ -18,6 +18,7 @@ from sartor.ir import ceil_div
 from sartor.kernels.builder import Assign, Builder, If, Loop, Statement
 from sartor.kernels.expr import Expr, equal, known, literal, minimum, select
 from sartor.kernels.primitives import Combine
+from sartor.kernels.scalar import Scalar
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,31 @@ def summing_in_blocks(
         k.extend(body)
 
 
+def compensated_sum(total: Expr, term: Expr) -> tuple[Expr, Expr]:
+    """Returns `total + term`, and what that addition rounded off, to be added to the next term."""
+    both = total + term
+    rounded_off = term - (both - total)
+    # An infinite sum has rounded nothing off, and must not be made NaN.
+    return both, select(equal(rounded_off - rounded_off, 0), rounded_off, 0)
+
+
+class RunningFold:
+    """A fold whose `result` so far may be read after every term. A float sum is kept in blocks."""
+
+    def __init__(self, k: Builder, combine: Combine, scalar: Scalar, lanes: int) -> None:
+        self._k, self._combine = k, combine
+        self.result = self._total = k.variable(combine.identity(scalar), lanes)
+        self._blocks = None
+        if combine is Combine.SUM and scalar.is_float:
+            self._blocks = _BlockedSums(k, [self._total], FOLDS.block)
+            self.result = self._blocks.finished[0] + self._total
+
+    def take(self, term: Expr) -> None:
+        self._k.assign(self._total, self._combine(self._total, term))
+        if self._blocks is not None:
+            self._blocks.count(1)
+
+
 def _additions(body: Sequence[Statement], totals: Sequence[Expr]) -> float:
     """Returns the most times that `body` adds to any one of the totals, or else infinity."""
 
@@ -74,12 +100,12 @@ class _BlockedSums:
     def __init__(self, k: Builder, totals: Sequence[Expr], block: int) -> None:
         self._k, self._totals, self._block = k, totals, block
         # Adding -0.0 changes no number, not even the sign of a zero.
-        self._finished = [k.variable(literal(-0.0, each.type), each.lanes) for each in totals]
+        self.finished = [k.variable(literal(-0.0, each.type), each.lanes) for each in totals]
         self._pending = k.variable(0)  # additions since the last block ended
 
     def emit(self, body: Sequence[Statement]) -> None:
         self._statements(body)
-        for total, finished in zip(self._totals, self._finished, strict=True):
+        for total, finished in zip(self._totals, self.finished, strict=True):
             self._k.assign(total, finished + total)
 
     def _statements(self, body: Sequence[Statement]) -> int:
@@ -101,7 +127,7 @@ class _BlockedSums:
 
     def _nested(self, body: Sequence[Statement]) -> None:
         if uncounted := self._statements(body):
-            self._count(uncounted)
+            self.count(uncounted)
 
     def _loop(self, loop: Loop) -> None:
         """Writes a long loop. It is strip-mined into blocks, unless one trip overfills a block."""
@@ -114,17 +140,15 @@ class _BlockedSums:
         for first in k.range(loop.start, loop.stop, width):
             stop = k.let(minimum(first + width, loop.stop))
             k.extend([replace(loop, start=first, stop=stop)])
-            self._count((stop - first + (step - 1)) // step * int(in_a_trip))
+            self.count((stop - first + (step - 1)) // step * int(in_a_trip))
 
-    def _count(self, additions: Expr | int) -> None:
+    def count(self, additions: Expr | int) -> None:
         """Notes these additions, and ends the block if it is full."""
         k = self._k
         k.assign(self._pending, self._pending + additions)
         with k.when(self._pending >= self._block):
             k.assign(self._pending, 0)
-            for total, finished in zip(self._totals, self._finished, strict=True):
-                both = k.let(finished + total)
-                rounded_off = k.let(total - (both - finished))
+            for total, finished in zip(self._totals, self.finished, strict=True):
+                both, rounded_off = map(k.let, compensated_sum(finished, total))
                 k.assign(finished, both)
-                # An infinite sum has rounded nothing off, and must not be made NaN.
-                k.assign(total, select(equal(rounded_off - rounded_off, 0), rounded_off, 0))
+                k.assign(total, rounded_off)

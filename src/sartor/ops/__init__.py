@@ -19,7 +19,7 @@ from sartor.ops.core.fourier import Fourier
 from sartor.ops.core.indexing import Gather, GatherElements, GatherND, Pad, PadMode
 from sartor.ops.core.narrowing import NarrowToFloat16
 from sartor.ops.core.reductions import ArgExtreme, Reduce, Reduction
-from sartor.ops.core.scatter import ScatterND
+from sartor.ops.core.scatter import ScatterElements, ScatterND
 from sartor.ops.core.top_k import TopK
 from sartor.ops.core.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
 from sartor.ops.nn.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
@@ -98,6 +98,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "Rounding",
+    "ScatterElements",
     "ScatterND",
     "Select",
     "Sliding",

@@ -30,6 +30,13 @@ class Lowerable(Op):
     # Whether fusion may compute its inputs inside its own kernel, instead of in memory. That pays
     # only if it reads each input element just a few times.
     inlines_inputs: ClassVar[bool] = False
+    # Whether it may share a kernel with other layers at all.
+    is_fusable: ClassVar[bool] = True
+
+    @property
+    def result_count(self) -> int | None:
+        """How many of its outputs are results, or None if all are. The rest are working memory."""
+        return None
 
     @abstractmethod
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
@@ -90,6 +97,11 @@ class Pointwise(IndexPreserving, Permutable):
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         return self
+
+
+def result_count(op: Op) -> int | None:
+    """Returns how many of any operator's outputs are results, or None if all are."""
+    return op.result_count if isinstance(op, Lowerable) else None
 
 
 def in_memory(operand: Operand | Target) -> Tensor:

@@ -12,7 +12,7 @@ from sartor.ops.core.views import Movement
 from sartor.ir.symbolic import example
 from sartor.ops.fused import Fused
 from sartor.ops.mac_counts import MacCount, mac_counts_of
-from sartor.ops.nn.recurrence import result_count
+from sartor.ops.base import result_count
 
 # These operators read no more elements than they write, however large their inputs are.
 _SELECTING = (Gather, GatherElements, GatherND, Movement)

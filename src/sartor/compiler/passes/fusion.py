@@ -14,7 +14,6 @@ from sartor.ops.base import IndexPreserving, Lowerable, Mapped
 from sartor.ops.core.reductions import Reduce
 from sartor.ops.core.views import Movement
 from sartor.ops.fused import Fused, FusedOp
-from sartor.ops.nn.recurrence import Recurrence
 from sartor.ops.nn.row_normalization import Normalization
 
 MOST_STEPS = 24  # keeps expressions shallow, and an unrolled epilogue in the instruction cache
@@ -46,9 +45,9 @@ def fuse(graph: Graph, owners: Mapping[Layer, Hashable]) -> dict[Layer, list[Lay
 
 
 def _is_fusable(layer: Layer) -> bool:
-    if isinstance(layer.op, Movement | Fused | Recurrence):
+    if isinstance(layer.op, Movement | Fused):
         return False
-    return isinstance(layer.op, Lowerable) and len(layer.outputs) == 1
+    return isinstance(layer.op, Lowerable) and layer.op.is_fusable and len(layer.outputs) == 1
 
 
 def _gather(

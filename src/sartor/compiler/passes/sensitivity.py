@@ -18,7 +18,6 @@ from sartor.ops import (
     Recurrence,
     Reduce,
     Reduction,
-    ScatterND,
     Unary,
     UnaryFunction,
 )
@@ -68,7 +67,7 @@ def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
     function = op.function if isinstance(op, Unary | Binary) else None
     leaves_floats = any(each.type.dtype.kind != "f" for each in layer.outputs)
     # Operators without a lowering sort, select or detect, or are the user's own.
-    is_opaque = not isinstance(op, Lowerable | Fourier | ScatterND)
+    is_opaque = not isinstance(op, Lowerable | Fourier)
     if leaves_floats or is_opaque or function in _DISCONTINUOUS:
         return Sensitivity.ANYWHERE
     if isinstance(op, Convolution | MatMul | Recurrence):

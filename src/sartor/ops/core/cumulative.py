@@ -8,14 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sartor.ir import Array, TensorType
-from sartor.kernels.expr import select
-from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, axes, folded
+from sartor.kernels.primitives import Combine, Fold, Primitive, Scan, axes, folded
 from sartor.kernels.tensor import Operand, Target
 from sartor.ops.base import Lowerable, require_axis, require_kind, widened
-from sartor.support.errors import UnsupportedError
-
-# The kernel reduces the whole axis again for each element, so its time is quadratic in this.
-_MAX_AXIS_LENGTH = 2048
 
 
 @dataclass(frozen=True)
@@ -26,6 +21,8 @@ class Cumulative(Lowerable):
     product: bool = False
     exclusive: bool = False
     reverse: bool = False
+
+    inlines_inputs = True
 
     @property
     def name(self) -> str:
@@ -46,14 +43,11 @@ class Cumulative(Lowerable):
 
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         (output,), (x,) = outputs, inputs
-        if x.shape[self.axis] > _MAX_AXIS_LENGTH:
-            raise UnsupportedError(f"its kernel is for axes of up to {_MAX_AXIS_LENGTH} elements")
-        shape = (*x.shape, x.shape[self.axis])
-        *at, other = axes(shape)
-        early, late = (at[self.axis], other) if self.reverse else (other, at[self.axis])
-        term = x[[*at[: self.axis], other, *at[self.axis + 1 :]]]
-        combine = Combine.PRODUCT if self.product else Combine.SUM
-        counts = early < late if self.exclusive else early <= late
-        fold = Fold(combine, select(counts, term, combine.identity(term.type)))
-        reduced = (False,) * len(at) + (True,)
-        return [Reduce(shape, reduced, (fold,), output.store(at, folded(term.type)))]
+        at = list(axes(x.shape))
+        if self.reverse:
+            at[self.axis] = x.shape[self.axis] - 1 - at[self.axis]
+        fold = Fold(Combine.PRODUCT if self.product else Combine.SUM, x[at])
+        earlier = folded(fold.term.type)
+        store = output.store(at, earlier if self.exclusive else fold.combine(earlier, fold.term))
+        ordered = tuple(axis == self.axis for axis in range(len(at)))
+        return [Scan(x.shape, ordered, (store,), fold=fold)]

@@ -101,7 +101,7 @@ class Pad(Mapped, Permutable):
         return replace(self, padding=moved(self.padding, permutation))
 
 
-def _checked_indices(indices: Array, size: int) -> Array:
+def checked_indices(indices: Array, size: int) -> Array:
     if (outside := indices[(indices < -size) | (indices >= size)]).size:
         raise InputError(f"index {outside[0]} is out of range for an axis of {size}")
     return indices.astype(np.int64)
@@ -110,7 +110,7 @@ def _checked_indices(indices: Array, size: int) -> Array:
 def checked_rows(indices: Array, shape: Shape) -> tuple[Array, ...]:
     """Checks rows of indices against `shape`, and returns them as a NumPy index tuple."""
     columns = zip(np.moveaxis(indices, -1, 0), shape, strict=False)
-    return tuple(_checked_indices(np.asarray(each), size) for each, size in columns)
+    return tuple(checked_indices(np.asarray(each), size) for each, size in columns)
 
 
 def _checked_index(given: Expr, size: int) -> Expr:
@@ -135,7 +135,7 @@ class Gather(Mapped):
         return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def reference(self, x: Array, indices: Array) -> Array:
-        return np.asarray(np.take(x, _checked_indices(indices, x.shape[self.axis]), self.axis))
+        return np.asarray(np.take(x, checked_indices(indices, x.shape[self.axis]), self.axis))
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
         end = self.axis + len(indices.shape)
@@ -188,7 +188,7 @@ class GatherElements(Mapped):
 
     def reference(self, x: Array, indices: Array) -> Array:
         at: list[Array] = list(np.indices(indices.shape, sparse=True))
-        at[self.axis] = _checked_indices(indices, x.shape[self.axis])
+        at[self.axis] = checked_indices(indices, x.shape[self.axis])
         return np.asarray(x[tuple(at)])
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:

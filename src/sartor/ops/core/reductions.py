@@ -27,7 +27,7 @@ class Reduction(Enum):
     MIN = "Min"  # of booleans, "all"
 
 
-_COMBINES = {
+COMBINES = {
     Reduction.SUM: Combine.SUM,
     Reduction.MEAN: Combine.SUM,
     Reduction.PRODUCT: Combine.PRODUCT,
@@ -104,7 +104,7 @@ class Reduce(Lowerable, Permutable):
         if self.reduction is Reduction.MEAN:
             count = literal(math.prod(x.shape[axis] for axis in self.axes), wide)
             result /= count if wide.is_float else maximum(count, 1)
-        return Fold(_COMBINES[self.reduction], cast(x[axes(x.shape)], wide)), cast(result, scalar)
+        return Fold(COMBINES[self.reduction], cast(x[axes(x.shape)], wide)), cast(result, scalar)
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         return replace(self, axes=tuple(sorted(permutation[axis] for axis in self.axes)))

@@ -6,12 +6,17 @@ true count, by which the importer then slices them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sartor.ir import Array, Op, TensorType
-from sartor.ops.base import require, require_axis, require_kind
+from sartor.kernels.expr import cast, literal
+from sartor.kernels.primitives import Combine, Fold, Map, Primitive, Scan, axes, folded
+from sartor.kernels.scalar import Scalar
+from sartor.kernels.tensor import Operand, Target
+from sartor.ops.base import Lowerable, require, require_axis, require_kind
 
 _INDEX = np.dtype(np.int64)
 _COUNT = TensorType((), _INDEX)
@@ -24,7 +29,7 @@ def _padded(array: Array, size: int, axis: int = 0) -> Array:
 
 
 @dataclass(frozen=True)
-class NonZero(Op):
+class NonZero(Lowerable):
     """Gives the index of each element that is not zero, as one row each."""
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
@@ -33,6 +38,17 @@ class NonZero(Op):
     def reference(self, x: Array) -> tuple[Array, ...]:
         found = np.argwhere(x)
         return _padded(found, x.size), np.array(len(found))
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        (rows, count), (x,) = outputs, inputs
+        zeros = Map(rows.shape, rows.store(axes(rows.shape), literal(0, Scalar.INT64)))
+        at, found = axes(x.shape), folded(Scalar.INT32)
+        row = cast(found, Scalar.INDEX)
+        stores = tuple(rows.store((row, n), cast(each, Scalar.INT64)) for n, each in enumerate(at))
+        counting = Fold(Combine.SUM, literal(1, Scalar.INT32))
+        last = count.store((), cast(found, Scalar.INT64))
+        is_set = cast(x[at], Scalar.BOOL)
+        return [zeros, Scan(x.shape, (True,) * len(at), stores, is_set, counting, last)]
 
 
 @dataclass(frozen=True)

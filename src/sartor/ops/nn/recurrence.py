@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sartor.ir import Array, Graph, Layer, Layout, Op, TensorType, Value
+from sartor.ir import Array, Graph, Layer, Layout, TensorType, Value
 from sartor.kernels.primitives import Map, Primitive, axes
 from sartor.kernels.tensor import Operand, Target, Tensor
 from sartor.ops.base import Lowerable, in_memory, require
@@ -38,9 +38,15 @@ class Recurrence(Lowerable):
     step: Graph
     sequences: int  # how many of the inputs are sequences
 
+    is_fusable = False
+
     @property
     def name(self) -> str:
         return self.label
+
+    @property
+    def result_count(self) -> int:
+        return len(self.step.outputs)
 
     @property
     def _states(self) -> list[Value]:
@@ -112,11 +118,6 @@ class Recurrence(Lowerable):
                 operands = [places.get(each) for each in layer.inputs]
                 primitives += lower_onto(layer, operands, [places[each] for each in layer.outputs])
         return primitives
-
-
-def result_count(op: Op) -> int | None:
-    """Returns how many of an operator's outputs are real results, or None if all are."""
-    return len(op.step.outputs) if isinstance(op, Recurrence) else None
 
 
 def _advancing(x: Tensor, stride: int) -> Tensor:

@@ -7,8 +7,8 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import binary, cast, select, with_number
 from sartor.frontends.importer.compose.operands import iota, resolve_axis
-from sartor.frontends.importer.compose.shapes import broadcast, concatenate, stack, unsqueeze
-from sartor.ir import Shape, Value, apply
+from sartor.frontends.importer.compose.shapes import broadcast, concatenate, unsqueeze
+from sartor.ir import Value, apply, apply_all
 from sartor.ops.base import require, require_kind
 
 INT64 = np.dtype(np.int64)
@@ -34,11 +34,15 @@ def scatter_elements(
     x: Value, indices: Value, updates: Value, axis: int, reduction: ops.Reduction | None = None
 ) -> Value:
     """Writes `updates` to the positions from which `gather_elements` would read."""
-    axis = resolve_axis(axis, x.type.rank)
-    shape: Shape = ops.GatherElements(axis).infer(x.type, indices.type).shape
-    columns = [broadcast(iota(shape, each), shape) for each in range(len(shape))]
-    columns[axis] = cast(indices, INT64)
-    return apply(ops.ScatterND(reduction), x, stack(columns, -1), updates)
+    op = ops.ScatterElements(reduction, resolve_axis(axis, x.type.rank))
+    return apply_all(op, x, indices, updates)[0]
+
+
+def scatter_nd(
+    x: Value, indices: Value, updates: Value, reduction: ops.Reduction | None = None
+) -> Value:
+    """Writes `updates` to the positions from which `gather_nd` would read."""
+    return apply_all(ops.ScatterND(reduction), x, indices, updates)[0]
 
 
 def one_hot(indices: Value, depth: int, axis: int, on: Value, off: Value) -> Value:

@@ -79,7 +79,7 @@ class IndexingLayers(Recorder):
 
         def build(x: Value, updates: Value, indices: Value) -> list[Value]:
             if along is None:
-                return [apply(ops.ScatterND(how), x, indices, updates)]
+                return [indexing.scatter_nd(x, indices, updates, how)]
             return [indexing.scatter_elements(x, indices, updates, along, how)]
 
         return self._record_all(build, self._operand_ids(x, updates) + self._operand_ids(indices))[

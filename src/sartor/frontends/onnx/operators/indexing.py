@@ -57,7 +57,7 @@ def scatter_elements(
 def scatter_nd(
     x: Value, indices: Value, updates: Value, *, reduction: ReductionName = "none"
 ) -> Value:
-    return apply(ops.ScatterND(_REDUCTIONS[reduction]), x, indices, updates)
+    return indexing.scatter_nd(x, indices, updates, _REDUCTIONS[reduction])
 
 
 def _by_batch(numbers: Value, x: Value, axis: int) -> Value:

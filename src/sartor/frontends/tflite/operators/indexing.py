@@ -60,7 +60,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     """Scatters into zeros. Updates with the same index are added together."""
     zeros = _full(0, updates, integers(shape, "the shape"))
-    return apply(ops.ScatterND(Reduction.SUM), zeros, indices, updates)
+    return indexing.scatter_nd(zeros, indices, updates, Reduction.SUM)
 
 
 @operator("SPARSE_TO_DENSE", ignores=["validate_indices"])
@@ -158,7 +158,7 @@ def _segment_reduce(reduction: Reduction, x: Value, segments: Value, count: int)
     empty = _full(neutral.get(reduction, 0), x, shape)
     moved = with_number(BinaryFunction.ADD, cast(segments, INT64), 1)
     rows = shapes.unsqueeze(with_number(BinaryFunction.MAX, moved, 0), [-1])
-    return shapes.sliced(apply(ops.ScatterND(reduction), empty, rows, x), {0: slice(1, None)})
+    return shapes.sliced(indexing.scatter_nd(empty, rows, x, reduction), {0: slice(1, None)})
 
 
 def _unsorted_segments(reduction: Reduction, x: Value, segments: Value, count: Value) -> Value:
@@ -199,7 +199,7 @@ def embedding_lookup_sparse(
 
     def total(terms: Value) -> Value:
         zeros = _full(0, terms, (*(bags or (1,)), *terms.shape[1:]))
-        return apply(ops.ScatterND(Reduction.SUM), zeros, rows, terms)
+        return indexing.scatter_nd(zeros, rows, terms, Reduction.SUM)
 
     weights = _with_trailing_axes(weights, table.type.rank)
     result = total(binary(BinaryFunction.MUL, shapes.gather(table, ids, 0), weights))

@@ -20,7 +20,7 @@ from sartor.frontends.importer.nodes import Integers, Subgraph
 from sartor.frontends.tflite.operators.indexing import clamp_index
 from sartor.frontends.tflite.table import operator
 from sartor.ir import Value, apply
-from sartor.ops import BinaryFunction, Reduction, ScatterND
+from sartor.ops import BinaryFunction, Reduction
 from sartor.ops.base import require, require_kind
 from sartor.support.errors import UnsupportedError
 
@@ -209,7 +209,7 @@ def scatter(
         flat = binary(BinaryFunction.ADD, scaled(flat, size), place)
     rows = shapes.broadcast(select(inside, flat, scalar(x.type.size, INT64)), updates.shape)
     line = shapes.pad(shapes.reshape(x, [x.type.size]), [(0, 1)])
-    line = apply(ScatterND(reduction), line, shapes.unsqueeze(rows, [-1]), updates)
+    line = indexing.scatter_nd(line, shapes.unsqueeze(rows, [-1]), updates, reduction)
     return shapes.reshape(shapes.sliced(line, {0: slice(-1)}), x.shape)
 
 
