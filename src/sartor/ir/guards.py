@@ -29,6 +29,8 @@ class Guards:
         self._conditions: dict[tuple[Any, Relation], None] = {}
         # The sizes that were turned into plain numbers, and so may have only their example values.
         self.pinned: list[Any] = []
+        # The guards of the outermost graph and all its subgraphs, in the order of their recording.
+        self.anywhere: dict[tuple[Any, Relation], None] = {} if parent is None else parent.anywhere
 
     def __iter__(self) -> Iterator[tuple[Any, Relation]]:
         return iter(self._conditions)
@@ -41,7 +43,7 @@ class Guards:
 
     def add(self, size: Any, relation: Relation) -> None:
         if (size, relation) not in self:
-            self._conditions[size, relation] = None
+            self._conditions[size, relation] = self.anywhere[size, relation] = None
 
     def update(self, other: Guards) -> None:
         for size, relation in other:
@@ -73,6 +75,7 @@ def implied(test: Callable[[], object]) -> bool:
     An optimisation asks this, so that it does not follow sizes which are equal only by chance.
     """
     token = _current.set(needed := Guards(current()))
+    needed.anywhere = {}
     try:
         return bool(test()) and not needed._conditions
     finally:

@@ -146,7 +146,7 @@ def _broadcast_size(a: int, b: int) -> int:
     """
     if is_one(a) or is_one(b) or a is b:
         return b if is_one(a) else a
-    if example(a) == example(b):
+    if example(a) == example(b) or 1 not in (example(a), example(b)):
         require(a == b, "the shapes do not broadcast")
         return min(a, b, key=complexity)
     small, large = (a, b) if example(a) == 1 else (b, a)

@@ -22,7 +22,15 @@ def build_graph(
     outputs: Sequence[str],
     seen: Observations | None = None,
 ) -> Graph:
-    """Builds the graph, with its guards, for examples of the inputs' and the variables' shapes.
+    """Builds the graph, with its guards, for examples of the inputs' and the variables' shapes."""
+    symbolic = symbolic_shapes(parsed, inputs, shapes)
+    return graph_for(parsed, symbolic, outputs, guards.Guards(), seen)
+
+
+def symbolic_shapes(
+    parsed: ParsedModel, inputs: Sequence[TensorInfo], shapes: Sequence[Shape]
+) -> list[Shape]:
+    """Puts a symbol in place of each open size.
 
     Open dimensions share a symbol if they have the same name and the same example. Files are loose
     with their names, and an executable is tried only on shapes in which they are equal too. An
@@ -52,7 +60,18 @@ def build_graph(
         )
         for first, shape in zip(parsed.initial_shapes(), shapes[len(inputs) :], strict=False)
     ]
-    with guards.recording(assumed := guards.Guards()):
+    return symbolic
+
+
+def graph_for(
+    parsed: ParsedModel,
+    symbolic: Sequence[Shape],
+    outputs: Sequence[str],
+    assumed: guards.Guards,
+    seen: Observations | None = None,
+) -> Graph:
+    """Builds the graph. What it assumes is added to `assumed`, even if the model is refused."""
+    with guards.recording(assumed):
         graph = parsed.build(symbolic, outputs, seen)
     graph.guards = assumed
     return graph

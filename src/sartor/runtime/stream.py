@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from sartor.ir import Array, TensorInfo
+from sartor.ir import Array, Shape, TensorInfo
 from sartor.runtime import signature
 from sartor.runtime.execution.engine import Engine
 from sartor.runtime.signature import Arrays, on_host
@@ -67,10 +67,11 @@ class Stream:
             raise InputError(f"input {min(both)!r} is carried; `set_state` gives it a value")
         given = dict(zip(self._names, signature.in_order(self.inputs, listed, "array")))  # noqa: B905
         with self._state.lock:
-            for name, info in self._carried_inputs.items():
-                carried = self._carried.get(name)
-                given[name] = self._initial_zeros(info, given) if carried is None else carried
-            results = self._model._engine.run(given, out, self._state, self._model._profiler)
+            given |= self._carried
+            if len(self._carried) < len(self._carry):
+                results = self._first_run(given, out)
+            else:
+                results = self._model._engine.run(given, out, self._state, self._model._profiler)
             self._carried = {
                 name: np.array(on_host(results[output]), order="C")
                 for output, name in self._carry.items()
@@ -119,21 +120,27 @@ class Stream:
         signature.check_shapes([info], [array.shape])
         return np.array(on_host(array), order="C")
 
-    def _initial_zeros(self, info: TensorInfo, given: Mapping[str, Any]) -> Array:
-        """Returns the value of a carried input for the first run.
+    def _first_run(self, given: dict[str, Any], out: Arrays | None) -> dict[str, Any]:
+        """Runs with zeros for the carried inputs that have no value yet."""
+        model, engine = self._model, self._model._engine
+        infos = [info for info in model.inputs if info.name in given]
+        pairs = zip(infos, signature.checked_arrays(infos, given), strict=True)
+        arrays = {info.name: array for info, array in pairs}
+        known = [arrays[info.name].shape if info.name in arrays else None for info in model.inputs]
+        carry = {output: name for output, name in self._carry.items() if name not in arrays}
 
-        An open dimension takes the size of the dimension of that name in the other inputs, or else
-        1.
-        """
-        arrays = signature.checked_arrays(self.inputs, [given[name] for name in self._names])
-        sizes = {
-            dimension: size
-            for other, array in zip(self.inputs, arrays, strict=True)
-            for dimension, size in zip(other.shape, array.shape, strict=False)
-            if isinstance(dimension, str)
-        }
-        shape = [s if isinstance(s, int) else sizes.get(s or "", 1) for s in info.shape]
-        return info.quantize(np.zeros(shape))
+        def run(shapes: Sequence[Shape]) -> dict[str, Any]:
+            pairs = zip(model.inputs, shapes, strict=True)
+            zeros = {i.name: i.quantize(np.zeros(s)) for i, s in pairs if i.name not in arrays}
+            return engine.run(arrays | zeros, out, self._state, model._profiler)
+
+        shapes = engine.first_shapes(carry, known)
+        try:
+            return run(shapes)
+        except InputError:
+            if (others := engine.first_shapes(carry, known, again=True)) == shapes:
+                raise
+        return run(others)
 
 
 def _check_carry(model: _SharedModel, carry: Mapping[str, str]) -> None:

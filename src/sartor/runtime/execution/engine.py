@@ -6,7 +6,7 @@ import contextlib
 import operator
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from sartor.ir import Shape, TensorInfo
 from sartor.ops.core.randomness import KEY
 from sartor.runtime import signature
 from sartor.runtime.cache.programs import ProgramCache
+from sartor.runtime.carried_shapes import CarriedShapes, Known
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.runtime.execution.bound_call import BoundCall, bound_call, unbound
 from sartor.runtime.execution.io_binding import IoBinding
@@ -84,6 +85,9 @@ class Engine:
         self.state = State(self.variables, seed)
         cache = cache.narrowed([info.shape for info in self.inputs], names)
         self.variants = Variants(parsed, self.inputs, names, backends, debug, cache)
+        self._carried_shapes = None  # it keeps the file's weights, so only open inputs get one
+        if any(map(signature.is_open, self.inputs)):
+            self._carried_shapes = CarriedShapes(parsed, self.inputs, names, cache)
         self.arena_pool = ArenaPool(calls_back)
         self.latest: RunRecord | None = None
         self.bound_call: BoundCall = unbound  # for a run like the latest
@@ -110,6 +114,17 @@ class Engine:
     def may_compile_again(self) -> bool:
         """Whether a run may bring shapes or values that no executable takes yet."""
         return self.variants.parsed is not None
+
+    def first_shapes(
+        self, carry: Mapping[str, str], known: Known, again: bool = False
+    ) -> Sequence[Any]:
+        """Returns all the inputs' shapes for a stream's first run. See `CarriedShapes.first`."""
+        if self._carried_shapes is None:
+            return [info.shape for info in self.inputs]
+        known = self._with_batch_axes(list(known))
+        given = [(i, s) for i, s in zip(self.inputs, known, strict=True) if s is not None]
+        signature.check_shapes([info for info, _ in given], [shape for _, shape in given])
+        return self._carried_shapes.first(carry, known, again)
 
     def prepare(self, shapes: Shapes, profiler: Profiler | None) -> None:
         given = {info.name: info.shape for info in self.inputs}
@@ -246,7 +261,7 @@ class Engine:
 
     def _with_batch_axes(self, shapes: list[Any]) -> tuple[Any, ...]:
         """Adds the axes that a frame may lack: the batch, and for a grey frame the channels."""
-        for number in self._frame_inputs:
+        for number in (each for each in self._frame_inputs if shapes[each] is not None):
             if len(shapes[number]) == 2:
                 shapes[number] = (*shapes[number], 1)
             if len(shapes[number]) == 3:

@@ -1,0 +1,83 @@
+"""The shapes with which a stream's carried inputs start."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import sartor
+from sartor.runtime import carried_shapes
+from tests.frontends.harness import assert_same, floats
+
+APPEND = "after = Concat<axis=1>(before, x)"
+
+
+def source(inputs, body):
+    header = '<ir_version: 9, opset_import: ["": 18]>'
+    text = f"{header} g ({inputs}) => (float[?,?] after) {{ {body} }}"
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def stream_of(inputs, body):
+    return sartor.load(source(inputs, body)).stream({"after": "before"})
+
+
+@pytest.mark.parametrize("names", ["B,P", "?,?", "B,S", "other,P"])
+def test_a_growing_axis_starts_empty_and_the_batch_follows_the_input(names):
+    stream = stream_of(f"float[B,S] x, float[{names}] before", APPEND)
+    for batch, length in ((1, 1), (3, 2), (2, 2)):
+        x = floats(batch, length)
+        stream.reset()
+        assert_same([stream.run(x)["after"] for _ in range(2)], [x, np.hstack([x, x])])
+
+
+@pytest.mark.parametrize("length", [1, 5])
+def test_a_mask_may_be_as_long_as_the_past_and_the_new_together(length):
+    body = "all = Concat<axis=1>(before, x)  after = Mul(mask, all)"
+    stream = stream_of("float[1,S] x, float[1,M] mask, float[1,P] before", body)
+    x = floats(1, length)
+    assert_same([stream.run([x, np.ones_like(x)])["after"]], [x])
+    assert stream.run([x, floats(1, 2 * length)])["after"].shape == (1, 2 * length)
+    stream.reset()
+    with pytest.raises(sartor.InputError, match="broadcast"):  # there is no past to mask
+        stream.run([floats(1, 2), floats(1, 5)])
+
+
+@pytest.mark.parametrize("length", [1, 6])
+def test_a_sliding_window_starts_empty(length):
+    body = """all = Concat<axis=1>(before, x)  last = Constant<value_ints=[-4]>()
+        end = Constant<value_ints=[1000000]>()  one = Constant<value_ints=[1]>()
+        after = Slice(all, last, end, one)"""
+    stream, x = stream_of("float[1,S] x, float[1,P] before", body), floats(1, length)
+    assert_same([stream.run(x)["after"]], [x[:, -4:]])
+
+
+def test_a_cache_that_grows_in_a_branch_starts_empty():
+    body = """after = If(keeps) <
+        then_branch = a () => (float y) { y = Concat<axis=1>(before, x) },
+        else_branch = b () => (float z) { z = Identity(before) }>"""
+    stream, x = stream_of("float[1,S] x, bool keeps, float[1,P] before", body), floats(1, 3)
+    assert stream.run([x, False])["after"].shape == (1, 0)
+    assert_same([stream.run([x, True])["after"]], [x])
+
+
+def test_an_axis_takes_the_size_that_the_weights_force():
+    body = """w = Constant<value=float[3,3] {0,1,0, 0,0,1, 1,0,0}>()
+        turned = MatMul(before, w)  after = Add(turned, x)"""
+    stream, x = stream_of("float[B,3] x, float[B,H] before", body), floats(2, 3)
+    assert_same([stream.run(x)["after"] for _ in range(2)], [x, x + np.roll(x, 1, 1)])
+
+
+def test_a_forced_size_may_be_any_function_of_the_inputs():
+    body = "both = Concat<axis=1>(x, x)  after = Concat<axis=0>(before, both)"
+    stream = stream_of("float[1,S] x, float[?,?] before", body)
+    for length in (3, 5):
+        stream.reset()
+        assert stream.run(floats(1, length))["after"].shape == (1, 2 * length)
+
+
+def test_a_warm_start_builds_no_graph_for_other_sizes(monkeypatch, tmp_path):
+    monkeypatch.setenv("SARTOR_CACHE", str(tmp_path))
+    inputs = "float[B,S] x, float[?,?] before"
+    stream_of(inputs, APPEND).run(floats(2, 3))
+    monkeypatch.setattr(carried_shapes, "graph_for", None)
+    assert stream_of(inputs, APPEND).run(floats(4, 5))["after"].shape == (4, 5)
