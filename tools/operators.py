@@ -213,11 +213,11 @@ def kernels(model):
     """For each layer, whether it has one. None if the model does not load."""
     shapes = [tuple(n if isinstance(n, int) else 1 for n in each.shape) for each in model.inputs]
     try:
-        part = model.begin([*shapes, *model.initial_shapes()], [y.name for y in model.outputs])
-        optimise(part.graph)
+        graph = model.build(shapes, [y.name for y in model.outputs])
+        optimise(graph)
     except SartorError:
         return None
-    return [has_kernel(layer) for layer in part.graph.layers()]
+    return [has_kernel(layer) for layer in graph.layers() if layer not in graph.control]
 
 
 def survey():

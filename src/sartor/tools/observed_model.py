@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sartor.backends import start
 from sartor.backends.interface import Backend, BackendWorkload, Options
@@ -10,6 +11,7 @@ from sartor.compiler.assignment import Transfer
 from sartor.compiler.observation import PlanObserver
 from sartor.frontends.importer.parsed import Observations, ParsedModel
 from sartor.ir import Graph, Layer, Shape, Value
+from sartor.ops.core.control_flow import If, Loop
 from sartor.runtime.model import Model
 from sartor.runtime.options import warn_if_not_half
 from sartor.runtime.signature import Shapes
@@ -23,18 +25,17 @@ class _LayerRecorder(PlanObserver):
 
     def __init__(self) -> None:
         super().__init__(_ALL_EVENTS)
-        self.planned: dict[
-            int, PlannedLayer
-        ] = {}  # by the workload's GUID, in the order of planning
+        # By the workload's GUID, in the order of planning.
+        self.planned: dict[int, PlannedLayer] = {}
 
     def layer_planned(self, layer: Layer, workload: BackendWorkload, backend: Backend) -> None:
         self.planned[workload.guid] = PlannedLayer(layer, workload, backend)
 
 
-class _PartRecorder(ParsedModel):
-    """Wraps a parsed model, and keeps every part of the graph that is built from it.
+class _GraphRecorder(ParsedModel):
+    """Wraps a parsed model, and keeps every graph that is built from it.
 
-    The compiler rewrites a part's graph in place, so the kept graphs end up as the optimised ones.
+    The compiler rewrites a graph in place, so the kept graphs end up as the optimised ones.
     """
 
     def __init__(self, inner: ParsedModel) -> None:
@@ -63,34 +64,70 @@ class ObservedModel:
         self, parsed: ParsedModel, backend_names: Sequence[str], options: Options, shapes: Shapes
     ) -> None:
         self.profiler = _LayerRecorder()
-        self.planned = self.profiler.planned
         self.backends = [start(name, options) for name in backend_names]
         warn_if_not_half(self.backends)
-        self._recorder = _PartRecorder(parsed)
+        self._recorder = _GraphRecorder(parsed)
         self.model = Model(self._recorder, self.backends, shapes, None, profiler=self.profiler)
 
     @property
-    def is_cut(self) -> bool:
-        """Whether data decides shapes, branches or loops, so only a run compiles all layers."""
+    def depends_on_data(self) -> bool:
+        """Whether it has branches, loops or sizes from data, so only a run tells what it does."""
         return any(graph.control for graph in self._recorder.graphs)
 
-    def boundary_names(self) -> dict[Value, str]:
-        """Maps the inputs and outputs of every part to the names by which a run passes them on."""
-        found: dict[Value, str] = {}
-        for graph in self._recorder.graphs:
-            found |= {before_transfers(value): name for name, value in graph.outputs.items()}
-            found.update((each, each.name) for each in graph.inputs)
-        return found
+    def planned(self) -> dict[int, PlannedLayer]:
+        """Returns the layers of the latest run or `prepare` at its sizes, by workload GUID.
 
-    def fallback_reasons(self) -> Iterator[str | None]:
-        """Yields, for each layer in `planned`, why the preferred back ends declined it, or None."""
-        found = {(each.name, each.op, each.backend): each.reason for each in self.model.placement}
-        for each in self.planned.values():
-            yield found.get((each.layer.name, each.layer.op.name, each.backend.name))
+        They include those of branches that were not taken. A size that changes from one trip of a
+        loop to the next has its last value.
+        """
+        if (latest := self.model._engine.latest) is None:
+            return {}
+        segments, sizes = latest.loaded.executable.segments, latest.sizes
+        guids = {info.guid for each in segments for info in each.workloads}
+        reasons = {(each.name, each.op, each.backend): each.reason for each in latest.placement}
+        return {
+            guid: replace(
+                each,
+                sizes=sizes,
+                reason=reasons.get((each.layer.name, each.layer.op.name, each.backend.name)),
+            )
+            for guid, each in self.profiler.planned.items()
+            if guid in guids
+        }
+
+    def wiring(self) -> Wiring:
+        return Wiring(self._recorder.graphs)
 
 
-def before_transfers(value: Value) -> Value:
-    """Follows copies between memories back to the tensor that they were made from."""
-    while value.producer is not None and isinstance(value.producer.op, Transfer):
-        value = value.producer.inputs[0]
-    return value
+class Wiring:
+    """Tells where the tensors of a model's compiled graphs come from."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self._sources: dict[Value, list[Value]] = {}
+        self.names: dict[Value, str] = {}  # of the tensors that are the model's inputs and outputs
+        for graph in graphs:
+            for value, source in _passed_on(graph):
+                self._sources.setdefault(value, []).append(source)
+            for name, value in graph.outputs.items():
+                self.names |= dict.fromkeys(self.origins(value), name)
+            self.names.update((each, each.name) for each in graph.inputs)
+
+    def origins(self, value: Value) -> list[Value]:
+        """Follows a tensor back through copies between memories, and through branches and loops.
+
+        The result of an `If` has an origin in each branch.
+        """
+        while value.producer is not None and isinstance(value.producer.op, Transfer):
+            value = value.producer.inputs[0]
+        return [x for each in self._sources.get(value, ()) for x in self.origins(each)] or [value]
+
+
+def _passed_on(graph: Graph) -> Iterator[tuple[Value, Value]]:
+    """Pairs each tensor that a branch or a loop only hands on with the one that it comes from."""
+    for layer in graph.control:
+        op = layer.op
+        inner = [op.then.graph, op.otherwise.graph] if isinstance(op, If) else []
+        for each in [op.body] if isinstance(op, Loop) else inner:
+            yield from zip(each.inputs, layer.inputs, strict=False)
+            yield from zip(layer.outputs, each.outputs.values(), strict=False)
+            yield from _passed_on(each)

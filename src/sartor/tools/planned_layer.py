@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sartor.backends.interface import Backend, BackendWorkload
 from sartor.backends.peaks import Arithmetic
-from sartor.ir import Layer, Value
+from sartor.ir import Layer, Shape, SymDim, Value
+from sartor.ir.symbolic import value_of
 from sartor.ops import Gather, GatherElements, GatherND, Recurrence
+from sartor.ops.base import result_count
 from sartor.ops.core.views import Movement
-from sartor.ir.symbolic import example
 from sartor.ops.fused import Fused
 from sartor.ops.mac_counts import MacCount, mac_counts_of
-from sartor.ops.base import result_count
 
 # These operators read no more elements than they write, however large their inputs are.
 _SELECTING = (Gather, GatherElements, GatherND, Movement)
@@ -25,6 +25,14 @@ class PlannedLayer:
     layer: Layer
     workload: BackendWorkload
     backend: Backend
+    sizes: dict[SymDim, int] = field(default_factory=dict)  # of the run that it is to describe
+    reason: str | None = None  # why the preferred back ends declined it
+
+    def shape_of(self, value: Value) -> Shape:
+        return tuple(value_of(size, self.sizes) for size in value.shape)
+
+    def nbytes_of(self, value: Value) -> int:
+        return value_of(value.type.nbytes, self.sizes)
 
     @property
     def fused(self) -> list[str]:
@@ -34,17 +42,21 @@ class PlannedLayer:
 
     @property
     def outputs(self) -> list[Value]:
-        """The layer's results, without the tensors that a recurrence uses only internally."""
+        """The layer's results, without the tensors that it uses only as working memory."""
         return self.layer.outputs[: result_count(self.layer.op)]
 
     @property
     def multiply_adds(self) -> int:
-        return sum(example(each.count) for each in mac_counts_of(self.layer))
+        return sum(value_of(each.count, self.sizes) for each in mac_counts_of(self.layer))
 
     @property
     def arithmetic(self) -> Arithmetic | None:
         """The number type in which it does most of its multiply-adds, or None if it has none."""
-        most = max(mac_counts_of(self.layer), key=lambda each: example(each.count), default=None)
+        most = max(
+            mac_counts_of(self.layer),
+            key=lambda each: value_of(each.count, self.sizes),
+            default=None,
+        )
         return None if most is None else _arithmetic(most, self.backend)
 
     @property
@@ -65,12 +77,12 @@ class PlannedLayer:
         """The least memory traffic it can have: each element it needs is read or written once."""
         if isinstance(self.layer.op, Movement):
             return 2 * self._copied_bytes()
-        sizes = [int(each.type.nbytes) for each in dict.fromkeys(self.layer.inputs)]
-        written = sum(int(each.type.nbytes) for each in self.outputs)
+        sizes = [self.nbytes_of(each) for each in dict.fromkeys(self.layer.inputs)]
+        written = sum(self.nbytes_of(each) for each in self.outputs)
         op = self.layer.op
         ops = [step.op for step in op.steps] if isinstance(op, Fused) else [op]
         if any(isinstance(each, _SELECTING) for each in ops):
-            elements = int(self.layer.outputs[0].type.size)
+            elements = value_of(self.layer.outputs[0].type.size, self.sizes)
             widths = (each.type.dtype.itemsize for each in dict.fromkeys(self.layer.inputs))
             sizes = [min(size, elements * width) for size, width in zip(sizes, widths, strict=True)]
         return sum(sizes) + written
@@ -84,7 +96,7 @@ class PlannedLayer:
         ]
         read = zip(self.layer.inputs, inputs, strict=True)
         in_place = [x for x, handle in read if handle is not None and handle.parent in outputs]
-        return sum(int(x.type.nbytes) for x in copied) - sum(int(x.type.nbytes) for x in in_place)
+        return sum(map(self.nbytes_of, copied)) - sum(map(self.nbytes_of, in_place))
 
 
 def _arithmetic(products: MacCount, backend: Backend) -> Arithmetic:

@@ -1,4 +1,4 @@
-"""Loads the Sartor model behind one subgraph, again whenever its shapes or outputs change."""
+"""Loads the Sartor model behind one subgraph, again if its outputs or its open axes change."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ from sartor.compat.litert.model_info import ModelInfo
 from sartor.frontends import parse
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Shape
+from sartor.ir.substitution import substituted
 from sartor.runtime.pickling import Recipe
-from sartor.runtime.signature import infer_outputs
+from sartor.runtime.shape_inference import infer_outputs
 
 # The shapes of all inputs, with None for each size that is left open.
 ShapePattern = list[tuple[int | None, ...]]
-
-_MAX_CACHED_SHAPES = 256
 
 
 class ModelLoader:
@@ -45,7 +44,8 @@ class ModelLoader:
         self._pattern: ShapePattern = []
         self._outputs: list[int] = []
         self._model: sartor.Model | None = None
-        self._inferred: dict[Any, dict[int, Sequence[Any]]] = {}
+        self._inferred_for: Sequence[Shape] = ()
+        self._inferred: dict[tuple[int, ...], dict[int, Sequence[Any]]] = {}
 
     def model_for(self, shapes: Sequence[Shape], outputs: list[int]) -> sartor.Model:
         """Returns a model that is compiled for these input shapes, and gives these tensors."""
@@ -63,14 +63,24 @@ class ModelLoader:
                     return self._load(pattern, exact, outputs)
         return self._load(exact, exact, outputs)
 
+    def output_shape(self, shapes: Sequence[Shape], index: int) -> Sequence[Any]:
+        """Returns the shape of an output of the latest model, which is prepared for `shapes`."""
+        assert self._model is not None
+        number, latest = self._outputs.index(index), self._model._engine.latest
+        if all(None not in each for each in self._pattern):
+            return self._model.outputs[number].shape
+        if latest is None or latest.loaded.executable.sites:  # its sizes may rest on guessed data
+            return self.infer_shapes(shapes, self._outputs)[index]
+        types = list(latest.loaded.executable.outputs.values())
+        return substituted(types[number].shape, latest.sizes)
+
     def infer_shapes(
         self, shapes: Sequence[Shape], wanted: Sequence[int]
     ) -> dict[int, Sequence[Any]]:
         """Returns these tensors' shapes without compiling. A data-dependent size is no int."""
-        key = (tuple(shapes), tuple(wanted))
-        if key not in self._inferred:
-            if len(self._inferred) >= _MAX_CACHED_SHAPES:
-                self._inferred.clear()
+        if shapes != self._inferred_for:
+            self._inferred_for, self._inferred = shapes, {}
+        if (key := tuple(wanted)) not in self._inferred:
             pairs = zip(self._parsed.inputs, self._graph_shapes(shapes), strict=True)
             inputs = [replace(info, shape=shape) for info, shape in pairs]
             infos = infer_outputs(self._parsed, inputs, [self._info.names[i] for i in wanted])

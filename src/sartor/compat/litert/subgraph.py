@@ -172,12 +172,9 @@ class Subgraph:
 
     def _inferred_shape(self, index: int, tensor: DeclaredTensor) -> Sequence[Any]:
         """Works out the shape that the next run will give a tensor."""
-        assert self._model is not None
         shapes = list(self._shapes.values())
         if index in self._exposed:
-            found = self._model.outputs[self._exposed.index(index)].shape
-            is_open = any(None in info.shape for info in self._model.inputs)
-            return self._loader.infer_shapes(shapes, self._exposed)[index] if is_open else found
+            return self._loader.output_shape(shapes, index)
         is_resized = any(self.info.tensor(i).shape != s for i, s in self._shapes.items())
         if (is_resized or not tensor.shape) and index in self.info.computed:
             # An operator that fails here may be one that the outputs do not need.

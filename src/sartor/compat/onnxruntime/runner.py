@@ -111,7 +111,7 @@ class SessionRunner:
                     for info, item in zip(model.inputs, given, strict=True)
                 ],
             )
-            signature.opened(model.inputs, [array.shape for array in arrays])
+            signature.check_shapes(model.inputs, [array.shape for array in arrays])
         except (sartor.InputError, OverflowError, TypeError, ValueError) as error:
             raise errors.InvalidArgument(str(error)) from None
         self._latest = model

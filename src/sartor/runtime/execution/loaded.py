@@ -81,6 +81,12 @@ class RunRecord:
         return dict(zip(self.loaded.watched.tolist(), self.values.tolist(), strict=True))
 
     @property
+    def sizes(self) -> dict[SymDim, int]:
+        """The values of the symbols, for those that the run came to."""
+        registers, symbols = self._registers(), self.loaded.executable.symbols
+        return {symbol: registers[at] for symbol, at in symbols.items() if registers[at] != UNSET}
+
+    @property
     def placement(self) -> tuple[Placement, ...]:
         registers, segments = self._registers(), self.loaded.executable.segments
         return tuple(itertools.chain(*(x.placement for x in segments if registers[x.entered])))

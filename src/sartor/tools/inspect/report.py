@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from sartor import Arena, InputError, LimitError, Phase, Quantization, TensorInfo, UnsupportedError
@@ -22,7 +21,8 @@ from sartor.ir import Value
 from sartor.runtime.loading import parsed_source
 from sartor.runtime.signature import Shapes, example_shapes, is_open
 from sartor.tools.data import inputs, synthetic
-from sartor.tools.observed_model import ObservedModel, before_transfers
+from sartor.tools.observed_model import ObservedModel
+from sartor.tools.planned_layer import PlannedLayer
 
 _Shapes = Sequence[Sequence[int]]
 
@@ -128,23 +128,20 @@ def inspect_model(
     cannot be compiled still gets a report of its file's nodes, with the reason.
     """
     parsed = parsed_source(path)
-    file_report, observe = (
-        _file_report(parsed),
-        partial(ObservedModel, parsed, backend_names, options, shapes),
-    )
+    file_report = _file_report(parsed)
     try:
-        first = observe()
-        if files or not any(map(is_open, first.model.inputs)):
-            return _at_given_sizes(file_report, first, files)
+        observed = ObservedModel(parsed, backend_names, options, shapes)
+        if files or not any(map(is_open, observed.model.inputs)):
+            return _at_given_sizes(file_report, observed, files)
         failures: list[InputError] = []
-        for trial in _trial_shapes(parsed, first.model.inputs):
+        for trial in _trial_shapes(parsed, observed.model.inputs):
             try:
-                return _with_layers(file_report, observe() if failures else first, trial, None)
+                return _with_layers(file_report, observed, trial, None)
             except InputError as error:
                 failures.append(error)
     except UnsupportedError as error:
         return _with_unsupported(file_report, error, parsed.shapeless)
-    found = replace(file_report, outputs=[*map(Tensor.of, first.model.outputs)])
+    found = replace(file_report, outputs=[*map(Tensor.of, observed.model.outputs)])
     advice, cause = "Give input files or --shape to see the layers.", failures[0]
     if any(isinstance(each, _SyntheticInputError) for each in failures):
         return replace(found, remark=f"{advice} At a guess of the sizes, {cause}")
@@ -229,8 +226,8 @@ def _with_layers(
     """
     model, remark = observed.model, None
     model.prepare(shapes)
-    runs = Counter(observed.planned.keys())
-    if observed.is_cut:
+    runs = Counter(observed.planned().keys())
+    if observed.depends_on_data:
         if feeds is None:
             pairs = zip(model.inputs, shapes, strict=True)
             arrays = [synthetic.generate(replace(i, shape=tuple(s))).content for i, s in pairs]
@@ -245,9 +242,9 @@ def _with_layers(
         data = "made-up values; input files may give others" if feeds is None else "these inputs"
         remark = f"Data decides its shapes, branches or loops. These layers are those for {data}."
 
-    layers = list(_layers(observed, runs))
-    planned = (each for guid, each in observed.planned.items() if runs[guid])
-    weights = {value.constant: value.type.nbytes for each in planned for value in each.weights}
+    ran = [(each, runs[guid]) for guid, each in observed.planned().items() if runs[guid]]
+    layers = list(_layers(observed, ran))
+    weights = {value.constant: value.type.nbytes for each, _ in ran for value in each.weights}
     return replace(
         file_report,
         inputs=[*map(Tensor.of, model.inputs)],
@@ -261,36 +258,33 @@ def _with_layers(
     )
 
 
-def _layers(observed: ObservedModel, runs: Mapping[int, int]) -> Iterator[LayerReport]:
-    """Describes the layers that ran. `runs` counts the runs of each workload, by its GUID."""
-    boundary_names, model = observed.boundary_names(), observed.model
-    model_names = {info.name for info in (*model.inputs, *model.outputs)}
-    producers: dict[Value | str, int] = {}  # from one part to the next, tensors go by their names
+def _layers(
+    observed: ObservedModel, ran: Sequence[tuple[PlannedLayer, int]]
+) -> Iterator[LayerReport]:
+    """Describes the layers that ran, each of which comes with how often it did."""
+    wiring, producers = observed.wiring(), dict[Value, int]()
 
-    def operand(value: Value) -> Operand:
-        if (name := boundary_names.get(value, value.name)) not in model_names:
-            name = name.partition("\0")[
-                0
-            ]  # the importer adds a suffix after a NUL to make it unique
-        producer = producers.get(boundary_names.get(value, value))
-        return Operand(name, str(value.type.dtype), tuple(map(int, value.shape)), producer)
+    def operand(layer: PlannedLayer, value: Value) -> Operand:
+        origins = wiring.origins(value)
+        origin = next((each for each in origins if each in producers), origins[0])
+        # The importer makes a name unique by adding a suffix after a NUL.
+        name = wiring.names.get(origin, origin.name.partition("\0")[0])
+        return Operand(name, str(value.type.dtype), layer.shape_of(value), producers.get(origin))
 
-    pairs = zip(observed.planned.items(), observed.fallback_reasons(), strict=True)
-    ran = [(runs[guid], each, reason) for (guid, each), reason in pairs if runs[guid]]
-    for number, (times, each, reason) in enumerate(ran):
+    for number, (each, times) in enumerate(ran):
         layer = each.layer
-        read = [operand(before_transfers(x)) for x in dict.fromkeys(layer.inputs) if not x.constant]
-        producers |= {boundary_names.get(value, value): number for value in layer.outputs}
+        read = [operand(each, x) for x in dict.fromkeys(layer.inputs) if not x.constant]
+        producers |= dict.fromkeys(layer.outputs, number)
         yield LayerReport(
             layer.name,
             layer.op.name,
             each.backend.name,
-            reason,
+            each.reason,
             each.fused,
             each.is_view,
             times,
             times * each.multiply_adds,
-            sum(int(value.type.nbytes) for value in each.weights),
+            sum(map(each.nbytes_of, each.weights)),
             read,
-            [*map(operand, each.outputs)],
+            [operand(each, x) for x in each.outputs],
         )

@@ -136,13 +136,14 @@ def _summarise(
             calls[info.guid] += 1
 
     rooflines = {each.name: Roofline(each) for each in observed.backends if Roofline.supports(each)}
-    numbers = {guid: n for n, guid in enumerate(g for g in observed.planned if g in infos)}
+    all_planned = observed.planned()
+    numbers = {guid: n for n, guid in enumerate(g for g in all_planned if g in infos)}
     layers = []
     for guid, info in infos.items():
         seconds = statistics.median(spent[guid][each] for each in inference_ns) / 1e9
         layer = LayerTime(numbers.get(guid), info.name, info.op, info.backend, (), seconds)
         times = calls[guid] / len(inference_ns)
-        if (planned := observed.planned.get(guid)) is not None:
+        if (planned := all_planned.get(guid)) is not None:
             layer = _with_roofline_shares(layer, planned, times, rooflines.get(info.backend))
         else:
             layer = replace(layer, moved_bytes=round(times * _nbytes(info)))
