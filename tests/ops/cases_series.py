@@ -18,6 +18,8 @@ CASES = [
     case("CumSum-int64", Cumulative(0, exclusive=True, reverse=True), given((5, 19), np.int64)),
     case("CumSum-open", Cumulative(1, reverse=True), given(opened((2, 11), 1))),
     case("CumSum-columns", Cumulative(1), given(opened((2, 150, 37), 1, 2))),
-    case("CumSum-fused", lambda x: relu(apply(Cumulative(0, reverse=True), relu(x))), given((9, 5))),
+    case(
+        "CumSum-fused", lambda x: relu(apply(Cumulative(0, reverse=True), relu(x))), given((9, 5))
+    ),
     case("CumProd", Cumulative(1, True, True), given((2, 7, 9), F32, 0.5, 1.5)),
 ]

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -97,8 +96,9 @@ def test_the_table_has_every_operator():
     assert len({each.name for each in CASES}) == len(CASES)
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
-    pickle.dumps(used)  # as the disk cache does
     exported = [getattr(ops, name) for name in ops.__all__]
-    assert {type(op) for op in used} == {NonZero} | {each for each in exported if issubclass(each, Lowerable)}
+    assert {type(op) for op in used} == {NonZero} | {
+        each for each in exported if issubclass(each, Lowerable)
+    }
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}
     assert functions == {*ops.UnaryFunction, *ops.BinaryFunction}

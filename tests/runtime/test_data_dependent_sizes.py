@@ -44,7 +44,7 @@ def test_sizes_follow_the_data(backend_name):
         x = with_positives(count)
         assert_same(model.run(x).values(), [2 * x[:count], -x])
     where = {each.op: each.backend for each in model.placement}
-    assert (where["NonZero"], where["Add"]) == ("reference", backend_name)
+    assert (where["NonZero"], where["Add"]) == (backend_name, backend_name)
     assert {arena.memory for arena in model.arenas} >= {"host"}
 
 
@@ -110,8 +110,9 @@ def test_a_vast_size_is_refused_before_any_kernel_runs(size, backend_name):
 
 
 def test_the_reference_has_to_be_listed():
-    with pytest.raises(UnsupportedError, match="NonZero"):
-        sartor.load(positives(), backends=["cpu"])
+    data = onnx_model([node("Unique", ["x"], ["y"])], {"x": (12,)}).SerializeToString()
+    with pytest.raises(UnsupportedError, match="Unique"):
+        sartor.load(data, backends=["cpu"])
 
 
 def test_a_use_that_is_refused_after_a_count_is_reported_at_load():

@@ -55,8 +55,7 @@ def test_onnx_indices_are_checked(backend_name):
     inputs = {name: np.resize(np.arange(-5, 5), shape) for name, shape in shapes.items()}
     inputs["columns"] = inputs["columns"].astype(np.int32)
     data = onnx_model(nodes, inputs, "abcdef", {"table": floats(5, 5)}).SerializeToString()
-    model = sartor.load(data, backends=[backend_name, "reference"])
-    assert {each.op for each in model.placement if each.backend != backend_name} <= {"ScatterND"}
+    model = sartor.load(data, backends=[backend_name])
     refuses_each_bad_index(model, list(inputs.values()), BAD)
 
 

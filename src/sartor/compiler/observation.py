@@ -14,8 +14,8 @@ from sartor.compiler.assignment import Transfer
 from sartor.compiler.memory.copying import download
 from sartor.ir import Array, Layer, Op, Quantization, TensorInfo, Value
 from sartor.ir.substitution import substituted, symbols_in
-from sartor.ops.fused import Fused
 from sartor.ops.base import result_count
+from sartor.ops.fused import Fused
 from sartor.support.errors import InputError
 from sartor.support.profiler import Event, Phase, Profiler, WorkloadInfo, new_inference
 

@@ -32,7 +32,10 @@ def simplify(primitive: Primitive) -> Primitive:
             exprs = tuple(primitive.expressions)
             shape, ordered, rewrite = _coalesce(shape, range(len(shape)), ordered, *exprs)
             stores = tuple(each.rewritten(rewrite) for each in stores)
-            fold, last = fold and Fold(fold.combine, rewrite(fold.term)), last and last.rewritten(rewrite)
+            fold, last = (
+                fold and Fold(fold.combine, rewrite(fold.term)),
+                last and last.rewritten(rewrite),
+            )
             return Scan(shape, ordered, stores, rewrite(condition), fold, last)
         case Contract():
             return _merge_pixels(primitive)

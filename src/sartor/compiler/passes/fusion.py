@@ -92,10 +92,12 @@ def _inlines(user: Layer, group: set[Layer]) -> bool:
 
 def _narrowed_anchor(graph: Graph, layer: Layer) -> Layer | None:
     """Returns the anchor whose result only this layer reads, and turns into a narrower type."""
+    if not isinstance(layer.op, IndexPreserving):
+        return None
     x = layer.inputs[0]
     if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
         return None
-    narrows = isinstance(layer.op, IndexPreserving) and layer.output.type.nbytes < x.type.nbytes
+    narrows = layer.output.type.nbytes < x.type.nbytes
     return x.producer if narrows and graph.sole_use(x) is layer else None
 
 

@@ -101,7 +101,10 @@ class Scatter(Lowerable):
     def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
         """Returns a `Map` that starts each output, and a `Scan` that goes through the updates."""
         targets, (x, indices, updates) = list(map(in_memory, outputs)), inputs
-        at, copies = axes(x.shape), 2 if x.element.is_float else 1  # the result, and a float's total
+        at, copies = (
+            axes(x.shape),
+            2 if x.element.is_float else 1,
+        )  # the result, and a float's total
         starts = [x[at]] * copies + [literal(0, each.element) for each in targets[copies:]]
         maps = [Map(x.shape, t.store(at, start)) for t, start in zip(targets, starts, strict=False)]
 

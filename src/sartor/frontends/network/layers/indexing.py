@@ -18,7 +18,7 @@ from sartor.frontends.network.arguments import (
 from sartor.frontends.network.layers.movement import require_one_scale
 from sartor.frontends.network.recorder import Recorder, layer, operator_builder
 from sartor.frontends.network.tensor import Operand, Tensor
-from sartor.ir import Op, Value, apply
+from sartor.ir import Op, Value
 from sartor.ops.base import require
 from sartor.support.errors import ModelError
 

@@ -19,7 +19,7 @@ from sartor.frontends.importer.compose.operands import (
 from sartor.frontends.importer.nodes import Integers, Subgraph
 from sartor.frontends.tflite.operators.indexing import clamp_index
 from sartor.frontends.tflite.table import operator
-from sartor.ir import Value, apply
+from sartor.ir import Value
 from sartor.ops import BinaryFunction, Reduction
 from sartor.ops.base import require, require_kind
 from sartor.support.errors import UnsupportedError
