@@ -9,11 +9,12 @@ from onnx import TensorProto, helper
 
 import sartor
 from sartor.frontends import parse
-from sartor.ir import Constant, Open
-from sartor.ir.symbolic import open_dimension, probe
+from sartor.ir import Constant, SymDim
+from sartor.ir.symbolic import always_equal
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Options, Writer
+from tests.graphs import open_dimension
 
 node = helper.make_node
 
@@ -54,14 +55,14 @@ def test_open_sizes_stay_open_through_onnx():
     graph = parse(open_onnx()).build([(batch, 3, height, 6)], ["y"])
     shape = graph.outputs["y"].shape
     assert shape == (2, 8, 54)
-    assert [probe(size) for size in shape] == [probe(batch), 8, (probe(height) - 1) * 6]
+    assert always_equal(shape, (batch, 8, (height - 1) * 6))
 
 
 def test_open_sizes_stay_open_through_tflite():
     model = parse(open_tflite())
     assert (model.inputs[0].shape, model.default_shapes()) == ((None, 5, 12), [(1, 5, 12)])
     shape = model.build([(open_dimension(1, 0), 5, 12)], ["y"]).outputs["y"].shape
-    assert (shape, [type(size) for size in shape]) == ((1, 45), [Open, int])
+    assert (shape, [type(size) for size in shape]) == ((1, 45), [SymDim, int])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import itertools
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -9,42 +8,17 @@ from sartor.ir import (
     Constant,
     Graph,
     Layout,
-    Open,
     TensorType,
     Value,
     apply,
-    ceil_div,
     constant,
-    is_one,
-    shape_of,
 )
-from sartor.ir.symbolic import open_dimension, probe
 from sartor.ops import Reshape
-from tests.graphs import F32, add, mul, number, opened, relu, sigmoid
+from tests.graphs import F32, add, opened, relu, sigmoid
 
 
 def variable(*shape):
     return Value(TensorType(shape, F32))
-
-
-class TestOpen:
-    def test_arithmetic_follows_the_probe(self):
-        size = ceil_div(3 * Open(10, 100) - 1, 2) % 1000
-        assert (size, probe(size)) == (15, 150)
-        assert probe(pickle.loads(pickle.dumps(-size))) == -150
-
-    def test_a_dependence_that_cancels_leaves_a_plain_int(self):
-        n = open_dimension(7, 0)
-        assert [type(each) for each in (n - n, 6 * n // n, (n + 2) - n, 0 * n)] == [int] * 4
-
-    def test_dimensions_that_are_equal_by_chance_stay_apart(self):
-        assert isinstance(open_dimension(7, 0) - open_dimension(7, 1), Open)
-        assert not is_one(open_dimension(1, 0))
-
-    def test_a_shape_stays_open_through_folded_arithmetic(self):
-        doubled = mul(shape_of(variable(*opened((5, 3), 0))), number(2, np.int64))
-        assert doubled.extents() == (10, 6)
-        assert [isinstance(each, Open) for each in doubled.extents()] == [True, False]
 
 
 def addresses(layout):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sartor.ir import Layout, Open
+from sartor.ir import Layout
 from sartor.kernels import expr
 from sartor.kernels.builder import Builder, Loop, unravel
 from sartor.kernels.expr import TRUE, index, known, lane, linear, literal, symbol
@@ -13,7 +13,7 @@ from sartor.kernels.rewrite import substitute
 from sartor.kernels.scalar import Scalar
 from sartor.ops import Conv, Reduce, Reduction, Transpose
 from sartor.ops.lowering import lower
-from tests.graphs import add, build, fixed, given, opened, relu, sliding
+from tests.graphs import add, build, fixed, given, open_dimension, opened, relu, sliding
 
 i, j = symbol("i"), symbol("j")
 
@@ -33,9 +33,9 @@ class TestExpressions:
         assert known(i < j) is None
 
     def test_an_open_size_is_never_folded_away(self):
-        assert known(index(Open(4, 64))) is None
-        assert i * Open(1, 64) is not i
-        assert known(i * Open(0, 64)) is None
+        assert known(index(open_dimension(4, 0))) is None
+        assert i * open_dimension(1, 0) is not i
+        assert known(i * open_dimension(0, 0)) is None
 
     def test_literals_keep_to_their_type(self):
         assert literal(0.0, Scalar.FLOAT32) is not literal(-0.0, Scalar.FLOAT32)
@@ -70,7 +70,7 @@ def test_a_loop_is_written_only_if_it_may_repeat():
     assert list(builder.range(0, 0)) == []
     assert [known(each) for each in builder.range(3, 4)] == [3]
     assert builder.body == []
-    list(builder.range(0, Open(1, 64)))
+    list(builder.range(0, open_dimension(1, 0)))
     assert [type(each) for each in builder.body] == [Loop]
 
 

@@ -5,8 +5,9 @@ import pytest
 
 from sartor import InputError, ops
 from sartor.compiler.passes import optimise
-from sartor.ir import apply, shape_of
+from sartor.ir import apply
 from sartor.ops import Pooling
+from sartor.ops.core.sizes import shape_of
 from tests.compiler.passes.checks import left_of, names, optimised
 from tests.graphs import (
     F16,
@@ -120,7 +121,7 @@ def test_a_bound_that_follows_an_open_size_is_no_clamp():
     graph = optimised(
         lambda x: apply(operator("Min"), x, shape_of(x)), given(opened((5,), 0), np.int64)
     )
-    assert names(graph) == "Min"
+    assert names(graph) == "Sizes Min"
 
 
 @pytest.mark.parametrize("outer", [(-2, 2), (0.5, 9), (3, 4), (2, -2)])

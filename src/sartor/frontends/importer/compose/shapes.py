@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
-from sartor.ir import Value, apply, apply_all, ceil_div, is_one
-from sartor.ir.symbolic import example, is_symbolic, same_size, size_clamp, size_max, size_min
+from sartor.ir import Value, apply, apply_all, ceil_div, guards, is_one
+from sartor.ir.symbolic import example, is_symbolic, same_size, size_max, size_min
 from sartor.ops.base import require
 from sartor.support import limits
 
@@ -123,13 +123,22 @@ def _slice_range(size: int, part: slice) -> tuple[int, int, int]:
     # A slice of a fixed length, as by a loop's counter, keeps that length while it stays inside.
     is_inside = low <= example(first) and example(last) <= example(high)
     if is_symbolic(length) or not (is_inside and low <= first and last <= high):
-        length = size_min(last, high) - size_max(first, low)
-        start = size_clamp(start, low, high)
-    count = ceil_div(size_max(length, 0), step * sign)
+        length = _smaller(last, high) - _larger(first, low)
+        start = _smaller(_larger(start, low), high)
+    count = ceil_div(_larger(length, 0), step * sign)
     if same_size(count, 0):
         return 0, 0, 1
     is_vast = step * sign > (_FAR if is_symbolic(size, step) else 1) and step * sign > size
     return start, count, sign if is_vast else step  # a vast step would overflow a stride
+
+
+def _smaller(a: int, b: int) -> int:
+    """Returns `size_min(a, b)`, or simply `a` where a guard already keeps it within `b`."""
+    return a if guards.implied(lambda: a <= b) else size_min(a, b)
+
+
+def _larger(a: int, b: int) -> int:
+    return a if guards.implied(lambda: a >= b) else size_max(a, b)
 
 
 def crop(x: Value, margins: Sequence[tuple[int, int]]) -> Value:

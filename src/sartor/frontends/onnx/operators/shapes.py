@@ -9,9 +9,10 @@ from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integers, number, resolve_axes, resolve_axis
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Value, ceil_div
-from sartor.ir.symbolic import is_zero_where_empty, size_max
-from sartor.ops import PadMode
+from sartor.ir import Value, apply, ceil_div
+from sartor.ir.substitution import symbols_in
+from sartor.ir.symbolic import hint, is_zero_where_empty, size_max, value_of
+from sartor.ops import PadMode, Region, Split
 from sartor.ops.base import broadcast_shape, require
 
 BlockOrder = Literal["DCR", "CRD"]
@@ -134,12 +135,22 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return shapes.gather(x, indices, axis)
 
 
+def _may_change_sign(pad: int) -> bool:
+    """Whether a pad such as `length - 5` crops a short input. The sign of any other is guarded."""
+    return (value_of(pad, dict.fromkeys(symbols_in(pad), 1)) < 0) != (hint(pad) < 0)
+
+
 def _pad(x: Value, pads: Integers, axes: Integers, mode: Border, value: float) -> Value:
     """Negative pads crop, and do so before anything is mirrored."""
     axes = resolve_axes(axes or range(x.type.rank), x.type.rank)
     require(len(pads) == 2 * len(axes), f"{len(pads)} pads do not fit {len(axes)} axes")
     given = {axis: (pads[place], pads[place + len(axes)]) for place, axis in enumerate(axes)}
     margins = [given.get(axis, (0, 0)) for axis in range(x.type.rank)]
+    if mode == "constant" and any(_may_change_sign(each) for each in pads):
+        padded = shapes.pad(x, [(size_max(a, 0), size_max(b, 0)) for a, b in margins], value=value)
+        origin = tuple(size_max(-before, 0) for before, _ in margins)
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, margins, strict=True))
+        return apply(Split((Region(origin, shape),)), padded)
     cuts = [(-before * (before < 0), -after * (after < 0)) for before, after in margins]
     padding = [(before * (before >= 0), after * (after >= 0)) for before, after in margins]
     if mode == "constant":  # here a cut may reach into the other side's padding
