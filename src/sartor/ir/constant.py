@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -122,5 +123,10 @@ class _RecipeKey:
 def _pinned(argument: Any) -> Any:
     """A constant is the same in every run, so a symbolic size in its recipe must be too."""
     if type(argument) is tuple and len(argument) <= SMALL:
-        return tuple(map(_pinned, argument))
+        items = tuple(map(_pinned, argument))
+        return argument if all(map(operator.is_, items, argument)) else items
+    if is_dataclass(argument) and not isinstance(argument, Constant | type):
+        parts = {each.name: getattr(argument, each.name) for each in fields(argument)}
+        changed = {name: new for name, old in parts.items() if (new := _pinned(old)) is not old}
+        return replace(argument, **changed) if changed else argument
     return int(argument) if type(argument) is SymDim else argument

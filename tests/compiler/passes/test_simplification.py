@@ -117,6 +117,14 @@ def test_other_maximums_are_no_clamp(bound):
     assert left_of(operator("Max"), given((3,)), bound) == "Max"
 
 
+def test_arithmetic_on_sizes_is_folded():
+    def wire(x):
+        doubled = apply(operator("Add"), shape_of(x), shape_of(x))
+        return doubled, apply(operator("Sub"), doubled, doubled)
+
+    assert left_of(wire, given(opened((5, 3), 0))) == "Sizes"
+
+
 def test_a_bound_that_follows_an_open_size_is_no_clamp():
     graph = optimised(
         lambda x: apply(operator("Min"), x, shape_of(x)), given(opened((5,), 0), np.int64)

@@ -12,6 +12,7 @@ from sartor.compiler.passes import (
     layout,
     quantization,
     rearranging,
+    shape_arithmetic,
     simplification,
     softmax,
     volumes,
@@ -19,7 +20,13 @@ from sartor.compiler.passes import (
 from sartor.compiler.passes.driver import Driver, Rewrite
 from sartor.ir import Graph
 
-RULES = (*simplification.RULES, *rearranging.RULES, *folding.RULES, *quantization.RULES)
+RULES = (
+    *shape_arithmetic.RULES,
+    *simplification.RULES,
+    *rearranging.RULES,
+    *folding.RULES,
+    *quantization.RULES,
+)
 # Layout choice and the rules take turns up to this often. Each round is linear in the number of
 # layers, and the graph is correct after any of them.
 MOST_ROUNDS = 8

@@ -16,6 +16,7 @@ import numpy as np
 from sartor.compiler.passes.integer_sums import QuantizedTensor, is_moderate_scale, sum_integers
 from sartor.compiler.passes.matching import contents, is_fixed
 from sartor.ir import Array, Graph, Layer, Op, Value, apply, apply_all, shared_constant
+from sartor.ir.symbolic import hint
 from sartor.ops import (
     Binary,
     BinaryFunction,
@@ -116,7 +117,7 @@ def hoist_quantize(graph: Graph, layer: Layer) -> Value | None:
     if op is None or isinstance(op, Pool | Split | Gather) or (labels and labels.axis is not None):
         return None
     x = before.output
-    if graph.sole_use(x) is not layer or x.type.size < before.inputs[0].type.size:
+    if graph.sole_use(x) is not layer or hint(x.type.size) < hint(before.inputs[0].type.size):
         return None
     return apply(
         op, *(apply(layer.op, each, *map(shared_constant, parameters)) for each in before.inputs)

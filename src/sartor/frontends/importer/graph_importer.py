@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from sartor.compiler.passes.shape_arithmetic import holds_sizes
 from sartor.frontends.importer import branches, loops
 from sartor.frontends.importer.converters import Converter, Results
 from sartor.frontends.importer.nodes import Body, Choose, Inline, Node, Repeat, Subgraph, TensorList
 from sartor.frontends.importer.parsed import Observations
 from sartor.frontends.importer.scope import GUESSES, Guessed, Scope
-from sartor.frontends.importer.shape_arithmetic import holds_sizes
 from sartor.frontends.importer.support_check import Refusal, SupportCheck, needed_nodes, unsupported
 from sartor.ir import Graph, Value
 from sartor.ir.types import require_possible

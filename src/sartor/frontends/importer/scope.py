@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.importer import shape_arithmetic
+from sartor.compiler.passes import shape_arithmetic
+from sartor.compiler.passes.shape_arithmetic import Elements, holds_sizes
 from sartor.frontends.importer.nodes import TensorList
 from sartor.frontends.importer.parsed import Observations
-from sartor.frontends.importer.shape_arithmetic import Elements, holds_sizes
 from sartor.ir import Array, Graph, Layer, SymDim, Value, guards
 from sartor.ir.constant import SMALL
 from sartor.ir.guards import Guards, Relation

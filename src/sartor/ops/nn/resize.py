@@ -170,7 +170,7 @@ class Sampling:
             indices = _table(Constant.derived(Sampling.indices, self), self.count, np.int32)
             fractions = _table(Constant.derived(Sampling.fractions, self), self.count, F32)
             return cast(indices[[output]], Scalar.INDEX), fractions[[output]]
-        position = clamp(self._position(_real(output)), 0, _real(self.size - 1))
+        position = clamp(self._position(as_real(output)), 0, as_real(self.size - 1))
         whole = maths.floor(position)
         fraction = position - whole
         margin = ONNX_TIE_MARGIN if self._has_scale else 0
@@ -186,7 +186,7 @@ class Sampling:
     def _position(self, output: Expr) -> Expr:
         """Returns one element of `positions`, by the same operations in the same order."""
         corners = int(self.coordinates is Coordinates.ALIGN_CORNERS)
-        span, steps = _real(self.size - corners), maximum(_real(self.count - corners), 1)
+        span, steps = as_real(self.size - corners), maximum(as_real(self.count - corners), 1)
         before, after = self._offsets()
         if not self._has_scale:
             position = (output + before) * (span / steps) - after
@@ -199,7 +199,8 @@ class Sampling:
         return position
 
 
-def _real(size: Size) -> Expr:
+def as_real(size: Size) -> Expr:
+    """Converts a size or an index to float32."""
     return cast(cast(index(size), Scalar.INT32), Scalar.FLOAT32)
 
 

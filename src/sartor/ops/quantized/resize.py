@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sartor.ir import Array, Constant, Shape, TensorType
-from sartor.kernels.expr import Expr, cast
+from sartor.ir.symbolic import is_symbolic, one_if_less, size_max
+from sartor.kernels import maths
+from sartor.kernels.expr import Expr, cast, clamp, index, literal
 from sartor.kernels.fixed_point import I32, I64
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Index, Operand, Tensor
 from sartor.ops.base import Mapped, require
-from sartor.ops.nn.resize import F32, Coordinates
+from sartor.ops.nn.resize import F32, Coordinates, as_real
 from sartor.ops.quantized import fixed_point
 from sartor.ops.quantized.requantize import require_integers
 
@@ -30,17 +32,28 @@ class _AxisSampling:
     coordinates: Coordinates
     in_floats: bool
 
-    def _positions(self) -> Array:
-        ends = int(self.coordinates is Coordinates.ALIGN_CORNERS and self.count > 1)
-        span, steps = self.size - ends, max(self.count - ends, 1)
-        half = self.coordinates is Coordinates.HALF_PIXEL
-        if self.in_floats:
-            centre = F32(half / 2)
-            return (np.arange(self.count, dtype=F32) + centre) * (F32(span) / F32(steps)) - centre
+    def _step(self) -> tuple[int, int]:
+        """Returns the distance between two outputs' positions, as a numerator and a denominator."""
+        ends = one_if_less(1, self.count) if self.coordinates is Coordinates.ALIGN_CORNERS else 0
+        return self.size - ends, size_max(self.count - ends, 1)
+
+    def _fixed_point_step(self) -> tuple[int, int]:
+        """Returns that distance and the first position, in fixed point."""
+        span, steps = self._step()
         step = ((span << _BITS) + steps // 2) // steps
-        return np.asarray(
-            (np.arange(self.count) * step + half * (step // 2 - 2 ** (_BITS - 1))) / 2**_BITS
-        )
+        is_half = self.coordinates is Coordinates.HALF_PIXEL
+        return step, step // 2 - 2 ** (_BITS - 1) if is_half else 0
+
+    @property
+    def _centre(self) -> float:
+        return 0.5 if self.coordinates is Coordinates.HALF_PIXEL else 0
+
+    def _positions(self) -> Array:
+        if self.in_floats:
+            (span, steps), centre = self._step(), F32(self._centre)
+            return (np.arange(self.count, dtype=F32) + centre) * (F32(span) / F32(steps)) - centre
+        step, first = self._fixed_point_step()
+        return np.asarray((np.arange(self.count) * step + first) / 2**_BITS)
 
     def neighbours(self) -> Array:
         """Returns a row of the indices before each position, and a row of those after it."""
@@ -59,12 +72,34 @@ class _AxisSampling:
         )
 
     def at(self, position: Index) -> tuple[list[Expr], Expr]:
-        """Returns expressions that load one position's neighbours and weight from tables."""
+        """Returns expressions that give one position's neighbours and weight.
+
+        They come from tables, unless the sizes are symbolic.
+        """
+        if is_symbolic(self.size, self.count):
+            return self._computed(index(position[0]))
         indices = TensorType((2, self.count), np.dtype(np.int32))
         weights = TensorType((self.count,), np.dtype(F32 if self.in_floats else np.int32))
         neighbours = Tensor.table(Constant.derived(_AxisSampling.neighbours, self), indices)
         pair = [cast(neighbours[[side, *position]], Scalar.INDEX) for side in (0, 1)]
         return pair, Tensor.table(Constant.derived(_AxisSampling.weights, self), weights)[position]
+
+    def _computed(self, output: Expr) -> tuple[list[Expr], Expr]:
+        """Computes one element of `neighbours` and of `weights`, by the same operations."""
+        if self.in_floats:
+            span, steps = map(as_real, self._step())
+            position = (as_real(output) + self._centre) * (span / steps) - self._centre
+            ends = [cast(each(position), I64) for each in (maths.floor, maths.ceil)]
+        else:
+            step, first = (literal(each, I64) for each in self._fixed_point_step())
+            position = cast(output, I64) * step + first
+            ends = [position >> _BITS, (position + (2**_BITS - 1)) >> _BITS]
+        pair = [cast(clamp(each, 0, self.size - 1), I32) for each in ends]
+        if self.in_floats:
+            weight = position - cast(pair[0], Scalar.FLOAT32)
+        else:
+            weight = cast(position - (cast(pair[0], I64) << _BITS), I32)
+        return [cast(each, Scalar.INDEX) for each in pair], weight
 
 
 @dataclass(frozen=True)
@@ -82,7 +117,11 @@ class QuantizedResize(Mapped):
 
     def infer(self, x: TensorType) -> TensorType:
         require_integers(x, bits=16)
-        possible = x.rank == 4 and len(self.sizes) == 2 and min(*self.sizes, *x.shape[1:3]) > 0
+        possible = (
+            x.rank == 4
+            and len(self.sizes) == 2
+            and all(n > 0 for n in (*self.sizes, *x.shape[1:3]))
+        )
         require(possible, f"it cannot be resized to {list(self.sizes)}")
         return x.with_shape((x.shape[0], *self.sizes, x.shape[3]))
 

@@ -11,6 +11,7 @@ from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axis, scalar
 from sartor.frontends.importer.compose.shapes import squeeze, unsqueeze
 from sartor.ir import DType, Value, apply
+from sartor.ir.symbolic import is_one, known_equal
 
 
 def unary(function: ops.UnaryFunction, x: Value) -> Value:
@@ -106,6 +107,7 @@ def dense(x: Value, weights: Value, bias: Value | None) -> Value:
         return squeeze(dense(unsqueeze(x, [0]), weights, bias), [-2])
     if bias is None:
         return apply(ops.MatMul(), x, weights)
-    if bias.shape[-1:] == weights.shape[-1:] == (bias.type.size,) and bias.type.rank <= x.type.rank:
+    is_row = known_equal(bias.shape[-1:], weights.shape[-1:]) and all(map(is_one, bias.shape[:-1]))
+    if is_row and 0 < bias.type.rank <= x.type.rank:
         return apply(ops.MatMul(), x, weights, squeeze(bias, range(bias.type.rank - 1)))
     return binary(ops.BinaryFunction.ADD, apply(ops.MatMul(), x, weights), bias)

@@ -46,6 +46,7 @@ def fourier(x: Value, axis: int, *, inverse: bool = False, onesided: bool = Fals
         bins = length // 2 + 1 if onesided else length
         if inverse or length > _LONGEST_MATMUL or x.type.dtype != np.float32:
             return sliced(apply(ops.Fourier(inverse), x), {-2: slice(bins)})
+        length, parts, bins = map(int, (length, parts, bins))  # the matrix is for one length
         basis = Value(
             TensorType((length * parts, bins * 2), x.type.dtype),
             constant=Constant.derived(_dft_matrix, length, parts, bins),

@@ -10,6 +10,7 @@ from sartor.frontends.importer.compose.shapes import gather, reshape, squeeze, t
 from sartor.frontends.onnx.operators.formulas import multiply
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
+from sartor.ir.symbolic import example, is_one
 from sartor.ops import Reduction
 from sartor.ops.base import require
 
@@ -54,7 +55,11 @@ def _summed(term: Term, kept: Collection[Label]) -> Term:
 def _without_broadcast_axes(term: Term, other: Term) -> Term:
     """Drops the axes of size 1 that broadcast against a larger axis of the other term."""
     (x, labels), sizes = term, dict(zip(other[1], other[0].shape, strict=True))
-    gone = [n for n, label in enumerate(labels) if x.shape[n] == 1 != sizes.get(label, 1)]
+
+    def is_stretched(size: int, wanted: int) -> bool:
+        return not is_one(wanted) if is_one(size) else example(size) == 1 != example(wanted)
+
+    gone = [n for n, label in enumerate(labels) if is_stretched(x.shape[n], sizes.get(label, 1))]
     return squeeze(x, gone), [label for n, label in enumerate(labels) if n not in gone]
 
 

@@ -53,7 +53,8 @@ def tabulated(
 ) -> Value:
     """Makes a constant with the contents `function(*arguments)`, computed when first needed.
 
-    As for any `Constant.derived`, the result must depend on the arguments alone.
+    As for any `Constant.derived`, the result must depend on the arguments alone, and
+    symbolic sizes are pinned.
     """
     contents = Constant.derived(np.asarray, Constant.derived(function, *arguments), dtype)
-    return Value(TensorType(shape, dtype), constant=contents)
+    return Value(TensorType(tuple(map(int, shape)), dtype), constant=contents)

@@ -33,6 +33,7 @@ from sartor.frontends.onnx.operators.formulas import I64, add, at_most, less, pl
 from sartor.frontends.onnx.operators.microsoft_quantized import matmul_integer_to_float
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value
+from sartor.ir.symbolic import is_one, one_if_less
 from sartor.ops import BinaryFunction
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
@@ -52,7 +53,7 @@ def _visible_keys(mask: Value, scores: Value) -> Value:
     starts.
     """
     batch, _, _, keys = scores.shape
-    if batch and mask.shape in ((batch,), (2 * batch,)):
+    if mask.type.rank == 1 and batch and mask.shape in ((batch,), (2 * batch,)):
         ends, *starts = split_evenly(
             reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
         )
@@ -95,8 +96,9 @@ def _attend(
     if mask is not None:
         masked_score = scalar(max(mask_value, float(np.finfo(dtype).min)), dtype)
         scores = add(scores, where(_visible_keys(mask, scores), 0, masked_score))
-    if causal and length > 1:
-        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), past_length))
+    if causal and not is_one(length):
+        reach = past_length + one_if_less(length, 2) * key.shape[2]  # a single query sees all keys
+        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), reach))
         scores = add(scores, where(earlier, 0, scalar(-math.inf, dtype)))
     result = transpose(matmul(softmax(scores, 3), value), (0, 2, 1, 3))
     return [reshape(result, (batch, length, heads * value.shape[3])), key, value]

@@ -188,7 +188,7 @@ def _nearest_with_both_flags(x: Value, sizes: Integers) -> Value:
     """Resizes by two gathers, since unlike a `Resize` it shifts even an axis of unchanged size."""
     require(min(*sizes, *x.shape[1:3]) > 0, f"{x.type} cannot be resized to {list(sizes)}")
     for axis, count in enumerate(sizes, 1):
-        table = TensorType((count,), np.dtype(np.int32))
+        table = TensorType((int(count),), np.dtype(np.int32))
         require_possible(table, "the table of indices")
         indices = Constant.derived(_indices_with_both_flags, x.shape[axis], count)
         x = apply(ops.Gather(axis), x, Value(table, constant=indices))

@@ -1,4 +1,7 @@
-"""Works out small integer tensors, such as shapes, as symbolic sizes and not by kernels."""
+"""Works out small integer tensors, such as shapes, as symbolic sizes and not by kernels.
+
+The importers use it to read the operands that decide shapes. Its rule folds whatever they leave.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sartor import ops
-from sartor.ir import Layer, Value
+from sartor.ir import Graph, Layer, Value
 from sartor.ir.constant import SMALL
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import (
@@ -23,8 +26,9 @@ from sartor.ir.symbolic import (
 )
 from sartor.ops import BinaryFunction, Reduction, UnaryFunction
 from sartor.ops.core.reductions import value_range
-from sartor.ops.core.sizes import Range, Sizes
+from sartor.ops.core.sizes import Range, Sizes, sizes_tensor
 from sartor.ops.core.views import Movement
+from sartor.support.errors import InputError
 
 Elements = tuple[int, ...]  # in row-major order. A bool is 0 or 1
 
@@ -148,3 +152,30 @@ def _moved(layer: Layer, inputs: Sequence[Elements]) -> list[Elements]:
     results = layer.op.reference(*arrays)
     results = results if isinstance(results, tuple) else (results,)
     return [tuple(pool[place] for place in np.ravel(each)) for each in results]
+
+
+def _elements_of(value: Value) -> Elements | None:
+    """Returns the elements of a constant, or of a tensor that is made from sizes alone."""
+    if value.constant is not None:
+        return tuple(map(int, value.constant.array().ravel().tolist()))
+    layer = value.producer
+    found = evaluate(layer, []) if layer and isinstance(layer.op, Sizes | Range) else None
+    return found[0] if found else None
+
+
+def fold_sizes(graph: Graph, layer: Layer) -> list[Value] | None:
+    """Makes one `Sizes` of each result of arithmetic on sizes, or a constant if they cancel."""
+    if all(each.constant is not None for each in layer.inputs) or not is_followed(layer):
+        return None
+    inputs = [found for each in layer.inputs if (found := _elements_of(each)) is not None]
+    try:
+        results = evaluate(layer, inputs) if len(inputs) == len(layer.inputs) else None
+    except InputError:  # an index that is out of range is left to fail the run
+        return None
+    if results is None:
+        return None
+    pairs = zip(results, layer.outputs, strict=True)
+    return [sizes_tensor(elements, each.shape, each.type.dtype) for elements, each in pairs]
+
+
+RULES = (fold_sizes,)
