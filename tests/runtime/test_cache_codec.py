@@ -42,7 +42,7 @@ def test_every_operator_can_be_stored():
     for graph in (build(each.wire, *each.operands)[0] for each in CASES):
         for layer, copy in zip(graph.layers(), again(graph).layers(), strict=True):
             assert [x.type for x in copy.outputs] == [x.type for x in layer.outputs]
-            assert repr(copy.op) == repr(layer.op) or isinstance(layer.op, Recurrence)
+            assert copy.op == layer.op or isinstance(layer.op, Recurrence)
 
 
 def test_a_lazy_part_has_the_symbols_of_the_rest():

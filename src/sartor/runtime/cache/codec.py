@@ -182,8 +182,8 @@ class _SectionWriter:
             return "lazy", len(value), *_SectionWriter(writer).finish(list(value))
         if kind is Graph and not value.control:
             return "graph", *_graph_parts(value)
-        if isinstance(value, type) and issubclass(value, np.generic):
-            return "number type", np.dtype(value)
+        if isinstance(value, type) and issubclass(value, np.generic | bool):  # given for a dtype
+            return ("bool",) if value is bool else ("number type", np.dtype(value))
         if isinstance(value, type):
             _own_class(value.__module__, value.__qualname__)
             return "class", value.__module__, value.__qualname__
@@ -259,6 +259,7 @@ def _constant(contents: Array, dtype: DType, shape: tuple[int, ...]) -> Constant
 _MAKERS: dict[str, Callable[..., Any]] = {
     "dict": lambda *parts: dict(zip(parts, parts[len(parts) // 2 :], strict=False)),
     "dtype": _dtype,
+    "bool": lambda: bool,
     "number type": lambda dtype: dtype.type,
     "class": _own_class,
     "member": lambda kind, name: kind[name],
