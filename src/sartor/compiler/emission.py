@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,8 +17,9 @@ from sartor.compiler.linking import LinkedSegment
 from sartor.compiler.memory.planning import Home
 from sartor.compiler.observation import DebugProgram
 from sartor.ir import SymDim, Value
+from sartor.ir.guards import Guards, Relation
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import is_one, size_max
+from sartor.ir.symbolic import Form, constant_term, is_one, size_max
 from sartor.ops.core.control_flow import If, Loop
 from sartor.ops.core.sizes import ReadSizes
 from sartor.support import limits
@@ -70,7 +72,8 @@ class Emitter:
         for name, symbols in graph.sites.items():
             self.sites[name] = Site(tuple(map(assembler.register, symbols)), self._loop)
         guards = [
-            _Pending(symbols_in(x), partial(assembler.guard, x, how, 0)) for x, how in graph.guards
+            _Pending(symbols_in(size), partial(assembler.guard, size, relation, 0))
+            for size, relation in _strictest(graph.guards)
         ]
         guards = _emit_ready(guards, known)
         if is_main:
@@ -187,6 +190,25 @@ class Emitter:
         most = assembler.register(limits.current().loop_trips)
         assembler.emit(Opcode.GUARD_AT_LEAST, most, total, TRIPS_GUARD)
         return total
+
+
+def _strictest(guards: Guards) -> Iterator[tuple[int, Relation]]:
+    """Yields the guards, but of those that bound multiples of one size from one side, only one.
+
+    Most are such, since each tensor's bytes are checked against a limit.
+    """
+    bounds: dict[int, int] = {}  # the size plus this number must not be negative
+    for size, relation in guards:
+        if relation is not Relation.NONNEGATIVE:
+            yield size, relation
+            continue
+        constant = constant_term(size)
+        varying = size - constant
+        is_sum = isinstance(varying, SymDim) and varying.form is Form.POLYNOMIAL
+        factor = math.gcd(*(each for _, each in varying.terms)) if is_sum else 1
+        varying, bound = varying // factor, constant // factor
+        bounds[varying] = min(bound, bounds.get(varying, bound))
+    yield from ((size + bound, Relation.NONNEGATIVE) for size, bound in bounds.items())
 
 
 def _emit_ready(pending: list[_Pending], known: set[SymDim]) -> list[_Pending]:

@@ -25,8 +25,8 @@ from sartor.backends.steps.table import (
 from sartor.ir import Array
 from sartor.ir.symbolic import OPERATIONS, Form
 
-_pointer_at = ctypes.c_size_t.from_address
-_ARRAY_DATA = object.__basicsize__  # where NumPy's C interface puts an array's address
+pointer_at = ctypes.c_size_t.from_address
+ARRAY_DATA = object.__basicsize__  # where NumPy's C interface puts an array's address
 
 # It starts at an instruction, and returns the number of the first that it cannot do. When it only
 # pauses, for Ctrl-C, a full log or a kernel that has failed, it returns `~number`. Given that, it
@@ -36,7 +36,7 @@ Interpreter = Callable[[int], int]
 
 def address_of(array: Array) -> int:
     """As `array.ctypes.data`, which alone would take longer than a small model's kernels."""
-    return _pointer_at(id(array) + _ARRAY_DATA).value
+    return pointer_at(id(array) + ARRAY_DATA).value
 
 
 class NativeRunner(Protocol):

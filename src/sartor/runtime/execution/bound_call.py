@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sartor.backends.steps.machine import address_of
-from sartor.backends.steps.table import Register, slot_register
+from sartor.backends.steps.machine import ARRAY_DATA, pointer_at
+from sartor.backends.steps.table import Opcode, Register, StepTable, slot_register
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.runtime.execution.loaded import LoadedExecutable
 
@@ -23,6 +23,12 @@ def unbound(inputs: Any) -> None:
     return None
 
 
+def _first_with_effect(table: StepTable) -> int:
+    """Returns the first instruction that does more than work out and check a run's sizes."""
+    effects = Opcode.KERNEL, Opcode.MOVE, Opcode.JUMP, Opcode.LOAD, Opcode.SWAP, Opcode.END
+    return int((table.code[:, :1] == effects).any(1).argmax())
+
+
 def bound_call(
     loaded: LoadedExecutable,
     pool: ArenaPool,
@@ -33,12 +39,13 @@ def bound_call(
     """Binds a run whose sizes follow from its inputs' shapes, and which never leaves native code.
 
     A working memory whose `bound_to` is `token` still has that run's sizes and buffers, so only the
-    addresses of the arrays change. In any other case, and on any failure, the call returns None, and
-    the general way takes over.
+    addresses of the arrays change. In any other case, and on any failure, the call returns None,
+    and the general way takes over.
     """
     (inputs, outputs), expected = names, [*map(_facts_of, example[0])]
     types, empty = [(each.shape, each.dtype) for each in example[1]], np.empty
-    places = [slot_register(slot) for slot in range(len(inputs) + len(outputs))]
+    first_place, width = slot_register(0), slot_register(1) - slot_register(0)
+    start = _first_with_effect(loaded.table)
     idle, end, failed = pool.idle, len(loaded.table.code) - 1, int(Register.FAILED)
     only = outputs[0] if len(outputs) == 1 else None
     threaded = loaded.runner if loaded.table.most_threads > 1 else None
@@ -60,12 +67,13 @@ def bound_call(
             if memory.bound_to is not token:
                 return None
             machine = memory.bound_machine
-            registers = machine.registers
-            for place, array in zip(places, arrays + results):  # noqa: B905 - `strict` is slow
-                registers[place] = address_of(array)
+            registers, place = machine.registers, first_place
+            for array in arrays + results:
+                registers[place] = pointer_at(id(array) + ARRAY_DATA).value  # `address_of`, inlined
+                place += width
             if threaded is not None:
                 threaded.start_workers()
-            at = machine.interpret(0)
+            at = machine.interpret(start)
             while at != end:
                 if at >= 0 or registers[failed]:
                     return None

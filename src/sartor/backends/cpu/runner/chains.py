@@ -1,8 +1,8 @@
 """Runs a chain of layers depth first, so that the tensors between them stay in cache.
 
 The layers take turns, and in each turn a layer runs its usual kernel on a few of its pieces (see
-`row_flow.py`). A tensor between two layers is a `Band`, a small buffer that holds only the rows
-that are still needed. Each turn's pointer is offset so that those rows fall inside the band.
+`RowFlow`). A tensor between two layers is a `Band`, a small buffer that holds only the rows that
+are still needed. Each turn's pointer is offset so that those rows fall inside the band.
 
 The turns are nested loops of the step table, one for each layer but the last:
 
@@ -22,7 +22,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sartor.backends.cpu.runner.row_flow import RowFlow, opaque
+from sartor.backends.cpu.row_flow import RowFlow, opaque
 from sartor.backends.handles import ALIGNMENT, Band, Slot
 from sartor.backends.steps.assembler import Repeat, Step
 from sartor.backends.steps.table import SCRATCH_SLOT

@@ -54,10 +54,10 @@ _LOADED |= {-1: Scalar.INT8, -2: Scalar.INT16, -4: Scalar.INT32, -8: Scalar.INT6
 
 
 def run_function(isa: Isa) -> Function:
-    """Writes the function behind `machine.Interpreter`."""
-    first = symbol("first")
-    writer = _Interpreter(isa, first)
-    return Function("run", (CONTEXT, first), writer.k.body, writer.result)
+    """Writes the function behind `machine.Interpreter`: `int run(int64_t *, int)` in C."""
+    first = symbol("first", Scalar.INT32)
+    writer = _Interpreter(isa, cast(first, Scalar.INDEX))
+    return Function("run", (CONTEXT, first), writer.k.body, cast(writer.result, Scalar.INT32))
 
 
 def _register(number: Size, scalar: Scalar = Scalar.INDEX) -> Expr:

@@ -74,8 +74,9 @@ class ThreadPool:
     def __init__(self, cores: tuple[int, ...], spin: bool) -> None:
         self.cores, self._spins = cores, spin
         run, self._work, end = self._codes = _runner()
-        # ctypes lets go of the GIL for this call.
-        self._run = ctypes.CFUNCTYPE(_WORD, _ADDRESS, _WORD)(run.address)
+        # ctypes lets go of the GIL for this call. It takes a `byref` and an int as they are, and
+        # declared types would double the time of the call.
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int)(run.address)
         self.run: Any = functools.partial(_run_pinned, cores[:1], self._run) if cores else self._run
         self._words = HOST.allocate(thread_record(MOST_THREADS) * WORD).view("int64")
         self.address = self._words.ctypes.data

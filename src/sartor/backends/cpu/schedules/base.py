@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sartor.backends.cpu.abi import BEGIN, END
-from sartor.backends.cpu.runner.row_flow import RowFlow, opaque
+from sartor.backends.cpu.row_flow import RowFlow, opaque
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import SymDim, ceil_div
 from sartor.ir.symbolic import (
