@@ -31,6 +31,7 @@ class Guards:
         self.pinned: list[Any] = []
         # The guards of the outermost graph and all its subgraphs, in the order of their recording.
         self.anywhere: dict[tuple[Any, Relation], None] = {} if parent is None else parent.anywhere
+        self.chose_branch = False  # whether the examples decided which subgraph was imported
 
     def __iter__(self) -> Iterator[tuple[Any, Relation]]:
         return iter(self._conditions)

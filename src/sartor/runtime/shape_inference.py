@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sartor.frontends.importer.nodes import OPAQUE
@@ -82,42 +82,83 @@ def infer_outputs(
 ) -> tuple[TensorInfo, ...]:
     """Describes the outputs of a model whose sizes may vary, by building it at trial sizes.
 
-    If it accepts none of them, the file's declarations stand.
+    One graph is enough unless it holds only for its examples. Then a size in which a second graph
+    differs is open too. If the model accepts no trial, the file's declarations stand.
     """
     declared = {info.name: info for info in parsed.outputs}
+    described: list[tuple[TensorInfo, ...]] = []
+    try:
+        for graph in _trial_graphs(parsed, inputs, names):
+            described.append(_described(graph, inputs, names, declared))
+            if len(described) == 2 or not (graph.guards.pinned or graph.guards.chose_branch):
+                break
+    except ModelError as error:
+        if isinstance(error, LimitError) or not declared.keys() >= set(names):
+            raise
+    if not described:
+        return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
+    return tuple(
+        _in_common(first, last, declared.get(first.name))
+        for first, last in zip(described[0], described[-1], strict=True)
+    )
+
+
+def _trial_graphs(
+    parsed: ParsedModel, inputs: Sequence[TensorInfo], names: Sequence[str]
+) -> Iterator[Graph]:
+    """Yields the complete graphs that the trial sizes give. If all fail, it raises why."""
     trials = [
-        [tuple(s if isinstance(s, int) else size for s in info.shape) for info in inputs]
+        tuple(tuple(s if isinstance(s, int) else size for s in info.shape) for info in inputs)
         for size in _TRIAL_SIZES
     ]
     if (suggested := parsed.default_shapes()) and tuple(inputs) == parsed.inputs:
-        trials.insert(0, list(suggested))
-    failure = None
-    for trial in dict.fromkeys(map(tuple, trials)):
+        trials.insert(0, tuple(suggested))
+    failure, has_yielded = None, False
+    for trial in dict.fromkeys(trials):
         try:
             graph = _after_two_runs(parsed, inputs, trial, names)
         except LimitError:
-            if trial == tuple(trials[-1]):  # the least that the open sizes can be
+            if trial == trials[-1] and not has_yielded:  # the least that the open sizes can be
                 raise
-            continue
         except ModelError as error:
             failure = failure or str(error)  # the error would hold this frame in a cycle
-            continue
-        if graph.is_complete:
-            named = {
-                size: dimension
-                for info, value in zip(inputs, graph.inputs, strict=False)
-                for dimension, size in zip(info.shape, value.shape, strict=True)
-                if isinstance(size, SymDim)
-            }
-            types = (value.type for value in graph.outputs.values())
-            found = (
-                TensorInfo(n, t.shape, t.dtype, t.quantization)
-                for n, t in zip(names, types, strict=False)
-            )
-            return tuple(_with_names(each, named, declared, graph.is_certain) for each in found)
-    if failure is not None and not declared.keys() >= set(names):
+        else:
+            if graph.is_complete:
+                has_yielded = True
+                yield graph
+    if failure is not None and not has_yielded:
         raise ModelError(failure)
-    return tuple(declared.get(name) or TensorInfo(name, (), OPAQUE) for name in names)
+
+
+def _described(
+    graph: Graph,
+    inputs: Sequence[TensorInfo],
+    names: Sequence[str],
+    declared: Mapping[str, TensorInfo],
+) -> tuple[TensorInfo, ...]:
+    named = {
+        size: dimension
+        for info, value in zip(inputs, graph.inputs, strict=False)
+        for dimension, size in zip(info.shape, value.shape, strict=True)
+        if isinstance(size, SymDim)
+    }
+    types = (value.type for value in graph.outputs.values())
+    found = (
+        TensorInfo(n, t.shape, t.dtype, t.quantization) for n, t in zip(names, types, strict=False)
+    )
+    return tuple(_with_names(each, named, declared, graph.is_certain) for each in found)
+
+
+def _in_common(first: TensorInfo, other: TensorInfo, declared: TensorInfo | None) -> TensorInfo:
+    """Opens the sizes in which two descriptions of an output differ."""
+    if len(first.shape) != len(other.shape):
+        return replace(first, shape=(None,) * len(first.shape))
+    hints = declared.shape if declared and len(declared.shape) == len(first.shape) else None
+    shape = [
+        a if a == b else hints[axis] if hints and isinstance(hints[axis], str) else None
+        for axis, (a, b) in enumerate(zip(first.shape, other.shape, strict=True))
+    ]
+    return replace(first, shape=tuple(shape))
 
 
 def _after_two_runs(

@@ -10,7 +10,7 @@ from sartor.frontends.importer.nodes import Choose, Subgraph, TensorList
 from sartor.frontends.importer.scope import Guessed, Scope
 from sartor.ir import Layer, TensorType, Value
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import example, same_size
+from sartor.ir.symbolic import example, is_symbolic, same_size
 from sartor.ops.core.control_flow import Branch, If
 
 # Converts a subgraph on these inputs within a scope, and returns the outputs that are wanted.
@@ -42,6 +42,7 @@ def import_branches(
                 return None
             return [outputs.pop(0) if is_wanted else None for is_wanted in wanted]
         scope.guessed = Guessed.VALUES if scope.guessed else scope.guessed
+    scope.guards.chose_branch |= is_symbolic(condition)
     scope.path = f"{path}/{bool(condition)}"
     return call(scope, node.then if condition else node.otherwise, node.inputs, wanted)
 
