@@ -52,12 +52,6 @@ class Step:
     first_unit: int = 0
     workload: int = 0  # its number in the segment
 
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        """All that a call reads from registers, but for addresses."""
-        offsets = (offset for _, offset in self.pointers)
-        return self.first_unit, self.units, self.cycles, self.scratch_stride, *offsets, *self.sizes
-
 
 @dataclass(frozen=True)
 class Repeat:
@@ -66,6 +60,24 @@ class Repeat:
     counter: SymDim
     count: int
     steps: Sequence[Step | Repeat]
+    # Further symbols that the steps may use, each with the value that it takes when a trip ends,
+    # which must not be just another of them. They are 0 when the outermost loop around them
+    # starts, and last from one visit of this loop to the next.
+    carried: Sequence[tuple[SymDim, int]] = ()
+
+    def loops(self) -> Iterator[Repeat]:
+        """Yields this loop and all that are nested in it."""
+        yield self
+        for each in self.steps:
+            yield from each.loops() if isinstance(each, Repeat) else ()
+
+
+def _numbers(step: Step | Repeat) -> tuple[int, ...]:
+    """Returns the sizes that must be in registers when a call or a loop starts."""
+    if isinstance(step, Repeat):
+        return (step.count,)
+    offsets = (offset for _, offset in step.pointers)
+    return step.first_unit, step.units, step.cycles, step.scratch_stride, *offsets, *step.sizes
 
 
 class Assembler:
@@ -171,9 +183,8 @@ class Assembler:
 
     def steps(self, steps: Sequence[Step | Repeat]) -> None:
         """Works out what the steps need, and then calls them."""
-        for each in steps:
-            for size in (each.count,) if isinstance(each, Repeat) else each.numbers:
-                self.register(size)
+        for size in (size for each in steps for size in _numbers(each)):
+            self.register(size)
         for each in steps:
             if isinstance(each, Step):
                 self._call(each)
@@ -219,40 +230,46 @@ class Assembler:
         self._results = self._results.parents
 
     def _repeat(self, loop: Repeat) -> None:
-        count, one = self.register(loop.count), self.register(1)
-        leave = self.jump_unless(count)
+        leave = self.jump_unless(self.register(loop.count))
         with self.scope():
+            for symbol, _ in (pair for each in loop.loops() for pair in each.carried):
+                if symbol not in self._results:
+                    self._results[symbol] = self._new_variable(0)
             if highest(loop.count) <= 1:
                 self._results[loop.counter] = Register.ZERO
-                self.steps(loop.steps)
+                self._trip(loop)
             else:
                 self._hoist(loop)
-                counter = self._results[loop.counter] = self.new_register()
-                # This rises with the counter, and reaches 1 after the last trip.
-                is_last = self.new_register()
-                self.emit(Opcode.MOVE, is_last, self.register(1 - loop.count))
-                self.emit(Opcode.MOVE, counter, Register.ZERO)
+                counter = self._results[loop.counter] = self._new_variable(0)
+                is_done = self._new_variable(1 - loop.count)  # it reaches 1 with the last trip
                 top = self.here
-                self.steps(loop.steps)
-                self.emit(Opcode.ADD, counter, counter, one)
-                self.emit(Opcode.ADD, is_last, is_last, one)
-                self.emit(Opcode.JUMP, is_last, top)
+                self._trip(loop)
+                for each in (counter, is_done):
+                    self.emit(Opcode.ADD, each, each, self.register(1))
+                self.emit(Opcode.JUMP, is_done, top)
         leave()
+
+    def _new_variable(self, size: int) -> int:
+        register = self.new_register()
+        self.emit(Opcode.MOVE, register, self.register(size))
+        return register
+
+    def _trip(self, loop: Repeat) -> None:
+        self.steps(loop.steps)
+        for move in [(self.register(symbol), self.register(x)) for symbol, x in loop.carried]:
+            self.emit(Opcode.MOVE, *move)
 
     def _hoist(self, loop: Repeat) -> None:
         """Works out the parts of a loop's numbers that are the same in all its trips."""
-        counters, pending, bodies = {loop.counter}, list[int](), [*loop.steps]
-        for each in bodies:
-            if isinstance(each, Repeat):
-                counters.add(each.counter)
-                bodies += each.steps
-            pending += (each.count,) if isinstance(each, Repeat) else each.numbers
-        seen = set()
+        varying, pending, seen = set[SymDim](), list[int](), set[SymDim]()
+        for each in loop.loops():
+            varying.update([each.counter], (symbol for symbol, _ in each.carried))
+            pending += (size for step in each.steps for size in _numbers(step))
         while pending:
             if not isinstance(size := pending.pop(), SymDim) or size in seen:
                 continue
             seen.add(size)
-            if counters.isdisjoint(size.symbols):
+            if varying.isdisjoint(size.symbols):
                 self.register(size)
             elif size.form is Form.POLYNOMIAL:
                 pending += (atom for atoms, _ in size.terms for atom in atoms)

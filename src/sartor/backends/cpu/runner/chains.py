@@ -12,8 +12,8 @@ The turns are nested loops of the step table, one for each layer but the last:
             run it, and so on down the chain
         copy the rows that the second layer still needs to the front of the band
 
-All their numbers are expressions of the counters and the tensors' sizes, so one short table serves
-every size. A run whose tensors are small skips the loops, and runs each layer whole.
+All their numbers are expressions of the loops' symbols and the tensors' sizes, so one short table
+serves every size. A run whose tensors are small skips the loops, and runs each layer whole.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from sartor.ir.symbolic import (
     lowest,
     new_symbol,
     one_if_less,
+    size_clamp,
     size_max,
     size_min,
     size_select,
@@ -93,13 +94,15 @@ class _Turns:
 
     def __init__(self, links: Sequence[ChainLink], nbytes: int, start: int) -> None:
         self._links = links
+        self._least_bytes = nbytes // 2  # a layer waits until its band holds this much
         self._lengths, rooms = [], []  # for each band: the pieces in a turn, and its bytes
         for link, reader in itertools.pairwise(links):
             # A turn writes at least what the reader may leave, so that copying costs little.
             flow, reach, threads = link.flow, reader.flow.reach, link.step.most_threads
             most = opaque(size_max(nbytes // link.pixel_bytes, reach) // flow.piece_pixels)
             length = opaque(size_max(most // threads * threads, size_min(most, threads), 1))
-            pixels = size_min(reach + flow.most_written(length), flow.pixels)
+            left = size_max(reach, ceil_div(self._least_bytes, link.pixel_bytes))
+            pixels = size_min(left + flow.most_written(length), flow.pixels)
             self._lengths.append(length)
             rooms.append(_aligned(pixels * link.pixel_bytes) + ALIGNMENT + COPY_BYTES)
         *self._starts, self.end = itertools.accumulate(
@@ -118,35 +121,33 @@ class _Turns:
         link = self._links[number]
         if link.compaction is None:
             return [_turn(link, first, stop, source)]
-        counter, length = new_symbol(-2 - number, 0), self._lengths[number]
+        flow, reader = link.flow, self._links[number + 1].flow
+        start, length = self._starts[number], self._lengths[number]
+        # `read` is how many pieces the next layer has run, and `front` is the byte of the tensor
+        # between the two that lies at the start of the band.
+        counter, read, front = (new_symbol(-2 - 3 * number - each, 0) for each in range(3))
         begin = opaque(first + counter * length)
         end = opaque(size_min(begin + length, stop))
-        (read, front), (readable, next_front) = (self._state(number, x) for x in (begin, end))
-        start = self._starts[number]
         band = {link.band: opaque(start - front)}
-        kept = link.flow.touched(end) * link.pixel_bytes - next_front
-        shift = opaque(next_front - front)
+
+        finished = flow.finished(end)
+        lacks = self._least_bytes - (finished * link.pixel_bytes - front)
+        waits = opaque(size_clamp(size_min(lacks, flow.all_pieces - end), 0, 1))
+        next_read = opaque(size_select(waits, read, reader.ready(finished)))
+        needed = size_min(finished, reader.first_read(next_read))
+        next_front = opaque(needed * link.pixel_bytes // ALIGNMENT * ALIGNMENT)
+
+        shift, kept = opaque(next_front - front), flow.touched(end) * link.pixel_bytes - next_front
         compaction = replace(
             link.compaction,
             pointers=((_SCRATCH, start + shift), (_SCRATCH, start)),
             units=ceil_div(kept, COPY_BYTES) * size_min(shift, 1),
             workload=link.step.workload,
         )
-        later = self._steps(number + 1, read, readable, band)
+        later = self._steps(number + 1, read, next_read, band)
         body = [_turn(link, begin, end, source | band), *later, compaction]
-        return [Repeat(counter, ceil_div(stop - first, length), body)]
-
-    def _state(self, number: int, done: int) -> tuple[int, int]:
-        """Says how things stand between two turns of a layer, which has run `done` pieces.
-
-        It returns how many pieces the next layer has run, and which byte of the tensor between them
-        is at the front of the band.
-        """
-        link, reader = self._links[number : number + 2]
-        finished = link.flow.finished(done)
-        read = reader.flow.ready(finished)
-        needed = size_min(finished, reader.flow.first_read(read))
-        return read, opaque(needed * link.pixel_bytes // ALIGNMENT * ALIGNMENT)
+        carried = (read, next_read), (front, next_front)
+        return [Repeat(counter, ceil_div(stop - first, length), body, carried)]
 
 
 def _turn(link: ChainLink, first: int, stop: int, places: dict[Band | None, int]) -> Step:
