@@ -189,7 +189,7 @@ class TestOnEachBackEnd:
     ("backend_name", "compiling"),
     [
         ("cpu", "sartor.backends.cpu.llvm.jit.Library.__init__"),
-        ("opencl", "sartor.backends.opencl.device.binaries.Builds.program"),
+        ("opencl", "sartor.backends.opencl.device.binaries.ProgramBuilder.program"),
     ],
     indirect=["backend_name"],
 )
