@@ -33,8 +33,8 @@ class Operator:
     """A custom operator: `function(*arrays, **attributes)` returns an array, or a list of them.
 
     A tuple serves as a list. `outputs` lists the shape and type of each result. It may instead be a
-    function that returns that list. That takes the same arguments as `function`, but with a
-    `TensorInfo` in place of each array.
+    function that returns that list. That function takes the same arguments as `function`, but with
+    a `TensorInfo` in place of each array.
     """
 
     function: Callable[..., Any]
@@ -75,6 +75,13 @@ class _PythonOp(Op):
             raise InputError(f"among its function's results, {error}") from None
 
 
+def custom_operator_objections(node: Node) -> Iterator[str]:
+    """Yields a description of each attribute that cannot be passed to a user's function."""
+    for value in node.attributes.values():
+        if isinstance(value, Unreadable | Subgraph):
+            yield value.what if isinstance(value, Unreadable) else "a subgraph"
+
+
 @dataclass(frozen=True)
 class _CustomConverter(Converter):
     """Converts a node to a `_PythonOp`, and hands on all its attributes as keywords."""
@@ -83,9 +90,7 @@ class _CustomConverter(Converter):
     outputs: Types | Callable[..., Types]
 
     def objections(self, node: Node) -> Iterator[str]:
-        for value in node.attributes.values():
-            if isinstance(value, Unreadable | Subgraph):
-                yield value.what if isinstance(value, Unreadable) else "a subgraph"
+        return custom_operator_objections(node)
 
     def convert(
         self, node: Node, inputs: Sequence[Value | None], new_key: Callable[[], Value]
@@ -99,12 +104,14 @@ class _CustomConverter(Converter):
         if node.custom_options:
             attributes["options"] = node.custom_options
         infos = [
-            x and TensorInfo(x.name, x.shape, x.type.dtype, x.type.quantization) for x in inputs
+            None if x is None else TensorInfo(x.name, x.shape, x.type.dtype, x.type.quantization)
+            for x in inputs
         ]
 
         def call(arrays: Sequence[Array]) -> Any:
             remaining = iter(arrays)
-            return self.function(*[each and next(remaining) for each in infos], **attributes)
+            arguments = [None if each is None else next(remaining) for each in infos]
+            return self.function(*arguments, **attributes)
 
         stated = self.outputs(*infos, **attributes) if callable(self.outputs) else self.outputs
         types = _checked_types(stated)
@@ -141,7 +148,9 @@ class _WithCustomOperators(ConverterRegistry):
         super().__init__()
         self._inner = inner
         self._custom = {
-            prefix + spelling: _CustomConverter(each.function, 0, (), name, each.outputs)
+            prefix + spelling: _CustomConverter(
+                each.function, since=0, ignores=(), label=name, outputs=each.outputs
+            )
             for name, each in operators.items()
             for spelling in (name, f"custom operator {name!r}")
             for prefix in ("", "quantized ")
@@ -160,7 +169,7 @@ def with_operators(parsed: ParsedModel, operators: Mapping[str, Operator]) -> Pa
     if not fits:
         raise InputError(f"operators must be a dict of sartor.Operator by name, not {operators!r}")
     if not isinstance(parsed, FileModel):
-        raise InputError("only a file can have operators of your own")
+        raise InputError("`operators=` needs a TFLite or ONNX model, not a Network")
     for each in operators.values():
         if not callable(each.outputs):
             _checked_types(each.outputs)

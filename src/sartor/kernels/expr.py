@@ -36,7 +36,7 @@ class Kind(IntEnum):
     DIV = auto()  # floats round correctly; integers round toward zero, and never divide by 0
     BOUNDED_DIV = auto()  # of floats; see `maths.bounded_quotient`
     REM = auto()
-    MIN = auto()  # b < a ? b : a, so a NaN in the first passes and one in the second does not
+    MIN = auto()  # b < a ? b : a, so a NaN in `a` is returned; one in `b` is ignored
     MAX = auto()  # b > a ? b : a, likewise
     FMA = auto()  # a * b + c, rounded once or twice
     AND = auto()
@@ -119,6 +119,7 @@ class Expr:
     def __rtruediv__(self, other: Term) -> Expr:
         return binary(Kind.DIV, other, self)
 
+    # Unlike Python's, `//` is the same as `/`: it truncates integers, and does not floor floats.
     __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
 
     def __mod__(self, other: Term) -> Expr:
@@ -276,7 +277,7 @@ _outermost_first = operator.attrgetter("lanes", "depth", "digest")
 
 
 def total(terms: dict[Expr, int], constant: int) -> Expr:
-    """Builds an index from terms and a constant, as the inverse of `linear`.
+    """Builds the index `constant + sum(coefficient * term)`. This is the inverse of `linear`.
 
     The terms of outer loops come first, so that their sum can be hoisted out of inner loops.
     """
@@ -318,7 +319,7 @@ def _product(a: Expr, b: Expr) -> Expr:
 
 
 def known(value: Term) -> Any:
-    """Returns the Python value of a compile-time constant, or None for anything else."""
+    """Returns the term's Python value if it is a compile-time constant, and otherwise None."""
     if not isinstance(value, Expr):
         return None if isinstance(value, Open) else value
     if value.kind is Kind.BROADCAST:

@@ -1,7 +1,7 @@
 """Fork safety: lets a child of `fork` go on, whatever the parent's other threads were doing.
 
-Those threads do not exist in the child, so the child frees the locks that they held. What such a
-lock guards must therefore be consistent between any two lines, as Ctrl-C demands anyway. A call
+Those threads do not exist in the child, so the child frees the locks that they held. Data under
+such a lock must be valid after every statement, since a fork or Ctrl-C can come anywhere. A call
 into a native library and an import cannot be repaired afterwards, so the fork waits for those to
 end.
 """
@@ -20,7 +20,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 30  # seconds, in case the other thread is waiting for the one that forks
+# A fork waits this many seconds for another thread's lock or import, and then goes ahead. Without a
+# limit it would deadlock if that thread were itself waiting for the one that forks.
+_LONGEST_WAIT = 30
 _IMPORTER = "<frozen importlib._bootstrap>"
 
 _resets: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
@@ -38,8 +40,8 @@ def lock() -> threading.RLock:
     return reset_in_child(threading.RLock(), _free)
 
 
-def wait_for(guard: threading.RLock) -> None:
-    """Makes each fork wait until no other thread holds this lock. It must guard only brief work."""
+def hold_during_fork(guard: threading.RLock) -> None:
+    """Registers a lock that each fork first waits for and takes. It must guard only brief work."""
     _awaited_locks.append(reset_in_child(guard, _free))
 
 

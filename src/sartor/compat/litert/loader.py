@@ -31,13 +31,14 @@ class ModelLoader:
     left open, so that its further sizes need no new load.
     """
 
-    def __init__(self, model_info: ModelInfo, number: int, threads: int) -> None:
-        self._source, self._info = model_info.source, model_info.graphs[number]
+    def __init__(self, model_info: ModelInfo, subgraph_index: int, threads: int) -> None:
+        self._source, self._info = model_info.source, model_info.graphs[subgraph_index]
         self._threads = threads
-        keys = (key for key, each in model_info.signatures.items() if each.subgraph == number)
-        self._signature = next(keys, None) if number else None
+        signatures = model_info.signatures.items()
+        keys = (key for key, each in signatures if each.subgraph == subgraph_index)
+        self._signature = next(keys, None) if subgraph_index else None
         try:
-            # Each load reads external weights anew, so the recipe notes their digests now.
+            # Record the external weights' digests now, so that a reload detects a change.
             self._recipe = Recipe.of_file(self._source, self._signature)
         except sartor.SartorError as error:
             raise BadValueError(str(error)) from None
@@ -82,7 +83,11 @@ class ModelLoader:
         return parse(self._source, self._signature)
 
     def _graph_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
-        """Adds to each complex input's shape the last axis in which Sartor holds its two parts."""
+        """Converts LiteRT's input shapes to those of Sartor's graph.
+
+        The graph has no complex type. It holds a complex tensor as floats, with an extra last axis
+        of size 2 for the real and the imaginary part.
+        """
         kinds = (self._info.tensor(index).dtype.kind for index in self._info.inputs)
         return [(*s, 2) if kind == "c" else s for s, kind in zip(shapes, kinds, strict=True)]
 

@@ -1,4 +1,7 @@
-"""Converts a TFLite or ONNX file to a `.sartor` file, for `sartor convert`."""
+"""Converts a TFLite or ONNX file to a `.sartor` file, for `sartor convert`.
+
+A `.sartor` file is a safetensors file that holds a graph beside its arrays.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from sartor.frontends import ModelFile
+from sartor.frontends.custom import custom_operator_objections
 from sartor.frontends.foreign import is_safetensors
 from sartor.frontends.importer.converters import Converter, ConverterRegistry
 from sartor.frontends.importer.file_model import FileModel
-from sartor.frontends.importer.nodes import Node, Subgraph, Unreadable
+from sartor.frontends.importer.nodes import Node
 from sartor.frontends.importer.support_check import (
     SupportCheck,
     needed_nodes,
@@ -44,7 +48,7 @@ def _from_onnx(model: FileModel) -> Pieces:
     return onnx_graph.pieces(model, about)
 
 
-def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
+def _from_tflite(file: ModelFile, main_model: FileModel) -> Pieces:
     from sartor.frontends.serialized import tflite_graph
     from sartor.frontends.tflite.file import TfliteFile
     from sartor.frontends.tflite.flatbuffer import checking_offsets
@@ -60,7 +64,8 @@ def _from_tflite(file: ModelFile, first: FileModel) -> Pieces:
         signatures, metadata = source.signatures(), dict(named_buffers(data))
         about = {"description": source.description or None}
     others = sorted({each.subgraph for each in signatures.values()} - {0})
-    _check_support([first, *(import_model(graphs.__getitem__, len(graphs), n) for n in others)])
+    other_models = [import_model(graphs.__getitem__, len(graphs), n) for n in others]
+    _check_support([main_model, *other_models])
     files = archived_files(data) if METADATA_BUFFER in metadata else {}
     return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
 
@@ -69,9 +74,11 @@ class _PlaceholderConverter(Converter):
     """Stands in for a user's operator, and objects only to what no such operator could take."""
 
     def objections(self, node: Node) -> Iterator[str]:
-        for value in node.attributes.values():
-            if isinstance(value, Unreadable | Subgraph):
-                yield value.what if isinstance(value, Unreadable) else "a subgraph"
+        return custom_operator_objections(node)
+
+
+def _never_called() -> None:
+    """Serves as a placeholder's function. Its node is checked for support, but not converted."""
 
 
 class _RegistryWithPlaceholders(ConverterRegistry):
@@ -87,7 +94,7 @@ class _RegistryWithPlaceholders(ConverterRegistry):
         # An ONNX operator of another domain has a dot in its name.
         if found is None and ("custom operator " in node.operator or "." in node.operator):
             self.missing[node.operator] = None
-            return _PlaceholderConverter(print, 0, ())
+            return _PlaceholderConverter(_never_called, since=0, ignores=())
         return found
 
 

@@ -16,6 +16,9 @@ class Fourier(Op):
 
     The last axis holds the real part and, if it has size 2, the imaginary part. The result has
     both.
+
+    It has no kernel, so it runs on the `reference` back end only. Short forward transforms of
+    float32 do not use it: `frontends/importer/compose/signals.py` turns them into a matrix product.
     """
 
     inverse: bool = False

@@ -4,6 +4,8 @@ from sartor.tools import terminal
 from sartor.tools.data import inputs
 from sartor.tools.profile.report import DeviceReport, Profile
 
+# A layer's multiply-adds are counted as a direct convolution would do them. Winograd's algorithm
+# gets the same result with fewer, so the counted rate can exceed the device's peak.
 _PAST_THE_PEAK = (
     "A share of the peak can pass 100%: mul-adds are counted in the plain form, "
     "and a kernel with Winograd's transforms does fewer."
@@ -56,5 +58,6 @@ def _show_device(device: DeviceReport) -> None:
     for arithmetic, rate in device.peaks.items():
         terminal.say(f"  peak: {terminal.count(rate)} multiply-adds a second in {arithmetic}")
     if rates := sorted(device.bandwidths.values()):
+        # `dict.fromkeys` drops a duplicate, so that "9.5 to 9.5" is printed as "9.5".
         span = dict.fromkeys(f"{each / 2**30:.1f}" for each in (rates[0], rates[-1]))
         terminal.say(f"  copy: {' to '.join(span)} GiB a second, at these layers' sizes")

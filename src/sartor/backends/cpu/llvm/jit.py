@@ -39,7 +39,7 @@ _in_memory: weakref.WeakValueDictionary[str, ObjectCode] = weakref.WeakValueDict
 
 # llvmlite takes this lock for each call, its finalizers' included.
 _llvm: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or forks.lock()
-forks.wait_for(_llvm)
+forks.hold_during_fork(_llvm)
 
 
 def _interned(key: str, image: bytes) -> ObjectCode:

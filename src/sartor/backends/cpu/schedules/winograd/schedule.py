@@ -1,5 +1,9 @@
 """Emits the loops of a Winograd convolution. `transforms.py` has the arithmetic.
 
+A *patch* is a square of 2 by 2 or 4 by 4 output pixels that are computed together. A *band* is a
+run of consecutive patches of one image. A *point* is one position in a patch's transformed square
+of inputs, which is 4 by 4 or 6 by 6.
+
 The inputs of a band of patches are transformed into scratch. Then, for each block of output
 channels, every point is a plain matrix product, and the output transform turns the sums into
 results. Float patches that this would make inaccurate are summed again directly: see `guard.py`.
@@ -162,7 +166,8 @@ class WinogradSchedule(Schedule):
                     k.store(self._results.store((i, j, lanes), value))
             if self.guard:
                 # The transforms spread an infinity or a NaN over the patch. Every sum goes into
-                # some corner, so testing the corners finds it.
+                # some corner, so testing the corners finds it. Multiplying by 0 gives 0 for a
+                # finite sum, and NaN for any other.
                 corners = (results[i][j] for i in (0, -1) for j in (0, -1))
                 is_not_finite = intrinsics.any_lane(
                     unequal(functools.reduce(operator.add, corners) * 0, 0)
@@ -192,8 +197,8 @@ class WinogradSchedule(Schedule):
         """
         contract, scalar, side = self.contract, self.sums.element, self.transform.outputs
         _, height, width, _, depth = contract.source.shape
-        wanted = [contract.columns.start(left) + each for each in range(self.transform.inputs)]
-        read = [k.let(clamp(each, 0, width - 1)) for each in wanted]
+        columns = [contract.columns.start(left) + each for each in range(self.transform.inputs)]
+        clamped_columns = [k.let(clamp(each, 0, width - 1)) for each in columns]
         taps, zero = list(itertools.product(range(side), range(TAPS))), literal(0, scalar)
         for i in k.range(0, self._inside(top, left)[0]):
             totals = [k.variable(zero, self._lanes) for _ in range(side)]
@@ -202,17 +207,17 @@ class WinogradSchedule(Schedule):
                 sums = [k.variable(zero, self._lanes) for _ in taps]
                 for depth_index in k.range(0, depth):
                     for (j, tap), partial in zip(taps, sums, strict=True):
-                        value = contract.source[image, y, read[j + tap], 0, depth_index]
+                        value = contract.source[image, y, clamped_columns[j + tap], 0, depth_index]
                         weight = contract.weights[0, 0, row, tap, depth_index, channel]
                         k.assign(partial, fma(cast(value, scalar), cast(weight, scalar), partial))
                 for (j, tap), partial in zip(taps, sums, strict=True):
-                    is_inside = equal(wanted[j + tap], read[j + tap])
+                    is_inside = equal(columns[j + tap], clamped_columns[j + tap])
                     k.assign(totals[j], totals[j] + select(is_inside, partial, 0))
             for j, total in enumerate(totals):
                 k.store(self._results.store((i, j, lane(self._lanes)), total))
 
     def _epilogue(self, k: Builder, image: Expr, top: Expr, left: Expr, channel: Expr) -> None:
-        """Emits the initial value's addition, the fused arithmetic and the stores of a patch."""
+        """Adds the bias, applies the fused arithmetic, and stores the patch."""
         contract, total = self.contract, folded(self.sums.element)
         fixed: dict[Expr, Any] = {axis(0): image, axis(3): 0, axis(4): channel}
         initial = k.let(substitute(contract.initial, fixed))
