@@ -48,6 +48,16 @@ def test_an_input_is_not_replaced_under_any_name(sartor, command, source):
     assert contents() == before
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_nor_through_a_folder_that_does_not_exist(sartor, command):
+    Path("soft.npy").symlink_to(COMMANDS[command].split()[0])
+    Path("dangling.npy").symlink_to("missing/../soft.npy")
+    before = contents()
+    for name in ("missing/../soft.npy", "labels/../soft.npy", "dangling.npy"):
+        assert sartor(*command.format(name).split()).is_refusal(f"cannot write {name}")
+    assert contents() == before
+
+
 @pytest.mark.parametrize(
     ("command", "name"),
     [("convert m.onnx", "m.sartor"), ("execute-network -m m.onnx -v", "m.dot")],

@@ -34,6 +34,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = Path(os.path.realpath(path))
+        if target.exists():
+            # `realpath` leads "missing/../file" to a file that the system does not find by that
+            # name, so a caller's checks of `path` have not seen it. This raises for such a name.
+            path.stat()
         partial = target.with_name(_PARTIAL + secrets.token_hex(8))
         file = partial.open("xb")
         try:
