@@ -110,6 +110,11 @@ def test_names_that_begin_with_numbers_stay_whole_and_in_order(names):
     assert read("\n".join(names), len(names)).names == names
 
 
+def test_a_dash_after_the_number_is_no_part_of_the_name():
+    assert read("0 - cat\n1 - 2 wheeler\n2 - t-shirt", 3).names == ["cat", "2 wheeler", "t-shirt"]
+    assert read("0 - 9\n10 - 19\n20 - 29", 3).names == ["0 - 9", "10 - 19", "20 - 29"]
+
+
 def test_numbers_stay_in_names_after_a_background_class():
     assert read("20 mph\n50 km\n", 3).names == ["background", "20 mph", "50 km"]
     assert read("car\n2 wheeler\n", 3).names == ["background", "car", "2 wheeler"]
@@ -121,6 +126,7 @@ def test_numbers_stay_in_names_after_a_background_class():
         ("1 room\n2 rooms\n3 or more", 1),
         ("2 wheeler\n1 walker\n3 seater", 1),
         ("0,5 mm\n1,0 mm\n2,5 mm", 1),
+        ("0 - 5\n1 - 10\n2 - 20", 1),
         ("other\n0 cat\n1 dog", 2),
     ],
 )

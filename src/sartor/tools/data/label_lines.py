@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from sartor import InputError
 
 # A point before a digit is a decimal point, and never ends the number of a line.
-_NUMBERED = re.compile(r'"?([0-9]{1,9})"?(\s*(?:[:,;)=]|\.(?![0-9]))\s*|\s+|$)(.*)')
+_NUMBERED = re.compile(r'"?([0-9]{1,9})"?(\s*(?:[:,;)=]|\.(?![0-9]))\s*|\s+-\s+|\s+|$)(.*)')
 _QUOTED = re.compile(r'"((?:[^"]|"")+)"[,;]*')  # a cell of a spreadsheet
 _CELLS = re.compile(r'"?[0-9]+"?\s*[,;]')  # the start of a spreadsheet's row
 _EMPTY_ROW = re.compile(r'[\s,;"]*')
@@ -31,7 +31,7 @@ class _Row:
     number: int
     separator: str  # what follows the number: punctuation, a tab, a space, or nothing
     name: str
-    is_glued: bool  # whether a digit follows the mark at once, as in "1,5 kg" or "4:3"
+    is_glued: bool  # whether a digit may continue the number, as in "1,5 kg", "4:3" or "1 - 4"
 
 
 def split(text: str) -> list[str]:
@@ -120,7 +120,7 @@ def _row(line: int, text: str) -> _Row | None:
         return None
     number, gap, name = match.groups()
     separator = gap.strip() or ("\t" if "\t" in gap else gap and " ")
-    is_glued = gap in (",", ":") and name[:1].isdigit()
+    is_glued = (gap in (",", ":") or separator == "-") and name[:1].isdigit()
     if separator in (",", ";"):
         name = name.rstrip(f"{separator} ")  # spreadsheets save empty columns too
     return _Row(line, text, int(number), separator, _unquoted(name), is_glued)
