@@ -14,6 +14,7 @@ from typing import Any
 
 from sartor.frontends import read
 from sartor.frontends.importer.side_files import digests
+from sartor.frontends.tflite import is_tflite
 from sartor.runtime import loading
 from sartor.runtime.cache.sources import CachedModelFile
 from sartor.runtime.model import Model
@@ -45,6 +46,8 @@ class Recipe(Origin):
         try:
             model = loading.load(self.source, **_without_idle_options(self.options))
         except SartorError:
+            if self._is_first_release_tflite():
+                return self._converted().load()
             self._require_unchanged("load the model again")
             raise
         loaded = model._engine.origin
@@ -52,6 +55,17 @@ class Recipe(Origin):
             self._require_unchanged("load the model again")
             raise ModelError(f"cannot load {str(self.source)!r}: it changed while it was read")
         return model
+
+    def _is_first_release_tflite(self) -> bool:
+        """Whether this came from a pickle of the first release, and holds a TFLite file."""
+        is_first_release = "side_files" not in vars(self)
+        return is_first_release and isinstance(self.source, bytes) and is_tflite(self.source)
+
+    def _converted(self) -> Recipe:
+        """Returns the model as a `.sartor` file, which may hold all that the first release ran."""
+        from sartor.frontends.serialized.conversion import unchecked_from_tflite
+
+        return Recipe(b"".join(unchecked_from_tflite(read(self.source))), self.options)
 
     def portable(self) -> Recipe:
         """Returns a recipe with the file's bytes, since another machine may not have its path.

@@ -48,7 +48,14 @@ def _from_onnx(model: FileModel) -> Pieces:
     return onnx_graph.pieces(model, about)
 
 
-def _from_tflite(file: ModelFile, main_model: FileModel) -> Pieces:
+def unchecked_from_tflite(file: ModelFile) -> Pieces:
+    """Converts a TFLite file, and leaves it to loading to refuse what Sartor does not support."""
+    with limits.enforced():
+        return _from_tflite(file, None)
+
+
+def _from_tflite(file: ModelFile, main_model: FileModel | None) -> Pieces:
+    """`main_model` is the imported first subgraph, or None if support is not to be checked."""
     from sartor.frontends.serialized import tflite_graph
     from sartor.frontends.tflite.file import TfliteFile
     from sartor.frontends.tflite.flatbuffer import checking_offsets
@@ -63,9 +70,10 @@ def _from_tflite(file: ModelFile, main_model: FileModel) -> Pieces:
         graphs = [reader.read(index) for index in range(source.subgraph_count)]
         signatures, metadata = source.signatures(), dict(named_buffers(data))
         about = {"description": source.description or None}
-    others = sorted({each.subgraph for each in signatures.values()} - {0})
-    other_models = [import_model(graphs.__getitem__, len(graphs), n) for n in others]
-    _check_support([main_model, *other_models])
+    if main_model is not None:
+        others = sorted({each.subgraph for each in signatures.values()} - {0})
+        other_models = [import_model(graphs.__getitem__, len(graphs), n) for n in others]
+        _check_support([main_model, *other_models])
     files = archived_files(data) if METADATA_BUFFER in metadata else {}
     return tflite_graph.pieces(graphs, signatures, tflite_graph.Attachments(metadata, files), about)
 

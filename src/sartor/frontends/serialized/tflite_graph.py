@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from sartor.frontends.serialized.container import (
     named_dtype,
 )
 from sartor.frontends.serialized.fields import Fields, damaged, unexpected, without_empty
+from sartor.frontends.serialized.tflite_types import LenientRegistry
 from sartor.frontends.tflite.file import SignatureDef
 from sartor.frontends.tflite.importer import import_model, signature_subgraph
 from sartor.frontends.tflite.records import (
@@ -138,7 +139,8 @@ def read(graph: Fields, arrays: ArrayReader, signature: str | None) -> FileModel
         signatures = graph.dict_of("signatures", dict)
     definitions = {key: _read_signature(each) for key, each in signatures.items()}
     index = 0 if signature is None else signature_subgraph(definitions, signature)
-    return import_model(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
+    model = import_model(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
+    return replace(model, converters=LenientRegistry(model.converters))
 
 
 def _read_signature(value: object) -> SignatureDef:
