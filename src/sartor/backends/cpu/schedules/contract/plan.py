@@ -81,7 +81,8 @@ def plan_contract(
         return [general]
     if is_constant:  # the same vectors in a block, so that both kernels read one packing
         blocks = ceil_div(channels, tile.vectors * isa.lanes_of(mac.accumulator))
-        together = _blocks_side_by_side(blocks, tile, threads)
+        is_shared = steps * channels * mac.weight_bytes > SMALL_WEIGHTS_BYTES
+        together = _blocks_side_by_side(blocks, tile, threads if is_shared else 1)
         narrow = replace(tile, pixels=1)
         single = _plan_tiles(first_row(contract), isa, threads, mac, narrow, True, together)
     else:
