@@ -1,4 +1,4 @@
-"""Takes a graph through the passes, assignment and the memory plan, and so each of its subgraphs."""
+"""Takes a graph and its subgraphs through the passes, assignment and the memory plan."""
 
 from __future__ import annotations
 
@@ -249,7 +249,7 @@ def _check_constants(graph: Graph) -> None:
 
 
 def _check_regions(regions: Sequence[PackedRegion], segments: Sequence[LinkedSegment]) -> None:
-    for memory in dict.fromkeys(each.memory for each in (*regions, *segments)):
+    for memory in dict.fromkeys([*(x.memory for x in regions), *(x.memory for x in segments)]):
         scratch = size_max(0, *(x.program.scratch_bytes for x in segments if x.memory is memory))
         nbytes = sum(each.nbytes for each in regions if each.memory is memory)
         limits.check("arena_bytes", nbytes + scratch, "an arena needs {} bytes")
@@ -257,5 +257,6 @@ def _check_regions(regions: Sequence[PackedRegion], segments: Sequence[LinkedSeg
         if each.nbytes > each.memory.largest_buffer:
             raise BackendError(
                 f"the tensors on {each.memory.name} need a buffer of {each.nbytes} bytes, and the "
-                f"device allows {each.memory.largest_buffer}; use smaller inputs or another back end"
+                f"device allows {each.memory.largest_buffer}; use smaller inputs or another "
+                "back end"
             )

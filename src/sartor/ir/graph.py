@@ -220,7 +220,7 @@ class Graph:
         # An incomplete graph could not be typed for the values that were assumed at its sites. It
         # has no outputs, and a run that gets to its end builds the model again for the real ones.
         self.is_complete = True
-        # Whether the run that it was built for is known to come here. Only then is a fault an error.
+        # Whether the run that it was built for is known to come here, so that a fault is an error.
         self.is_reached = True
         # Whether its outputs' ranks and plain sizes hold for any data, or rest on a guess.
         self.is_certain = True

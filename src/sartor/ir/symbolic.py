@@ -169,7 +169,8 @@ def _divide(a: int, b: int) -> int:
         return whole + lowest(rest) // b
     inner = rest - (offset := constant_term(rest))
     if isinstance(inner, SymDim) and inner.form is Form.QUOTIENT:
-        numerator, divisor = inner.operands
+        numerator: int = inner.operands[0]
+        divisor: int = inner.operands[1]
         if not isinstance(divisor, SymDim):  # two divisions in a row are one
             return whole + (numerator + offset * divisor) // (divisor * b)
     return whole + atom_of(Form.QUOTIENT, rest, b)
@@ -240,13 +241,13 @@ class SymDim(_Number):
     __gt__ = _comparison(lambda a, b: not _at_least(b, a), operator.gt)
 
     def __neg__(self) -> int:
-        return self * -1
+        return _multiply(self, -1)
 
     def __abs__(self) -> int:
         return size_max(self, -self)
 
     def __lshift__(self, bits: int) -> int:
-        return self * (1 << int(bits))
+        return _multiply(self, 1 << int(bits))
 
     def __divmod__(self, other: int) -> tuple[int, int]:
         return self // other, self % other

@@ -171,7 +171,7 @@ def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
 
 
 def check_shapes(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> None:
-    """Raises InputError unless each shape is concrete and fits its input. Any further are ignored."""
+    """Raises InputError unless each input's shape is concrete and fits. It ignores any more."""
     for info, shape in zip(infos, shapes, strict=False):
         if not all(isinstance(size, int) for size in shape):
             raise InputError(f"input {info.name!r} needs a size for each of {_format(shape)}")

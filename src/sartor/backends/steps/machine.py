@@ -71,9 +71,9 @@ class Machine:
     def __init__(self, table: StepTable, runner: NativeRunner | None) -> None:
         self.table, self.runner = table, runner
         self.words = table.registers.copy()
-        self.registers: Any = memoryview(self.words)  # the same, and quicker for one at a time
+        self.registers: Any = self.words.data  # the same, and quicker for one at a time
         self.buffers: list[Any] = [None] * (table.slots + 1)  # by `InSlot.BUFFER`; scratch is last
-        self._code: Any = memoryview(table.code.reshape(-1))
+        self._code: Any = table.code.reshape(-1).data
         self._log: Array | None = None
         self.interpret: Interpreter
         if runner is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sartor.compiler.passes.shape_arithmetic import holds_sizes
@@ -48,7 +48,8 @@ class GraphImporter:
 
     A node that fails leaves its outputs without values, and the import goes on with the others.
     That way one error can list everything that is unsupported. A failure is an error only if a run
-    is sure to meet it. In a branch that may not run, or after a guess, it leaves its graph incomplete.
+    is sure to meet it. In a branch that may not run, or after a guess, it leaves its graph
+    incomplete.
     """
 
     def __init__(self, support: SupportCheck, refusals: Sequence[Refusal]) -> None:
@@ -75,7 +76,7 @@ class GraphImporter:
         checks_support: bool = False,
         name: str = "",
     ) -> list[Value | None]:
-        """Converts the nodes that the `wanted` tensors need, and returns those that then have values.
+        """Converts the nodes that the `wanted` tensors need, and returns those that have values.
 
         `values` has the body's inputs. A node without a name takes `name`. Checking the support of
         the main graph's nodes covers their subgraphs too.
@@ -113,7 +114,7 @@ class GraphImporter:
         wanted: Sequence[bool],
         name: str,
     ) -> list[Value | None]:
-        """Converts a subgraph within `scope`, and returns its outputs. Those not `wanted` are None."""
+        """Converts a subgraph within `scope`. Of its outputs, those not `wanted` are None."""
         values = dict(zip(subgraph.inputs, inputs, strict=True))
         names = [each for each, flag in zip(subgraph.outputs, wanted, strict=False) if flag]
         found = iter(self.nodes(scope, subgraph.body, values, names, name=name))
@@ -191,9 +192,10 @@ def _with_guesses(
     scope: Scope, converter: Converter, node: Node, inputs: Sequence[Value | None]
 ) -> Results:
     """Calls a converter. If it fails on the values guessed for its operands, it gets others."""
-    convert: Callable[[], Results] = lambda: _checked(
-        converter.convert(node, inputs, scope.new_key)
-    )
+
+    def convert() -> Results:
+        return _checked(converter.convert(node, inputs, scope.new_key))
+
     for guess in GUESSES[:-1]:
         scope.guess, sites = guess, len(scope.sites)
         with scope.attempt() as undo:

@@ -64,7 +64,7 @@ class Scope:
     ) -> None:
         """`is_entered` says whether the parent's example values lead here."""
         self.seen, self.parent = seen, parent
-        self.guards = Guards(parent.guards) if parent else guards.current() or Guards()
+        self.guards: Guards = Guards(parent.guards) if parent else guards.current() or Guards()
         self.guessed: Guessed = parent.guessed if parent else Guessed.NOTHING
         self.is_reached: bool = not parent or (is_entered and parent.is_sure)
         self.path = ""  # of the node that is being converted. Its sites are named after it
@@ -168,7 +168,7 @@ class Scope:
                 elements.append(symbol if least < most else least)
             else:  # a float's bits, or a number too large to do arithmetic on
                 symbol = new_symbol(next(self._numbers), number, -(2**63), 2**63 - 1)
-                elements.append(int(symbol))  # type: ignore[arg-type]
+                elements.append(int(symbol))
             symbols.append(symbol)
         self.sites[site] = tuple(symbols)
         self.control.append(Layer(ReadSizes(tuple(symbols)), [value], value.name))
@@ -193,7 +193,7 @@ class Scope:
         return self.captured[value]
 
     def _copied(self, value: Value, depth: int = _DEEPEST) -> Value:
-        """A value belongs to one graph. Passes look at how a constant was folded, so that is too."""
+        """Copies a constant into this graph, with how it was folded, which passes look at."""
         if value not in self._copies:
             copy = self._copies[value] = Value(value.type, value.name, value.constant)
             if (layer := value.folded_from) is not None and depth:
@@ -253,7 +253,7 @@ def _followed(
 def _example_contents(
     value: Value, depth: int, done: dict[Value, Any] | None = None
 ) -> Array | None:
-    """Computes a small tensor at the example sizes, if it follows from sizes and constants alone."""
+    """Computes a small tensor at the example sizes, if only sizes and constants decide it."""
     done = {} if done is None else done
     if value in done or example(value.type.size) > SMALL:
         return done.get(value)

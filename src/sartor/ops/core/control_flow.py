@@ -57,8 +57,8 @@ class CarriedSize:
 class Loop(ControlFlow):
     """Runs a graph again and again, for as long as a count and a condition allow.
 
-    Its inputs, and the body's, are the carried tensors and then those that all trips share. The body
-    gives the next carried tensors, and then a row of each tensor that the loop collects.
+    Its inputs, and the body's, are the carried tensors and then those that all trips share. The
+    body gives the next carried tensors, and then a row of each tensor that the loop collects.
     """
 
     site: str  # its name in `Observations`

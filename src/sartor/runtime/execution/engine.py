@@ -97,7 +97,7 @@ class Engine:
 
         if not any(map(signature.is_open, self.inputs)):
             self.prepare({}, profiler)
-        only = self.latest and self.latest.loaded.executable
+        only = self.latest.loaded.executable if self.latest else None
         types = list(only.outputs.values()) if only and not only.symbols else []
         if types and [each.shape for each in types[len(names) :]] == parsed.initial_shapes():
             self.outputs = tuple(

@@ -36,7 +36,7 @@ class WorkingMemory:
         self.bound_to = self.bound_machine = None
         if (machine := self._machines.get(owner)) is None:
             machine = self._machines[owner] = Machine(table, runner)
-        if (latest := self._latest and self._latest()) is not machine:
+        if (latest := self._latest() if self._latest else None) is not machine:
             if latest is not None:
                 latest.empty()
             self._latest = weakref.ref(machine)

@@ -34,4 +34,6 @@ class CpuRunner:
         registers[Register.RECORDS] = address_of(table.records)
         for register, weights in table.weights:
             registers[register] = address_of(weights)
-        return functools.partial(self._pool.run, ctypes.byref(ctypes.c_char.from_buffer(registers)))
+        return functools.partial(
+            self._pool.run, ctypes.byref(ctypes.c_char.from_buffer(registers.data))
+        )

@@ -66,7 +66,8 @@ class CpuProgram(NativeProgram):
             machine.empty()
 
     def timed(self, context: Context) -> list[Timing]:
-        self.run(context, log := [])
+        log: list[list[int]] = []
+        self.run(context, log)
         ((_, timings),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
         return timings
 

@@ -137,11 +137,11 @@ def resize(
     if not (crops or mode == "cubic" or (antialias and mode != "nearest")):
         return _resized(plain, x)
     # Filters have tables for one set of sizes.
-    factors = tuple(
+    factors = ratios = tuple(
         size_ratio(size, count) if scale is None else scale
         for size, count, scale in zip(x.shape, shape, factors, strict=True)
     )
-    blurs = bool(antialias) and mode != "nearest" and min(factors, default=1) < 1
+    blurs = bool(antialias) and mode != "nearest" and min(ratios, default=1) < 1
     if not (crops or blurs or mode == "cubic"):
         return _resized(plain, x)
     plain.infer(x.type)

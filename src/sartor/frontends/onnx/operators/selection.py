@@ -13,7 +13,6 @@ from sartor import ops
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integer, resolve_axis, scalar
 from sartor.frontends.importer.control_flow import trimmed
-from sartor.frontends.importer.nodes import Inline
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, apply_all
 from sartor.ops.base import require
@@ -27,13 +26,13 @@ def _along(x: Value, axis: int | None) -> tuple[Value, int]:
 
 
 @operator("NonZero")
-def non_zero(x: Value) -> Inline:
+def non_zero(x: Value) -> list[Value]:
     rows, count = apply_all(NonZero(), x)
     return trimmed(count, (shapes.transpose(rows, (1, 0)), 1))
 
 
 @operator("Compress")
-def compress(x: Value, condition: Value, *, axis: int | None = None) -> Inline:
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> list[Value]:
     require(condition.type.rank == 1, f"the condition cannot be {condition.type}")
     x, axis = _along(x, axis)
     rows, count = apply_all(NonZero(), shapes.sliced(condition, {0: slice(x.shape[axis])}))
@@ -41,7 +40,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Inline:
 
 
 @operator("Unique")
-def unique(x: Value, *, axis: int | None = None, sorted: Literal[0, 1] = 1) -> Inline:
+def unique(x: Value, *, axis: int | None = None, sorted: Literal[0, 1] = 1) -> list[Value]:
     x, axis = _along(x, axis)
     values, firsts, inverse, counts, count = apply_all(Unique(axis, bool(sorted)), x)
     return trimmed(count, (values, axis), (firsts, 0), (inverse, None), (counts, 0))
@@ -56,7 +55,7 @@ def non_max_suppression(
     score_to_beat: Value | None = None,
     *,
     center_point_box: Literal[0, 1] = 0,
-) -> Inline:
+) -> list[Value]:
     require(boxes.type.rank == 3, f"the boxes cannot be {boxes.type}")
     dtype = boxes.type.dtype
     if center_point_box:

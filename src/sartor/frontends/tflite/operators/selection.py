@@ -8,7 +8,7 @@ from sartor import ops
 from sartor.frontends.importer.compose import shapes
 from sartor.frontends.importer.compose.operands import integer, scalar
 from sartor.frontends.importer.control_flow import trimmed
-from sartor.frontends.importer.nodes import Inline, Node
+from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value, apply, apply_all
 from sartor.ops.base import require
@@ -18,14 +18,14 @@ _AS_INT32 = ops.Cast(np.dtype(np.int32))
 
 
 @operator("WHERE")
-def where(condition: Value) -> Inline:
+def where(condition: Value) -> list[Value]:
     rows, count = apply_all(NonZero(), condition)
     return trimmed(count, (rows, 0))
 
 
 @operator("UNIQUE", ignores=["idx_out_type"])
 @operator(QUANTIZED + "UNIQUE", ignores=["idx_out_type"])
-def unique(x: Value, *, node: Node) -> Inline:
+def unique(x: Value, *, node: Node) -> list[Value]:
     require(x.type.rank == 1, f"the input cannot be {x.type}")
     values, _, inverse, _, count = apply_all(Unique(0, sorts=False), x)
     return trimmed(count, (values, 0), (apply(ops.Cast(node.declared[1].dtype), inverse), None))

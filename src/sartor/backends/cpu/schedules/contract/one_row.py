@@ -11,7 +11,7 @@ from dataclasses import replace
 from sartor.backends.cpu.schedules.base import is_pointwise
 from sartor.ir import SymDim, is_one
 from sartor.ir.symbolic import value_of
-from sartor.kernels.expr import cast
+from sartor.kernels.expr import Expr, cast
 from sartor.kernels.primitives import Combine, Contract, Fold, Reduce, axis, folded
 from sartor.kernels.rewrite import Rewriter
 
@@ -47,7 +47,7 @@ def as_reduction(contract: Contract) -> Reduce:
     channel, step = (axis(2), axis(3)) if along_depth else (axis(3), axis(2))
     value = cast(contract.source[image, 0, 0, group, step], scalar)
     weight = cast(contract.weights[image, group, 0, 0, step, channel], scalar)
-    renamed = {axis(1): 0, axis(2): 0, axis(3): group, axis(4): channel}
+    renamed: dict[Expr, Expr | int] = {axis(1): 0, axis(2): 0, axis(3): group, axis(4): channel}
     total = folded(scalar) + Rewriter(renamed)(contract.initial)
     return Reduce(
         (images, groups, *((channels, depth) if along_depth else (depth, channels))),
