@@ -80,6 +80,8 @@ class Program:
     """Workloads of one back end that run one after the other."""
 
     symbols: Sequence[SymDim] = ()  # those whose values it needs in `Context.sizes`
+    # Whether it only hands work to a device's driver, and so calls none of a user's Python.
+    is_native: ClassVar[bool] = False
 
     def __init__(self, workloads: Sequence[BackendWorkload]) -> None:
         self.workloads = tuple(workloads)

@@ -157,6 +157,8 @@ class TransferWorkload(BackendWorkload):
 class TransferProgram(Program):
     """Runs consecutive transfers, with one wait for all the tensors that a device sends back."""
 
+    is_native = True
+
     def __init__(self, workloads: Sequence[BackendWorkload]) -> None:
         super().__init__(workloads)
         self._transfers = [

@@ -50,6 +50,8 @@ def _without_alignment(launch: Launch, slots: frozenset[int]) -> Launch:
 class OpenClProgram(Program):
     """The kernel launches of consecutive workloads. `run` queues them and does not wait."""
 
+    is_native = True
+
     def __init__(
         self,
         workloads: Sequence[BackendWorkload],

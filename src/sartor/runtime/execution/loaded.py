@@ -37,7 +37,7 @@ class LoadedExecutable:
             [(x, executable.symbols[x]) for x in each.program.symbols] if each.program else []
             for each in executable.segments
         ]
-        self.is_native = all(each.program is None for each in executable.segments)
+        self.is_native = all(x.program is None or x.program.is_native for x in executable.segments)
         self.has_debug = any(each.is_debug for each in executable.segments)
         entered = {each.entered for each in (*executable.segments, *executable.regions)}
         self.watched = np.array([*executable.symbols.values(), *entered], np.intp)

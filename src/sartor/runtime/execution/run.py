@@ -51,8 +51,9 @@ class Run:
     def execute(self, inputs: Sequence[Any], is_timed: bool = False) -> RunRecord:
         machine, loaded = self.machine, self.loaded
         self._log = [] if is_timed else None
+        ends = loaded.first_output + len(self.results)  # the slots of the inputs and the outputs
         try:
-            machine.forget_sizes(0, loaded.first_own_slot)
+            machine.forget_sizes(0, ends)
             self.put_inputs(inputs)
             machine.run(self, self._log)
             self._read_log()
@@ -60,7 +61,7 @@ class Run:
         except StoppedError as stop:
             raise self._cause(stop) from None
         finally:
-            machine.buffers[: loaded.first_own_slot] = [None] * loaded.first_own_slot
+            machine.buffers[:ends] = [None] * ends
             self.memory.context.buffers = []
         return RunRecord(loaded, machine.words[loaded.watched])
 
