@@ -118,20 +118,42 @@ def test_the_profiler_times_all_steps_of_a_recurrence():
 
 
 def test_only_the_arguments_that_change_are_set(monkeypatch):
-    changes, update = [], binding._NumberArgument.update
+    packed = []
 
-    def recorded(self, *time):
-        before = self._held
-        update(self, *time)
-        changes.append(self._held != before)
+    def recording(pack):
+        return lambda number: packed.append(number) or pack(number)
 
-    model = sartor.load(ATTENTION, backends=["opencl"])
-    model.run([floats(2, 16), floats(9, 16)])
-    monkeypatch.setattr(binding._NumberArgument, "update", recorded)
-    model.run([floats(2, 16), floats(9, 16)])
-    assert changes == []
-    model.run([floats(2, 16), floats(8, 16)])
-    assert 0 < sum(changes) < len(changes)
+    packers = {name: recording(pack) for name, pack in binding._PACKERS.items()}
+    monkeypatch.setattr(binding, "_PACKERS", packers)
+    model, counts = sartor.load(ATTENTION, backends=["opencl"]), []
+    for n, past in [(2, 9), (2, 9), (2, 8), (1, 3)]:
+        packed.clear()
+        model.run([floats(n, 16), floats(past, 16)])
+        counts.append(len(packed))
+    first, same, one_symbol, both_symbols = counts
+    assert same == 0 < one_symbol < both_symbols < first
+
+
+@pytest.mark.parametrize("backends", [["opencl"], ["opencl", "cpu"]], ids="+".join)
+def test_a_run_like_the_last_is_a_bound_call(backends, backend, monkeypatch):
+    objection = type(backend).objection
+    if "cpu" in backends:
+        monkeypatch.setattr(
+            type(backend),
+            "objection",
+            lambda self, layer: "no" if layer.op.name == "Softmax" else objection(self, layer),
+        )
+    model, reference = (sartor.load(ATTENTION, backends=x) for x in (backends, ["reference"]))
+    for n, past in [(2, 9), (5, 30), (1, 1)]:
+        inputs = [floats(n, 16), floats(past, 16)]
+        on_device = pyopencl.array.to_device(model.queue, inputs[0])
+        model.run([on_device, inputs[1]])
+        model.run(inputs)
+        inputs = [-each for each in inputs]
+        for name, actual in model._engine.bound_call(inputs).items():
+            assert_close(actual, reference.run(inputs)[name])
+        np.testing.assert_array_equal(on_device.get(), -inputs[0])
+    assert {each.backend for each in model.placement} == {*backends}
 
 
 def test_a_launch_of_no_items_is_skipped(monkeypatch):

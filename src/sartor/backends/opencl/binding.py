@@ -26,6 +26,8 @@ from sartor.support.errors import BackendError
 # Stands for the context's scratch buffer, which like an arena is replaced when it must grow.
 _SCRATCH = Slot(-1)
 _MOST_ITEMS = 2**31 - 1  # since a kernel numbers its work-items with an int
+_BEYOND = "which OpenCL kernels cannot count in 32 bits; use smaller inputs or another back end"
+_PACKERS = {each: struct.Struct(each).pack for each in "iIQ"}
 
 SizeValue = Callable[[int], int]  # works out a size for the run at hand
 
@@ -41,29 +43,33 @@ class PlannedLaunch:
     scratch_bytes: int
 
 
+class _SizeValues(dict[SymDim, int]):
+    """The values of sizes in one run. It works out each when it is first asked for."""
+
+    def __missing__(self, size: int) -> int:
+        return value_of(size, self)
+
+
 class _NumberArgument:
     """A scalar argument of a kernel object. It calls the driver only for a new value."""
 
-    __slots__ = ("_held", "_pack", "_position", "_set_bytes", "base", "size", "step", "value")
+    __slots__ = ("_pack", "_position", "_set_bytes", "base", "held", "size", "step", "value")
 
     def __init__(self, kernel: Any, position: int, number: Number) -> None:
         # PyOpenCL's `set_arg` is slow for bytes, as it tries other types first.
         self._set_bytes = getattr(kernel, "_set_arg_buf", kernel.set_arg)
         self._position, self._pack = position, _PACKERS[number.format]
-        self._held: int | None = None
+        self.held: int | None = None  # what the kernel object has now
         self.size = number.size
         self.value = 0 if is_symbolic(number.size) else number.size  # of `size`, in the latest run
         self.base = 0  # for an offset into a slot: where the slot's buffer starts
         self.step = 0  # for an offset in a recurrence: the bytes from one time step to the next
 
     def update(self, time: int = 0) -> None:
-        if (wanted := self.base + self.value + time * self.step) != self._held:
-            self._held = None  # in case Ctrl-C comes between the next two lines
+        if (wanted := self.base + self.value + time * self.step) != self.held:
+            self.held = None  # in case Ctrl-C comes between the next two lines
             self._set_bytes(self._position, self._pack(wanted))
-            self._held = wanted
-
-
-_PACKERS = {each: struct.Struct(each).pack for each in "iIQ"}
+            self.held = wanted
 
 
 class _BoundLaunch:
@@ -109,20 +115,18 @@ class _BoundLaunch:
                 resize_eventless(self.eventless, self.grid[0])
             self._items = items
         for each in self._symbolic:
-            each.value = value(each.size)
-            try:
-                each.update()
-            except struct.error:
-                raise BackendError(f"{self.layer}: a size is {each.value}, {_BEYOND}") from None
+            each.value = number = value(each.size)
+            if each.base + number != each.held:
+                try:
+                    each.update()
+                except struct.error:
+                    raise BackendError(f"{self.layer}: a size is {number}, {_BEYOND}") from None
         if self._steps:
             for offset, step in self._steps:
                 offset.step = value(step)
                 offset.update()
             self.moving = [offset for offset, _ in self._steps if offset.step]
         return True
-
-
-_BEYOND = "which OpenCL kernels cannot count in 32 bits; use smaller inputs or another back end"
 
 
 class _Stretch:
@@ -175,7 +179,7 @@ class BoundProgram:
         commands = self._memory.queue_for(context)
         if (sizes := [*map(context.sizes.get, self._symbols)]) != self._sizes:
             self._sizes = None
-            self._resize(dict(context.sizes))
+            self._resize(_SizeValues(context.sizes).__getitem__)
             self._sizes = sizes
         for slot in self._uses:
             if slot is _SCRATCH:
@@ -189,15 +193,8 @@ class BoundProgram:
                 self._enqueue(commands, stretch, timed)
             commands.queue.flush()
 
-    def _resize(self, values: dict[SymDim, int]) -> None:
-        """Sets the arguments for these values of the symbols, and lists the launches with work."""
-
-        def value(size: int) -> int:
-            if type(size) is not SymDim:
-                return size
-            found = values.get(size)
-            return value_of(size, values) if found is None else found
-
+    def _resize(self, value: Callable[[Any], int]) -> None:
+        """Sets the arguments for new values of the symbols, and lists the launches with work."""
         with translating_errors("set up a kernel"):
             working = [each for each in self._launches if each.resize(value)]
         self._scratch_bytes = max([value(x.planned.scratch_bytes) for x in working], default=0)

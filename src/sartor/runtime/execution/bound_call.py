@@ -13,6 +13,7 @@ from sartor.backends.steps.machine import ARRAY_DATA, pointer_at
 from sartor.backends.steps.table import Opcode, Register, StepTable, slot_register
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.runtime.execution.loaded import LoadedExecutable
+from sartor.runtime.execution.working_memory import WorkingMemory
 
 BoundCall = Callable[[Any], dict[str, Any] | None]
 
@@ -25,8 +26,34 @@ def unbound(inputs: Any) -> None:
 
 def _first_with_effect(table: StepTable) -> int:
     """Returns the first instruction that does more than work out and check a run's sizes."""
-    effects = Opcode.KERNEL, Opcode.MOVE, Opcode.JUMP, Opcode.LOAD, Opcode.SWAP, Opcode.END
-    return int((table.code[:, :1] == effects).any(1).argmax())
+    effects = Opcode.KERNEL, Opcode.MOVE, Opcode.JUMP, Opcode.LOAD, Opcode.SWAP, Opcode.HOST
+    return int((table.code[:, :1] == (*effects, Opcode.END)).any(1).argmax())
+
+
+def _continue_on_device(
+    loaded: LoadedExecutable, memory: WorkingMemory, arrays: list[Any], at: int
+) -> bool:
+    """Goes on from a program that queues work on a device. Returns whether it got to the end."""
+    machine, context, programs = memory.bound_machine, memory.context, loaded.programs
+    registers, end = machine.registers, len(loaded.table.code) - 1
+    context.buffers = machine.buffers_by_slot()
+    context.buffers[: len(arrays)] = arrays
+    context.sizes = {symbol: registers[x] for symbol, x in loaded.executable.symbols.items()}
+    try:
+        while at in programs or (at < 0 and not registers[Register.FAILED]):
+            if at >= 0:
+                programs[at].run(context)
+                at += 1
+            if at not in programs:
+                at = machine.interpret(at)
+    except MemoryError:
+        pass
+    finally:
+        if at != end:
+            for each in loaded.memories.values():
+                each.finish_quietly(context)
+        context.buffers = []
+    return at == end
 
 
 def bound_call(
@@ -36,11 +63,11 @@ def bound_call(
     example: tuple[Sequence[Any], Sequence[Any]],
     token: object,
 ) -> BoundCall:
-    """Binds a run whose sizes follow from its inputs' shapes, and which never leaves native code.
+    """Binds a run whose sizes follow from its inputs' shapes, and which runs only generated kernels.
 
     A working memory whose `bound_to` is `token` still has that run's sizes and buffers, so only the
-    addresses of the arrays change. In any other case, and on any failure, the call returns None,
-    and the general way takes over.
+    addresses of the arrays change. In any other case the call returns None, and the general way
+    takes over. So it does on a failure, unless a device has reported that.
     """
     (inputs, outputs), expected = names, [*map(_facts_of, example[0])]
     types, empty = [(each.shape, each.dtype) for each in example[1]], np.empty
@@ -76,6 +103,10 @@ def bound_call(
             at = machine.interpret(start)
             while at != end:
                 if at >= 0 or registers[failed]:
+                    if at in loaded.programs and _continue_on_device(
+                        loaded, memory, arrays + results, at
+                    ):
+                        break
                     return None
                 at = machine.interpret(at)
         finally:

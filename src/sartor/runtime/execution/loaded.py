@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,13 @@ class LoadedExecutable:
             [(x, executable.symbols[x]) for x in each.program.symbols] if each.program else []
             for each in executable.segments
         ]
-        self.is_native = all(x.program is None or x.program.is_native for x in executable.segments)
+        # The programs that the table leaves to the host, by the number of their instruction.
+        (places,) = (table.code[:, 0] == Opcode.HOST).nonzero()
+        self.programs: dict[int, Any] = {
+            at: executable.segments[table.code[at, 1]].program for at in places.tolist()
+        }
+        # Whether it calls only generated kernels, on a device with the same sizes throughout a run.
+        self.is_native = all(x.is_native and not executable.loops for x in self.programs.values())
         self.has_debug = any(each.is_debug for each in executable.segments)
         entered = {each.entered for each in (*executable.segments, *executable.regions)}
         self.watched = np.array([*executable.symbols.values(), *entered], np.intp)
