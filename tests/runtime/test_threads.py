@@ -144,3 +144,21 @@ def test_a_worker_that_the_system_refuses_is_done_without(own_workers, monkeypat
     monkeypatch.setattr(thread_pool._libc(), "pthread_create", lambda *_: 11)
     with sartor.load(one_node("Neg"), threads=2) as model:
         assert np.array_equal(model.run(WIDE)["y"], -WIDE)
+
+
+def test_a_run_that_another_of_other_shapes_overtakes_leaves_no_wrong_sizes(monkeypatch):
+    builder = sartor.Network()
+    builder.output(builder.relu(builder.input("x", (None,))), "y")
+    model, short, long = sartor.load(builder), noise(3), noise(40) + 2
+    model.run(short)
+    attempt = model._engine._attempt
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        run = attempt(*arguments)
+        model.run(long)
+        return run
+
+    monkeypatch.setattr(model._engine, "_attempt", overtaken)
+    model._engine.run(short, None, model._engine.state, None)
+    np.testing.assert_array_equal(model.run(long + 1)["y"], long + 1)

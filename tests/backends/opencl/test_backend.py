@@ -127,8 +127,10 @@ def test_a_context_keeps_no_outgrown_arena_and_nothing_of_a_dropped_program():
         _, arena = memory.buffer(model._engine.device.memory, 0, 0)
         arenas.append(weakref.ref(arena))
     assert [each() is not None for each in arenas] == [False, False, True]
-    bound = memory.context.local(binding.BoundProgram, dict)
+    context = memory.context
+    bound = context.local(binding.BoundProgram, dict)
     assert len(bound) == 1
+    del memory
     model.close()
     gc.collect()
     assert len(bound) == 0

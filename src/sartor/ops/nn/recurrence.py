@@ -122,7 +122,7 @@ class Recurrence(Lowerable):
 
 def _advancing(x: Tensor, stride: int) -> Tensor:
     """Returns `x` with a pointer that advances by `stride` elements after each time step."""
-    origin = replace(x.pointer.payload, step=int(stride) * x.element.size)
+    origin = replace(x.pointer.payload, step=stride * x.element.size)
     return replace(x, pointer=origin.pointer)
 
 

@@ -243,11 +243,11 @@ class Engine:
 
     def _bind(self, run: Run, shapes: list[Shape], arrays: list[Any]) -> None:
         """Lets the next run be a bound call, if it comes with like arrays."""
-        memory, (known, call) = run.memory, self._latest_call
-        if known is not self._remembered:
-            known, names = self._remembered, (self._input_names, self._output_names)
-            if known[0] != shapes or known[1] is not run.loaded:
-                return  # another thread has run other shapes meanwhile
+        memory, known, (token, call) = run.memory, self._remembered, self._latest_call
+        if known[0] != shapes or known[1] is not run.loaded:
+            return  # another thread has run other shapes meanwhile
+        if token is not known:
+            names = self._input_names, self._output_names
             call = bound_call(run.loaded, self.arena_pool, names, (arrays, run.results), known)
             self._latest_call = known, call
         memory.bound_to, memory.bound_machine, self.bound_call = known, run.machine, call
