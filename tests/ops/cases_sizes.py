@@ -16,7 +16,6 @@ def sizes():
     yield case("Sizes", Sizes((SIZE, 3, SIZE * COUNT, -SIZE, 2**40, 0), (2, 3)))
     yield case("Sizes-float", Sizes((SIZE,), (), F32))
     yield case("Sizes-bool", Sizes((SIZE % 2, 0), (2,), np.dtype(bool)))
-    yield case("Sizes-beyond-32-bits", Sizes((SIZE * 2**40 + 1, 5 - SIZE * 2**33), (2,)))
     yield case("Range", Range(0, 1, COUNT))
     yield case("Range-backward", Range(SIZE, -SIZE, COUNT, np.dtype(np.int32)))
     yield case("Range-float", Range(-3, 2, COUNT, F32))

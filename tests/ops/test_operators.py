@@ -10,6 +10,7 @@ import pytest
 from sartor import InputError, ops
 from sartor.ops.base import Lowerable
 from sartor.ops.core.selection import NonZero
+from sartor.ops.core.sizes import Range, Sizes
 from tests.graphs import build, exactly, given
 from tests.ops.harness import Prepared, case, check, compile_together
 from tests.targets import TARGETS, start_or_skip
@@ -96,7 +97,7 @@ def test_the_table_has_every_operator():
     assert len({each.name for each in CASES}) == len(CASES)
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
-    exported = [getattr(ops, name) for name in ops.__all__]
+    exported = [Range, Sizes, *(getattr(ops, name) for name in ops.__all__)]
     assert {type(op) for op in used} == {NonZero} | {
         each for each in exported if issubclass(each, Lowerable)
     }

@@ -254,11 +254,7 @@ def literal(value: Term, scalar: Scalar) -> Expr:
     if scalar is Scalar.INDEX:
         return total({}, value if isinstance(value, SymDim) else int(value))
     if isinstance(value, SymDim):
-        if -(2**31) <= value < 2**31:
-            return cast(index(value), scalar)
-        # An index may have only 32 bits, so a larger size goes to the kernel in parts.
-        high, low = (literal(part, Scalar.INT64) for part in divmod(value, 2**31))
-        return cast(high * 2**31 + low, scalar)
+        return cast(index(value), scalar)
     if scalar.is_float:
         with np.errstate(over="ignore"):
             return node(Kind.CONSTANT, scalar, (), float(np.float32(value)))

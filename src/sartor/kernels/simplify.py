@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from sartor.ir import is_one
-from sartor.kernels.expr import Expr, Kind, Size, known, linear
+from sartor.ir.symbolic import hint, known_equal
+from sartor.kernels.expr import Expr, Kind, Size, linear
 from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Scan, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk
 from sartor.kernels.tensor import Tensor
@@ -45,7 +46,7 @@ def simplify(primitive: Primitive) -> Primitive:
 def _by_stride(at: Expr, rank: int) -> list[int]:
     """Returns the axes in the order in which the output lies in memory, outermost first."""
     terms, _ = linear(at)
-    return sorted(range(rank), key=lambda number: -abs(terms.get(axis(number), 0)))
+    return sorted(range(rank), key=lambda number: -abs(hint(terms.get(axis(number), 0))))
 
 
 def _sums(*exprs: Expr) -> list[dict[Expr, int]]:
@@ -60,7 +61,7 @@ def _continues(outer: int, inner: int, size: int, sums: Sequence[dict[Expr, int]
     """Whether, in every index, one step on axis `outer` is the same as `size` on `inner`."""
     long, short = axis(outer), axis(inner)
     return all(
-        known(terms.get(long, 0) - terms.get(short, 0) * size) == 0
+        known_equal(terms.get(long, 0), terms.get(short, 0) * size)
         for terms in sums
         if long in terms or short in terms
     )
@@ -91,9 +92,9 @@ def _coalesce(
 
 def _merge_pixels(contract: Contract) -> Contract:
     """Merges the rows of a pointwise convolution, and then its images, into one long row."""
-    if contract.rows != WindowAxis() or contract.columns != WindowAxis():
+    if not known_equal((contract.rows, contract.columns), (WindowAxis(), WindowAxis())):
         return contract
-    if contract.source.shape[:3] != contract.shape[:3]:
+    if not known_equal(contract.source.shape[:3], contract.shape[:3]):
         return contract
     for outer in (1, 0):
         shape, source, store = list(contract.shape), contract.source, contract.store
@@ -105,7 +106,7 @@ def _merge_pixels(contract: Contract) -> Contract:
         if is_one(shape[2]):
             strides[2] = strides[outer]
             rewrite = Rewriter({axis(outer): axis(2)})
-        elif known(strides[outer] - strides[2] * shape[2]) == 0 and _continues(
+        elif known_equal(strides[outer], strides[2] * shape[2]) and _continues(
             outer, 2, shape[2], _sums(store.at, store.value)
         ):
             rewrite = Rewriter({axis(outer): 0})

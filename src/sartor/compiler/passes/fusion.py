@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping
 
 from sartor.compiler.passes.normalizations import normalization_from
 from sartor.ir import Graph, Layer, Value
+from sartor.ir.symbolic import Shape, example, is_one
 from sartor.ops.base import IndexPreserving, Lowerable, Mapped
 from sartor.ops.core.reductions import Reduce
 from sartor.ops.core.views import Movement
@@ -67,7 +68,7 @@ def _gather(
         value = layer.output
         if graph.is_output(value) or not all(_inlines(user, group) for user in value.uses):
             continue
-        feeds_epilogue = epilogue.issuperset(value.uses) and value.shape == root.output.shape
+        feeds_epilogue = epilogue.issuperset(value.uses) and _is_read_whole(value)
         if isinstance(layer.op, Mapped):
             if _is_broadcast(layer):
                 continue
@@ -97,16 +98,32 @@ def _narrowed_anchor(graph: Graph, layer: Layer) -> Layer | None:
     x = layer.inputs[0]
     if x.producer is None or not _is_fusable(x.producer) or isinstance(x.producer.op, Mapped):
         return None
-    narrows = layer.output.type.nbytes < x.type.nbytes
+    if _is_stretched(x.shape, layer.output.shape):
+        return None
+    narrows = layer.output.type.dtype.itemsize < x.type.dtype.itemsize
     return x.producer if narrows and graph.sole_use(x) is layer else None
 
 
 def _is_broadcast(layer: Layer) -> bool:
     """Whether a reader broadcasts it, and so would compute each element many times."""
-    size = layer.output.type.size
-    return any(
-        isinstance(user.op, IndexPreserving) and user.output.type.size > size
-        for user in layer.output.uses
+    readers = (user for user in layer.output.uses if isinstance(user.op, IndexPreserving))
+    return any(_is_stretched(layer.output.shape, user.output.shape) for user in readers)
+
+
+def _is_stretched(shape: Shape, result: Shape) -> bool:
+    """Whether the broadcast of `shape` that gave `result` may repeat any element.
+
+    The broadcast's guards hold that the same axes are stretched as in the example.
+    """
+    axes = zip((1,) * (len(result) - len(shape)) + shape, result, strict=True)
+    return any(example(a) != example(b) or (is_one(a) and not is_one(b)) for a, b in axes)
+
+
+def _is_read_whole(value: Value) -> bool:
+    """Whether the outputs of its readers, which preserve indices, all have its shape."""
+    shapes = (user.output.shape for user in value.uses)
+    return all(
+        len(each) == value.type.rank and not _is_stretched(value.shape, each) for each in shapes
     )
 
 
