@@ -98,6 +98,19 @@ def test_attention_starts_with_one_token_and_no_past(traits, monkeypatch):
         assert any(each.selected_by for each in launches)
 
 
+def test_kernels_for_large_sizes_are_right_for_empty_sums(monkeypatch):
+    _pretend(monkeypatch, DESKTOP)
+    data = _model(
+        """(float[n, k] a, float[k, m] b) => (float[n, m] y, float[n] sums) {
+            y = MatMul(a, b)
+            sums = ReduceSum <keepdims = 0> (a, last)
+        }""",
+        last=np.array([1]),
+    )
+    sizes = [(90, 300, 70), (90, 0, 70), (1, 0, 1), (3, 1, 0), (1, 700, 2)]
+    _agree_without_building(data, [[floats(n, k), floats(k, m)] for n, k, m in sizes], monkeypatch)
+
+
 @pytest.mark.parametrize("traits", [None, MOBILE], ids=["own", "mobile"])
 def test_a_recurrence_has_the_same_launches_for_any_number_of_steps(traits, monkeypatch):
     _pretend(monkeypatch, traits)
