@@ -75,7 +75,7 @@ def test_a_child_starts_workers_of_its_own_and_ends_them(own_workers, model):
 
 def test_another_thread_holds_every_lock(model):
     engine, gate = model._engine, Gate()
-    locks = [engine.stages._making, engine.state.lock, engine.arena_pool._lock, kernels._lock]
+    locks = [engine.variants._lock, engine.state.lock, engine.arena_pool._lock, kernels._lock]
     locks += [expr._interning, thread_pool._starting, background._starting]
     locks += [thread_pool.shared_pool((), True)._growing]
     if sys.version_info < (3, 12):

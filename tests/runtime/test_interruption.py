@@ -13,8 +13,9 @@ import pytest
 from onnx import parser
 
 import sartor
-from sartor.backends import cpu
 from sartor.backends.cpu.llvm import codegen
+from sartor.backends.cpu.runner import interpreter
+from sartor.backends.steps.table import InRecord, Opcode, Register
 from sartor.runtime.execution import arena_pool
 from tests.backends.cpu.test_codegen import TARGET, TEXTS
 from tests.graphs import assert_close
@@ -80,16 +81,36 @@ def test_one_vast_layer_ends_and_the_model_goes_on(threads):
     assert (model.run([small, w])["y"] == 16 * 33 * 33).all()
 
 
+def overestimated(model, cycles):
+    """Makes each kernel of the model's table claim this many cycles. Returns its machine."""
+    (memory,) = model._engine.arena_pool.idle
+    machine = memory.bound_machine
+    code, records = machine.table.code, machine.table.records
+    spare = Register.RECORDS + 1  # no table uses it
+    machine.registers[spare] = cycles
+    records[code[code[:, 0] == Opcode.KERNEL, 1] + InRecord.CYCLES] = spare
+    return machine
+
+
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_layer_in_pieces_gives_the_same(monkeypatch, threads):
-    x, profiler = noise(3, 3, 61, 70), sartor.Profiler()
-    whole = sartor.load(network(), threads=threads)
-    expected = whole.run(x)["y"]
-    monkeypatch.setattr(cpu, "CYCLES_A_STEP", 5000)
-    model = sartor.load(network(), threads=threads, profiler=profiler)
-    assert np.array_equal(model.run(x)["y"], expected)
-    counts = [len(next(iter(m._engine.latest)).ready.programs[0].steps) for m in (whole, model)]
-    assert counts[0] < counts[1]
+@pytest.mark.parametrize("pieces", [2, 7, 10**6])
+def test_a_layer_in_pieces_gives_the_same(threads, pieces):
+    model, x = sartor.load(network(), threads=threads), noise(3, 3, 61, 70)
+    expected = model.run(x)["y"]
+    model.run(-x)
+    machine = overestimated(model, pieces * threads * interpreter.CYCLES_A_PIECE)
+    result = model.run(x)["y"]  # the machine still points to it, and to `x`
+    assert np.array_equal(result, expected)
+    machine.run(None, log := [])
+    assert len(log) > len({instruction for instruction, _ in log})
+
+
+def test_a_bound_call_forgets_the_pieces_of_one_that_was_interrupted():
+    model, x = sartor.load(one_node("Neg", (50_000,))), noise(50_000)
+    model.run(x)
+    machine = overestimated(model, 10 * interpreter.CYCLES_A_PIECE)
+    machine.registers[Register.UNITS_DONE] = 5
+    assert np.array_equal(model._engine.bound_call(-2 * x)["y"], 2 * x)
 
 
 def test_a_caller_that_waits_for_an_arena_leaves_the_queue(monkeypatch):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sartor.compiler.assignment import BackendChoice
 from sartor.compiler.memory.aliasing import Place
@@ -21,6 +21,9 @@ from sartor.ops.fused import Fused
 MOST_LINKS = 15
 # A tensor must split into this many bands, or else one band would hold nearly all of it.
 LEAST_BANDS = 4
+LARGE_BATCH = 64  # what an open batch counts as, for tensors that are too small in one image
+
+Pair = tuple[Layer, Layer]  # a layer and the next one
 
 
 def banded_tensors(
@@ -30,28 +33,59 @@ def banded_tensors(
 
     Each is written by a convolution or pool, and read only by the next layer, which is also one.
     """
-    found, links = set(), 0
-    for before, layer in itertools.pairwise(graph.layers()):
-        backend = choices[layer].backend if layer in choices else None
-        value = before.outputs[0] if before in choices else None
-        links += 1
-        if (
-            backend is None
-            or value is None
-            or links > MOST_LINKS
-            or choices[before].backend is not backend
-            or value.type.rank != 4
-            or math.prod(_usual(value)) * value.type.dtype.itemsize < backend.least_banded_bytes
-            or not isinstance(_anchor(before.op), Conv | Pool)
-            or graph.sole_use(value) is not layer
-            or places[value].owner is not value
-            or not _is_only_window_input(layer, value)
-            or min(_most_bands(each, places) for each in (before, layer)) < LEAST_BANDS
-        ):
-            links = 0
-            continue
-        found.add(value)
-    return found
+
+    def is_large(value: Value, images: int) -> bool:
+        assert value.producer is not None
+        nbytes = math.prod(_judged(value, images)) * value.type.dtype.itemsize
+        return nbytes >= choices[value.producer].backend.least_banded_bytes
+
+    def splits(pair: Pair, images: int) -> bool:
+        return all(_most_bands(each, places, images) >= LEAST_BANDS for each in pair)
+
+    pairs = [x for x in itertools.pairwise(graph.layers()) if _can_chain(x, graph, choices, places)]
+    # An open batch is most often 1, so it first gets the chains that a single image would.
+    first = _limited(x for x in pairs if is_large(x[0].output, 1) and splits(x, 1))
+    # The layers that are left get chains that take turns only in a batch that is large enough.
+    taken = {layer for pair in first for layer in pair}
+    second = _limited(
+        pair
+        for pair in pairs
+        if taken.isdisjoint(pair)
+        and not is_large(pair[0].output, 1)
+        and is_large(pair[0].output, LARGE_BATCH)
+        # A layer with one pixel for each image is a matrix product, which has a choice of kernels.
+        and all(math.prod(_judged(each.output, 1)[1:3]) > 1 for each in pair)
+    )
+    return {before.output for before, _ in first + second}
+
+
+def _can_chain(
+    pair: Pair, graph: Graph, choices: Mapping[Layer, BackendChoice], places: Mapping[Value, Place]
+) -> bool:
+    """Whether the first layer's output could be a band, whatever its size."""
+    before, layer = pair
+    if before not in choices or layer not in choices:
+        return False
+    value = before.outputs[0]
+    return (
+        choices[before].backend is choices[layer].backend
+        and value.type.rank == 4
+        and isinstance(_anchor(before.op), Conv | Pool)
+        and graph.sole_use(value) is layer
+        and places[value].owner is value
+        and _is_only_window_input(layer, value)
+    )
+
+
+def _limited(pairs: Iterable[Pair]) -> list[Pair]:
+    """Leaves out a pair wherever a chain would grow too long."""
+    kept: list[Pair] = []
+    links = 0
+    for pair in pairs:
+        links = links + 1 if kept and kept[-1][1] is pair[0] else 1
+        if links <= MOST_LINKS:
+            kept.append(pair)
+    return kept
 
 
 def _anchor(op: Op) -> Op:
@@ -59,22 +93,23 @@ def _anchor(op: Op) -> Op:
     return op.steps[op.anchor].op if isinstance(op, Fused) else op
 
 
-def _usual(value: Value) -> Shape:
-    """Returns the shape that a tensor is judged by: an open batch is 1, and open images are large.
+def _judged(value: Value, images: int) -> Shape:
+    """Returns a tensor's shape for heuristics, with `images` for an open batch.
 
-    A run in which the images turn out small goes through the chain in a single turn.
+    Other open sizes count as large. A run in which the tensors turn out small runs each layer of
+    the chain whole.
     """
-    images, *rest = value.shape
-    return 1 if is_symbolic(images) else images, *map(hint, rest)
+    batch, *rest = value.shape
+    return images if is_symbolic(batch) else batch, *map(hint, rest)
 
 
-def _most_bands(layer: Layer, places: Mapping[Value, Place]) -> int:
+def _most_bands(layer: Layer, places: Mapping[Value, Place], batch: int) -> int:
     """Returns into how many bands a layer's output can be split.
 
     That is one for each row of each image. But a grouped convolution loops over its groups outside
     its rows, and a window on planar data over its channels, so they split only between images.
     """
-    op, (images, height, *_) = _anchor(layer.op), _usual(layer.output)
+    op, (images, height, *_) = _anchor(layer.op), _judged(layer.output, batch)
     source = _window_source(layer)
     if isinstance(op, Conv) and not all(
         same_size(op.groups, each.shape[-1]) for each in (source, layer.output)

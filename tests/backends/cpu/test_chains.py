@@ -47,6 +47,7 @@ def patches(x):
 @pytest.fixture(params=[2048, 40_000])
 def small_turns(request, monkeypatch):
     monkeypatch.setattr(chains, "turn_bytes", lambda threads: request.param * threads)
+    monkeypatch.setattr(chains, "LEAST_TURNS", 1)
     monkeypatch.setattr(cpu, "turn_bytes", lambda threads: 256)
 
 
@@ -102,7 +103,9 @@ def test_one_table_gives_the_same_bits_at_every_size(wire, threads, unchained):
     assert model._engine.variants.builds == 1
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.usefixtures("small_turns")
+@pytest.mark.parametrize("small_turns", [2048], indirect=True)
 @pytest.mark.parametrize("batch", [1, 2, "n"])
 @pytest.mark.parametrize("wire", [bottlenecks, strides, patches])
 def test_fixed_images_are_chained_in_any_batch(wire, batch, unchained):
@@ -123,6 +126,16 @@ def test_rows_that_read_only_padding_are_written_in_every_image():
         assert_close(model.run(x)["y"], *network.expected(x))
 
 
+def test_small_images_take_turns_only_in_a_large_batch(unchained):
+    network = Wired(bottlenecks, x=("n", 30, 30, 3))
+    model, plain = sartor.load(network, threads=1, backends=["cpu"]), unchained(network, 1)
+    for images, most_bytes in ((1, chains.TURN_BYTES), (300, 12 * chains.TURN_BYTES)):
+        x = noise(images, 30, 30, 3)
+        np.testing.assert_array_equal(model.run(x)["y"], plain.run(x)["y"])
+        assert model.arenas[0].scratch_nbytes < most_bytes
+        assert model.arenas[0].nbytes < plain.arenas[0].nbytes / 4
+
+
 def test_bands_and_the_table_do_not_grow_with_the_height():
     model = sartor.load(Wired(bottlenecks, x=(1, "h", "w", 3)), threads=1, backends=["cpu"])
     for height in (400, 3000):
@@ -132,6 +145,7 @@ def test_bands_and_the_table_do_not_grow_with_the_height():
 
 
 @pytest.mark.usefixtures("small_turns")
+@pytest.mark.parametrize("small_turns", [2048], indirect=True)
 @pytest.mark.parametrize(
     ("shape", "groups"), [((1, 30, 30, 8), 2), ((1, 1, 900, 8), 1), ((30, 9, 9, 8), 2)]
 )

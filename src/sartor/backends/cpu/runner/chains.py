@@ -13,7 +13,8 @@ The turns are nested loops of the step table, one for each layer but the last:
         copy the rows that the second layer still needs to the front of the band
 
 All their numbers are expressions of the loops' symbols and the tensors' sizes, so one short table
-serves every size. A run whose tensors are small skips the loops, and runs each layer whole.
+serves every size. A run whose tensors are small on average skips the loops, and runs each layer
+whole.
 """
 
 from __future__ import annotations
@@ -70,11 +71,11 @@ def turn_bytes(threads: int) -> int:
 def chain_steps(links: Sequence[ChainLink], start: int) -> tuple[list[Step | Repeat], int]:
     """Returns a chain's steps, and where in scratch its bands end if they begin at `start`."""
     nbytes = turn_bytes(max(each.step.most_threads for each in links))
-    largest = opaque(size_max(*(each.flow.pixels * each.pixel_bytes for each in links)))
-    takes_turns = opaque(one_if_less(LEAST_TURNS * nbytes - 1, largest))
+    tensors = [each.flow.pixels * each.pixel_bytes for each in links[:-1]]
+    takes_turns = opaque(one_if_less(LEAST_TURNS * nbytes - 1, sum(tensors) // len(tensors)))
 
     # Layers that run whole need only two tensors at a time.
-    room = _aligned(largest)
+    room = _aligned(size_max(*tensors))
     places = {each.band: start + n % 2 * room for n, each in enumerate(links[:-1])}
     whole, end = [_placed(each.step, places) for each in links], start + min(len(places), 2) * room
     if highest(takes_turns) <= 0:
