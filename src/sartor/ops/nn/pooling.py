@@ -110,8 +110,7 @@ class Pool(Lowerable):
         if self.pooling is Pooling.MAX:
             combine, result = Combine.MAX, folded(term.type)
             for window_axis, padding, size, position in spatial:
-                covers_input = never_above(size_max(*padding), window_axis.span - 1)
-                if not (covers_input and never_above(window_axis.dilation, size_max(size, 1))):
+                if not self._always_meets_input(window_axis, padding, size):
                     inside = _taps_inside(window_axis, size, position)
                     result = select(inside > 0, result, self.zero_point)
         else:
@@ -123,6 +122,16 @@ class Pool(Lowerable):
         store = output.store(at, result)
         initial = combine.identity(term.type)
         return [Window(shape, source, rows, columns, combine, term, None, initial, store)]
+
+    def _always_meets_input(
+        self, window_axis: WindowAxis, padding: tuple[int, int], size: int
+    ) -> bool:
+        """Returns True if every window along this axis is known to have a tap inside the input."""
+        reach = window_axis.span - 1
+        # Without an overhang, a window that is longer than the padding fits no empty axis.
+        has_elements = not self.sliding.ceiling and never_above(sum(padding), reach)
+        least = size_max(size, 1) if has_elements else size
+        return never_above(size_max(*padding), reach) and never_above(window_axis.dilation, least)
 
     def _float_mean(self, x: Expr, count: Expr) -> tuple[Expr, Expr]:
         """Returns the term to sum for the element `x`, and the result in terms of that sum."""
