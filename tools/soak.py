@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -21,6 +23,7 @@ import psutil
 
 import sartor
 from benchmarks import report
+from sartor.support import file_contents
 from tests.frontends.tflite.writer import Options, Writer
 
 WARM_UP = 0.5  # of a trial: by then every bounded store is full
@@ -79,7 +82,7 @@ def look_ups() -> bytes:
 
 def dense(seed: int) -> bytes:
     """Its weights are large enough to be mapped from the cache, and to be shared among threads."""
-    graph = "g (float[1, 512] x) => (float[1, 520] y) { y = MatMul(x, w) }"
+    graph = "g (float[n, 512] x) => (float[n, 520] y) { y = MatMul(x, w) }"
     return onnx_file(graph, w=noise(512, 520, seed=seed))
 
 
@@ -130,7 +133,10 @@ def inferences(backend: str) -> Iterator[Step]:
 
 @contextmanager
 def loads(backend: str) -> Iterator[Step]:
-    """Half are closed and half dropped. No other model keeps their kernels or workers."""
+    """Half are closed and half dropped. No other model keeps their kernels or workers.
+
+    The dense ones count as large, so their files stay open and their weights are mapped.
+    """
     jobs = [
         (convolution(), noise(1, 3, 24, 24)),
         (look_ups(), [[1, 9], 2]),
@@ -138,14 +144,20 @@ def loads(backend: str) -> Iterator[Step]:
     ]
 
     def step(number: int) -> None:
-        others = [(dense(0), noise(1, 512)), (dense(number), noise(1, 512))]
-        data, inputs = [*jobs, *others][number % 5]
-        model = sartor.load(data, backends=[backend])
+        path.write_bytes(dense(number if number % 5 == 4 else 0))
+        source, inputs = [*jobs, *[(path, noise(1, 512))] * 2][number % 5]
+        model = sartor.load(source, backends=[backend])
         model.run(inputs)
         if number % 2:
             model.close()
 
-    yield step
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(file_contents, "LARGE", 2**20),
+        patch("sartor.runtime.cache.weights.MOST_UNMAPPED_BYTES", 0),
+    ):
+        path = Path(folder, "dense.onnx")
+        yield step
 
 
 @contextmanager

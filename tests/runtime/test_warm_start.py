@@ -14,8 +14,8 @@ from onnx import helper, parser
 import sartor
 from sartor.backends.cpu.llvm import codegen
 from sartor.backends.interface import Backend
+from sartor.compiler import driver
 from sartor.frontends import ModelFile
-from sartor.runtime.execution import variants
 from sartor.support import cache
 from tests.frontends.harness import assert_same, floats, run_onnxruntime
 from tests.frontends.onnx.writer import onnx_model
@@ -37,7 +37,7 @@ def warm(monkeypatch):
     def forbidding():
         with monkeypatch.context() as patch:
             patch.delattr(ModelFile, "parse")
-            patch.delattr(variants, "compile_graph")
+            patch.delattr(driver, "compile_graph")
             patch.delattr(codegen, "compile_modules")
             yield
 
@@ -247,7 +247,8 @@ def test_a_copied_cache_serves_a_new_process_without_onnx(tmp_path, folder, monk
     script = f"""
 import sys, numpy, sartor
 y = sartor.load({str(path)!r}).run(numpy.ones((3, 37), "f4"))["y"]
-print(y.shape, [name for name in ("onnx", "sartor.backends.cpu.schedules") if name in sys.modules])
+ours = "backends.cpu.schedules", "compiler.passes", "frontends.importer.graph_importer"
+print(y.shape, [x for x in ("onnx", *("sartor." + each for each in ours)) if x in sys.modules])
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert said.stdout == "(3, 29) []\n", said.stderr

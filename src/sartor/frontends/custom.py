@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sartor.frontends.importer.converters import Converter, ConverterRegistry, Results
-from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.nodes import (
     OPAQUE,
     Node,
@@ -168,6 +167,8 @@ def with_operators(parsed: ParsedModel, operators: Mapping[str, Operator]) -> Pa
     )
     if not fits:
         raise InputError(f"operators must be a dict of sartor.Operator by name, not {operators!r}")
+    from sartor.frontends.importer.file_model import FileModel  # which a warm start does not need
+
     if not isinstance(parsed, FileModel):
         raise InputError("`operators=` needs a TFLite or ONNX model, not a Network")
     for each in operators.values():

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sartor.backends.interface import Backend
-from sartor.compiler.blocks import Boundary
-from sartor.compiler.driver import compile_graph
 from sartor.compiler.executable import Executable
 from sartor.compiler.observation import DebugCallback, record
 from sartor.frontends.importer.parsed import Observations, ParsedModel
@@ -114,6 +112,10 @@ class Variants:
         return None
 
     def _build(self, search: Search) -> Executable:
+        # These are imported late, because a warm start does not need them.
+        from sartor.compiler.blocks import Boundary
+        from sartor.compiler.driver import compile_graph
+
         assert self.parsed is not None
         self.builds += 1
         try:
