@@ -15,12 +15,12 @@ from sartor.backends.cpu.schedules.base import (
 )
 from sartor.backends.cpu.schedules.map import UNIT_ELEMENTS
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.backends.scanning import write_scan
 from sartor.ir.symbolic import ceil_div, hint
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, known
 from sartor.kernels.primitives import Scan, axis
 from sartor.kernels.rewrite import depends, stride_along
-from sartor.kernels.scanning import write_scan
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from sartor.backends.opencl.codegen.grid import GroupBuilder, Kernel, work_item_index
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem
+from sartor.backends.scanning import write_scan
 from sartor.kernels.primitives import Scan
-from sartor.kernels.scanning import write_scan
 
 
 def scan_candidates(scan: Scan) -> Candidates:
