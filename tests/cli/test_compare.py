@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from sartor.compiler import executable
+from sartor.compiler import blocks
 from sartor.ops import Softmax, Unary, UnaryFunction
 from sartor.tools.compare.differences import Tolerance, compare_arrays
 from tests.frontends.onnx.writer import onnx_model
@@ -56,7 +56,7 @@ def test_a_fault_of_a_pass_shows_in_the_outputs(sartor, monkeypatch, flags):
         graph.layers()[0].op = Unary(UnaryFunction.ABS)
 
     monkeypatch.setenv("SARTOR_CACHE", "off")
-    monkeypatch.setattr(executable, "optimise", harmful)
+    monkeypatch.setattr(blocks, "optimise", harmful)
     done = sartor("compare", saved([node("Neg", ["x"], ["y"])], {"x": (4,)}), *flags)
     assert done.status == 3
     assert "Output y differs" in done.out

@@ -111,6 +111,24 @@ def test_a_loop_counts_as_often_as_it_runs(sartor):
     assert "made-up values" in found["remark"]
 
 
+@pytest.mark.parametrize(("count", "inner"), [(5, "Exp"), (0, "Neg")])
+def test_layers_have_the_sizes_and_the_branch_of_the_run(sartor, write_array, count, inner):
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+        g (float[N] x) => (float[?] y) {
+            zero = Constant<value_float=0.0>()  wanted = Greater(x, zero)
+            kept = Compress(x, wanted)  total = ReduceSum<keepdims=0>(kept)
+            any = Greater(total, zero)
+            y = If(any) <then_branch = a () => (float[?] p) { p = Exp(kept) },
+                         else_branch = b () => (float[?] q) { q = Neg(kept) }> }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    file = write_array("x.npy", np.arange(9) < count)
+    layers = sartor("inspect", "m.onnx", file, "--backends", "cpu", "--json").json["layers"]
+    (last,) = (each for each in layers if each["op"] in ("Exp", "Neg"))
+    (source,), (result,) = last["inputs"], last["outputs"]
+    assert (last["op"], result["name"], result["shape"]) == (inner, "y", [count])
+    assert [each["shape"] for each in layers[source["layer"]]["outputs"]] == [[count]]
+
+
 def test_open_sizes_come_from_a_flag_a_file_or_a_guess(sartor, write_model, write_array):
     def shapes(*arguments):
         return sartor("inspect", model, "--json", *arguments).json["shapes"]

@@ -31,6 +31,18 @@ def known_ceilings(monkeypatch):
     monkeypatch.setattr(Roofline, "bandwidth", lambda *_: 2e9)
 
 
+def test_work_is_counted_at_a_size_that_comes_from_data(sartor, write_array, known_ceilings):
+    nodes = [
+        helper.make_node("Compress", ["x", "keep"], ["rows"], axis=0),
+        helper.make_node("MatMul", ["rows", "w"], ["y"]),
+    ]
+    inputs, weights = {"x": (16, 8), "keep": np.ones(16, bool)}, {"w": np.ones((8, 4), np.float32)}
+    onnx.save(onnx_model(nodes, inputs, weights=weights), "m.onnx")
+    file = write_array("keep.npy", np.arange(16) < 3, bool)
+    found = sartor("profile", "m.onnx", f"keep={file}", "--runs", 1, "--json").json
+    assert found["multiply_adds"] == 3 * 8 * 4
+
+
 def test_shares_are_of_the_ceiling_that_binds(sartor, model, known_ceilings):
     found = sartor("profile", model, "--runs", 3, "--json").json
     product, last = found["layers"]

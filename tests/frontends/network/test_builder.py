@@ -59,6 +59,12 @@ CALLS = {
     "stack": (lambda n, x: n.stack([x, -x], -1), np.stack([X, -X], -1)),
     "gather": (lambda n, x: n.gather(x, [[3, -1]], 2), X[:, :, [[3, -1]]]),
     "gather_nd": (lambda n, x: n.gather_nd(x, [[1, 3], [0, -2]]), X[[1, 0], [3, -2]]),
+    "scatter": (
+        lambda n, x: n.scatter(
+            n.scatter(x, [[1], [0]], x), np.zeros(X.shape, int), x, 0, combine="max"
+        ),
+        np.stack([X.max(0), X[0]]),
+    ),
     "gather_elements": (lambda n, x: n.gather_elements(x, [[[[7, -3]]]], 3), X[:1, :1, :1, [7, 5]]),
     "cumulative": (lambda n, x: n.cumulative("sum", x, 2), X.cumsum(2)),
     "fourier": (lambda n, x: n.fourier(x[..., None]), np.fft.fft(X)[..., None].view(F32)),
@@ -194,9 +200,9 @@ EXACT_ARITHMETIC -= {ops.Quantize, ops.Dequantize}
 
 def test_every_method_is_tested_and_every_operator_has_one():
     methods = {name for name in dir(sartor.Network) if not name.startswith("_")}
-    without_kernels = {"detections", "determinant", "roi_align", "scatter", "top_k"}
+    without_kernels = {"detections", "determinant", "roi_align", "top_k"}
     assert methods - {"input", "output"} - without_kernels <= set(CALLS)
-    reached = {ops.DetectionPostProcess, ops.Determinant, ops.RegionPool, ops.ScatterND, ops.TopK}
+    reached = {ops.DetectionPostProcess, ops.Determinant, ops.RegionPool, ops.TopK}
     reached.add(ops.Fourier)  # for lengths that are too great for a matrix product
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
