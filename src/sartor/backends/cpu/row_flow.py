@@ -121,8 +121,8 @@ class RowFlow:
 
     @property
     def _has_squares(self) -> bool:
-        """Whether a piece may leave several rows half written."""
-        return not is_one(self.cell[0]) and not is_one(self._across)
+        """Whether cells are taller than one row, and not exactly as wide as the image."""
+        return not is_one(self.cell[0]) and not same_size(self.output[1], self.cell[1])
 
     def _position(self, done: int) -> tuple[int, int]:
         """Returns how many images this many pieces complete, and how many cells of the next one."""
