@@ -126,6 +126,8 @@ def _decide(size: int, relation: Relation) -> bool:
 
 
 def _at_least(a: int, b: int) -> bool:
+    if type(b) is int and lowest(a) >= b:  # the commonest case, such as a size that is not negative
+        return True
     return never_above(b, a) or _decide(a - b, Relation.NONNEGATIVE)
 
 

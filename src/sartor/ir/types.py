@@ -84,15 +84,19 @@ def require_possible(type: TensorType, what: str) -> None:
     An empty axis counts as 1, because tables and loops still grow with the other axes. `what` names
     the tensor in the message.
     """
-    nbytes = type.dtype.itemsize
+    nbytes, symbolic, is_negative = type.dtype.itemsize, 1, False
     for size in type.shape[:MOST_AXES]:
-        nbytes *= size_max(size, 1)
-    if type.rank > MOST_AXES or any(n < 0 for n in type.shape) or example(nbytes) >= 2**63:
+        if isinstance(size, SymDim):
+            symbolic *= size_max(size, 1)
+            is_negative = is_negative or (size.low < 0 and size < 0)
+        else:
+            nbytes *= size or 1
+            is_negative = is_negative or size < 0
+    if type.rank > MOST_AXES or is_negative or nbytes * example(symbolic) >= 2**63:
         raise ModelError(f"{what} has the impossible shape {list(type.shape[: MOST_AXES + 1])}")
-    most = limits.current().tensor_bytes
-    if _examples.get() and nbytes > most:
-        nbytes //= math.prod(size_max(size, 1) for size in type.shape if isinstance(size, SymDim))
-    if nbytes > most:
+    if not _examples.get():
+        nbytes *= symbolic
+    if nbytes > limits.current().tensor_bytes:
         raise limits.exceeded("tensor_bytes", f"{what} is {type} and counts {nbytes} bytes")
 
 

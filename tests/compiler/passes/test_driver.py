@@ -8,7 +8,7 @@ from sartor.compiler.passes import RULES, optimise
 from sartor.compiler.passes.driver import Driver
 from sartor.compiler.passes.float16 import widen_float16
 from sartor.ir import apply
-from sartor.ir.symbolic import probe
+from sartor.ir.symbolic import hint
 from tests.compiler.passes.checks import conv_first, names, reshape
 from tests.compiler.passes.extreme_graphs import ExtremeLayers, assert_as_unoptimised
 from tests.compiler.passes.random_graphs import RandomLayers
@@ -75,7 +75,7 @@ def random_inputs(seed):
 
 def transposed_elements(graph):
     turns = [layer for layer in graph.layers() if isinstance(layer.op, ops.Transpose)]
-    return sum(probe(layer.output.type.size) for layer in turns)
+    return sum(hint(layer.output.type.size) for layer in turns)
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -8,6 +8,7 @@ there.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -32,8 +33,11 @@ Permutation = tuple[int, ...]
 
 def choose_layouts(driver: Driver) -> None:
     """Transposes each region for which that is cheaper."""
+    best = functools.cache(_best_permutation)  # a model's repeated blocks ask the same
     for region in _regions(driver.graph):
-        if (permutation := _best_permutation(driver.graph, region)) is not None:
+        if (
+            permutation := best(tuple(_crossings(driver.graph, region)), _rank(region[0]))
+        ) is not None:
             for layer in region:
                 driver.replace(layer, permute_layer(layer, permutation), "choose_layouts")
 
@@ -142,9 +146,8 @@ def _suggestion(crossing: _Crossing) -> Permutation | None:
     return first.permutation if isinstance(first, Transpose) else None
 
 
-def _best_permutation(graph: Graph, region: Sequence[Layer]) -> Permutation | None:
+def _best_permutation(crossings: Sequence[_Crossing], rank: int) -> Permutation | None:
     """Returns the cheapest permutation that a crossing suggests, or None to leave the region."""
-    crossings = list(_crossings(graph, region))
 
     def score(permutation: Permutation | None) -> tuple[int, int, int]:
         """A tie goes to having the steps after the region, whose layers can then be epilogues."""
@@ -153,5 +156,5 @@ def _best_permutation(graph: Graph, region: Sequence[Layer]) -> Permutation | No
         return sum(moved for moved, _ in costs), sum(count for _, count in costs), sum(early)
 
     suggestions = dict.fromkeys([None, *map(_suggestion, crossings)])
-    suggestions.pop(tuple(range(_rank(region[0]))), None)
+    suggestions.pop(tuple(range(rank)), None)
     return min(suggestions, key=score)
