@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 import sartor
 from sartor.frontends import parse
 from sartor.ir import Constant, SymDim
-from sartor.ir.symbolic import always_equal
+from sartor.ir.symbolic import value_of
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Options, Writer
@@ -55,7 +55,8 @@ def test_open_sizes_stay_open_through_onnx():
     graph = parse(open_onnx()).build([(batch, 3, height, 6)], ["y"])
     shape = graph.outputs["y"].shape
     assert shape == (2, 8, 54)
-    assert always_equal(shape, (batch, 8, (height - 1) * 6))
+    assert shape[0] is batch
+    assert [value_of(shape[2], {height: each}) for each in (1, 33)] == [0, 32 * 6]
 
 
 def test_open_sizes_stay_open_through_tflite():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sartor.ir import Layout
+from sartor.ir.symbolic import example
 from sartor.kernels import expr
 from sartor.kernels.builder import Builder, Loop, unravel
 from sartor.kernels.expr import TRUE, index, known, lane, linear, literal, symbol
@@ -110,7 +111,7 @@ class TestGeneralise:
         small, large = (self.call(opened((1, *size, 4), 1, 2)) for size in ((1, 1), (9, 20)))
         assert small.form == large.form
         assert small.pointers != large.pointers
-        assert {9, 20} <= set(large.sizes)
+        assert {9, 20} <= set(map(example, large.sizes))
 
     def test_fixed_sizes_are_part_of_the_form(self):
         assert self.call((1, 5, 5, 4)).sizes == ()

@@ -12,7 +12,6 @@ from sartor.compiler.passes import (
     layout,
     quantization,
     rearranging,
-    shape_arithmetic,
     simplification,
     softmax,
     volumes,
@@ -21,7 +20,6 @@ from sartor.compiler.passes.driver import Driver, Rewrite
 from sartor.ir import Graph
 
 RULES = (
-    *shape_arithmetic.RULES,
     *simplification.RULES,
     *rearranging.RULES,
     *folding.RULES,

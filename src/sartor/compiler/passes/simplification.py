@@ -27,10 +27,16 @@ from sartor.ops import (
     Resize,
     Split,
 )
+from sartor.ops.shape_arithmetic import as_sizes
 
 # A layer is compared with at most this many other readers of its input, or the time would be
 # quadratic.
 MOST_SIBLINGS = 32
+
+
+def fold_sizes(graph: Graph, layer: Layer) -> list[Value] | None:
+    """Replaces arithmetic on symbolic sizes by its results, which the step table works out."""
+    return as_sizes(layer)
 
 
 def drop_identity(graph: Graph, layer: Layer) -> Value | None:
@@ -137,6 +143,7 @@ def merge_clamps(graph: Graph, layer: Layer) -> Value | None:
 
 
 RULES = (
+    fold_sizes,
     drop_identity,
     merge_siblings,
     gather_as_slice,

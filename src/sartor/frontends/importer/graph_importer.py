@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sartor.compiler.passes.shape_arithmetic import holds_sizes
 from sartor.frontends.importer import branches, loops
 from sartor.frontends.importer.converters import Converter, Results
 from sartor.frontends.importer.nodes import Body, Choose, Inline, Node, Repeat, Subgraph, TensorList
@@ -15,6 +14,7 @@ from sartor.frontends.importer.support_check import Refusal, SupportCheck, neede
 from sartor.ir import Graph, Value
 from sartor.ir.types import require_possible
 from sartor.ops.core.sizes import Sizes, sizes_tensor
+from sartor.ops.shape_arithmetic import holds_sizes
 from sartor.support import limits
 from sartor.support.errors import UNFORESEEN, LimitError, ModelError, SartorError, UnsupportedError
 

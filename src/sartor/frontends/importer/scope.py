@@ -17,8 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from sartor.compiler.passes import shape_arithmetic
-from sartor.compiler.passes.shape_arithmetic import Elements, holds_sizes
 from sartor.frontends.importer.nodes import TensorList
 from sartor.frontends.importer.parsed import Observations
 from sartor.ir import Array, Graph, Layer, SymDim, Value, guards
@@ -26,9 +24,11 @@ from sartor.ir.constant import SMALL
 from sartor.ir.guards import Guards, Relation
 from sartor.ir.substitution import substituted, symbols_in
 from sartor.ir.symbolic import LARGEST_SYMBOL, example, new_symbol
+from sartor.ops import shape_arithmetic
 from sartor.ops.core.randomness import KEY
 from sartor.ops.core.reductions import value_range
 from sartor.ops.core.sizes import ReadSizes, sizes_tensor
+from sartor.ops.shape_arithmetic import Elements, holds_sizes
 from sartor.support.errors import SartorError
 
 TYPICAL_SIZE = 64

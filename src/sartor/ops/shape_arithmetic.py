@@ -1,6 +1,6 @@
 """Works out small integer tensors, such as shapes, as symbolic sizes and not by kernels.
 
-The importers use it to read the operands that decide shapes. Its rule folds whatever they leave.
+The importers use it to read the operands that decide shapes. A pass folds whatever they leave.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sartor import ops
-from sartor.ir import Graph, Layer, Value
+from sartor.ir import Layer, Value
 from sartor.ir.constant import SMALL
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import (
@@ -163,8 +163,8 @@ def _elements_of(value: Value) -> Elements | None:
     return found[0] if found else None
 
 
-def fold_sizes(graph: Graph, layer: Layer) -> list[Value] | None:
-    """Makes one `Sizes` of each result of arithmetic on sizes, or a constant if they cancel."""
+def as_sizes(layer: Layer) -> list[Value] | None:
+    """Returns each output as a `Sizes` or a constant, if the layer reads nothing but those."""
     if all(each.constant is not None for each in layer.inputs) or not is_followed(layer):
         return None
     inputs = [found for each in layer.inputs if (found := _elements_of(each)) is not None]
@@ -176,6 +176,3 @@ def fold_sizes(graph: Graph, layer: Layer) -> list[Value] | None:
         return None
     pairs = zip(results, layer.outputs, strict=True)
     return [sizes_tensor(elements, each.shape, each.type.dtype) for elements, each in pairs]
-
-
-RULES = (fold_sizes,)
