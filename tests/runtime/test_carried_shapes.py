@@ -11,14 +11,14 @@ from tests.frontends.harness import assert_same, floats
 APPEND = "after = Concat<axis=1>(before, x)"
 
 
-def source(inputs, body):
+def source(inputs, body, result):
     header = '<ir_version: 9, opset_import: ["": 18]>'
-    text = f"{header} g ({inputs}) => (float[?,?] after) {{ {body} }}"
+    text = f"{header} g ({inputs}) => (float[{result}] after) {{ {body} }}"
     return onnx.parser.parse_model(text).SerializeToString()
 
 
-def stream_of(inputs, body):
-    return sartor.load(source(inputs, body)).stream({"after": "before"})
+def stream_of(inputs, body, result="?,?"):
+    return sartor.load(source(inputs, body, result)).stream({"after": "before"})
 
 
 @pytest.mark.parametrize("names", ["B,P", "?,?", "B,S", "other,P"])
@@ -73,6 +73,14 @@ def test_a_forced_size_may_be_any_function_of_the_inputs():
     for length in (3, 5):
         stream.reset()
         assert stream.run(floats(1, length))["after"].shape == (1, 2 * length)
+
+
+@pytest.mark.parametrize("flatten", ["Flatten(parts)", 'Einsum<equation="iij->ij">(parts)'])
+def test_sizes_that_come_from_data_force_nothing(flatten):
+    """The second graph cannot be typed on guessed data at all, so the names tell what grows."""
+    body = f"parts = Reshape(x, shape)  flat = {flatten}  after = Concat<axis=1>(before, flat)"
+    stream = stream_of("float[210] x, int64[3] shape, float[B,P] before", body, "B,total")
+    assert stream.run([floats(210), [1, 1, 210]])["after"].shape == (1, 210)
 
 
 def test_a_warm_start_builds_no_graph_for_other_sizes(monkeypatch, tmp_path):

@@ -15,6 +15,7 @@ from dataclasses import replace
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Graph, Shape, SymDim, TensorInfo
 from sartor.ir.guards import Guards, Relation
+from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import example, value_of
 from sartor.ops.core.control_flow import If, Loop
 from sartor.runtime.cache.programs import ProgramCache
@@ -56,11 +57,27 @@ class CarriedShapes:
         if again or (rules := self._rules.get(key) or self._cache.fetch(key)) is None:
             with limits.enforced(self._limits):
                 rules = _Trials(self._parsed, self._inputs, self._outputs, known).rules(carry)
-            if rules is None:  # the run will say what is wrong with the inputs
-                return _shapes(self._inputs, known, self._rules.get(key, ()))
+            if rules is None:  # the inputs are wrong, or only their values would type the graph
+                return _shapes(
+                    self._inputs, known, self._rules.get(key) or self._by_name(carry, known)
+                )
             self._cache.store_value(key, rules)
         self._rules[key] = rules
         return _shapes(self._inputs, known, rules)
+
+    def _by_name(self, carry: Mapping[str, str], known: Known) -> Rules:
+        """Takes an axis to grow if the output's dimension has another name, as "past + new" is."""
+        inputs = self._inputs
+        declared = {carry.get(each.name): each.shape for each in self._parsed.outputs}
+        given = {inputs[n].shape[axis] for n, axis in _open_axes(inputs, known, given=True)}
+        return [
+            ((number, axis), 0)
+            for number, axis in _open_axes(inputs, known)
+            for after in declared.get(inputs[number].name, ())[axis : axis + 1]
+            if isinstance(after, str)
+            and after != (own := inputs[number].shape[axis])
+            and own not in given
+        ]
 
 
 def _open_axes(inputs: Sequence[TensorInfo], known: Known, given: bool = False) -> list[Axis]:
@@ -118,7 +135,13 @@ class _Trials:
         if (built := self._accepted_graph()) is None:
             return None
         graph, assumed = built
-        equations = [size for size, relation in assumed.anywhere if relation is Relation.ZERO]
+        # A tie to a size that comes from data says nothing, since that size is only a guess here.
+        of_inputs = symbols_in([each.shape for each in graph.inputs])
+        equations = [
+            size
+            for size, relation in assumed.anywhere
+            if relation is Relation.ZERO and size.symbols <= of_inputs
+        ]
         symbols = {
             (n, axis): size for n, x in enumerate(graph.inputs) for axis, size in enumerate(x.shape)
         }
