@@ -56,7 +56,7 @@ def test_open_sizes_stay_open_through_onnx():
     shape = graph.outputs["y"].shape
     assert shape == (2, 8, 54)
     assert shape[0] is batch
-    assert [value_of(shape[2], {height: each}) for each in (1, 33)] == [0, 32 * 6]
+    assert [value_of(shape[2], {height: each}) for each in (2, 34)] == [6, 33 * 6]
 
 
 def test_open_sizes_stay_open_through_tflite():

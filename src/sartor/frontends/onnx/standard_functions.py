@@ -6,7 +6,7 @@ its node is converted.
 """
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from sartor.frontends.importer.support_check import SupportCheck, check_extent, 
 from sartor.frontends.onnx.graph_reader import read_graph
 from sartor.frontends.onnx.registry import WideningConverter, schema_of
 from sartor.frontends.onnx.tensors import TYPE_CODES, TensorFiles
-from sartor.ir import Value
+from sartor.ir import SymDim, Value
 from sartor.ops.base import require
 from sartor.support.errors import ModelError, UnsupportedError
 
@@ -109,6 +109,13 @@ def _body_as_subgraph(call: bytes, definition: bytes, converters: ConverterRegis
     return Subgraph(body, inputs, list(node.output))
 
 
+def _type_message(value: Value | None, shown: Callable[[int], int | None]) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    code = helper.np_dtype_to_tensor_dtype(value.type.dtype)
+    return helper.make_tensor_type_proto(code, [*map(shown, value.shape)])
+
+
 def _expand(converters: ConverterRegistry, *inputs: Value | None, node: Node) -> Inline:
     """The converter for every standard function, which replaces the node with the body."""
     schema = schema_of(node)
@@ -116,17 +123,16 @@ def _expand(converters: ConverterRegistry, *inputs: Value | None, node: Node) ->
     fits = schema.min_input <= len(inputs) <= schema.max_input and all(inputs[: schema.min_input])
     require(fits, f"it takes {schema.min_input} to {schema.max_input} input(s)")
     require(len(node.outputs) <= schema.max_output, f"it has {schema.max_output} output(s) at most")
-    types = [
-        helper.make_tensor_type_proto(
-            helper.np_dtype_to_tensor_dtype(each.type.dtype), [*map(int, each.shape)]
-        )
-        if each
-        else onnx.TypeProto()
-        for each in (*inputs, *[None] * (len(node.inputs) - len(inputs)))
-    ]
     call = _call(node, schema).SerializeToString()
-    serialized = tuple(each.SerializeToString() for each in types)
-    if not (definition := _definition(schema, node.version, call, serialized)):
+    given = (*inputs, *[None] * (len(node.inputs) - len(inputs)))
+
+    def definition_for(shown: Callable[[int], int | None]) -> bytes:
+        types = tuple(_type_message(each, shown).SerializeToString() for each in given)
+        return _definition(schema, node.version, call, types)
+
+    # Most bodies serve any sizes. The others pin those that are symbolic.
+    definition = definition_for(lambda size: None if isinstance(size, SymDim) else size)
+    if not (definition := definition or definition_for(int)):
         raise UnsupportedError("ONNX gives it no body for these inputs")
     return Inline(
         _body_as_subgraph(call, definition, converters), [each for each in inputs if each]

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from sartor.frontends.importer.compose.arithmetic import as_declared, cast, matmul, reduce, unary
-from sartor.frontends.importer.compose.operands import iota
+from sartor.frontends.importer.compose.operands import iota, scalar
 from sartor.frontends.importer.compose.shapes import (
     channels_first,
     channels_last,
@@ -114,18 +114,18 @@ def grid_sample(
     kind, margin = mode.removeprefix("bi"), 0 if align_corners else 0.5
     taps = []
     for size, column in zip(x.shape[2:], reversed(split_evenly(points, 2, rank)), strict=True):
-        low, high = -margin, size - 1 + margin
-        at = add(multiply(add(column, 1), (high - low) / 2), low)
+        half = multiply(scalar(size - 1 if align_corners else size, dtype), 0.5)
+        at = subtract(multiply(add(column, 1), half), margin)
         if padding_mode == "border" and kind != "cubic":
             at = clamp(at, 0, size - 1)
         elif padding_mode == "reflection" and kind == "linear":
-            at = _reflected(at, low, high)
+            at = _reflected(at, -margin, size - 1 + margin)
         pixels, weights = _taps(at, kind)
         if padding_mode == "zeros":
             pixels, weights = _zero_outside((pixels, weights), size)
         elif padding_mode == "reflection" and kind != "linear":
             # Reflect after rounding, because the reflection would send a tie the other way.
-            pixels = _reflected(pixels, low, high)
+            pixels = _reflected(pixels, -margin, size - 1 + margin)
         taps.append((pixels, weights))
     result = _sample(channels_last(cast(x, dtype)), taps)
     return as_declared(
