@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -84,8 +84,17 @@ class Machine:
     def put(self, slot: int, buffer: Any, nbytes: int) -> None:
         registers, first = self.registers, _FIRST + _WIDTH * slot
         self.buffers[registers[first + _BUFFER]] = buffer
-        registers[first] = address_of(buffer) if isinstance(buffer, np.ndarray) else 0
+        is_array = isinstance(buffer, np.ndarray)
+        registers[first] = pointer_at(id(buffer) + ARRAY_DATA).value if is_array else 0
         registers[first + _CAPACITY] = nbytes
+
+    def put_inputs(self, arrays: Sequence[Array]) -> None:
+        """Puts arrays in the first slots, which a table neither reserves nor swaps."""
+        registers, place = self.registers, _FIRST
+        self.buffers[: len(arrays)] = arrays
+        for array in arrays:
+            registers[place] = pointer_at(id(array) + ARRAY_DATA).value
+            place += _WIDTH
 
     def buffer_number(self, slot: int) -> int:
         return int(self.registers[_FIRST + _WIDTH * slot + _BUFFER])
@@ -96,7 +105,8 @@ class Machine:
 
     def forget_sizes(self, first: int, stop: int) -> None:
         """Makes the next run ask for the buffers of these slots again."""
-        self.words[_FIRST + _WIDTH * first + _CAPACITY : _FIRST + _WIDTH * stop : _WIDTH] = -1
+        for slot in range(first, stop):
+            self.registers[_FIRST + _WIDTH * slot + _CAPACITY] = -1
 
     def empty(self) -> None:
         """Takes all buffers out of their slots."""
@@ -106,7 +116,7 @@ class Machine:
     def run(self, host: Host, log: list[list[int]] | None = None) -> None:
         """Runs the table to its end. With a `log`, it appends rows of `InLog` as it goes."""
         registers, code, interpret_from, at = self.registers, self._code, self.interpret, 0
-        if self.runner is not None:
+        if self.table.most_threads > 1 and self.runner is not None:
             self.runner.start_workers()
         if log is not None and self._log is None:
             self._log = np.empty((LOG_ENTRIES, len(InLog)), np.int64)
@@ -120,13 +130,13 @@ class Machine:
                 if registers[Register.FAILED]:
                     raise StoppedError(~at)
                 continue
-            opcode, a, b, c = code[4 * at : 4 * at + 4]
-            if opcode == _END:
+            if (opcode := code[row := 4 * at]) == _END:
                 return
             if opcode == _RESERVE:
-                host.allocate(self, a, registers[b], self.table.allocations[c])
+                nbytes, allocation = registers[code[row + 2]], self.table.allocations[code[row + 3]]
+                host.allocate(self, code[row + 1], nbytes, allocation)
             elif opcode == _HOST:
-                host.run_segment(self, a)
+                host.run_segment(self, code[row + 1])
             else:
                 raise StoppedError(at)
             at += 1

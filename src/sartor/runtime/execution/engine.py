@@ -225,6 +225,11 @@ class Engine:
         out: list[Any] | None,
         profiler: Profiler | None,
     ) -> Run:
+        if out is None and profiler is None and not loaded.has_debug:
+            run = Run(loaded, memory, binding)
+            self.latest = run.execute(inputs)
+            return run
+
         def new_run(out: list[Any] | None) -> Run:
             if out is None:
                 return Run(loaded, memory, binding)

@@ -77,7 +77,7 @@ class LoadedExecutable:
         return {symbol: int(registers[at]) for symbol, at in self.executable.symbols.items()}
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # each run makes one, and a frozen one takes longer to make
 class RunRecord:
     """The sizes of a run, and the blocks that it went through."""
 

@@ -1,4 +1,4 @@
-"""One run of one executable. It is the step table's host, and so does what that leaves to Python."""
+"""One run of one executable. As the step table's host, it does what that leaves to Python."""
 
 from __future__ import annotations
 
@@ -53,10 +53,11 @@ class Run:
         self._log = [] if is_timed else None
         ends = loaded.first_output + len(self.results)  # the slots of the inputs and the outputs
         try:
-            machine.forget_sizes(0, ends)
+            machine.forget_sizes(loaded.first_output, ends)
             self.put_inputs(inputs)
             machine.run(self, self._log)
-            self._read_log()
+            if is_timed:
+                self._read_log()
             self.complete()
         except StoppedError as stop:
             raise self._cause(stop) from None
@@ -66,9 +67,7 @@ class Run:
         return RunRecord(loaded, machine.words[loaded.watched])
 
     def put_inputs(self, arrays: Sequence[Any]) -> None:
-        put = self.machine.put
-        for slot, array in enumerate(arrays):
-            put(slot, array, 0)
+        self.machine.put_inputs(arrays)
 
     def output(self, number: int, shape: Shape) -> Any:
         """Returns the buffer for an output, whose shape has just been worked out."""
@@ -81,7 +80,8 @@ class Run:
     def allocate(self, machine: Machine, slot: int, nbytes: int, allocation: Allocation) -> None:
         loaded, role = self.loaded, allocation.role
         if role is _OUTPUT:
-            shape = (*map(machine.registers.__getitem__, allocation.shape),)
+            registers = machine.registers
+            shape = tuple([registers[each] for each in allocation.shape])
             machine.put(slot, self.output(slot - loaded.first_output, shape), nbytes)
             return
         memory, number = loaded.memories[allocation.memory], machine.buffer_number(slot)

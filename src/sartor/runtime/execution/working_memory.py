@@ -34,12 +34,14 @@ class WorkingMemory:
         All machines share the buffers, so only the latest may keep any in its slots.
         """
         self.bound_to = self.bound_machine = None
+        latest = self._latest() if self._latest else None
+        if latest is not None and latest.table is table and latest.runner is runner:
+            return latest
         if (machine := self._machines.get(owner)) is None:
             machine = self._machines[owner] = Machine(table, runner)
-        if (latest := self._latest() if self._latest else None) is not machine:
-            if latest is not None:
-                latest.empty()
-            self._latest = weakref.ref(machine)
+        if latest is not None:
+            latest.empty()
+        self._latest = weakref.ref(machine)
         return machine
 
     def buffer(self, memory: Memory, number: int, nbytes: int) -> tuple[int, Any]:
