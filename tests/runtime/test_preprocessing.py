@@ -23,7 +23,7 @@ class Echo(Wired):
         super().__init__(None, dtype=dtype, x=shape)
         self.inputs = (replace(self.inputs[0], quantization=quantization),)
 
-    def build(self, shapes, outputs):
+    def build(self, shapes, outputs, seen=None):
         x = Value(TensorType(shapes[0], self.inputs[0].dtype, self.inputs[0].quantization), "x")
         return Graph([x], {"y": x})
 

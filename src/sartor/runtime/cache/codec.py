@@ -156,7 +156,8 @@ class _SectionWriter:
         return found[1]
 
     def _node(self, value: Any) -> Sequence[Any]:
-        kind, writer = type(value), self._writer
+        kind: Any = type(value)
+        writer = self._writer
         if kind in _CONTAINERS.values():
             return kind.__name__, *value
         if kind is dict:
@@ -290,7 +291,8 @@ class _Reader:
 
     def _shared(self, tag: str, parts: list[Any]) -> object:
         """Makes an object from what lies outside its section."""
-        match tag, *parts:
+        node: list[Any] = [tag, *parts]
+        match node:
             case "symbol", number:
                 return self._symbols[number]
             case "weights", number:
