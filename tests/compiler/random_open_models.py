@@ -36,7 +36,9 @@ class Nodes:
         return self("Gather", self("Shape", x), [axis])
 
     def join(self, *sizes):
-        return self("Concat", *([each] if isinstance(each, int) else each for each in sizes), axis=0)
+        return self(
+            "Concat", *([each] if isinstance(each, int) else each for each in sizes), axis=0
+        )
 
     def count(self, stop, start=(0,)):
         return self("Range", self("Squeeze", start), self("Squeeze", stop), 1)
@@ -138,7 +140,9 @@ class RandomOpenModel(Nodes):
 
     def step_positions(self, x):
         width = self.size(x, 3)
-        counted = self("Range", 0.0, self("Cast", self("Squeeze", width), to=TensorProto.FLOAT), 1.0)
+        counted = self(
+            "Range", 0.0, self("Cast", self("Squeeze", width), to=TensorProto.FLOAT), 1.0
+        )
         table = self("Slice", self.noise(200), [0], width)
         return self("Add", x, self("Mul", self("Sin", counted), table))
 

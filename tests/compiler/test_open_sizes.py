@@ -96,7 +96,10 @@ def encoder():
     mask = op("Expand", op("Unsqueeze", op("Greater", "mask", -0.8), [1, 2]), shape)
     x, _ = attend(op, x, mask)
     count = op("Cast", length, to=TensorProto.FLOAT)
-    outputs = [op("Div", op("ReduceSum", x, [1], keepdims=0), count), op("Slice", x, [1], [END], [1])]
+    outputs = [
+        op("Div", op("ReduceSum", x, [1], keepdims=0), count),
+        op("Slice", x, [1], [END], [1]),
+    ]
     sizes = [(1, 1), (1, 8), (2, 2), (3, 19), (8, 8), (1, 64)]
     runs = [[(b, n, 8), (b, n)] for b, n in sizes]
     return op.model({"x": ("b", "n", 8), "mask": ("b", "n")}, outputs), outputs, runs
