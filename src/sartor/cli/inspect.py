@@ -61,7 +61,7 @@ def _show_assembly(model_file: flags.ModelFile, target: str | None, precision: s
 
     kernels = listing(model_file, target, precision=precision)
     for number, listed in enumerate(kernels):
-        comment = "//" if listed.kernel.schedule.isa.architecture == "aarch64" else "#"
+        comment = listed.comment
         for layer in listed.layers:
             terminal.say(f"{comment} {layer}")
         print(listed.assembly(number))

@@ -55,7 +55,7 @@ def tanh(size):
 
 
 def main():
-    target = jit._target(isa.available(features.host())[-1])
+    target = jit.target_of(isa.available(features.host())[-1])
     code = jit.ObjectCode("look-up", codegen.compile_module(FUNCTION, target))
     scatter_free_pages()
     jit.load([code])

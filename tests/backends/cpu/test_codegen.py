@@ -6,7 +6,7 @@ import pytest
 
 from sartor.backends.cpu.llvm import codegen
 
-TARGET = ("aarch64", "generic", "")
+TARGET = ("aarch64-unknown-linux-gnu", "generic", "", "")
 TEXTS = [f"define i64 @f() {{ ret i64 {number} }}" for number in range(5)]
 
 

@@ -9,6 +9,7 @@ from sartor.backends.cpu.kernels import Kernel
 from sartor.backends.cpu.llvm import jit
 from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.schedules.base import Schedule
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.backends.cpu.targets.features import Processor
 from sartor.backends.generated import GeneratedWorkload
 from sartor.backends.handles import Context, TensorHandle
@@ -23,6 +24,11 @@ class Listed:
 
     kernel: Kernel
     layers: list[str]  # the layers that use this kernel
+
+    @property
+    def comment(self) -> str:
+        """What starts a comment in its assembly code."""
+        return ARCHITECTURES[self.kernel.schedule.isa.architecture].comment
 
     def assembly(self, number: int = 0) -> str:
         return jit.assembly([self.kernel.function(number)], self.kernel.schedule.isa)

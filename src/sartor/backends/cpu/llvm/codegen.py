@@ -20,7 +20,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-Target = tuple[str, str, str]  # the architecture, the processor and its features
+Target = tuple[str, str, str, str]  # the triple, the processor, its features, and the ABI or ""
 
 # This is llvmlite's own lock, as in `jit.py`. It is held across several calls here, because a
 # target machine can compile only one module at a time.
@@ -31,10 +31,10 @@ LLVM: Any = getattr(getattr(llvm.ffi.lib, "_lock", None), "_lock", None) or thre
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    architecture, processor, features = target
-    _, system = llvm.get_process_triple().split("-", 1)
-    kind = llvm.Target.from_triple(f"{architecture}-{system}")
-    return kind.create_target_machine(processor, features, 2, reloc="pic", codemodel="small")
+    triple, processor, features, abi = target
+    return llvm.Target.from_triple(triple).create_target_machine(
+        processor, features, 2, reloc="pic", codemodel="small", abiname=abi
+    )
 
 
 def compile_module(text: str, target: Target, emit: str = "emit_object") -> Any:

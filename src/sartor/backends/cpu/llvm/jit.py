@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from sartor.backends.cpu.abi import Function
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.support import cache, forks
 from sartor.support.cores import usable_cores
@@ -55,8 +56,12 @@ def key_of(description: str, isa: Isa) -> str:
     return cache.key("kernel", description, isa, toolchain())
 
 
-def _target(isa: Isa) -> tuple[str, str, str]:
-    return isa.architecture, isa.llvm_cpu, ",".join(f"+{x}" for x in (*isa.needs, *isa.tuning))
+def target_of(isa: Isa) -> tuple[str, str, str, str]:
+    """Returns the `codegen.Target` for an instruction set."""
+    system = isa.system or llvm.get_process_triple().split("-", 1)[1]
+    features = ",".join(f"+{each}" for each in (*isa.needs, *isa.tuning))
+    abi = ARCHITECTURES[isa.architecture].abi
+    return f"{isa.architecture}-{system}", isa.llvm_cpu, features, abi
 
 
 def assembly(functions: Sequence[Function], isa: Isa) -> str:
@@ -64,7 +69,7 @@ def assembly(functions: Sequence[Function], isa: Isa) -> str:
     from sartor.backends.cpu.llvm.codegen import compile_module
     from sartor.backends.cpu.llvm.printer import print_module
 
-    return str(compile_module(print_module(functions, isa), _target(isa), "emit_assembly"))
+    return str(compile_module(print_module(functions, isa), target_of(isa), "emit_assembly"))
 
 
 def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[str, ObjectCode]:
@@ -79,7 +84,7 @@ def compiled(writers: Mapping[str, Callable[[], Function]], isa: Isa) -> dict[st
         elif (image := store.read(key)) is not None:
             found[key] = interned(key, bytes(image))
     if new := [key for key in writers if key not in found]:
-        functions = (replace(writers[key](), name=_symbol(key)) for key in new)
+        functions = (replace(writers[key](), name=symbol_of(key)) for key in new)
         for key, new_image in zip(new, _compile_functions(functions, len(new), isa), strict=True):
             store.write(key, [new_image])
             found[key] = interned(key, new_image)
@@ -94,10 +99,10 @@ def _compile_functions(functions: Iterable[Function], count: int, isa: Isa) -> l
 
     helpers = min(count // FUNCTIONS_A_HELPER, MOST_HELPERS, usable_cores())
     texts = (print_module([each], isa) for each in functions)
-    return compile_modules(texts, _target(isa), helpers if helpers > 1 else 0)
+    return compile_modules(texts, target_of(isa), helpers if helpers > 1 else 0)
 
 
-def _symbol(key: str) -> str:
+def symbol_of(key: str) -> str:
     return key.replace("-", "_")
 
 
@@ -118,7 +123,7 @@ class Library:
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder()
         for code in codes:
-            builder.add_object_img(code.image).export_symbol(_symbol(code.key))
+            builder.add_object_img(code.image).export_symbol(symbol_of(code.key))
         # JITLink puts a function and its constants in one mapping, and calls outside symbols
         # through stubs. The default linker maps them apart, and aborts the process when a large
         # array lies between them. llvmlite has no JITLink on Windows.
@@ -128,4 +133,4 @@ class Library:
         self._tracker = builder.link(linker, "kernels")
 
     def address(self, code: ObjectCode) -> int:
-        return int(self._tracker[_symbol(code.key)])
+        return int(self._tracker[symbol_of(code.key)])

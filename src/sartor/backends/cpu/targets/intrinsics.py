@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.kernels.expr import Expr, Kind, Size, index, node, shuffle
 from sartor.kernels.scalar import Scalar
 
@@ -103,8 +104,7 @@ def stack_words(count: int) -> Expr:
 
 def spin_hint(architecture: str) -> Expr:
     """Tells the core that this is a spin loop."""
-    hint = "x86.sse2.pause()" if architecture == "x86_64" else "aarch64.isb(i32 15)"
-    return _effect(Scalar.INDEX, (f"call void @llvm.{hint}",))
+    return _effect(Scalar.INDEX, (f"call void @llvm.{ARCHITECTURES[architecture].spin_hint}",))
 
 
 def opaque(pointer: Expr) -> Expr:

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 
 from sartor.backends.cpu.targets import features, mac_instructions
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.backends.cpu.targets.features import X86_V2, X86_V3, X86_V4
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.kernels.scalar import Scalar
@@ -30,6 +31,7 @@ class Isa:
     tuned_for: str = "generic"  # the processor whose pipeline LLVM orders instructions for
     cheap_masks: bool = False  # whether a masked load or store costs no more than a plain one
     converts_half: bool = True  # whether it has instructions to convert to and from float16
+    system: str = ""  # the rest of LLVM's target triple, if the code is not for this process
 
     @property
     def vector_bytes(self) -> int:
@@ -45,6 +47,12 @@ class Isa:
             if self.int16_dot == mac_instructions.PMADDWD
             else self
         )
+
+    def least(self) -> Isa:
+        """Returns the variant for scalar code that runs on any processor of the architecture."""
+        own = ARCHITECTURES[self.architecture]
+        cpu, needs = own.least_cpu, own.least_features
+        return replace(self, llvm_cpu=cpu, needs=needs, tuning=(), tuned_for=cpu)
 
     def lanes_of(self, scalar: Scalar) -> int:
         """Returns how many elements of this type a vector register holds."""
