@@ -55,8 +55,22 @@ def test_arm_features_come_from_the_system(monkeypatch, system, libc, found, bes
 @pytest.mark.parametrize(("name", "words"), [("dotprod", "lacks"), ("sve9", "no instruction set")])
 def test_an_instruction_set_cannot_be_forced_upward(monkeypatch, name, words):
     monkeypatch.setenv("SARTOR_ISA", name)
+    monkeypatch.setattr(features, "host", lambda: features.named("cortex-a53"))
     with pytest.raises(sartor.BackendError, match=f"{words}; choose from portable"):
         isa.choose(features.named("cortex-a53"))
+
+
+@pytest.mark.parametrize("forced", ["portable", "avx2"])
+@pytest.mark.parametrize(
+    ("target", "best"),
+    [("raspberry-pi-5", "dotprod"), ("raspberry-pi-2", "armv7"), ("rv64gcv", "rvv")],
+)
+def test_a_forced_instruction_set_leaves_other_architectures_alone(
+    monkeypatch, forced, target, best
+):
+    monkeypatch.setenv("SARTOR_ISA", forced)
+    monkeypatch.setattr(features, "host", lambda: features.named("x86-64-v4"))
+    assert isa.choose(features.named(target)).name == best
 
 
 @pytest.mark.parametrize(

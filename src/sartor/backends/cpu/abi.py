@@ -20,6 +20,9 @@ class Function:
     parameters: tuple[Expr, ...]
     body: list[Statement]
     result: Expr | None = None
+    # The width of its INDEX arithmetic. Kernels use that of a pointer. An INDEX parameter has 64
+    # bits in any case, and so has an INDEX or a POINTER in memory.
+    index_bits: int = 64
 
 
 # A kernel computes the units from BEGIN up to END of one step. CONTEXT is the registers of the step

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 from sartor.backends.cpu.abi import ARGUMENTS, CONTEXT, KERNEL_PARAMETERS, Function, word
 from sartor.backends.cpu.llvm import jit
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import advance
+from sartor.kernels.expr import advance, cast
 from sartor.kernels.fingerprint import fingerprint
 from sartor.kernels.generalise import KernelCall, pointer_parameter, size_parameter
 from sartor.kernels.scalar import Scalar
@@ -47,11 +48,12 @@ class Kernel:
             address = advance(base, word(CONTEXT, word(ARGUMENTS, 2 * number + 1)))
             k.declare(pointer_parameter(number), address)
         for number in range(self._sizes):
-            size = word(CONTEXT, word(ARGUMENTS, 2 * self._pointers + number))
-            k.declare(size_parameter(number), size)
+            size = word(CONTEXT, word(ARGUMENTS, 2 * self._pointers + number), Scalar.INT64)
+            k.declare(size_parameter(number), cast(size, Scalar.INDEX))
         self.schedule.emit(k)
         name = f"{self.schedule.name}_{self.schedule.isa.name}_{suffix}"
-        return Function(name, KERNEL_PARAMETERS, k.body)
+        pointer_bytes = ARCHITECTURES[self.schedule.isa.architecture].pointer_bytes
+        return Function(name, KERNEL_PARAMETERS, k.body, index_bits=8 * pointer_bytes)
 
 
 _kernels: weakref.WeakValueDictionary[Schedule, Kernel] = weakref.WeakValueDictionary()

@@ -6,19 +6,24 @@ from collections import ChainMap
 
 from sartor.backends.cpu.abi import CONTEXT, WORD
 from sartor.backends.cpu.llvm.memory import print_load
-from sartor.backends.cpu.llvm.text import (
-    FunctionText,
-    bits,
-    element_type,
-    integers,
-    number,
-    type_of,
-)
+from sartor.backends.cpu.llvm.text import FunctionText, integers
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import high_product
 from sartor.backends.steps.table import Register
-from sartor.kernels.expr import Expr, Kind, advance, broadcast, known, lane, linear, total
+from sartor.kernels.expr import (
+    Expr,
+    Kind,
+    advance,
+    broadcast,
+    cast,
+    known,
+    lane,
+    linear,
+    literal,
+    node,
+    total,
+)
 from sartor.kernels.rewrite import active_lanes
 from sartor.kernels.scalar import Scalar
 
@@ -57,8 +62,10 @@ def _column(scalar: Scalar) -> int:
 class ExpressionText(FunctionText):
     """Prints the expressions of one function."""
 
-    def __init__(self, isa: Isa) -> None:
-        super().__init__(isa)
+    def __init__(self, isa: Isa, index_bits: int) -> None:
+        super().__init__(isa, index_bits)
+        # The 64-bit value of each index symbol that was narrowed from one. See `_in_64_bits`.
+        self.narrowed: dict[Expr, Expr] = {}
         self.names: dict[Expr, str] = {}  # each symbol's current SSA name
         # These hold the results printed so far. That of a mutable expression can be reused only
         # within its statement. Any other can be reused until its block ends.
@@ -76,13 +83,15 @@ class ExpressionText(FunctionText):
 
     def _print(self, e: Expr) -> str:
         if (constant := known(e)) is not None:
-            return number(constant, e.type, e.lanes)
+            if e.type is Scalar.INDEX and self.index_bits == 32:  # it still compares as it should
+                constant = min(max(constant, Scalar.INT32.lowest), Scalar.INT32.highest)
+            return self.number(constant, e.type, e.lanes)
         if e.kind in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[e.kind][_column(e.args[0].type)]
             return self.emit(f"{instruction} {self.typed(e.args[0])}, {self.value(e.args[1])}")
         if e.kind in _INTRINSICS and (intrinsic := _INTRINSICS[e.kind][_column(e.type)]):
             arguments = ", ".join(map(self.typed, e.args))
-            return self.emit(f"call {type_of(e)} @llvm.{intrinsic}({arguments})")
+            return self.emit(f"call {self.type_of(e)} @llvm.{intrinsic}({arguments})")
         match e.kind:
             case Kind.MIN | Kind.MAX:
                 a, b = e.args
@@ -100,7 +109,7 @@ class ExpressionText(FunctionText):
             case Kind.ADVANCE:
                 return self.emit(f"getelementptr i8, {', '.join(map(self.typed, e.args))}")
             case Kind.BITCAST:
-                return self.emit(f"bitcast {self.typed(e.args[0])} to {type_of(e)}")
+                return self.emit(f"bitcast {self.typed(e.args[0])} to {self.type_of(e)}")
             case Kind.LANE:
                 return integers(range(e.lanes))
             case Kind.SUM:
@@ -127,15 +136,20 @@ class ExpressionText(FunctionText):
         last, factor = terms.popitem()
         product = self.value(last)
         if factor != 1:
-            product = self.emit(f"mul {self.typed(last)}, {number(factor, e.type, e.lanes)}")
+            product = self.emit(f"mul {self.typed(last)}, {self.number(factor, e.type, e.lanes)}")
         if not terms and not constant:
             return product
         return self.emit(f"add {self.typed(broadcast(total(terms, constant), e.lanes))}, {product}")
 
     def _cast(self, e: Expr) -> str:
         (source,) = e.args
-        before, after = bits(source.type, e.lanes), bits(e.type, e.lanes)
-        if e.type.is_float and source.type.is_float:
+        before, after = self.bits(source.type, e.lanes), self.bits(e.type, e.lanes)
+        is_narrow = source.type is Scalar.INDEX and self.index_bits == 32
+        if is_narrow and e.type is Scalar.INT64 and (wide := self._in_64_bits(source)) is not e:
+            return self.value(wide)
+        if Scalar.POINTER in (source.type, e.type):
+            instruction = "inttoptr" if e.type is Scalar.POINTER else "ptrtoint"
+        elif e.type.is_float and source.type.is_float:
             instruction = "fptrunc" if before > after else "fpext"
         elif e.type.is_float:
             instruction = "sitofp" if source.type.is_signed else "uitofp"
@@ -145,15 +159,32 @@ class ExpressionText(FunctionText):
             return self.value(source)
         else:
             instruction = "trunc" if before > after else "sext" if source.type.is_signed else "zext"
-        return self.emit(f"{instruction} {self.typed(source)} to {type_of(e)}")
+        return self.emit(f"{instruction} {self.typed(source)} to {self.type_of(e)}")
+
+    def _in_64_bits(self, e: Expr) -> Expr:
+        """Returns an index as an INT64 that is worked out in 64 bits, where indices have only 32.
+
+        A size that a kernel writes to a tensor need not be that of anything in memory.
+        """
+        if e.type is not Scalar.INDEX:
+            return e
+        if e.kind is Kind.SUM:
+            terms, constant = linear(e)
+            products = (self._in_64_bits(term) * factor for term, factor in terms.items())
+            return sum(products, literal(constant, Scalar.INT64))
+        if e.kind in (Kind.MUL, Kind.DIV, Kind.REM, Kind.MIN, Kind.MAX, Kind.SELECT):
+            return node(e.kind, Scalar.INT64, tuple(map(self._in_64_bits, e.args)))
+        if e.kind is Kind.BROADCAST:
+            return broadcast(self._in_64_bits(e.args[0]), e.lanes)
+        return self.narrowed[e] if e in self.narrowed else cast(e, Scalar.INT64)
 
     def _broadcast(self, e: Expr) -> str:
         one = self.value(e.args[0])
-        if e.type is Scalar.INDEX:
+        if e.type is Scalar.INDEX and self.index_bits == 64:
             one = self.emit(f"trunc i64 {one} to i32")
-        element = element_type(e.type, e.lanes)
-        first = self.emit(f"insertelement {type_of(e)} poison, {element} {one}, i32 0")
-        return self.shuffle(type_of(e), first, "poison", [0] * e.lanes)
+        element = self.element_type(e.type, e.lanes)
+        first = self.emit(f"insertelement {self.type_of(e)} poison, {element} {one}, i32 0")
+        return self.shuffle(self.type_of(e), first, "poison", [0] * e.lanes)
 
     def _shuffle(self, e: Expr) -> str:
         width = e.args[0].lanes
@@ -161,7 +192,7 @@ class ExpressionText(FunctionText):
             vector, pick = divmod(e.payload[0], width)
             return self.emit(f"extractelement {self.typed(e.args[vector])}, i32 {pick}")
         first, second = [*map(self.value, e.args), "poison"][:2]
-        return self.shuffle(type_of(e.args[0]), first, second, e.payload)
+        return self.shuffle(self.type_of(e.args[0]), first, second, e.payload)
 
     def _check(self, e: Expr) -> str:
         """Prints a run-time check, which sets the context's FAILED word if the condition is false.
@@ -176,7 +207,8 @@ class ExpressionText(FunctionText):
             holds = self.emit(f"call i1 @llvm.vector.reduce.and({self.typed(excused)})")
         failed = self.typed(advance(CONTEXT, Register.FAILED * WORD))
         address = self.emit(f"select i1 {holds}, ptr %nowhere, {failed}")
-        self.lines.append(f"store atomic i64 1, ptr {address} monotonic, align 8")
+        one = f"i{self.index_bits} 1"  # the upper half of the word stays 0
+        self.lines.append(f"store atomic {one}, ptr {address} monotonic, align 8")
         return self.value(result)
 
     def _native(self, e: Expr) -> str:
@@ -185,6 +217,6 @@ class ExpressionText(FunctionText):
         bare = {f"v{position}": self.value(arg) for position, arg in enumerate(e.args)}
         name = self.fresh()
         self.lines += [
-            line.format(*typed, **bare, r=name, t=type_of(e)) for line in e.payload.lines
+            line.format(*typed, **bare, r=name, t=self.type_of(e)) for line in e.payload.lines
         ]
         return name

@@ -59,7 +59,7 @@ def key_of(description: str, isa: Isa) -> str:
 def target_of(isa: Isa) -> tuple[str, str, str, str]:
     """Returns the `codegen.Target` for an instruction set."""
     system = isa.system or llvm.get_process_triple().split("-", 1)[1]
-    features = ",".join(f"+{each}" for each in (*isa.needs, *isa.tuning))
+    features = ",".join(x if x[0] == "-" else f"+{x}" for x in (*isa.needs, *isa.tuning))
     abi = ARCHITECTURES[isa.architecture].abi
     return f"{isa.architecture}-{system}", isa.llvm_cpu, features, abi
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sartor.backends.cpu.llvm.text import FunctionText, element_type, integers, type_name
+from sartor.backends.cpu.llvm.text import FunctionText, integers
 from sartor.kernels import maths
 from sartor.kernels.expr import (
     TRUE,
@@ -44,16 +44,16 @@ def print_load(text: FunctionText, value: Expr) -> str:
     guard = guard.args[0] if guard.kind is Kind.BROADCAST else guard
     if lanes == 1:
         address = _guarded(text, _address(text, pointer, element, at), guard)
-        return text.emit(f"load {element_type(element)}, ptr {address}, align 1")
+        return text.emit(f"load {text.element_type(element)}, ptr {address}, align 1")
 
-    vector, count = type_name(element, lanes), known(active)
+    vector, count = text.type_name(element, lanes), known(active)
     first, step = split_lanes(at) or (None, None)
     if first is not None and step is not None and count and guard.lanes == 1:
         if step == 0:
             return text.value(broadcast(load(pointer, element, first, guard), lanes))
         if step == 1 and (count == lanes or not text.isa.cheap_masks):
             address = _guarded(text, _address(text, pointer, element, first), guard)
-            part = f"<{count} x {element_type(element)}>"
+            part = f"<{count} x {text.element_type(element)}>"
             loaded = text.emit(f"load {part}, ptr {address}, align 1")
             picks = (min(each, count) for each in range(lanes))
             return (
@@ -87,6 +87,8 @@ def print_store(text: FunctionText, store: Store) -> None:
         element, value = Scalar.UINT8, cast(value, Scalar.UINT8)
     elif element is Scalar.FLOAT16:
         element, value = Scalar.UINT16, _to_half(text, value)
+    elif element in (Scalar.POINTER, Scalar.INDEX) and at.lanes == 1:  # it fills a whole word
+        element, value = Scalar.INT64, cast(value, Scalar.INT64)
     lanes, active = at.lanes, active_lanes(at)
     count, stored = known(active), text.typed(value)
     first, step = (at, 1) if lanes == 1 else split_lanes(at) or (None, None)
@@ -103,8 +105,10 @@ def print_store(text: FunctionText, store: Store) -> None:
         text.lines.append(f"call void @llvm.masked.store({stored}, ptr align 1 {address}, {mask})")
         return
     if count != lanes:
-        part = text.shuffle(type_name(element, lanes), text.value(value), "poison", range(count))
-        stored = f"<{count} x {element_type(element)}> {part}"
+        part = text.shuffle(
+            text.type_name(element, lanes), text.value(value), "poison", range(count)
+        )
+        stored = f"<{count} x {text.element_type(element)}> {part}"
     text.lines.append(f"store {stored}, ptr {address}, align 1")
 
 
@@ -122,7 +126,7 @@ def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> st
 def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
     """Prints a vector of addresses, for a gather or a scatter."""
     each = text.emit(
-        f"getelementptr {element_type(element)}, {text.typed(pointer)}, {text.typed(at)}"
+        f"getelementptr {text.element_type(element)}, {text.typed(pointer)}, {text.typed(at)}"
     )
     return f"<{at.lanes} x ptr> align {element.size} {each}"
 

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from sartor.backends.cpu.abi import Function
 from sartor.backends.cpu.llvm.expressions import ExpressionText
 from sartor.backends.cpu.llvm.memory import ZEROS, print_store
-from sartor.backends.cpu.llvm.text import type_of
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.builder import Assign, Declare, Evaluate, If, Loop, Statement, While, assigned
-from sartor.kernels.expr import Expr, known
+from sartor.kernels.expr import Expr, Kind, known, symbol
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
 
 # An edge of the control-flow graph: the label of the block that it leaves, and the SSA name that
@@ -27,7 +27,7 @@ def print_module(functions: Iterable[Function], isa: Isa) -> str:
     width = 8 * isa.vector_bytes  # without these, LLVM may split the widest vectors
     attributes = f'nounwind "min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"'
     attributes += f' "tune-cpu"="{isa.tuned_for}"'
-    printed = [_StatementText(isa).function(each) for each in functions]
+    printed = [_StatementText(isa, each.index_bits).function(each) for each in functions]
     return "\n\n".join([ZEROS, *printed, f"attributes #0 = {{ {attributes} }}\n"])
 
 
@@ -36,13 +36,21 @@ class _StatementText(ExpressionText):
 
     def function(self, function: Function) -> str:
         self.names.update((each, f"%{each.payload}") for each in function.parameters)
-        parameters = ", ".join(map(self.typed, function.parameters))
+        indices = [each for each in function.parameters if each.type is Scalar.INDEX]
+        parameters = ", ".join(
+            f"i64 {self.names[each]}" if each in indices else self.typed(each)
+            for each in function.parameters
+        )
         self._open("%start")
+        for each in indices if self.index_bits < 64 else ():
+            self.names[each] = self.emit(f"trunc i64 {self.names[each]} to {self.type_of(each)}")
         self.lines.append("%nowhere = alloca i64")  # a check that passes stores its flag here
         self._block(function.body)
         result = function.result
         self.lines.append("ret void" if result is None else f"ret {self.typed(result)}")
-        returns = "void" if result is None else type_of(result)
+        returns = "void" if result is None else self.type_of(result)
+        if returns == "i32":  # C on RISC-V expects an int to fill its register
+            returns = "signext i32"
         return "\n".join(
             [f"define {returns} @{function.name}({parameters}) #0 {{", *self.lines, "}"]
         )
@@ -54,6 +62,9 @@ class _StatementText(ExpressionText):
             match statement:
                 case Declare(name, value) | Assign(name, value):
                     self.names[name] = self.value(value)
+                    is_cast = value.kind is Kind.CAST and not (name.mutable or name.lanes > 1)
+                    if is_cast and value.args[0].type is Scalar.INT64:
+                        self._keep_wide(name, value.args[0])
                 case Evaluate(value):
                     self.value(value)
                 case Store():
@@ -67,6 +78,11 @@ class _StatementText(ExpressionText):
         self.in_scope = self.in_scope.parents
         self.in_statement = {}
 
+    def _keep_wide(self, name: Expr, value: Expr) -> None:
+        """Notes the 64-bit value that `name` was narrowed from."""
+        self.narrowed[name] = wide = symbol(f"{name.payload}.wide", Scalar.INT64)
+        self.names[wide] = self.value(value)
+
     def _loop(self, loop: Loop) -> None:
         head, done = self.fresh(), self.fresh()
         start, stop, step = map(self.value, (loop.start, loop.stop, loop.step))
@@ -79,9 +95,9 @@ class _StatementText(ExpressionText):
             entry = self._branch(self.value(runs), head, done, carried)
         phis = self._open_loop(head, carried)
         self._block(loop.body)
-        following = self.emit(f"add nsw i64 {self.names[loop.counter]}, {step}")
-        self.names[loop.counter] = following
-        again = self._branch(self.emit(f"icmp slt i64 {following}, {stop}"), head, done, carried)
+        self.names[loop.counter] = self.emit(f"add nsw {self.typed(loop.counter)}, {step}")
+        goes_on = self.emit(f"icmp slt {self.typed(loop.counter)}, {stop}")
+        again = self._branch(goes_on, head, done, carried)
         self._close_loop(phis, entry, again)
         self._join(done, carried[1:], again, *([] if known(runs) else [entry]))
 
@@ -138,14 +154,13 @@ class _StatementText(ExpressionText):
 
     def _close_loop(self, phis: dict[Expr, int], *edges: _Edge) -> None:
         for variable, line in phis.items():
-            self.lines[line] += _phi(variable, edges)
+            self.lines[line] += self._phi(variable, edges)
 
     def _join(self, label: str, variables: Sequence[Expr], *edges: _Edge) -> None:
         self._open(label)
         for variable in variables:
-            self.names[variable] = self.emit(_phi(variable, edges))
+            self.names[variable] = self.emit(self._phi(variable, edges))
 
-
-def _phi(variable: Expr, edges: Sequence[_Edge]) -> str:
-    incoming = ", ".join(f"[{values[variable]}, {label}]" for label, values in edges)
-    return f"phi {type_of(variable)} {incoming}"
+    def _phi(self, variable: Expr, edges: Sequence[_Edge]) -> str:
+        incoming = ", ".join(f"[{values[variable]}, {label}]" for label, values in edges)
+        return f"phi {self.type_of(variable)} {incoming}"

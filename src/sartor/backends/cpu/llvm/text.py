@@ -19,35 +19,6 @@ _NAMED = {
 }
 
 
-def bits(scalar: Scalar, lanes: int) -> int:
-    """Returns the width of one element. An index has 64 bits as a scalar, and 32 in a vector."""
-    if scalar is Scalar.BOOL:
-        return 1
-    return 32 if scalar is Scalar.INDEX and lanes > 1 else scalar.bits
-
-
-def element_type(scalar: Scalar, lanes: int = 1) -> str:
-    return _NAMED.get(scalar) or f"i{bits(scalar, lanes)}"
-
-
-def type_name(scalar: Scalar, lanes: int = 1) -> str:
-    element = element_type(scalar, lanes)
-    return element if lanes == 1 else f"<{lanes} x {element}>"
-
-
-def type_of(value: Expr) -> str:
-    return type_name(value.type, value.lanes)
-
-
-def number(value: float, scalar: Scalar, lanes: int = 1) -> str:
-    """Spells a constant, repeated in every lane. LLVM takes any float as a double's hex digits."""
-    if scalar.is_float:
-        text = "0x" + struct.pack(">d", value).hex()
-    else:
-        text = str(bool(value)).lower() if scalar is Scalar.BOOL else str(int(value))
-    return text if lanes == 1 else f"splat ({element_type(scalar, lanes)} {text})"
-
-
 def integers(values: Iterable[int], element: str = "i32") -> str:
     """Spells a constant vector of integers."""
     return f"<{', '.join(f'{element} {value}' for value in values)}>"
@@ -56,10 +27,34 @@ def integers(values: Iterable[int], element: str = "i32") -> str:
 class FunctionText(ABC):
     """The lines of one LLVM function so far. The expression and statement printers extend it."""
 
-    def __init__(self, isa: Isa) -> None:
-        self.isa = isa
+    def __init__(self, isa: Isa, index_bits: int) -> None:
+        self.isa, self.index_bits = isa, index_bits
         self.lines: list[str] = []
         self._numbers = itertools.count()
+
+    def bits(self, scalar: Scalar, lanes: int) -> int:
+        """Returns the width of one element. An index in a vector always has 32 bits."""
+        if scalar is Scalar.INDEX:
+            return 32 if lanes > 1 else self.index_bits
+        return 1 if scalar is Scalar.BOOL else scalar.bits
+
+    def element_type(self, scalar: Scalar, lanes: int = 1) -> str:
+        return _NAMED.get(scalar) or f"i{self.bits(scalar, lanes)}"
+
+    def type_name(self, scalar: Scalar, lanes: int = 1) -> str:
+        element = self.element_type(scalar, lanes)
+        return element if lanes == 1 else f"<{lanes} x {element}>"
+
+    def type_of(self, value: Expr) -> str:
+        return self.type_name(value.type, value.lanes)
+
+    def number(self, value: float, scalar: Scalar, lanes: int = 1) -> str:
+        """Spells a constant, repeated in every lane. A float is given as a double's hex digits."""
+        if scalar.is_float:
+            text = "0x" + struct.pack(">d", value).hex()
+        else:
+            text = str(bool(value)).lower() if scalar is Scalar.BOOL else str(int(value))
+        return text if lanes == 1 else f"splat ({self.element_type(scalar, lanes)} {text})"
 
     def fresh(self) -> str:
         """Returns an unused name for a value or a label."""
@@ -77,7 +72,7 @@ class FunctionText(ABC):
 
     def typed(self, expression: Expr) -> str:
         """Returns the expression's operand with its type before it, as in "i64 %t3"."""
-        return f"{type_of(expression)} {self.value(expression)}"
+        return f"{self.type_of(expression)} {self.value(expression)}"
 
     def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:
         picks = list(picks)

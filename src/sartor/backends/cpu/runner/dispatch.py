@@ -21,13 +21,15 @@ from contextlib import contextmanager
 from sartor.backends.cpu.abi import CONTEXT, WORD, Function, set_word, word
 from sartor.backends.cpu.runner.pool_table import InPool, InStep, InThread
 from sartor.backends.cpu.targets import intrinsics
+from sartor.backends.cpu.targets.architectures import ARCHITECTURES
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.steps.table import SCRATCH_SLOT, slot_register
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, advance, equal, literal, select, symbol
+from sartor.kernels.expr import Expr, Size, advance, cast, equal, literal, load, select, symbol
 from sartor.kernels.scalar import Scalar
 
 _SPINS_BETWEEN_YIELDS = 256
+_LINUX_CLOCK_MONOTONIC = 1
 
 POINTER = Scalar.POINTER
 POOL = symbol("pool", POINTER, mutable=True)
@@ -53,10 +55,14 @@ def _has_units(unclaimed: Expr) -> Expr:
     return (unclaimed & 0xFFFFFFFF) < (unclaimed >> 32)
 
 
-def now(k: Builder, timespec: Expr) -> Expr:
-    clock = literal(time.CLOCK_MONOTONIC, Scalar.INT32)
-    k.evaluate(_call_c(InPool.CLOCK, clock, timespec))
-    return k.let(word(timespec, 0) * 1_000_000_000 + word(timespec, 1))
+def now(k: Builder, isa: Isa, timespec: Expr) -> Expr:
+    """Reads the monotonic clock, in nanoseconds. `timespec` points to two words of room."""
+    clock = _LINUX_CLOCK_MONOTONIC if isa.system else time.CLOCK_MONOTONIC
+    k.evaluate(_call_c(InPool.CLOCK, literal(clock, Scalar.INT32), timespec))
+    # The symbol `clock_gettime` fills in two C longs, which are as wide as a pointer.
+    long = Scalar.INT64 if ARCHITECTURES[isa.architecture].pointer_bytes == 8 else Scalar.INT32
+    seconds, nanoseconds = (cast(load(timespec, long, at), Scalar.INDEX) for at in (0, 1))
+    return k.let(seconds * 1_000_000_000 + nanoseconds)
 
 
 def _call_kernel(k: Builder, step: Expr, context: Expr, thread: Size, *units: Size) -> None:
@@ -187,9 +193,9 @@ def work_function(isa: Isa) -> Function:
     goes_on = equal(intrinsics.atomic_load(_pool_field(InPool.ENDING)), 0)
     idle = goes_on & ~_has_units(intrinsics.atomic_load(_thread_field(thread, InThread.RANGE)))
     with k.repeat_while(goes_on):
-        sleep_at = k.variable(now(k, timespec) + word(POOL, InPool.SPIN_TIME))
-        with _spinning(k, isa, idle), k.when(now(k, timespec) > sleep_at):
+        sleep_at = k.variable(now(k, isa, timespec) + word(POOL, InPool.SPIN_TIME))
+        with _spinning(k, isa, idle), k.when(now(k, isa, timespec) > sleep_at):
             _sleep(k, thread, idle)
-            k.assign(sleep_at, now(k, timespec) + word(POOL, InPool.SPIN_TIME))
+            k.assign(sleep_at, now(k, isa, timespec) + word(POOL, InPool.SPIN_TIME))
         _run_units(k, thread, leads=False)
     return Function("work", (own,), k.body)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from sartor.backends.cpu.abi import CONTEXT, WORD, Function, set_word, word
 from sartor.backends.cpu.runner import dispatch
-from sartor.backends.cpu.runner.pool_table import CYCLES_WORTH_A_THREAD, InStep
+from sartor.backends.cpu.runner.pool_table import CYCLES_WORTH_A_THREAD, InPool, InStep
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.steps.table import (
@@ -108,7 +108,7 @@ class _Interpreter:
         k = self.k
         k.assign(self._cycles, self._cycles + cycles + LEAST_CYCLES)
         with k.when(self._cycles >= CYCLES_BETWEEN_LOOKS):
-            now = dispatch.now(k, self._timespec)
+            now = dispatch.now(k, self._isa, self._timespec)
             k.assign(self._cycles, 0)
             with k.when(equal(self._deadline, 0)):
                 k.assign(self._deadline, now + SLICE_NANOSECONDS)
@@ -219,7 +219,10 @@ class _Interpreter:
             )
         )
         with k.when(units > 0):
-            threads = k.variable(minimum(word(record, InRecord.MOST_THREADS), units))
+            allowed = word(dispatch.POOL, InPool.MOST_THREADS)
+            threads = k.variable(
+                clamp(allowed, 1, minimum(word(record, InRecord.MOST_THREADS), units))
+            )
             with k.when(threads > 1):
                 k.assign(threads, clamp(cycles // CYCLES_WORTH_A_THREAD, 1, threads))
             done, piece = k.let(_register(Register.UNITS_DONE)), k.variable(units)
@@ -250,7 +253,8 @@ class _Interpreter:
         """Adds a row to the log, if the run keeps one."""
         k = self.k
         with k.when(unequal(_register(Register.LOG), 0)):
-            now, count = dispatch.now(k, self._timespec), k.let(_register(Register.LOGGED))
+            now = dispatch.now(k, self._isa, self._timespec)
+            count = k.let(_register(Register.LOGGED))
             row = k.let(advance(_register(Register.LOG, POINTER), count * (len(InLog) * WORD)))
             k.store(set_word(row, InLog.INSTRUCTION, self._at))
             k.store(set_word(row, InLog.NANOSECONDS, now))

@@ -23,6 +23,7 @@ class InPool(IntEnum):
     SPIN_TIME = 6  # for how many nanoseconds an idle worker stays awake
     ENDING = 7  # set when the workers must exit
     PROCESS = 8  # the id of the process that the workers are in, to detect a fork
+    MOST_THREADS = 9  # no step is shared among more threads than this, the leader included
     BUSY = 16  # 1 while a run is sharing a step
     STEP = 32  # the address of the step that is being shared
     CONTEXT = 33

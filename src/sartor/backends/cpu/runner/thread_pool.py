@@ -122,6 +122,7 @@ class ThreadPool:
             self._words[field] = ctypes.cast(getattr(_libc(), name), _ADDRESS).value
         self._words[InPool.SPIN_TIME] = SPIN_NANOSECONDS if self._spins else BRIEF_NANOSECONDS
         self._words[InPool.PROCESS] = os.getpid()
+        self._words[InPool.MOST_THREADS] = MOST_THREADS
         self.threads = 1  # the calling thread counts as one
 
     def _cores_of(self, thread: int) -> set[int]:

@@ -67,12 +67,16 @@ X86_V2 = ("popcnt", "sse4.1", "sse4.2", "ssse3")
 X86_V3 = (*X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 X86_V4 = (*X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _ARM_V82 = ("dotprod", "fullfp16")
+ARMV7_NEON = ("neon", "vfp4", "hwdiv-arm")
+RV64GCV = ("m", "a", "f", "d", "c", "v")
 
-# The processors that a listing can be made for, by architecture and features.
+# The processors that a library or a listing can be made for, by architecture and features.
 _NAMED = {
     ("aarch64", ()): "cortex-a53 cortex-a57 cortex-a72 cortex-a73",
     ("aarch64", _ARM_V82): "cortex-a55 cortex-a76 cortex-a78 neoverse-n1 apple-m1",
     ("aarch64", (*_ARM_V82, "i8mm")): "cortex-a510 cortex-a720 neoverse-n2 neoverse-v1 apple-m2",
+    ("armv7", ARMV7_NEON): "cortex-a7 cortex-a15 cortex-a17",
+    ("riscv64", RV64GCV): "rv64gcv",
     ("x86_64", X86_V2): "x86-64-v2",
     ("x86_64", X86_V3): "x86-64-v3",
     ("x86_64", (*X86_V3, "avxvnni")): "alderlake",
@@ -84,6 +88,24 @@ TARGETS = {
     for (architecture, features), names in _NAMED.items()
     for name in names.split()
 }
+# Boards and chips, by the name of their cores. Where a chip has two kinds, both have the same
+# features. An alias of a 64-bit core is for a 64-bit system: use "cortex-a7" on a 32-bit one.
+_BOARDS = {
+    "cortex-a7": "raspberry-pi-2",
+    "cortex-a17": "rk3288",
+    "cortex-a53": "raspberry-pi-3 raspberry-pi-zero-2 imx8m-plus",
+    "cortex-a55": "rk3566 rk3568 odroid-c4 imx93",
+    "cortex-a57": "jetson-nano",
+    "cortex-a72": "raspberry-pi-4 rk3399",
+    "cortex-a73": "odroid-n2",
+    "cortex-a76": "raspberry-pi-5 rk3588",
+    "cortex-a78": "jetson-orin",
+    "neoverse-n1": "graviton2 ampere-altra",
+    "neoverse-v1": "graviton3",
+    "rv64gcv": "spacemit-k1",
+}
+ALIASES = {board: core for core, boards in _BOARDS.items() for board in boards.split()}
+TARGETS |= {board: TARGETS[core] for board, core in ALIASES.items()}
 
 
 def named(target: str) -> Processor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sartor.backends.cpu.targets.architectures import ARCHITECTURES
@@ -93,8 +94,19 @@ def overflows(operation: str, a: Size, b: Size) -> Expr:
 
 def call(function: Expr, *args: Size) -> Expr:
     """Calls through a pointer, and drops any result."""
-    listed = ", ".join(f"{{{number + 1}}}" for number in range(len(args)))
-    return _effect(Scalar.INDEX, (f"call void {{v0}}({listed})",), function, *args)
+    return _effect(Scalar.INDEX, (f"call void {{v0}}({c_arguments(args, 1)})",), function, *args)
+
+
+def c_arguments(args: Sequence[Size], first: int = 0) -> str:
+    """Returns a template for the arguments of a C function, numbered from `first`.
+
+    C on RISC-V expects a 32-bit integer, even an unsigned one, to be sign-extended.
+    """
+    ints = (Scalar.INT32, Scalar.UINT32)
+    return ", ".join(
+        f"i32 signext {{v{number}}}" if index(each).type in ints else f"{{{number}}}"
+        for number, each in enumerate(args, first)
+    )
 
 
 def stack_words(count: int) -> Expr:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sartor.backends.cpu.targets import features, mac_instructions
 from sartor.backends.cpu.targets.architectures import ARCHITECTURES
-from sartor.backends.cpu.targets.features import X86_V2, X86_V3, X86_V4
+from sartor.backends.cpu.targets.features import ARMV7_NEON, RV64GCV, X86_V2, X86_V3, X86_V4
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.kernels.scalar import Scalar
 from sartor.support.errors import BackendError
@@ -52,7 +52,7 @@ class Isa:
         """Returns the variant for scalar code that runs on any processor of the architecture."""
         own = ARCHITECTURES[self.architecture]
         cpu, needs = own.least_cpu, own.least_features
-        return replace(self, llvm_cpu=cpu, needs=needs, tuning=(), tuned_for=cpu)
+        return replace(self, llvm_cpu=cpu, needs=needs, tuning=own.least_tuning, tuned_for=cpu)
 
     def lanes_of(self, scalar: Scalar) -> int:
         """Returns how many elements of this type a vector register holds."""
@@ -127,7 +127,34 @@ DOTPROD = replace(
 )
 I8MM = replace(DOTPROD, name="i8mm", needs=("dotprod", "i8mm"), int8_dot=mac_instructions.SMMLA)
 
-ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE, I8MM, DOTPROD, NEON)  # best first
+# These two are only for exported libraries and listings, since llvmlite does not run on them.
+ARMV7 = Isa(
+    name="armv7",
+    architecture="armv7",
+    llvm_cpu="cortex-a7",
+    needs=ARMV7_NEON,
+    lanes=4,
+    registers=16,
+    float32_fma=mac_instructions.FMLA,
+    int16_dot=mac_instructions.SMLAL,
+    tuned_for="cortex-a7",
+    system=ARCHITECTURES["armv7"].linux,
+)
+RVV = Isa(
+    name="rvv",
+    architecture="riscv64",
+    llvm_cpu="generic-rv64",
+    needs=RV64GCV,
+    lanes=4,
+    registers=32,
+    float32_fma=mac_instructions.FMLA,
+    int16_dot=mac_instructions.SMLAL,
+    tuning=("zihintpause",),
+    converts_half=False,
+    system=ARCHITECTURES["riscv64"].linux,
+)
+
+ALL = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE, I8MM, DOTPROD, NEON, ARMV7, RVV)  # best first
 
 
 def available(processor: features.Processor) -> list[Isa]:
@@ -142,6 +169,7 @@ def available(processor: features.Processor) -> list[Isa]:
 def choose(processor: features.Processor, precision: str = "single") -> Isa:
     """Returns the processor's best instruction set, unless SARTOR_ISA names another.
 
+    That variable speaks only of this machine's architecture, and leaves any other alone.
     For the precision "half", the result multiplies in float16 if the processor can.
     """
     isa = _named_or_best(processor)
@@ -157,6 +185,8 @@ def _named_or_best(processor: features.Processor) -> Isa:
             "the cpu back end needs 64-bit Arm, or x86-64 with SSE4.2, "
             f'and this is {processor.architecture}; use backends=["reference"]'
         )
+    if processor.architecture != features.host().architecture:
+        return runnable[0]
     wanted = os.environ.get("SARTOR_ISA", "").strip().lower()
     for isa in runnable:
         if wanted in ("", isa.name):
