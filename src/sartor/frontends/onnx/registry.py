@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 _TAKE_NARROW_TYPES = {"BitCast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear"}
 # fmt: off
 _MOVE_ELEMENTS = {
-    "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
-    "GatherND", "Identity", "OneHot", "Pad", "Reshape", "ReverseSequence", "Scatter",
-    "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter",
-    "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+    "Compress", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather",
+    "GatherElements", "GatherND", "Identity", "OneHot", "Pad", "Reshape", "ReverseSequence",
+    "Scatter", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze",
+    "TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
 }
 # fmt: on
 
