@@ -17,6 +17,7 @@ ORDER = ["support", "ir", "kernels", "ops", "backends", "compiler", "frontends",
 # These come last, in this order, and may use the public interface too.
 CLIENTS = ["compat", "tools", "cli"]
 FORMATS = ["onnx", "tflite"]
+SHARED_BY_BACK_ENDS = {"steps"}  # every other package in backends/ is a back end
 ENGINES = {"ai_edge_litert", "onnxruntime", "openvino", "tensorflow", "tflite_runtime", "torch"}
 MOST_MODULES = 15  # in one folder, besides its __init__.py
 # These folders may hold more, since their files are all of one kind.
@@ -88,9 +89,10 @@ def test_a_package_imports_only_those_before_it(package):
     ("family", "members"), [("backends", packages(ROOT / "backends")), ("frontends", FORMATS)]
 )
 def test_back_ends_do_not_know_each_other_nor_do_importers(family, members):
+    """What the back ends share knows none of them either."""
     for member in members:
         used = parts_of(f"sartor.{family}", imported(ROOT / family / member))
-        assert used & set(members) <= {member}
+        assert used & set(members) <= {member, *SHARED_BY_BACK_ENDS}
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -1,4 +1,4 @@
-"""Writes random ONNX models whose sizes are open, with the shape arithmetic that exporters write."""
+"""Writes random ONNX models with open sizes, and with the shape arithmetic that exporters write."""
 
 import random
 

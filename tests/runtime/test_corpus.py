@@ -11,7 +11,8 @@ from benchmarks.corpus import select
 from benchmarks.engines import Job, expected_outputs, relative_error
 from sartor.compiler.passes import optimise
 from sartor.frontends import parse
-from sartor.runtime.signature import opened
+from sartor.ir import guards
+from sartor.runtime.shape_inference import build_graph
 
 FLOAT_MODELS = select(["float"]) if os.environ.get("SARTOR_CORPUS") else [None]
 each_model = pytest.mark.parametrize(
@@ -40,9 +41,10 @@ def test_outputs_agree_and_the_arena_is_tight(corpus, entry, backend_name):
 @each_model
 def test_transposes_are_left_only_at_the_ends(corpus, entry):
     parsed = parse(entry.fetch())
-    shapes = opened(parsed.inputs, [each.shape for each in entry.inputs])
-    graph = parsed.build(shapes, [info.name for info in parsed.outputs])
-    optimise(graph)
+    shapes = [each.shape for each in entry.inputs]
+    graph = build_graph(parsed, parsed.inputs, shapes, [info.name for info in parsed.outputs])
+    with guards.recording(graph.guards):
+        optimise(graph)
     for layer in graph.layers():
         if layer.op.name == "Transpose" and layer.inputs[0] not in graph.inputs:
             ends = [layer.output, *(user.output for user in layer.output.uses)]

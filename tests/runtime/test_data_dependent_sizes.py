@@ -17,7 +17,7 @@ F32 = np.float32
 
 
 def positives(shape=(12,)):
-    """Twice the elements above zero, and the negated input, which is alive while the count is read."""
+    """Twice the elements above zero, and the negated input, which is live as the count is read."""
     nodes = [
         node("Neg", ["x"], ["negated"]),
         node("Greater", ["x", "zero"], ["above"]),

@@ -42,7 +42,7 @@ RECURRENT = _model(
         y, last = LSTM <hidden_size = 5> (x, w, r)
     }""",
     w=floats(1, 20, 3),
-    r=floats(1, 20, 5),
+    r=floats(1, 20, 5) / 16,  # larger ones make the steps magnify rounding errors
 )
 LOOPING = _model(
     """(float[n, 4] x, int64 trips, bool flag) => (float[a, 4] y, float[b, 4] sums) {

@@ -10,7 +10,8 @@ import sartor
 from sartor import InputError, ModelError, Quantization, UnsupportedError, ops
 from sartor.frontends.network import arguments
 from sartor.frontends.network.layers import images, movement, reductions
-from sartor.ir import Op, SymDim
+from sartor.ir import Op
+from sartor.ir.symbolic import is_symbolic
 from tests import graphs
 from tests.frontends.network.helpers import F32, I8, U8, assert_stored, network, noise, q, real, run
 from tests.graphs import assert_close
@@ -217,8 +218,9 @@ def test_apply_takes_every_operator_of_the_table_of_cases():
     layers = {
         type(layer.op): layer
         for each in CASES
-        if not any(isinstance(size, SymDim) for x in each.operands for size in x.shape)
+        if not any(is_symbolic(*x.shape) for x in each.operands)
         for layer in graphs.build(each.wire, *each.operands)[0].layers()
+        if not any(is_symbolic(*x.shape) for x in layer.outputs)
     }
     assert layers
     for layer in layers.values():
