@@ -175,7 +175,7 @@ def _divide(a: int, b: int) -> int:
         divisor: int = inner.operands[1]
         if not isinstance(divisor, SymDim):  # two divisions in a row are one
             return whole + (numerator + offset * divisor) // (divisor * b)
-    return whole + atom_of(Form.QUOTIENT, rest, b)
+    return _add(whole, atom_of(Form.QUOTIENT, rest, b))
 
 
 def _without_multiples(a: int, b: int) -> tuple[int, int, int]:

@@ -63,7 +63,7 @@ def bound_call(
     example: tuple[Sequence[Any], Sequence[Any]],
     token: object,
 ) -> BoundCall:
-    """Binds a run whose sizes follow from its inputs' shapes, and which runs only generated kernels.
+    """Binds a run whose sizes follow from its inputs' shapes, and whose kernels are generated.
 
     A working memory whose `bound_to` is `token` still has that run's sizes and buffers, so only the
     addresses of the arrays change. In any other case the call returns None, and the general way

@@ -16,7 +16,7 @@ from sartor.backends.handles import HOST
 from sartor.backends.interface import Backend
 from sartor.compiler.observation import DebugCallback, record_run
 from sartor.frontends.importer.parsed import ParsedModel
-from sartor.ir import Shape, TensorInfo
+from sartor.ir import Shape, TensorInfo, TensorType
 from sartor.ops.core.randomness import KEY
 from sartor.runtime import signature
 from sartor.runtime.cache.programs import ProgramCache
@@ -98,7 +98,7 @@ class Engine:
         if not any(map(signature.is_open, self.inputs)):
             self.prepare({}, profiler)
         only = self.latest.loaded.executable if self.latest else None
-        types = list(only.outputs.values()) if only and not only.symbols else []
+        types: list[TensorType] = [*only.outputs.values()] if only and not only.symbols else []
         if types and [each.shape for each in types[len(names) :]] == parsed.initial_shapes():
             self.outputs = tuple(
                 TensorInfo(name, each.shape, each.dtype, each.quantization)

@@ -46,11 +46,11 @@ class LoadedExecutable:
         # Whether it calls only generated kernels, on a device with the same sizes throughout a run.
         self.is_native = all(x.is_native and not executable.loops for x in self.programs.values())
         self.has_debug = any(each.is_debug for each in executable.segments)
-        entered = {each.entered for each in (*executable.segments, *executable.regions)}
+        entered = {x.entered for x in executable.segments} | {x.entered for x in executable.regions}
         self.watched = np.array([*executable.symbols.values(), *entered], np.intp)
 
     def binding(self, shapes: Sequence[Shape]) -> Binding | None:
-        """Gives the inputs' symbols their values, or returns None if the shapes cannot be its own."""
+        """Gives the inputs' symbols their values, or returns None if the shapes do not fit."""
         values: dict[SymDim, int] = {}
         for own, given in zip(self.executable.inputs, shapes, strict=False):
             if len(own) != len(given):
@@ -64,13 +64,13 @@ class LoadedExecutable:
         return [(symbols[symbol], value) for symbol, value in values.items()]
 
     def rehearse(self, binding: Binding) -> RunRecord | None:
-        """Checks the guards on the inputs' shapes, and returns what a run would report if they hold."""
+        """Checks the guards on the inputs' shapes, and returns a run's record if they hold."""
         registers, count = self.table.registers.copy(), self.executable.prologue
         for register, value in binding:
             registers[register] = value
         before = registers[self.watched]
         code = np.append(self.table.code[:count], [Opcode.END, 0, 0, 0])
-        holds = interpret(memoryview(code), memoryview(registers), 0) == count
+        holds = interpret(code.data, registers.data, 0) == count
         return RunRecord(self, before) if holds else None
 
     def sizes(self, registers: Array) -> dict[SymDim, int]:
