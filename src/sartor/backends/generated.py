@@ -60,7 +60,7 @@ class GeneratingBackend(Backend):
     def check_weights(self, test: Callable[[Array], bool], constant: Constant) -> bool:
         """Returns `test` of the constant's array.
 
-        The result is cached, so that compiling for a new input shape reads no weights again.
+        The result is cached, so that compiling the model again reads no weights.
         """
         if (passes := self._weight_checks.get((test, constant.key))) is None:
             if len(self._weight_checks) >= _MOST_CACHED_CHECKS:

@@ -146,8 +146,8 @@ def constant(array: Array, name: str = "", quantization: Quantization | None = N
 def shared_constant(array: Array) -> Value:
     """Makes a constant that is identified by its contents, however large it is.
 
-    A large `constant` equals only itself. This kind suits an array that is computed anew for each
-    set of input shapes, since back ends then still store it only once.
+    A large `constant` equals only itself. This kind suits an array that is computed anew each
+    time that a graph is built, since back ends then still store it only once.
     """
     recipe = Constant.derived(_from_bytes, array.tobytes(), array.dtype, array.shape)
     known = recipe if array.size > SMALL else Constant.of(np.asarray(array))

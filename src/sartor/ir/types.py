@@ -37,7 +37,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class TensorType:
-    """The type of a tensor inside a graph. Every size is known."""
+    """The type of a tensor inside a graph. A size is a number or a `SymDim`."""
 
     shape: Shape
     dtype: DType

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, consta
 from sartor.runtime.signature import check_names
 from sartor.support.errors import InputError
 
-T = TypeVar("T")
 _BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
 # The permutation from a frame's axes, which are NHWC, to each layout that a model may have.
 _AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 3, 1, 2)}

@@ -4,7 +4,7 @@ A plain Mul, Add or Sub after a convolution or a matrix product is not folded. F
 masks, epsilons and rounding, as in `(t - 3) * -1e38` or `t + 1e-8`, which hold only in the order
 in which they are written. Fusion puts them in the layer's epilogue, at one instruction each.
 
-New weights are recipes, so a second specialisation finds their arrays in the back end.
+New weights are recipes, so a second compilation finds their arrays in the back end.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _largest_weights: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDi
 def _largest_weight(weights: Value) -> float:
     """Returns the largest magnitude among the weights.
 
-    It is cached for as long as the model holds them, so that a new shape does not read them again.
+    It is cached for as long as the model holds them, so that a second compilation reads none.
     To find that entry, it looks back through the casts and rearrangements that an importer folded.
     """
     while (layer := weights.folded_from) and len(layer.inputs) == 1:

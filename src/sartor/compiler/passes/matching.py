@@ -11,7 +11,7 @@ def is_fixed(value: Value) -> bool:
 
 
 def contents(value: Value) -> Array:
-    """Returns a small constant's array, such as a scale. Reading weights slows each new shape."""
+    """Returns a small constant's array, such as a scale. Large weights are slow to read."""
     assert value.constant is not None
     return value.constant.array()
 

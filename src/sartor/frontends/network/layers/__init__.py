@@ -2,6 +2,6 @@
 
 Every method has the same form. It checks and converts its arguments, defines a function `build`
 from the operands' graph values to the results, and hands that to one of `Recorder`'s `_record`
-methods. `build` runs again for each set of input shapes, so whatever depends on sizes belongs
+methods. `build` runs again for each compilation, so whatever depends on sizes belongs
 inside it. A new method also needs an entry in `serialized/vocabulary.py`, or it cannot be saved.
 """

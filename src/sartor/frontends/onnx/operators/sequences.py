@@ -57,7 +57,7 @@ def _index(position: int, sequence: TensorList, may_be_end: bool = False) -> int
 
 @operator("SequenceAt")
 def sequence_at(sequence: TensorList, position: Value) -> Value:
-    """Picks an item. If all have one shape, a run-time position is a gather and needs no cut."""
+    """Picks an item. If all have one shape, a run-time position is just a gather."""
     if position.constant is None:
         limits.count("layers", len(sequence.items))
         if sequence.items and all(x.shape == sequence.items[0].shape for x in sequence.items):
