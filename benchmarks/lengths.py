@@ -1,6 +1,6 @@
 """MiniLM over sentences of random lengths, beside ONNX Runtime: the cost of changing shapes.
 
-Both engines take each input in turn. The first pass includes all specialising and compiling.
+Both engines take each input in turn. The first pass includes compiling.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1, help="for both engines (default: 1)")
     threads = parser.parse_args().threads
     feeds, path = sentences(), MODEL.fetch()
-    os.environ["SARTOR_CACHE"] = "off"  # the first pass is to meet each length for the first time
+    os.environ["SARTOR_CACHE"] = "off"  # so that the first pass compiles
     ours, theirs = sartor.load(path, threads=threads), OnnxRuntime(Job(path, feeds[0], threads))
 
     rows = []
