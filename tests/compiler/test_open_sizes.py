@@ -34,7 +34,7 @@ def noise(*shape):
 
 
 def pins(model):
-    return sum(each.executable.pinned for each in model._engine.variants.loaded)
+    return sum(len(each.executable.pinned) for each in model._engine.variants.loaded)
 
 
 @pytest.mark.sampled(4)

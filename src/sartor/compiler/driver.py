@@ -49,5 +49,6 @@ def compile_graph(
         ],
         sites=emitter.sites,
         loops=emitter.loops,
-        pinned=emitter.pinned,
+        guards=emitter.guards,
+        pinned=list(emitter.pinned),
     )

@@ -42,7 +42,9 @@ class Emitter:
         self.regions: list[Region] = []
         self.sites: dict[str, Site] = {}
         self.loops: list[LoopSpan] = []
-        self.prologue = self.pinned = 0
+        self.guards: dict[int, tuple[int, Relation]] = {}
+        self.pinned: dict[SymDim, None] = {}
+        self.prologue = 0
         self._trips = self.assembler.new_register()
         self._loop = ""  # the site of the loop that is being written
 
@@ -68,11 +70,12 @@ class Emitter:
     def _block(self, block: PlannedBlock, known: set[SymDim], is_main: bool = False) -> None:
         """`known` are the symbols that have their values when it starts."""
         assembler, graph, entered = self.assembler, block.graph, self._entered[block]
-        known, self.pinned = set(known), self.pinned + len(graph.guards.pinned)
+        known = set(known)
+        self.pinned |= dict.fromkeys(graph.guards.pinned)
         for name, symbols in graph.sites.items():
             self.sites[name] = Site(tuple(map(assembler.register, symbols)), self._loop)
         guards = [
-            _Pending(symbols_in(size), partial(assembler.guard, size, relation, 0))
+            _Pending(symbols_in(size), partial(self._guard, size, relation))
             for size, relation in _strictest(graph.guards)
         ]
         guards = _emit_ready(guards, known)
@@ -90,6 +93,9 @@ class Emitter:
             guards, requests = _emit_ready(guards, known), _emit_ready(requests, known)
         if not block.is_complete:
             assembler.emit(Opcode.GUARD_UNEQUAL, Register.ZERO, Register.ZERO)
+
+    def _guard(self, size: int, relation: Relation) -> None:
+        self.guards[self.assembler.guard(size, relation)] = size, relation
 
     def _requests(self, block: PlannedBlock, entered: int) -> Iterator[_Pending]:
         for each in block.regions:

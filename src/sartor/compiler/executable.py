@@ -9,6 +9,7 @@ from sartor.backends.interface import Program
 from sartor.backends.steps.table import StepTable
 from sartor.compiler.memory.arena import Block
 from sartor.ir import Shape, SymDim, TensorType
+from sartor.ir.guards import Relation
 from sartor.support.profiler import WorkloadInfo
 
 # What the register of a site holds until a run gets there. As a float64 it is an unlikely NaN.
@@ -85,8 +86,10 @@ class Executable:
     memories: Sequence[str]
     sites: Mapping[str, Site]
     loops: Sequence[LoopSpan]
-    # How many sizes were pinned to their examples. Other values of those need another executable.
-    pinned: int = 0
+    # What the guards that the compiler recorded say, by the number of their instruction.
+    guards: Mapping[int, tuple[int, Relation]]
+    # The sizes that were pinned to their examples. Other values of those need another executable.
+    pinned: Sequence[SymDim]
 
     @property
     def first_own_slot(self) -> int:

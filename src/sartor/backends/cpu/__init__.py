@@ -43,10 +43,11 @@ if TYPE_CHECKING:
 class CpuBackend(PlanningBackend):
     """Runs layers as generated kernels on this machine's processor."""
 
-    def __init__(self, options: Options) -> None:
-        if os.name != "posix":
+    def __init__(self, options: Options, processor: features.Processor | None = None) -> None:
+        """With a `processor`, it compiles for that one, and this process must not run the code."""
+        if processor is None and os.name != "posix":
             raise BackendError('the cpu back end needs Linux or macOS; use backends=["reference"]')
-        super().__init__(options, features.host())
+        super().__init__(options, processor or features.host())
         self.least_banded_bytes = LEAST_TURNS * turn_bytes(self.threads)
 
     @property
@@ -67,7 +68,7 @@ class CpuBackend(PlanningBackend):
         return CpuWorkload(self, layer, inputs, outputs)
 
     def program(self, workloads: Sequence[BackendWorkload]) -> Program:
-        return CpuProgram(workloads, shared_pool(self.options.cores, self.options.spin))
+        return CpuProgram(workloads, self.runner)
 
     def compile(self, programs: Sequence[Program]) -> None:
         compile_all(kernel for each in programs for kernel in cast(CpuProgram, each).kernels)

@@ -23,6 +23,7 @@ class Function:
     # The width of its INDEX arithmetic. Kernels use that of a pointer. An INDEX parameter has 64
     # bits in any case, and so has an INDEX or a POINTER in memory.
     index_bits: int = 64
+    prefix: str = ""  # LLVM's words before the result's type, such as a linkage
 
 
 # A kernel computes the units from BEGIN up to END of one step. CONTEXT is the registers of the step

@@ -162,12 +162,11 @@ class Assembler:
         for symbol, copy in zip(symbols, copies, strict=True):
             self.emit(Opcode.MOVE, self.register(symbol), copy)
 
-    def guard(self, size: int, relation: Relation, number: int) -> None:
-        """The size's constant term may fill a register, so it is compared and not added."""
-        constant = constant_term(size)
-        self.emit(
-            _GUARDS[relation], self.register(size - constant), self.register(-constant), number
-        )
+    def guard(self, size: int, relation: Relation) -> int:
+        """Adds a guard, and returns the number of its instruction."""
+        constant = constant_term(size)  # it may fill a register, so it is compared and not added
+        varying, bound = self.register(size - constant), self.register(-constant)
+        return self.emit(_GUARDS[relation], varying, bound)
 
     def reserve(self, slot: int, nbytes: int, allocation: Allocation) -> None:
         self.emit(Opcode.RESERVE, slot, self.register(nbytes), len(self._allocations))

@@ -23,7 +23,7 @@ class Opcode(IntEnum):
     MINIMUM = 4
     MAXIMUM = 5
     MOVE = 6  # [a] = [b]
-    # Guards, which stop the run unless [a] compares so with [b]. `c` numbers the guard.
+    # Guards, which stop the run unless [a] compares so with [b]. The host may read `c`.
     GUARD_EQUAL = 7
     GUARD_UNEQUAL = 8
     GUARD_AT_LEAST = 9

@@ -51,9 +51,8 @@ class _StatementText(ExpressionText):
         returns = "void" if result is None else self.type_of(result)
         if returns == "i32":  # C on RISC-V expects an int to fill its register
             returns = "signext i32"
-        return "\n".join(
-            [f"define {returns} @{function.name}({parameters}) #0 {{", *self.lines, "}"]
-        )
+        head = f"define {function.prefix} {returns} @{function.name}({parameters}) #0 {{"
+        return "\n".join([head, *self.lines, "}"])
 
     def _block(self, body: Sequence[Statement]) -> None:
         self.in_scope = self.in_scope.new_child()

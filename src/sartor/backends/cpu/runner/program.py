@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sartor.backends.cpu.kernels import Kernel, compile_all
 from sartor.backends.cpu.runner.chains import ChainLink, chain_steps
-from sartor.backends.cpu.runner.native_runner import CpuRunner
-from sartor.backends.cpu.runner.thread_pool import ThreadPool
 from sartor.backends.handles import HOST, Context, Slot
 from sartor.backends.interface import Timing
 from sartor.backends.steps.assembler import Assembler, Repeat, Step
-from sartor.backends.steps.machine import Machine, StoppedError
+from sartor.backends.steps.machine import Machine, NativeRunner, StoppedError
 from sartor.backends.steps.native import NativeProgram, failed_workload, timings_in
 from sartor.backends.steps.table import SCRATCH_SLOT, Allocation, Opcode, Role, StepTable
 from sartor.ir.symbolic import size_max
@@ -24,8 +22,8 @@ from sartor.support.errors import InputError
 class CpuProgram(NativeProgram):
     """A model's table takes in its steps. Run by itself, it makes a table of nothing else."""
 
-    def __init__(self, workloads: Sequence[Any], pool: ThreadPool) -> None:
-        """The workloads are the cpu back end's, and configured."""
+    def __init__(self, workloads: Sequence[Any], load: Callable[[StepTable], NativeRunner]) -> None:
+        """The workloads are the cpu back end's, and configured. `load` is its `runner`."""
         super().__init__(workloads)
         links = (each.link.step for each in workloads if each.link is not None)
         calls = _calls([*links, *(step for each in workloads for step in each.steps)])
@@ -33,8 +31,8 @@ class CpuProgram(NativeProgram):
         # Bands lie after the threads' own scratch. Chains never run at once, so they share space.
         self.steps, ends = _in_order(workloads, own)
         self.scratch_bytes = size_max(own, *ends)
-        self._pool = pool
-        self._alone: tuple[StepTable, CpuRunner, dict[Any, int]] | None = None
+        self._load = load
+        self._alone: tuple[StepTable, NativeRunner, dict[Any, int]] | None = None
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -71,7 +69,7 @@ class CpuProgram(NativeProgram):
         ((_, timings),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
         return timings
 
-    def _own_table(self) -> tuple[StepTable, CpuRunner, dict[Any, int]]:
+    def _own_table(self) -> tuple[StepTable, NativeRunner, dict[Any, int]]:
         if self._alone is None:
             compile_all(self.kernels)
             buffers = (buffer for each in _calls(self.steps) for buffer, _ in each.pointers)
@@ -79,7 +77,7 @@ class CpuProgram(NativeProgram):
             assembler = Assembler(max(slots, default=-1) + 1)
             self.emit(assembler, 0)
             table = assembler.finish()
-            self._alone = table, CpuRunner(table, self._pool), assembler.symbols
+            self._alone = table, self._load(table), assembler.symbols
         return self._alone
 
 
