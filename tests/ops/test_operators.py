@@ -11,6 +11,7 @@ from sartor import InputError, ops
 from sartor.ops.base import Lowerable
 from sartor.ops.core.selection import NonZero
 from sartor.ops.core.sizes import Range, Sizes
+from sartor.ops.nn.suppression import NonMaxSuppression
 from tests.graphs import build, exactly, given
 from tests.ops.harness import Prepared, case, check, compile_together
 from tests.targets import TARGETS, start_or_skip
@@ -98,7 +99,7 @@ def test_the_table_has_every_operator():
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
     exported = [Range, Sizes, *(getattr(ops, name) for name in ops.__all__)]
-    assert {type(op) for op in used} == {NonZero} | {
+    assert {type(op) for op in used} == {NonMaxSuppression, NonZero} | {
         each for each in exported if issubclass(each, Lowerable)
     }
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}

@@ -20,6 +20,7 @@ from sartor.ir.symbolic import is_empty, same_size
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.generalise import KernelCall, generalise
 from sartor.kernels.primitives import Map, Primitive
+from sartor.kernels.routines.base import Routine
 from sartor.kernels.tensor import Origin, Port
 from sartor.ops.lowering import lower
 from sartor.ops.nn.recurrence import Recurrence
@@ -219,6 +220,8 @@ class GeneratedWorkload(BackendWorkload):
 
     def _is_no_op(self, primitive: Primitive) -> bool:
         """Returns whether the primitive stores nothing, or only copies a tensor onto itself."""
+        if isinstance(primitive, Routine):
+            return is_empty(primitive.tasks)
         if not isinstance(primitive, Map):
             return False
         store, value = primitive.store, primitive.store.value

@@ -1,9 +1,9 @@
-"""The primitives that every operator lowers to: `Map`, `Reduce`, `Scan`, `Window`, `Contract`.
+"""The primitives that operators lower to: `Map`, `Reduce`, `Window`, `Contract` and `Routine`.
 
-A primitive says what to compute, and a back end's schedule chooses the order. Its `store` is an
+The first four say what to compute, and a back end's schedule chooses the order. Their `store` is an
 expression of the symbols `axis(0)`, `axis(1)`..., which run over `shape`, so it holds the whole
-epilogue. Only a `Scan` may read what it writes. Sizes are ints, some of them open, until
-`generalise` turns the open ones into parameters.
+epilogue. Only a `Routine`, which is in `routines/`, may read what it writes. Sizes are ints, some
+of them open, until `generalise` turns the open ones into parameters.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.kernels import expr, maths
-from sartor.kernels.expr import TRUE, Expr, index, literal, symbol
+from sartor.kernels.expr import Expr, index, literal, symbol
+from sartor.kernels.routines.base import Routine
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
@@ -103,38 +104,6 @@ class Reduce:
 
 
 @dataclass(frozen=True)
-class Scan:
-    """Steps through the `ordered` axes in row-major order, for each index of the other axes.
-
-    A step does nothing unless `condition` holds. It makes its `stores`, and then `fold` takes in
-    its term. So `folded(type)` stands for the fold over the earlier steps. `last` is stored once,
-    after the final step.
-
-    The stores' values may load what earlier steps have stored, through the same pointer. Steps that
-    differ on an unordered axis run in any order, so they must not store at the same place.
-    """
-
-    shape: Sizes
-    ordered: tuple[bool, ...]
-    stores: tuple[Store, ...]
-    condition: Expr = TRUE
-    fold: Fold | None = None
-    last: Store | None = None
-
-    def axes_that(self, are_ordered: bool) -> list[int]:
-        return [number for number, each in enumerate(self.ordered) if each == are_ordered]
-
-    def sizes_that(self, are_ordered: bool) -> Sizes:
-        return tuple(self.shape[number] for number in self.axes_that(are_ordered))
-
-    @property
-    def expressions(self) -> list[Expr]:
-        stores = [*self.stores, *([self.last] if self.last else [])]
-        found = [part for each in stores for part in (each.at, each.value)]
-        return [self.condition, *found, *([self.fold.term] if self.fold else [])]
-
-
-@dataclass(frozen=True)
 class WindowAxis:
     """How a window slides along one axis. A tap is one position within the window.
 
@@ -210,4 +179,4 @@ class Contract:
     zero_point: int = 0  # subtracted from each element of the source
 
 
-Primitive = Map | Reduce | Scan | Window | Contract
+Primitive = Map | Reduce | Window | Contract | Routine

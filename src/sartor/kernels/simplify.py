@@ -12,8 +12,9 @@ from typing import Any
 from sartor.ir import is_one
 from sartor.ir.symbolic import hint, known_equal
 from sartor.kernels.expr import Expr, Kind, Size, linear
-from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, Scan, WindowAxis, axis
+from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk
+from sartor.kernels.routines.scan import Scan
 from sartor.kernels.tensor import Tensor
 
 

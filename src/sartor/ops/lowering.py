@@ -8,6 +8,7 @@ from sartor.ir import Layer, Layout, Op, Value
 from sartor.ir.symbolic import is_empty, is_one, size_max
 from sartor.kernels.expr import literal
 from sartor.kernels.primitives import Primitive
+from sartor.kernels.routines.base import Routine
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.simplify import simplify
 from sartor.kernels.tensor import Computed, Operand, Port, Tensor
@@ -48,7 +49,10 @@ def lower(layer: Layer, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> 
         Tensor.at(Port(slot, is_output=True), value.type.dtype, layout)
         for slot, (value, layout) in enumerate(zip(layer.outputs, outputs, strict=True))
     ]
-    return [simplify(each) for each in lower_onto(layer, sources, targets)]
+    primitives = lower_onto(layer, sources, targets)
+    if any(isinstance(x, Routine) and x.scratch_bytes > MOST_ELEMENTS for x in primitives):
+        raise UnsupportedError(f"it needs more than {MOST_ELEMENTS} bytes of scratch memory")
+    return [simplify(each) for each in primitives]
 
 
 def lower_onto(

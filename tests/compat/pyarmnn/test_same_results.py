@@ -23,8 +23,7 @@ def expected(real_pyarmnn, tmp_path_factory):
     return of
 
 
-# Suppressing boxes has no kernel.
-RUNS = [(g, b) for g in script.GROUPS for b in BACKENDS if g != "detections" or b == "CpuRef"]
+RUNS = [(g, b) for g in script.GROUPS for b in BACKENDS]
 
 
 @pytest.mark.sampled(8)

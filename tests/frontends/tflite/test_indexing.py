@@ -17,7 +17,6 @@ from tests.frontends.tflite.writer import Writer
 # The operators that this file tests, for the check that each has a test.
 PLAIN_NAMES = {case.name for case in CASES} | {"STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SCATTER"}
 QUANTIZED_NAMES = {case.name for case in CASES if any(x.quantization for x in case.operands)}
-WITHOUT_KERNELS = ("SCATTER_ND", "SEGMENT", "SPARSE", "TOPK")
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -25,8 +24,7 @@ def test_agrees_with_litert(case):
     data, arrays = case.write()
     expected = run_litert(data, arrays)
     assert_same(run_sartor(data, arrays), expected)
-    fallback = ["reference"] if any(word in case.name for word in WITHOUT_KERNELS) else []
-    assert_same(run(data, arrays, "cpu", *fallback), expected)
+    assert_same(run(data, arrays, "cpu"), expected)
 
 
 def with_body(name, function, operands, rank, options):

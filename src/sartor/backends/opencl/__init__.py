@@ -18,14 +18,15 @@ from sartor.backends.opencl.schedules.candidates import Candidates
 from sartor.backends.opencl.schedules.contract import contract_candidates
 from sartor.backends.opencl.schedules.map import map_candidates
 from sartor.backends.opencl.schedules.reduce import reduce_candidates
-from sartor.backends.opencl.schedules.scan import scan_candidates
+from sartor.backends.opencl.schedules.routine import routine_candidates
 from sartor.backends.opencl.schedules.separable import SeparableContract, fuse_separable
 from sartor.backends.opencl.schedules.window import window_candidates
 from sartor.backends.opencl.tuning.trials import Trials
 from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
 from sartor.ir.symbolic import is_symbolic, size_max
-from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Scan, Window
+from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
+from sartor.kernels.routines.base import Routine
 from sartor.ops.core.sizes import Range, Sizes
 
 
@@ -93,8 +94,8 @@ class OpenClBackend(GeneratingBackend):
                 return map_candidates(primitive)
             case Reduce():
                 return reduce_candidates(primitive)
-            case Scan():
-                return scan_candidates(primitive)
+            case Routine():
+                return routine_candidates(primitive)
             case Window():
                 return window_candidates(primitive)
             case SeparableContract():

@@ -13,6 +13,7 @@ from sartor.ir.constant import SMALL
 from sartor.ops import (
     Binary,
     BinaryFunction,
+    DetectionPostProcess,
     Fourier,
     MatMul,
     Recurrence,
@@ -66,8 +67,8 @@ def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
     op = layer.op
     function = op.function if isinstance(op, Unary | Binary) else None
     leaves_floats = any(each.type.dtype.kind != "f" for each in layer.outputs)
-    # Operators without a lowering sort, select or detect, or are the user's own.
-    is_opaque = not isinstance(op, Lowerable | Fourier)
+    # Operators without a lowering sort or select, as detection does, or are the user's own.
+    is_opaque = isinstance(op, DetectionPostProcess) or not isinstance(op, Lowerable | Fourier)
     if leaves_floats or is_opaque or function in _DISCONTINUOUS:
         return Sensitivity.ANYWHERE
     if isinstance(op, Convolution | MatMul | Recurrence):

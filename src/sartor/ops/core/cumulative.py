@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sartor.ir import Array, TensorType
-from sartor.kernels.primitives import Combine, Fold, Primitive, Scan, axes, folded
+from sartor.kernels.primitives import Combine, Fold, Primitive, axes, folded
+from sartor.kernels.routines.scan import Scan
 from sartor.kernels.tensor import Operand, Target
 from sartor.ops.base import Lowerable, require_axis, require_kind, widened
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from sartor.ir import Array, Shape, TensorType
 from sartor.kernels.expr import TRUE, Expr, cast, check, literal, select
-from sartor.kernels.primitives import Map, Primitive, Scan, axes
+from sartor.kernels.primitives import Map, Primitive, axes
+from sartor.kernels.routines.scan import Scan
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.summation import compensated_sum
 from sartor.kernels.tensor import Index, Operand, Target

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from sartor.ir import Array, DType, Op, TensorType
-from sartor.ops.base import require, require_axis, require_kind
+from sartor.ir import Array, DType, TensorType
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, cast, unequal
+from sartor.kernels.primitives import Primitive, Sizes
+from sartor.kernels.routines.base import Routine, ScratchArray, Space
+from sartor.kernels.routines.tournament import Tournament, key_type, to_key
+from sartor.kernels.tensor import Index, Operand, Target, Tensor
+from sartor.ops.base import Lowerable, in_memory, require, require_axis, require_kind
 
 
 @dataclass(frozen=True)
-class TopK(Op):
+class TopK(Lowerable):
     """Gives the `count` greatest or least elements along `axis` in order, and their indices.
 
     Among equals the lowest index comes first. NaN is greater than any number.
@@ -38,3 +46,58 @@ class TopK(Op):
             order = x.shape[self.axis] - 1 - np.flip(backward, self.axis)
         indices = np.take(order, np.arange(self.count), self.axis)
         return np.take_along_axis(x, indices, self.axis), indices
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        x, values, indices = map(in_memory, (*inputs, *outputs))
+        return [_TakeBest(x, values, indices, self.axis, self.least)]
+
+
+@dataclass(frozen=True)
+class _TakeBest(Routine):
+    """Each task puts one line along the axis into a priority queue, and takes the best from it."""
+
+    x: Tensor
+    values: Tensor
+    indices: Tensor
+    axis: int
+    least: bool
+
+    name = "top_k"
+
+    @property
+    def tasks(self) -> Sizes:
+        return (*self.x.shape[: self.axis], *self.x.shape[self.axis + 1 :])
+
+    @property
+    def cycles(self) -> Any:
+        return Tournament.cycles(self.x.shape[self.axis], self.values.shape[self.axis])
+
+    @property
+    def scratch(self) -> Sequence[Space]:
+        return [Tournament.space(key_type(self.x.element), self.x.shape[self.axis])]
+
+    def write(self, k: Builder, task: Sequence[Expr], scratch: Sequence[ScratchArray]) -> None:
+        def along(at: Expr) -> Index:
+            return (*task[: self.axis], at, *task[self.axis :])
+
+        def key_at(at: Expr) -> Expr:
+            key = to_key(self.x[along(at)])
+            return ~key if self.least else key
+
+        queue = Tournament(scratch[0], self.x.shape[self.axis])
+        queue.fill(key_at)
+        # The worst value of a wide integer type has the key that the queue takes for "absent".
+        # Such elements come last, in the order of their indices.
+        may_look_absent = not self.x.element.is_float and self.x.element.bits >= 32
+        searched = k.variable(0)
+        for rank in k.range(0, self.values.shape[self.axis]):
+            is_exhausted = k.let(~queue.has_more)
+            found = k.variable(queue.pop())
+            if may_look_absent:
+                with k.when(is_exhausted):
+                    with k.repeat_while(unequal(key_at(searched), queue.absent)):
+                        k.assign(searched, searched + 1)
+                    k.assign(found, searched)
+                    k.assign(searched, searched + 1)
+            k.store(self.values.store(along(rank), self.x[along(found)]))
+            k.store(self.indices.store(along(rank), cast(found, self.indices.element)))

@@ -8,10 +8,11 @@ from sartor.backends.cpu.schedules.base import SchedulePlan
 from sartor.backends.cpu.schedules.contract.plan import plan_contract
 from sartor.backends.cpu.schedules.map import plan_map
 from sartor.backends.cpu.schedules.reduce import plan_reduce
-from sartor.backends.cpu.schedules.scan import plan_scan
+from sartor.backends.cpu.schedules.routine import plan_routine
 from sartor.backends.cpu.schedules.window.plan import plan_window
 from sartor.backends.cpu.targets.isa import Isa
-from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Scan, Window
+from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
+from sartor.kernels.routines.base import Routine
 
 
 def plan(
@@ -27,8 +28,8 @@ def plan(
             return [plan_map(primitive, isa)]
         case Reduce():
             return [plan_reduce(primitive, isa)]
-        case Scan():
-            return [plan_scan(primitive, isa)]
+        case Routine():
+            return [plan_routine(primitive, isa)]
         case Window():
             return [plan_window(primitive, isa, threads)]
         case Contract():

@@ -218,7 +218,7 @@ class ImageLayers(Recorder):
         )
 
         def build(*inputs: Value) -> list[Value]:
-            return apply_operator(op, [dequantized(each) for each in inputs])
+            return apply_operator(op, [dequantized(each) for each in inputs])[: op.result_count]
 
         return self._record_all(build, self._operand_ids(encodings, scores, anchors))
 

@@ -15,8 +15,10 @@ from sartor.frontends.importer.compose.operands import integer, resolve_axis, sc
 from sartor.frontends.importer.control_flow import trimmed
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply, apply_all
+from sartor.ir.symbolic import size_clamp
 from sartor.ops.base import require
-from sartor.ops.core.selection import NonMaxSuppression, NonZero, Unique
+from sartor.ops.core.selection import NonZero, Unique
+from sartor.ops.nn.suppression import NonMaxSuppression
 
 
 def _along(x: Value, axis: int | None) -> tuple[Value, int]:
@@ -46,6 +48,13 @@ def unique(x: Value, *, axis: int | None = None, sorted: Literal[0, 1] = 1) -> l
     return trimmed(count, (values, axis), (firsts, 0), (inverse, None), (counts, 0))
 
 
+def _box_count(most: Value, boxes: int) -> int:
+    """Reads the most boxes to keep. Exporters write the greatest int64, which no size can hold."""
+    require(most.type.dtype == np.int64, f"the number of boxes cannot be {most.type.dtype}")
+    small = apply(ops.Binary(ops.BinaryFunction.MIN), most, scalar(2**31, most.type.dtype))
+    return size_clamp(integer(small, "the number of boxes"), 0, boxes)
+
+
 @operator("NonMaxSuppression")
 def non_max_suppression(
     boxes: Value,
@@ -63,8 +72,7 @@ def non_max_suppression(
         halves = apply(ops.Binary(ops.BinaryFunction.MUL), sides, scalar(0.5, dtype))
         ways = ops.BinaryFunction.SUB, ops.BinaryFunction.ADD
         boxes = shapes.concatenate([apply(ops.Binary(way), centres, halves) for way in ways], 2)
-    limit = 0 if most is None else max(0, min(integer(most, "the number of boxes"), boxes.shape[1]))
-    zero = scalar(0, dtype)
-    limits = most_overlap or zero, score_to_beat or scalar(-np.inf, dtype), zero
+    limit = 0 if most is None else _box_count(most, boxes.shape[1])
+    limits = most_overlap or scalar(0, dtype), score_to_beat or scalar(-np.inf, dtype)
     rows, _, count = apply_all(NonMaxSuppression(limit, drops_equal=False), boxes, scores, *limits)
     return trimmed(count, (rows, 0))

@@ -35,4 +35,4 @@ def detection_post_process(
         max_classes_per_detection,
         detections_per_class if use_regular_nms else None,
     )
-    return apply_all(op, *map(dequantized, (encodings, scores, anchors)))
+    return apply_all(op, *map(dequantized, (encodings, scores, anchors)))[: op.result_count]

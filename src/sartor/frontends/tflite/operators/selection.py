@@ -6,13 +6,14 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.importer.compose import shapes
-from sartor.frontends.importer.compose.operands import integer, scalar
+from sartor.frontends.importer.compose.operands import integer
 from sartor.frontends.importer.control_flow import trimmed
 from sartor.frontends.importer.nodes import Node
 from sartor.frontends.tflite.table import QUANTIZED, operator
 from sartor.ir import Value, apply, apply_all
 from sartor.ops.base import require
-from sartor.ops.core.selection import NonMaxSuppression, NonZero, Unique
+from sartor.ops.core.selection import NonZero, Unique
+from sartor.ops.nn.suppression import NonMaxSuppression
 
 _AS_INT32 = ops.Cast(np.dtype(np.int32))
 
@@ -38,7 +39,7 @@ def soft_suppression(
     most: Value,
     most_overlap: Value,
     score_to_beat: Value,
-    softness: Value,
+    softness: Value | None = None,
 ) -> list[Value]:
     """Non-maximum suppression. It keeps up to `most` boxes, and pads its outputs with zeros.
 
@@ -47,7 +48,8 @@ def soft_suppression(
     """
     op = NonMaxSuppression(integer(most, "the number of boxes"), drops_equal=True)
     boxes, scores = shapes.unsqueeze(boxes, [0]), shapes.unsqueeze(scores, [0, 1])
-    rows, scores, count = apply_all(op, boxes, scores, most_overlap, score_to_beat, softness)
+    limits = [most_overlap, score_to_beat, *([softness] if softness else [])]
+    rows, scores, count = apply_all(op, boxes, scores, *limits)
     indices = shapes.squeeze(shapes.sliced(rows, {1: slice(2, 3)}), [1])
     return [apply(_AS_INT32, indices), scores, apply(_AS_INT32, count)]
 
@@ -56,5 +58,4 @@ def soft_suppression(
 def suppression(
     boxes: Value, scores: Value, most: Value, most_overlap: Value, score_to_beat: Value
 ) -> list[Value]:
-    softness = scalar(0, scores.type.dtype)
-    return soft_suppression(boxes, scores, most, most_overlap, score_to_beat, softness)[::2]
+    return soft_suppression(boxes, scores, most, most_overlap, score_to_beat)[::2]
