@@ -87,5 +87,5 @@ def test_a_warm_start_builds_no_graph_for_other_sizes(monkeypatch, tmp_path):
     monkeypatch.setenv("SARTOR_CACHE", str(tmp_path))
     inputs = "float[B,S] x, float[?,?] before"
     stream_of(inputs, APPEND).run(floats(2, 3))
-    monkeypatch.setattr(carried_shapes, "graph_for", None)
+    monkeypatch.setattr(carried_shapes, "accepted_graphs", None)
     assert stream_of(inputs, APPEND).run(floats(4, 5))["after"].shape == (4, 5)

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sartor.backends.interface import Program
+from sartor.backends.steps.native import failed_workload
 from sartor.backends.steps.table import StepTable
 from sartor.compiler.memory.arena import Block
 from sartor.ir import Shape, SymDim, TensorType
 from sartor.ir.guards import Relation
+from sartor.support.errors import quoted
 from sartor.support.profiler import WorkloadInfo
 
 # What the register of a site holds until a run gets there. As a float64 it is an unlikely NaN.
@@ -94,3 +96,24 @@ class Executable:
     @property
     def first_own_slot(self) -> int:
         return len(self.inputs) + len(self.outputs) + len(self.device_copies)
+
+    def loops_around(self, instruction: int) -> list[LoopSpan]:
+        """Returns the loops that hold an instruction, the innermost first."""
+        return [x for x in self.loops if x.instructions[0] <= instruction < x.instructions[1]]
+
+    def observed(self, registers: Sequence[int], instruction: int) -> dict[str, tuple[int, ...]]:
+        """Returns the values at the sites that a run has passed on its way to an instruction."""
+        if instruction < self.prologue:
+            return {}
+        # The sites in a loop that has ended hold the values of no trip in particular.
+        active = {"", *(each.site for each in self.loops_around(instruction))}
+        sites = ((name, each) for name, each in self.sites.items() if each.loop in active)
+        found = {name: tuple(registers[each] for each in x.registers) for name, x in sites}
+        return {name: values for name, values in found.items() if UNSET not in values}
+
+    def kernel_failure(self, instruction: int) -> str:
+        """Returns the message for a kernel call whose check of an index has failed."""
+        segment, number = failed_workload(self.table, instruction)
+        info = self.segments[segment].workloads[number]
+        layer = f"{info.op} {quoted(info.name)}" if info.name else info.op
+        return f"{layer}: an index is out of range"

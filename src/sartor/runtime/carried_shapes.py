@@ -14,21 +14,17 @@ from dataclasses import replace
 
 from sartor.frontends.importer.parsed import ParsedModel
 from sartor.ir import Graph, Shape, SymDim, TensorInfo
-from sartor.ir.guards import Guards, Relation
+from sartor.ir.guards import Relation
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import example, value_of
 from sartor.ops.core.control_flow import If, Loop
 from sartor.runtime.cache.programs import ProgramCache
-from sartor.runtime.shape_inference import graph_for, symbolic_shapes
+from sartor.runtime.shape_search import Axis, accepted_graphs
 from sartor.support import limits
-from sartor.support.errors import LimitError, ModelError
 
-Axis = tuple[int, int]  # the number of an input, and one of its axes
 # For some axes of the carried inputs: a size, or the axis of a given input whose size it takes.
 Rules = Sequence[tuple[Axis, int | Axis]]
 Known = Sequence[Shape | None]  # the shape of each input, or None where it is to be worked out
-
-_SPARE_TRIALS = 4  # graphs that may be built, beyond one for each axis to be worked out
 
 
 class CarriedShapes:
@@ -109,7 +105,7 @@ def _shapes(inputs: Sequence[TensorInfo], known: Known, rules: Rules) -> list[Sh
 
 
 class _Trials:
-    """Builds the graph at guesses of the open sizes. A refusal shows how to mend the guess."""
+    """Finds sizes that the model takes, and reads the rules off its graph."""
 
     def __init__(
         self,
@@ -132,14 +128,15 @@ class _Trials:
 
     def rules(self, carry: Mapping[str, str]) -> Rules | None:
         """Returns None if the model takes none of the guesses."""
-        if (built := self._accepted_graph()) is None:
+        guess = _shapes(self._inputs, self._known, ())
+        graphs = accepted_graphs(self._parsed, self._renamed, self._outputs, guess, self._axes)
+        if (graph := next((each for each in graphs if each.is_complete), None)) is None:
             return None
-        graph, assumed = built
         # A tie to a size that comes from data says nothing, since that size is only a guess here.
         of_inputs = symbols_in([each.shape for each in graph.inputs])
         equations = [
             size
-            for size, relation in assumed.anywhere
+            for size, relation in graph.guards.anywhere
             if relation is Relation.ZERO and size.symbols <= of_inputs
         ]
         symbols = {
@@ -163,51 +160,6 @@ class _Trials:
                 equals.sort(key=lambda each: symbols[each] not in tied)
                 rules.append(((number, axis), equals[0] if tied and equals else own.example))
         return rules
-
-    def _accepted_graph(self) -> tuple[Graph, Guards] | None:
-        solved: dict[Axis, int] = {}
-        guesses: dict[Axis, int] = {}
-        tried = []
-        for _ in range(len(self._axes) + _SPARE_TRIALS):
-            tried.append(
-                shapes := _shapes(self._inputs, self._known, [*(guesses | solved).items()])
-            )
-            symbolic, assumed = symbolic_shapes(self._parsed, self._renamed, shapes), Guards()
-            try:
-                if (graph := graph_for(self._parsed, symbolic, self._outputs, assumed)).is_complete:
-                    return graph, assumed
-            except (ModelError, LimitError):
-                pass
-            for symbol, size in _solutions(assumed, {symbolic[n][axis] for n, axis in self._axes}):
-                found = {(n, axis): size for n, axis in self._axes if symbolic[n][axis] is symbol}
-                if (
-                    _shapes(self._inputs, self._known, [*(guesses | solved | found).items()])
-                    not in tried
-                ):
-                    break
-            else:
-                return None
-            # The caches of a model's layers are declared alike, and probably have the same sizes.
-            alike = {(self._inputs[n].shape, axis) for n, axis in found}
-            guesses |= {(n, a): size for n, a in self._axes if (self._inputs[n].shape, a) in alike}
-            solved |= found
-        return None
-
-
-def _solutions(assumed: Guards, unknown: set[int]) -> Iterator[tuple[SymDim, int]]:
-    """Yields values of the `unknown` symbols that make two sizes equal which were found to differ.
-
-    The latest comparison comes first, since that is most likely what the model was refused for.
-    """
-    for difference, relation in reversed(assumed.anywhere):
-        if relation is not Relation.NONZERO:
-            continue
-        for symbol in sorted(difference.symbols & unknown, key=lambda each: each.operands):
-            start = value_of(difference, {symbol: 0})
-            if slope := value_of(difference, {symbol: 1}) - start:
-                root = -start // slope
-                if root >= 0 and value_of(difference, {symbol: root}) == 0:
-                    yield symbol, root
 
 
 class _Growth:

@@ -76,7 +76,7 @@ def load(
     with enforced(checked_limits(limits)):
         file = open_if_file(source, signature)
         parsed = file or parsed_source(source, outputs is None, signature)
-        parsed = _with_scalar_inputs(parsed, shapes)
+        parsed = with_scalar_inputs(parsed, shapes)
         if operators is not None:
             parsed = with_operators(fully_parsed(parsed), operators)
 
@@ -114,7 +114,7 @@ def parsed_source(
     return source if isinstance(source, ParsedModel) else parse(source, signature)
 
 
-def _with_scalar_inputs(parsed: ParsedModel, shapes: Shapes | None) -> ParsedModel:
+def with_scalar_inputs(parsed: ParsedModel, shapes: Shapes | None) -> ParsedModel:
     """Settles the rank of each input that has none in the file, and that `shapes` makes a scalar.
 
     An input of unknown rank has the shape () as a placeholder, so the shape alone would not show

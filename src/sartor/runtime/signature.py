@@ -170,6 +170,23 @@ def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
     ]
 
 
+def takes_noise(info: TensorInfo) -> bool:
+    """Whether any value will do for an input. Plain wide integers are often indices."""
+    is_byte = info.dtype in (np.uint8, np.int8)
+    return info.dtype.kind == "f" or is_byte or info.quantization is not None
+
+
+def example_array(info: TensorInfo, shape: Shape) -> Array:
+    """Makes up an input: noise where that will do, and else zeros, which are in any range."""
+    if not takes_noise(info):
+        return np.zeros(shape, info.dtype)
+    random = np.random.default_rng(0)
+    if info.dtype.kind == "f":
+        return np.asarray(random.random(shape), info.dtype)
+    ends = np.iinfo(info.dtype)
+    return np.asarray(random.integers(ends.min, ends.max, shape, info.dtype, endpoint=True))
+
+
 def check_shapes(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -> None:
     """Raises InputError unless each input's shape is concrete and fits. It ignores any more."""
     for info, shape in zip(infos, shapes, strict=False):

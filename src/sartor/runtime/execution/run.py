@@ -9,7 +9,7 @@ import numpy as np
 
 from sartor.backends.interface import Timing
 from sartor.backends.steps.machine import Machine, StoppedError
-from sartor.backends.steps.native import failed_workload, timings_in
+from sartor.backends.steps.native import timings_in
 from sartor.backends.steps.table import Allocation, Opcode, Role
 from sartor.compiler.executable import TRIPS_GUARD, UNSET
 from sartor.compiler.sized_program import SizesDeclinedError
@@ -135,19 +135,9 @@ class Run:
         at, table = stop.instruction, executable.table
         opcode, _, b, c = table.code[at].tolist()
         if opcode == Opcode.KERNEL:
-            segment, number = failed_workload(table, at)
-            info = executable.segments[segment].workloads[number]
-            layer = f"{info.op} {info.name!r}" if info.name else info.op
-            return InputError(f"{layer}: an index is out of range")
-        loops = [x for x in executable.loops if x.instructions[0] <= at < x.instructions[1]]
+            return InputError(executable.kernel_failure(at))
+        loops = executable.loops_around(at)
         if opcode == Opcode.GUARD_AT_LEAST and c == TRIPS_GUARD:
             what = f"with loop {quoted(loops[0].name)} the run makes {registers[b]} or more trips"
             return exceeded("loop_trips", what, self.loaded.limits)
-        # The sites in a loop that has ended hold the values of no trip in particular.
-        active = [each.site for each in loops]
-        sites = (
-            (name, x) for name, x in executable.sites.items() if not x.loop or x.loop in active
-        )
-        found = {name: tuple(registers[each] for each in x.registers) for name, x in sites}
-        observed = {name: values for name, values in found.items() if UNSET not in values}
-        return GuardFailedError(observed if at >= executable.prologue else {}, active)
+        return GuardFailedError(executable.observed(registers, at), [x.site for x in loops])

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 from sartor import InputError, Model, TensorInfo
+from sartor.runtime.signature import example_array, takes_noise
 from sartor.tools import terminal
 from sartor.tools.data import inputs
 
@@ -18,25 +17,15 @@ def read_or_generate(model: Model, input_files: Sequence[str] | None) -> dict[st
 
 
 def generate(info: TensorInfo) -> inputs.Source:
-    """Makes an input, with a batch size of 1 if that is left open.
-
-    Floats, bytes and quantized integers get noise. Other integers are often indices, so they get
-    zeros, which are in range for any tensor.
-    """
+    """Makes an input, with a batch size of 1 if that is left open."""
     if not all(isinstance(size, int) for size in info.shape[1:]):
         raise InputError(
             f"input {info.name!r} is {terminal.tensor_type(info)}, with sizes left open; "
             "give a file for it, or its --shape"
         )
     shape = [size if isinstance(size, int) else 1 for size in info.shape]
-    random = np.random.default_rng(0)
-    if info.dtype.kind == "f":
-        return inputs.Source(_NOISE, random.random(shape).astype(info.dtype))
-    if info.dtype in (np.uint8, np.int8) or info.quantization is not None:
-        limits = np.iinfo(info.dtype)
-        noise = random.integers(limits.min, limits.max, shape, info.dtype, endpoint=True)
-        return inputs.Source(_NOISE, noise)
-    return inputs.Source(_ZEROS, np.zeros(shape, info.dtype))
+    array = example_array(info, tuple(shape))
+    return inputs.Source(_NOISE if takes_noise(info) else _ZEROS, array)
 
 
 @contextmanager

@@ -24,14 +24,14 @@ class Processor:
 
 # How to detect each feature of 64-bit Arm: the entry and bits of Linux's auxiliary vector, and the
 # name of macOS's sysctl.
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
-_ARM_FEATURES = {
-    "fullfp16": (_AT_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"),
-    "dotprod": (_AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
-    "i8mm": (_AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"),
+AT_HWCAP, AT_HWCAP2 = 16, 26
+ARM_FEATURES = {
+    "fullfp16": (AT_HWCAP, 1 << 9 | 1 << 10, "hw.optional.arm.FEAT_FP16"),
+    "dotprod": (AT_HWCAP, 1 << 20, "hw.optional.arm.FEAT_DotProd"),
+    "i8mm": (AT_HWCAP2, 1 << 13, "hw.optional.arm.FEAT_I8MM"),
 }
 # The back end's description lists these features, where the processor has them.
-NOTABLE = ("avx2", "avxvnni", "avx512f", "avx512vnni", *_ARM_FEATURES)
+NOTABLE = ("avx2", "avxvnni", "avx512f", "avx512vnni", *ARM_FEATURES)
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def arm_features(system: str, libc: ctypes.CDLL) -> frozenset[str]:
             return bool(libc.getauxval(ctypes.c_ulong(entry)) & bits == bits)
         return system == "darwin" and sysctl(libc, name) != 0
 
-    return frozenset(name for name, where in _ARM_FEATURES.items() if has(*where))
+    return frozenset(name for name, where in ARM_FEATURES.items() if has(*where))
 
 
 X86_V2 = ("popcnt", "sse4.1", "sse4.2", "ssse3")
