@@ -99,6 +99,42 @@ def test_a_broken_plugin_is_a_backend_error(tmp_path, monkeypatch, package, sour
         sartor.load(PARSED, backends=["mine", "cpu"])
 
 
+SHORT_ONLY = """
+import numpy as np
+from sartor.workloads import Backend, BackendWorkload
+
+class Clamping(BackendWorkload):
+    def run(self, context):
+        x, y = context.array(self.inputs[0]), context.array(self.outputs[0])
+        np.clip(x, self.op.low, self.op.high, out=y)
+
+class B(Backend):
+    name = "mine"
+
+    def objection(self, layer):
+        (length,) = layer.inputs[0].type.shape
+        assert type(length) is int
+        return "it is too long" if length > 4 else None
+
+    def workload(self, layer, inputs, outputs):
+        return Clamping(layer, inputs, outputs)
+"""
+
+
+def test_a_plugin_gets_concrete_sizes_and_may_decline_later_ones(tmp_path, monkeypatch):
+    _offer(tmp_path, "short_only", "B", SHORT_ONLY)
+    monkeypatch.syspath_prepend(tmp_path)
+    network = sartor.Network()
+    network.output(network.relu(network.input("x", ("length",))), "y")
+    model = sartor.load(network, backends=["mine", "cpu"])
+    for length, backend, builds in (2, "mine", 1), (4, "mine", 1), (9, "cpu", 2):
+        x = noise(length)
+        assert_close(model.run(x)["y"], x.clip(0))
+        assert [each.backend for each in model.placement] == [backend]
+        assert model._engine.variants.builds == builds
+    assert model.placement[0].reason == "mine: it is too long"
+
+
 def test_a_name_that_two_packages_offer_is_refused(tmp_path, monkeypatch):
     for package in ("first", "second"):
         _offer(tmp_path, package, "B")
