@@ -36,7 +36,7 @@ test-oclgrind: .venv/installed-dev
 		SARTOR_NEEDS_DRIVER=Oclgrind $(VARIANTS) $(ARGS)
 	! grep -m 40 . build/oclgrind.log
 
-# Each processor runs the operator table on its best instruction set, and some real models.
+# Each processor runs the operator table on its best instruction set, open sizes, and real models.
 ARM_PROCESSORS := cortex-a53 cortex-a76 max
 best-cortex-a53 := portable
 best-cortex-a76 := dotprod
@@ -45,8 +45,9 @@ best-max := i8mm
 test-arm: $(ARM_PROCESSORS:%=test-arm-%)
 
 test-arm-%: | arm-python
-	tools/arm-python $* -m pytest -q -p no:cacheprovider tests/ops/test_operators.py tests/backends/cpu/test_on_arm.py \
-		-k "cpu-$(best-$*) or on_arm" $(ARGS)
+	tools/arm-python $* -m pytest -q -p no:cacheprovider tests/ops/test_operators.py \
+		tests/backends/cpu/test_on_arm.py tests/backends/cpu/test_open_plans.py \
+		-k "cpu-$(best-$*) or on_arm or open_plans" $(ARGS)
 
 .PHONY: arm-python
 arm-python:
