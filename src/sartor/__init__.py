@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sartor.compiler.executable import Placement
 from sartor.compiler.memory.arena import Arena
 from sartor.compiler.observation import LayerOutput
+from sartor.exporter import export
 from sartor.frontends.custom import Operator
 from sartor.frontends.saving import save
 from sartor.ir import Quantization, TensorInfo
@@ -56,6 +57,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "WorkloadInfo",
+    "export",
     "load",
     "save",
 ]

@@ -28,6 +28,7 @@ COMMANDS = (
     "bench",
     "tune",
     "convert",
+    "export",
     "devices",
     "cache",
     "execute-network",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from sartor import ops
 from sartor.frontends.importer.parsed import Observations, ParsedModel
 from sartor.ir import Graph, Shape, TensorInfo, TensorType, Value, apply, constant
-from sartor.runtime.signature import check_names
+from sartor.runtime.signature import Shapes, check_names, shapes_by_name
 from sartor.support.errors import InputError
 
 _BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
@@ -89,6 +89,33 @@ class Preprocessed(ParsedModel):
             model_input, graph.inputs[number] = graph.inputs[number], pixels
             graph.replace(model_input, frame.converted(pixels, model_input.type))
         return graph
+
+
+def with_frame_axes(frames: Iterable[int], shapes: Sequence[Any]) -> tuple[Any, ...]:
+    """Adds the axes that a frame may lack: the batch, and for a grey frame the channels.
+
+    `frames` are the numbers of the inputs that take frames. A shape may be None.
+    """
+    whole = list(shapes)
+    for number in (each for each in frames if whole[each] is not None):
+        if len(whole[number]) == 2:
+            whole[number] = (*whole[number], 1)
+        if len(whole[number]) == 3:
+            whole[number] = (1, *whole[number])
+    return tuple(whole)
+
+
+def frame_inputs(parsed: ParsedModel) -> list[int]:
+    """Returns the numbers of the inputs that take frames."""
+    return list(parsed.frames) if isinstance(parsed, Preprocessed) else []
+
+
+def declared_inputs(parsed: ParsedModel, shapes: Shapes) -> tuple[TensorInfo, ...]:
+    """Returns a model's inputs, with the caller's `shapes` in place of its own."""
+    overrides = shapes_by_name(parsed.inputs, shapes)
+    given = [overrides.get(info.name, info.shape) for info in parsed.inputs]
+    pairs = zip(parsed.inputs, with_frame_axes(frame_inputs(parsed), given), strict=True)
+    return tuple(replace(info, shape=shape) for info, shape in pairs)
 
 
 class _FrameInput:

@@ -18,7 +18,7 @@ Shapes = Mapping[str, Sequence[Any]] | Sequence[Any]
 _CONTIGUOUS_AND_ALIGNED = 0x101  # among an array's flags, as in NumPy's C interface
 
 
-def _format(shape: Sequence[object]) -> str:
+def format_shape(shape: Sequence[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -159,13 +159,13 @@ def is_open(info: TensorInfo) -> bool:
     return not all(isinstance(size, int) for size in info.shape)
 
 
-def example_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
-    """Returns typical shapes: an open batch size becomes 1, and other open sizes 256.
+def example_shapes(infos: Sequence[TensorInfo], size: int = 256) -> list[Shape]:
+    """Returns typical shapes: an open batch size becomes 1, and other open sizes `size`.
 
     The choice matters little, since kernels take open sizes as arguments.
     """
     return [
-        tuple(s if isinstance(s, int) else 256 if axis else 1 for axis, s in enumerate(info.shape))
+        tuple(s if isinstance(s, int) else size if axis else 1 for axis, s in enumerate(info.shape))
         for info in infos
     ]
 
@@ -191,15 +191,15 @@ def check_shapes(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -
     """Raises InputError unless each input's shape is concrete and fits. It ignores any more."""
     for info, shape in zip(infos, shapes, strict=False):
         if not all(isinstance(size, int) for size in shape):
-            raise InputError(f"input {info.name!r} needs a size for each of {_format(shape)}")
+            raise InputError(f"input {info.name!r} needs a size for each of {format_shape(shape)}")
         pairs = zip(info.shape, shape, strict=False)
         if len(shape) != len(info.shape) or not all(
             size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
             raise InputError(
-                f"input {info.name!r} must have shape {_format(info.shape)}, not {_format(shape)}"
+                f"input {info.name!r} must have shape {format_shape(info.shape)}, not {format_shape(shape)}"
             )
 
 
 def listed_shapes(shapes: Sequence[Shape]) -> str:
-    return "shape " + " and ".join(map(_format, shapes))
+    return "shape " + " and ".join(map(format_shape, shapes))

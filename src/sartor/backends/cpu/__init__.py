@@ -73,7 +73,7 @@ class CpuBackend(PlanningBackend):
     def compile(self, programs: Sequence[Program]) -> None:
         compile_all(kernel for each in programs for kernel in cast(CpuProgram, each).kernels)
 
-    def runner(self, table: StepTable) -> NativeRunner:
+    def runner(self, table: StepTable) -> NativeRunner | None:
         return CpuRunner(table, shared_pool(self.options.cores, self.options.spin))
 
 

@@ -36,6 +36,7 @@ class Opcode(IntEnum):
     END = 16
 
 
+GUARDS = Opcode.GUARD_EQUAL, Opcode.GUARD_UNEQUAL, Opcode.GUARD_AT_LEAST
 INSTRUCTION_WORDS = 4
 LARGEST_RESULT = 2**62
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+import numpy as np
+
 from sartor.ir import Graph, Layer, Value
 from sartor.ir.constant import SMALL
 from sartor.ops import (
@@ -60,6 +62,20 @@ def mark_sensitive_layers(graph: Graph, outputs_are_read: bool) -> None:
             if value.type.dtype.kind == "f":
                 before = _of_input(layer, slot, after)
                 found[value] = max(before, found.get(value, before))
+
+
+def rounds_computed_floats(graph: Graph) -> bool:
+    """Whether a tiny error in some float of the graph may make a large one in its results."""
+    for layer in graph.layers():
+        if layer in graph.control or any(x.type.dtype == np.float16 for x in layer.outputs):
+            return True
+        if isinstance(layer.op, Recurrence) and rounds_computed_floats(layer.op.step):
+            return True
+        for slot, value in enumerate(layer.inputs):
+            is_computed = value.producer is not None and value.type.dtype.kind == "f"
+            if is_computed and _of_input(layer, slot, Sensitivity.NOWHERE) is Sensitivity.ANYWHERE:
+                return True
+    return False
 
 
 def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:

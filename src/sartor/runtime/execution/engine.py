@@ -7,7 +7,6 @@ import operator
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from sartor.runtime.execution.run import GuardFailedError, Run
 from sartor.runtime.execution.variants import Search, Variants
 from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.origin import Origin
-from sartor.runtime.preprocessing import Preprocessed
+from sartor.runtime.preprocessing import declared_inputs, frame_inputs, with_frame_axes
 from sartor.runtime.shape_inference import infer_outputs
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
 from sartor.runtime.state import State
@@ -68,14 +67,7 @@ class Engine:
         cache: ProgramCache,
         calls_back: bool,
     ) -> None:
-        self._frame_inputs = list(parsed.frames) if isinstance(parsed, Preprocessed) else []
-        overrides = signature.shapes_by_name(parsed.inputs, shapes)
-        given = self._with_batch_axes(
-            [overrides.get(info.name, info.shape) for info in parsed.inputs]
-        )
-        self.inputs = tuple(
-            replace(info, shape=shape) for info, shape in zip(parsed.inputs, given, strict=True)
-        )
+        self.inputs, self._frames = declared_inputs(parsed, shapes), frame_inputs(parsed)
         names = list(outputs or dict.fromkeys(info.name for info in parsed.outputs))
         self._input_names, self._output_names = [info.name for info in self.inputs], names
         self._dtypes = [info.dtype for info in self.inputs]
@@ -121,7 +113,7 @@ class Engine:
         """Returns all the inputs' shapes for a stream's first run. See `CarriedShapes.first`."""
         if self._carried_shapes is None:
             return [info.shape for info in self.inputs]
-        known = self._with_batch_axes(list(known))
+        known = with_frame_axes(self._frames, known)
         given = [(i, s) for i, s in zip(self.inputs, known, strict=True) if s is not None]
         signature.check_shapes([info for info, _ in given], [shape for _, shape in given])
         return self._carried_shapes.first(carry, known, again)
@@ -130,7 +122,7 @@ class Engine:
         given = {info.name: info.shape for info in self.inputs}
         given |= signature.shapes_by_name(self.inputs, shapes)
         sizes = [
-            *self._with_batch_axes(list(given.values())),
+            *with_frame_axes(self._frames, list(given.values())),
             *(a.shape for a in self.state.arrays),
         ]
         signature.check_shapes(self.inputs, sizes)
@@ -191,7 +183,7 @@ class Engine:
         shapes, search, origin = [*map(_shape_of, arrays)], None, None
         remembered, loaded, binding = self._remembered
         if shapes != remembered:
-            search = Search(self._with_batch_axes(shapes.copy()), profiler)
+            search = Search(with_frame_axes(self._frames, shapes), profiler)
             loaded, binding = self.variants.next(search)
         while True:
             inputs = arrays
@@ -205,7 +197,7 @@ class Engine:
                 for backend in self.backends:
                     backend.memory.finish_quietly(memory.context)
                 if search is None:
-                    search = Search(self._with_batch_axes(shapes.copy()), profiler, tried=[loaded])
+                    search = Search(with_frame_axes(self._frames, shapes), profiler, tried=[loaded])
                 search.learn(failure)
             loaded, binding = self.variants.next(search)
         if search is not None:
@@ -263,12 +255,3 @@ class Engine:
         """Runs on the model's own state, one run at a time if there are variables."""
         with self.state.lock if self.variables else contextlib.nullcontext():
             return self.run(inputs, out, self.state, profiler)
-
-    def _with_batch_axes(self, shapes: list[Any]) -> tuple[Any, ...]:
-        """Adds the axes that a frame may lack: the batch, and for a grey frame the channels."""
-        for number in (each for each in self._frame_inputs if shapes[each] is not None):
-            if len(shapes[number]) == 2:
-                shapes[number] = (*shapes[number], 1)
-            if len(shapes[number]) == 3:
-                shapes[number] = (1, *shapes[number])
-        return tuple(shapes)

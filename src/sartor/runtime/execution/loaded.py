@@ -94,6 +94,13 @@ class RunRecord:
         return {symbol: registers[at] for symbol, at in symbols.items() if registers[at] != UNSET}
 
     @property
+    def sites(self) -> dict[str, tuple[int, ...]]:
+        """The latest values at each site that the run came to."""
+        registers, sites = self._registers(), self.loaded.executable.sites
+        found = {name: tuple(registers[at] for at in x.registers) for name, x in sites.items()}
+        return {name: values for name, values in found.items() if UNSET not in values}
+
+    @property
     def placement(self) -> tuple[Placement, ...]:
         registers, segments = self._registers(), self.loaded.executable.segments
         return tuple(itertools.chain(*(x.placement for x in segments if registers[x.entered])))

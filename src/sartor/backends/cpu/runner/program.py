@@ -22,7 +22,9 @@ from sartor.support.errors import InputError
 class CpuProgram(NativeProgram):
     """A model's table takes in its steps. Run by itself, it makes a table of nothing else."""
 
-    def __init__(self, workloads: Sequence[Any], load: Callable[[StepTable], NativeRunner]) -> None:
+    def __init__(
+        self, workloads: Sequence[Any], load: Callable[[StepTable], NativeRunner | None]
+    ) -> None:
         """The workloads are the cpu back end's, and configured. `load` is its `runner`."""
         super().__init__(workloads)
         links = (each.link.step for each in workloads if each.link is not None)
@@ -32,7 +34,7 @@ class CpuProgram(NativeProgram):
         self.steps, ends = _in_order(workloads, own)
         self.scratch_bytes = size_max(own, *ends)
         self._load = load
-        self._alone: tuple[StepTable, NativeRunner, dict[Any, int]] | None = None
+        self._alone: tuple[StepTable, NativeRunner | None, dict[Any, int]] | None = None
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -69,7 +71,7 @@ class CpuProgram(NativeProgram):
         ((_, timings),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
         return timings
 
-    def _own_table(self) -> tuple[StepTable, NativeRunner, dict[Any, int]]:
+    def _own_table(self) -> tuple[StepTable, NativeRunner | None, dict[Any, int]]:
         if self._alone is None:
             compile_all(self.kernels)
             buffers = (buffer for each in _calls(self.steps) for buffer, _ in each.pointers)

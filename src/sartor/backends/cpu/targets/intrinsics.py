@@ -45,13 +45,13 @@ def any_lane(condition: Expr) -> Expr:
     return pure("call i1 @llvm.vector.reduce.or({0})", Scalar.BOOL, 1, condition)
 
 
-def _effect(scalar: Scalar, lines: tuple[str, ...], *args: Size) -> Expr:
+def effect(scalar: Scalar, lines: tuple[str, ...], *args: Size) -> Expr:
     """Returns an expression that is never reused: each statement that evaluates it runs it."""
     return node(Kind.NATIVE, scalar, tuple(map(index, args)), LlvmTemplate(lines), mutable=True)
 
 
 def atomic_load(address: Expr) -> Expr:
-    return _effect(Scalar.INDEX, ("{r} = load atomic i64, {0} seq_cst, align 8",), address)
+    return effect(Scalar.INDEX, ("{r} = load atomic i64, {0} seq_cst, align 8",), address)
 
 
 def atomic_store(address: Expr, value: Size) -> Expr:
@@ -59,19 +59,19 @@ def atomic_store(address: Expr, value: Size) -> Expr:
 
     Later reads may still happen before it, unless a `fence` lies between.
     """
-    return _effect(Scalar.INDEX, ("store atomic {1}, {0} release, align 8",), address, value)
+    return effect(Scalar.INDEX, ("store atomic {1}, {0} release, align 8",), address, value)
 
 
 def fence() -> Expr:
-    return _effect(Scalar.INDEX, ("fence seq_cst",))
+    return effect(Scalar.INDEX, ("fence seq_cst",))
 
 
 def atomic_add(address: Expr, value: Size) -> Expr:
-    return _effect(Scalar.INDEX, ("{r} = atomicrmw add {0}, {1} seq_cst",), address, value)
+    return effect(Scalar.INDEX, ("{r} = atomicrmw add {0}, {1} seq_cst",), address, value)
 
 
 def atomic_swap(address: Expr, value: Size) -> Expr:
-    return _effect(Scalar.INDEX, ("{r} = atomicrmw xchg {0}, {1} seq_cst",), address, value)
+    return effect(Scalar.INDEX, ("{r} = atomicrmw xchg {0}, {1} seq_cst",), address, value)
 
 
 def atomic_compare_swap(address: Expr, old: Size, new: Size) -> Expr:
@@ -80,7 +80,7 @@ def atomic_compare_swap(address: Expr, old: Size, new: Size) -> Expr:
         "{r}.pair = cmpxchg {0}, {1}, {2} seq_cst seq_cst",
         "{r} = extractvalue {{i64, i1}} {r}.pair, 1",
     )
-    return _effect(Scalar.BOOL, lines, address, old, new)
+    return effect(Scalar.BOOL, lines, address, old, new)
 
 
 def overflows(operation: str, a: Size, b: Size) -> Expr:
@@ -89,12 +89,12 @@ def overflows(operation: str, a: Size, b: Size) -> Expr:
         f"{{r}}.pair = call {{{{i64, i1}}}} @llvm.s{operation}.with.overflow({{0}}, {{1}})",
         "{r} = extractvalue {{i64, i1}} {r}.pair, 1",
     )
-    return _effect(Scalar.BOOL, lines, a, b)
+    return effect(Scalar.BOOL, lines, a, b)
 
 
 def call(function: Expr, *args: Size) -> Expr:
     """Calls through a pointer, and drops any result."""
-    return _effect(Scalar.INDEX, (f"call void {{v0}}({c_arguments(args, 1)})",), function, *args)
+    return effect(Scalar.INDEX, (f"call void {{v0}}({c_arguments(args, 1)})",), function, *args)
 
 
 def c_arguments(args: Sequence[Size], first: int = 0) -> str:
@@ -111,21 +111,21 @@ def c_arguments(args: Sequence[Size], first: int = 0) -> str:
 
 def stack_words(count: int) -> Expr:
     """Allocates 64-bit words on the stack. Evaluate it outside any loop, or the stack grows."""
-    return _effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64], align 64",))
+    return effect(Scalar.POINTER, (f"{{r}} = alloca [{count} x i64], align 64",))
 
 
 def spin_hint(architecture: str) -> Expr:
     """Tells the core that this is a spin loop."""
-    return _effect(Scalar.INDEX, (f"call void @llvm.{ARCHITECTURES[architecture].spin_hint}",))
+    return effect(Scalar.INDEX, (f"call void @llvm.{ARCHITECTURES[architecture].spin_hint}",))
 
 
 def opaque(pointer: Expr) -> Expr:
     """Returns the same pointer, but hides that from LLVM, so that it cannot merge loads."""
-    return _effect(
+    return effect(
         Scalar.POINTER, ('{r} = call ptr asm "", "=r,0"({0}) nounwind memory(none)',), pointer
     )
 
 
 def prefetch(address: Expr) -> Expr:
     """Prefetches a line into the second-level cache. The address need not be valid."""
-    return _effect(Scalar.INDEX, ("call void @llvm.prefetch({0}, i32 0, i32 2, i32 1)",), address)
+    return effect(Scalar.INDEX, ("call void @llvm.prefetch({0}, i32 0, i32 2, i32 1)",), address)

@@ -1,0 +1,78 @@
+"""The flags of `sartor export`. Its work is done in `sartor.tools.export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sartor.cli import flags
+from sartor.tools import terminal
+from sartor.tools.data.scaling import Scaling
+
+
+def export(
+    model_file: flags.ModelFile,
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")
+    ],
+    input_files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT", help="A sample for main.c, as for `run`. Else one is made up."
+        ),
+    ] = None,
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="For the files and the C functions.")
+    ] = "model",
+    target: Annotated[
+        str, typer.Option(metavar="T", help="A processor or a board, such as raspberry-pi-4.")
+    ] = "host",
+    threads: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The most to use.", show_default="4; on host, its cores"),
+    ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Also link libNAME.so, and write NAME.py for it.")
+    ] = False,
+    shapes: flags.Shapes = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--tensor", metavar="NAME", help="One to return, in place of the outputs."),
+    ] = None,
+    signature: Annotated[
+        str | None, typer.Option(metavar="KEY", help="One of a TFLite file's signatures.")
+    ] = None,
+    precision: flags.Precision = "single",
+    frames: Annotated[
+        str | None,
+        typer.Option(metavar="ORDER", help="Take uint8 frames with these channels, such as BGR."),
+    ] = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a model as a C library, which needs no Python."""
+    from sartor.tools.export.exporting import export_file, frame_preprocess
+
+    files = export_file(
+        model_file,
+        folder,
+        input_files,
+        frame_preprocess(frames, Scaling.from_flags(mean, std)),
+        shapes=flags.shapes(shapes),
+        outputs=outputs or None,
+        signature=signature,
+        name=name,
+        target=target,
+        threads=threads,
+        shared=shared,
+        precision=precision,
+    )
+    if as_json:
+        terminal.show_json({"files": [{"file": str(x), "bytes": x.stat().st_size} for x in files]})
+        return
+    terminal.table(
+        ["File", "Size"], [(x, terminal.size(x.stat().st_size)) for x in files], ["Size"]
+    )
+    terminal.say("To check and time it, run this in that folder on the target:")
+    terminal.say(f"  cc -O2 main.c lib{name}.a -lm -pthread -o check && ./check")

@@ -1,0 +1,137 @@
+"""`ExportFolder`, which writes all of an export's files or none, and replaces only its own."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import string
+import struct
+import tempfile
+import warnings
+from importlib import resources
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from sartor.exporter.files.header import header_fields
+from sartor.exporter.files.shared_library import find_compiler, link_shared
+from sartor.exporter.library.archive import write_archive
+from sartor.exporter.library.image import Image
+from sartor.exporter.library.linking import library_members
+from sartor.exporter.planning.plan import ExportPlan
+from sartor.exporter.planning.sample import SEED
+from sartor.exporter.planning.target import Target
+from sartor.support.errors import InputError
+
+_MARK = b"Written by `sartor export`"  # near the start of a header and of a Python module
+# With these, a function or a file would take the place of one that a program or NAME.py needs.
+_TAKEN_NAMES = {
+    *("c", "m", "dl", "rt", "gcc", "pthread", "thrd", "tss", "timer", "timerfd", "epoll", "memfd"),
+    *("math", "stddef", "stdint", "stdio", "stdlib", "string", "time", "features", "check"),
+    *("ctypes", "numpy", "pathlib", "sartor", "threading", "weakref"),
+}
+_EXAMPLES = ("main.c", "CMakeLists.txt")  # which users edit
+
+
+class ExportFolder:
+    def __init__(self, path: Path, name: str, target: Target, shared: bool) -> None:
+        """Refuses at once what it can, since compiling takes a while."""
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            raise InputError(
+                f"the name must be a letter and up to 63 more letters, digits or _, not {name!r}"
+            )
+        if name.lower() in _TAKEN_NAMES or keyword.iskeyword(name):
+            raise InputError(f"the name {name!r} means something else to C or Python; pick another")
+        self._path, self._name = path, name
+        self._compiler = find_compiler(target) if shared else None
+        # A marked file vouches for the binary files that were written with it.
+        self._static = f"{name}.h", f"lib{name}.a", f"{name}_check.bin"
+        self._shared = f"{name}.py", f"lib{name}.so"
+        try:
+            self._check()
+        except (OSError, ValueError) as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> InputError:
+        return InputError(
+            f"cannot write to {self._path}: {getattr(error, 'strerror', None) or error}"
+        )
+
+    def _is_own(self, marked: str) -> bool:
+        if not (path := self._path / marked).is_file():
+            return False
+        with path.open("rb") as file:
+            return _MARK in file.read(256)
+
+    def _check(self) -> None:
+        if self._path.exists() and not self._path.is_dir():
+            raise InputError(f"cannot write to {self._path}: it is not a folder")
+        for group in [self._static, self._shared] if self._compiler else [self._static]:
+            for path in (self._path / each for each in group if not self._is_own(group[0])):
+                if path.exists() or path.is_symlink():
+                    raise InputError(
+                        f"cannot replace {path}: no export wrote it; pick another name or folder"
+                    )
+
+    def write(self, plan: ExportPlan) -> list[Path]:
+        """Makes the files in a temporary folder nearby, and moves them once all are complete."""
+        nearest = next(
+            each for each in (self._path, *self._path.absolute().parents) if each.exists()
+        )
+        try:
+            with tempfile.TemporaryDirectory(prefix=".sartor-", dir=nearest) as temporary:
+                self._make(plan, Path(temporary))
+                self._check()
+                return self._move(Path(temporary))
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _make(self, plan: ExportPlan, folder: Path) -> None:
+        name, image = self._name, Image(plan, self._name)
+        header, archive, check = self._static
+        with (folder / archive).open("wb") as file:
+            write_archive(file, library_members(plan, image, name))
+        with (folder / check).open("wb") as file:
+            _write_sample(file, plan)
+        texts = {header: _filled("header.h", name, **header_fields(plan, image, name))}
+        texts |= {each: _filled(each, name, seed=SEED) for each in _EXAMPLES}
+        if self._compiler:
+            link_shared(self._compiler, folder, name)
+            inputs, outputs = (
+                "".join(f"    {(each.name, each.dtype.name, each.shape)!r},\n" for each in infos)
+                for infos in (plan.inputs, plan.outputs)
+            )
+            texts[self._shared[0]] = _filled("binding.py", name, inputs=inputs, outputs=outputs)
+        for each, text in texts.items():
+            (folder / each).write_text(text, encoding="utf-8", newline="\n")
+
+    def _move(self, temporary: Path) -> list[Path]:
+        self._path.mkdir(parents=True, exist_ok=True)
+        if self._compiler is None and self._is_own(self._shared[0]):
+            for each in self._shared:  # a linker would prefer the old shared library to the new one
+                (self._path / each).unlink(missing_ok=True)
+        written = []
+        for each in [*self._static, *_EXAMPLES, *(self._shared if self._compiler else ())]:
+            made, path = temporary / each, self._path / each
+            is_there = each in _EXAMPLES and (path.exists() or path.is_symlink())
+            if is_there and not (path.is_file() and path.read_bytes() == made.read_bytes()):
+                warnings.warn(
+                    f"{path} has been kept, since it differs from the export's", stacklevel=4
+                )
+            else:
+                written.append(made.replace(path))
+        return written
+
+
+def _filled(template: str, name: str, **fields: object) -> str:
+    text = (resources.files(__package__) / "templates" / f"{template}.in").read_text("utf-8")
+    return string.Template(text).substitute(fields, name=name, NAME=name.upper())
+
+
+def _write_sample(file: BinaryIO, plan: ExportPlan) -> None:
+    """Writes the tolerance, and then each tensor's rank, shape, size and data, for `main.c`."""
+    file.write(struct.pack("<d", plan.tolerance))
+    for array in (*plan.sample.inputs, *plan.sample.outputs):
+        file.write(np.array([array.ndim, *array.shape, array.nbytes], "<i8").tobytes())
+        file.write(array.tobytes())

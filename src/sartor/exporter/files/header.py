@@ -1,0 +1,128 @@
+"""Works out the parts of `NAME.h` that describe the model."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sartor.exporter.files.c_text import c_string, in_comment
+from sartor.exporter.library.image import Image
+from sartor.exporter.library.records import Status
+from sartor.exporter.planning.conditions import Conditions
+from sartor.exporter.planning.plan import C_TYPES, MOST_AXES, ExportPlan
+from sartor.exporter.planning.variants import Variant
+from sartor.ir import TensorInfo
+from sartor.runtime.signature import is_open
+
+_WIDTH = 100
+
+
+def header_fields(plan: ExportPlan, image: Image, name: str) -> dict[str, object]:
+    """Returns what the template of the header leaves open."""
+    sides = {"INPUT": plan.inputs, "OUTPUT": plan.outputs}
+    sizes = [
+        f"#define {name.upper()}_{side}_{number}_BYTES {_nbytes(info)}u"
+        for side, infos in sides.items()
+        for number, info in enumerate(infos)
+        if not is_open(info)
+    ]
+    return {
+        "description": "\n".join(f" * {in_comment(x)}".rstrip() for x in _description(plan, image)),
+        "max_rank": MOST_AXES,
+        "types": ",\n".join(f"  {_type(x)} /* {spelt} */" for x, spelt in C_TYPES.items()),
+        "statuses": ",\n".join(f"  SARTOR_{each.name} = {each.value}" for each in Status),
+        "input_count": len(plan.inputs),
+        "output_count": len(plan.outputs),
+        "threads": image.counts.threads,
+        "memory_bytes": image.memory_bytes,
+        "may_allocate": int(image.may_allocate),
+        "sizes": "\n".join(sizes),
+        "input_infos": "".join(map(_info, plan.inputs)),
+        "output_infos": "".join(map(_info, plan.outputs)),
+    }
+
+
+def _nbytes(info: TensorInfo) -> int:
+    return math.prod(x if isinstance(x, int) else 0 for x in info.shape) * info.dtype.itemsize
+
+
+def _type(dtype: np.dtype[np.generic]) -> str:
+    return f"SARTOR_{dtype.name.upper()}"
+
+
+def _info(info: TensorInfo) -> str:
+    """Returns the initializer of a `sartor_tensor_info`."""
+    scale, zero_point, quantization = 0.0, 0, info.quantization
+    if (
+        quantization is not None
+        and quantization.axis is None
+        and math.isfinite(quantization.scale[0])
+    ):
+        scale, zero_point = quantization.scale[0], quantization.zero_point[0]
+    shape = ", ".join(str(x if isinstance(x, int) else -1) for x in info.shape) or "0"
+    parts = c_string(info.name), _type(info.dtype), len(info.shape), f"{{{shape}}}"
+    return f"    {{{', '.join(map(str, (*parts, float(scale), zero_point)))}}},\n"
+
+
+def _description(plan: ExportPlan, image: Image) -> Iterator[str]:
+    isa = plan.target.isa
+    needs = f" with {', '.join(isa.needs)}" if isa.needs else ""
+    yield from textwrap.wrap(
+        f"Target: {plan.target.name}, which is Linux on {isa.architecture}{needs}.", _WIDTH - 3
+    )
+    for heading, infos in (("Inputs", plan.inputs), ("Outputs", plan.outputs)):
+        yield from ("", f"{heading}:")
+        for number, info in enumerate(infos):
+            yield from _tensor(number, info)
+    if count := image.counts.variables:
+        yield from ("", f"A context keeps {count} tensor(s) of recurrent state from run to run.")
+    if image.counts.keys:
+        yield from ("", "The model draws random numbers.")
+    yield from _conditions(plan)
+
+
+def _tensor(number: int, info: TensorInfo) -> Iterator[str]:
+    sizes = (x if isinstance(x, int) else "?" if x is None else c_string(x) for x in info.shape)
+    yield f"  {number}: {c_string(info.name)}, {info.dtype.name} [{', '.join(map(str, sizes))}]"
+    if (quantization := info.quantization) is None:
+        return
+    formulas = [
+        f"{scale:.9g} * (q {'+' if zero_point < 0 else '-'} {abs(zero_point)})"
+        for scale, zero_point in zip(quantization.scale, quantization.zero_point, strict=True)
+    ]
+    along = "" if quantization.axis is None else f", for each index of axis {quantization.axis}"
+    text = f"A value q stands for {', '.join(formulas)}{along}."
+    yield from textwrap.wrap(text, _WIDTH - 3, initial_indent=" " * 5, subsequent_indent=" " * 5)
+
+
+def _conditions(plan: ExportPlan) -> Iterator[str]:
+    lists = [_guards(plan, each) for each in plan.variants]
+    common = [each for each in lists[0] if all(each in other for other in lists)]
+    others = [[each for each in own if each not in common] for own in lists]
+    if any(map(is_open, plan.inputs)):
+        yield from ("", "Dimensions of the inputs that have one name must have one size.")
+    if common or all(others):
+        yield ""
+        yield "The sizes must meet these conditions, in which / rounds down. A run that fails one"
+        yield "returns an error that names it."
+    yield from _indented(common, "  ")
+    for number, own in enumerate(others if all(others) else ()):
+        yield "  or" if number else "  either"
+        yield from _indented(own, "    ")
+
+
+def _guards(plan: ExportPlan, variant: Variant) -> list[str]:
+    executable = variant.executable
+    conditions, later = Conditions(plan.subject, executable), " (where a run comes to it)"
+    found = (conditions.of(at) + later * (at >= executable.prologue) for at in executable.guards)
+    return list(dict.fromkeys(found))
+
+
+def _indented(lines: Sequence[str], indent: str) -> Iterator[str]:
+    for each in lines:
+        yield from textwrap.wrap(
+            each, _WIDTH - 3, initial_indent=indent, subsequent_indent=indent + "    "
+        )

@@ -1,0 +1,59 @@
+"""Works out the buffers that a context can be given at once, so that its runs allocate nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sartor.backends.steps.table import SCRATCH_SLOT, Opcode
+from sartor.exporter.library.entry import buffer_number
+from sartor.exporter.library.records import Counts
+from sartor.exporter.planning.plan import ExportPlan
+from sartor.exporter.planning.variants import Variant
+from sartor.ir.substitution import symbols_in
+
+
+@dataclass(frozen=True)
+class FixedBuffers:
+    nbytes: Counter[int]  # by the number of the buffer
+    are_all: bool  # whether no run needs more
+
+
+def fixed_buffers(plan: ExportPlan, counts: Counts) -> FixedBuffers:
+    sizes, are_all = Counter[int](), True
+    for variant in plan.variants:
+        known, is_whole = _reserved(variant)
+        are_all &= is_whole
+        executable = variant.executable
+        for slot, nbytes in known.items():
+            numbers = [buffer_number(slot, variant, counts)]
+            if SCRATCH_SLOT < slot < executable.first_own_slot:
+                result = slot - len(executable.inputs)
+                numbers = [2 * result, 2 * result + 1]
+            sizes |= Counter(dict.fromkeys(numbers, max(nbytes, 1)))
+    return FixedBuffers(sizes, are_all)
+
+
+def _reserved(variant: Variant) -> tuple[dict[int, int], bool]:
+    """Returns the most bytes that some slots ask for, and whether that is known of all."""
+    executable = variant.executable
+    table, opcodes = executable.table, executable.table.code[:, 0]
+    if not symbols_in(executable.inputs) and not variant.rehearsal.reads:  # all runs are alike
+        known, is_whole = (
+            variant.rehearsal.run(replace(variant.trial, trips=math.inf)).reserved,
+            True,
+        )
+    else:
+        writes = ((opcodes >= Opcode.ADD) & (opcodes <= Opcode.MOVE)) | (opcodes == Opcode.LOAD)
+        varying = [*table.code[writes, 1], *executable.symbols.values()]
+        requests = table.code[opcodes == Opcode.RESERVE]
+        is_fixed = ~np.isin(requests[:, 2], varying)
+        known, is_whole = {}, bool(is_fixed.all())
+        for _, slot, register, _ in requests[is_fixed].tolist():
+            known[slot] = max(int(table.registers[register]), known.get(slot, 0))
+    for _, first, second, _ in table.code[opcodes == Opcode.SWAP].tolist():
+        known[first] = known[second] = max(known.get(first, 0), known.get(second, 0))
+    return known, is_whole

@@ -1,0 +1,83 @@
+"""Makes up runs that differ from a given one in a single size, to try an executable's guards on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sartor.exporter.planning.rehearsal import Rehearsal, Trial
+from sartor.ir import SymDim
+from sartor.ir.guards import Relation
+from sartor.ir.symbolic import value_of
+from sartor.runtime.shape_search import root
+
+# Code goes another way for sizes that are tiny, odd, or on the far side of some bound.
+_SIZES = (4099, 1024, 256, 96, 35, 32, 8, 5, 4, 3, 2, 1, 0)
+_VALUES = (2, 1, 0, -1)  # for numbers that are read from data
+_TRIPS = 4
+_MOST_READS_OF_A_SITE = 8
+
+
+@dataclass(frozen=True)
+class Change:
+    """A trial, and the symbol to which it gives another value."""
+
+    trial: Trial
+    symbol: SymDim
+    value: int
+
+
+class Neighbours:
+    """The neighbours of a trial that an executable has passed."""
+
+    def __init__(self, rehearsal: Rehearsal, trial: Trial) -> None:
+        self._rehearsal, self._trial = rehearsal, trial
+        self._shapes = rehearsal.executable.inputs[: len(trial.shapes)]
+        self._data = rehearsal.examples | dict(trial.data)
+        self._sizes = {
+            own: size
+            for pair in zip(self._shapes, trial.shapes, strict=True)
+            for own, size in zip(*pair, strict=True)
+            if isinstance(own, SymDim)
+        }
+
+    def __iter__(self) -> Iterator[Change]:
+        for symbol, size in self._sizes.items():
+            for value in self._values(symbol, size, _SIZES):
+                yield Change(self.with_size(symbol, value), symbol, value)
+        for site, place, symbol in self._rehearsal.reads:
+            if place < min(len(known := self._data[site]), _MOST_READS_OF_A_SITE):
+                for value in self._values(symbol, known[place], _VALUES):
+                    data = self._data | {site: (*known[:place], value, *known[place + 1 :])}
+                    yield Change(Trial(self._trial.shapes, data, _TRIPS), symbol, value)
+
+    def with_size(self, symbol: SymDim, value: int) -> Trial:
+        """Changes one size of the inputs, and with it any other that a guard ties to it."""
+        changed = {symbol: value}
+        for size in self._guards(Relation.ZERO):
+            if size.symbols <= self._sizes.keys() and value_of(size, self._sizes | changed):
+                changed |= self._mended(size, changed)
+        sizes = self._sizes | changed
+        shapes = [tuple(value_of(size, sizes) for size in shape) for shape in self._shapes]
+        return Trial(shapes, self._data, _TRIPS)
+
+    def _mended(self, size: SymDim, changed: Mapping[SymDim, int]) -> dict[SymDim, int]:
+        """Returns a value for one more symbol that makes `size` zero again, if there is one."""
+        free = sorted(size.symbols - changed.keys(), key=lambda each: -self._sizes[each])
+        for symbol in free:  # the largest is the likeliest to be the sum of the others
+            if (
+                found := root(size, symbol, self._sizes | dict(changed))
+            ) is not None and found >= 0:
+                return {symbol: found}
+        return {}
+
+    def _values(self, symbol: SymDim, now: int, usual: tuple[int, ...]) -> list[int]:
+        """Returns values near `now`, the usual ones, and those that some guard rules out."""
+        guards = (each for each in self._guards(Relation.NONZERO) if symbol in each.symbols)
+        ruled_out = (root(each, symbol, self._sizes) for each in guards)
+        values = dict.fromkeys([2 * now, now + 1, now - 1, *usual, *ruled_out])
+        return [x for x in values if x is not None and x != now and symbol.low <= x <= symbol.high]
+
+    def _guards(self, relation: Relation) -> list[SymDim]:
+        guards = self._rehearsal.executable.guards.values()
+        return [x for x, own in guards if own is relation and isinstance(x, SymDim)]

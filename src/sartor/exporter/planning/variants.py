@@ -1,0 +1,151 @@
+"""Compiles all the executables that a model's real sizes and branches need.
+
+It starts from the sample. Around each run for which it has had to compile, it imagines runs with
+one size or one value changed. If no executable passes such a run, it compiles for it as a loaded
+model would. The model may refuse the run, and then the guards that it failed are true conditions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from sartor.backends import start
+from sartor.compiler.executable import Executable
+from sartor.exporter.planning.neighbours import Change, Neighbours
+from sartor.exporter.planning.rehearsal import Rehearsal, Trial
+from sartor.exporter.planning.subject import Subject
+from sartor.exporter.planning.target import Target
+from sartor.frontends.importer.parsed import Observations
+from sartor.ir import SymDim
+from sartor.ir.symbolic import example
+from sartor.runtime.cache.programs import NO_CACHE
+from sartor.runtime.execution.variants import Search, Variants
+from sartor.runtime.shape_search import accepted_graphs
+from sartor.support.errors import BackendError, SartorError, UnsupportedError
+
+MOST_VARIANTS = 32
+_TRIES = 2  # runs that fail some guards and are refused, before those guards are believed
+_LARGEST_CORNER = 7  # a size up to this may well need code of its own
+
+
+@dataclass(eq=False)
+class Variant:
+    """An executable that a library holds."""
+
+    rehearsal: Rehearsal
+    trial: Trial  # for which it was compiled
+    # The guards that only choose among the variants: some run that fails one passes elsewhere.
+    choices: set[int] = field(default_factory=set)
+    pinned: list[SymDim] = field(default_factory=list)  # sizes of which it takes just one value
+
+    @property
+    def executable(self) -> Executable:
+        return self.rehearsal.executable
+
+    @property
+    def is_exportable(self) -> bool:
+        return not self.pinned and all(each.program is None for each in self.executable.segments)
+
+
+def compile_variants(subject: Subject, target: Target, trials: Sequence[Trial]) -> list[Variant]:
+    """Returns the variants in the order in which to try them. The model must take the `trials`.
+
+    It stops at a variant that cannot be exported.
+    """
+    explorer = _Explorer(subject, target)
+    for trial in trials:
+        if not explorer.covers(trial):
+            explorer.add(trial)
+    for variant in explorer.found:  # the list grows meanwhile
+        if all(each.is_exportable for each in explorer.found):
+            explorer.explore(variant)
+    for variant in explorer.found:
+        for other in explorer.found:
+            variant.choices.update(variant.rehearsal.run(other.trial).failed)
+    return explorer.found
+
+
+class _Explorer:
+    def __init__(self, subject: Subject, target: Target) -> None:
+        # Layers without kernels fall back to `reference`, so that all of them can be listed.
+        backends = [target.backend, start("reference", target.backend.options)]
+        parts = subject.parsed, subject.inputs, subject.outputs
+        self._subject, self._compiled = subject, Variants(*parts, backends, None, NO_CACHE)
+        self.found: list[Variant] = []
+
+    def covers(self, trial: Trial) -> bool:
+        return any(not each.rehearsal.run(trial).failed for each in self.found)
+
+    def add(self, trial: Trial) -> Variant:
+        """Compiles until an executable passes the trial, or raises why the model refuses it."""
+        search = Search(trial.shapes, None)
+        while True:
+            rehearsal = Rehearsal(self._compiled.next(search)[0])
+            if (failure := rehearsal.run(trial).failure) is None:
+                break
+            search.learn(failure)
+        pinned = [each for each in rehearsal.executable.pinned if each.example not in (0, 1)]
+        self.found.append(variant := Variant(rehearsal, trial, pinned=pinned))
+        return variant
+
+    def explore(self, variant: Variant) -> None:
+        refused: list[set[int]] = []
+        for change in Neighbours(variant.rehearsal, variant.trial):
+            failed = set(variant.rehearsal.run(change.trial).failed)
+            if not failed or sum(each <= failed for each in refused) >= _TRIES:
+                continue
+            if self.covers(change.trial):
+                variant.choices |= failed
+            elif (added := self._try(change, variant)) is None:
+                refused.append(failed)
+            elif not added.is_exportable:
+                return
+            if len(self.found) > MOST_VARIANTS:
+                raise UnsupportedError(
+                    f"the model needs over {MOST_VARIANTS} executables for its open sizes; "
+                    "fix some of those with `shapes` or --shape"
+                )
+
+    def _try(self, change: Change, origin: Variant) -> Variant | None:
+        """Adds the variant for a change, or returns None if the model refuses it."""
+        is_input = any(change.symbol is x for each in origin.executable.inputs for x in each)
+        added = self._accepted(change.trial)
+        if added is None and change.symbol.high == 1:  # the other branch may need other shapes
+            mended = self._with_accepted_shapes(change.trial)
+            added = self._accepted(mended) if mended and not self.covers(mended) else None
+        if added is not None and is_input and change.value > _LARGEST_CORNER:
+            added.pinned += _held_sizes(added, change.value)
+        return added
+
+    def _accepted(self, trial: Trial) -> Variant | None:
+        try:
+            return self.add(trial)
+        except BackendError:
+            raise
+        except SartorError:
+            return None
+
+    def _with_accepted_shapes(self, trial: Trial) -> Trial | None:
+        """Searches for input shapes that go with the trial's data."""
+        subject, seen = self._subject, Observations(dict(trial.data))
+        parts = subject.parsed, subject.inputs, subject.outputs
+        graph = next(accepted_graphs(*parts, trial.shapes, subject.open_axes, 0, seen), None)
+        inputs = graph.inputs[: len(trial.shapes)] if graph else None
+        return inputs and replace(trial, shapes=[tuple(map(example, x.shape)) for x in inputs])
+
+
+def _held_sizes(variant: Variant, value: int) -> list[SymDim]:
+    """Returns the input sizes of this value to which guards hold a variant, as good as pinned.
+
+    The model has taken another value too, so it would need a variant for each.
+    """
+    neighbours, others = Neighbours(variant.rehearsal, variant.trial), (-1, 1, 64, value)
+    sizes = dict.fromkeys(x for each in variant.executable.inputs for x in each)
+    return [
+        size
+        for size in sizes
+        if isinstance(size, SymDim)
+        and size.example == value
+        and all(variant.rehearsal.run(neighbours.with_size(size, value + x)).failed for x in others)
+    ]
