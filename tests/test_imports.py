@@ -13,7 +13,17 @@ import sartor
 
 ROOT = Path(sartor.__file__).parent
 # Each may import only those before it.
-ORDER = ["support", "ir", "kernels", "ops", "backends", "compiler", "frontends", "runtime"]
+ORDER = [
+    "support",
+    "ir",
+    "kernels",
+    "ops",
+    "backends",
+    "compiler",
+    "frontends",
+    "runtime",
+    "exporter",
+]
 # These come last, in this order, and may use the public interface too.
 CLIENTS = ["compat", "tools", "cli"]
 FORMATS = ["onnx", "tflite"]

@@ -95,7 +95,8 @@ class Emitter:
             assembler.emit(Opcode.GUARD_UNEQUAL, Register.ZERO, Register.ZERO)
 
     def _guard(self, size: int, relation: Relation) -> None:
-        self.guards[self.assembler.guard(size, relation)] = size, relation
+        varying, bound = _bounded(size) if relation is Relation.NONNEGATIVE else (size, 0)
+        self.guards[self.assembler.guard(varying + bound, relation)] = size, relation
 
     def _requests(self, block: PlannedBlock, entered: int) -> Iterator[_Pending]:
         for each in block.regions:
@@ -203,18 +204,24 @@ def _strictest(guards: Guards) -> Iterator[tuple[int, Relation]]:
 
     Most are such, since each tensor's bytes are checked against a limit.
     """
-    bounds: dict[int, int] = {}  # the size plus this number must not be negative
+    strictest: dict[int, tuple[int, int]] = {}  # the bound and the size, by the varying part
     for size, relation in guards:
         if relation is not Relation.NONNEGATIVE:
             yield size, relation
             continue
-        constant = constant_term(size)
-        varying = size - constant
-        is_sum = isinstance(varying, SymDim) and varying.form is Form.POLYNOMIAL
-        factor = math.gcd(*(each for _, each in varying.terms)) if is_sum else 1
-        varying, bound = varying // factor, constant // factor
-        bounds[varying] = min(bound, bounds.get(varying, bound))
-    yield from ((size + bound, Relation.NONNEGATIVE) for size, bound in bounds.items())
+        varying, bound = _bounded(size)
+        if varying not in strictest or bound < strictest[varying][0]:
+            strictest[varying] = bound, size
+    yield from ((size, Relation.NONNEGATIVE) for _, size in strictest.values())
+
+
+def _bounded(size: int) -> tuple[int, int]:
+    """Returns a varying part and a number, whose sum is negative exactly where the size is."""
+    constant = constant_term(size)
+    varying = size - constant
+    is_sum = isinstance(varying, SymDim) and varying.form is Form.POLYNOMIAL
+    factor = math.gcd(*(each for _, each in varying.terms)) if is_sum else 1
+    return varying // factor, constant // factor
 
 
 def _emit_ready(pending: list[_Pending], known: set[SymDim]) -> list[_Pending]:

@@ -196,9 +196,8 @@ def check_shapes(infos: Sequence[TensorInfo], shapes: Sequence[Sequence[Any]]) -
         if len(shape) != len(info.shape) or not all(
             size == declared or not isinstance(declared, int) for declared, size in pairs
         ):
-            raise InputError(
-                f"input {info.name!r} must have shape {format_shape(info.shape)}, not {format_shape(shape)}"
-            )
+            own, given = format_shape(info.shape), format_shape(shape)
+            raise InputError(f"input {info.name!r} must have shape {own}, not {given}")
 
 
 def listed_shapes(shapes: Sequence[Shape]) -> str:

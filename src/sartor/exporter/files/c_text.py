@@ -19,7 +19,7 @@ def c_string(text: str) -> str:
 
 
 def in_comment(text: str) -> str:
-    """Returns printable text, such as a sentence with quoted names, as it may stand in a comment."""
+    """Makes printable text, such as a sentence with quoted names, safe inside a comment."""
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", text)
 
 

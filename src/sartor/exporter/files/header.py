@@ -102,7 +102,8 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
     lists = [_guards(plan, each) for each in plan.variants]
     common = [each for each in lists[0] if all(each in other for other in lists)]
     others = [[each for each in own if each not in common] for own in lists]
-    if any(map(is_open, plan.inputs)):
+    names = [x for each in plan.inputs for x in each.shape if isinstance(x, str)]
+    if len(set(names)) < len(names):
         yield from ("", "Dimensions of the inputs that have one name must have one size.")
     if common or all(others):
         yield ""
@@ -117,8 +118,10 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
 def _guards(plan: ExportPlan, variant: Variant) -> list[str]:
     executable = variant.executable
     conditions, later = Conditions(plan.subject, executable), " (where a run comes to it)"
-    found = (conditions.of(at) + later * (at >= executable.prologue) for at in executable.guards)
-    return list(dict.fromkeys(found))
+    found: dict[str, str] = {}
+    for at in executable.guards:
+        found.setdefault(text := conditions.of(at), text + later * (at >= executable.prologue))
+    return list(found.values())
 
 
 def _indented(lines: Sequence[str], indent: str) -> Iterator[str]:

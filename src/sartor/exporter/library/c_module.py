@@ -58,7 +58,7 @@ class Words:
 
 
 def pointer(address: Size) -> Expr:
-    return cast(index(address), POINTER)
+    return intrinsics.pure("inttoptr {0} to ptr", POINTER, 1, index(address))
 
 
 def c_int(value: Size) -> Expr:
@@ -94,7 +94,7 @@ class CModule:
         self._definitions[name] = definition
 
     def machine_code(self, name: str, code: str) -> None:
-        """Defines a function by its bytes in hex, since llvmlite has no assembler for other machines."""
+        """Defines a function by its bytes in hex. llvmlite cannot assemble for other machines."""
         data = _byte_array(bytes.fromhex(code))
         self.define(name, f"define internal void @{name}() naked prologue {data} {{ unreachable }}")
 

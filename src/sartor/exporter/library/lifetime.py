@@ -58,13 +58,11 @@ def write_lifetime(module: CModule, image: Image, name: str) -> None:
             context[InContext.SEED], context[InContext.IS_SEEDED] = k.arguments[1], 1
             context[InContext.RUNS] = 0
 
-    with module.function(f"{name}_reset", POINTER, public=True) as k:
-        with k.when(unequal(k.arguments[0], 0)):
-            _reset(module, k, image, Words(k, k.arguments[0]))
-
-    with module.function(f"{name}_destroy", POINTER, public=True) as k:
-        with k.when(unequal(k.arguments[0], 0)):
-            _destroy(module, k, image, Words(k, k.arguments[0]))
+    for suffix, write in (("reset", _reset), ("destroy", _destroy)):
+        with module.function(f"{name}_{suffix}", POINTER, public=True) as k:
+            context = Words(k, k.arguments[0])
+            with k.when(unequal(context.address, 0)):
+                write(module, k, image, context)
 
 
 def _write_allocate(module: CModule) -> None:

@@ -25,7 +25,7 @@ class FixedBuffers:
 def fixed_buffers(plan: ExportPlan, counts: Counts) -> FixedBuffers:
     sizes, are_all = Counter[int](), True
     for variant in plan.variants:
-        known, is_whole = _reserved(variant)
+        known, is_whole = _reserved(variant, is_first=variant is plan.variants[0])
         are_all &= is_whole
         executable = variant.executable
         for slot, nbytes in known.items():
@@ -37,23 +37,22 @@ def fixed_buffers(plan: ExportPlan, counts: Counts) -> FixedBuffers:
     return FixedBuffers(sizes, are_all)
 
 
-def _reserved(variant: Variant) -> tuple[dict[int, int], bool]:
-    """Returns the most bytes that some slots ask for, and whether that is known of all."""
+def _reserved(variant: Variant, is_first: bool) -> tuple[dict[int, int], bool]:
+    """Returns the bytes that slots ask for in every run, and in that of the sample.
+
+    It also returns whether no run asks for more. The first variant is the sample's.
+    """
     executable = variant.executable
     table, opcodes = executable.table, executable.table.code[:, 0]
-    if not symbols_in(executable.inputs) and not variant.rehearsal.reads:  # all runs are alike
-        known, is_whole = (
-            variant.rehearsal.run(replace(variant.trial, trips=math.inf)).reserved,
-            True,
-        )
-    else:
-        writes = ((opcodes >= Opcode.ADD) & (opcodes <= Opcode.MOVE)) | (opcodes == Opcode.LOAD)
-        varying = [*table.code[writes, 1], *executable.symbols.values()]
-        requests = table.code[opcodes == Opcode.RESERVE]
-        is_fixed = ~np.isin(requests[:, 2], varying)
-        known, is_whole = {}, bool(is_fixed.all())
-        for _, slot, register, _ in requests[is_fixed].tolist():
-            known[slot] = max(int(table.registers[register]), known.get(slot, 0))
+    are_alike = not symbols_in(executable.inputs) and not variant.rehearsal.reads
+    trial = replace(variant.trial, trips=math.inf) if are_alike else variant.trial
+    known = variant.rehearsal.run(trial).reserved if is_first else {}
+
+    writes = ((opcodes >= Opcode.ADD) & (opcodes <= Opcode.MOVE)) | (opcodes == Opcode.LOAD)
+    requests = table.code[opcodes == Opcode.RESERVE]
+    is_fixed = ~np.isin(requests[:, 2], [*table.code[writes, 1], *executable.symbols.values()])
+    for _, slot, register, _ in requests[is_fixed].tolist():
+        known[slot] = max(int(table.registers[register]), known.get(slot, 0))
     for _, first, second, _ in table.code[opcodes == Opcode.SWAP].tolist():
         known[first] = known[second] = max(known.get(first, 0), known.get(second, 0))
-    return known, is_whole
+    return known, bool(is_fixed.all()) or (are_alike and is_first)

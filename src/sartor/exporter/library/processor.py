@@ -91,7 +91,7 @@ def _by_auxiliary_vector(
 
 
 def _runs_vector_code(module: CModule, k: Builder) -> Expr:
-    """Tries a vector instruction in a child process. QEMU before 8.1 does not list the extension."""
+    """Tries a vector instruction in a child process, since QEMU 7 does not list the extension."""
     module.machine_code("vector_probe", "57f000cc 67800000")  # vsetivli x0, 1, e8, m1, ta, ma; ret
     status = Words(k, cast(intrinsics.stack_words(1), INDEX))
     status[0] = -1

@@ -1,4 +1,4 @@
-"""Writes `NAME_run`, which is the step table's host in C, as `runtime/execution/run.py` is in Python."""
+"""Writes `NAME_run`. It is the step table's host in C, as `execution/run.py` is in Python."""
 
 from __future__ import annotations
 

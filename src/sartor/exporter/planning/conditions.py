@@ -13,8 +13,8 @@ from sartor.ir.guards import Relation
 from sartor.ir.symbolic import Form, constant_term, polynomial_of
 from sartor.support.errors import quoted
 
-_MOST_PIECES = 120  # of a formula. The size of an arena would fill pages
-_LEAST_LIMIT = 2**20  # a bound this large comes from a limit on bytes
+_MOST_PIECES = 120  # of a formula. Some would fill pages
+_LEAST_LIMIT = 2**30  # a bound this large is a limit on bytes, or on the width of an index
 _SIGNS = {Relation.ZERO: "==", Relation.NONZERO: "!=", Relation.NONNEGATIVE: ">="}
 _OPERATORS = {Form.QUOTIENT: " / ", Form.REMAINDER: " % "}
 _FUNCTIONS = {Form.MINIMUM: "min", Form.MAXIMUM: "max"}
@@ -49,6 +49,8 @@ class Conditions:
     def of(self, instruction: int) -> str:
         """Returns what the guard at an instruction asks for."""
         size, relation = self._guards[instruction]
+        if relation is Relation.NONNEGATIVE and constant_term(size) >= _LEAST_LIMIT:
+            return "sizes within the limits on memory"
         terms = dict(size.terms) if _is_sum(size) else {(size,): 1}  # type: ignore[attr-defined]
         left, right = (
             polynomial_of({atoms: sign * x for atoms, x in terms.items() if sign * x > 0})
@@ -61,8 +63,6 @@ class Conditions:
         if len(pieces := list(itertools.islice(whole, _MOST_PIECES))) < _MOST_PIECES:
             return "".join(pieces)
         names = ", ".join(map(self.name, self.symbols(size)))
-        if relation is Relation.NONNEGATIVE and constant_term(size) >= _LEAST_LIMIT:
-            return f"{names} small enough for the limits on memory"
         return f"{names} such that the tensors inside the model fit together"
 
     def _spelt(self, size: int, is_operand: bool = False) -> Iterator[str]:

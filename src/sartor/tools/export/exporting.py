@@ -15,7 +15,7 @@ _MODEL_OPTIONS = ("shapes", "outputs", "signature")
 
 
 def frame_preprocess(order: str | None, scaling: Scaling | None) -> sartor.Preprocess | None:
-    """Returns the preprocessing that --frames, --mean and --std ask for, if any of them is given."""
+    """Returns the preprocessing that --frames, --mean and --std ask for, if any."""
     if scaling is None:
         return None if order is None else sartor.Preprocess(frame_order=order)
     unit = 255 if scaling.is_fractional else 1
