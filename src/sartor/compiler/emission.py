@@ -19,7 +19,7 @@ from sartor.compiler.observation import DebugProgram
 from sartor.ir import SymDim, Value
 from sartor.ir.guards import Guards, Relation
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import Form, constant_term, is_one, size_max
+from sartor.ir.symbolic import constant_term, is_one, size_max, terms_of
 from sartor.ops.core.control_flow import If, Loop
 from sartor.ops.core.sizes import ReadSizes
 from sartor.support import limits
@@ -219,8 +219,7 @@ def _bounded(size: int) -> tuple[int, int]:
     """Returns a varying part and a number, whose sum is negative exactly where the size is."""
     constant = constant_term(size)
     varying = size - constant
-    is_sum = isinstance(varying, SymDim) and varying.form is Form.POLYNOMIAL
-    factor = math.gcd(*(each for _, each in varying.terms)) if is_sum else 1
+    factor = math.gcd(*terms_of(varying).values()) or 1
     return varying // factor, constant // factor
 
 

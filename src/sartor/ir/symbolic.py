@@ -135,15 +135,16 @@ def _equal(a: int, b: int) -> bool:
     return a is b or _decide(a - b, Relation.ZERO)
 
 
-def _terms(size: int) -> Terms:
+def terms_of(size: int) -> Terms:
+    """Returns any size as a polynomial. This is the inverse of `polynomial_of`."""
     if not isinstance(size, SymDim):
         return {(): size} if size else {}
     return dict(size.terms) if size.form is Form.POLYNOMIAL else {(size,): 1}
 
 
 def _add(a: int, b: int, sign: int = 1) -> int:
-    terms = _terms(a)
-    for atoms, factor in _terms(b).items():
+    terms = terms_of(a)
+    for atoms, factor in terms_of(b).items():
         terms[atoms] = terms.get(atoms, 0) + sign * factor
     return polynomial_of(terms)
 
@@ -154,7 +155,9 @@ def _subtract(a: int, b: int) -> int:
 
 def _multiply(a: int, b: int) -> int:
     terms: Terms = {}
-    for (left, first), (right, second) in itertools.product(_terms(a).items(), _terms(b).items()):
+    for (left, first), (right, second) in itertools.product(
+        terms_of(a).items(), terms_of(b).items()
+    ):
         atoms = tuple(sorted(left + right, key=_rank)) if left and right else left or right
         terms[atoms] = terms.get(atoms, 0) + first * second
     return polynomial_of(terms)
@@ -180,7 +183,7 @@ def _divide(a: int, b: int) -> int:
 
 def _without_multiples(a: int, b: int) -> tuple[int, int, int]:
     """Returns `whole`, `rest` and `divisor`, so that `a // b` is `whole + rest // divisor`."""
-    terms = _terms(a)
+    terms = terms_of(a)
     whole, constant = divmod(terms.pop((), 0), b)
     multiples = {atoms: factor // b for atoms, factor in terms.items() if factor % b == 0}
     others = {atoms: factor for atoms, factor in terms.items() if atoms not in multiples}
@@ -194,7 +197,7 @@ def _modulo(a: int, b: int) -> int:
         return atom_of(Form.REMAINDER, a, b) if exact_quotient(a, b) is None else 0
     if b < 0:
         return -(-a % -b)
-    rest = polynomial_of({atoms: factor % b for atoms, factor in _terms(a).items()})
+    rest = polynomial_of({atoms: factor % b for atoms, factor in terms_of(a).items()})
     return rest if lowest(rest) >= 0 and highest(rest) < b else atom_of(Form.REMAINDER, rest, b)
 
 
@@ -383,11 +386,11 @@ def is_zero_where_empty(count: int, size: int) -> bool:
 
 def exact_quotient(a: int, b: int) -> int | None:
     """Returns the size that gives `a` when it is multiplied by `b`, if there always is one."""
-    divisor, quotient = _terms(b), 0
+    divisor, quotient = terms_of(b), 0
     if not divisor:
         return None
     leading = max(divisor, key=_term_rank)
-    while terms := _terms(a):
+    while terms := terms_of(a):
         top = max(terms, key=_term_rank)
         left = list(top)
         for atom in leading:
@@ -420,7 +423,7 @@ def complexity(size: int) -> int:
 
 
 def constant_term(size: int) -> int:
-    return _terms(size).get((), 0)
+    return terms_of(size).get((), 0)
 
 
 def lowest(size: int) -> int:

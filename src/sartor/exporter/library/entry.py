@@ -131,15 +131,17 @@ class LibraryTable:
             given,
         )
         shown = format_shape([NUMBER] * rank)
-        wrong = f"must have shape {_printable(format_shape(info.shape))}, not {shown}", *axes
+        wrong = f"must have shape {_printable(format_shape(info.shape))}, not {shown}"
+        impossible = f"has the impossible shape {shown}"
         needed, itemsize = self._new_register(), self._constant(info.dtype.itemsize)
         for axis, size in zip(axes, info.shape, strict=True):
             if isinstance(size, int):
-                require(Opcode.GUARD_EQUAL, axis, self._constant(size), *wrong)
+                require(Opcode.GUARD_EQUAL, axis, self._constant(size), wrong, *axes)
             else:
-                impossible = f"has the impossible shape {shown}", *axes
-                require(Opcode.GUARD_AT_LEAST, axis, Register.ZERO, *impossible)
-                require(Opcode.GUARD_AT_LEAST, self._constant(LARGEST_SYMBOL), axis, *impossible)
+                require(Opcode.GUARD_AT_LEAST, axis, Register.ZERO, impossible, *axes)
+                require(
+                    Opcode.GUARD_AT_LEAST, self._constant(LARGEST_SYMBOL), axis, impossible, *axes
+                )
         self._emit(Opcode.MOVE, needed, itemsize)
         for axis in axes:
             self._emit(Opcode.MULTIPLY, needed, needed, axis)

@@ -46,11 +46,11 @@ def write_lifetime(module: CModule, image: Image, name: str) -> None:
         k.assign(k.result, module.call(k, "start", *others, enough, returns=INT))
 
     with module.function(f"{name}_error", POINTER, returns=POINTER, public=True) as k:
-        (context,) = k.arguments
+        (address,) = k.arguments
         last = k.let(intrinsics.atomic_load(pointer(module.address("last_error"))))
         without_context = select(equal(last, 0), module.text(""), last)
-        own = context + image.sections.message * WORD
-        k.assign(k.result, select(equal(context, 0), without_context, own))
+        own = address + image.sections.message * WORD
+        k.assign(k.result, select(equal(address, 0), without_context, own))
 
     with module.function(f"{name}_seed", POINTER, Scalar.UINT64, public=True) as k:
         context = Words(k, k.arguments[0])

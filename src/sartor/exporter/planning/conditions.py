@@ -10,7 +10,7 @@ from sartor.compiler.executable import Executable
 from sartor.exporter.planning.subject import Subject
 from sartor.ir import SymDim
 from sartor.ir.guards import Relation
-from sartor.ir.symbolic import Form, constant_term, polynomial_of
+from sartor.ir.symbolic import Form, constant_term, polynomial_of, terms_of
 from sartor.support.errors import quoted
 
 _MOST_PIECES = 120  # of a formula. Some would fill pages
@@ -32,7 +32,7 @@ class Conditions:
             for axis, (size, own) in enumerate(itertools.zip_longest(shape, dimensions)):
                 is_word = isinstance(own, str) and re.fullmatch(r"[A-Za-z_]\w{0,63}", own)
                 if isinstance(size, SymDim):
-                    self._names.setdefault(size, own if is_word else f"{quoted(name)}[{axis}]")
+                    self._names.setdefault(size, str(own) if is_word else f"{quoted(name)}[{axis}]")
         symbols = {register: symbol for symbol, register in executable.symbols.items()}
         for name, site in executable.sites.items():
             for place, register in enumerate(site.registers):
@@ -51,7 +51,7 @@ class Conditions:
         size, relation = self._guards[instruction]
         if relation is Relation.NONNEGATIVE and constant_term(size) >= _LEAST_LIMIT:
             return "sizes within the limits on memory"
-        terms = dict(size.terms) if _is_sum(size) else {(size,): 1}  # type: ignore[attr-defined]
+        terms = terms_of(size)
         left, right = (
             polynomial_of({atoms: sign * x for atoms, x in terms.items() if sign * x > 0})
             for sign in (1, -1)
@@ -90,7 +90,3 @@ class Conditions:
             for place, each in enumerate(factors):
                 yield " * " * (place > 0)
                 yield from self._spelt(each, is_operand=len(factors) > 1)
-
-
-def _is_sum(size: int) -> bool:
-    return isinstance(size, SymDim) and size.form is Form.POLYNOMIAL

@@ -131,8 +131,10 @@ class _Explorer:
         subject, seen = self._subject, Observations(dict(trial.data))
         parts = subject.parsed, subject.inputs, subject.outputs
         graph = next(accepted_graphs(*parts, trial.shapes, subject.open_axes, 0, seen), None)
-        inputs = graph.inputs[: len(trial.shapes)] if graph else None
-        return inputs and replace(trial, shapes=[tuple(map(example, x.shape)) for x in inputs])
+        if graph is None:
+            return None
+        shapes = [tuple(map(example, each.shape)) for each in graph.inputs]
+        return replace(trial, shapes=shapes[: len(trial.shapes)])
 
 
 def _held_sizes(variant: Variant, value: int) -> list[SymDim]:
