@@ -100,7 +100,6 @@ def test_operators_are_named_although_no_trial_shape_fits():
     [
         ("2 outputs", node("AveragePool", ["x"], ["a", "y"], kernel_shape=[2])),
         ("training mode", node("BatchNormalization", ["x", *["one"] * 4], ["y", "mean"])),
-        ("training mode", node("Dropout", ["x", "", "yes"], ["y"])),
         (
             "overhanging",
             node(
@@ -117,7 +116,7 @@ def test_operators_are_named_although_no_trial_shape_fits():
     ],
 )
 def test_onnx_uses_that_are_refused(cause, only):
-    weights = {"one": positive(1), "yes": np.array(True)}
+    weights = {"one": positive(1)}
     model = onnx_model([only], {"x": (1, 1, 4)}, weights=weights)
     (refusal,) = refusals(model.SerializeToString())
     assert cause in refusal

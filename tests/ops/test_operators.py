@@ -9,6 +9,7 @@ import pytest
 
 from sartor import InputError, ops
 from sartor.ops.base import Lowerable
+from sartor.ops.core.randomness import Multinomial, Random
 from sartor.ops.core.selection import NonZero
 from sartor.ops.core.sizes import Range, Sizes
 from sartor.ops.nn.suppression import NonMaxSuppression
@@ -94,12 +95,22 @@ def test_a_scatter_out_of_range_fails_the_run_and_writes_nothing_outside(backend
     prepared.checked_outputs()
 
 
+@pytest.mark.parametrize(("edge", "image"), [(1, 2), (1, -1), (1, 2**32), (np.nan, 0), (1e9, 0)])
+def test_a_region_outside_the_batch_or_beyond_reach_fails_the_run(backend, edge, image):
+    op = ops.RegionPool(ops.RegionPooling.AVERAGE, (2, 2))
+    regions = exactly([[0, 0, 2, edge]]), exactly([image], np.int64)
+    prepared = Prepared(backend, case("", op, given((2, 3, 3, 4)), *regions))
+    with pytest.raises(InputError, match=r"out of range|beyond its image"):
+        prepared.run()
+    prepared.checked_outputs()
+
+
 def test_the_table_has_every_operator():
     assert len({each.name for each in CASES}) == len(CASES)
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
     exported = [Range, Sizes, *(getattr(ops, name) for name in ops.__all__)]
-    assert {type(op) for op in used} == {NonMaxSuppression, NonZero} | {
+    assert {type(op) for op in used} == {Multinomial, NonMaxSuppression, NonZero, Random} | {
         each for each in exported if issubclass(each, Lowerable)
     }
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}

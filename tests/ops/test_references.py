@@ -7,6 +7,7 @@ import pytest
 
 from sartor import ModelError, UnsupportedError, ops
 from sartor.ops import Coordinates, Interpolation, PadMode, Pooling
+from sartor.ops.core.randomness import threefry
 from tests.graphs import build, evaluate, exactly, given, operator, sliding
 
 
@@ -111,3 +112,15 @@ def test_normalization():
 def test_inputs_that_do_not_fit_are_named(op, operands, error, message):
     with pytest.raises(error, match=f"{op.name} on .*{message}"):
         build(op, *operands)
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        (0, [0x531C7E4F, 0x39491EE5, 0x2C855A92, 0x3D6ABF9A]),
+        (0xFFFFFFFF, [0xC4189358, 0x1C9CC83A, 0xD5881C67, 0x6A0A89E0]),
+    ],
+)
+def test_the_generator_gives_the_known_answers_of_threefry(word, expected):
+    words = list(np.full((4, 1), word, np.uint32))
+    assert np.ravel(threefry(words, words)).tolist() == expected

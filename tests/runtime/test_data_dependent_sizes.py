@@ -116,8 +116,9 @@ def test_the_reference_has_to_be_listed():
 
 
 def test_a_use_that_is_refused_after_a_count_is_reported_at_load():
-    nodes = [node("Unique", ["x"], ["a"]), node("Dropout", ["a", "", "yes"], ["y"])]
-    model = onnx_model(nodes, {"x": (3,)}, weights={"yes": np.array(True)})
+    trains = node("BatchNormalization", ["a", *["one"] * 4], ["y", "mean"])
+    nodes = [node("Unique", ["x"], ["a"], axis=0), trains]
+    model = onnx_model(nodes, {"x": (3, 1)}, weights={"one": np.ones(1, F32)})
     with pytest.raises(UnsupportedError, match="training mode"):
         sartor.load(model.SerializeToString())
 
@@ -188,7 +189,10 @@ def test_onnx_selections(name, arrays, outputs, attributes):
     inputs = {f"x{number}": each for number, each in enumerate(arrays)}
     names = [f"y{number}" for number in range(outputs)]
     data = onnx_model([node(name, inputs, names, **attributes)], inputs, names).SerializeToString()
-    assert_same(run_sartor(data, arrays), run_onnxruntime(data, arrays))
+    expected = run_onnxruntime(data, arrays)
+    assert_same(run_sartor(data, arrays), expected)
+    if name != "Unique":
+        assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)
 
 
 SUPPRESSION = [boxes(30), np.abs(floats(30)), np.int32(12), F32(0.4), F32(0.5)]
@@ -210,4 +214,7 @@ def test_tflite_selections(name, arrays, outputs, options):
     writer, arrays = Writer(), [np.asarray(each) for each in arrays]
     inputs = [writer.input(f"x{n}", each.shape, each.dtype) for n, each in enumerate(arrays)]
     data = writer.finish(writer.operator(name, inputs, outputs, options))
-    assert_same(run_sartor(data, arrays), run_litert(data, arrays))
+    expected = run_litert(data, arrays)
+    assert_same(run_sartor(data, arrays), expected)
+    if name != "UNIQUE":
+        assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)

@@ -200,10 +200,12 @@ def draws(runner):
 
 
 def test_random_numbers_are_fresh_and_follow_the_seed(backend_name):
-    model = sartor.load(noises(), backends=[backend_name, "reference"], seed=7)
+    model = sartor.load(noises(), backends=[backend_name], seed=7)
     first = draws(model)
     assert len(set(first)) == 3 and np.all(first)
-    assert draws(model.stream()) == draws(sartor.load(noises(), seed=7)) == first
+    assert draws(model.stream()) == first
+    on_reference = sartor.load(noises(), backends=["reference"], seed=7)
+    np.testing.assert_allclose(first, draws(on_reference), atol=2e-6)
     model.reset_state()
     assert draws(model) == first != draws(sartor.load(noises(), seed=8))
 
@@ -217,6 +219,17 @@ def test_each_iteration_draws_anew():
     body = graph([node("RandomUniform", [], ["row"], shape=[2])], ["i", "go"], ["go", "row"])
     model = onnx_model([node("Loop", ["n"], ["y"], body=body)], {}, weights={"n": np.array(5)})
     assert len(np.unique(sartor.load(model.SerializeToString(), seed=0).run([])["y"])) == 10
+
+
+def test_dropout_in_training_keeps_what_its_mask_says(backend_name):
+    nodes = [node("Dropout", ["x", "", "yes"], ["y", "mask"])]
+    model = onnx_model(nodes, {"x": (4, 50)}, ["y", "mask"], weights={"yes": np.array(True)})
+    x = np.arange(200, dtype=F32).reshape(4, 50)
+    y, mask = (
+        sartor.load(model.SerializeToString(), backends=[backend_name], seed=0).run([x]).values()
+    )
+    assert 70 < mask.sum() < 130
+    np.testing.assert_array_equal(y, np.where(mask, 2 * x, 0))
 
 
 MANY = 20_000
@@ -237,11 +250,13 @@ def assert_moments(drawn, dtype, mean, deviation):
         ("RandomUniform", [], {"shape": [MANY], "low": -1.0, "high": 5.0}, (F32, 2, 3**0.5)),
         ("RandomUniformLike", ["x"], {"dtype": TensorProto.FLOAT16}, (np.float16, 0.5, 12**-0.5)),
         ("Bernoulli", ["x"], {"dtype": TensorProto.BOOL}, (bool, 0.2, 0.4)),
+        ("Dropout", ["x", "ratio", "yes"], {"seed": 3}, (F32, 0.2, 0.2 / 3**0.5)),
         ("Multinomial", ["logits"], {"sample_size": MANY}, (np.int32, 1.5, 0.75**0.5)),
     ],
 )
 def test_onnx_distributions(name, inputs, attributes, expected):
     weights = {"x": np.full(MANY, 0.2, F32), "logits": LOGITS}
+    weights |= {"ratio": np.array(0.25, F32), "yes": np.array(True)}
     model = onnx_model([node(name, inputs, ["y"], **attributes)], {}, weights=weights)
     assert_moments(only(sartor.load(model.SerializeToString(), seed=0).run([])), *expected)
 

@@ -201,8 +201,8 @@ EXACT_ARITHMETIC -= {ops.Quantize, ops.Dequantize}
 
 def test_every_method_is_tested_and_every_operator_has_one():
     methods = {name for name in dir(sartor.Network) if not name.startswith("_")}
-    without_kernels = {"detections", "determinant", "roi_align", "top_k"}
-    assert methods - {"input", "output"} - without_kernels <= set(CALLS)
+    tested_elsewhere = {"detections", "determinant", "roi_align", "top_k"}
+    assert methods - {"input", "output"} - tested_elsewhere <= set(CALLS)
     reached = {ops.DetectionPostProcess, ops.Determinant, ops.RegionPool, ops.TopK}
     reached.add(ops.Fourier)  # for lengths that are too great for a matrix product
     for build, _ in CALLS.values():

@@ -126,6 +126,7 @@ def test_detections_agree_with_litert(dtype, regular, classes_per_box, backgroun
         assert got.shape == expected.shape
         np.testing.assert_array_equal(got[:, :filled], expected[:, :filled])
         assert not got[:, filled:].any()
+    assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), [*ours, count])
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from sartor.ops import (
     Recurrence,
     Reduce,
     Reduction,
+    RegionPool,
     Unary,
     UnaryFunction,
 )
@@ -83,9 +84,10 @@ def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
     op = layer.op
     function = op.function if isinstance(op, Unary | Binary) else None
     leaves_floats = any(each.type.dtype.kind != "f" for each in layer.outputs)
-    # Operators without a lowering sort or select, as detection does, or are the user's own.
-    is_opaque = isinstance(op, DetectionPostProcess) or not isinstance(op, Lowerable | Fourier)
-    if leaves_floats or is_opaque or function in _DISCONTINUOUS:
+    # Operators without a lowering sort or select, or are the user's own.
+    is_opaque = not isinstance(op, Lowerable | Fourier)
+    selects = isinstance(op, DetectionPostProcess) or (isinstance(op, RegionPool) and slot == 1)
+    if leaves_floats or is_opaque or selects or function in _DISCONTINUOUS:
         return Sensitivity.ANYWHERE
     if isinstance(op, Convolution | MatMul | Recurrence):
         return Sensitivity.NOWHERE  # their own sums add as much rounding error

@@ -15,6 +15,7 @@ from sartor.kernels.expr import (
     Size,
     Term,
     advance,
+    cast,
     index,
     known,
     lane,
@@ -126,6 +127,16 @@ def blocks_of(k: Builder, count: Size) -> Iterator[Block]:
     if known(rest) != 0:
         with k.when(rest > 0):
             yield Block(whole, whole + lane(LANES, rest), lane(LANES) < rest)
+
+
+def as_float(number: Size) -> Expr:
+    """Converts an index to a float by way of int32, which every processor can convert."""
+    return cast(cast(index(number), Scalar.INT32), Scalar.FLOAT32)
+
+
+def as_index(number: Expr) -> Expr:
+    """Converts a float to an index likewise, rounding toward zero."""
+    return cast(cast(number, Scalar.INT32), Scalar.INDEX)
 
 
 def across_lanes(combine: Callable[[Expr, Expr], Expr], vector: Expr) -> Expr:

@@ -11,9 +11,9 @@ import numpy as np
 from sartor.ir import Array, Layout, TensorType
 from sartor.kernels import maths
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, index, literal, maximum, select
+from sartor.kernels.expr import Expr, Size, index, literal, maximum, select
 from sartor.kernels.primitives import Combine, Fold, Primitive, Reduce, Sizes, axes, folded
-from sartor.kernels.routines.base import Routine, ScratchArray, Space
+from sartor.kernels.routines.base import Routine, ScratchArray, Space, as_float
 from sartor.kernels.routines.boxes import Box, KeptBoxes
 from sartor.kernels.routines.tournament import Tournament, to_key
 from sartor.kernels.scalar import Scalar
@@ -175,20 +175,20 @@ class _Detect(Routine):
         down, across = maths.exp(steps[2]) * 0.5 * height, maths.exp(steps[3]) * 0.5 * width
         return Box(*map(k.let, (y - down, x - across, y + down, x + across)))
 
-    def _store(self, k: Builder, place: Size, box: Box, kind: Expr, score: Expr) -> None:
+    def _store(self, k: Builder, place: Size, box: Box, kind: Size, score: Expr) -> None:
         boxes, classes, scores, _ = self.results
         for number, edge in enumerate(box):
             k.store(boxes.store((0, place, number), edge))
-        k.store(classes.store((0, place), cast(kind, Scalar.FLOAT32)))
+        k.store(classes.store((0, place), as_float(kind)))
         k.store(scores.store((0, place), score))
 
     def _clear(self, k: Builder) -> None:
         zero = literal(0, Scalar.FLOAT32)
         for place in k.range(0, self.results[0].shape[1]):
-            self._store(k, place, Box(zero, zero, zero, zero), zero, zero)
+            self._store(k, place, Box(zero, zero, zero, zero), 0, zero)
 
     def _store_count(self, k: Builder, count: Expr) -> None:
-        k.store(self.results[3].store((0,), cast(count, Scalar.FLOAT32)))
+        k.store(self.results[3].store((0,), as_float(count)))
 
 
 @dataclass(frozen=True)

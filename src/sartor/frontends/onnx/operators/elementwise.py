@@ -18,8 +18,7 @@ from sartor.frontends.importer.compose.arithmetic import (
     with_number,
 )
 from sartor.frontends.importer.compose.operands import number, scalar
-from sartor.frontends.importer.compose.shapes import broadcast, reshape
-from sartor.frontends.importer.nodes import Node
+from sartor.frontends.importer.compose.shapes import reshape
 from sartor.frontends.onnx.narrow_types import ElementName, bits, convert, element_type
 from sartor.frontends.onnx.registry import operator
 from sartor.ir import Value, apply
@@ -69,17 +68,6 @@ operator("Where")(select)
 @operator("Identity")
 def identity(x: Value) -> Value:
     return x
-
-
-@operator("Dropout", ignores=["ratio", "seed"])
-def dropout(
-    x: Value, ratio: Value | None = None, training: Value | None = None, *, node: Node
-) -> list[Value]:
-    trains = training is not None and number(training, "training_mode")
-    if trains and (ratio is None or number(ratio, "the ratio")):
-        raise UnsupportedError("it is in training mode")
-    mask = scalar(1, np.dtype(bool) if node.version >= 10 else x.type.dtype)
-    return [x, broadcast(mask, x.shape)]
 
 
 @operator("Cast", ignores=["round_mode"])  # it applies only to float8e8m0

@@ -51,7 +51,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: Literal[0, 1] = 1) -> l
 def _box_count(most: Value, boxes: int) -> int:
     """Reads the most boxes to keep. Exporters write the greatest int64, which no size can hold."""
     require(most.type.dtype == np.int64, f"the number of boxes cannot be {most.type.dtype}")
-    small = apply(ops.Binary(ops.BinaryFunction.MIN), most, scalar(2**31, most.type.dtype))
+    small = apply(ops.Clamp(0, 2**31), most)
     return size_clamp(integer(small, "the number of boxes"), 0, boxes)
 
 
