@@ -1,14 +1,14 @@
-"""Finds the inner loops in 64-bit Arm assembly."""
+"""Finds the inner loops in the assembly code of Arm and RISC-V."""
 
 import re
 
-_MULTIPLIES = re.compile(r"(fmla|smlal2?|sdot|smmla)\s")
+_MULTIPLIES = re.compile(r"(fmla|smlal2?|sdot|smmla|v(mla|fma)\.f32|vmlal\.s16|v(fmacc|fmadd|wmacc|macc)\.v[fvx])\s")
 
 
 def inner_loops(assembly: str) -> list[list[str]]:
     """The instructions of each block that branches back to its own start, less that branch."""
     loops = []
-    for label, body in re.findall(r"^(\.?LBB\w+):\n((?:\t.*\n)+)", assembly, re.MULTILINE):
+    for label, body in re.findall(r"^(\.?LBB\w+):.*\n((?:\t.*\n)+)", assembly, re.MULTILINE):
         lines = [line.strip() for line in body.splitlines() if not line.strip().startswith(".")]
         back = [number for number, line in enumerate(lines) if line.endswith(label)]
         if back:

@@ -10,7 +10,7 @@ import pytest
 from sartor.backends.cpu.runner import thread_pool
 from sartor.runtime.execution import background
 from tests import sampling
-from tests.targets import start_or_skip
+from tests.targets import EMULATED, start_or_skip
 
 # ONNX Runtime and OpenVINO report usage over the network unless they are stopped before import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,14 +28,28 @@ def pytest_addoption(parser):
     add("--every", type=int, default=1, help="run every n-th case of each test, and at least one")
     add("--offset", type=int, default=0, help="shift the cases that --quick and --every pick")
     add("--whole-table", action="store_true", help="run all cases on each OpenCL kernel variant")
+    add(
+        "--emulate",
+        action="append",
+        default=[],
+        choices=[each.removeprefix("cpu-") for each in EMULATED],
+        help="run only the tests of this processor, under QEMU; may be repeated",
+    )
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     offset = config.getoption("offset")
+    wanted = {f"cpu-{name}" for name in config.getoption("emulate")} or {None}
+    items[:] = [item for item in items if _emulated_target(item) in wanted]
     if config.getoption("quick"):
         items[:] = sampling.quick_tier(items, offset)
     items[:] = sampling.every_nth(items, config.getoption("every"), offset)
+
+
+def _emulated_target(item):
+    target = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    return target if isinstance(target, str) and target in EMULATED else None
 
 
 @pytest.fixture(params=["reference", "cpu", "opencl"])

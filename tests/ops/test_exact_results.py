@@ -14,7 +14,7 @@ from sartor.ir import apply
 from sartor.ops import BinaryFunction, UnaryFunction
 from tests.graphs import exactly
 from tests.ops.harness import Prepared, assert_within_ulps, case
-from tests.targets import start_or_skip
+from tests.targets import EMULATED, start_or_skip
 
 F32, F64 = np.float32, np.float64
 SPECIAL = F32([0, 1e-45, 3e-42, 2.0**-126, 0.5, 1, 2, 3, 2.0**127, 3.4028235e38, np.inf, np.nan])
@@ -30,7 +30,7 @@ SLOPPY_DRIVERS = {
 
 
 @pytest.fixture(
-    scope="module", params=["reference", "cpu", "cpu-portable", "opencl", *SLOPPY_DRIVERS]
+    scope="module", params=["reference", "cpu", "cpu-portable", "opencl", *SLOPPY_DRIVERS, *EMULATED]
 )
 def backend(request):
     if request.param not in SLOPPY_DRIVERS:

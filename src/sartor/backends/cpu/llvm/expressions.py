@@ -7,9 +7,8 @@ from collections import ChainMap
 from sartor.backends.cpu.abi import CONTEXT, WORD
 from sartor.backends.cpu.llvm.memory import print_load
 from sartor.backends.cpu.llvm.text import FunctionText, integers
-from sartor.backends.cpu.targets import intrinsics
+from sartor.backends.cpu.targets.arithmetic import lowered
 from sartor.backends.cpu.targets.isa import Isa
-from sartor.backends.cpu.targets.mac_instructions import high_product
 from sartor.backends.steps.table import Register
 from sartor.kernels.expr import (
     Expr,
@@ -86,6 +85,8 @@ class ExpressionText(FunctionText):
             if e.type is Scalar.INDEX and self.index_bits == 32:  # it still compares as it should
                 constant = min(max(constant, Scalar.INT32.lowest), Scalar.INT32.highest)
             return self.number(constant, e.type, e.lanes)
+        if (replacement := lowered(self.isa.architecture, e)) is not None:
+            return self.value(replacement)
         if e.kind in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[e.kind][_column(e.args[0].type)]
             return self.emit(f"{instruction} {self.typed(e.args[0])}, {self.value(e.args[1])}")
@@ -97,13 +98,6 @@ class ExpressionText(FunctionText):
                 a, b = e.args
                 replaces = self.typed(b < a if e.kind is Kind.MIN else b > a)
                 return self.emit(f"select {replaces}, {self.typed(b)}, {self.typed(a)}")
-            case Kind.HIGH_PRODUCT:
-                return self.value(high_product(self.isa.architecture, *e.args))
-            case Kind.ROUNDING_SHIFT:
-                x, shift, offset, spelt_out = e.args
-                if self.isa.architecture != "aarch64" or e.lanes == 1:
-                    return self.value(spelt_out)
-                return self.value(intrinsics.by_register("srshl", x, -shift) + offset)
             case Kind.SELECT:
                 return self.emit(f"select {', '.join(map(self.typed, e.args))}")
             case Kind.ADVANCE:

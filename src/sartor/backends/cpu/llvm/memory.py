@@ -44,7 +44,7 @@ def print_load(text: FunctionText, value: Expr) -> str:
     guard = guard.args[0] if guard.kind is Kind.BROADCAST else guard
     if lanes == 1:
         address = _guarded(text, _address(text, pointer, element, at), guard)
-        return text.emit(f"load {text.element_type(element)}, ptr {address}, align 1")
+        return text.emit(f"load {text.element_type(element)}, ptr {address}, {text.align(element)}")
 
     vector, count = text.type_name(element, lanes), known(active)
     first, step = split_lanes(at) or (None, None)
@@ -54,18 +54,18 @@ def print_load(text: FunctionText, value: Expr) -> str:
         if step == 1 and (count == lanes or not text.isa.cheap_masks):
             address = _guarded(text, _address(text, pointer, element, first), guard)
             part = f"<{count} x {text.element_type(element)}>"
-            loaded = text.emit(f"load {part}, ptr {address}, align 1")
+            loaded = text.emit(f"load {part}, ptr {address}, {text.align(element)}")
             picks = (min(each, count) for each in range(lanes))
             return (
                 loaded if count == lanes else text.shuffle(part, loaded, "zeroinitializer", picks)
             )
-        if step == 2 and count == lanes:
+        if step == 2 and count == lanes and not text.isa.strided_access:
             halves = [
                 load(pointer, element, first + at + lane(lanes), guard) for at in (0, lanes - 1)
             ]
             picks = (2 * each + (2 * each >= lanes) for each in range(lanes))
             return text.shuffle(vector, text.value(halves[0]), text.value(halves[1]), picks)
-        if step != 1:
+        if step != 1 and not text.isa.strided_access:
             result = "zeroinitializer"
             for each in range(count):
                 one = text.typed(load(pointer, element, first + each * step, guard))
@@ -75,7 +75,7 @@ def print_load(text: FunctionText, value: Expr) -> str:
     rest = f"{_mask(text, lanes, active, guard)}, {vector} zeroinitializer"
     if first is not None and step == 1:
         address = _address(text, pointer, element, first)
-        return text.emit(f"call {vector} @llvm.masked.load(ptr align 1 {address}, {rest})")
+        return text.emit(f"call {vector} @llvm.masked.load(ptr {text.align(element)} {address}, {rest})")
     addresses = _addresses(text, pointer, element, at)
     return text.emit(f"call {vector} @llvm.masked.gather({addresses}, {rest})")
 
@@ -102,14 +102,14 @@ def print_store(text: FunctionText, store: Store) -> None:
     # LLVM 22 turns a narrowing store under a mask of one lane into a full-width scalar store.
     if count not in (1, lanes) and (text.isa.cheap_masks or not count):
         mask = _mask(text, lanes, active, TRUE)
-        text.lines.append(f"call void @llvm.masked.store({stored}, ptr align 1 {address}, {mask})")
+        text.lines.append(f"call void @llvm.masked.store({stored}, ptr {text.align(element)} {address}, {mask})")
         return
     if count != lanes:
         part = text.shuffle(
             text.type_name(element, lanes), text.value(value), "poison", range(count)
         )
         stored = f"<{count} x {text.element_type(element)}> {part}"
-    text.lines.append(f"store {stored}, ptr {address}, align 1")
+    text.lines.append(f"store {stored}, ptr {address}, {text.align(element)}")
 
 
 def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
@@ -125,9 +125,13 @@ def _address(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> st
 
 def _addresses(text: FunctionText, pointer: Expr, element: Scalar, at: Expr) -> str:
     """Prints a vector of addresses, for a gather or a scatter."""
-    each = text.emit(
-        f"getelementptr {text.element_type(element)}, {text.typed(pointer)}, {text.typed(at)}"
-    )
+    if text.isa.strided_access and (evenly := split_lanes(at)):  # in this form LLVM sees the step
+        first, step = evenly
+        base = f"ptr {_address(text, pointer, element, first)}"
+        offsets = f"<{at.lanes} x i64> {integers((n * step for n in range(at.lanes)), 'i64')}"
+    else:
+        base, offsets = text.typed(pointer), text.typed(at)
+    each = text.emit(f"getelementptr {text.element_type(element)}, {base}, {offsets}")
     return f"<{at.lanes} x ptr> align {element.size} {each}"
 
 

@@ -56,6 +56,10 @@ class FunctionText(ABC):
             text = str(bool(value)).lower() if scalar is Scalar.BOOL else str(int(value))
         return text if lanes == 1 else f"splat ({self.element_type(scalar, lanes)} {text})"
 
+    def align(self, element: Scalar) -> str:
+        """Spells the alignment that a load or a store of this type may assume."""
+        return f"align {element.size if element in self.isa.aligned else 1}"
+
     def fresh(self) -> str:
         """Returns an unused name for a value or a label."""
         return f"%t{next(self._numbers)}"

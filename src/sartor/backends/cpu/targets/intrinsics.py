@@ -27,7 +27,7 @@ def pure(line: str, scalar: Scalar, lanes: int, *args: Expr) -> Expr:
 
 
 def by_register(intrinsic: str, *args: Expr) -> Expr:
-    """Calls a NEON intrinsic on two vectors of int32, one register at a time.
+    """Calls a NEON intrinsic on vectors of one 32-bit type, one register at a time.
 
     LLVM does not split an intrinsic's wider vectors into registers by itself.
     """
@@ -36,8 +36,27 @@ def by_register(intrinsic: str, *args: Expr) -> Expr:
         halves = (range(lanes // 2), range(lanes // 2, lanes))
         parts = (by_register(intrinsic, *(shuffle(half, each) for each in args)) for half in halves)
         return shuffle(range(lanes), *parts)
-    line = f"call <{lanes} x i32> @llvm.aarch64.neon.{intrinsic}({{0}}, {{1}})"
-    return pure(line, Scalar.INT32, lanes, *args)
+    listed = ", ".join(f"{{{number}}}" for number in range(len(args)))
+    return pure(f"call {{t}} @llvm.{intrinsic}({listed})", args[0].type, lanes, *args)
+
+
+def rvv_fixed_point(instruction: str, a: Expr, b: Expr) -> Expr:
+    """Applies a RISC-V fixed-point instruction to two vectors of int32, and rounds ties up.
+
+    Such intrinsics take scalable vectors, whose length is counted in units of 64 bits of a
+    register. A register has at least two, so half as many lanes for each unit hold the vector.
+    """
+    group = f"<vscale x {a.lanes // 2} x i32>"
+    operands = f"{group} poison, {group} {{r}}.0, {group} {{r}}.1, i64 0, i64 {a.lanes}"
+    lines = (
+        *(
+            f"{{r}}.{n} = call {group} @llvm.vector.insert({group} poison, {{{n}}}, i64 0)"
+            for n in range(2)
+        ),
+        f"{{r}}.all = call {group} @llvm.riscv.{instruction}({operands})",
+        f"{{r}} = call {{t}} @llvm.vector.extract({group} {{r}}.all, i64 0)",
+    )
+    return node(Kind.NATIVE, Scalar.INT32, (a, b), LlvmTemplate(lines))
 
 
 def any_lane(condition: Expr) -> Expr:

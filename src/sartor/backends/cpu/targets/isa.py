@@ -31,6 +31,12 @@ class Isa:
     tuned_for: str = "generic"  # the processor whose pipeline LLVM orders instructions for
     cheap_masks: bool = False  # whether a masked load or store costs no more than a plain one
     converts_half: bool = True  # whether it has instructions to convert to and from float16
+    strided_access: bool = False  # whether one load or store can take evenly spaced elements
+    # Whether int8 weights stay bytes until they are loaded, even for `int16_dot` on many rows.
+    narrow_weights: bool = False
+    # The types that it reads and writes slowly at odd addresses. Kernels then assume that every
+    # such element lies at a multiple of its size.
+    aligned: tuple[Scalar, ...] = ()
     system: str = ""  # the rest of LLVM's target triple, if the code is not for this process
 
     @property
@@ -135,21 +141,31 @@ ARMV7 = Isa(
     needs=ARMV7_NEON,
     lanes=4,
     registers=16,
-    float32_fma=mac_instructions.FMLA,
-    int16_dot=mac_instructions.SMLAL,
+    float32_fma=mac_instructions.VMLA,
+    int16_dot=mac_instructions.VMLAL,
+    # LLVM would split each multiply-add in two, and multiply out the sums of integers.
+    tuning=("-slowfpvmlx", "-slowfpvfmx", "-vmlx-forwarding", "-vmlx-hazards"),
     tuned_for="cortex-a7",
+    narrow_weights=True,
+    aligned=(Scalar.FLOAT32,),
     system=ARCHITECTURES["armv7"].linux,
 )
+# A vector here is a group of two registers, of which the code uses the 256 bits that every
+# processor has. The first group is left for masks.
 RVV = Isa(
     name="rvv",
     architecture="riscv64",
     llvm_cpu="generic-rv64",
     needs=RV64GCV,
-    lanes=4,
-    registers=32,
-    float32_fma=mac_instructions.FMLA,
-    int16_dot=mac_instructions.SMLAL,
+    lanes=8,
+    registers=15,
+    float32_fma=mac_instructions.VFMACC,
+    int16_dot=mac_instructions.VWMACC,
+    int8_dot=mac_instructions.VWMACC_BYTES,
     tuning=("zihintpause",),
+    cheap_masks=True,
+    strided_access=True,
+    aligned=tuple(Scalar),
     converts_half=False,
     system=ARCHITECTURES["riscv64"].linux,
 )

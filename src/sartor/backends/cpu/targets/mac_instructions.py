@@ -7,7 +7,7 @@ exact sums, though `PMADDUBSW` needs its weights prepared for that.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sartor.backends.cpu.targets import intrinsics
 from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle, unify
@@ -36,6 +36,7 @@ class MacInstruction:
     # Whether it can take its word from any lane of a register, as NEON's instructions can. One load
     # of the source then serves several steps.
     by_lane: bool = False
+    lane_registers: int = 32  # how many of the registers it can take a lane from
     # Whether a vector of weights holds every channel's first weight and then every channel's
     # second. Otherwise each channel's weights lie together.
     planar: bool = False
@@ -62,11 +63,22 @@ class MacInstruction:
     @property
     def word(self) -> Scalar:
         """The type that one word of the source is loaded as."""
+        if self.depth == 1:
+            return self.source
         return self.accumulator if self.pixels == 1 else Scalar.INT64
 
 
 def _multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
     return fma(source, weights, total)
+
+
+def _multiply_then_add(total: Expr, source: Expr, weights: Expr) -> Expr:
+    """32-bit Arm's fused instruction cannot read a lane, but `vmla`, which rounds twice, can."""
+    return total + weights * source
+
+
+def _widening_multiply_add(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return total + broadcast(cast(shuffle([0], source), I32), total.lanes) * cast(weights, I32)
 
 
 def _scheduling_barrier(total: Expr) -> Expr:
@@ -150,36 +162,20 @@ SMLAL = MacInstruction("int16", I16, I16, 2, _smlal, by_lane=True, planar=True, 
 SDOT = MacInstruction("int8", I8, I8, 4, _sdot, by_lane=True)
 SMMLA = MacInstruction("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 
+VMLA = MacInstruction("float32", F32, F32, 1, _multiply_then_add, by_lane=True, lane_registers=8)
+VMLAL = replace(SMLAL, lane_registers=4)
+
+# RISC-V's instructions take their word from a scalar register.
+VFMACC = MacInstruction("float32", F32, F32, 1, _multiply_add)
+VWMACC = MacInstruction("int16", I16, I16, 1, _widening_multiply_add)
+VWMACC_BYTES = MacInstruction("int8", I8, I8, 1, _widening_multiply_add)
+
 
 def multiply_add_16(int16_dot: MacInstruction, total: Expr, a: Expr, b: Expr) -> Expr:
     """Returns `total + a * b` in each int32 lane, where `a` and `b` fit in 16 bits.
 
     On x86 the upper half of each lane of `b` is cleared, so the dot product has only one term.
     """
-    if int16_dot.by_lane:
+    if int16_dot.by_lane or int16_dot.depth == 1:
         return total + cast(cast(a, I16), I32) * cast(b, I32)
     return int16_dot.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
-
-
-def high_product(architecture: str, a: Expr, b: Expr) -> Expr:
-    """Implements `Kind.HIGH_PRODUCT`, which is `(a * b + 2**30) >> 31` for int32 factors.
-
-    NEON has an instruction for it. x86 takes 64-bit products of the even lanes, then of the odd.
-    """
-    lanes = a.lanes
-    if lanes == 1:
-        return cast((cast(a, Scalar.INT64) * cast(b, Scalar.INT64) + (1 << 30)) >> 31, I32)
-    if architecture == "aarch64":
-        return intrinsics.by_register("sqrdmulh", a, b)
-
-    def low_halves(x: Expr) -> Expr:
-        return (bitcast(x, Scalar.INT64) << 32) >> 32
-
-    def rounded(x: Expr, y: Expr) -> Expr:
-        return low_halves(x) * low_halves(y) + (1 << 30)
-
-    odd_lanes = [each | 1 for each in range(lanes)]
-    even = bitcast(rounded(a, b), Scalar.UINT64) >> 31
-    odd = rounded(shuffle(odd_lanes, a), shuffle(odd_lanes, b)) << 1
-    picks = (each + lanes * (each & 1) for each in range(lanes))
-    return shuffle(picks, bitcast(even, I32), bitcast(odd, I32))

@@ -150,4 +150,4 @@ def pack_in_kernel(
         for number, channel in enumerate(channels):
             at = (step * len(channels) + number) * lanes + lane(lanes)
             packed = vector(row, column, word * mac.depth, channel)
-            k.store(Store(panel, mac.accumulator, at, packed))
+            k.store(Store(panel, packed.type, at, packed))

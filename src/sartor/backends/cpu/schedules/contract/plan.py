@@ -175,7 +175,7 @@ def _choose_mac(contract: Contract, isa: Isa, is_constant: bool, streams: bool) 
     if isa.int8_dot and narrow and is_constant and 0 not in contract.weights.shape:
         return isa.int8_dot
     # A single row is limited by reading the weights, so they stay narrow until they are loaded.
-    if is_constant and streams:
+    if is_constant and (streams or isa.narrow_weights):
         return replace(isa.int16_dot, weight=contract.weights.element)
     return isa.int16_dot
 

@@ -113,10 +113,10 @@ class Accumulators:
     def _row(self, pointer: Expr) -> list[Expr]:
         """Loads one step's vectors of weights."""
         mac = self._mac
-        lanes = self._vector_bytes // mac.source.size
+        lanes = self._lanes * mac.depth // mac.pixels
         places = (lane(lanes) + n * lanes for n in range(len(self._totals[0]) * mac.pixels))
         row = (cast(_load(pointer, mac.weight, at), mac.source) for at in places)
-        return [self._k.let(bitcast(each, mac.accumulator)) for each in row]
+        return [self._k.let(x if mac.depth == 1 else bitcast(x, mac.accumulator)) for x in row]
 
     def _by_load(self, steps: Sequence[TileLoad]) -> Iterator[list[TileLoad]]:
         """Groups the steps whose words lie side by side, as many as one load can serve."""

@@ -62,7 +62,7 @@ def _choose_pixels(window: Window, isa: Isa, lanes: int) -> int:
     registers, taps = isa.registers, int(window.columns.taps)
     # Each sum takes two registers, and the widened factors need some too.
     if lanes > isa.lanes_of(window.initial.type):
-        registers = registers * 3 // 8
+        registers = max(registers * 3 // 8, 10)
     weights = 0 if window.weights is None else min(taps, 5)
     most = 12 if known(window.shape[2]) else 8
     return min(registers - weights - 3, most, MOST_UNROLLED_TAPS // taps)
