@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
 
-.PHONY: demo test test-all test-arm test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
+.PHONY: demo test test-all test-arm test-cross test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
@@ -52,6 +52,12 @@ test-arm-%: | arm-python
 .PHONY: arm-python
 arm-python:
 	tools/arm-python cortex-a53 --version
+
+# The processors that only exported libraries run on. They need QEMU and a cross compiler each.
+CROSS_PROCESSORS ?= cortex-a7 rv64gcv
+
+test-cross: .venv/installed-dev
+	$(PYTEST) -q -rs tests/ops tests/backends/cpu $(CROSS_PROCESSORS:%=--emulate %) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -2,14 +2,20 @@
 
 import re
 
-_MULTIPLIES = re.compile(r"(fmla|smlal2?|sdot|smmla|v(mla|fma)\.f32|vmlal\.s16|v(fmacc|fmadd|wmacc|macc)\.v[fvx])\s")
+_MULTIPLIES = re.compile(
+    r"(fmla|smlal2?|sdot|smmla|v(mla|fma)\.f32|vmlal\.s16|v(fmacc|fmadd|wmacc|macc)\.v[fvx])\s"
+)
 
 
 def inner_loops(assembly: str) -> list[list[str]]:
     """The instructions of each block that branches back to its own start, less that branch."""
     loops = []
     for label, body in re.findall(r"^(\.?LBB\w+):.*\n((?:\t.*\n)+)", assembly, re.MULTILINE):
-        lines = [line.strip() for line in body.splitlines() if not line.strip().startswith(".")]
+        lines = [
+            line.strip()
+            for line in body.splitlines()
+            if not line.strip().startswith((".", "@", "#"))
+        ]
         back = [number for number, line in enumerate(lines) if line.endswith(label)]
         if back:
             loops.append(lines[: back[0]])
@@ -23,6 +29,11 @@ def busiest_loop(assembly: str) -> list[str]:
 
 def _density(loop: list[str]) -> float:
     return len(multiplies(loop)) / (len(loop) + 1)
+
+
+def spills(loop: list[str]) -> list[str]:
+    """The stores of vectors, and the loads of spilled ones, on 32-bit Arm or RISC-V."""
+    return [line for line in loop if re.match(r"vst|vldm|vld1\.64|v[sl]\dr|vse\d", line)]
 
 
 def multiplies(loop: list[str]) -> list[str]:

@@ -2,6 +2,9 @@
 
 A loop's rate is its multiply instructions over its simulated cycles. Peak is the simulated rate of
 a loop of the same instruction with nothing else in it, and no two depending on each other.
+
+llvm-mca has no model of the Cortex-A7, nor of a small RISC-V core with vectors. For those targets,
+the instructions of each loop are counted.
 """
 
 import argparse
@@ -15,7 +18,7 @@ import numpy as np
 
 import sartor
 from benchmarks import report
-from benchmarks.loops import busiest_loop, multiplies
+from benchmarks.loops import busiest_loop, multiplies, spills
 from sartor.tools.inspect.listing import listing
 
 # The share of peak that dense float and dot-product loops must reach.
@@ -31,9 +34,11 @@ class Layer:
     outputs: int
     taps: int = 1
     stride: int = 1
+    is_depthwise: bool = False
 
     def __str__(self) -> str:
         window = f"{self.taps}x{self.taps}" + f"/{self.stride}" * (self.stride > 1)
+        window += " depthwise" * self.is_depthwise
         return f"{self.network} {window}, {self.inputs} to {self.outputs} at {self.size}"
 
     def alone(self, dtype: type, weight: int = 1) -> sartor.Network:
@@ -41,9 +46,12 @@ class Layer:
         network = sartor.Network()
         shape = (1, self.size, self.size, self.inputs)
         x = network.input("x", shape, dtype, quantization=quantization)
-        weights = np.full((self.outputs, self.taps, self.taps, self.inputs), weight, dtype)
+        groups = self.inputs if self.is_depthwise else 1
+        weights = np.full(
+            (self.outputs, self.taps, self.taps, self.inputs // groups), weight, dtype
+        )
         filters = network.constant(weights, quantization=quantization)
-        geometry = {"stride": self.stride, "padding": self.taps // 2}
+        geometry = {"stride": self.stride, "padding": self.taps // 2, "groups": groups}
         network.output(network.conv(x, filters, **geometry, quantization=quantization))
         return network
 
@@ -66,6 +74,35 @@ LAYERS = (
     Layer("ResNet-50", 14, 256, 1024),
     Layer("ResNet-50", 14, 1024, 256),
 )
+COUNTED_TARGETS = ("cortex-a7", "rv64gcv")
+COUNTED_LAYERS = (
+    Layer("MobileNetV2", 224, 3, 32, taps=3, stride=2),
+    Layer("MobileNetV2", 14, 96, 576),
+    Layer("MobileNetV2", 14, 576, 96),
+    Layer("MobileNetV2", 56, 144, 144, taps=3, is_depthwise=True),
+    Layer("MobileNetV2", 112, 96, 96, taps=3, stride=2, is_depthwise=True),
+    Layer("MobileNetV2", 1, 1280, 1000),
+    Layer("ResNet-50", 28, 128, 128, taps=3),
+    Layer("ResNet-50", 14, 1024, 256),
+)
+
+
+def counted(layer: Layer, target: str, dtype: type) -> str:
+    """The multiply-adds of the inner loop, of its vector instructions, and of all."""
+    (kernel,) = listing(layer.alone(dtype), target)
+    loop = busiest_loop(kernel.assembly())
+    vectors = sum(line.startswith("v") for line in loop)
+    return f"{len(multiplies(loop))} / {vectors} / {len(loop)}" + " (spills)" * bool(spills(loop))
+
+
+def print_counts() -> bool:
+    """Returns whether any loop spills."""
+    kinds = [(target, dtype) for target in COUNTED_TARGETS for dtype in (np.float32, np.int8)]
+    rows = [[str(x), *(counted(x, *kind) for kind in kinds)] for x in COUNTED_LAYERS]
+    heads = ["Layer", *(f"{target} {dtype.__name__}" for target, dtype in kinds)]
+    title = "Counted in the inner loop: multiply-adds / vector instructions / all instructions"
+    print(report.table(title, heads, rows), end="\n\n")
+    return any("spills" in cell for row in rows for cell in row)
 
 
 def rate(program: str, loop: list[str], core: str) -> float:
@@ -88,11 +125,14 @@ def share_of_peak(program: str, loop: list[str], core: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llvm-mca", default="llvm-mca-19")
-    program = parser.parse_args().llvm_mca
+    parser.add_argument("--counts-only", action="store_true", help="simulate nothing")
+    arguments = parser.parse_args()
+    short, program = print_counts(), arguments.llvm_mca
+    if arguments.counts_only:
+        return int(short)
     if shutil.which(program) is None:
         sys.exit(f"{program} was not found: Debian has it in the package llvm-19")
 
-    short = False
     for title, dtype in (("Float32", np.float32), ("Int8", np.int8)):
         rows = []
         for layer in LAYERS:

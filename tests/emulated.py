@@ -18,10 +18,9 @@ from pathlib import Path
 import numpy as np
 
 from sartor import InputError
-from sartor.backends.cpu import CpuWorkload
+from sartor.backends.cpu import CpuBackend
 from sartor.backends.cpu.kernels import compile_all
 from sartor.backends.cpu.llvm import codegen, jit, printer
-from sartor.backends.cpu.planner import PlanningBackend
 from sartor.backends.cpu.runner import dispatch, interpreter
 from sartor.backends.cpu.runner.pool_table import C_FUNCTIONS, InPool, InThread
 from sartor.backends.cpu.runner.program import CpuProgram
@@ -63,13 +62,10 @@ EMULATIONS = {
 }
 
 
-class EmulatedBackend(PlanningBackend):
+class EmulatedBackend(CpuBackend):
     def __init__(self, options, emulation):
         super().__init__(options, features.named(emulation.target))
         self._emulator = _Emulator(emulation, self.isa, self.threads)
-
-    def workload(self, layer, inputs, outputs):
-        return CpuWorkload(self, layer, inputs, outputs)
 
     def program(self, workloads):
         return _EmulatedProgram(workloads, self._emulator)
@@ -136,13 +132,15 @@ class _Emulator:
         objects = {self._folder / f"{each.key}.o": each.image for each in kernels}
         for path, image in objects.items():
             path.write_bytes(image)
-        self._tool("ld", "-shared", "-z", "text", "-o", library, *objects or ["runner.o"], self._libgcc)
+        self._tool(
+            "ld", "-shared", "-z", "text", "-o", library, *objects or ["runner.o"], self._libgcc
+        )
         for path in objects:
             path.unlink()
         return library
 
     def run(self, library, table, slots):
-        """Runs the table, and changes the slots as it does. Returns the failed instruction or -1."""
+        """Runs the table on the slots, in place. Returns the instruction that failed, or -1."""
         names = "".join(f"{jit.symbol_of(each.key)}\0" for each in table.kernels)
         buffers = [(slot_register(number), each) for number, each in enumerate(slots)]
         buffers += [(Register.CODE, table.code), (Register.RECORDS, table.records), *table.weights]

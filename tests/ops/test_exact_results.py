@@ -30,7 +30,8 @@ SLOPPY_DRIVERS = {
 
 
 @pytest.fixture(
-    scope="module", params=["reference", "cpu", "cpu-portable", "opencl", *SLOPPY_DRIVERS, *EMULATED]
+    scope="module",
+    params=["reference", "cpu", "cpu-portable", "opencl", *SLOPPY_DRIVERS, *EMULATED],
 )
 def backend(request):
     if request.param not in SLOPPY_DRIVERS:
@@ -44,6 +45,14 @@ def backend(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binaries, "preamble", lambda *_: preamble)
         yield start_or_skip("opencl")
+
+
+@pytest.fixture
+def special(request):
+    """32-bit Arm's vector unit reads subnormal numbers as 0. It neither divides nor takes roots."""
+    if request.node.callspec.params["backend"] != "cpu-cortex-a7":
+        return SPECIAL
+    return SPECIAL[(SPECIAL == 0) | ~(np.abs(SPECIAL) < 2.0**-126)]
 
 
 def run(backend, wire, *arrays, constants=()):
@@ -93,10 +102,24 @@ def test_roots_are_correctly_rounded(backend):
     assert_same_bits(*run(backend, ops.Unary(UnaryFunction.SQRT), x), np.sqrt(x))
 
 
-def test_floor_division_floors_the_true_quotient(backend):
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (UnaryFunction.FLOOR, np.floor),
+        (UnaryFunction.CEIL, np.ceil),
+        (UnaryFunction.ROUND, np.rint),
+    ],
+)
+def test_rounding_to_whole_numbers_is_exact(backend, function, reference):
+    edges = np.outer([1, -1], 2.0**23 + np.arange(-8, 8) / 2).ravel()
+    x = np.concatenate([any_floats(4), SPECIAL, F32(np.arange(-40, 40) / 4), F32(edges)])
+    assert_same_bits(*run(backend, ops.Unary(function), x), reference(x))
+
+
+def test_floor_division_floors_the_true_quotient(backend, special):
     whole, tenths = np.arange(-60, 60), np.arange(-100, 100) / 10
     a, b = joined(
-        every_pair(whole, whole), every_pair(tenths, tenths), every_pair(SPECIAL, SPECIAL)
+        every_pair(whole, whole), every_pair(tenths, tenths), every_pair(special, special)
     )
     (result,) = run(backend, ops.Binary(BinaryFunction.FLOOR_DIV), a, b)
     assert_array_equal(result, F32(np.floor(F64(a) / b)), strict=True)
@@ -131,7 +154,7 @@ def test_rescaling_rounds_the_product_before_it_adds(backend):
     assert_array_equal(result, np.rint(F32(x) * multiplier - 50))
 
 
-def test_powers_are_exact_where_a_float_can_be(backend):
+def test_powers_are_exact_where_a_float_can_be(backend, special):
     roots = np.arange(1, 64.0)
     x, y = joined(
         every_pair(np.arange(-300, 4097), np.arange(16)),
@@ -140,7 +163,7 @@ def test_powers_are_exact_where_a_float_can_be(backend):
         every_pair(np.arange(4096) ** 2, [0.5, 1.5]),
         every_pair(roots**4, [0.25, 0.75, 1.25]),
         every_pair(2.0 ** np.arange(-126, 127, 2), [-1, -0.5, 0.5, 1]),
-        every_pair(SPECIAL, SPECIAL),
+        every_pair(special, special),
     )
     (result,), true = run(backend, ops.Binary(BinaryFunction.POW), x, y), F64(x) ** F64(y)
     is_exact = (F32(true) == true) & ~(np.abs(true) < 2.0**-126)  # a device may flush subnormals
@@ -149,8 +172,8 @@ def test_powers_are_exact_where_a_float_can_be(backend):
 
 
 @pytest.mark.parametrize("exponent", [0.5, -0.5, -0.75, -1, 5])
-def test_powers_with_a_constant_exponent(backend, exponent):
-    x = np.concatenate([F32(np.arange(64) ** 4), F32(np.arange(-27, 28)), SPECIAL])
+def test_powers_with_a_constant_exponent(backend, special, exponent):
+    x = np.concatenate([F32(np.arange(64) ** 4), F32(np.arange(-27, 28)), special])
     (result,) = run(backend, ops.Binary(BinaryFunction.POW), x, constants=[np.array(exponent, F32)])
     true = np.float_power(x, exponent)
     is_exact = F32(true) == true

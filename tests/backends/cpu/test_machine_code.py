@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sartor
-from benchmarks.loops import busiest_loop, multiplies
+from benchmarks.loops import busiest_loop, multiplies, spills
 from benchmarks.pipelines import Layer
 from sartor.backends.cpu.targets import features
 from sartor.tools.inspect.listing import listing
@@ -26,6 +26,18 @@ ARM = [
     ("cortex-a53", np.int8, "single", r"smlal2?\tv\d+\.4s, v\d+\.[48]h, v\d+\.h\[\d\]"),
     ("cortex-a76", np.int8, "single", r"sdot\tv\d+\.4s, v\d+\.16b, v\d+\.4b\[\d\]"),
     ("neoverse-n2", np.int8, "single", r"smmla\tv\d+\.4s, v\d+\.16b, v\d+\.16b"),
+]
+OTHER_LAYERS = [
+    Layer("classifier", 1, 256, 100),
+    Layer("depthwise", 28, 32, 32, taps=3, is_depthwise=True),
+    Layer("depthwise", 28, 32, 32, taps=3, stride=2, is_depthwise=True),
+    Layer("depthwise", 28, 32, 32, taps=5, is_depthwise=True),
+]
+EXPORT_ONLY = [
+    ("cortex-a7", np.float32, r"vmla\.f32", 0.55),
+    ("cortex-a7", np.int8, r"vmlal\.s16", 0.65),
+    ("rv64gcv", np.float32, r"vf(macc|madd)\.v", 0.4),
+    ("rv64gcv", np.int8, r"vwmacc\.v", 0.4),
 ]
 
 
@@ -63,6 +75,28 @@ def test_depthwise_loops_spill_nothing(dtype, instruction):
     assert len(multiplies(loop)) >= 24
     assert all(line.startswith(instruction) for line in multiplies(loop))
     assert not [line for line in loop if re.search(r"\bsp\b", line)]
+
+
+@pytest.mark.parametrize("layer", [*LAYERS, *OTHER_LAYERS], ids=str)
+@pytest.mark.parametrize(("target", "dtype", "instruction", "least_share"), EXPORT_ONLY)
+def test_32_bit_arm_and_risc_v_multiply_as_intended_and_spill_no_vector(
+    layer, target, dtype, instruction, least_share
+):
+    loop = busiest_loop(code(layer.alone(dtype), target))
+    assert all(re.match(instruction, line) for line in multiplies(loop))
+    assert not spills(loop)
+    assert sum(line.startswith("vset") for line in loop) <= 1
+    if layer in LAYERS:
+        assert len(multiplies(loop)) >= least_share * len(loop)
+
+
+@pytest.mark.parametrize(
+    ("target", "instructions"),
+    [("cortex-a7", {"vqrdmulh.s32", "vrshl.s32"}), ("rv64gcv", {"vsmul.vv", "vssra.vv"})],
+)
+def test_32_bit_arm_and_risc_v_requantize_in_fixed_point(corpus, target, instructions):
+    first, *_ = listing(corpus / "models" / "tiny_kws_int8.tflite", target)
+    assert instructions <= set(first.assembly().split())
 
 
 def test_requantization_multiplies_high_and_shifts_with_rounding(corpus):

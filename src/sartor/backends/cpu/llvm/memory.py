@@ -75,7 +75,9 @@ def print_load(text: FunctionText, value: Expr) -> str:
     rest = f"{_mask(text, lanes, active, guard)}, {vector} zeroinitializer"
     if first is not None and step == 1:
         address = _address(text, pointer, element, first)
-        return text.emit(f"call {vector} @llvm.masked.load(ptr {text.align(element)} {address}, {rest})")
+        return text.emit(
+            f"call {vector} @llvm.masked.load(ptr {text.align(element)} {address}, {rest})"
+        )
     addresses = _addresses(text, pointer, element, at)
     return text.emit(f"call {vector} @llvm.masked.gather({addresses}, {rest})")
 
@@ -102,7 +104,9 @@ def print_store(text: FunctionText, store: Store) -> None:
     # LLVM 22 turns a narrowing store under a mask of one lane into a full-width scalar store.
     if count not in (1, lanes) and (text.isa.cheap_masks or not count):
         mask = _mask(text, lanes, active, TRUE)
-        text.lines.append(f"call void @llvm.masked.store({stored}, ptr {text.align(element)} {address}, {mask})")
+        text.lines.append(
+            f"call void @llvm.masked.store({stored}, ptr {text.align(element)} {address}, {mask})"
+        )
         return
     if count != lanes:
         part = text.shuffle(

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from sartor.backends.cpu.abi import BEGIN, END
 from sartor.backends.cpu.row_flow import RowFlow, opaque
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import SymDim, ceil_div
 from sartor.ir.symbolic import (
@@ -231,6 +232,15 @@ def vector_blocks(k: Builder, span: Span, lanes: int, unroll: int = 1) -> Iterat
         else:
             for first in k.range(start, start + length, lanes, most_trips=unroll):
                 yield vectors(first, start + length - first, lanes)
+
+
+def end_step(k: Builder, isa: Isa, totals: Sequence[Expr], cleared: int = 0) -> None:
+    """Marks the end of one step of an unrolled loop, which has updated these sums.
+
+    The sums are kept out of the first `cleared` registers.
+    """
+    if isa.loads_too_early:
+        k.evaluate(intrinsics.after_all(totals, cleared))
 
 
 def count_operations(*values: Expr) -> int:

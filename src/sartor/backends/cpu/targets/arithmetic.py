@@ -1,22 +1,88 @@
-"""The fixed-point and rounding operations that each architecture computes in a way of its own."""
+"""The arithmetic that each architecture does in a way of its own, such as rounding and widening."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from sartor.backends.cpu.targets import intrinsics
-from sartor.kernels.expr import Expr, Kind, bitcast, cast, select, shuffle
+from sartor.backends.cpu.targets.isa import Isa
+from sartor.kernels.expr import (
+    Expr,
+    Kind,
+    bitcast,
+    broadcast,
+    cast,
+    known,
+    literal,
+    node,
+    select,
+    shuffle,
+    unify,
+)
 from sartor.kernels.maths import absolute, with_sign_of
 from sartor.kernels.scalar import Scalar
 
-I32, I64, F32 = Scalar.INT32, Scalar.INT64, Scalar.FLOAT32
+I16, I32, I64, F32 = Scalar.INT16, Scalar.INT32, Scalar.INT64, Scalar.FLOAT32
+U32, U64 = Scalar.UINT32, Scalar.UINT64
+_TIES_UP, _DOWN = 0, 2  # RISC-V's numbers for a fixed-point and for a float rounding mode
 
 
 def lowered(architecture: str, e: Expr) -> Expr | None:
     """Returns the expression to print in place of `e`, or None if LLVM does well with `e`."""
+    if e.kind is Kind.CAST and e.lanes > 1 and architecture in _CASTS:
+        return _CASTS[architecture](e.args[0], e.type)
     rule = _FOR_VECTORS[architecture].get(e.kind) if e.lanes > 1 else None
     rule = rule or _FOR_ANY_WIDTH.get(architecture, {}).get(e.kind) or _PORTABLE.get(e.kind)
     return rule(*e.args) if rule else None
+
+
+def multiply_add_16(isa: Isa, total: Expr, a: Expr, b: Expr) -> Expr:
+    """Returns `total + a * b` in each int32 lane, where `a` and `b` fit in 16 bits."""
+    match isa.architecture:
+        case "x86_64":  # the upper half of each lane of `b` is cleared, to leave only one product
+            return isa.int16_dot.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))
+        case "aarch64":
+            return total + cast(cast(a, I16), I32) * cast(b, I32)
+    a, b = (broadcast(_in_16_bits(each), total.lanes) for each in (a, b))
+    if isa.architecture == "riscv64":
+        return intrinsics.rvv("vwmacc", I32, total, a, b, accumulates=True)
+    return total + intrinsics.by_register("arm.neon.vmulls", a, b, result=I32)
+
+
+def _in_16_bits(x: Expr) -> Expr:
+    """Returns the low 16 bits of an integer, and works out any sum that it is in that width."""
+    if (constant := known(x)) is not None:
+        return broadcast(literal(constant, I16), x.lanes)
+    if x.kind in (Kind.ADD, Kind.SUB):
+        return node(x.kind, I16, tuple(map(_in_16_bits, x.args)))
+    if x.kind is Kind.BROADCAST:
+        return broadcast(_in_16_bits(x.args[0]), x.lanes)
+    is_widened = x.kind is Kind.CAST and x.args[0].type.size <= 2
+    return cast(x.args[0] if is_widened else x, I16)
+
+
+def _cast_on_armv7(x: Expr, scalar: Scalar) -> Expr | None:
+    """Keeps LLVM from merging a load with its widening, for which it would copy via the stack."""
+    if x.kind is not Kind.LOAD or x.type is Scalar.BOOL or scalar.size <= x.type.size:
+        return None
+    if x.lanes * x.type.size == 8:
+        return cast(intrinsics.frozen(x), scalar)
+    if (x.lanes, x.type.size) == (4, 1):
+        twice = bitcast(broadcast(bitcast(x, I32), 2), x.type)
+        return cast(shuffle(range(4), cast(twice, I16)), scalar)
+    return None
+
+
+def _cast_on_risc_v(x: Expr, scalar: Scalar) -> Expr | None:
+    # LLVM would merge this with a sum, which then needs a `vsetvli` before it and one after it.
+    if x.kind is Kind.LOAD and x.type in (Scalar.INT8, Scalar.UINT8) and scalar is I16:
+        return intrinsics.rvv("vsext" if x.type.is_signed else "vzext", I16, x)
+    if not x.type.is_float or scalar.is_float:
+        return None
+    # It rounds the magnitude down, since the instruction that truncates crashes QEMU 7.2.
+    instruction, unsigned = ("vfwcvt", U64) if scalar in (I64, U64) else ("vfcvt", U32)
+    whole = intrinsics.rvv(f"{instruction}.xu.f.v", unsigned, absolute(x), rounding=_DOWN)
+    return cast(select(x < 0.0, 0 - whole, whole) if scalar.is_signed else whole, scalar)
 
 
 def _high_product_in_64_bits(a: Expr, b: Expr) -> Expr:
@@ -63,6 +129,15 @@ def _quotient_by_reciprocal(a: Expr, b: Expr) -> Expr:
     return quotient - remainder * inverse
 
 
+def _risc_v_rules() -> _Rules:
+    return {
+        Kind.HIGH_PRODUCT: lambda a, b: intrinsics.rvv("vsmul", I32, a, b, rounding=_TIES_UP),
+        Kind.ROUNDING_SHIFT: lambda x, shift, offset, _: (
+            intrinsics.rvv("vssra", I32, x, shift, rounding=_TIES_UP) + offset
+        ),
+    }
+
+
 def _neon_rules(high_product: str, rounding_shift: str) -> _Rules:
     return {
         Kind.HIGH_PRODUCT: lambda a, b: intrinsics.by_register(high_product, a, b),
@@ -72,6 +147,7 @@ def _neon_rules(high_product: str, rounding_shift: str) -> _Rules:
     }
 
 
+_CASTS = {"armv7": _cast_on_armv7, "riscv64": _cast_on_risc_v}
 # Each rule takes the arguments of an expression of its kind.
 _Rules = dict[Kind, Callable[..., Expr]]
 _PORTABLE: _Rules = {
@@ -90,10 +166,5 @@ _FOR_VECTORS: dict[str, _Rules] = {
         **_neon_rules("arm.neon.vqrdmulh", "arm.neon.vrshifts"),
         Kind.BOUNDED_DIV: _quotient_by_reciprocal,
     },
-    "riscv64": {
-        Kind.HIGH_PRODUCT: lambda a, b: intrinsics.rvv_fixed_point("vsmul", a, b),
-        Kind.ROUNDING_SHIFT: lambda x, shift, offset, _: (
-            intrinsics.rvv_fixed_point("vssra", x, shift) + offset
-        ),
-    },
+    "riscv64": _risc_v_rules(),
 }

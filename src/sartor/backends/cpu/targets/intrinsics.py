@@ -26,37 +26,60 @@ def pure(line: str, scalar: Scalar, lanes: int, *args: Expr) -> Expr:
     return node(Kind.NATIVE, scalar, args, LlvmTemplate(("{r} = " + line,)), lanes=lanes)
 
 
-def by_register(intrinsic: str, *args: Expr) -> Expr:
-    """Calls a NEON intrinsic on vectors of one 32-bit type, one register at a time.
+def by_register(intrinsic: str, *args: Expr, result: Scalar | None = None) -> Expr:
+    """Calls a NEON intrinsic four lanes at a time. The result has the arguments' type by default.
 
     LLVM does not split an intrinsic's wider vectors into registers by itself.
     """
     lanes = args[0].lanes
     if lanes > 4:
         halves = (range(lanes // 2), range(lanes // 2, lanes))
-        parts = (by_register(intrinsic, *(shuffle(half, each) for each in args)) for half in halves)
+        parts = (
+            by_register(intrinsic, *(shuffle(half, each) for each in args), result=result)
+            for half in halves
+        )
         return shuffle(range(lanes), *parts)
     listed = ", ".join(f"{{{number}}}" for number in range(len(args)))
-    return pure(f"call {{t}} @llvm.{intrinsic}({listed})", args[0].type, lanes, *args)
+    return pure(f"call {{t}} @llvm.{intrinsic}({listed})", result or args[0].type, lanes, *args)
 
 
-def rvv_fixed_point(instruction: str, a: Expr, b: Expr) -> Expr:
-    """Applies a RISC-V fixed-point instruction to two vectors of int32, and rounds ties up.
+def rvv(
+    instruction: str,
+    result: Scalar,
+    *args: Expr,
+    rounding: int | None = None,
+    accumulates: bool = False,
+) -> Expr:
+    """Calls a RISC-V intrinsic on vectors, with this number of a rounding mode if it takes one.
 
-    Such intrinsics take scalable vectors, whose length is counted in units of 64 bits of a
-    register. A register has at least two, so half as many lanes for each unit hold the vector.
+    If it `accumulates`, the first argument is the old value of the result.
+    These intrinsics take scalable vectors, whose length is given for 64 bits of a register. A
+    register has at least twice that, so half the lanes are enough.
     """
-    group = f"<vscale x {a.lanes // 2} x i32>"
-    operands = f"{group} poison, {group} {{r}}.0, {group} {{r}}.1, i64 0, i64 {a.lanes}"
-    lines = (
-        *(
-            f"{{r}}.{n} = call {group} @llvm.vector.insert({group} poison, {{{n}}}, i64 0)"
-            for n in range(2)
-        ),
-        f"{{r}}.all = call {group} @llvm.riscv.{instruction}({operands})",
-        f"{{r}} = call {{t}} @llvm.vector.extract({group} {{r}}.all, i64 0)",
-    )
-    return node(Kind.NATIVE, Scalar.INT32, (a, b), LlvmTemplate(lines))
+    lanes = args[0].lanes
+
+    def group(scalar: Scalar) -> str:
+        return f"<vscale x {lanes // 2} x {'float' if scalar.is_float else f'i{scalar.bits}'}>"
+
+    groups = list(enumerate(group(each.type) for each in args))
+    lines = [
+        f"{{r}}.{n} = call {each} @llvm.vector.insert({each} poison, {{{n}}}, i64 0)"
+        for n, each in groups
+    ]
+    operands = [f"{each} {{r}}.{n}" for n, each in groups]
+    operands += [f"i64 {each}" for each in (rounding, lanes) if each is not None]
+    # Both forms say that the lanes past the end may hold anything.
+    operands = [*operands, "i64 3"] if accumulates else [f"{group(result)} poison", *operands]
+    lines += [
+        f"{{r}}.all = call {group(result)} @llvm.riscv.{instruction}({', '.join(operands)})",
+        f"{{r}} = call {{t}} @llvm.vector.extract({group(result)} {{r}}.all, i64 0)",
+    ]
+    return node(Kind.NATIVE, result, args, LlvmTemplate(tuple(lines)))
+
+
+def frozen(value: Expr) -> Expr:
+    """Returns the same value, but keeps LLVM from merging what computes it with what uses it."""
+    return pure("freeze {0}", value.type, value.lanes, value)
 
 
 def any_lane(condition: Expr) -> Expr:
@@ -143,6 +166,21 @@ def opaque(pointer: Expr) -> Expr:
     return effect(
         Scalar.POINTER, ('{r} = call ptr asm "", "=r,0"({0}) nounwind memory(none)',), pointer
     )
+
+
+def after_all(values: Sequence[Expr], cleared: int = 0) -> Expr:
+    """Makes LLVM compute these NEON vectors before any load that is written later.
+
+    No value may lie in the first `cleared` registers at this point.
+    """
+    vectors = []
+    for each in values:
+        lanes = min(16 // each.type.size, each.lanes)  # in one register
+        vectors += [shuffle(range(n, n + lanes), each) for n in range(0, each.lanes, lanes)]
+    listed = ", ".join(f"{{{number}}}" for number in range(len(vectors)))
+    constraints = ",".join([*"w" * len(vectors), *(f"~{{{{q{n}}}}}" for n in range(cleared))])
+    line = f'call void asm sideeffect "", "{constraints}"({listed}) nounwind'
+    return effect(Scalar.INDEX, (line,), *vectors)
 
 
 def prefetch(address: Expr) -> Expr:

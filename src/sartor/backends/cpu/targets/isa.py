@@ -34,6 +34,8 @@ class Isa:
     strided_access: bool = False  # whether one load or store can take evenly spaced elements
     # Whether int8 weights stay bytes until they are loaded, even for `int16_dot` on many rows.
     narrow_weights: bool = False
+    # Whether LLVM would start the loads of later steps so early that it runs out of registers.
+    loads_too_early: bool = False
     # The types that it reads and writes slowly at odd addresses. Kernels then assume that every
     # such element lies at a multiple of its size.
     aligned: tuple[Scalar, ...] = ()
@@ -147,6 +149,7 @@ ARMV7 = Isa(
     tuning=("-slowfpvmlx", "-slowfpvfmx", "-vmlx-forwarding", "-vmlx-hazards"),
     tuned_for="cortex-a7",
     narrow_weights=True,
+    loads_too_early=True,
     aligned=(Scalar.FLOAT32,),
     system=ARCHITECTURES["armv7"].linux,
 )
@@ -162,7 +165,12 @@ RVV = Isa(
     float32_fma=mac_instructions.VFMACC,
     int16_dot=mac_instructions.VWMACC,
     int8_dot=mac_instructions.VWMACC_BYTES,
-    tuning=("zihintpause",),
+    # LLVM would gather loads at the top of a loop, and run out of registers.
+    tuning=(
+        "disable-misched-load-clustering",
+        "enable-vsetvli-sched-heuristic",
+        "disable-latency-sched-heuristic",
+    ),
     cheap_masks=True,
     strided_access=True,
     aligned=tuple(Scalar),

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from sartor.backends.cpu.targets import intrinsics
-from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle, unify
+from sartor.kernels.expr import Expr, bitcast, broadcast, cast, fma, literal, shuffle
 from sartor.kernels.scalar import Scalar
 
 I8, U8, I16, I32 = Scalar.INT8, Scalar.UINT8, Scalar.INT16, Scalar.INT32
@@ -36,7 +36,7 @@ class MacInstruction:
     # Whether it can take its word from any lane of a register, as NEON's instructions can. One load
     # of the source then serves several steps.
     by_lane: bool = False
-    lane_registers: int = 32  # how many of the registers it can take a lane from
+    lane_registers: int = 0  # set if only so many registers, the first ones, can give a lane
     # Whether a vector of weights holds every channel's first weight and then every channel's
     # second. Otherwise each channel's weights lie together.
     planar: bool = False
@@ -162,20 +162,10 @@ SMLAL = MacInstruction("int16", I16, I16, 2, _smlal, by_lane=True, planar=True, 
 SDOT = MacInstruction("int8", I8, I8, 4, _sdot, by_lane=True)
 SMMLA = MacInstruction("int8", I8, I8, 8, _smmla, by_lane=True, pixels=2)
 
-VMLA = MacInstruction("float32", F32, F32, 1, _multiply_then_add, by_lane=True, lane_registers=8)
+VMLA = MacInstruction("float32", F32, F32, 1, _multiply_then_add, by_lane=True)
 VMLAL = replace(SMLAL, lane_registers=4)
 
 # RISC-V's instructions take their word from a scalar register.
 VFMACC = MacInstruction("float32", F32, F32, 1, _multiply_add)
 VWMACC = MacInstruction("int16", I16, I16, 1, _widening_multiply_add)
 VWMACC_BYTES = MacInstruction("int8", I8, I8, 1, _widening_multiply_add)
-
-
-def multiply_add_16(int16_dot: MacInstruction, total: Expr, a: Expr, b: Expr) -> Expr:
-    """Returns `total + a * b` in each int32 lane, where `a` and `b` fit in 16 bits.
-
-    On x86 the upper half of each lane of `b` is cleared, so the dot product has only one term.
-    """
-    if int16_dot.by_lane or int16_dot.depth == 1:
-        return total + cast(cast(a, I16), I32) * cast(b, I32)
-    return int16_dot.accumulate(*unify(total, a, cast(cast(b, Scalar.UINT16), I32)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from sartor.backends.cpu.schedules.base import end_step
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
@@ -62,8 +63,8 @@ class Accumulators:
 
         `distances` gives the byte offset of each pixel's source from the address that a step names.
         """
-        self._k, self._mac, self._pixels = k, mac, len(distances)
-        self._vector_bytes, self._lanes = isa.vector_bytes, isa.lanes_of(mac.accumulator)
+        self._k, self._isa, self._mac, self._pixels = k, isa, mac, len(distances)
+        self._lanes = isa.lanes_of(mac.accumulator)
         self._distances = [*distances, *[distances[-1]] * (-len(distances) % mac.pixels)]
         row = [broadcast(cast(each, mac.accumulator), self._lanes) for each in initials]
         rows = self._transposed([row] * len(self._distances))
@@ -90,7 +91,9 @@ class Accumulators:
                 pointer = k.variable(intrinsics.opaque(pointer))
             pointers = [advance(pointer, distance) for distance in self._distances]
             if mac.by_lane:
-                at = lane(self._vector_bytes // mac.word.size, None if has_slack else len(served))
+                at = lane(
+                    self._isa.vector_bytes // mac.word.size, None if has_slack else len(served)
+                )
                 words = [k.let(_load(each, mac.word, at)) for each in pointers]
             for number, step in enumerate(served):
                 row = self._row(advance(weights, step.weights))
@@ -104,6 +107,8 @@ class Accumulators:
                         word = shuffle([number, 2 + number], *words[2 * pair : 2 * pair + 2])
                     for total, weight in zip(totals, row[side :: mac.pixels], strict=True):
                         k.assign(total, mac.accumulate(total, word, weight))
+                cleared = mac.lane_registers if step is served[-1] else 0
+                end_step(k, self._isa, [total for row in self._totals for total in row], cleared)
 
     def results(self) -> list[list[Expr]]:
         """Returns the vectors of sums for each pixel."""
@@ -121,7 +126,7 @@ class Accumulators:
     def _by_load(self, steps: Sequence[TileLoad]) -> Iterator[list[TileLoad]]:
         """Groups the steps whose words lie side by side, as many as one load can serve."""
         size = self._mac.word.size
-        most = self._vector_bytes // size if self._mac.by_lane else 1
+        most = self._isa.vector_bytes // size if self._mac.by_lane else 1
         waiting = list(steps)
         while waiting:
             served = [waiting.pop(0)]

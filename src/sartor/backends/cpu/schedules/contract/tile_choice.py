@@ -63,7 +63,7 @@ def choose_tile(
         for flat in ([True] if height == 1 else [False, True] if height and width else [False])
         for vectors in range(1, min(columns, 8) + 1)
         for pixels in range(1, (MOST_POINTERS if flat and height != 1 else 12) + 1)
-        if Tile(pixels, vectors).registers(mac) <= isa.registers and pixels <= mac.lane_registers
+        if Tile(pixels, vectors).registers(mac) <= isa.registers
     ]
     return min(candidates, key=lambda each: cycles(*each))
 

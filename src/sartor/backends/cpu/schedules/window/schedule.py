@@ -16,9 +16,10 @@ from sartor.backends.cpu.schedules.base import (
     Region,
     Schedule,
     Span,
+    end_step,
     vector_blocks,
 )
-from sartor.backends.cpu.targets.mac_instructions import multiply_add_16
+from sartor.backends.cpu.targets.arithmetic import multiply_add_16
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select
@@ -139,6 +140,7 @@ class WindowSchedule(Schedule):
                         term = self._term(row, tap_row, left + at, channel)
                         for pixel, tap in readers[at]:
                             self._accumulate(k, totals[pixel], term, weights[tap])
+                        end_step(k, self.isa, [totals[pixel] for pixel, _ in readers[at]])
             for pixel, total in enumerate(totals):
                 self._epilogue(k, (row.image, row.y, x + pixel, channel), total)
 
@@ -184,7 +186,7 @@ class WindowSchedule(Schedule):
         elif total.lanes != self.lanes:
             k.assign(total, total + term * cast(weight, total.type))
         else:
-            k.assign(total, multiply_add_16(self.isa.int16_dot, total, term, weight))
+            k.assign(total, multiply_add_16(self.isa, total, term, weight))
 
     def _epilogue(self, k: Builder, at: Sequence[Expr], total: Expr) -> None:
         bound = {axis(number): each for number, each in enumerate(at)}
