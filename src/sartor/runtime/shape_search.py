@@ -31,7 +31,7 @@ def accepted_graphs(
     alike: dict[Axis, int] = {}
     tried = []
     for _ in range(len(free) + _SPARE_TRIALS):
-        tried.append(shapes := _with_sizes(guess, alike | solved))
+        tried.append(shapes := with_sizes(guess, alike | solved))
         symbolic, assumed, graph = symbolic_shapes(parsed, inputs, shapes), Guards(), None
         with suppress(ModelError, LimitError):
             graph = graph_for(parsed, symbolic, outputs, assumed, seen)
@@ -39,7 +39,7 @@ def accepted_graphs(
             yield graph
         for symbol, size in _solutions(assumed, {symbolic[n][axis] for n, axis in free}):
             found = {(n, axis): size for n, axis in free if symbolic[n][axis] is symbol}
-            if size >= least and _with_sizes(guess, alike | solved | found) not in tried:
+            if size >= least and with_sizes(guess, alike | solved | found) not in tried:
                 break
         else:
             return
@@ -74,7 +74,7 @@ def _solutions(assumed: Guards, unknown: set[int]) -> Iterator[tuple[SymDim, int
                     yield symbol, size
 
 
-def _with_sizes(shapes: Sequence[Shape], sizes: Mapping[Axis, int]) -> list[Shape]:
+def with_sizes(shapes: Sequence[Shape], sizes: Mapping[Axis, int]) -> list[Shape]:
     return [
         tuple(sizes.get((number, axis), size) for axis, size in enumerate(shape))
         for number, shape in enumerate(shapes)

@@ -102,9 +102,6 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
     lists = [_guards(plan, each) for each in plan.variants]
     common = [each for each in lists[0] if all(each in other for other in lists)]
     others = [[each for each in own if each not in common] for own in lists]
-    names = [x for each in plan.inputs for x in each.shape if isinstance(x, str)]
-    if len(set(names)) < len(names):
-        yield from ("", "Dimensions of the inputs that have one name must have one size.")
     if common or all(others):
         yield ""
         yield "The sizes must meet these conditions, in which / rounds down. A run that fails one"
@@ -116,12 +113,13 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
 
 
 def _guards(plan: ExportPlan, variant: Variant) -> list[str]:
+    """Returns a variant's guards, but for those that only send a run on to another variant."""
     executable = variant.executable
     conditions, later = Conditions(plan.subject, executable), " (where a run comes to it)"
     found: dict[str, str] = {}
-    for at in executable.guards:
+    for at in (each for each in executable.guards if each not in variant.choices):
         found.setdefault(text := conditions.of(at), text + later * (at >= executable.prologue))
-    return list(found.values())
+    return [*conditions.ties(), *found.values()]
 
 
 def _indented(lines: Sequence[str], indent: str) -> Iterator[str]:

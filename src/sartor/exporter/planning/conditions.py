@@ -24,7 +24,8 @@ class Conditions:
     """Formulas name an input's axis as the file does, or else as `'x'[2]`. `/` rounds down."""
 
     def __init__(self, subject: Subject, executable: Executable) -> None:
-        self._guards = executable.guards
+        self._guards, self._inputs = executable.guards, subject.inputs
+        self._shapes = executable.inputs
         self._names: dict[SymDim, str] = {}
         declared = [(each.name, each.shape) for each in subject.inputs]
         declared += [(each.label, ()) for each in subject.parsed.variables]
@@ -32,6 +33,8 @@ class Conditions:
             for axis, (size, own) in enumerate(itertools.zip_longest(shape, dimensions)):
                 is_word = isinstance(own, str) and re.fullmatch(r"[A-Za-z_]\w{0,63}", own)
                 if isinstance(size, SymDim):
+                    is_taken = own in self._names.values()  # by an axis that may differ from it
+                    is_word = is_word and not is_taken
                     self._names.setdefault(size, str(own) if is_word else f"{quoted(name)}[{axis}]")
         symbols = {register: symbol for symbol, register in executable.symbols.items()}
         for name, site in executable.sites.items():
@@ -45,6 +48,16 @@ class Conditions:
     def symbols(self, size: int) -> list[SymDim]:
         """Returns the symbols in a size, those of the inputs first."""
         return [each for each in self._names if isinstance(size, SymDim) and each in size.symbols]
+
+    def ties(self) -> list[str]:
+        """Returns a condition for each name that has one size wherever the inputs have it."""
+        named: dict[str, list[int]] = {}
+        for info, shape in zip(self._inputs, self._shapes, strict=False):
+            for name, size in zip(info.shape, shape, strict=True):
+                if isinstance(name, str):
+                    named.setdefault(name, []).append(size)
+        tied = (x for x, (a, *others) in named.items() if others and all(a is b for b in others))
+        return [f"all axes named {quoted(each)} have one size" for each in tied]
 
     def of(self, instruction: int) -> str:
         """Returns what the guard at an instruction asks for."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sartor.exporter.planning.rehearsal import Rehearsal, Trial
-from sartor.ir import SymDim
+from sartor.ir import SymDim, TensorInfo
 from sartor.ir.guards import Relation
 from sartor.ir.symbolic import value_of
-from sartor.runtime.shape_search import root
+from sartor.runtime.shape_search import Axis, root, with_sizes
 
 # Code goes another way for sizes that are tiny, odd, or on the far side of some bound.
 _SIZES = (4099, 1024, 256, 96, 35, 32, 8, 5, 4, 3, 2, 1, 0)
@@ -30,8 +30,8 @@ class Change:
 class Neighbours:
     """The neighbours of a trial that an executable has passed."""
 
-    def __init__(self, rehearsal: Rehearsal, trial: Trial) -> None:
-        self._rehearsal, self._trial = rehearsal, trial
+    def __init__(self, inputs: Sequence[TensorInfo], rehearsal: Rehearsal, trial: Trial) -> None:
+        self._inputs, self._rehearsal, self._trial = inputs, rehearsal, trial
         self._shapes = rehearsal.executable.inputs[: len(trial.shapes)]
         self._data = rehearsal.examples | dict(trial.data)
         self._sizes = {
@@ -45,11 +45,30 @@ class Neighbours:
         for symbol, size in self._sizes.items():
             for value in self._values(symbol, size, _SIZES):
                 yield Change(self.with_size(symbol, value), symbol, value)
+        yield from self._untied()
         for site, place, symbol in self._rehearsal.reads:
             if place < min(len(known := self._data[site]), _MOST_READS_OF_A_SITE):
                 for value in self._values(symbol, known[place], _VALUES):
                     data = self._data | {site: (*known[:place], value, *known[place + 1 :])}
                     yield Change(Trial(self._trial.shapes, data, _TRIPS), symbol, value)
+
+    def _untied(self) -> Iterator[Change]:
+        """Gives some of the axes that share a name another size, since files are loose with names.
+
+        A decoder's empty cache, say, may be named after the sequence that will fill it. Inputs that
+        are declared alike change together, and batches are left alone.
+        """
+        groups: dict[SymDim, dict[object, set[Axis]]] = {}
+        for number, (info, shape) in enumerate(zip(self._inputs, self._shapes, strict=False)):
+            for axis, size in enumerate(shape):
+                if axis and isinstance(size, SymDim):
+                    alike = groups.setdefault(size, {}).setdefault((info.shape, axis), set())
+                    alike.add((number, axis))
+        for symbol, parts in groups.items():
+            for axes in list(parts.values())[1:]:
+                for value in {0, self._sizes[symbol] + 1} - {self._sizes[symbol]}:
+                    shapes = with_sizes(self._trial.shapes, dict.fromkeys(axes, value))
+                    yield Change(Trial(shapes, self._data, _TRIPS), symbol, value)
 
     def with_size(self, symbol: SymDim, value: int) -> Trial:
         """Changes one size of the inputs, and with it any other that a guard ties to it."""

@@ -18,7 +18,9 @@ from sartor.runtime.shape_search import accepted_graphs
 from sartor.support.errors import InputError
 
 SEED = 0  # of the sample's random numbers
-_OPEN_SIZES = (256, 224, 64, 1)  # to try for the open axes, but for the first of each input
+# To try for the open axes, but for the first of each input. A lone input is mostly a picture or a
+# sound, and several are mostly tokens.
+_SIZES_OF_ONE, _SIZES_OF_SEVERAL = (256, 224, 64, 1), (64, 256, 1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def run_sample(subject: Subject, given: signature.Arrays | None) -> Sample:
 def _accepted_shapes(subject: Subject) -> Iterator[Sequence[Shape]]:
     """Yields input shapes for which the model has a graph."""
     parsed, inputs, free = subject.parsed, subject.inputs, subject.open_axes
-    guesses = [signature.example_shapes(inputs, size) for size in _OPEN_SIZES]
+    sizes = _SIZES_OF_ONE if len(inputs) == 1 else _SIZES_OF_SEVERAL
+    guesses = [_with_sums(inputs, signature.example_shapes(inputs, size)) for size in sizes]
     if not free:
         yield guesses[0]
         return
@@ -61,6 +64,19 @@ def _accepted_shapes(subject: Subject) -> Iterator[Sequence[Shape]]:
     for guess in guesses:
         if graph := next(accepted_graphs(parsed, inputs, subject.outputs, guess, free, 1), None):
             yield [tuple(map(example, each.shape)) for each in graph.inputs[: len(inputs)]]
+
+
+def _with_sums(inputs: Sequence[TensorInfo], shapes: Sequence[Shape]) -> list[Shape]:
+    """Works out dimensions with names such as "past + new", which exporters give to a mask."""
+    pairs = [[*zip(x.shape, shape, strict=True)] for x, shape in zip(inputs, shapes, strict=True)]
+    named = {name: size for each in pairs for name, size in each}
+
+    def summed(name: object, size: int) -> int:
+        parts = [each.strip() for each in name.split("+")] if isinstance(name, str) else []
+        terms = [named.get(each, int(each) if each.isdecimal() else None) for each in parts]
+        return sum(filter(None, terms)) if len(terms) > 1 and None not in terms else size
+
+    return [tuple(summed(*pair) for pair in each) for each in pairs]
 
 
 def _sample(model: Model, inputs: Sequence[Array]) -> Sample:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from sartor.backends import start
 from sartor.compiler.executable import Executable
 from sartor.exporter.planning.neighbours import Change, Neighbours
-from sartor.exporter.planning.rehearsal import Rehearsal, Trial
+from sartor.exporter.planning.rehearsal import OTHER_SHAPES, Rehearsal, Trial
 from sartor.exporter.planning.subject import Subject
 from sartor.exporter.planning.target import Target
 from sartor.frontends.importer.parsed import Observations
@@ -91,9 +91,10 @@ class _Explorer:
 
     def explore(self, variant: Variant) -> None:
         refused: list[set[int]] = []
-        for change in Neighbours(variant.rehearsal, variant.trial):
+        for change in Neighbours(self._subject.inputs, variant.rehearsal, variant.trial):
             failed = set(variant.rehearsal.run(change.trial).failed)
-            if not failed or sum(each <= failed for each in refused) >= _TRIES:
+            is_believed = sum(each <= failed for each in refused) >= _TRIES
+            if not failed or (is_believed and OTHER_SHAPES not in failed):
                 continue
             if self.covers(change.trial):
                 variant.choices |= failed
@@ -115,7 +116,7 @@ class _Explorer:
             mended = self._with_accepted_shapes(change.trial)
             added = self._accepted(mended) if mended and not self.covers(mended) else None
         if added is not None and is_input and change.value > _LARGEST_CORNER:
-            added.pinned += _held_sizes(added, change.value)
+            added.pinned += _held_sizes(self._subject, added, change.value)
         return added
 
     def _accepted(self, trial: Trial) -> Variant | None:
@@ -137,12 +138,15 @@ class _Explorer:
         return replace(trial, shapes=shapes[: len(trial.shapes)])
 
 
-def _held_sizes(variant: Variant, value: int) -> list[SymDim]:
+def _held_sizes(subject: Subject, variant: Variant, value: int) -> list[SymDim]:
     """Returns the input sizes of this value to which guards hold a variant, as good as pinned.
 
     The model has taken another value too, so it would need a variant for each.
     """
-    neighbours, others = Neighbours(variant.rehearsal, variant.trial), (-1, 1, 64, value)
+    neighbours, others = (
+        Neighbours(subject.inputs, variant.rehearsal, variant.trial),
+        (-1, 1, 64, value),
+    )
     sizes = dict.fromkeys(x for each in variant.executable.inputs for x in each)
     return [
         size
