@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from sartor.ir import apply
 from sartor.ops.core.randomness import Distribution, Multinomial, Random
-from tests.graphs import F16, F32, add, exactly, given, open_dimension, opened
+from tests.graphs import F16, F32, exactly, given, open_dimension, opened
 from tests.ops.harness import Storage, case
 
 INF, NAN = math.inf, math.nan
@@ -17,10 +16,6 @@ KEY = exactly([0xFEDCBA9876543210, 2**32 + 5, 2**63 + 1], np.uint64)
 ODD_LOGITS = exactly([[NAN, 0, INF, -INF, 1, -200], [NAN, -INF, INF] * 2, [3e38, -3e38, 3e38] * 2])
 
 
-def noisy(key, x):
-    return add(apply(Random(NORMAL, x.shape, F32), key), x)
-
-
 CASES = [
     case("Random-uniform", Random(UNIFORM, (3, 701), F32), KEY, ulps=0),
     case("Random-normal", Random(NORMAL, (20_000,), F32), KEY, ulps=4),
@@ -28,7 +23,7 @@ CASES = [
     case("Random-float16", Random(UNIFORM, (9000,), F16), KEY, ulps=0),
     case("Random-scalar", Random(NORMAL, (), F32), KEY),
     case("Random-empty", Random(NORMAL, (0, 3), F32), KEY),
-    case("Random-open-fused", noisy, KEY, given(opened((2, 3, 19), 0, 2))),
+    case("Random-open", Random(NORMAL, opened((2, 3, 19), 0, 2), F32), KEY),
     case("Multinomial", Multinomial(50, I64), KEY, given((3, 300), low=-5, high=5)),
     *case("Multinomial-seeded", Multinomial(5, I32, (7,)), KEY, given((2, 16))).stored(*LAYOUTS),
     case("Multinomial-not-finite", Multinomial(40, I32), KEY, ODD_LOGITS),

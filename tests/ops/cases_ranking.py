@@ -1,4 +1,4 @@
-"""Top-k, non-max suppression and detection, whose kernels take the best elements first."""
+"""Top-k, Unique, non-max suppression and detection, whose kernels take the best elements first."""
 
 import math
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from sartor.ir import apply_all
 from sartor.ops import DetectionPostProcess, TopK
+from sartor.ops.core.selection import Unique
 from sartor.ops.nn.suppression import NonMaxSuppression
 from tests.graphs import F16, exactly, fixed, given, open_dimension, opened
 from tests.ops.harness import Storage, case
@@ -116,4 +117,15 @@ DETECTION = [
     ),
 ]
 
-CASES = [*TOP_K, *SUPPRESSION, *DETECTION]
+UNIQUE = [
+    case("Unique", Unique(0, sorts=True), given((200,), np.int64, -40, 40)),
+    *case("Unique-unsorted", Unique(0, sorts=False), given((50,), np.int8)).stored(*LAYOUTS),
+    case("Unique-nan", Unique(0, sorts=True), exactly(ODD_FLOATS)),
+    case("Unique-extremes", Unique(0, sorts=False), extremes(np.int32)),
+    case("Unique-bool", Unique(0, sorts=True), given((20,), bool)),
+    case("Unique-one", Unique(0, sorts=True), given((1,), F16)),
+    case("Unique-empty", Unique(0, sorts=True), given((0,))),
+    case("Unique-open", Unique(0, sorts=False), given(opened((33,), 0), np.uint8)),
+]
+
+CASES = [*TOP_K, *UNIQUE, *SUPPRESSION, *DETECTION]

@@ -10,7 +10,7 @@ import pytest
 from sartor import InputError, ops
 from sartor.ops.base import Lowerable
 from sartor.ops.core.randomness import Multinomial, Random
-from sartor.ops.core.selection import NonZero
+from sartor.ops.core.selection import NonZero, Unique
 from sartor.ops.core.sizes import Range, Sizes
 from sartor.ops.nn.suppression import NonMaxSuppression
 from tests.graphs import build, exactly, given
@@ -110,8 +110,12 @@ def test_the_table_has_every_operator():
     graphs = [build(each.wire, *each.operands)[0] for each in CASES]
     used = {layer.op for graph in graphs for layer in graph.layers()}
     exported = [Range, Sizes, *(getattr(ops, name) for name in ops.__all__)]
-    assert {type(op) for op in used} == {Multinomial, NonMaxSuppression, NonZero, Random} | {
-        each for each in exported if issubclass(each, Lowerable)
-    }
+    assert {type(op) for op in used} == {
+        Multinomial,
+        NonMaxSuppression,
+        NonZero,
+        Random,
+        Unique,
+    } | {each for each in exported if issubclass(each, Lowerable)}
     functions = {op.function for op in used if isinstance(op, ops.Unary | ops.Binary)}
     assert functions == {*ops.UnaryFunction, *ops.BinaryFunction}

@@ -110,7 +110,7 @@ def test_a_vast_size_is_refused_before_any_kernel_runs(size, backend_name):
 
 
 def test_the_reference_has_to_be_listed():
-    data = onnx_model([node("Unique", ["x"], ["y"])], {"x": (12,)}).SerializeToString()
+    data = onnx_model([node("Unique", ["x"], ["y"], axis=0)], {"x": (6, 2)}).SerializeToString()
     with pytest.raises(UnsupportedError, match="Unique"):
         sartor.load(data, backends=["cpu"])
 
@@ -191,7 +191,7 @@ def test_onnx_selections(name, arrays, outputs, attributes):
     data = onnx_model([node(name, inputs, names, **attributes)], inputs, names).SerializeToString()
     expected = run_onnxruntime(data, arrays)
     assert_same(run_sartor(data, arrays), expected)
-    if name != "Unique":
+    if "axis" not in attributes or name != "Unique":
         assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)
 
 
@@ -216,5 +216,4 @@ def test_tflite_selections(name, arrays, outputs, options):
     data = writer.finish(writer.operator(name, inputs, outputs, options))
     expected = run_litert(data, arrays)
     assert_same(run_sartor(data, arrays), expected)
-    if name != "UNIQUE":
-        assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)
+    assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)

@@ -6,7 +6,7 @@ and then gives each next element in a logarithmic number of steps, whatever the 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sartor.ir import ceil_div
@@ -135,3 +135,32 @@ class Tournament:
             node = self._leaves - step
             self._tree[node] = maximum(self._tree[node * 2], self._tree[node * 2 + 1])
         self._k.assign(self.best, self._tree[1])
+
+
+def in_order(
+    memory: ScratchArray, element: Callable[[Expr], Expr], size: Size, count: Size, least: bool
+) -> Iterator[tuple[Expr, Expr]]:
+    """Writes a loop over the `count` greatest, or `least`, of `size` elements of any type.
+
+    It yields the rank and the index. Among equals the lowest index comes first. `memory` is the
+    space of a `Tournament`.
+    """
+
+    def key_at(at: Expr) -> Expr:
+        return ~to_key(element(at)) if least else to_key(element(at))
+
+    k, queue = memory.k, Tournament(memory, size)
+    queue.fill(key_at)
+    searched = k.variable(0)
+    for rank in k.range(0, count):
+        is_exhausted = k.let(~queue.has_more)
+        found = k.variable(queue.pop())
+        # The worst value of a wide integer type has the key that the queue takes for "absent".
+        # Such elements come last, in the order of their indices.
+        if (scalar := element(rank).type).bits >= 32 and not scalar.is_float:
+            with k.when(is_exhausted):
+                with k.repeat_while(unequal(key_at(searched), queue.absent)):
+                    k.assign(searched, searched + 1)
+                k.assign(found, searched)
+                k.assign(searched, searched + 1)
+        yield rank, k.let(found)

@@ -121,6 +121,8 @@ class Random(Mapped):
     dtype: DType
     seed: tuple[int, ...] = ()
 
+    is_fusable = False  # an unrolled epilogue would repeat its two hundred operations many times
+
     def infer(self, key: TensorType) -> TensorType:
         result = TensorType(self.shape, self.dtype)
         require_kind("f", result)

@@ -8,16 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from sartor.ir import Array, Op, TensorType
-from sartor.kernels.expr import cast, literal
-from sartor.kernels.primitives import Combine, Fold, Map, Primitive, axes, folded
+from sartor.ir import Array, TensorType
+from sartor.kernels.builder import Builder
+from sartor.kernels.expr import Expr, cast, equal, literal, unequal
+from sartor.kernels.primitives import Combine, Fold, Map, Primitive, Sizes, axes, folded
+from sartor.kernels.routines.base import Routine, ScratchArray, Space
 from sartor.kernels.routines.scan import Scan
+from sartor.kernels.routines.tournament import Tournament, in_order, key_type, to_key
 from sartor.kernels.scalar import Scalar
-from sartor.kernels.tensor import Operand, Target
-from sartor.ops.base import Lowerable, require_axis
+from sartor.kernels.tensor import Operand, Target, Tensor
+from sartor.ops.base import Lowerable, in_memory, require_axis
+from sartor.support.errors import UnsupportedError
 
 _INDEX = np.dtype(np.int64)
 COUNT = TensorType((), _INDEX)
@@ -53,11 +58,11 @@ class NonZero(Lowerable):
 
 
 @dataclass(frozen=True)
-class Unique(Op):
+class Unique(Lowerable):
     """Finds the distinct slices along an axis, sorted or in order of first appearance.
 
     The further outputs are those of `numpy.unique`: the index of each one's first appearance, the
-    inverse indices, and how often each appears.
+    inverse indices, and how often each appears. In a list, all NaNs count as one value.
     """
 
     axis: int
@@ -68,7 +73,9 @@ class Unique(Op):
         return x, *[TensorType((x.shape[self.axis],), _INDEX)] * 3, COUNT
 
     def reference(self, x: Array) -> tuple[Array, ...]:
-        _, firsts, inverse, counts = np.unique(x, True, True, True, self.axis)
+        _, firsts, inverse, counts = np.unique(
+            x, True, True, True, self.axis if x.ndim > 1 else None
+        )
         if not self.sorts:
             order = np.argsort(firsts)
             firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
@@ -76,3 +83,68 @@ class Unique(Op):
         values = zero_padded(x.take(firsts, self.axis), size, self.axis)
         lists = zero_padded(firsts, size), inverse.ravel(), zero_padded(counts, size)
         return values, *lists, np.array(len(firsts))
+
+    def lower(self, outputs: Sequence[Target], inputs: Sequence[Operand]) -> list[Primitive]:
+        x, *results = map(in_memory, (*inputs, *outputs))
+        if len(x.shape) > 1:
+            raise UnsupportedError("there is no kernel for the distinct slices of a tensor")
+        return [_FindDistinct(x, tuple(results), self.sorts)]
+
+
+@dataclass(frozen=True)
+class _FindDistinct(Routine):
+    """Goes through a list in ascending order, which brings equal elements together.
+
+    The first appearance of a value is its *leader*. A second pass, in the list's own order, gives
+    each leader its place in the results.
+    """
+
+    x: Tensor
+    results: tuple[Tensor, ...]
+    sorts: bool
+
+    name = "unique"
+
+    @property
+    def tasks(self) -> Sizes:
+        return ()
+
+    @property
+    def cycles(self) -> Any:
+        return Tournament.cycles(self.x.shape[0], self.x.shape[0])
+
+    @property
+    def scratch(self) -> Sequence[Space]:
+        (size,) = self.x.shape
+        return [Tournament.space(key_type(self.x.element), size), *[Space(Scalar.INT32, size)] * 3]
+
+    def write(self, k: Builder, task: Sequence[Expr], scratch: Sequence[ScratchArray]) -> None:
+        x, (size,), (values, firsts, inverse, counts, count) = self.x, self.x.shape, self.results
+        # Each element has an entry in `leaders`, and only leaders have one in the other two.
+        queue, leaders, places, appearances = scratch
+        distinct, leader = k.variable(0), k.variable(0)
+        for rank, at in in_order(queue, lambda at: x[at,], size, size, least=True):
+            with k.when(equal(rank, 0) | unequal(to_key(x[at,]), to_key(x[leader,]))):
+                k.assign(leader, at)
+                places[at], appearances[at] = cast(distinct, Scalar.INT32), 0
+                k.assign(distinct, distinct + 1)
+            leaders[at] = cast(leader, Scalar.INT32)
+            appearances[leader] += 1
+
+        met = k.variable(literal(0, Scalar.INT32))
+        for at in k.range(0, size):
+            k.assign(leader, cast(leaders[at], Scalar.INDEX))
+            with k.when(equal(leader, at)):
+                if not self.sorts:
+                    places[at] = met
+                    k.assign(met, met + 1)
+                place = [cast(places[at], Scalar.INDEX)]
+                k.store(values.store(place, x[at,]))
+                k.store(firsts.store(place, cast(at, Scalar.INT64)))
+                k.store(counts.store(place, cast(appearances[at], Scalar.INT64)))
+            k.store(inverse.store([at], cast(places[leader], Scalar.INT64)))
+
+        for at in k.range(k.let(distinct), size):
+            for each in (values, firsts, counts):
+                k.store(each.store([at], literal(0, each.element.computed)))
+        k.store(count.store((), cast(distinct, Scalar.INT64)))

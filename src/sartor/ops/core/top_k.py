@@ -10,10 +10,10 @@ import numpy as np
 
 from sartor.ir import Array, DType, TensorType
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, cast, unequal
+from sartor.kernels.expr import Expr, cast
 from sartor.kernels.primitives import Primitive, Sizes
 from sartor.kernels.routines.base import Routine, ScratchArray, Space
-from sartor.kernels.routines.tournament import Tournament, key_type, to_key
+from sartor.kernels.routines.tournament import Tournament, in_order, key_type
 from sartor.kernels.tensor import Index, Operand, Target, Tensor
 from sartor.ops.base import Lowerable, in_memory, require, require_axis, require_kind
 
@@ -80,24 +80,8 @@ class _TakeBest(Routine):
         def along(at: Expr) -> Index:
             return (*task[: self.axis], at, *task[self.axis :])
 
-        def key_at(at: Expr) -> Expr:
-            key = to_key(self.x[along(at)])
-            return ~key if self.least else key
-
-        queue = Tournament(scratch[0], self.x.shape[self.axis])
-        queue.fill(key_at)
-        # The worst value of a wide integer type has the key that the queue takes for "absent".
-        # Such elements come last, in the order of their indices.
-        may_look_absent = not self.x.element.is_float and self.x.element.bits >= 32
-        searched = k.variable(0)
-        for rank in k.range(0, self.values.shape[self.axis]):
-            is_exhausted = k.let(~queue.has_more)
-            found = k.variable(queue.pop())
-            if may_look_absent:
-                with k.when(is_exhausted):
-                    with k.repeat_while(unequal(key_at(searched), queue.absent)):
-                        k.assign(searched, searched + 1)
-                    k.assign(found, searched)
-                    k.assign(searched, searched + 1)
+        size, count = self.x.shape[self.axis], self.values.shape[self.axis]
+        order = in_order(scratch[0], lambda at: self.x[along(at)], size, count, self.least)
+        for rank, found in order:
             k.store(self.values.store(along(rank), self.x[along(found)]))
             k.store(self.indices.store(along(rank), cast(found, self.indices.element)))
