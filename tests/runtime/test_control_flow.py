@@ -100,6 +100,41 @@ def written(text):
     return parser.parse_model('<ir_version: 9, opset_import: ["": 17]>' + text)
 
 
+WHILE = """
+g(float[N] x, int64 n) => (float[] y, float[] sums)
+<int64 most = {{9223372036854775807}}, bool yes = {{1}}, float one = {{1}}, float limit = {{30}}> {{
+    y, sums = Loop({count}, yes, x) <body = b(int64 i, bool go, float[] a)
+                                     => (bool on, float[] b, float sum) {{
+        b = Add(a, one)  sum = ReduceSum<keepdims = 0>(b)  on = Less(sum, limit)
+    }}>
+}}"""
+
+
+@pytest.mark.parametrize("count", ["most", "n"])
+def test_a_while_loop_has_the_largest_count_and_is_built_once(count):
+    """That is how PyTorch and tf2onnx write one."""
+    runs = ([floats(size), np.array(2**63 - 1)] for size in (3, 1, 7))
+    model = agree(written(WHILE.format(count=count)), "cpu", *runs)
+    assert model._engine.variants.builds == 1 + (count == "n")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Sub(most, n)",
+        "y = Mul(n, odd)",
+        "short = Less(n, two)  end = Where(short, most, two)  y = Slice(x, zero, end)",
+        "y = Slice(x, zero, most, zero, most)",
+        "back = Neg(most)  y = Slice(x, most, back, zero, back)",
+    ],
+)
+def test_a_size_may_meet_numbers_near_the_end_of_int64(nodes):
+    text = """g(int64[N] x) => (int64[] y) <int64[1] most = {9223372036854775807},
+        int64[1] odd = {6364136223846793005}, int64[1] zero = {0}, int64[1] two = {2}>"""
+    runs = ([np.arange(size)] for size in (5, 1, 0, 2))
+    agree(written(f"{text} {{ n = Shape(x)  {nodes} }}"), "cpu", *runs)
+
+
 ROW_BY_ROW = """
 g(float[N, 3] x, int64 n) => (float[] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
     y = Loop(n, "") <body = b(int64 i, bool go) => (bool on, {row} row) {{

@@ -19,7 +19,7 @@ from sartor.compiler.observation import DebugProgram
 from sartor.ir import SymDim, Value
 from sartor.ir.guards import Guards, Relation
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import constant_term, is_one, size_max, terms_of
+from sartor.ir.symbolic import constant_term, is_one, terms_of
 from sartor.ops.core.control_flow import If, Loop
 from sartor.ops.core.sizes import ReadSizes
 from sartor.support import limits
@@ -165,7 +165,7 @@ class Emitter:
         goes_on = assembler.new_register()
         assembler.emit(Opcode.MOVE, goes_on, register(op.starts))
         if op.count is not None and is_one(op.starts) and is_one(op.continues):
-            self._limit_trips(size_max(op.count, 0))  # such a loop is refused before its first trip
+            self._limit_trips(op.count)  # such a loop is refused before its first trip
         for slot in (x.slot for _, x, _ in body.homes if x.role is Role.COLLECTED):
             assembler.reserve(slot, 0, Allocation(Role.COLLECTED, HOST.name))
 

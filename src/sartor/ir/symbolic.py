@@ -28,6 +28,8 @@ Shape = tuple[int, ...]
 
 # No symbol is larger, so that a slice's end of 2**63 - 1 is known to lie beyond any axis.
 LARGEST_SYMBOL = 2**48
+# A run can work with sizes up to this, and still add a few of them together.
+LARGEST_SIZE = 2**60
 
 
 class Form(IntEnum):
@@ -420,6 +422,26 @@ def complexity(size: int) -> int:
     if size.form is Form.POLYNOMIAL:
         return 1 + sum(len(atoms) + (factor != 1) for atoms, factor in size.terms)
     return 1 if size.form is Form.SYMBOL else 8
+
+
+def is_moderate(size: int) -> bool:
+    """Returns whether a run can work out a size at the examples, with no step near overflow."""
+    pending, seen = [size], set[SymDim]()
+    while pending:
+        if not isinstance(each := pending.pop(), SymDim) or each in seen:
+            continue
+        seen.add(each)
+        if each.form is not Form.POLYNOMIAL:
+            pending += each.operands
+            continue
+        terms = (
+            math.prod((abs(atom.example) or 1 for atom in atoms), start=abs(factor))
+            for atoms, factor in each.terms
+        )
+        if sum(terms) > LARGEST_SIZE:
+            return False
+        pending += (atom for atoms, _ in each.terms for atom in atoms)
+    return True
 
 
 def constant_term(size: int) -> int:

@@ -18,6 +18,7 @@ from sartor.ir import Layer, Value
 from sartor.ir.constant import SMALL
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import (
+    is_moderate,
     is_symbolic,
     one_if_less,
     size_max,
@@ -111,7 +112,10 @@ def is_followed(layer: Layer) -> bool:
 
 
 def evaluate(layer: Layer, inputs: Sequence[Elements]) -> list[Elements] | None:
-    """Returns the elements of each output, or None if they would not fit its type."""
+    """Returns the elements of each output, or None if only a kernel can compute them.
+
+    That is so if they would not fit their type, or are too large for a run's arithmetic on sizes.
+    """
     op = layer.op
     if isinstance(op, Movement | ops.Gather):
         return _moved(layer, inputs)
@@ -132,6 +136,8 @@ def evaluate(layer: Layer, inputs: Sequence[Elements]) -> list[Elements] | None:
             for value, elements in zip(layer.inputs, inputs, strict=True)
         )
         result = tuple(map(function, *columns))
+    if not all(map(is_moderate, result)):
+        return None
     lowest, highest = map(int, value_range(layer.output.type.dtype))
     return [result] if all(lowest <= each <= highest for each in result) else None
 

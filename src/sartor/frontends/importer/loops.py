@@ -16,7 +16,7 @@ from sartor.frontends.importer.nodes import Repeat, TensorList
 from sartor.frontends.importer.scope import TYPICAL_SIZE, Guessed, Scope
 from sartor.ir import Layer, SymDim, TensorType, Value, apply, constant
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import example, is_one, same_size, size_max
+from sartor.ir.symbolic import LARGEST_SIZE, example, is_one, same_size, size_clamp
 from sartor.ops.base import require
 from sartor.ops.core.control_flow import CarriedSize, Loop
 from sartor.ops.core.randomness import KEY
@@ -59,7 +59,9 @@ class _LoopImporter:
     def __init__(self, scope: Scope, call: Call, node: Repeat, name: str) -> None:
         self._scope, self._call, self._node, self._name = scope, call, node, name
         self.site = scope.path
-        self._count = None if node.count is None else integer(node.count, "the count")
+        self._count: int | None = None
+        if node.count is not None:  # exporters give a `while` the largest int64 as its count
+            self._count = size_clamp(integer(node.count, "the count"), 0, LARGEST_SIZE)
         self._starts = 1 if node.condition is None else flag(node.condition, "the condition")
         self._has_trip = example(self._starts) > 0 and (
             self._count is None or example(self._count) > 0
@@ -181,7 +183,7 @@ class _LoopImporter:
     def _trips(self, body: _Body) -> tuple[int, SymDim | None]:
         """Returns how many trips the loop makes, and the symbol for that if only a run can tell."""
         if self._count is not None and is_one(self._starts) and is_one(body.continues):
-            return size_max(self._count, 0), None
+            return self._count, None
         guess = TYPICAL_SIZE if self._count is None else min(example(self._count), TYPICAL_SIZE)
         (trips,) = self._scope.new_sizes(
             f"{self.site} trips", [guess * self._has_trip], Guessed.SIZES

@@ -65,7 +65,7 @@ class Loop(ControlFlow):
     body: Graph
     carried: int  # how many tensors are
     counter: SymDim  # the number of the trip, from 0
-    count: int | None  # the most trips
+    count: int | None  # the most trips, which is not negative
     starts: int  # whether there is a first trip, as a size that is above 0 or not
     continues: int  # likewise whether there is another, at the end of the body
     sizes: tuple[CarriedSize, ...]

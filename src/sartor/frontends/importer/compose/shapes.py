@@ -125,11 +125,11 @@ def _slice_range(size: int, part: slice) -> tuple[int, int, int]:
     if is_symbolic(length) or not (is_inside and low <= first and last <= high):
         length = _smaller(last, high) - _larger(first, low)
         start = _smaller(_larger(start, low), high)
-    count = ceil_div(_larger(length, 0), step * sign)
-    if same_size(count, 0):
-        return 0, 0, 1
-    is_vast = step * sign > (_FAR if is_symbolic(size, step) else 1) and step * sign > size
-    return start, count, sign if is_vast else step  # a vast step would overflow a stride
+    length = _larger(length, 0)
+    if step * sign > (_FAR if is_symbolic(size, step) else 1) and step * sign > size:
+        length, step = size_min(length, 1), sign  # a vast step would overflow a stride
+    count = ceil_div(length, step * sign)
+    return (0, 0, 1) if same_size(count, 0) else (start, count, step)
 
 
 def _smaller(a: int, b: int) -> int:
