@@ -10,7 +10,7 @@ from tests.graphs import F16, fixed, given, open_dimension, opened
 from tests.ops import cases_integer_sums as integer
 from tests.ops.cases_windows import conv, depthwise, matmul, pool
 from tests.ops.harness import Prepared, Storage, case, check
-from tests.targets import start_or_skip
+from tests.targets import EMULATED, start_or_skip
 
 
 def product_cases(rows, length):
@@ -74,6 +74,23 @@ def test_products_of_any_size(target, plans):
 def test_images_of_any_size(threads, plans):
     backend = start_or_skip("cpu", threads)
     check_all(backend, image_cases, [(0, 4, 4), (1, 1, 1), (1, 2, 45), (2, 7, 3), (1, 41, 37)])
+
+
+@pytest.fixture(params=EMULATED)
+def backend(request):
+    return start_or_skip(request.param, threads=3)
+
+
+@pytest.mark.parametrize(
+    ("cases", "sizes"),
+    [
+        (product_cases, [(0, 5), (1, 0), (1, 150), (2, 1), (7, 65)]),
+        (image_cases, [(0, 4, 4), (1, 1, 1), (2, 7, 3), (1, 13, 21)]),
+    ],
+    ids=["products", "images"],
+)
+def test_any_size_on_32_bit_arm_and_risc_v(backend, cases, sizes, plans):
+    check_all(backend, cases, sizes)
 
 
 @pytest.mark.parametrize(("rows", "working"), [(0, []), (1, [0]), (2, [1])])
