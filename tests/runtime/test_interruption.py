@@ -110,7 +110,7 @@ def test_a_bound_call_forgets_the_pieces_of_one_that_was_interrupted():
     model.run(x)
     machine = overestimated(model, 10 * interpreter.CYCLES_A_PIECE)
     machine.registers[Register.UNITS_DONE] = 5
-    assert np.array_equal(model._engine.bound_call(-2 * x)["y"], 2 * x)
+    assert np.array_equal(model._engine.bound_call(-2 * x, None)["y"], 2 * x)
 
 
 def test_a_caller_that_waits_for_an_arena_leaves_the_queue(monkeypatch):

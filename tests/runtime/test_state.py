@@ -282,3 +282,20 @@ def test_a_stream_checks_its_inputs_before_it_sizes_its_state():
     with pytest.raises(InputError, match="input 'x'"):
         stream.run({"x": [[1.0, 2.0], [3.0]]})
     assert_same(stream.run({"x": [[1.0, 2.0], [3.0, 4.0]]}).values(), [F32([[1, 2], [3, 4]])])
+
+
+def test_repeated_runs_keep_each_state_and_each_saved_copy_apart(backend_name):
+    model, x = sartor.load(summing(), backends=[backend_name]), floats(3)
+    stream, totals = model.stream(), [START]
+    for _ in range(6):
+        totals.append(totals[-1] + x)
+        assert_same(model.run(x).values(), totals[-1:])
+        assert_same(stream.run(x).values(), totals[-1:])
+    saved, (load, arguments, state) = stream.get_state(), model.__reduce_ex__(5)[:3]
+    for _ in range(3):
+        model.run(x), stream.run(x)
+    assert_same(saved.values(), totals[-1:])
+    (copy := load(*arguments)).__setstate__(state)
+    stream.set_state(saved)
+    for each in (copy, stream):
+        assert_same(each.run(x).values(), [totals[-1] + x])

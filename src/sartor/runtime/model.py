@@ -98,8 +98,6 @@ class Model:
         arrays. New arrays are on the OpenCL device if any input is.
         """
         engine = self._engine_if_open or _raise_closed()
-        if out is None and self._profiler is None and (results := engine.bound_call(inputs)):
-            return results
         if engine.variables:
             return engine.run_in_turn(inputs, out, self._profiler)
         return engine.run(inputs, out, engine.state, self._profiler)

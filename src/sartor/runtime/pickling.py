@@ -114,7 +114,11 @@ def _without_idle_options(options: Mapping[str, Any]) -> Mapping[str, Any]:
 def _reduce(model: Model) -> tuple[Any, ...]:
     state = model._engine.state
     with state.lock:
-        return Recipe.of_model(model).portable().load, (), {"variables": state.arrays}
+        return (
+            Recipe.of_model(model).portable().load,
+            (),
+            {"variables": [x.copy() for x in state.arrays]},
+        )
 
 
 copyreg.pickle(Model, _reduce)

@@ -7,6 +7,9 @@ import numbers
 import os
 from collections.abc import Sequence
 
+import numpy as np
+
+from sartor.backends.steps.machine import address_of
 from sartor.frontends.importer.parsed import Variable
 from sartor.ir import Array
 from sartor.support import forks
@@ -19,11 +22,19 @@ def checked_seed(seed: int | None) -> int | None:
     return None if seed is None else int(seed)
 
 
+class Bank:
+    """An array for each variable, with the facts that a bound call needs of them."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        self.arrays, self.shapes = arrays, [each.shape for each in arrays]
+        self.addresses = np.array([*map(address_of, arrays)], np.int64)
+
+
 class State:
     """The values of a model's variables, and its position in the sequence of random numbers.
 
-    A run never writes to the variables' arrays. It replaces them once it has succeeded, so a failed
-    run leaves the state as it was.
+    A run writes the new values to other arrays, which become `arrays` once it has succeeded. So a
+    failed run leaves the state as it was. Whoever keeps the values beyond the lock must copy them.
     """
 
     def __init__(self, variables: Sequence[Variable], seed: int | None) -> None:
@@ -35,8 +46,20 @@ class State:
     def reset(self) -> None:
         with self.lock:
             self.arrays: list[Array] = self._initial
+            self._banks: tuple[Bank, Bank] | None = None
             self._choose_seed()
             self._runs = itertools.count()
+
+    def banks(self) -> tuple[Bank, Bank]:
+        """Returns the bank that holds the values, and a spare one for the next values."""
+        if (banks := self._banks) is not None:
+            if self.arrays is banks[0].arrays:
+                return banks
+            if self.arrays is banks[1].arrays:
+                return banks[1], banks[0]
+        own, spare = (Bank([each.copy() for each in self.arrays]) for _ in range(2))
+        self._banks, self.arrays = (own, spare), own.arrays
+        return own, spare
 
     def _choose_seed(self) -> None:
         seed = self._given_seed

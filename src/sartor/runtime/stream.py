@@ -101,7 +101,7 @@ class Stream:
             self._state.arrays = [arrays.get(name, each.initial) for name, each in pairs]
 
     def _variables(self) -> dict[str, Array]:
-        """Returns the variables by name. No copy is needed, since runs never write to them."""
+        """Returns the variables by name."""
         return dict(zip(self._variable_numbers, self._state.arrays))  # noqa: B905 - `strict` is slow
 
     def _checked(self, name: str, given: Any) -> Array:

@@ -163,7 +163,7 @@ def test_a_run_like_the_last_is_a_bound_call(backends, backend, monkeypatch):
         model.run([on_device, inputs[1]])
         model.run(inputs)
         inputs = [-each for each in inputs]
-        for name, actual in model._engine.bound_call(inputs).items():
+        for name, actual in model._engine.bound_call(inputs, None).items():
             assert_close(actual, reference.run(inputs)[name])
         np.testing.assert_array_equal(on_device.get(), -inputs[0])
     assert {each.backend for each in model.placement} == {*backends}

@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from itertools import starmap
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
 from sartor.backends.steps.machine import ARRAY_DATA, pointer_at
-from sartor.backends.steps.table import Opcode, Register, StepTable, slot_register
+from sartor.backends.steps.table import InSlot, Register, slot_register
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.runtime.execution.loaded import LoadedExecutable
 from sartor.runtime.execution.working_memory import WorkingMemory
+from sartor.runtime.state import State
 
-BoundCall = Callable[[Any], dict[str, Any] | None]
+BoundCall = Callable[[Any, State], dict[str, Any] | None]
 
 _facts_of = operator.attrgetter("__class__", "dtype", "shape", "flags.num")
 
 
-def unbound(inputs: Any) -> None:
+def unbound(inputs: Any, state: State) -> None:
     return None
-
-
-def _first_with_effect(table: StepTable) -> int:
-    """Returns the first instruction that does more than work out and check a run's sizes."""
-    effects = Opcode.KERNEL, Opcode.MOVE, Opcode.JUMP, Opcode.LOAD, Opcode.SWAP, Opcode.HOST
-    return int((table.code[:, :1] == (*effects, Opcode.END)).any(1).argmax())
 
 
 def _continue_on_device(
@@ -65,19 +60,25 @@ def bound_call(
 ) -> BoundCall:
     """Binds a run whose sizes follow from its inputs' shapes, and whose kernels are generated.
 
+    `example` has that run's inputs and results, each followed by the variables.
     A working memory whose `bound_to` is `token` still has that run's sizes and buffers, so only the
     addresses of the arrays change. In any other case the call returns None, and the general way
     takes over. So it does on a failure, unless a device has reported that.
     """
-    (inputs, outputs), expected = names, [*map(_facts_of, example[0])]
-    types, empty = [(each.shape, each.dtype) for each in example[1]], np.empty
-    first_place, width = slot_register(0), slot_register(1) - slot_register(0)
-    start = _first_with_effect(loaded.table)
+    inputs, outputs = names
+    expected, empty = [*map(_facts_of, example[0][: len(inputs)])], np.empty
+    types = [(each.shape, each.dtype) for each in example[1][: len(outputs)]]
+    variables = [each.shape for each in example[0][len(inputs) :]]
+    # The slots are the inputs, the variables, the outputs, and the variables' next values.
+    ends = accumulate(map(len, (inputs, variables, outputs, variables)), initial=0)
+    places = [range(slot_register(a), slot_register(b), len(InSlot)) for a, b in pairwise(ends)]
+    tensors, start = [*places[0], *places[2]], loaded.first_with_effect
+    before, after = (slice(each.start, each.stop, each.step) for each in places[1::2])
     idle, end, failed = pool.idle, len(loaded.table.code) - 1, int(Register.FAILED)
     only = outputs[0] if len(outputs) == 1 else None
     threaded = loaded.runner if loaded.table.most_threads > 1 else None
 
-    def run(given: Any) -> dict[str, Any] | None:
+    def run(given: Any, state: State) -> dict[str, Any] | None:
         kind = type(given)
         if kind is dict:
             arrays = [*map(given.get, inputs)] if len(given) == len(inputs) else []
@@ -87,6 +88,10 @@ def bound_call(
             if [*map(_facts_of, arrays)] != expected:
                 return None
             results = [*starmap(empty, types)]
+            if variables:
+                own, spare = state.banks()
+                if own.shapes != variables:
+                    return None
             memory = idle.pop()
         except (AttributeError, IndexError, MemoryError):
             return None
@@ -94,18 +99,18 @@ def bound_call(
             if memory.bound_to is not token:
                 return None
             machine = memory.bound_machine
-            registers, place = machine.registers, first_place
-            for array in arrays + results:
+            registers = machine.registers
+            for place, array in zip(tensors, arrays + results):  # noqa: B905 - `strict` is slow
                 registers[place] = pointer_at(id(array) + ARRAY_DATA).value  # `address_of`, inlined
-                place += width
+            if variables:
+                machine.words[before], machine.words[after] = own.addresses, spare.addresses
             if threaded is not None:
                 threaded.start_workers()
             at = machine.interpret(start)
             while at != end:
                 if at >= 0 or registers[failed]:
-                    if at in loaded.programs and _continue_on_device(
-                        loaded, memory, arrays + results, at
-                    ):
+                    held = arrays + (own.arrays + results + spare.arrays if variables else results)
+                    if at in loaded.programs and _continue_on_device(loaded, memory, held, at):
                         break
                     return None
                 at = machine.interpret(at)
@@ -113,6 +118,8 @@ def bound_call(
             idle.append(memory)
             if pool.is_contended:
                 pool.hand_over()
+        if variables:
+            state.arrays = spare.arrays
         return dict(zip(outputs, results, strict=True)) if only is None else {only: results[0]}
 
     return run

@@ -139,6 +139,8 @@ class Engine:
         self, inputs: Arrays, out: Arrays | None, state: State, profiler: Profiler | None
     ) -> dict[str, Any]:
         """Runs one inference on `state`. If there are variables, the caller must hold its lock."""
+        if out is None and profiler is None and (repeated := self.bound_call(inputs, state)):
+            return repeated
         arrays = plain_arrays(self._input_names, self._dtypes, inputs)
         is_plain = arrays is not None and out is None
         if arrays is None:
@@ -203,7 +205,9 @@ class Engine:
         if search is not None:
             self.variants.served(loaded)
             self._remembered = shapes, loaded, binding
-        is_repeatable = inputs is arrays and state is self.state and not self.variables
+        variables = shapes[len(self.inputs) :]
+        is_steady = variables == [*map(_shape_of, run.results[len(self._output_names) :])]
+        is_repeatable = inputs is arrays and is_steady
         if is_repeatable and out is None and loaded.is_native and not loaded.executable.sites:
             self._bind(run, shapes, arrays)
         return run.results

@@ -45,6 +45,9 @@ class LoadedExecutable:
         }
         # Whether it calls only generated kernels, on a device with the same sizes throughout a run.
         self.is_native = all(x.is_native and not executable.loops for x in self.programs.values())
+        # The first instruction that does more than work out and check a run's sizes.
+        effects = Opcode.KERNEL, Opcode.MOVE, Opcode.JUMP, Opcode.LOAD, Opcode.SWAP, Opcode.HOST
+        self.first_with_effect = int((table.code[:, :1] == (*effects, Opcode.END)).any(1).argmax())
         self.has_debug = any(each.is_debug for each in executable.segments)
         entered = {x.entered for x in executable.segments} | {x.entered for x in executable.regions}
         self.watched = np.array([*executable.symbols.values(), *entered], np.intp)

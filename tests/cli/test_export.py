@@ -1,0 +1,32 @@
+"""`sartor export`. The libraries themselves are tested in tests/exporter."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def test_it_lists_its_files_and_says_how_to_check_them(sartor, write_model):
+    outcome = sartor("export", write_model([2], "Neg"), "-o", "out", "--name", "net")
+    assert outcome.status == 0
+    assert "cc -O2 main.c libnet.a -lm -pthread" in outcome.out
+    files = sartor("export", "m.onnx", "-o", "out", "--name", "net", "--json").json["files"]
+    assert {each["file"]: each["bytes"] for each in files} == {
+        str(each): each.stat().st_size for each in Path("out").iterdir()
+    }
+
+
+def test_a_picture_is_the_sample_of_a_library_that_takes_frames(sartor, write_model):
+    Image.new("RGB", (6, 5), (255, 0, 51)).save("red.png")
+    flags = "--mean", "0.2", "--std", "0.5", "--target", "cortex-a53", "--threads", "7"
+    model = write_model([1, 3, "h", "w"], "Neg")
+    assert sartor("export", model, "red.png", "-o", "out", *flags).status == 0
+    assert '"x", uint8 [1, "h", "w", 3]' in Path("out/model.h").read_text()
+    stored = np.frombuffer(Path("out/model_check.bin").read_bytes()[-360:], "f").reshape(3, 30)
+    np.testing.assert_allclose(stored[:, 0], [-1.6, 0.4, 0], atol=1e-6)
+
+
+def test_a_model_without_kernels_is_refused(sartor, write_model):
+    outcome = sartor("export", write_model([2, 2], "Det"), "-o", "out")
+    assert outcome.is_refusal("cannot be exported", "Det")
+    assert not Path("out").exists()
