@@ -86,7 +86,7 @@ def test_names_stay_text_in_c_and_cpp(tmp_path):
     network = sartor.Network()
     inputs = [network.input(name, (name, 2)) for name in NAMES]
     for name, tensor in zip(NAMES, inputs, strict=True):
-        network.output(name + "!", network.relu(tensor))
+        network.output(network.relu(tensor), name + "!")
     sartor.export(network, tmp_path)
     (tmp_path / "names.c").write_text("""
         #include <stdio.h>

@@ -1,6 +1,7 @@
 """The files of an export, and those that it must leave alone."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -29,7 +30,7 @@ def test_it_needs_no_compiler_and_gives_the_same_bytes_again(tmp_path, monkeypat
 
 def test_a_shared_library_needs_a_compiler(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda _: None)
-    monkeypatch.setitem(__import__("sys").modules, "ziglang", None)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     with pytest.raises(BackendError, match=r"needs a C compiler .* `ziglang`"):
         sartor.export(MODEL, tmp_path, shared=True)
 

@@ -1,5 +1,6 @@
 """Variables, streams and random numbers: all that lasts from one run to the next."""
 
+import copyreg
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -291,7 +292,10 @@ def test_repeated_runs_keep_each_state_and_each_saved_copy_apart(backend_name):
         totals.append(totals[-1] + x)
         assert_same(model.run(x).values(), totals[-1:])
         assert_same(stream.run(x).values(), totals[-1:])
-    saved, (load, arguments, state) = stream.get_state(), model.__reduce_ex__(5)[:3]
+    saved, (load, arguments, state) = (
+        stream.get_state(),
+        copyreg.dispatch_table[sartor.Model](model),
+    )
     for _ in range(3):
         model.run(x), stream.run(x)
     assert_same(saved.values(), totals[-1:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 import string
 import struct
@@ -49,6 +50,7 @@ class ExportFolder:
         self._static = f"{name}.h", f"lib{name}.a", f"{name}_check.bin"
         self._shared = f"{name}.py", f"lib{name}.so"
         try:
+            os.path.realpath(path)  # which raises for a name that no file can have
             self._check()
         except (OSError, ValueError) as error:
             raise self._failure(error) from None

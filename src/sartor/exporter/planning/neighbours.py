@@ -45,12 +45,18 @@ class Neighbours:
         for symbol, size in self._sizes.items():
             for value in self._values(symbol, size, _SIZES):
                 yield Change(self.with_size(symbol, value), symbol, value)
-        yield from self._untied()
         for site, place, symbol in self._rehearsal.reads:
             if place < min(len(known := self._data[site]), _MOST_READS_OF_A_SITE):
                 for value in self._values(symbol, known[place], _VALUES):
                     data = self._data | {site: (*known[:place], value, *known[place + 1 :])}
                     yield Change(Trial(self._trial.shapes, data, _TRIPS), symbol, value)
+
+    def apart(self) -> Iterator[Change]:
+        """Changes sizes without those that are tied to them, as a broadcast allows."""
+        yield from self._untied()
+        for symbol, size in self._sizes.items():
+            for value in {1, size + 1} - {size}:
+                yield Change(self._at({symbol: value}), symbol, value)
 
     def _untied(self) -> Iterator[Change]:
         """Gives some of the axes that share a name another size, since files are loose with names.
@@ -76,6 +82,9 @@ class Neighbours:
         for size in self._guards(Relation.ZERO):
             if size.symbols <= self._sizes.keys() and value_of(size, self._sizes | changed):
                 changed |= self._mended(size, changed)
+        return self._at(changed)
+
+    def _at(self, changed: dict[SymDim, int]) -> Trial:
         sizes = self._sizes | changed
         shapes = [tuple(value_of(size, sizes) for size in shape) for shape in self._shapes]
         return Trial(shapes, self._data, _TRIPS)

@@ -56,6 +56,7 @@ def _accepted_shapes(subject: Subject) -> Iterator[Sequence[Shape]]:
     parsed, inputs, free = subject.parsed, subject.inputs, subject.open_axes
     sizes = _SIZES_OF_ONE if len(inputs) == 1 else _SIZES_OF_SEVERAL
     guesses = [_with_sums(inputs, signature.example_shapes(inputs, size)) for size in sizes]
+    guesses.append([tuple(x if isinstance(x, int) else 64 for x in each.shape) for each in inputs])
     if not free:
         yield guesses[0]
         return

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, takewhile
 
 from sartor.backends import start
 from sartor.compiler.executable import Executable
@@ -22,9 +23,9 @@ from sartor.ir.symbolic import example
 from sartor.runtime.cache.programs import NO_CACHE
 from sartor.runtime.execution.variants import Search, Variants
 from sartor.runtime.shape_search import accepted_graphs
-from sartor.support.errors import BackendError, SartorError, UnsupportedError
+from sartor.support.errors import BackendError, SartorError
 
-MOST_VARIANTS = 32
+MOST_VARIANTS = 24  # the sizes that would need more stay ruled out by the guards
 _TRIES = 2  # runs that fail some guards and are refused, before those guards are believed
 _LARGEST_CORNER = 7  # a size up to this may well need code of its own
 
@@ -58,8 +59,7 @@ def compile_variants(subject: Subject, target: Target, trials: Sequence[Trial]) 
         if not explorer.covers(trial):
             explorer.add(trial)
     for variant in explorer.found:  # the list grows meanwhile
-        if all(each.is_exportable for each in explorer.found):
-            explorer.explore(variant)
+        explorer.explore(variant)
     for variant in explorer.found:
         for other in explorer.found:
             variant.choices.update(variant.rehearsal.run(other.trial).failed)
@@ -89,24 +89,23 @@ class _Explorer:
         self.found.append(variant := Variant(rehearsal, trial, pinned=pinned))
         return variant
 
+    @property
+    def is_done(self) -> bool:
+        return len(self.found) >= MOST_VARIANTS or not all(x.is_exportable for x in self.found)
+
     def explore(self, variant: Variant) -> None:
-        refused: list[set[int]] = []
-        for change in Neighbours(self._subject.inputs, variant.rehearsal, variant.trial):
-            failed = set(variant.rehearsal.run(change.trial).failed)
-            is_believed = sum(each <= failed for each in refused) >= _TRIES
-            if not failed or (is_believed and OTHER_SHAPES not in failed):
+        neighbours = Neighbours(self._subject.inputs, variant.rehearsal, variant.trial)
+        # Ties are broken only around the sample, since the ways to break several multiply.
+        changes = chain(neighbours, neighbours.apart() if variant is self.found[0] else ())
+        refused: list[list[int]] = []
+        for change in takewhile(lambda _: not self.is_done, changes):
+            failed = variant.rehearsal.run(change.trial).failed
+            if not failed or _are_believed(failed, refused):
                 continue
             if self.covers(change.trial):
-                variant.choices |= failed
-            elif (added := self._try(change, variant)) is None:
+                variant.choices.update(failed)
+            elif self._try(change, variant) is None:
                 refused.append(failed)
-            elif not added.is_exportable:
-                return
-            if len(self.found) > MOST_VARIANTS:
-                raise UnsupportedError(
-                    f"the model needs over {MOST_VARIANTS} executables for its open sizes; "
-                    "fix some of those with `shapes` or --shape"
-                )
 
     def _try(self, change: Change, origin: Variant) -> Variant | None:
         """Adds the variant for a change, or returns None if the model refuses it."""
@@ -136,6 +135,12 @@ class _Explorer:
             return None
         shapes = [tuple(map(example, each.shape)) for each in graph.inputs]
         return replace(trial, shapes=shapes[: len(trial.shapes)])
+
+
+def _are_believed(failed: Sequence[int], refused: Sequence[Sequence[int]]) -> bool:
+    """Whether the model has refused enough runs that failed first as this one does, and no more."""
+    alike = [each for each in refused if each[0] == failed[0] and {*each} <= {*failed}]
+    return len(alike) >= _TRIES and failed[0] != OTHER_SHAPES
 
 
 def _held_sizes(subject: Subject, variant: Variant, value: int) -> list[SymDim]:
