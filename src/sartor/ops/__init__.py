@@ -23,6 +23,7 @@ from sartor.ops.core.scatter import ScatterElements, ScatterND
 from sartor.ops.core.top_k import TopK
 from sartor.ops.core.views import Broadcast, Concat, Region, Relabel, Reshape, Split, Transpose
 from sartor.ops.nn.activations import Clamp, Elu, HardSigmoid, LeakyRelu, PRelu
+from sartor.ops.nn.attention import Attention
 from sartor.ops.nn.detection import DetectionPostProcess
 from sartor.ops.nn.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.nn.normalization import BatchNorm, Softmax
@@ -46,6 +47,7 @@ from sartor.ops.quantized.softmax import (
 
 __all__ = [
     "ArgExtreme",
+    "Attention",
     "BatchNorm",
     "Binary",
     "BinaryFunction",

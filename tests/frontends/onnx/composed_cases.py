@@ -220,5 +220,35 @@ def attention():
     yield multiple(past(), past(), floats(24) / 3)
 
 
+def decoders():
+    def part(*shape):
+        return floats(*shape) / 3
+
+    tables, narrow = (part(12, 8), part(12, 8)), (part(12, 4), part(12, 4))
+    rotary = partial(microsoft, "RotaryEmbedding")
+    places = np.array([[0, 1, 2], [11, 4, 4]])
+    yield rotary(floats(2, 3, 32), places, *tables)
+    yield rotary(floats(2, 3, 32), listed([5]), *tables, interleaved=1)
+    yield rotary(floats(2, 2, 3, 16), places, *narrow, num_heads=2, rotary_embedding_dim=8)
+
+    def grouped(length, before, lengths, *more, total=None, packed=False, **attributes):
+        batch = len(lengths)
+        sizes = (128, 0, 0) if packed else (64, 32, 32)
+        new = [part(batch, length, size) if size else None for size in sizes]
+        past = [part(batch, 2, before, 16) for _ in "kv"]
+        counts = int32(lengths) - 1, int32(total or max(lengths))
+        heads = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
+        return microsoft("GroupQueryAttention", *new, *past, *counts, *more, **heads, **attributes)
+
+    yield grouped(3, 0, [3, 3], *tables, packed=True, do_rotary=1)
+    yield grouped(3, 4, [7], *tables, do_rotary=1, rotary_interleaved=1, scale=0.4)
+    yield grouped(3, 4, [7], local_window_size=3, softcap=0.7)
+    yield grouped(3, 4, [7], causal=0)
+    yield grouped(1, 4, [5, 3], *tables, do_rotary=1)  # one sequence is shorter
+    yield grouped(2, 9, [6])  # the cache has room to spare
+    yield grouped(1, 4, [5, 5], *tables, np.array([[9], [2]]), part(2, 1, 1, 5), do_rotary=1)
+    yield grouped(3, 0, [3, 3], *tables, places[::-1] % 5, do_rotary=1)
+
+
 FAMILIES = (arithmetic, indexing, normalization, signals, images, resizes, functions, retired)
-CASES = [case for family in (*FAMILIES, fused, attention) for case in family()]
+CASES = [case for family in (*FAMILIES, fused, attention, decoders) for case in family()]

@@ -9,7 +9,7 @@ If the graph cannot be typed with the guess, it stays incomplete, and its first 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import IntEnum
@@ -75,6 +75,7 @@ class Scope:
         self.keys: list[Value] = []
         self._numbers: Iterator[int] = parent._numbers if parent else itertools.count(_FIRST_NUMBER)
         self._known: dict[Value, Elements] = {}
+        self.flags: dict[Hashable, int] = {}  # what `expected_flag` has read
         self._copies: dict[Value, Value] = {}  # of the parent's constants
 
     @property
@@ -107,13 +108,14 @@ class Scope:
     @contextmanager
     def attempt(self) -> Iterator[Callable[[], None]]:
         """Gives a function that forgets the sites which have been added since."""
-        guessed, counts = self.guessed, [len(x) for x in (self.control, self.sites, self._known)]
+        tables = self.sites, self._known, self.flags
+        guessed, counts = self.guessed, [len(x) for x in (self.control, *tables)]
 
         def undo() -> None:
             self.guessed = guessed
             del self.control[counts[0] :]
             added: Any
-            for added, count in zip((self.sites, self._known), counts[1:], strict=True):
+            for added, count in zip(tables, counts[1:], strict=True):
                 while len(added) > count:
                     added.popitem()
 
@@ -227,6 +229,20 @@ def read_count(count: Value, most: int) -> int:
     scope = _current.get()
     assert scope is not None
     return scope.read(count, [min(example(most), TYPICAL_SIZE)], Guessed.SIZES, low=0)[0]
+
+
+def expected_flag(test: Callable[..., Value], *operands: Value) -> int:
+    """Reads `test(*operands)`, a flag that is nearly always 1, as a size.
+
+    The layers of one graph that ask the same question share one site.
+    """
+    scope = _current.get()
+    assert scope is not None
+    if (key := (test, *operands)) not in scope.flags:
+        flag = test(*operands)
+        known = scope.known_elements(flag)
+        scope.flags[key] = (known or scope.read(flag, [1], Guessed.SIZES))[0]
+    return scope.flags[key]
 
 
 def _followed(
