@@ -11,8 +11,10 @@ from sartor.backends.interface import Backend
 from sartor.backends.steps.table import Role
 from sartor.compiler.assignment import BackendChoice, Transfer, assign, insert_transfers
 from sartor.compiler.chaining import banded_tensors
+from sartor.compiler.executable import GrowingGroup
 from sartor.compiler.linking import LinkedSegment, Linker
 from sartor.compiler.memory.aliasing import place_tensors
+from sartor.compiler.memory.growing import add_dense_copies, find_growing, growing_homes
 from sartor.compiler.memory.planning import Home, PackedRegion, plan_memory
 from sartor.compiler.passes import optimise
 from sartor.compiler.passes.float16 import widen_float16
@@ -33,6 +35,9 @@ class Boundary:
     memory: Memory = HOST
     # The key is a position among the inputs followed by the outputs. Unlisted tensors are dense.
     layouts: Mapping[int, Layout] = field(default_factory=dict)
+    # The outputs that a stream keeps, each with the number of the input that it feeds. They may be
+    # appended to that input in place. The first back end must then take strides in host memory.
+    carried: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +69,7 @@ class BlockPlanner:
         self._backends, self._linker = backends, linker
         self.slots = 0
         self.device_copies: dict[int, int] = {}
+        self.growing: Sequence[GrowingGroup] = ()
 
     def _new_slot(self) -> int:
         self.slots += 1
@@ -72,11 +78,15 @@ class BlockPlanner:
     def main_block(self, graph: Graph, boundary: Boundary) -> PlannedBlock:
         """Plans the model's own graph, which it rewrites in place."""
         with guards.recording(graph.guards):
+            self.growing = find_growing(graph, boundary.carried, self._backends[0])
+            growing = growing_homes(graph, self.growing)
             choices = self._optimised(graph, outputs_are_read=False)
+            add_dense_copies(graph, growing, choices, self._backends[0])
             memory_of = insert_transfers(graph, choices, boundary.memory)
             ends = [*graph.inputs, *graph.outputs.values()]
             homes = {each: Home(self._new_slot()) for each in graph.inputs}
             homes |= {each: Home(self._new_slot(), Role.OUTPUT) for each in graph.outputs.values()}
+            homes |= {ends[number]: home for number, home in growing.items()}
             for number, end in enumerate(ends):
                 if (copy := _device_copy(end)) is not None and copy not in homes:
                     homes[copy] = Home(self._new_slot(), Role.DEVICE_COPY)
@@ -91,6 +101,8 @@ class BlockPlanner:
         try:
             with guards.recording(graph.guards):
                 choices = self._optimised(graph, outputs_are_read=True)
+                ends = dict(enumerate([*inputs, *outputs]))
+                add_dense_copies(graph, ends, choices, self._backends[0])
                 memory_of = insert_transfers(graph, choices, HOST)
                 homes = dict(zip(graph.inputs, inputs, strict=True))
                 homes.update(zip(graph.outputs.values(), outputs, strict=False))
@@ -131,7 +143,7 @@ class BlockPlanner:
         layouts: Mapping[Value, Layout],
     ) -> PlannedBlock:
         carried = self._house_control_tensors(graph, homes)
-        pinned = {each: Layout.dense(each.shape) for each in homes} | dict(layouts)
+        pinned = {each: home.layout(each.shape) for each, home in homes.items()} | dict(layouts)
         places = place_tensors(graph, choices, pinned, carried)
         banded = banded_tensors(graph, choices, places) if self._linker.debug is None else set()
         regions, handles = plan_memory(graph, places, memory_of, homes, self._new_slot, banded)
@@ -171,7 +183,11 @@ class BlockPlanner:
         self, layer: Layer, handles: Mapping[Value, TensorHandle], homes: Mapping[Value, Home]
     ) -> ControlStep:
         op, inputs = layer.op, [handles[each] for each in layer.inputs]
-        given = [Home(each.buffer.number, offset=each.layout.offset) for each in inputs]
+        strides = [homes[each].strides if each in homes else None for each in layer.inputs]
+        given = [
+            Home(each.buffer.number, offset=each.layout.offset, strides=own)
+            for each, own in zip(inputs, strides, strict=True)
+        ]
         results = [homes[each] for each in layer.outputs]
         if isinstance(op, If):
             blocks = [self._inner_block(x.graph, given, results) for x in (op.then, op.otherwise)]

@@ -31,7 +31,7 @@ def compile_graph(
     linker.finish()
     emitter = Emitter(planner.slots)
     with guards.recording(None):
-        emitter.main(block)
+        emitter.main(block, [each.capacity for each in planner.growing])
     inputs = [each.shape for each in graph.inputs]
     for size in (size for shape in inputs for size in shape):
         emitter.assembler.register(size)
@@ -51,4 +51,5 @@ def compile_graph(
         loops=emitter.loops,
         guards=emitter.guards,
         pinned=list(emitter.pinned),
+        growing=planner.growing,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -48,7 +48,7 @@ class Emitter:
         self._trips = self.assembler.new_register()
         self._loop = ""  # the site of the loop that is being written
 
-    def main(self, block: PlannedBlock) -> None:
+    def main(self, block: PlannedBlock, capacities: Sequence[SymDim]) -> None:
         """Each block has a register that says whether a run has come there. They start at 1, since
         before the first run all layers are listed."""
         emit = self.assembler.emit
@@ -58,7 +58,8 @@ class Emitter:
         if block.graph.control:
             emit(Opcode.MOVE, self._trips, Register.ZERO)
         self._unset_sites(block, set())
-        self._block(block, symbols_in([each.type for each in block.graph.inputs]), is_main=True)
+        known = symbols_in([each.type for each in block.graph.inputs], capacities)
+        self._block(block, known, is_main=True)
 
     def _unset_sites(self, block: PlannedBlock, but: set[SymDim]) -> None:
         """Marks the sites in a block and its subgraphs as not yet reached."""

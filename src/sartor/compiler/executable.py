@@ -69,6 +69,21 @@ class LoopSpan:
 
 
 @dataclass(frozen=True, eq=False)
+class GrowingGroup:
+    """Outputs of one shape that are appended to their inputs in place.
+
+    The tensors lie one after another in the slot of the first input, each with the strides that it
+    would have if its size along `axis` were `capacity`. Guards check that the capacity is enough.
+    """
+
+    inputs: tuple[int, ...]  # their numbers
+    outputs: tuple[int, ...]
+    axis: int
+    capacity: SymDim
+    shape: Shape  # of each output
+
+
+@dataclass(frozen=True, eq=False)
 class Executable:
     """A model compiled for all input shapes and data that pass its guards.
 
@@ -92,6 +107,7 @@ class Executable:
     guards: Mapping[int, tuple[int, Relation]]
     # The sizes that were pinned to their examples. Other values of those need another executable.
     pinned: Sequence[SymDim]
+    growing: Sequence[GrowingGroup] = ()
 
     @property
     def first_own_slot(self) -> int:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from sartor.ir import Array, Shape, TensorInfo
 from sartor.runtime import signature
 from sartor.runtime.execution.engine import Engine
+from sartor.runtime.execution.stacks import Stack, tensor_of
 from sartor.runtime.signature import Arrays, on_host
 from sartor.runtime.state import State
 from sartor.support.errors import InputError
@@ -28,6 +30,17 @@ class _SharedModel(Protocol):
 
     @property
     def _engine(self) -> Engine: ...
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The outputs that a run is to return, and what follows from them for the carried ones."""
+
+    asked: list[str] | None
+    names: list[str]
+    returned: Mapping[str, str]  # the part of `carry` that the caller gets too
+    # The other carried outputs that may grow, each with the number of its input.
+    kept: tuple[tuple[str, int], ...]
 
 
 class Stream:
@@ -49,7 +62,10 @@ class Stream:
         self.inputs = tuple(info for info in model.inputs if info.name not in self._carried_inputs)
         self._names = [info.name for info in self.inputs]
         self._state = State(engine.variables, engine.seed)
-        self._carried: dict[str, Array] = {}
+        self._dtypes = [info.dtype for info in self.inputs]
+        self._numbers = {info.name: number for number, info in enumerate(model.inputs)}
+        self._carried: dict[str, Array | Stack] = {}
+        self._selection: _Selection | None = None  # that of the latest run
         self._variable_numbers: dict[str, int] = {}  # by a name that is unique in the state
         for number, variable in enumerate(engine.variables):
             name = variable.label
@@ -57,26 +73,77 @@ class Stream:
                 name += f"#{number}"
             self._variable_numbers[name] = number
 
-    def run(self, inputs: Arrays, out: Arrays | None = None) -> dict[str, Any]:
-        """Runs like `Model.run`, but `inputs` leaves out those that are carried."""
-        if not self._carry:
+    def run(
+        self, inputs: Arrays, out: Arrays | None = None, outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """Runs like `Model.run`, but `inputs` leaves out those that are carried.
+
+        With `outputs`, it returns only those, and `out` is for those. A carried output that is not
+        among them stays in the stream, and is appended to in place if it grows.
+        """
+        if not self._carry and outputs is None:
             with self._state.lock:
                 return self._model._engine.run(inputs, out, self._state, self._model._profiler)
-        listed = inputs if isinstance(inputs, list | tuple | Mapping) else [inputs]
-        if isinstance(listed, Mapping) and (both := self._carried_inputs.keys() & listed.keys()):
-            raise InputError(f"input {min(both)!r} is carried; `set_state` gives it a value")
-        given = dict(zip(self._names, signature.in_order(self.inputs, listed, "array")))  # noqa: B905
+        arrays = signature.plain_arrays(self._names, self._dtypes, inputs) or self._arrays(inputs)
+        given = dict(zip(self._names, arrays))  # noqa: B905 - `strict` is slow
         with self._state.lock:
+            selection = self._selected(outputs)
+            if out is not None:
+                out = self._named_out(selection, out)
             given |= self._carried
             if len(self._carried) < len(self._carry):
-                results = self._first_run(given, out)
+                results = self._first_run(given, out, selection)
             else:
-                results = self._model._engine.run(given, out, self._state, self._model._profiler)
-            self._carried = {
-                name: np.array(on_host(results[output]), order="C")
+                results = self._run(given, out, selection)
+            carried = dict(zip(self._carry.values(), map(results.get, self._carry)))  # noqa: B905
+            for output, name in selection.returned.items():
+                carried[name] = np.array(on_host(results[output]), order="C")
+            if self._model._engine.device is not None:
+                carried = {x: y if type(y) is Stack else on_host(y) for x, y in carried.items()}
+            self._carried = cast("dict[str, Array | Stack]", carried)
+        return results if outputs is None else {name: results[name] for name in selection.names}
+
+    def _arrays(self, inputs: Arrays) -> list[Any]:
+        if isinstance(inputs, Mapping) and (both := self._carried_inputs.keys() & inputs.keys()):
+            raise InputError(f"input {min(both)!r} is carried; `set_state` gives it a value")
+        return signature.checked_arrays(self.inputs, inputs)
+
+    def _selected(self, outputs: Sequence[str] | None) -> _Selection:
+        asked = outputs if outputs is None or type(outputs) is list else _listed(outputs)
+        if self._selection is None or self._selection.asked != asked:
+            names = every = [info.name for info in self._model.outputs]
+            if asked is not None:
+                asked = _listed(asked)
+                names = list(dict.fromkeys(asked))
+                signature.listed_outputs(every, dict.fromkeys(names))
+            returned = {x: name for x, name in self._carry.items() if x in names}
+            kept = sorted(
+                (output, self._numbers[name])
                 for output, name in self._carry.items()
-            }
-        return results
+                if output not in returned and signature.is_open(self._carried_inputs[name])
+            )
+            self._selection = _Selection(asked, names, returned, tuple(kept))
+        return self._selection
+
+    def _named_out(self, selection: _Selection, out: Arrays) -> dict[str, Any]:
+        if isinstance(out, Mapping) and selection.asked is not None:
+            for name in out.keys() - set(selection.names):
+                raise InputError(f"`out` has {name!r}, which is not among `outputs`")
+        arrays = signature.listed_outputs(selection.names, out)
+        return dict(zip(selection.names, arrays, strict=True))
+
+    def _run(self, given: dict[str, Any], out: Arrays | None, selection: _Selection) -> Any:
+        engine, arrays = self._model._engine, [*map(given.__getitem__, self._numbers)]
+        profiler = self._model._profiler
+        if selection.kept and (appending := engine.variants.appending(selection.kept)):
+            names = (info.name for info in self._model.outputs)
+            listed = None if out is None else signature.listed_outputs([*names], out)
+            if listed is None and engine.device is not None:
+                listed = [None] * len(self._model.outputs)  # an input may be on the device
+            return engine.run_checked(arrays, listed, self._state, profiler, appending)
+        if Stack in map(type, arrays):
+            arrays = [*map(tensor_of, arrays, self._numbers.values())]
+        return engine.run(arrays, out, self._state, profiler)
 
     def reset(self) -> None:
         """Resets the state, so that the next run behaves like the first."""
@@ -87,7 +154,8 @@ class Stream:
     def get_state(self) -> dict[str, Array]:
         """Returns copies of the variables, and of the carried inputs that already have a value."""
         with self._state.lock:
-            state = self._carried | self._variables()
+            carried = {x: tensor_of(each, self._numbers[x]) for x, each in self._carried.items()}
+            state = carried | self._variables()
             return {name: array.copy() for name, array in state.items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -120,19 +188,16 @@ class Stream:
         signature.check_shapes([info], [array.shape])
         return np.array(on_host(array), order="C")
 
-    def _first_run(self, given: dict[str, Any], out: Arrays | None) -> dict[str, Any]:
+    def _first_run(self, given: dict[str, Any], out: Arrays | None, selection: _Selection) -> Any:
         """Runs with zeros for the carried inputs that have no value yet."""
         model, engine = self._model, self._model._engine
-        infos = [info for info in model.inputs if info.name in given]
-        pairs = zip(infos, signature.checked_arrays(infos, given), strict=True)
-        arrays = {info.name: array for info, array in pairs}
-        known = [arrays[info.name].shape if info.name in arrays else None for info in model.inputs]
-        carry = {output: name for output, name in self._carry.items() if name not in arrays}
+        known = [given[info.name].shape if info.name in given else None for info in model.inputs]
+        carry = {output: name for output, name in self._carry.items() if name not in given}
 
-        def run(shapes: Sequence[Shape]) -> dict[str, Any]:
+        def run(shapes: Sequence[Shape]) -> Any:
             pairs = zip(model.inputs, shapes, strict=True)
-            zeros = {i.name: i.quantize(np.zeros(s)) for i, s in pairs if i.name not in arrays}
-            return engine.run(arrays | zeros, out, self._state, model._profiler)
+            zeros = {i.name: i.quantize(np.zeros(s)) for i, s in pairs if i.name not in given}
+            return self._run(given | zeros, out, selection)
 
         shapes = engine.first_shapes(carry, known)
         try:
@@ -141,6 +206,15 @@ class Stream:
             if (others := engine.first_shapes(carry, known, again=True)) == shapes:
                 raise
         return run(others)
+
+
+def _listed(outputs: Any) -> list[str]:
+    names = (
+        list(outputs) if isinstance(outputs, Iterable) and type(outputs) is not str else [outputs]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be a list of names, not {outputs!r}")
+    return names
 
 
 def _check_carry(model: _SharedModel, carry: Mapping[str, str]) -> None:

@@ -105,8 +105,7 @@ class Machine:
 
     def forget_sizes(self, first: int, stop: int) -> None:
         """Makes the next run ask for the buffers of these slots again."""
-        for slot in range(first, stop):
-            self.registers[_FIRST + _WIDTH * slot + _CAPACITY] = -1
+        self.words[_FIRST + _WIDTH * first + _CAPACITY : _FIRST + _WIDTH * stop : _WIDTH] = -1
 
     def empty(self) -> None:
         """Takes all buffers out of their slots."""
@@ -132,14 +131,17 @@ class Machine:
                 continue
             if (opcode := code[row := 4 * at]) == _END:
                 return
-            if opcode == _RESERVE:
-                nbytes, allocation = registers[code[row + 2]], self.table.allocations[code[row + 3]]
-                host.allocate(self, code[row + 1], nbytes, allocation)
-            elif opcode == _HOST:
+            if opcode == _HOST:
                 host.run_segment(self, code[row + 1])
-            else:
+                at += 1
+            elif opcode != _RESERVE:
                 raise StoppedError(at)
-            at += 1
+            while opcode == _RESERVE:  # a row of them, such as a decoder's, needs no interpreter
+                slot, nbytes = code[row + 1], registers[code[row + 2]]
+                if registers[_FIRST + _WIDTH * slot + _CAPACITY] < nbytes:
+                    host.allocate(self, slot, nbytes, self.table.allocations[code[row + 3]])
+                at += 1
+                opcode = code[row := 4 * at]
 
 
 # Plain ints, since a run of a small model would notice the look-ups in the enumerations.

@@ -10,7 +10,7 @@ from sartor.backends.handles import Band, Memory, Slot, TensorHandle
 from sartor.backends.steps.table import Role
 from sartor.compiler.memory.aliasing import Place
 from sartor.compiler.memory.arena import Block, pack
-from sartor.ir import Graph, Value
+from sartor.ir import Graph, Layout, Shape, Value
 from sartor.ir.substitution import symbols_in
 
 
@@ -22,6 +22,10 @@ class Home:
     role: Role | None = None  # how its buffer is got, or None if the graph is given it
     offset: int = 0  # in elements
     loop: str = ""  # the name of the loop that collects rows in it
+    strides: tuple[int, ...] | None = None  # if the tensor is not dense
+
+    def layout(self, shape: Shape) -> Layout:
+        return Layout.dense(shape) if self.strides is None else Layout(shape, self.strides)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ weights, which lie in entries of their own, and goes on with what `codec` makes 
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -57,6 +58,12 @@ class ProgramCache:
     def narrowed(self, *facts: object) -> ProgramCache:
         """Returns the entries whose keys have these further facts. It takes over the back ends."""
         return replace(self, facts=(*self.facts, *facts))
+
+    def sibling(self, *facts: object) -> ProgramCache:
+        """Returns the entries for other executables of this model, which share its weights."""
+        other = copy.copy(self)
+        other.facts, other._next, other._is_vacant = (*self.facts, *facts), 0, False
+        return other
 
     def remembered(self, what: str, make: Callable[[], T]) -> T:
         """Returns the cached result of `make`, which is called only if the cache has none."""

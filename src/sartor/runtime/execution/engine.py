@@ -20,11 +20,12 @@ from sartor.ops.core.randomness import KEY
 from sartor.runtime import signature
 from sartor.runtime.cache.programs import ProgramCache
 from sartor.runtime.carried_shapes import CarriedShapes, Known
+from sartor.runtime.execution import stacks
 from sartor.runtime.execution.arena_pool import ArenaPool
 from sartor.runtime.execution.bound_call import BoundCall, bound_call, unbound
 from sartor.runtime.execution.io_binding import IoBinding
 from sartor.runtime.execution.loaded import Binding, LoadedExecutable, RunRecord
-from sartor.runtime.execution.run import GuardFailedError, Run
+from sartor.runtime.execution.run import GuardFailedError, OutgrownError, Run
 from sartor.runtime.execution.variants import Search, Variants
 from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.origin import Origin
@@ -146,7 +147,21 @@ class Engine:
         if arrays is None:
             arrays = signature.checked_arrays(self.inputs, inputs)
         given = None if is_plain else signature.listed_outputs(self._output_names, out)
-        arrays += state.arrays
+        return self.run_checked(arrays, given, state, profiler)
+
+    def run_checked(
+        self,
+        arrays: list[Any],
+        out: list[Any] | None,
+        state: State,
+        profiler: Profiler | None,
+        appending: Variants | None = None,
+    ) -> dict[str, Any]:
+        """Runs on inputs that are in order and of the right types.
+
+        With executables from `Variants.appending`, a carried input or output may be a `Stack`.
+        """
+        arrays = arrays + state.arrays
         arena_pool, self.bound_call = self.arena_pool, unbound
         depth = _thread.depth
         try:
@@ -157,7 +172,7 @@ class Engine:
             memory = arena_pool.take(is_nested=depth > 0)
         try:
             _thread.depth = depth + 1
-            results = self._run_in(memory, arrays, given, state, profiler)
+            results = self._run_in(memory, arrays, out, state, profiler, appending)
         except BaseException as error:
             for backend in self.backends:
                 backend.memory.finish_quietly(memory.context)
@@ -180,28 +195,41 @@ class Engine:
         out: list[Any] | None,
         state: State,
         profiler: Profiler | None,
+        appending: Variants | None,
     ) -> list[Any]:
         """Tries executables until one gets to its end. A run has no effect before that."""
         shapes, search, origin = [*map(_shape_of, arrays)], None, None
         remembered, loaded, binding = self._remembered
-        if shapes != remembered:
+        variants, is_arranged = appending or self.variants, False
+        if appending or shapes != remembered:
             search = Search(with_frame_axes(self._frames, shapes), profiler)
-            loaded, binding = self.variants.next(search)
+            loaded, binding = variants.next(search)
         while True:
-            inputs = arrays
+            inputs, sizes = arrays, binding
+            if appending and search:
+                arrays = arrays if is_arranged else stacks.arranged(loaded, arrays, search.is_new)
+                inputs, capacities = stacks.buffers_of(loaded, arrays)
+                sizes, is_arranged = binding + capacities, True
             if keys := loaded.first_output - len(arrays):
                 origin = origin or state.draw()
-                inputs = arrays + [np.array([*origin, n + 1], KEY.dtype) for n in range(keys)]
+                inputs = inputs + [np.array([*origin, n + 1], KEY.dtype) for n in range(keys)]
             try:
-                run = self._attempt(loaded, memory, binding, inputs, out, profiler)
+                run = self._attempt(loaded, memory, sizes, inputs, out, profiler)
                 break
-            except GuardFailedError as failure:
+            except (GuardFailedError, OutgrownError) as failure:
                 for backend in self.backends:
                     backend.memory.finish_quietly(memory.context)
+                if isinstance(failure, OutgrownError):
+                    arrays = stacks.grown(arrays, failure.group, failure.length)
+                    continue
                 if search is None:
                     search = Search(with_frame_axes(self._frames, shapes), profiler, tried=[loaded])
                 search.learn(failure)
-            loaded, binding = self.variants.next(search)
+            (loaded, binding), is_arranged = variants.next(search), False
+        if appending:
+            appending.served(loaded)
+            stacks.put_results(loaded, run.machine.registers, arrays, run.results)
+            return run.results
         if search is not None:
             self.variants.served(loaded)
             self._remembered = shapes, loaded, binding

@@ -87,7 +87,7 @@ class IoBinding(Run):
         _refuse_overlap(on_host, _arrays_overlap)
         _refuse_overlap(on_device, _DeviceArray.overlaps)
 
-    def output(self, number: int, shape: Shape) -> Any:
+    def output(self, number: int, shape: Shape, nbytes: int) -> Any:
         name, dtype = self._names[number], self.loaded.output_types[number]
         array = self._out.get(name)
         if array is not None and (array.dtype != dtype or array.shape != shape):

@@ -33,6 +33,12 @@ class LoadedExecutable:
         self.runner = next(filter(None, runners), None)
         self.memories = {each.name: each for each in (HOST, *(x.memory for x in backends))}
         self.first_output, self.first_own_slot = len(executable.inputs), executable.first_own_slot
+        # For each input, the first with the same shape, which dozens of a decoder's caches share.
+        firsts: dict[object, int] = {}
+        self._first_alike = [
+            firsts.setdefault(tuple((id(x),) if type(x) is SymDim else x for x in shape), number)
+            for number, shape in enumerate(executable.inputs)
+        ]
         self.output_types = [each.dtype for each in executable.outputs.values()]
         self.host_symbols = [
             [(x, executable.symbols[x]) for x in each.program.symbols] if each.program else []
@@ -55,8 +61,8 @@ class LoadedExecutable:
     def binding(self, shapes: Sequence[Shape]) -> Binding | None:
         """Gives the inputs' symbols their values, or returns None if the shapes do not fit."""
         values: dict[SymDim, int] = {}
-        for own, given in zip(self.executable.inputs, shapes, strict=False):
-            if len(own) != len(given):
+        for first, given in dict.fromkeys(zip(self._first_alike, shapes, strict=False)):
+            if len(own := self.executable.inputs[first]) != len(given):
                 return None
             for size, value in zip(own, given, strict=True):
                 if type(size) is SymDim and value <= size.high:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from sartor.backends.interface import Timing
 from sartor.backends.steps.machine import Machine, StoppedError
 from sartor.backends.steps.native import timings_in
 from sartor.backends.steps.table import Allocation, Opcode, Role
-from sartor.compiler.executable import TRIPS_GUARD, UNSET
+from sartor.compiler.executable import TRIPS_GUARD, UNSET, GrowingGroup
 from sartor.compiler.sized_program import SizesDeclinedError
 from sartor.ir import Shape
+from sartor.ir.guards import Relation
 from sartor.ir.substitution import substituted
+from sartor.ir.symbolic import terms_of, value_of
 from sartor.runtime.execution.loaded import Binding, LoadedExecutable, RunRecord
 from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.support.errors import InputError, quoted
@@ -30,6 +30,13 @@ class GuardFailedError(Exception):
     def __init__(self, observed: dict[str, tuple[int, ...]], loops: Sequence[str]) -> None:
         self.observed = observed  # at the sites that the run has passed
         self.loops = loops  # the sites of those that it was in, innermost first
+
+
+class OutgrownError(Exception):
+    """Tensors that grow in place need more room. Nothing has been lost."""
+
+    def __init__(self, group: GrowingGroup, length: int) -> None:
+        self.group, self.length = group, length
 
 
 class Run:
@@ -69,9 +76,10 @@ class Run:
     def put_inputs(self, arrays: Sequence[Any]) -> None:
         self.machine.put_inputs(arrays)
 
-    def output(self, number: int, shape: Shape) -> Any:
+    def output(self, number: int, shape: Shape, nbytes: int) -> Any:
         """Returns the buffer for an output, whose shape has just been worked out."""
-        array = self.results[number] = np.empty(shape, self.loaded.output_types[number])
+        dtype = self.loaded.output_types[number]
+        array = self.results[number] = self.memory.outputs.array(number, shape, dtype, nbytes)
         return array
 
     def complete(self) -> None:
@@ -80,9 +88,8 @@ class Run:
     def allocate(self, machine: Machine, slot: int, nbytes: int, allocation: Allocation) -> None:
         loaded, role = self.loaded, allocation.role
         if role is _OUTPUT:
-            registers = machine.registers
-            shape = tuple([registers[each] for each in allocation.shape])
-            machine.put(slot, self.output(slot - loaded.first_output, shape), nbytes)
+            shape = (*map(machine.registers.__getitem__, allocation.shape),)
+            machine.put(slot, self.output(slot - loaded.first_output, shape, nbytes), nbytes)
             return
         memory, number = loaded.memories[allocation.memory], machine.buffer_number(slot)
         if role is _SCRATCH:
@@ -140,4 +147,9 @@ class Run:
         if opcode == Opcode.GUARD_AT_LEAST and c == TRIPS_GUARD:
             what = f"with loop {quoted(loops[0].name)} the run makes {registers[b]} or more trips"
             return exceeded("loop_trips", what, self.loaded.limits)
+        size, relation = executable.guards.get(at, (0, None))
+        for group in executable.growing if relation is Relation.NONNEGATIVE else ():
+            if terms_of(size).get((group.capacity,)) == 1:
+                sizes = self.loaded.sizes(self.machine.words)
+                return OutgrownError(group, value_of(group.capacity - size, sizes))
         return GuardFailedError(executable.observed(registers, at), [x.site for x in loops])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sartor.backends.handles import HOST
 from sartor.backends.interface import Backend
 from sartor.compiler.executable import Executable
 from sartor.compiler.observation import DebugCallback, record
@@ -78,6 +80,23 @@ class Variants:
         self._limits, self._lock = limits.current(), forks.lock()
         self.loaded: tuple[LoadedExecutable, ...] = ()  # the latest to serve a run comes first
         self.builds = 0
+        self._carried: Mapping[str, int] = {}
+        self._appending: dict[object, Variants] = {}
+
+    def appending(self, carried: tuple[tuple[str, int], ...]) -> Variants | None:
+        """Returns the executables that append these outputs to the inputs with these numbers.
+
+        They share the kernels, the weights and the lock. It returns None if the back ends cannot.
+        """
+        first = self._backends[0]
+        if self._debug is not None or first.memory is not HOST or not first.takes_strides:
+            return None
+        if (found := self._appending.get(carried)) is None:
+            other = copy.copy(self)
+            other.loaded, other.builds, other._appending = (), 0, {}
+            other._carried, other._cache = dict(carried), self._cache.sibling(carried)
+            found = self._appending.setdefault(carried, other)
+        return found
 
     def next(self, search: Search) -> tuple[LoadedExecutable, Binding]:
         """Returns an executable that the search has not tried, and that may take its shapes."""
@@ -129,8 +148,9 @@ class Variants:
                 raise
             given = signature.listed_shapes(search.shapes[: len(self._inputs)])
             raise InputError(f"the model does not take {given}: {error}") from None
+        boundary = Boundary(carried=self._carried)
         return self._cache.keep(
-            lambda: compile_graph(graph, self._backends, Boundary(), self._debug, search.profiler)
+            lambda: compile_graph(graph, self._backends, boundary, self._debug, search.profiler)
         )
 
     def _add(self, executable: Executable) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from sartor.backends.handles import Context, Memory
 from sartor.backends.steps.machine import Machine, NativeRunner
 from sartor.backends.steps.table import StepTable
+from sartor.runtime.execution.output_pool import OutputPool
 from sartor.support import forks
 
 
@@ -16,6 +17,7 @@ class WorkingMemory:
 
     def __init__(self) -> None:
         self.context = Context()
+        self.outputs = OutputPool()
         self.lock = forks.lock()  # callers may share it among standalone workloads
         # The `BoundCall` that may run here as it is, since its shapes were the latest.
         self.bound_to: object = None

@@ -52,7 +52,7 @@ class _RunOnHandles(Run):
         super().__init__(loaded, memory, [])
         self._outputs = buffers[loaded.first_output :]
 
-    def output(self, number: int, shape: Shape) -> Any:
+    def output(self, number: int, shape: Shape, nbytes: int) -> Any:
         return self._outputs[number]
 
 
