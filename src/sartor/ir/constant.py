@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from sartor.ir.symbolic import SymDim
-from sartor.ir.types import Array
+from sartor.ir.types import Array, TensorType
 
 # A constant of up to this many elements is compared by its contents, and is folded at once.
 SMALL = 64
@@ -61,6 +62,15 @@ class Constant:
         return made if has_placeholder or depth <= _MAX_RECIPE_DEPTH else Constant.of(made.array())
 
     @staticmethod
+    def joined(parts: Sequence[Constant], type: TensorType, axis: int) -> Constant:
+        """Returns a recipe that concatenates the parts, and holds one of them at a time.
+
+        A `derived` recipe would keep all of its ingredients until it has finished.
+        """
+        key = _RecipeKey(_concatenated, (*(each.key for each in parts), axis))
+        return Constant(key, functools.partial(_concatenated, tuple(parts), type, axis))
+
+    @staticmethod
     def placeholder(number: int) -> Constant:
         """Returns a constant without contents, which `filled` later replaces inside recipes."""
         return Constant(number, _no_contents, _has_placeholder=True)
@@ -89,6 +99,16 @@ class Constant:
             with np.errstate(all="ignore"):
                 done[self] = np.asarray(self._make(*arguments))
         return done[self]
+
+
+def _concatenated(parts: Sequence[Constant], type: TensorType, axis: int) -> Array:
+    whole = np.empty(type.shape, type.dtype)
+    rest = np.moveaxis(whole, axis, 0)
+    for part in parts:
+        array = np.moveaxis(part.array(), axis, 0)
+        rest[: len(array)], rest = array, rest[len(array) :]
+        del array
+    return whole
 
 
 def _no_contents() -> Array:

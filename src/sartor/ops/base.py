@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from sartor.ir import Array, Layout, Op, Shape, TensorType, is_one
-from sartor.ir.symbolic import complexity, example
+from sartor.ir.symbolic import complexity, example, same_size
 from sartor.kernels.expr import Expr
 from sartor.kernels.primitives import Map, Primitive, axes
 from sartor.kernels.tensor import Index, Operand, Target, Tensor, stretched
@@ -94,6 +94,11 @@ class Pointwise(IndexPreserving, Permutable):
 
     def element(self, at: Index, shape: Shape, *inputs: Operand) -> Expr:
         return self.compute(*(stretched(each, at, shape) for each in inputs))
+
+    def reads_well(self, slot: int, layout: Layout) -> bool:
+        # Swapped pairs, as in a rotary embedding, are read as slowly by a copy as by this layer.
+        swaps_pairs = layout.inner_stride == -1 and same_size(layout.shape[-1], 2)
+        return swaps_pairs or super().reads_well(slot, layout)
 
     def permuted(self, permutation: Sequence[int]) -> Op:
         return self

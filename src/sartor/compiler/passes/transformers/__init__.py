@@ -1,0 +1,1 @@
+"""The rules and passes for patterns that are typical of transformers."""
