@@ -96,6 +96,24 @@ def test_a_loop_may_change_shapes_and_collect_rows(backend_name):
     agree(growing(), backend_name, [x, 3, YES], [x, 100, YES], [x, 1, YES])
 
 
+def test_the_profiler_shows_the_shapes_of_each_trip(backend_name):
+    model = sartor.load(growing().SerializeToString(), backends=[backend_name])
+    model.profiler = sartor.Profiler()
+    model.run([np.array([[1, 2]], F32), 3, YES])
+    workloads = [each.workload for each in model.profiler.events if each.phase.name == "EXECUTE"]
+    sums = [each for each in workloads if each and each.name == "sum" and "Sum" in each.op]
+    assert [each.inputs[0].shape for each in sums] == [(2, 2), (3, 2), (4, 2)]
+
+
+def test_the_debug_callback_sees_the_trips_before_a_failure():
+    seen = []
+    data = written(ROW_BY_ROW.format(row="float[3]", pick="Gather(x, i)")).SerializeToString()
+    model = sartor.load(data, debug=seen.append)
+    with pytest.raises(InputError, match="out of range"):
+        model.run([x := floats(2, 3), 3])
+    assert_same([each.array for each in seen if each.op == "Gather"], list(x))
+
+
 def written(text):
     return parser.parse_model('<ir_version: 9, opset_import: ["": 17]>' + text)
 

@@ -1,5 +1,6 @@
 """Ctrl-C, and the end of the interpreter."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -15,12 +16,14 @@ from onnx import parser
 import sartor
 from sartor.backends.cpu.llvm import codegen
 from sartor.backends.cpu.runner import interpreter
-from sartor.backends.steps.table import InRecord, Opcode, Register
+from sartor.backends.steps import machine
+from sartor.backends.steps.table import InRecord, Opcode, Register, slot_register
 from sartor.runtime.execution import arena_pool
 from tests.backends.cpu.test_codegen import TARGET, TEXTS
 from tests.graphs import assert_close
 from tests.runtime.models import noise
 from tests.runtime.probes import PATIENCE, Gate, calling, eventually, one_node
+from tests.runtime.test_control_flow import written
 from tests.runtime.test_model import network
 
 X = noise(2)
@@ -43,6 +46,37 @@ def usual_handler():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+def test_a_model_is_sound_wherever_its_step_table_is_interrupted():
+    """It is interrupted at each line in turn, such as halfway through the swap of two slots."""
+    text = """g(int64 n) => (int64 y) <int64 one = {1}, int64 end = {3}, bool yes = {1}> {
+        y = Loop("", yes, n) <body = b(int64 i, bool go, int64 a) => (bool on, int64 b) {
+            b = Add(a, one)  more = Less(a, end)  on = And(more, go) }> }"""
+    model = sartor.load(written(text).SerializeToString(), backends=["reference"])
+    lines = set()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename != machine.__file__:
+            return None
+        place = frame.f_lineno, frame.f_locals.get("field")
+        if event == "line" and place not in lines:
+            lines.add(place)
+            raise KeyboardInterrupt
+        return trace
+
+    for _ in range(200):
+        before = sys.gettrace()
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(trace)
+            model.run([np.array(0)])
+        sys.settrace(before)
+        (memory,) = model._engine.arena_pool.idle
+        assert model.run([np.array(1)])["y"] == 4
+        table = memory._latest()
+        for slot, buffer in enumerate(table.buffers_by_slot()):
+            assert buffer is None or table.registers[slot_register(slot)] == buffer.ctypes.data
+    assert 20 < len(lines) < 200
 
 
 def is_running(model):

@@ -12,6 +12,7 @@ from onnx import helper
 import sartor
 from sartor import InputError, LimitError, Limits, ModelError, UnsupportedError
 from sartor.backends.handles import HostMemory
+from sartor.runtime.execution.run import Run
 from tests.frontends.harness import floats
 from tests.frontends.network.helpers import network
 from tests.frontends.onnx.writer import onnx_model
@@ -107,6 +108,42 @@ def test_a_model_runs_at_a_limit_and_is_refused_past_it(case):
     assert run(make(), **{name: least}).size
     with pytest.raises(LimitError, match=f"past the limit {name}={least - 1};"):
         run(make(), **{name: least - 1})
+
+
+def test_a_devices_copies_of_the_inputs_and_outputs_are_part_of_its_arena(backend_name):
+    data, x = chain(1, ("n",)), floats(256)
+    copies = 2 * x.nbytes * (backend_name == "opencl")
+    model = sartor.load(data, backends=[backend_name], limits=Limits(arena_bytes=2 * x.nbytes))
+    model.run(x)
+    assert sum(each.nbytes for each in model.arenas) == copies
+    if copies:
+        with pytest.raises(LimitError, match="an arena needs 2056 bytes"):
+            model.run(floats(257))
+
+
+def test_the_buffers_of_all_loops_count_together():
+    loops = "".join(
+        f"""x{n + 1} = Loop(two, "", x{n}) <body = b(int64 i, bool go, float[] a)
+            => (bool on, float[] b) {{ on = Identity(go)  b = Neg(a) }}>"""
+        for n in range(4)
+    )
+    data = onnx_text(f"g(float[N] x0) => (float[] x4) <int64 two = {{2}}> {{ {loops} }}")
+    model = sartor.load(data, backends=["reference"], limits=Limits(arena_bytes=8 * 1024))
+    for _ in range(3):
+        with pytest.raises(LimitError, match="past the limit arena_bytes="):
+            model.run(floats(300))
+    np.testing.assert_array_equal(model.run(x := floats(256))["x4"], x)
+    assert model.arenas[0].nbytes == 8 * 1024
+
+
+def test_outputs_are_checked_before_a_run_knows_the_size_of_the_last(monkeypatch):
+    data = onnx_text("""g(float[N] x) => (float[] a, float[] b, int64[] c) {
+        a = Neg(x)  b = Abs(x)  c = NonZero(x) }""")
+    model = sartor.load(data, backends=["reference"], limits=Limits(arena_bytes=2**14))
+    model.run(floats(4))
+    monkeypatch.setattr(Run, "output", lambda *_: pytest.fail("an output was allocated"))
+    with pytest.raises(LimitError, match="past the limit arena_bytes="):
+        model.run(np.zeros(2049, np.float32))
 
 
 def sparse(size):

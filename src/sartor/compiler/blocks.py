@@ -13,7 +13,7 @@ from sartor.compiler.assignment import BackendChoice, Transfer, assign, insert_t
 from sartor.compiler.chaining import banded_tensors
 from sartor.compiler.linking import LinkedSegment, Linker
 from sartor.compiler.memory.aliasing import place_tensors
-from sartor.compiler.memory.planning import Home, PackedRegion, plan_memory
+from sartor.compiler.memory.planning import Home, PackedRegion, plan_memory, when_known
 from sartor.compiler.passes import optimise
 from sartor.compiler.passes.float16 import widen_float16
 from sartor.compiler.passes.fusion import fuse
@@ -135,8 +135,17 @@ class BlockPlanner:
         places = place_tensors(graph, choices, pinned, carried)
         banded = banded_tensors(graph, choices, places) if self._linker.debug is None else set()
         regions, handles = plan_memory(graph, places, memory_of, homes, self._new_slot, banded)
+        # A subgraph gets the buffers for its outputs itself, since only it knows their sizes.
+        own = [
+            (x, h, memory_of[x])
+            for x, h in homes.items()
+            if h.role and x.producer not in graph.control
+        ]
+        buffers = [(each.memory, each.nbytes) for each in regions]
+        buffers += [(memory, x.type.nbytes) for x, h, memory in own if h.role is not Role.OUTPUT]
         _check_constants(graph)
-        _check_regions(regions, ())
+        _check_arenas(graph, buffers, ())
+        _check_regions(regions)
 
         steps: list[LinkedSegment | ControlStep] = []
         for _, layers in _runs(graph, choices):
@@ -144,13 +153,7 @@ class BlockPlanner:
                 steps.append(self._control_step(layers[0], handles, homes))
             else:
                 steps += self._linker.link(layers, choices, handles)
-        _check_regions(regions, [each for each in steps if isinstance(each, LinkedSegment)])
-        # A subgraph gets the buffers for its outputs itself, since only it knows their sizes.
-        own = [
-            (x, h, memory_of[x])
-            for x, h in homes.items()
-            if h.role and x.producer not in graph.control
-        ]
+        _check_arenas(graph, buffers, [each for each in steps if isinstance(each, LinkedSegment)])
         return PlannedBlock(graph, steps, regions, own, graph.is_complete)
 
     def _house_control_tensors(self, graph: Graph, homes: dict[Value, Home]) -> set[Value]:
@@ -244,15 +247,30 @@ def _check_constants(graph: Graph) -> None:
     inputs = (value for layer in graph.layers() for value in layer.inputs)
     weights = {value.constant: value.type.nbytes for value in inputs if value.constant}
     limits.check("arena_bytes", sum(weights.values()), "the weights come to {} bytes")
-    outputs = sum(value.type.nbytes for value in graph.outputs.values())
-    limits.check("arena_bytes", outputs, "the outputs come to {} bytes")
+    for total in _totals(graph, [value.type.nbytes for value in graph.outputs.values()]):
+        limits.check("arena_bytes", total, "the outputs come to {} bytes")
 
 
-def _check_regions(regions: Sequence[PackedRegion], segments: Sequence[LinkedSegment]) -> None:
-    for memory in dict.fromkeys([*(x.memory for x in regions), *(x.memory for x in segments)]):
+def _totals(graph: Graph, sizes: Sequence[int]) -> Iterator[int]:
+    """Yields the sum of the sizes that a run knows at first, and again as it learns of more.
+
+    A guard on the whole sum alone would wait for the last size, when the others are allocated.
+    """
+    known_after, total = when_known(graph), 0
+    for _, group in itertools.groupby(sorted(sizes, key=known_after), known_after):
+        yield (total := total + sum(group))
+
+
+def _check_arenas(
+    graph: Graph, buffers: Sequence[tuple[Memory, int]], segments: Sequence[LinkedSegment]
+) -> None:
+    for memory in dict.fromkeys([*(x for x, _ in buffers), *(x.memory for x in segments)]):
         scratch = size_max(0, *(x.program.scratch_bytes for x in segments if x.memory is memory))
-        nbytes = sum(each.nbytes for each in regions if each.memory is memory)
-        limits.check("arena_bytes", nbytes + scratch, "an arena needs {} bytes")
+        for total in _totals(graph, [scratch, *(n for x, n in buffers if x is memory)]):
+            limits.check("arena_bytes", total, "an arena needs {} bytes")
+
+
+def _check_regions(regions: Sequence[PackedRegion]) -> None:
     for each in regions:
         if each.nbytes > each.memory.largest_buffer:
             raise BackendError(

@@ -14,6 +14,7 @@ from sartor.backends.steps.table import Allocation, Opcode, Register, Role
 from sartor.compiler.blocks import ControlStep, PlannedBlock
 from sartor.compiler.executable import TRIPS_GUARD, UNSET, LoopSpan, Region, Segment, Site
 from sartor.compiler.linking import LinkedSegment
+from sartor.compiler.memory.arena import Block
 from sartor.compiler.memory.planning import Home
 from sartor.compiler.observation import DebugProgram
 from sartor.ir import SymDim, Value
@@ -47,6 +48,7 @@ class Emitter:
         self.prologue = 0
         self._trips = self.assembler.new_register()
         self._loop = ""  # the site of the loop that is being written
+        self._steady: set[SymDim] = set()  # the inputs' symbols, which no trip changes
 
     def main(self, block: PlannedBlock) -> None:
         """Each block has a register that says whether a run has come there. They start at 1, since
@@ -58,7 +60,8 @@ class Emitter:
         if block.graph.control:
             emit(Opcode.MOVE, self._trips, Register.ZERO)
         self._unset_sites(block, set())
-        self._block(block, symbols_in([each.type for each in block.graph.inputs]), is_main=True)
+        self._steady = symbols_in([each.type for each in block.graph.inputs])
+        self._block(block, self._steady, is_main=True)
 
     def _unset_sites(self, block: PlannedBlock, but: set[SymDim]) -> None:
         """Marks the sites in a block and its subgraphs as not yet reached."""
@@ -105,12 +108,15 @@ class Emitter:
             request = partial(self.assembler.reserve, each.slot, each.nbytes, allocation)
             yield _Pending(symbols_in([x.nbytes for x in each.blocks]), request)
         for value, home, memory in block.homes:
-            yield _Pending(symbols_in(value.shape), partial(self._reserve, value, home, memory))
+            nbytes = (home.offset + value.type.size) * value.type.dtype.itemsize
+            if home.role is not Role.OUTPUT:
+                self.regions.append(Region(memory.name, nbytes, [Block(nbytes, 0, 0)], entered))
+            request = partial(self._reserve, value, nbytes, home, memory)
+            yield _Pending(symbols_in(value.shape), request)
 
-    def _reserve(self, value: Value, home: Home, memory: Memory) -> None:
+    def _reserve(self, value: Value, nbytes: int, home: Home, memory: Memory) -> None:
         assert home.role is not None
         shape = tuple(map(self.assembler.register, value.shape)) if home.role is Role.OUTPUT else ()
-        nbytes = (home.offset + value.type.size) * value.type.dtype.itemsize
         self.assembler.reserve(
             home.slot, nbytes, Allocation(home.role, memory.name, shape, home.loop)
         )
@@ -118,6 +124,9 @@ class Emitter:
     def _segment(self, linked: LinkedSegment, entered: int) -> None:
         program, number = linked.program, len(self.segments)
         if is_native := isinstance(program, NativeProgram):
+            changing = symbols_in(linked.workloads) - self._steady if self._loop else set()
+            for register in sorted(map(self.assembler.register, changing)):
+                self.assembler.emit(Opcode.ENTER, number, register)
             program.emit(self.assembler, number)
         else:
             self.assembler.emit(Opcode.HOST, number)

@@ -65,7 +65,8 @@ def test_a_splitter_of_sub_tensors_launches_nothing_and_takes_no_space(generatin
     assert (launches["splitter"], launches["sum0"], launches["sum1"]) == (0, each_sum, each_sum)
     for total, part in zip(sums, boxes(*VIEWS[views], X.clip(0)), strict=True):
         assert_close(total, np.array(part.sum(dtype=float), F32))
-    assert X.nbytes <= arena_bytes(model) < X.nbytes + 1024
+    whole_tensors = 1 if generating == "cpu" else 2  # a device also holds a copy of the input
+    assert whole_tensors * X.nbytes <= arena_bytes(model) < whole_tensors * X.nbytes + 1024
 
 
 def test_the_parts_of_an_input_need_no_arena_at_all(launches):
@@ -81,9 +82,10 @@ def test_the_parts_of_an_input_need_no_arena_at_all(launches):
 def test_the_inputs_of_a_concatenation_are_written_in_place(generating, launches, axis):
     model, y = run(generating, lambda n, x: n.concat([-x, x * 2], axis, name="join"), X)
     assert_close(y, np.concatenate([-X, X * 2], axis))
-    assert (launches["join"], arena_bytes(model)) == (0, 0)
+    assert launches["join"] == 0
+    assert arena_bytes(model) == (0 if generating == "cpu" else X.nbytes + y.nbytes)
 
 
 def test_a_softmax_needs_no_memory_beside_its_tensors(generating):
-    model, _ = run(generating, lambda n, x: n.softmax(x, 1), X)
-    assert arena_bytes(model) == 0
+    model, y = run(generating, lambda n, x: n.softmax(x, 1), X)
+    assert arena_bytes(model) == (0 if generating == "cpu" else X.nbytes + y.nbytes)

@@ -73,6 +73,9 @@ class Machine:
         self.words = table.registers.copy()
         self.registers: Any = self.words.data  # the same, and quicker for one at a time
         self.buffers: list[Any] = [None] * (table.slots + 1)  # by `InSlot.BUFFER`; scratch is last
+        # Ctrl-C can come between the stores that fill or swap a slot. Whoever keeps a machine for
+        # further runs sets this during each, and drops a machine on which it has stayed set.
+        self.is_unfinished = False
         self._code: Any = table.code.reshape(-1).data
         self._log: Array | None = None
         self.interpret: Interpreter

@@ -29,25 +29,29 @@ def _workload(table: StepTable, instruction: int) -> int:
 
 def timings_in(
     table: StepTable, log: Sequence[Sequence[int]], workloads: Sequence[int]
-) -> Iterator[tuple[int, list[Timing]]]:
+) -> Iterator[tuple[int, list[Timing], dict[int, int]]]:
     """Yields each segment that a log went through, with a timing for each of its `workloads`.
 
-    The layers of a chain take turns, and are shown as if they ran end to end.
+    With them come the registers that were noted for that visit. The layers of a chain take turns,
+    and are shown as if they ran end to end.
     """
     # The interpreter's clock is not Python's on every system.
     lag = time.monotonic_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-    visits: list[tuple[int, int, list[int]]] = []
-    before = 0
-    for instruction, now in log:
-        if table.code[instruction, 0] == Opcode.ENTER:
-            segment = int(table.code[instruction, 1])
-            visits.append((segment, now + lag, [0] * workloads[segment]))
+    visits: list[tuple[int, int, list[int], dict[int, int]]] = []
+    before, noted = 0, dict[int, int]()
+    for instruction, value in log:
+        opcode, segment, register, _ = table.code[instruction].tolist()
+        if opcode != Opcode.ENTER:
+            visits[-1][2][_workload(table, instruction)] += value - before
+            before = value
+        elif register:
+            noted[register] = value
         else:
-            visits[-1][2][_workload(table, instruction)] += now - before
-        before = now
-    for segment, start, durations in visits:
+            visits.append((segment, value + lag, [0] * workloads[segment], noted))
+            before, noted = value, {}
+    for segment, start, durations, noted in visits:
         timings = []
         for each in durations:
             timings.append(Timing(start, each))
             start += each
-        yield segment, timings
+        yield segment, timings, noted

@@ -31,7 +31,9 @@ class Opcode(IntEnum):
     LOAD = 11  # [a] = the integer at address [b]. It has `c` bytes, negated if it has a sign
     RESERVE = 12  # goes on if the buffer of slot `a` has [b] bytes. `c` numbers the `Allocation`
     SWAP = 13  # exchanges the buffers of slots `a` and `b`
-    ENTER = 14  # marks the start of the kernels of segment `a`
+    # Marks the start of the kernels of segment `a`, in the log. If `b` is not 0, it only notes [b]
+    # there, which is a size that those kernels are about to use.
+    ENTER = 14
     HOST = 15  # leaves segment `a` to the host
     END = 16
 
@@ -88,7 +90,7 @@ class InLog(IntEnum):
     """A row of the log says that an `ENTER` or a `KERNEL` has just ended."""
 
     INSTRUCTION = 0
-    NANOSECONDS = 1
+    VALUE = 1  # the time in nanoseconds, or the size that an `ENTER` notes
 
 
 LOG_ENTRIES = 4096

@@ -35,6 +35,17 @@ class PackedRegion:
     blocks: Sequence[Block]
 
 
+def when_known(graph: Graph) -> Callable[[object], int]:
+    """Returns a function that tells after which control layer a run knows some sizes, or -1."""
+    places = {x: n for n, each in enumerate(graph.control) for x in each.op.defined_symbols}
+
+    def known_after(sizes: object) -> int:
+        symbols = symbols_in(sizes) if places else ()
+        return max((places.get(each, -1) for each in symbols), default=-1)
+
+    return known_after
+
+
 def plan_memory(
     graph: Graph,
     places: Mapping[Value, Place],
@@ -58,13 +69,10 @@ def plan_memory(
                 owner = places[value].owner
                 lifetimes[owner] = (lifetimes.get(owner, (step,))[0], step)
 
-    known_after = {x: n for n, each in enumerate(graph.control) for x in each.op.defined_symbols}
+    known_after = when_known(graph)
     groups: dict[tuple[Memory, int], list[Value]] = defaultdict(list)
     for owner in (each for each in lifetimes if each not in homes):
-        late = (
-            [known_after.get(each, -1) for each in symbols_in(owner.shape)] if known_after else []
-        )
-        groups[memory_of[owner], max(late, default=-1)].append(owner)
+        groups[memory_of[owner], known_after(owner.shape)].append(owner)
 
     starts: dict[Value, tuple[Slot | Band, int]] = {each: (Band(), 0) for each in banded}
     starts |= {value: (Slot(home.slot), home.offset) for value, home in homes.items()}

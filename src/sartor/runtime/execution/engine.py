@@ -32,6 +32,7 @@ from sartor.runtime.preprocessing import declared_inputs, frame_inputs, with_fra
 from sartor.runtime.shape_inference import infer_outputs
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
 from sartor.runtime.state import State
+from sartor.support.errors import SartorError
 from sartor.support.limits import out_of_memory
 from sartor.support.profiler import Profiler
 
@@ -235,7 +236,8 @@ class Engine:
             # A guard on the data may fail halfway, and the callback is to see each layer once.
             rehearsal = new_run(out and [None] * len(out))
             rehearsal.mutes_debug = True
-            rehearsal.execute(inputs)
+            with contextlib.suppress(SartorError):  # the callback is to see what leads up to it
+                rehearsal.execute(inputs)
         run, begun = new_run(out), profiler and time.monotonic_ns()
         self.latest = run.execute(inputs, is_timed=profiler is not None)
         if profiler is not None:

@@ -15,7 +15,7 @@ from sartor.backends.interface import Backend
 from sartor.backends.steps.table import LARGEST_RESULT
 from sartor.compiler.memory.copying import copy, download, overlap, overlaps_itself
 from sartor.ir import DType, Shape
-from sartor.runtime.execution.loaded import Binding, LoadedExecutable, RunRecord
+from sartor.runtime.execution.loaded import Binding, LoadedExecutable
 from sartor.runtime.execution.run import Run
 from sartor.runtime.execution.working_memory import WorkingMemory
 from sartor.runtime.signature import is_on_device
@@ -58,15 +58,7 @@ class IoBinding(Run):
         self._host_inputs: list[Any] = []
         self._device_inputs: list[_DeviceArray] = []
         self._afterwards: list[Callable[[], object]] = []
-        self._replaced: list[int] = []  # the slots of device copies that hold the caller's arrays
         self._like: Any = None  # the first input on a device. New outputs are made like it
-
-    def execute(self, inputs: Sequence[Any], is_timed: bool = False) -> RunRecord:
-        try:
-            return super().execute(inputs, is_timed)
-        finally:
-            for slot in self._replaced:
-                self.machine.put(slot, None, -1)
 
     def put_inputs(self, arrays: Sequence[Any]) -> None:
         """Arrays on the host must be C-contiguous and aligned."""
@@ -129,7 +121,7 @@ class IoBinding(Run):
         """Puts `dense` in the place of an input's or output's device copy, if it has one."""
         copy_slot = self.loaded.executable.device_copies.get(slot)
         if copy_slot is not None:
-            self._replaced.append(copy_slot)
+            self.lent_slots = (*self.lent_slots, copy_slot)
             self.machine.put(copy_slot, dense.buffer, LARGEST_RESULT)
         return copy_slot is not None
 

@@ -38,6 +38,8 @@ class Run:
     `IoBinding` extends it to callers' own outputs and to arrays on a device.
     """
 
+    lent_slots: Sequence[int] = ()  # those of device copies that hold the caller's arrays
+
     def __init__(self, loaded: LoadedExecutable, memory: WorkingMemory, binding: Binding) -> None:
         self.loaded, self.memory = loaded, memory
         self.machine = machine = memory.machine(loaded, loaded.table, loaded.runner)
@@ -47,11 +49,13 @@ class Run:
         self.timings: list[tuple[WorkloadInfo, Timing]] = []
         self.mutes_debug = False
         self._log: list[list[int]] | None = None
+        self._asked: dict[str, dict[int, int]] = {}  # bytes, by kind of memory and buffer
 
     def execute(self, inputs: Sequence[Any], is_timed: bool = False) -> RunRecord:
         machine, loaded = self.machine, self.loaded
         self._log = [] if is_timed else None
         ends = loaded.first_output + len(self.results)  # the slots of the inputs and the outputs
+        machine.is_unfinished, stopped_at = True, None
         try:
             machine.forget_sizes(loaded.first_output, ends)
             self.put_inputs(inputs)
@@ -60,10 +64,15 @@ class Run:
                 self._read_log()
             self.complete()
         except StoppedError as stop:
-            raise self._cause(stop) from None
+            stopped_at = stop.instruction
         finally:
             machine.buffers[:ends] = [None] * ends
             self.memory.context.buffers = []
+            for slot in self.lent_slots:
+                machine.put(slot, None, -1)
+        machine.is_unfinished = False
+        if stopped_at is not None:
+            raise self._cause(stopped_at)
         return RunRecord(loaded, machine.words[loaded.watched])
 
     def put_inputs(self, arrays: Sequence[Any]) -> None:
@@ -94,10 +103,24 @@ class Run:
         if rows is not None and nbytes > most:
             what = f"loop {quoted(allocation.name)} collects {nbytes} or more bytes"
             raise exceeded("tensor_bytes", what, loaded.limits)
+        self._count(allocation.memory, number, nbytes)
         size, buffer = self.memory.buffer(memory, number - loaded.first_own_slot, nbytes)
         if rows is not None and rows is not buffer:
             buffer[: len(rows)] = rows
         machine.put(slot, buffer, min(size, most) if role is _COLLECTED else size)
+
+    def _count(self, memory: str, number: int, nbytes: int) -> None:
+        """Checks the total of the buffers that this run has asked for, before it gets another.
+
+        The guards of each graph bound only its own buffers, and every subgraph has further ones.
+        """
+        asked = self._asked.setdefault(memory, {})
+        asked[number] = nbytes
+        if (total := sum(asked.values())) > self.loaded.limits.arena_bytes:
+            self.memory.free()  # or else the same run would get further each time
+            raise exceeded(
+                "arena_bytes", f"an arena needs {total} or more bytes", self.loaded.limits
+            )
 
     def run_segment(self, machine: Machine, segment: int) -> None:
         loaded, context, registers = self.loaded, self.memory.context, machine.registers
@@ -111,7 +134,7 @@ class Run:
                 own.program.run(context)
             else:
                 self._read_log()
-                self._add_timings(segment, own.program.timed(context))
+                self._add_timings(segment, own.program.timed(context), {})
         except SizesDeclinedError:
             (at,) = (machine.table.code[:, :2] == (Opcode.HOST, segment)).all(1).nonzero()
             raise StoppedError(int(at[0])) from None
@@ -119,21 +142,22 @@ class Run:
     def _read_log(self) -> None:
         if self._log:
             counts = [len(each.workloads) for each in self.loaded.executable.segments]
-            for segment, timings in timings_in(self.loaded.table, self._log, counts):
-                self._add_timings(segment, timings)
+            for segment, timings, noted in timings_in(self.loaded.table, self._log, counts):
+                self._add_timings(segment, timings, noted)
             self._log.clear()
 
-    def _add_timings(self, segment: int, timings: Sequence[Timing]) -> None:
-        infos = self.loaded.executable.segments[segment].workloads
-        if self.loaded.executable.symbols:
-            sizes = self.loaded.sizes(self.machine.words)
+    def _add_timings(self, segment: int, timings: Sequence[Timing], noted: dict[int, int]) -> None:
+        """`noted` has what registers held at the time, where a later trip may have changed them."""
+        executable, registers = self.loaded.executable, self.machine.registers
+        infos = executable.segments[segment].workloads
+        if executable.symbols:
+            sizes = {x: noted.get(at, registers[at]) for x, at in executable.symbols.items()}
             infos = substituted(list(infos), {x: n for x, n in sizes.items() if n != UNSET})
         self.timings += zip(infos, timings, strict=True)
 
-    def _cause(self, stop: StoppedError) -> Exception:
+    def _cause(self, at: int) -> Exception:
         executable, registers = self.loaded.executable, self.machine.registers
-        at, table = stop.instruction, executable.table
-        opcode, _, b, c = table.code[at].tolist()
+        opcode, _, b, c = executable.table.code[at].tolist()
         if opcode == Opcode.KERNEL:
             return InputError(executable.kernel_failure(at))
         loops = executable.loops_around(at)

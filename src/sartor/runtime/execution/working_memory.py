@@ -35,14 +35,21 @@ class WorkingMemory:
         """
         self.bound_to = self.bound_machine = None
         latest = self._latest() if self._latest else None
-        if latest is not None and latest.table is table and latest.runner is runner:
+        is_same = latest and latest.table is table and latest.runner is runner
+        if latest and is_same and not latest.is_unfinished:
             return latest
-        if (machine := self._machines.get(owner)) is None:
+        if (machine := self._machines.get(owner)) is None or machine.is_unfinished:
             machine = self._machines[owner] = Machine(table, runner)
         if latest is not None:
             latest.empty()
         self._latest = weakref.ref(machine)
         return machine
+
+    def free(self) -> None:
+        """Lets go of its buffers. The machine of a run under way must not run again."""
+        self._buffers.clear()
+        self._machines.clear()
+        self._latest = None
 
     def buffer(self, memory: Memory, number: int, nbytes: int) -> tuple[int, Any]:
         """Returns the size of one of its buffers, which is at least `nbytes`, and the buffer."""

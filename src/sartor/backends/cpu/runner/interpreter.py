@@ -203,7 +203,7 @@ class _Interpreter:
                     self._set(_of_slot(a, field), second)
                     self._set(_of_slot(b, field), first)
             case Opcode.ENTER:
-                self._log()
+                self._log(b)
             case _:
                 self._stop(self._at)
 
@@ -249,14 +249,15 @@ class _Interpreter:
             with k.when(unequal(_register(Register.FAILED), 0)):
                 self._stop(-1 - self._at)
 
-    def _log(self) -> None:
-        """Adds a row to the log, if the run keeps one."""
+    def _log(self, noted: Expr | None = None) -> None:
+        """Adds a row to the log, if the run keeps one. It has the time, or the `noted` register."""
         k = self.k
         with k.when(unequal(_register(Register.LOG), 0)):
             now = dispatch.now(k, self._isa, self._timespec)
             count = k.let(_register(Register.LOGGED))
             row = k.let(advance(_register(Register.LOG, POINTER), count * (len(InLog) * WORD)))
             k.store(set_word(row, InLog.INSTRUCTION, self._at))
-            k.store(set_word(row, InLog.NANOSECONDS, now))
+            value = now if noted is None else select(equal(noted, 0), now, _register(noted))
+            k.store(set_word(row, InLog.VALUE, value))
             self._set(Register.LOGGED, count + 1)
             self._pause_if(count + 1 >= LOG_ENTRIES)

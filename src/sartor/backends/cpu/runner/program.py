@@ -68,7 +68,7 @@ class CpuProgram(NativeProgram):
     def timed(self, context: Context) -> list[Timing]:
         log: list[list[int]] = []
         self.run(context, log)
-        ((_, timings),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
+        ((_, timings, _),) = timings_in(self._own_table()[0], log, [len(self.workloads)])
         return timings
 
     def _own_table(self) -> tuple[StepTable, NativeRunner | None, dict[Any, int]]:
