@@ -98,6 +98,22 @@ def test_the_variants_for_pinned_values_are_bounded(monkeypatch):
     assert len(model._engine.variants.loaded) == 3
 
 
+def test_the_constants_of_the_variants_are_bounded(monkeypatch, backend_name):
+    """Each float range is a constant of 400 kB, and all variants share one of 4 MB."""
+    monkeypatch.setattr(variants, "MOST_BYTES", 10**6)
+    nodes = [
+        node("Range", ["zero", "end", "one"], ["range"]),
+        node("Add", ["range", "end"], ["y"]),
+        node("Add", ["large", "end"], ["z"]),
+    ]
+    weights = {"zero": np.array(0, F32), "one": np.array(1, F32), "large": floats(10**6)}
+    data = onnx_model(nodes, {"end": ()}, ["y", "z"], weights).SerializeToString()
+    model = sartor.load(data, backends=[backend_name])
+    for end in range(100_000, 100_005):
+        assert model.run([F32(end)])["y"][-1] == 2 * end - 1
+    assert len(model._engine.variants.loaded) == 3
+
+
 @pytest.mark.parametrize("size", [2**31, 2**48, 2**62, 2**63 - 1])
 def test_a_vast_size_is_refused_before_any_kernel_runs(size, backend_name):
     nodes = [node("ConstantOfShape", ["shape"], ["y"])]

@@ -10,6 +10,7 @@ from sartor import InputError, Operator, Quantization, UnsupportedError
 from tests.frontends.harness import assert_same, floats
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Writer
+from tests.runtime.probes import one_node
 
 node = helper.make_node
 F32 = np.float32
@@ -81,3 +82,22 @@ def test_a_tflite_operator_with_options_and_declared_outputs():
 def test_misuse_is_named(operator, cause):
     with pytest.raises(InputError, match=cause):
         sartor.load(tflite_file(), operators={"Roll": operator}).run([[1, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    "length, builds",
+    [
+        (lambda n: 2 * n + 1, 1),
+        (lambda n: n.bit_length(), 4),
+        (lambda n: n if isinstance(n, int) else 1, 4),
+        (lambda n: {2: 7}.get(n, 3), 2),
+    ],
+)
+def test_the_rule_for_the_outputs_may_take_open_sizes_for_ints(length, builds):
+    mine = sartor.Operator(
+        lambda x: np.ones(length(len(x)), x.dtype), lambda x: [((length(*x.shape),), x.dtype)]
+    )
+    model = sartor.load(one_node("Mine", ("n",)), operators={"Mine": mine})
+    for size in (5, 2, 0, 9, 2):
+        assert model.run(np.zeros(size, np.float32))["y"].shape == (length(size),)
+    assert model._engine.variants.builds == builds

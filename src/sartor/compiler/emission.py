@@ -139,8 +139,11 @@ class Emitter:
             linked.memory.name,
             program.scratch_bytes,
         )
-        is_debug = isinstance(program, DebugProgram)
-        self.segments.append(Segment(*facts, None if is_native else program, is_debug))
+        if is_native:
+            self.segments.append(Segment(*facts))
+        else:
+            is_debug = isinstance(program, DebugProgram)
+            self.segments.append(Segment(*facts, program, is_debug, linked.constants))
 
     def _control(self, step: ControlStep, known: set[SymDim]) -> None:
         op = step.layer.op

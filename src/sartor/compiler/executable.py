@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sartor.backends.interface import Program
 from sartor.backends.steps.native import failed_workload
@@ -41,6 +41,8 @@ class Segment:
     scratch_bytes: int
     program: Program | None = None  # which the host runs, unless the table has its kernels
     is_debug: bool = False  # whether it only shows outputs to the debug callback
+    # The bytes of each constant that `program` holds, by a hash that tells which ones are shared.
+    constants: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sartor.backends.handles import HOST, Memory, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, Program
@@ -30,6 +30,7 @@ class LinkedSegment:
     memory: Memory
     workloads: Sequence[WorkloadInfo] = ()
     placement: Sequence[Placement] = ()
+    constants: Mapping[int, int] = field(default_factory=dict)  # the bytes of each, by its hash
 
 
 class Linker:
@@ -53,7 +54,9 @@ class Linker:
             placement = [
                 Placement(x.name, x.op.name, backend.name, choices[x].reason) for x in group
             ]
-            segments.append(LinkedSegment(program, backend.memory, infos, placement))
+            values = (value for layer in group for value in layer.inputs)
+            constants = {hash(x.constant): x.type.nbytes for x in values if x.constant}
+            segments.append(LinkedSegment(program, backend.memory, infos, placement, constants))
             if self.debug is not None:
                 outputs = [handles[each] for each in group[0].outputs]
                 report = DebugProgram(backend, group[0].op, outputs, infos[0], self.debug)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from sartor.compiler.sized_program import SizesDeclinedError
 from sartor.frontends.importer.converters import Converter, ConverterRegistry, Results
 from sartor.frontends.importer.nodes import (
     OPAQUE,
@@ -20,11 +21,13 @@ from sartor.frontends.importer.nodes import (
     dtype_named,
 )
 from sartor.frontends.importer.parsed import ParsedModel
-from sartor.ir import Array, Op, TensorInfo, TensorType, Value, apply_all
+from sartor.ir import Array, Op, Shape, SymDim, TensorInfo, TensorType, Value, apply_all
 from sartor.ir.conversion import checked_cast
+from sartor.ir.substitution import substituted, symbols_in
 from sartor.support.errors import InputError, UnsupportedError
 
 Types = Sequence[tuple[Sequence[int], Any]]  # a shape and a NumPy type for each output
+_Rule = Callable[[Sequence[Shape]], list[TensorType]]  # from the inputs' shapes
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class _PythonOp(Op):
     label: str
     call: Callable[[Sequence[Array]], Any]
     types: tuple[TensorType, ...]
+    # The user's rule for the types, if it was given symbolic sizes. It may have looked at those in
+    # a way that records no guard, so it is asked again at each set of plain sizes.
+    rule: _Rule | None = None
 
     needs_declared_types = True
 
@@ -55,6 +61,11 @@ class _PythonOp(Op):
         return self.label
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        shapes = [each.shape for each in inputs]
+        if self.rule is not None and not symbols_in(shapes, self.types):
+            stated = _unless_it_fails(self.rule, shapes) or ()
+            if [each.shape for each in stated] != [each.shape for each in self.types]:
+                raise SizesDeclinedError
         return self.types
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
@@ -102,30 +113,57 @@ class _CustomConverter(Converter):
         }
         if node.custom_options:
             attributes["options"] = node.custom_options
+        present = [each is not None for each in inputs]
         infos = [
-            None if x is None else TensorInfo(x.name, x.shape, x.type.dtype, x.type.quantization)
-            for x in inputs
+            TensorInfo(x.name, (), x.type.dtype, x.type.quantization) for x in filter(None, inputs)
         ]
 
-        def call(arrays: Sequence[Array]) -> Any:
-            remaining = iter(arrays)
-            arguments = [None if each is None else next(remaining) for each in infos]
-            return self.function(*arguments, **attributes)
+        def with_gaps(given: Iterable[Any]) -> list[Any]:
+            remaining = iter(given)
+            return [next(remaining) if each else None for each in present]
 
-        stated = self.outputs(*infos, **attributes) if callable(self.outputs) else self.outputs
-        types = _checked_types(stated)
+        def call(arrays: Sequence[Array]) -> Any:
+            return self.function(*with_gaps(arrays), **attributes)
+
+        def rule(shapes: Sequence[Shape]) -> list[TensorType]:
+            if not callable(self.outputs):
+                return _checked_types(self.outputs)
+            given = (replace(x, shape=shape) for x, shape in zip(infos, shapes, strict=True))
+            return _checked_types(self.outputs(*with_gaps(given), **attributes))
+
+        types, is_open = _types_by(rule, [each.shape for each in filter(None, inputs)])
         for number, (type, declared) in enumerate(zip(types, node.declared, strict=False)):
             if type.dtype == declared.dtype:
                 types[number] = replace(type, quantization=declared.quantization)
-        return apply_all(_PythonOp(self.label, call, tuple(types)), *filter(None, inputs))
+        op = _PythonOp(self.label, call, tuple(types), rule if is_open else None)
+        return apply_all(op, *filter(None, inputs))
+
+
+def _types_by(rule: _Rule, shapes: Sequence[Shape]) -> tuple[list[TensorType], bool]:
+    """Returns the outputs' types, and whether they come from symbolic sizes.
+
+    Users write their rules for ints. Most work on symbols too, and any other pins the sizes.
+    """
+    if symbols_in(shapes) and (types := _unless_it_fails(rule, shapes)) is not None:
+        plain = _unless_it_fails(rule, substituted(shapes, {}))
+        if plain == substituted(types, {}):
+            return types, True
+    return rule([tuple(map(int, shape)) for shape in shapes]), False
+
+
+def _unless_it_fails(rule: _Rule, shapes: Sequence[Shape]) -> list[TensorType] | None:
+    try:
+        return rule(shapes)
+    except Exception:  # noqa: BLE001 - it is called again on pinned sizes, where its error counts
+        return None
 
 
 def _checked_types(stated: Any) -> list[TensorType]:
-    """Validates the output types that the user stated. An int is kept, since it may be open."""
+    """Validates the output types that the user stated."""
     try:
         types = [
             TensorType(
-                tuple(size if isinstance(size, int) else operator.index(size) for size in shape),
+                tuple(size if isinstance(size, SymDim) else operator.index(size) for size in shape),
                 dtype_named(np.dtype(dtype).name),
             )
             for shape, dtype in stated

@@ -145,7 +145,16 @@ class Variants:
 def _extra_bytes(variants: Sequence[LoadedExecutable]) -> int:
     """Returns what the variants hold beyond the weights that one of them needs anyway."""
     tables = [each.table for each in variants]
-    weights = {id(array): array.nbytes for each in tables for _, array in each.weights}
-    needed = max(sum(array.nbytes for _, array in each.weights) for each in tables)
+    held = [_weights_of(each.executable) for each in variants]
+    weights = {key: nbytes for each in held for key, nbytes in each.items()}
+    needed = max(sum(each.values()) for each in held)
     own = sum(x.nbytes for each in tables for x in (each.code, each.records, each.registers))
     return sum(weights.values()) - needed + own
+
+
+def _weights_of(executable: Executable) -> dict[int, int]:
+    """Returns the bytes of each weight, by a number that is the same wherever it is shared."""
+    weights = {id(array): array.nbytes for _, array in executable.table.weights}
+    for each in executable.segments:
+        weights.update(each.constants)
+    return weights
