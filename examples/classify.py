@@ -29,10 +29,13 @@ def as_input(photo: Path) -> np.ndarray:
 
 
 def class_names() -> dict[str, str]:
-    """By class number. A copy stays beside the model, for `sartor run --labels`."""
+    """By class number. Copies stay beside the model, for `sartor run` and for `classify.c`."""
     config = hf_hub_download("microsoft/resnet-50", "config.json")
     copy = shutil.copyfile(config, resnet.FOLDER / "imagenet.json")
-    return json.loads(copy.read_bytes())["id2label"]
+    names = json.loads(copy.read_bytes())["id2label"]
+    lines = (names[str(number)] + "\n" for number in range(len(names)))
+    copy.with_suffix(".txt").write_text("".join(lines), encoding="utf-8")
+    return names
 
 
 def main(photo: Path) -> None:

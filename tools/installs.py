@@ -36,6 +36,7 @@ except sartor.BackendError as error:
     assert "OpenCL driver" in str(error), error
 with sartor.load(sys.argv[1], backends=["cpu"]) as model:
     np.savez("outputs.npz", *model.run(list(np.load("inputs.npz").values())).values())
+assert all(each.stat().st_size for each in sartor.export(sys.argv[1], "out", target="cortex-a53"))
 """
 
 

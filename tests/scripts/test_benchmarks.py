@@ -1,11 +1,12 @@
 import json
+import shutil
 import sys
 
 import numpy as np
 import onnx
 import pytest
 
-from benchmarks import corpus, engines, measure, models, start, threads
+from benchmarks import corpus, engines, exported, measure, models, start, threads
 
 NETWORK = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -50,6 +51,13 @@ def test_a_start_has_a_time_and_a_size(tiny_corpus, capsys):
     out = capsys.readouterr().out
     assert out.count("| tiny") == 2
     assert "imports onnx" not in out
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="it builds for Linux")
+def test_an_exported_library_has_a_size_a_start_and_a_memory(tiny_corpus, capsys):
+    exported.main(["--rounds", "1"])
+    (row,) = (each for each in capsys.readouterr().out.splitlines() if each.startswith("| tiny"))
+    assert all(float(cell) > 0 for cell in row.split("|")[3:-1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets each thread's affinity")

@@ -15,6 +15,7 @@ from sartor.support.errors import quoted
 
 _MOST_PIECES = 120  # of a formula. Some would fill pages
 _LEAST_LIMIT = 2**30  # a bound this large is a limit on bytes, or on the width of an index
+_WORD = re.compile(r"[A-Za-z_]\w{0,63}")
 _SIGNS = {Relation.ZERO: "==", Relation.NONZERO: "!=", Relation.NONNEGATIVE: ">="}
 _OPERATORS = {Form.QUOTIENT: " / ", Form.REMAINDER: " % "}
 _FUNCTIONS = {Form.MINIMUM: "min", Form.MAXIMUM: "max"}
@@ -31,11 +32,11 @@ class Conditions:
         declared += [(each.label, ()) for each in subject.parsed.variables]
         for (name, dimensions), shape in zip(declared, executable.inputs, strict=False):
             for axis, (size, own) in enumerate(itertools.zip_longest(shape, dimensions)):
-                is_word = isinstance(own, str) and re.fullmatch(r"[A-Za-z_]\w{0,63}", own)
                 if isinstance(size, SymDim):
-                    is_taken = own in self._names.values()  # by an axis that may differ from it
-                    is_word = is_word and not is_taken
-                    self._names.setdefault(size, str(own) if is_word else f"{quoted(name)}[{axis}]")
+                    is_word = isinstance(own, str) and _WORD.fullmatch(own)
+                    is_free = own not in self._names.values()  # axes of one name may still differ
+                    spelt = str(own) if is_word and is_free else f"{quoted(name)}[{axis}]"
+                    self._names.setdefault(size, spelt)
         symbols = {register: symbol for symbol, register in executable.symbols.items()}
         for name, site in executable.sites.items():
             for place, register in enumerate(site.registers):
