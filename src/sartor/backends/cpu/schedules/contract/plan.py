@@ -47,6 +47,7 @@ from sartor.kernels.tensor import Tensor
 SMALL_WEIGHTS_BYTES = 24 * 1024  # weights up to this size stay in the first-level cache
 # Weights up to this size stay in the second-level cache, beside a band and the next chunk.
 CACHED_WEIGHTS_BYTES = 128 * 1024
+NARROW_FROM_WEIGHTS = 24 * 1024  # from this many on, widening int8 weights as they load is free
 LEAST_BAND_PIXELS = 128  # a smaller band does not repay fetching larger weights from further away
 BAND_BYTES = 160 * 1024  # the size of a band's source, where the weights do not stay in cache
 SMALL_BAND_BYTES = 48 * 1024  # the size of its source or its output, where they do
@@ -174,8 +175,9 @@ def _choose_mac(contract: Contract, isa: Isa, is_constant: bool, streams: bool) 
     narrow = contract.source.element.size == contract.weights.element.size == 1
     if isa.int8_dot and narrow and is_constant and 0 not in contract.weights.shape:
         return isa.int8_dot
-    # A single row is limited by reading the weights, so they stay narrow until they are loaded.
-    if is_constant and (streams or isa.narrow_weights):
+    # Where reading the weights takes much of the time, they stay narrow until they are loaded.
+    is_large = is_constant and math.prod(contract.weights.shape) >= NARROW_FROM_WEIGHTS
+    if is_constant and (streams or is_large or isa.narrow_weights):
         return replace(isa.int16_dot, weight=contract.weights.element)
     return isa.int16_dot
 
