@@ -342,6 +342,50 @@ def test_tflite_while(backend_name):
         assert_same(model.run(arrays).values(), run_litert(data, arrays))
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_tflite_loop_writes_a_row_of_a_tensor_list(backend_name, backwards):
+    """The converter spells that as two slices and a concatenation, whose whole size is fixed."""
+    writer, types = Writer(), [((), np.int32), ((5, 3), F32), ((5, 3), F32)]
+
+    def ints(w, name, *inputs, options=None):
+        inputs = [w.constant(np.int32(x)) if isinstance(x, list) else x for x in inputs]
+        return w.operator(name, inputs, [np.int32], options)[0]
+
+    def test(w, i, rows, x):
+        return [one(w, "LESS", i, w.constant(np.array(5, np.int32)), dtype=bool, shape=())]
+
+    def body(w, i, rows, x):
+        def rows_of(name, *inputs, options=None):
+            inputs = [w.constant(np.int32(x)) if isinstance(x, list) else x for x in inputs]
+            return w.operator(name, inputs, [w.tensor(F32, (1, 3), signature=(-1, 3))], options)[0]
+
+        more, joining = (
+            ints(w, "ADD", i, w.constant(np.array(1, np.int32))),
+            Options("Concatenation"),
+        )
+        start, stop = (ints(w, "RESHAPE", each, [1]) for each in (i, more))
+        row = rows_of("GATHER", x, start, options=Options("Gather"))
+        if backwards:
+            index, shrink = ints(w, "SUB", [-1], start), Options("StridedSlice", shrink_axis_mask=1)
+            row = rows_of(
+                "STRIDED_SLICE", x, index, ints(w, "ADD", index, [1]), [1], options=shrink
+            )
+        row = rows_of("TANH", rows_of("RESHAPE", row, [1, 3]))
+        size = ints(w, "CONCATENATION", start, [-1], options=joining)
+        begin = ints(w, "CONCATENATION", stop, [0], options=joining)
+        parts = rows_of("SLICE", rows, [0, 0], size), row, rows_of("SLICE", rows, begin, [-1, -1])
+        return [more, rows_of("CONCATENATION", *parts, options=joining), x]
+
+    indices = [subgraph(writer, types, each) for each in (test, body)]
+    options = Options("While", cond_subgraph_index=indices[0], body_subgraph_index=indices[1])
+    first = [writer.constant(each) for each in (np.array(0, np.int32), np.zeros((5, 3), F32))]
+    outputs = [writer.tensor(dtype, shape) for shape, dtype in types]
+    writer.operator("WHILE", [*first, writer.input("x", (5, 3))], outputs, options)
+    model, x = sartor.load(writer.finish(outputs[1:2]), backends=[backend_name]), floats(5, 3)
+    assert_same(model.run(x).values(), [np.tanh(x[::-1] if backwards else x)])
+    assert model._engine.latest.loaded.executable.loops
+
+
 def composite(wire, index=None):
     writer = Writer()
     inner = subgraph(writer, [((3,), F32)], wire)

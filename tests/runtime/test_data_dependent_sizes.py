@@ -10,6 +10,7 @@ from sartor.runtime.execution import variants
 from tests.frontends.harness import assert_same, floats, run_litert, run_onnxruntime, run_sartor
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.tflite.writer import Options, Writer
+from tests.safety.models import onnx_text
 from tests.targets import start_or_skip
 
 node = helper.make_node
@@ -233,3 +234,18 @@ def test_tflite_selections(name, arrays, outputs, options):
     expected = run_litert(data, arrays)
     assert_same(run_sartor(data, arrays), expected)
     assert_same(sartor.load(data, backends=["cpu"]).run(arrays).values(), expected)
+
+
+def test_no_part_is_written_into_a_concatenation_before_all_their_sizes_are_checked(backend_name):
+    """The parts add up to the length of `x` whatever the data says, but the first may not fit."""
+    text = """g(float[N] x, int64[1] a, int64[1] b) => (float[] y) {
+        first = ConstantOfShape<value = float[1] {1}>(a)
+        between = Sub(b, a)  second = ConstantOfShape<value = float[1] {2}>(between)
+        length = Shape(x)  rest = Sub(length, b)  third = ConstantOfShape(rest)
+        y = Concat<axis = 0>(first, second, third) }"""
+    model, x = sartor.load(onnx_text(text), backends=[backend_name]), floats(4)
+    assert model.run([x, [1], [3]])["y"].tolist() == [1, 2, 2, 0]
+    memory = np.zeros(64, F32)
+    with pytest.raises(InputError):
+        model.run([x, [60], [3]], out=memory[:4])
+    assert not memory[4:].any()

@@ -64,13 +64,16 @@ def place_tensors(
 
     def place_inputs(layer: Layer, op: Movement) -> None:
         output = places.setdefault(layer.output, _own_storage(layer.output))
-        wanted = op.places(output.layout, [value.shape for value in layer.inputs])
+        shapes = [value.shape for value in layer.inputs]
+        wanted = op.places(output.layout, shapes)
+        # Until a run has read all these sizes, it knows neither where a part lies nor that it fits.
+        needed = late and late & symbols_in(output.owner.shape, output.layout, shapes)
         for value, layout in zip(layer.inputs, wanted, strict=True):
             free = layout and value.producer and value not in places
             if output.owner in overwritten and graph.sole_use(value) is not layer:
                 continue
-            if late and not late & symbols_in(output.owner.shape) <= symbols_in(value.shape):
-                continue  # it may be computed before the size of that storage is known
+            if needed and not needed <= symbols_in(value.shape):
+                continue  # it may be computed before they are known
             if layout and free and writable(value, layout) and readable(value, layout):
                 places[value] = Place(output.owner, layout, layer.output)
 

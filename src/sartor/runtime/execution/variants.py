@@ -46,7 +46,8 @@ class Search:
         seen.values |= failure.observed
         if self.is_new and failure.loops:
             self.rebuilds.update(failure.loops)
-            if self.rebuilds[innermost := failure.loops[0]] >= _MOST_REBUILDS:
+            is_stuck = seen.values == before[0]  # another build would give the same body
+            if self.rebuilds[innermost := failure.loops[0]] >= _MOST_REBUILDS or is_stuck:
                 seen.unrolled.update(
                     [
                         innermost,

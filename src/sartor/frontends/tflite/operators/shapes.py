@@ -136,7 +136,8 @@ def strided_slice(
         elif bit & shrink_axis_mask:
             index, size = 0 if bit & begin_mask else start, x.shape[axis]
             require(-size <= index < size, f"index {index} is outside an axis of {size}")
-            slices[axis] = slice(index, index + 1 or None)
+            index = index + size if index < 0 else index
+            slices[axis] = slice(index, index + 1)
             axis += 1
         else:
             first = None if bit & begin_mask else start
