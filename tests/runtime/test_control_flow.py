@@ -153,6 +153,26 @@ def test_a_size_may_meet_numbers_near_the_end_of_int64(nodes):
     agree(written(f"{text} {{ n = Shape(x)  {nodes} }}"), "cpu", *runs)
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        "start = Sub(n, two)  part = Slice(past, start, most)",
+        "start = Neg(n)  part = Slice(past, start, most)",
+        "end = Sub(n, two)  part = Slice(past, zero, end)",
+        "least = Neg(most)  part = Slice(past, back, least, zero, back)",
+    ],
+)
+def test_a_loop_is_not_unrolled_when_a_slices_bound_changes_sign(part):
+    text = f"""g(float[N] x, int64 count) => (float[] y) <int64[1] zero = {{0}},
+        int64[1] two = {{2}}, int64[1] back = {{-1}}, int64[1] most = {{9223372036854775807}}> {{
+        y = Loop(count, "", x) <body = b(int64 i, bool go, float[] past) => (bool on, float[] y2) {{
+            on = Identity(go)  n = Shape(past)  {part}
+            sum = ReduceSum(part)  new = Cos(sum)  y2 = Concat<axis = 0>(past, new) }}> }}"""
+    runs = ([floats(size), np.array(count)] for size, count in ((0, 6), (1, 4), (3, 2), (0, 1)))
+    model = agree(written(text), "cpu", *runs)
+    assert model._engine.variants.builds <= 2
+
+
 ROW_BY_ROW = """
 g(float[N, 3] x, int64 n) => (float[] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
     y = Loop(n, "") <body = b(int64 i, bool go) => (bool on, {row} row) {{

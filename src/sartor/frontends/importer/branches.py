@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sartor.frontends.importer.compose.operands import flag
 from sartor.frontends.importer.nodes import Choose, Subgraph, TensorList
-from sartor.frontends.importer.scope import Guessed, Scope
+from sartor.frontends.importer.scope import Guessed, Scope, depends_on_data
 from sartor.ir import Layer, TensorType, Value
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import example, is_symbolic, same_size
@@ -26,7 +26,7 @@ def import_branches(
     the branches differ in the rank or the type of a result.
     """
     condition, path = flag(node.condition, "the condition"), scope.path
-    if scope.depends_on_data(condition):
+    if depends_on_data(condition):
         branches = []
         for subgraph, holds in ((node.then, True), (node.otherwise, False)):
             inner = Scope(scope.seen, scope, is_entered=bool(example(condition)) == holds)

@@ -13,7 +13,7 @@ from sartor.frontends.importer.branches import Call
 from sartor.frontends.importer.compose.operands import flag, integer
 from sartor.frontends.importer.compose.shapes import stack
 from sartor.frontends.importer.nodes import Repeat, TensorList
-from sartor.frontends.importer.scope import TYPICAL_SIZE, Guessed, Scope
+from sartor.frontends.importer.scope import TYPICAL_SIZE, Guessed, Scope, depends_on_data
 from sartor.ir import Layer, SymDim, TensorType, Value, apply, constant
 from sartor.ir.substitution import symbols_in
 from sartor.ir.symbolic import LARGEST_SIZE, example, is_one, same_size, size_clamp
@@ -195,7 +195,7 @@ class _LoopImporter:
         scope, node = self._scope, self._node
         carried, rows, goes_on = list(node.carried), [], self._starts
         for trip in itertools.count():
-            if scope.depends_on_data(goes_on, self._count) and scope.guessed:
+            if depends_on_data(goes_on, self._count) and scope.guessed:
                 return None  # on guesses it might never end, so a run has to tell
             if not goes_on or (self._count is not None and trip >= self._count):
                 break

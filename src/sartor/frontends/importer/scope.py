@@ -87,10 +87,6 @@ class Scope:
         """The symbols that get their values in this graph."""
         return {symbol for symbols in self.sites.values() for symbol in symbols}
 
-    def depends_on_data(self, *sizes: int | None) -> bool:
-        """Returns whether any of these follows a site, and not only the inputs' shapes."""
-        return any(each.operands[0] >= _FIRST_NUMBER for each in symbols_in(sizes))
-
     def used_captures(self, graph: Graph) -> list[Value]:
         """Returns those of the parent's tensors that `graph`, made in this scope, reads."""
         return [outer for outer, own in self.captured.items() if own.uses or graph.is_output(own)]
@@ -214,6 +210,11 @@ class Scope:
         graph.guards, graph.sites, graph.is_complete = self.guards, self.sites, outputs is not None
         graph.is_reached, graph.is_certain = self.is_reached, self.guessed < Guessed.VALUES
         return graph
+
+
+def depends_on_data(*sizes: int | None) -> bool:
+    """Returns whether any of these follows a site, and not only the inputs' shapes."""
+    return any(each.operands[0] >= _FIRST_NUMBER for each in symbols_in(sizes))
 
 
 def run_time_elements(value: Value) -> Elements | None:

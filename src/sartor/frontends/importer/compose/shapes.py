@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sartor import ops
 from sartor.frontends.importer.compose.operands import resolve_axes, resolve_axis
+from sartor.frontends.importer.scope import depends_on_data
 from sartor.ir import Value, apply, apply_all, ceil_div, guards, is_one
-from sartor.ir.symbolic import example, is_symbolic, same_size, size_max, size_min
+from sartor.ir.symbolic import example, is_symbolic, one_if_less, same_size, size_max, size_min
 from sartor.ops.base import require
 from sartor.support import limits
 
@@ -112,9 +113,13 @@ def _slice_range(size: int, part: slice) -> tuple[int, int, int]:
     def bound(given: int | None, default: int) -> int:
         if given is None:
             return default
-        place = given + size if given < 0 else given
+        if example(given) < 0 and depends_on_data(given):
+            # Its sign may change from trip to trip, as that of a sliding window's start does.
+            return given + size * one_if_less(given, 0)
         is_far = not is_symbolic(given) and abs(given) >= _FAR
-        return min(high, max(low, place)) if is_far else place
+        if given < 0:
+            return max(low, given + size) if is_far else given + size
+        return min(high, given) if is_far else given
 
     start = bound(part.start, low if sign > 0 else high)
     stop = bound(part.stop, high if sign > 0 else low)
