@@ -12,6 +12,7 @@ from sartor.backends.steps.table import Role
 from sartor.compiler.assignment import BackendChoice, Transfer, assign, insert_transfers
 from sartor.compiler.chaining import banded_tensors
 from sartor.compiler.linking import LinkedSegment, Linker
+from sartor.compiler.loop_invariants import hoist_loop_invariants
 from sartor.compiler.memory.aliasing import place_tensors
 from sartor.compiler.memory.planning import Home, PackedRegion, plan_memory, when_known
 from sartor.compiler.passes import optimise
@@ -106,6 +107,8 @@ class BlockPlanner:
         With a debug callback, no layer is optimised away or fused, so that it sees them all.
         """
         is_plain = self._linker.debug is not None
+        if not is_plain:
+            hoist_loop_invariants(graph)
         widen_float16(graph)
         if not is_plain:
             optimise(graph)

@@ -154,6 +154,19 @@ def shared_constant(array: Array) -> Value:
     return Value(TensorType(array.shape, array.dtype), constant=known)
 
 
+def copy_constant(value: Value, copies: dict[Value, Value], depth: int = 32) -> Value:
+    """Copies a constant for another graph, with how it was folded, which passes look at.
+
+    `copies` has those that were made for that graph before, and gets the new ones.
+    """
+    if value not in copies:
+        copy = copies[value] = Value(value.type, value.name, value.constant)
+        if (layer := value.folded_from) is not None and depth:
+            inputs = [copy_constant(each, copies, depth - 1) for each in layer.inputs]
+            copy.folded_from = Layer(layer.op, inputs, layer.name)
+    return copies[value]
+
+
 def _from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
     return np.frombuffer(data, dtype).reshape(shape)
 
@@ -327,6 +340,20 @@ class Graph:
         self._attach(new)
         self._release(old)
 
+    def remove_output(self, name: str) -> None:
+        old = self.outputs.pop(name)
+        self._output_names[old].remove(name)
+        self._release(old)
+
+    def replace_control(self, old: Layer, new: Layer, results: Sequence[Value]) -> None:
+        """Puts a control layer in the place of another, whose outputs become `results`."""
+        self.control = {new if each is old else each: None for each in self.control}
+        for added in self._attach_layers([new]):
+            added.position = old.position
+        for before, after in zip(old.outputs, results, strict=True):
+            self.replace(before, after)
+        self._release_layers([old])
+
     def _attach(self, value: Value) -> list[Layer]:
         """Adds the layers that `value` depends on, and returns those that are new to the graph."""
         return self._attach_layers([value.producer])
@@ -345,16 +372,18 @@ class Graph:
 
     def _release(self, value: Value) -> None:
         """Removes the producer of `value` if it is dead, and then those that only it needed."""
-        pending = [value]
+        self._release_layers([value.producer])
+
+    def _release_layers(self, pending: list[Layer | None]) -> None:
         while pending:
-            layer = pending.pop().producer
+            layer = pending.pop()
             if layer is None or layer not in self._layers or layer in self.control:
                 continue
             if not any(each.uses or self.is_output(each) for each in layer.outputs):
                 del self._layers[layer]
                 for each in layer.inputs:
                     each.uses.remove(layer)
-                pending += layer.inputs
+                pending += [each.producer for each in layer.inputs]
 
     def __str__(self) -> str:
         numbers: dict[Value, int] = {}

@@ -21,6 +21,7 @@ from sartor.frontends.importer.nodes import TensorList
 from sartor.frontends.importer.parsed import Observations
 from sartor.ir import Array, Graph, Layer, SymDim, Value, guards
 from sartor.ir.constant import SMALL
+from sartor.ir.graph import copy_constant
 from sartor.ir.guards import Guards, Relation
 from sartor.ir.substitution import substituted, symbols_in
 from sartor.ir.symbolic import LARGEST_SYMBOL, example, new_symbol
@@ -181,21 +182,12 @@ class Scope:
         if isinstance(value, TensorList):
             return TensorList([self.capture(each) for each in value.items])
         if value.constant is not None:
-            return self._copied(value)
+            return copy_constant(value, self._copies)
         if holds_sizes(value) and (elements := self.parent.known_elements(value)) is not None:
             return sizes_tensor(elements, value.shape, value.type.dtype)
         if value not in self.captured:
             self.captured[value] = Value(value.type, value.name)
         return self.captured[value]
-
-    def _copied(self, value: Value, depth: int = _DEEPEST) -> Value:
-        """Copies a constant into this graph, with how it was folded, which passes look at."""
-        if value not in self._copies:
-            copy = self._copies[value] = Value(value.type, value.name, value.constant)
-            if (layer := value.folded_from) is not None and depth:
-                inputs = [self._copied(each, depth - 1) for each in layer.inputs]
-                copy.folded_from = Layer(layer.op, inputs, layer.name)
-        return self._copies[value]
 
     def new_key(self) -> Value:
         """Returns the key for one more random operator."""
