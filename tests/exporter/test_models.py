@@ -49,6 +49,17 @@ def test_it_holds_branches_of_different_ranks_on_data(tmp_path):
     agree(model, tmp_path, *([floats(2, 3), np.array(go)] for go in (True, False, True)))
 
 
+def test_it_finds_a_branch_that_needs_one_value_and_other_sizes(tmp_path):
+    model = onnx_bytes("""g (float[n, m] x, int64 rate) => (float[a, b] y)
+        <int64 high = {16000}, int64[2] by_512 = {-1, 512}> {
+        is_high = Equal(rate, high)
+        y = If(is_high) <then_branch = t () => (float[c, 512] z) { z = Reshape(x, by_512) },
+                         else_branch = e () => (float[d, e] z) { z = Neg(x) }>
+    }""")
+    runs = [(1, 7, 8000), (1, 512, 16000), (3, 1024, 16000), (2, 2, 0)]
+    agree(model, tmp_path, *([floats(n, m), np.array(rate)] for n, m, rate in runs))
+
+
 GROWING = onnx_bytes("""g (float[2] x, int64 trips) => (float[a] grown, float[b, 2] rows) {
     grown, rows = Loop(trips, "", x) <body = b (int64 i, bool go, float[c] so_far)
                                           => (bool more, float[d] next, float[2] row) {

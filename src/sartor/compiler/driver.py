@@ -50,5 +50,6 @@ def compile_graph(
         sites=emitter.sites,
         loops=emitter.loops,
         guards=emitter.guards,
+        branch_conditions=emitter.branch_conditions,
         pinned=list(emitter.pinned),
     )

@@ -44,6 +44,7 @@ class Emitter:
         self.sites: dict[str, Site] = {}
         self.loops: list[LoopSpan] = []
         self.guards: dict[int, tuple[int, Relation]] = {}
+        self.branch_conditions: list[int] = []
         self.pinned: dict[SymDim, None] = {}
         self.prologue = 0
         self._trips = self.assembler.new_register()
@@ -160,6 +161,7 @@ class Emitter:
 
     def _branches(self, op: If, step: ControlStep, known: set[SymDim]) -> None:
         assembler = self.assembler
+        self.branch_conditions.append(op.condition)
         land = assembler.jump_unless(assembler.register(op.condition))
         for branch, block in zip((op.then, op.otherwise), step.blocks, strict=True):
             with assembler.scope():

@@ -92,6 +92,7 @@ class Executable:
     loops: Sequence[LoopSpan]
     # What the guards that the compiler recorded say, by the number of their instruction.
     guards: Mapping[int, tuple[int, Relation]]
+    branch_conditions: Sequence[int]  # each `If` takes its first branch where this is above 0
     # The sizes that were pinned to their examples. Other values of those need another executable.
     pinned: Sequence[SymDim]
 

@@ -69,7 +69,8 @@ def _solutions(assumed: Guards, unknown: set[int]) -> Iterator[tuple[SymDim, int
     """
     for difference, relation in reversed(assumed.anywhere):
         if relation is Relation.NONZERO:
-            for symbol in sorted(difference.symbols & unknown, key=lambda each: each.operands):
+            symbols = sorted(difference.symbols & unknown, key=lambda x: (-x.example, x.operands))
+            for symbol in symbols:
                 if (size := root(difference, symbol, {})) is not None:
                     yield symbol, size
 

@@ -103,4 +103,4 @@ class Conditions:
             factors = [*([abs(factor)] if abs(factor) != 1 or not atoms else []), *atoms]
             for place, each in enumerate(factors):
                 yield " * " * (place > 0)
-                yield from self._spelt(each, is_operand=len(factors) > 1)
+                yield from self._spelt(each, is_operand=len(factors) > 1 or factor < 0)

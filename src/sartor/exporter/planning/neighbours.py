@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from sartor.exporter.planning.rehearsal import Rehearsal, Trial
 from sartor.ir import SymDim, TensorInfo
 from sartor.ir.guards import Relation
-from sartor.ir.symbolic import value_of
+from sartor.ir.symbolic import Form, constant_term, value_of
 from sartor.runtime.shape_search import Axis, root, with_sizes
 
 # Code goes another way for sizes that are tiny, odd, or on the far side of some bound.
@@ -100,12 +101,36 @@ class Neighbours:
         return {}
 
     def _values(self, symbol: SymDim, now: int, usual: tuple[int, ...]) -> list[int]:
-        """Returns values near `now`, the usual ones, and those that some guard rules out."""
+        """Returns values near `now`, usual ones, and those that a guard or a branch singles out."""
         guards = (each for each in self._guards(Relation.NONZERO) if symbol in each.symbols)
         ruled_out = (root(each, symbol, self._sizes) for each in guards)
-        values = dict.fromkeys([2 * now, now + 1, now - 1, *usual, *ruled_out])
+        values = dict.fromkeys(
+            [2 * now, now + 1, now - 1, *usual, *ruled_out, *self._turning_points(symbol, now)]
+        )
         return [x for x in values if x is not None and x != now and symbol.low <= x <= symbol.high]
+
+    def _turning_points(self, symbol: SymDim, now: int) -> Iterator[int]:
+        """Yields a value that leads into the other branch, for each `If` that asks for a symbol."""
+        for condition in self._rehearsal.executable.branch_conditions:
+            if isinstance(condition, SymDim) and symbol in condition.symbols:
+                present = value_of(condition, {symbol: now}) > 0
+                numbers = sorted(_constants(condition, set()))
+                near = (sign * x + step for x in numbers for sign in (1, -1) for step in (0, 1, -1))
+                turning = (x for x in near if (value_of(condition, {symbol: x}) > 0) != present)
+                yield from islice(turning, 1)
 
     def _guards(self, relation: Relation) -> list[SymDim]:
         guards = self._rehearsal.executable.guards.values()
         return [x for x, own in guards if own is relation and isinstance(x, SymDim)]
+
+
+def _constants(size: int, seen: set[SymDim]) -> set[int]:
+    """Returns the plain numbers that a size adds or compares."""
+    if not isinstance(size, SymDim):
+        return {size}
+    if size in seen or size.form is Form.SYMBOL:
+        return set()
+    seen.add(size)
+    is_sum = size.form is Form.POLYNOMIAL
+    parts = [x for atoms, _ in size.terms for x in atoms] if is_sum else size.operands
+    return {constant_term(size)}.union(*(_constants(each, seen) for each in parts))

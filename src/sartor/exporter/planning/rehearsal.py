@@ -32,6 +32,7 @@ class Outcome:
     failed: list[int] = field(default_factory=list)  # instructions, as the run would meet them
     failure: GuardFailedError | None = None  # what the first of those would raise
     reserved: dict[int, int] = field(default_factory=dict)  # the most bytes, by the buffer's number
+    path: tuple[int, ...] = ()  # for each segment, 1 if the run has come there
 
 
 class Rehearsal:
@@ -77,6 +78,7 @@ class Rehearsal:
             at = interpret(code, registers, at)
             opcode, a, b, _ = table.code[at].tolist()
             if opcode == Opcode.END:
+                outcome.path = tuple(registers[each.entered] for each in self.executable.segments)
                 return outcome
             if opcode == Opcode.RESERVE:
                 buffer = registers[slot_register(a, InSlot.BUFFER)]

@@ -9,23 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 
 from sartor.backends import start
 from sartor.compiler.executable import Executable
 from sartor.exporter.planning.neighbours import Change, Neighbours
 from sartor.exporter.planning.rehearsal import OTHER_SHAPES, Rehearsal, Trial
+from sartor.exporter.planning.shapes import accepted_shapes
 from sartor.exporter.planning.subject import Subject
 from sartor.exporter.planning.target import Target
 from sartor.frontends.importer.parsed import Observations
 from sartor.ir import SymDim
-from sartor.ir.symbolic import example
+from sartor.ir.substitution import symbols_in
 from sartor.runtime.cache.programs import NO_CACHE
 from sartor.runtime.execution.variants import Search, Variants
-from sartor.runtime.shape_search import accepted_graphs
 from sartor.support.errors import BackendError, SartorError
 
 MOST_VARIANTS = 24  # the sizes that would need more stay ruled out by the guards
+_MOST_ORIGINS = 100
 _TRIES = 2  # runs that fail some guards and are refused, before those guards are believed
 _LARGEST_CORNER = 7  # a size up to this may well need code of its own
 
@@ -58,8 +59,8 @@ def compile_variants(subject: Subject, target: Target, trials: Sequence[Trial]) 
     for trial in trials:
         if not explorer.covers(trial):
             explorer.add(trial)
-    for variant in explorer.found:  # the list grows meanwhile
-        explorer.explore(variant)
+    for variant, trial in islice(explorer.origins, _MOST_ORIGINS):  # the list grows meanwhile
+        explorer.explore(variant, trial)
     for variant in explorer.found:
         for other in explorer.found:
             variant.choices.update(variant.rehearsal.run(other.trial).failed)
@@ -73,9 +74,19 @@ class _Explorer:
         parts = subject.parsed, subject.inputs, subject.outputs
         self._subject, self._compiled = subject, Variants(*parts, backends, None, NO_CACHE)
         self.found: list[Variant] = []
+        # The runs whose neighbours are to be tried: one for each way through each variant.
+        self.origins: list[tuple[Variant, Trial]] = []
+        self._paths: set[tuple[Variant, tuple[int, ...]]] = set()
 
     def covers(self, trial: Trial) -> bool:
-        return any(not each.rehearsal.run(trial).failed for each in self.found)
+        """Returns whether some variant passes the trial, which may make that an origin."""
+        for variant in self.found:
+            if not (outcome := variant.rehearsal.run(trial)).failed:
+                if (variant, outcome.path) not in self._paths:
+                    self._paths.add((variant, outcome.path))
+                    self.origins.append((variant, trial))
+                return True
+        return False
 
     def add(self, trial: Trial) -> Variant:
         """Compiles until an executable passes the trial, or raises why the model refuses it."""
@@ -87,20 +98,21 @@ class _Explorer:
             search.learn(failure)
         pinned = [each for each in rehearsal.executable.pinned if each.example not in (0, 1)]
         self.found.append(variant := Variant(rehearsal, trial, pinned=pinned))
+        self.covers(trial)
         return variant
 
     @property
     def is_done(self) -> bool:
         return len(self.found) >= MOST_VARIANTS or not all(x.is_exportable for x in self.found)
 
-    def explore(self, variant: Variant) -> None:
-        neighbours = Neighbours(self._subject.inputs, variant.rehearsal, variant.trial)
+    def explore(self, variant: Variant, trial: Trial) -> None:
+        neighbours = Neighbours(self._subject.inputs, variant.rehearsal, trial)
         # Ties are broken only around the sample, since the ways to break several multiply.
-        changes = chain(neighbours, neighbours.apart() if variant is self.found[0] else ())
+        changes = chain(neighbours, neighbours.apart() if trial is self.found[0].trial else ())
         refused: list[list[int]] = []
         for change in takewhile(lambda _: not self.is_done, changes):
             failed = variant.rehearsal.run(change.trial).failed
-            if not failed or _are_believed(failed, refused):
+            if failed and _are_believed(failed, refused):
                 continue
             if self.covers(change.trial):
                 variant.choices.update(failed)
@@ -110,10 +122,10 @@ class _Explorer:
     def _try(self, change: Change, origin: Variant) -> Variant | None:
         """Adds the variant for a change, or returns None if the model refuses it."""
         is_input = any(change.symbol is x for each in origin.executable.inputs for x in each)
+        is_asked = change.symbol in symbols_in(list(origin.executable.branch_conditions))
         added = self._accepted(change.trial)
-        if added is None and change.symbol.high == 1:  # the other branch may need other shapes
-            mended = self._with_accepted_shapes(change.trial)
-            added = self._accepted(mended) if mended and not self.covers(mended) else None
+        if added is None and is_asked:  # the other branch may need other shapes
+            added = self._with_other_shapes(change.trial)
         if added is not None and is_input and change.value > _LARGEST_CORNER:
             added.pinned += _held_sizes(self._subject, added, change.value)
         return added
@@ -126,15 +138,15 @@ class _Explorer:
         except SartorError:
             return None
 
-    def _with_accepted_shapes(self, trial: Trial) -> Trial | None:
-        """Searches for input shapes that go with the trial's data."""
-        subject, seen = self._subject, Observations(dict(trial.data))
-        parts = subject.parsed, subject.inputs, subject.outputs
-        graph = next(accepted_graphs(*parts, trial.shapes, subject.open_axes, 0, seen), None)
-        if graph is None:
-            return None
-        shapes = [tuple(map(example, each.shape)) for each in graph.inputs]
-        return replace(trial, shapes=shapes[: len(trial.shapes)])
+    def _with_other_shapes(self, trial: Trial) -> Variant | None:
+        """Searches for input shapes that go with the trial's data, and adds their variant."""
+        variables = trial.shapes[len(self._subject.inputs) :]
+        for shapes in accepted_shapes(self._subject, Observations(dict(trial.data))):
+            if self.covers(other := replace(trial, shapes=[*shapes, *variables])):
+                return None
+            if (added := self._accepted(other)) is not None:
+                return added
+        return None
 
 
 def _are_believed(failed: Sequence[int], refused: Sequence[Sequence[int]]) -> bool:
