@@ -96,6 +96,24 @@ def test_a_loop_may_change_shapes_and_collect_rows(backend_name):
     agree(growing(), backend_name, [x, 3, YES], [x, 100, YES], [x, 1, YES])
 
 
+def test_the_profiler_shows_the_shapes_of_each_trip(backend_name):
+    model = sartor.load(growing().SerializeToString(), backends=[backend_name])
+    model.profiler = sartor.Profiler()
+    model.run([np.array([[1, 2]], F32), 3, YES])
+    workloads = [each.workload for each in model.profiler.events if each.phase.name == "EXECUTE"]
+    sums = [each for each in workloads if each and each.name == "sum" and "Sum" in each.op]
+    assert [each.inputs[0].shape for each in sums] == [(2, 2), (3, 2), (4, 2)]
+
+
+def test_the_debug_callback_sees_the_trips_before_a_failure():
+    seen = []
+    data = written(ROW_BY_ROW.format(row="float[3]", pick="Gather(x, i)")).SerializeToString()
+    model = sartor.load(data, debug=seen.append)
+    with pytest.raises(InputError, match="out of range"):
+        model.run([x := floats(2, 3), 3])
+    assert_same([each.array for each in seen if each.op == "Gather"], list(x))
+
+
 def written(text):
     return parser.parse_model('<ir_version: 9, opset_import: ["": 17]>' + text)
 
@@ -133,6 +151,26 @@ def test_a_size_may_meet_numbers_near_the_end_of_int64(nodes):
         int64[1] odd = {6364136223846793005}, int64[1] zero = {0}, int64[1] two = {2}>"""
     runs = ([np.arange(size)] for size in (5, 1, 0, 2))
     agree(written(f"{text} {{ n = Shape(x)  {nodes} }}"), "cpu", *runs)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "start = Sub(n, two)  part = Slice(past, start, most)",
+        "start = Neg(n)  part = Slice(past, start, most)",
+        "end = Sub(n, two)  part = Slice(past, zero, end)",
+        "least = Neg(most)  part = Slice(past, back, least, zero, back)",
+    ],
+)
+def test_a_loop_is_not_unrolled_when_a_slices_bound_changes_sign(part):
+    text = f"""g(float[N] x, int64 count) => (float[] y) <int64[1] zero = {{0}},
+        int64[1] two = {{2}}, int64[1] back = {{-1}}, int64[1] most = {{9223372036854775807}}> {{
+        y = Loop(count, "", x) <body = b(int64 i, bool go, float[] past) => (bool on, float[] y2) {{
+            on = Identity(go)  n = Shape(past)  {part}
+            sum = ReduceSum(part)  new = Cos(sum)  y2 = Concat<axis = 0>(past, new) }}> }}"""
+    runs = ([floats(size), np.array(count)] for size, count in ((0, 6), (1, 4), (3, 2), (0, 1)))
+    model = agree(written(text), "cpu", *runs)
+    assert model._engine.variants.builds <= 2
 
 
 ROW_BY_ROW = """
@@ -322,6 +360,50 @@ def test_tflite_while(backend_name):
     for start in (0, 3, 9):
         arrays = [np.array(start, np.int32), floats(3)]
         assert_same(model.run(arrays).values(), run_litert(data, arrays))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_tflite_loop_writes_a_row_of_a_tensor_list(backend_name, backwards):
+    """The converter spells that as two slices and a concatenation, whose whole size is fixed."""
+    writer, types = Writer(), [((), np.int32), ((5, 3), F32), ((5, 3), F32)]
+
+    def ints(w, name, *inputs, options=None):
+        inputs = [w.constant(np.int32(x)) if isinstance(x, list) else x for x in inputs]
+        return w.operator(name, inputs, [np.int32], options)[0]
+
+    def test(w, i, rows, x):
+        return [one(w, "LESS", i, w.constant(np.array(5, np.int32)), dtype=bool, shape=())]
+
+    def body(w, i, rows, x):
+        def rows_of(name, *inputs, options=None):
+            inputs = [w.constant(np.int32(x)) if isinstance(x, list) else x for x in inputs]
+            return w.operator(name, inputs, [w.tensor(F32, (1, 3), signature=(-1, 3))], options)[0]
+
+        more, joining = (
+            ints(w, "ADD", i, w.constant(np.array(1, np.int32))),
+            Options("Concatenation"),
+        )
+        start, stop = (ints(w, "RESHAPE", each, [1]) for each in (i, more))
+        row = rows_of("GATHER", x, start, options=Options("Gather"))
+        if backwards:
+            index, shrink = ints(w, "SUB", [-1], start), Options("StridedSlice", shrink_axis_mask=1)
+            row = rows_of(
+                "STRIDED_SLICE", x, index, ints(w, "ADD", index, [1]), [1], options=shrink
+            )
+        row = rows_of("TANH", rows_of("RESHAPE", row, [1, 3]))
+        size = ints(w, "CONCATENATION", start, [-1], options=joining)
+        begin = ints(w, "CONCATENATION", stop, [0], options=joining)
+        parts = rows_of("SLICE", rows, [0, 0], size), row, rows_of("SLICE", rows, begin, [-1, -1])
+        return [more, rows_of("CONCATENATION", *parts, options=joining), x]
+
+    indices = [subgraph(writer, types, each) for each in (test, body)]
+    options = Options("While", cond_subgraph_index=indices[0], body_subgraph_index=indices[1])
+    first = [writer.constant(each) for each in (np.array(0, np.int32), np.zeros((5, 3), F32))]
+    outputs = [writer.tensor(dtype, shape) for shape, dtype in types]
+    writer.operator("WHILE", [*first, writer.input("x", (5, 3))], outputs, options)
+    model, x = sartor.load(writer.finish(outputs[1:2]), backends=[backend_name]), floats(5, 3)
+    assert_same(model.run(x).values(), [np.tanh(x[::-1] if backwards else x)])
+    assert model._engine.latest.loaded.executable.loops
 
 
 def composite(wire, index=None):

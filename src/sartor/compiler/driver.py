@@ -50,6 +50,7 @@ def compile_graph(
         sites=emitter.sites,
         loops=emitter.loops,
         guards=emitter.guards,
+        branch_conditions=emitter.branch_conditions,
         pinned=list(emitter.pinned),
         growing=planner.growing,
     )
