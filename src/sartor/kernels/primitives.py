@@ -15,6 +15,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.kernels import expr, maths
+from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.expr import Expr, index, literal, symbol
 from sartor.kernels.routines.base import Routine
 from sartor.kernels.scalar import Scalar
@@ -179,4 +180,4 @@ class Contract:
     zero_point: int = 0  # subtracted from each element of the source
 
 
-Primitive = Map | Reduce | Window | Contract | Routine
+Primitive = Map | Reduce | Window | Contract | BlockedContract | Routine

@@ -11,6 +11,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.ir.symbolic import hint, known_equal
+from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.expr import Expr, Kind, Size, linear
 from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk
@@ -41,6 +42,12 @@ def simplify(primitive: Primitive) -> Primitive:
             return Scan(shape, ordered, stores, rewrite(condition), fold, last)
         case Contract():
             return _merge_pixels(primitive)
+        case BlockedContract(rows, encoding, weights, store, source, scale, total, zero_point):
+            given = [each for each in (source, scale, total, zero_point) if each is not None]
+            exprs = (store.at, store.value, *given)
+            rows, _, rewrite = _coalesce(rows, range(len(rows)), [False] * len(rows), *exprs)
+            store = store.rewritten(rewrite)
+            return BlockedContract(rows, encoding, weights, store, *map(rewrite, given))
     return primitive
 
 

@@ -33,6 +33,12 @@ from sartor.ops.nn.region_pooling import RegionPool, RegionPooling
 from sartor.ops.nn.resize import Coordinates, Interpolation, Resize
 from sartor.ops.nn.sliding import Sliding
 from sartor.ops.quantized.arithmetic import QuantizedAdd, QuantizedDiv, WideningMul
+from sartor.ops.quantized.blocked import (
+    BlockedGather,
+    BlockedMatMul,
+    DequantizeBlocks,
+    QuantizeBlocks,
+)
 from sartor.ops.quantized.layer_norm import QuantizedLayerNorm
 from sartor.ops.quantized.lookup import Lookup
 from sartor.ops.quantized.quantize import Dequantize, Quantize, Rescale, Ties
@@ -51,6 +57,8 @@ __all__ = [
     "BatchNorm",
     "Binary",
     "BinaryFunction",
+    "BlockedGather",
+    "BlockedMatMul",
     "Broadcast",
     "Cast",
     "Clamp",
@@ -60,6 +68,7 @@ __all__ = [
     "Coordinates",
     "Cumulative",
     "Dequantize",
+    "DequantizeBlocks",
     "DetectionPostProcess",
     "Determinant",
     "Elu",
@@ -79,6 +88,7 @@ __all__ = [
     "Pool",
     "Pooling",
     "Quantize",
+    "QuantizeBlocks",
     "QuantizedAdd",
     "QuantizedDiv",
     "QuantizedL2Normalization",

@@ -10,6 +10,7 @@ from sartor.ir import DType, Layer, Op, TensorType
 from sartor.ops.fused import Fused
 from sartor.ops.nn.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.nn.recurrence import Recurrence
+from sartor.ops.quantized.blocked import BlockedMatMul
 
 _Operand = tuple[TensorType, bool]  # a type, and whether the tensor is a constant
 
@@ -43,6 +44,9 @@ def _mac_counts(
         for layer in op.step.layers():
             inner = [outer.get(x, (x.type, x.constant is not None)) for x in layer.inputs]
             yield from _mac_counts(layer.op, inner, layer.outputs[0].type, steps)
+    elif isinstance(op, BlockedMatMul):
+        source = operands[0][0].dtype  # the weights are widened to this type
+        yield MacCount(times * output.size * op.encoding.depth, source, source, True)
     elif isinstance(op, Conv | ConvTranspose | MatMul):
         (x, _), (weights, is_constant) = operands[:2]
         if isinstance(op, MatMul):

@@ -3,6 +3,7 @@
 import itertools
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -202,5 +203,48 @@ def transformer_layers():
     yield microsoft("QEmbedLayerNormalization", *operands, outputs=2, epsilon=1e-5)
 
 
+def blocked_weights():
+    def product(rows, depth, bits=4, block=32, zero=None, dtype=np.float32, more=(), **attributes):
+        blocks, held = -(-depth // block), attributes.pop("held", Weight)
+        zero_points = {
+            None: None,
+            "packed": held(whole(U8, 19, -(-blocks * bits // 8))),
+            "float": held(_random.uniform(0, 2**bits, 19 * blocks).astype(dtype)),
+        }[zero]
+        matrix = held(whole(U8, 19, blocks, block * bits // 8))
+        table = held(_random.uniform(-0.05, 0.05, (19, blocks)).astype(dtype))
+        operands = floats(*rows, depth).astype(dtype), matrix, table, zero_points, *more
+        sizes = {"K": depth, "N": 19, "bits": bits, "block_size": block}
+        return microsoft("MatMulNBits", *operands, **sizes, **attributes)
+
+    for level in (0, 4):
+        yield product((2, 3), 96, accuracy_level=level)
+        yield product((1,), 70, 4, 16, "packed", more=(None, weights(19)), accuracy_level=level)
+        yield product((3,), 300, 4, 256, "packed", accuracy_level=level)
+        yield product((3,), 40, 4, 128, accuracy_level=level)
+        yield product((3,), 64, 4, 32, "float", accuracy_level=level)
+    yield product((5,), 192, 8, 64, "packed", accuracy_level=4)
+    yield product((), 48, 8, 16, accuracy_level=4)
+    yield product((2,), 80, 2, 16, "packed")
+    yield product((2,), 64, 2, 32)
+    yield product((2,), 70, 4, 16, "packed", held=np.asarray)
+    for groups in (np.arange(64) // 16, _random.permutation(64) // 16):
+        yield product((2,), 64, 4, 16, "float", more=[stored(groups, I32)])
+
+    lookup, indices = partial(microsoft, "GatherBlockQuantized"), np.array([[4, -5, 0], [5, 2, -6]])
+    for bits in (2, 4, 8):
+        data, form = Weight(whole(U8, 5, 10 * bits)), {"bits": bits, "block_size": 16}
+        yield lookup(data, indices, scales(5, 5), **form)
+        yield lookup(data, indices, scales(5, 5), Weight(whole(U8, 5, -(-5 * bits // 8))), **form)
+    yield lookup(Weight(whole(U8, 5, 9)), indices.astype(I32), scales(5, 1))
+    yield lookup(Weight(whole(U8, 5, 2, 16)), indices, scales(5, 2, 1), quantize_axis=2)
+    for dtype in (ml_dtypes.int4, ml_dtypes.uint4):
+        data, zero_points = (Weight(whole(I8, 5, n).astype(dtype)) for n in (40, 3))
+        yield lookup(data, indices, scales(5, 3), block_size=16)
+        yield lookup(data, indices, scales(5, 3), zero_points, block_size=16)
+        yield lookup(data, indices, scales(5, 3), zero_points, block_size=16, gather_axis=1)
+
+
 CASES = [*conversions(), *convolutions(), *products(), *layers()]
 CASES += [*overhanging_pools(), *signed_scales(), *recurrent_layers(), *transformer_layers()]
+CASES += blocked_weights()

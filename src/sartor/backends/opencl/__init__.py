@@ -14,6 +14,7 @@ from sartor.backends.opencl.device.memory import Buffer, DeviceMemory, memory_fo
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.float16_storage import keep_float16_weights, store_as_halves
 from sartor.backends.opencl.program import OpenClProgram
+from sartor.backends.opencl.schedules.blocked import blocked_candidates
 from sartor.backends.opencl.schedules.candidates import Candidates
 from sartor.backends.opencl.schedules.contract import contract_candidates
 from sartor.backends.opencl.schedules.map import map_candidates
@@ -25,6 +26,7 @@ from sartor.backends.opencl.tuning.trials import Trials
 from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
 from sartor.ir.symbolic import is_symbolic, size_max
+from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
 from sartor.ops.core.sizes import Range, Sizes
@@ -96,6 +98,8 @@ class OpenClBackend(GeneratingBackend):
                 return reduce_candidates(primitive)
             case Routine():
                 return routine_candidates(primitive)
+            case BlockedContract():
+                return blocked_candidates(primitive)
             case Window():
                 return window_candidates(primitive)
             case SeparableContract():

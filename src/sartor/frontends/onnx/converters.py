@@ -24,6 +24,7 @@ from sartor.frontends.onnx.operators import (  # noqa: F401
     indexing,
     layers,
     microsoft_attention,
+    microsoft_blocked,
     microsoft_decoders,
     microsoft_fused,
     microsoft_quantized,

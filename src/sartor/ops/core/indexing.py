@@ -113,7 +113,7 @@ def checked_rows(indices: Array, shape: Shape) -> tuple[Array, ...]:
     return tuple(checked_indices(np.asarray(each), size) for each, size in columns)
 
 
-def _checked_index(given: Expr, size: int) -> Expr:
+def checked_index(given: Expr, size: int) -> Expr:
     """Resolves a negative index. One that is out of range reads element 0, and fails the run."""
     pick = cast(given, Scalar.INT64)
     if given.type.is_signed:
@@ -139,7 +139,7 @@ class Gather(Mapped):
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
         end = self.axis + len(indices.shape)
-        safe = _checked_index(indices[at[self.axis : end]], x.shape[self.axis])
+        safe = checked_index(indices[at[self.axis : end]], x.shape[self.axis])
         return x[(*at[: self.axis], safe, *at[end:])]
 
 
@@ -164,7 +164,7 @@ class GatherND(Mapped):
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
         *outer, depth = indices.shape
         row = at[: len(outer)]
-        picks = [_checked_index(indices[[*row, axis]], x.shape[axis]) for axis in range(depth)]
+        picks = [checked_index(indices[[*row, axis]], x.shape[axis]) for axis in range(depth)]
         return x[(*picks, *at[len(outer) :])]
 
 
@@ -192,5 +192,5 @@ class GatherElements(Mapped):
         return np.asarray(x[tuple(at)])
 
     def element(self, at: Index, shape: Shape, x: Operand, indices: Operand) -> Expr:
-        safe = _checked_index(indices[at], x.shape[self.axis])
+        safe = checked_index(indices[at], x.shape[self.axis])
         return x[(*at[: self.axis], safe, *at[self.axis + 1 :])]

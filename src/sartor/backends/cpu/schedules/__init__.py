@@ -5,12 +5,14 @@ set. It records them in a `Schedule`, whose `emit` methods then write the loops.
 """
 
 from sartor.backends.cpu.schedules.base import SchedulePlan
+from sartor.backends.cpu.schedules.blocked.plan import plan_blocked
 from sartor.backends.cpu.schedules.contract.plan import plan_contract
 from sartor.backends.cpu.schedules.map import plan_map
 from sartor.backends.cpu.schedules.reduce import plan_reduce
 from sartor.backends.cpu.schedules.routine import plan_routine
 from sartor.backends.cpu.schedules.window.plan import plan_window
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
 
@@ -30,6 +32,8 @@ def plan(
             return [plan_reduce(primitive, isa)]
         case Routine():
             return [plan_routine(primitive, isa)]
+        case BlockedContract():
+            return plan_blocked(primitive, isa, threads)
         case Window():
             return [plan_window(primitive, isa, threads)]
         case Contract():

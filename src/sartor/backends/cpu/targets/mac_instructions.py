@@ -108,12 +108,27 @@ def _pmaddwd(total: Expr, source: Expr, weights: Expr) -> Expr:
     return _scheduling_barrier(total + _x86(name, bitcast(source, I16), bitcast(weights, I16)))
 
 
-def _pmaddubsw(total: Expr, source: Expr, weights: Expr) -> Expr:
+def _byte_pairs(unsigned: Expr, signed: Expr) -> Expr:
+    """Multiplies bytes, and adds each two neighbouring products in 16 bits."""
     name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
-    lanes = 2 * total.lanes
-    line = f"call <{lanes} x i16> @llvm.x86.{name[total.lanes]}({{0}}, {{1}})"
-    pairs = intrinsics.pure(line, I16, lanes, bitcast(source, U8), bitcast(weights, I8))
-    return _pmaddwd(total, pairs, broadcast(literal(1, I16), lanes))
+    lanes = 2 * signed.lanes
+    line = f"call <{lanes} x i16> @llvm.x86.{name[signed.lanes]}({{0}}, {{1}})"
+    return intrinsics.pure(line, I16, lanes, bitcast(unsigned, U8), bitcast(signed, I8))
+
+
+def _pmaddubsw(total: Expr, source: Expr, weights: Expr) -> Expr:
+    pairs = _byte_pairs(source, weights)
+    return _pmaddwd(total, pairs, broadcast(literal(1, I16), pairs.lanes))
+
+
+def _pmaddubsw_in_halves(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _scheduling_barrier(bitcast(bitcast(total, I16) + _byte_pairs(weights, source), I32))
+
+
+def sum_of_halves(total: Expr) -> Expr:
+    """Adds the two signed 16-bit halves of each int32 lane, on x86."""
+    ones = broadcast(literal(1, I16), 2 * total.lanes)
+    return _pmaddwd(broadcast(literal(0, I32), total.lanes), total, ones)
 
 
 def _vpdpwssd(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -124,6 +139,10 @@ def _vpdpwssd(total: Expr, source: Expr, weights: Expr) -> Expr:
 def _vpdpbusd(total: Expr, source: Expr, weights: Expr) -> Expr:
     name = f"avx512.vpdpbusd.{32 * total.lanes}"
     return _x86(name, total, bitcast(source, U8), bitcast(weights, I8))
+
+
+def _vpdpbusd_swapped(total: Expr, source: Expr, weights: Expr) -> Expr:
+    return _vpdpbusd(total, weights, source)
 
 
 def _smlal(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -155,6 +174,10 @@ PMADDUBSW = MacInstruction(
 )
 VPDPWSSD = MacInstruction("int16", I16, I16, 2, _vpdpwssd)
 VPDPBUSD = MacInstruction("int8", U8, I8, 4, _vpdpbusd)
+VPDPBUSD_UNSIGNED_WEIGHTS = MacInstruction("int8", I8, U8, 4, _vpdpbusd_swapped)
+# For weights below 16. It sums in each 16-bit half of a lane, where eight steps cannot overflow.
+# `sum_of_halves` then gives the result.
+PMADDUBSW_NIBBLES = MacInstruction("int8", I8, U8, 4, _pmaddubsw_in_halves, temporaries=1)
 
 FMLA = MacInstruction("float32", F32, F32, 1, _multiply_add, by_lane=True)
 FMLA_HALF = MacInstruction("float16", F16, F16, 1, _multiply_add, by_lane=True)
