@@ -16,6 +16,7 @@ from sartor.runtime import pickling as _pickling  # noqa: F401 - it makes `Model
 from sartor.runtime.loading import load
 from sartor.runtime.model import Model
 from sartor.runtime.preprocessing import Preprocess
+from sartor.runtime.signature_group import SignatureGroup
 from sartor.runtime.stream import Stream
 from sartor.support.errors import (
     BackendError,
@@ -52,6 +53,7 @@ __all__ = [
     "Profiler",
     "Quantization",
     "SartorError",
+    "SignatureGroup",
     "Stream",
     "Tensor",
     "TensorInfo",

@@ -8,7 +8,8 @@ from sartor.compat import litert
 from tests.compat.comparing import assert_alike, assert_same_run, attempt, floats
 from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.test_control_flow import one
-from tests.runtime.test_state import add_to, handle, initialised, summing
+from tests.runtime.test_signature_groups import counter
+from tests.runtime.test_state import START, summing
 
 F32 = np.float32
 INPUT, WEIGHTS, SUMS, EMBEDDING, OUTPUT = range(5)
@@ -314,15 +315,19 @@ def test_a_random_run_is_not_repeated_for_an_inner_tensor():
     np.testing.assert_array_equal(interpreter.get_tensor(noise), -negated)
 
 
-def test_signatures_that_share_a_variable_are_refused():
-    writer = initialised()
-    other = writer.subgraph()
-    other.outputs = [one(other, "READ_VARIABLE", handle(other))]
-    total = add_to(writer, handle(writer), writer.input("x", (3,)))
-    interpreter = opened(litert, writer.finish([total], {"add": 0, "read": other.index}))
-    interpreter.get_signature_runner("add")(x=floats(3))
-    with pytest.raises(RuntimeError, match="share the variable 'sum'"):
-        interpreter.get_signature_runner("read")()
+@pytest.mark.parametrize("is_initialised", [True, False])
+def test_signatures_share_their_variables(is_initialised):
+    def script(module):
+        interpreter = opened(module, counter(is_initialised))
+        add, read, write = map(interpreter.get_signature_runner, ("add", "read", "write"))
+        seen = [read()] if is_initialised else []
+        for step in range(3):
+            x = START * (step + 2)
+            seen += [write(x=x), add(x=x), add(x=x), add(x=x), read(), read(), add(x=x), read()]
+        interpreter.reset_all_variables()  # which leaves resources alone
+        return [[*each.values()] for each in (*seen, read())]
+
+    np.testing.assert_array_equal(script(litert), script(original))
 
 
 def test_a_delegate_is_passed_over_unless_it_stands_for_a_device():

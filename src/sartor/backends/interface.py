@@ -34,6 +34,8 @@ class Options:
     cores: tuple[int, ...] = ()  # the cores that the cpu back end's threads are pinned to
     spin: bool = True  # whether the cpu back end's idle workers busy-wait before they sleep
     tuning: str | None = None  # or "rapid" or "exhaustive": time kernels, and keep the fastest
+    # Whether other models multiply by the same matrices, so their packing must suit any row count.
+    shares_weights: bool = False
 
 
 class BackendWorkload(ABC):

@@ -35,9 +35,10 @@ class ModelFile:
         """All of the file's bytes, which for a large file are read anew."""
         return self.contents.whole()
 
-    def parse(self, signature: str | None = None) -> ParsedModel:
+    def parse(self, signature: str | None = None, in_group: bool = False) -> ParsedModel:
+        """A signature `in_group` shares its variables with the file's others."""
         with _loading(self.path), self.side_files.collecting():
-            return _parse(self.contents, self.path, signature)
+            return _parse(self.contents, self.path, signature, in_group)
 
 
 def read(source: PathOrBytes) -> ModelFile:
@@ -50,9 +51,9 @@ def read(source: PathOrBytes) -> ModelFile:
         return ModelFile(_read(path := Path(os.fsdecode(source))), path)
 
 
-def parse(source: PathOrBytes, signature: str | None = None) -> ParsedModel:
+def parse(source: PathOrBytes, signature: str | None = None, in_group: bool = False) -> ParsedModel:
     """Reads a model from a path or from the file's bytes."""
-    return read(source).parse(signature)
+    return read(source).parse(signature, in_group)
 
 
 @contextmanager
@@ -81,7 +82,9 @@ def _read(path: Path) -> FileContents:
         raise ModelError(f"it cannot be read: {getattr(error, 'strerror', error)}") from None
 
 
-def _parse(contents: FileContents, path: Path | None, signature: str | None) -> ParsedModel:
+def _parse(
+    contents: FileContents, path: Path | None, signature: str | None, in_group: bool
+) -> ParsedModel:
     """Parses a file by its format. Importers load on demand, since one can take a second."""
     from sartor.frontends.importer.nodes import read_for_parsing
 
@@ -91,15 +94,15 @@ def _parse(contents: FileContents, path: Path | None, signature: str | None) -> 
         from sartor.frontends.tflite.importer import parse_tflite
 
         with read_for_parsing(contents) as data:
-            return parse_tflite(data, path.parent if path else None, signature)
+            return parse_tflite(data, path.parent if path else None, signature, in_group)
     if is_safetensors(head):
         from sartor.frontends.serialized import parse_sartor_file
 
         with read_for_parsing(contents) as data:
-            return parse_sartor_file(data, signature)
+            return parse_sartor_file(data, signature, in_group)
     if kind := foreign_kind(head):
         raise ModelError(f"it is not a TFLite or ONNX model, but {kind}")
-    if signature is not None:
+    if signature is not None or in_group:
         raise InputError(NO_SIGNATURES)
     from sartor.frontends.onnx.reader import parse_onnx
 

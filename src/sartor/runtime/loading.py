@@ -24,6 +24,7 @@ from sartor.runtime.options import (
 from sartor.runtime.origin import Origin
 from sartor.runtime.preprocessing import Preprocess, Preprocessed
 from sartor.runtime.signature import Shapes, shapes_by_name
+from sartor.runtime.signature_group import SignatureGroup, checked_group
 from sartor.runtime.state import checked_seed
 from sartor.support.errors import InputError
 from sartor.support.limits import Limits, checked_limits, enforced
@@ -46,6 +47,7 @@ def load(
     spin: bool = True,
     tuning: str | None = None,
     signature: str | None = None,
+    group: SignatureGroup | None = None,
     shapes: Shapes | None = None,
     outputs: Sequence[str] | None = None,
     preprocess: Preprocess | Mapping[str, Preprocess] | None = None,
@@ -64,7 +66,8 @@ def load(
     and `profiler` records events from the load on. `precision="half"` multiplies in float16 where
     the processor can. `cores` pins the threads, and `spin=False` lets them sleep at once.
     `seed` makes random operators give the same sequence every time. `signature` picks one of a
-    TFLite file's. `operators` are Python functions for operators of your own, by name.
+    TFLite file's, and those that are loaded with one `group` share their variables and weights.
+    `operators` are Python functions for operators of your own, by name.
     `tuning="rapid"` or `"exhaustive"` times OpenCL kernels, and keeps the fastest in the cache.
     `device` and `tuning` are an InputError unless a listed back end can take them.
     `limits` bound what the model may ask for, in this call and in its runs.
@@ -72,9 +75,12 @@ def load(
     given = {name: each for name, each in locals().items() if name not in ("source", "profiler")}
     names = DEFAULT_BACKENDS if backends is None else checked_names(backends, "backends")
     options = checked_options(threads, device, precision, cores, spin, tuning)
+    options = replace(options, shares_weights=checked_group(group) is not None)
     require_no_idle_option(options, names)
     with enforced(checked_limits(limits)):
-        file = open_if_file(source, signature)
+        file = open_if_file(source, signature, in_group=group is not None)
+        if group is not None and file is None:
+            raise InputError(NO_SIGNATURES)
         parsed = file or parsed_source(source, outputs is None, signature)
         parsed = with_scalar_inputs(parsed, shapes)
         if operators is not None:
@@ -85,6 +91,10 @@ def load(
         if preprocess is not None:
             parsed = Preprocessed(parsed, preprocess)
 
+        cache = program_cache_for(file, parsed, started, debug)
+        if group is not None and file is not None:
+            cache = group._join(file, cache, started)
+
         model = Model(
             parsed,
             started,
@@ -93,8 +103,9 @@ def load(
             checked_debug(debug),
             profiler,
             checked_seed(seed),
-            program_cache_for(file, parsed, started, debug),
+            cache,
             calls_back=debug is not None or operators is not None,
+            group=group,
         )
     # `cores` may be an iterator that has been used up, so the checked tuple is recorded.
     model._engine.origin = Origin.of(source, file, given | {"cores": options.cores or None})

@@ -15,6 +15,7 @@ from sartor.runtime.cache.programs import NO_CACHE, ProgramCache
 from sartor.runtime.execution.engine import Engine
 from sartor.runtime.options import precision_of
 from sartor.runtime.signature import Arrays, Shapes
+from sartor.runtime.signature_group import SignatureGroup
 from sartor.runtime.stream import Stream
 from sartor.support.errors import InputError
 from sartor.support.profiler import Profiler
@@ -44,9 +45,12 @@ class Model:
         seed: int | None = None,
         cache: ProgramCache = NO_CACHE,
         calls_back: bool = False,
+        group: SignatureGroup | None = None,
     ) -> None:
         self.profiler = profiler
-        engine = Engine(parsed, backends, shapes, outputs, debug, profiler, seed, cache, calls_back)
+        engine = Engine(
+            parsed, backends, shapes, outputs, debug, profiler, seed, cache, calls_back, group
+        )
         self.inputs, self.outputs = engine.inputs, engine.outputs
         self._engine_if_open: Engine | None = engine
 

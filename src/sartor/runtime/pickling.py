@@ -32,11 +32,14 @@ class Recipe(Origin):
         return Recipe(**vars(model._engine.origin))
 
     @staticmethod
-    def of_file(source: Path | bytes, signature: str | None = None) -> Recipe:
+    def of_file(
+        source: Path | bytes, signature: str | None = None, in_group: bool = False
+    ) -> Recipe:
         """Returns a recipe that loads the file later, and refuses if it has changed by then."""
         if isinstance(source, bytes):
             return Recipe(source, {})
-        return Recipe.of(source, CachedModelFile(read(source), signature, cache.current()), {})
+        file = CachedModelFile(read(source), signature, cache.current(), in_group)
+        return Recipe.of(source, file, {})
 
     def with_options(self, **options: Any) -> Recipe:
         return replace(self, options=options)

@@ -68,3 +68,43 @@ class State:
     def draw(self) -> tuple[int, int]:
         """Returns the seed, and a run number that is unique since the last reset."""
         return self._seed, next(self._runs)
+
+
+class SharedVariables:
+    """The values that several models' variables have in common, by name."""
+
+    def __init__(self) -> None:
+        self.lock = forks.lock()
+        self.arrays: dict[str, Array] = {}  # one that is missing has its initial value
+        self.version = 0  # counts the changes
+
+
+class SharingState(State):
+    """A state whose variables are some of the shared ones. A reset resets all of those."""
+
+    def __init__(
+        self, variables: Sequence[Variable], seed: int | None, shared: SharedVariables
+    ) -> None:
+        self._names, self._shared = [each.name for each in variables], SharedVariables()
+        super().__init__(variables, seed)  # its reset must not touch the real `shared`
+        self._shared, self.lock, self._version = shared, shared.lock, -1
+
+    def reset(self) -> None:
+        with self.lock:
+            self._shared.arrays.clear()
+            super().reset()
+
+    @property
+    def arrays(self) -> list[Array]:
+        """After another model's run it is a new list, so that this one's banks are made anew."""
+        if self._version != (version := self._shared.version):
+            arrays = [*map(self._shared.arrays.get, self._names, self._initial)]
+            self._arrays, self._version = arrays, version
+        return self._arrays
+
+    @arrays.setter
+    def arrays(self, arrays: list[Array]) -> None:
+        shared = self._shared
+        shared.arrays.update(zip(self._names, arrays, strict=True))
+        shared.version += 1
+        self._arrays, self._version = arrays, shared.version

@@ -52,7 +52,9 @@ class Stream:
 
     inputs: tuple[TensorInfo, ...]  # those of the model that are not carried
 
-    def __init__(self, model: _SharedModel, carry: Mapping[str, str]) -> None:
+    def __init__(
+        self, model: _SharedModel, carry: Mapping[str, str], state: State | None = None
+    ) -> None:
         engine = model._engine
         _check_carry(model, carry)
         self._model, self._carry = model, dict(carry)
@@ -61,7 +63,7 @@ class Stream:
         }
         self.inputs = tuple(info for info in model.inputs if info.name not in self._carried_inputs)
         self._names = [info.name for info in self.inputs]
-        self._state = State(engine.variables, engine.seed)
+        self._state = state or State(engine.variables, engine.seed)
         self._dtypes = [info.dtype for info in self.inputs]
         self._numbers = {info.name: number for number, info in enumerate(model.inputs)}
         self._carried: dict[str, Array | Stack] = {}

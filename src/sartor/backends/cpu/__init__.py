@@ -60,7 +60,8 @@ class CpuBackend(PlanningBackend):
     def identity(self) -> object:
         processor = sorted(features.host().features)
         options = self.options
-        return self.isa, processor, jit.toolchain(), self.threads, options.cores, options.spin
+        settings = self.threads, options.cores, options.spin, options.shares_weights
+        return self.isa, processor, jit.toolchain(), *settings
 
     def workload(
         self, layer: Layer, inputs: Sequence[TensorHandle | None], outputs: Sequence[TensorHandle]

@@ -15,7 +15,7 @@ from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
 from sartor.backends.interface import Options
 from sartor.ir import Layer, is_one
 from sartor.kernels.generalise import KernelCall
-from sartor.kernels.primitives import Primitive
+from sartor.kernels.primitives import Contract, Primitive
 from sartor.ops.fused import steps_of
 from sartor.ops.nn.linear import Convolution
 
@@ -40,12 +40,15 @@ class PlanningBackend(GeneratingBackend):
         """Returns the layer's kernel calls, each with its estimated cost."""
         # The schedules are imported late, because a warm start does not need them.
         from sartor.backends.cpu.schedules import plan
+        from sartor.backends.cpu.schedules.contract.one_row import with_open_rows
 
         chosen, direct = self._isa_for(layer), self._needs_direct_sums(layer)
         is_image = any(isinstance(each.op, Convolution) for each in steps_of(layer))
         is_image = is_image and not all(map(is_one, layer.outputs[0].shape[1:-1]))
 
         def schedule(primitive: Primitive) -> list[tuple[Schedule, Cost]]:
+            if self.options.shares_weights and not is_image and isinstance(primitive, Contract):
+                primitive = with_open_rows(primitive)
             return [
                 each.split() for each in plan(primitive, chosen, self.threads, direct, is_image)
             ]

@@ -91,7 +91,6 @@ class Interpreter:
             # Each subgraph notes now what its external weights are, in case they change later.
             for signature in self._model_info.signatures.values():
                 self._subgraph(signature.subgraph)
-        self._invoked: set[int] = set()
         self._views: set[weakref.ref[_ViewBase]] = set()
 
     def allocate_tensors(self) -> None:
@@ -111,8 +110,8 @@ class Interpreter:
             self._refresh_variable_views()
 
     def invoke(self) -> None:
-        if self._views or 0 not in self._invoked:
-            self._check_can_invoke(0)
+        if self._views:
+            self._require_no_views()
         self._main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Any:
@@ -211,24 +210,6 @@ class Interpreter:
                 "keep only the function that tensor() returns, or a copy"
             )
 
-    def _check_can_invoke(self, number: int) -> None:
-        """Refuses to run a subgraph while views are held, or if it would see a stale resource.
-
-        Each subgraph has its own copy of a resource variable, so two that share one cannot both run
-        if either writes to any.
-        """
-        self._require_no_views()
-        if number in self._invoked:
-            return
-        for other in self._invoked:
-            (own, writes), (others, other_writes) = map(self._model_info.resources, (number, other))
-            if own & others and (writes or other_writes):
-                name = min(own & others).decode(errors="replace")
-                raise InterpreterError(
-                    f"two signatures share the variable {name!r}, which Sartor does not support"
-                )
-        self._invoked.add(number)
-
 
 class InterpreterWithCustomOps(Interpreter):
     """An interpreter that ignores the registerers, so only Sartor's own custom operators run."""
@@ -256,7 +237,7 @@ class SignatureRunner:
         graph, signature = self._graph, self._signature
         if inputs.keys() != signature.inputs.keys():
             raise BadValueError(f"the signature takes {list(signature.inputs)}, not {list(inputs)}")
-        self._interpreter._check_can_invoke(signature.subgraph)
+        self._interpreter._require_no_views()
         for name, index in signature.inputs.items():
             graph.resize(index, inputs[name].shape, strict=False)
         graph.allocate()

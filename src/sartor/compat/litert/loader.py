@@ -32,13 +32,13 @@ class ModelLoader:
 
     def __init__(self, model_info: ModelInfo, subgraph_index: int, threads: int) -> None:
         self._source, self._info = model_info.source, model_info.graphs[subgraph_index]
-        self._threads = threads
+        self._threads, self._group = threads, model_info.group
         signatures = model_info.signatures.items()
         keys = (key for key, each in signatures if each.subgraph == subgraph_index)
         self._signature = next(keys, None) if subgraph_index else None
         try:
             # Record the external weights' digests now, so that a reload detects a change.
-            self._recipe = Recipe.of_file(self._source, self._signature)
+            self._recipe = Recipe.of_file(self._source, self._signature, self._group is not None)
         except sartor.SartorError as error:
             raise BadValueError(str(error)) from None
         self._backends = environment.backends()
@@ -90,7 +90,7 @@ class ModelLoader:
 
     @functools.cached_property
     def _parsed(self) -> ParsedModel:
-        return parse(self._source, self._signature)
+        return parse(self._source, self._signature, self._group is not None)
 
     def _graph_shapes(self, shapes: Sequence[Shape]) -> list[Shape]:
         """Converts LiteRT's input shapes to those of Sartor's graph.
@@ -108,6 +108,7 @@ class ModelLoader:
             backends=self._backends,
             threads=self._threads,
             signature=self._signature,
+            group=self._group,
             shapes=dict(zip(inputs, pattern, strict=True)),
             outputs=[names[index] for index in outputs],
         )

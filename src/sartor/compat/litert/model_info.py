@@ -23,6 +23,7 @@ from sartor.frontends.tflite.file import DeclaredTensor, SignatureDef, TfliteFil
 from sartor.frontends.tflite.flatbuffer import checking_offsets
 from sartor.frontends.tflite.sparsity import Level, Sparsity
 from sartor.ir import Array, Shape
+from sartor.runtime.signature_group import SignatureGroup
 from sartor.support.errors import SartorError
 
 if TYPE_CHECKING:
@@ -149,6 +150,8 @@ class ModelInfo:
         for number in (0, *(each.subgraph for each in signatures.values())):
             checked_index(number, len(self.graphs), "subgraph")
         self.signatures = {key: _sorted_by_name(each) for key, each in signatures.items()}
+        has_several = any(each.subgraph for each in signatures.values())
+        self.group = SignatureGroup() if has_several else None
 
     @functools.cached_property
     def is_random(self) -> bool:
@@ -164,21 +167,6 @@ class ModelInfo:
             for index in range(graph.tensor_count)
             if graph.tensor(index).is_variable
         }
-
-    def resources(self, graph: int) -> tuple[set[bytes], bool]:
-        """Returns the resource variables that a subgraph's run uses, and whether it writes any."""
-        names, writes, reached = set(), False, [graph]
-        for number in reached:
-            subgraph = self.graphs[checked_index(number, len(self.graphs), "subgraph")]
-            for each in subgraph.record.operators:
-                writes |= each.name == "ASSIGN_VARIABLE"
-                if each.name == "VAR_HANDLE":
-                    names.add(each.options.get("shared_name") or b"")
-                elif each.name != "CALL_ONCE":
-                    options = each.options.items()
-                    called = {value for key, value in options if key.endswith("_subgraph_index")}
-                    reached += called.difference(reached)
-        return names, writes
 
 
 def _sorted_by_name(signature: SignatureDef) -> SignatureDef:

@@ -84,7 +84,9 @@ class Subgraph:
         kept = self._resources()
         try:
             self._expose((), everything=self._preserves_all)
-            if self._stream and kept:
+            if self._stream and self._model_info.group:  # which has kept the resources
+                self.reset_variables()
+            elif self._stream and kept:
                 self._stream.set_state(kept)
         except sartor.SartorError as error:
             raise InterpreterError(str(error)) from None
@@ -234,7 +236,8 @@ class Subgraph:
         if model is None:
             exposed = list(dict.fromkeys([*self._exposed, *extra]))
             model = self._loader.model_for(shapes, exposed)
-        self._model, self._exposed, stream = model, exposed, model.stream()
+        self._model, self._exposed = model, exposed
+        stream = sartor.Stream(model, {}, model._engine.state if self._model_info.group else None)
         self._stream = stream if stream._variables() else None
         self._exposed_names = {index: self.info.names[index] for index in exposed}
 

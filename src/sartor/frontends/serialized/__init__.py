@@ -27,7 +27,7 @@ def attachments(data: bytes) -> tuple[dict[str, bytes], dict[str, bytes]]:
     return metadata, files
 
 
-def parse_sartor_file(data: bytes, signature: str | None) -> ParsedModel:
+def parse_sartor_file(data: bytes, signature: str | None, in_group: bool = False) -> ParsedModel:
     """Parses a graph of any kind. Its weights are views of `data`.
 
     Each kind's module is imported only for a file of that kind, since it brings a whole front end.
@@ -38,8 +38,8 @@ def parse_sartor_file(data: bytes, signature: str | None) -> ParsedModel:
         if kind == "tflite":
             from sartor.frontends.serialized import tflite_graph
 
-            return tflite_graph.read(graph, arrays, signature)
-        if signature is not None:
+            return tflite_graph.read(graph, arrays, signature, in_group)
+        if signature is not None or in_group:
             raise InputError(NO_SIGNATURES)
         if kind == "onnx":
             from sartor.frontends.serialized import onnx_graph

@@ -27,7 +27,7 @@ from sartor.frontends.serialized.container import (
 from sartor.frontends.serialized.fields import Fields, damaged, unexpected, without_empty
 from sartor.frontends.serialized.tflite_types import LenientRegistry
 from sartor.frontends.tflite.file import SignatureDef
-from sartor.frontends.tflite.importer import import_model, signature_subgraph
+from sartor.frontends.tflite.importer import entry_subgraphs, import_model, signature_subgraph
 from sartor.frontends.tflite.records import (
     BlockQuantization,
     GraphRecord,
@@ -128,7 +128,7 @@ def _write_operator(operator: OperatorRecord, writer: ArrayWriter) -> dict[str, 
     return without_empty(fields)
 
 
-def read(graph: Fields, arrays: ArrayReader, signature: str | None) -> FileModel:
+def read(graph: Fields, arrays: ArrayReader, signature: str | None, in_group: bool) -> FileModel:
     """Imports the subgraph of this signature, or else the first one."""
     with graph:
         # These three are not needed here, but are taken so that they do not count as unknown.
@@ -139,7 +139,10 @@ def read(graph: Fields, arrays: ArrayReader, signature: str | None) -> FileModel
         signatures = graph.dict_of("signatures", dict)
     definitions = {key: _read_signature(each) for key, each in signatures.items()}
     index = 0 if signature is None else signature_subgraph(definitions, signature)
-    model = import_model(lambda number: _read_graph(graphs[number], arrays), len(graphs), index)
+    group = entry_subgraphs(definitions) if in_group else ()
+    model = import_model(
+        lambda number: _read_graph(graphs[number], arrays), len(graphs), index, group
+    )
     return replace(model, converters=LenientRegistry(model.converters))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +20,13 @@ from sartor.frontends.tflite.variables import to_single_assignment
 from sartor.frontends.tflite.variants import drop_meaningless_scales, make_node
 from sartor.ir import TensorType
 from sartor.ops.base import require
-from sartor.support.errors import InputError, quoted
+from sartor.support import limits
+from sartor.support.errors import InputError, SartorError, quoted
 
 
-def parse_tflite(data: bytes, folder: Path | None, signature: str | None = None) -> FileModel:
+def parse_tflite(
+    data: bytes, folder: Path | None, signature: str | None = None, in_group: bool = False
+) -> FileModel:
     """Parses the subgraph of this signature, or else the first one.
 
     `folder` is where external buffers are found, or None if the model came as bytes.
@@ -31,7 +35,13 @@ def parse_tflite(data: bytes, folder: Path | None, signature: str | None = None)
         file = TfliteFile(data)
         reader = SubgraphReader(file, folder)
         index = 0 if signature is None else signature_subgraph(file.signatures(), signature)
-        return import_model(reader.read, file.subgraph_count, index)
+        group = entry_subgraphs(file.signatures()) if in_group else ()
+        return import_model(reader.read, file.subgraph_count, index, group)
+
+
+def entry_subgraphs(signatures: Mapping[str, SignatureDef]) -> list[int]:
+    """Returns the indices of the subgraphs that a user can run."""
+    return sorted({0, *(each.subgraph for each in signatures.values())})
 
 
 def signature_subgraph(signatures: Mapping[str, SignatureDef], key: str) -> int:
@@ -42,15 +52,19 @@ def signature_subgraph(signatures: Mapping[str, SignatureDef], key: str) -> int:
     return signatures[key].subgraph
 
 
-def import_model(read_record: Callable[[int], GraphRecord], count: int, index: int) -> FileModel:
+def import_model(
+    read_record: Callable[[int], GraphRecord], count: int, index: int, group: Sequence[int] = ()
+) -> FileModel:
     """Makes the model that runs subgraph `index`, of the `count` that `read_record` can give.
 
     The records come from a TFLite file, or from a `.sartor` file that was converted from one.
+    `group` are all the subgraphs that share their variables, if this one does.
     """
     subgraphs = _Subgraphs(read_record, count)
     main = subgraphs.get(index)
     check_extent(main.body)
-    body, variables = to_single_assignment(main, subgraphs.variable_tensors)
+    peers = subgraphs.all_of(group) if subgraphs.has_variables else []
+    body, variables = to_single_assignment(main, subgraphs.variable_tensors, peers)
     tensors = subgraphs.tensors[main]
     return FileModel(
         tuple(tensors[name].info() for name in main.inputs),
@@ -80,6 +94,30 @@ class _Subgraphs:
             self._started.add(index)
             self._done[index] = self._import(self._read_record(index), depth)
         return self._done[index]
+
+    @property
+    def has_variables(self) -> bool:
+        """Whether any subgraph that has been imported has a resource or a variable tensor."""
+        nodes = (node for each in self._done.values() for node in each.body.nodes)
+        has_resources = any(node.operator == "VAR_HANDLE" for node in nodes)
+        return has_resources or any(self.variable_tensors.values())
+
+    def all_of(self, indices: Sequence[int]) -> list[Subgraph]:
+        """Imports these subgraphs. One that is damaged cannot be loaded, so it is left out."""
+        found = []
+        for index in indices:
+            self._started = set(self._done)
+            with (
+                contextlib.suppress(SartorError),
+                limits.counting("arena_bytes", "its weights come to {} bytes"),
+                limits.counting("layers", "the model comes to {} layers"),
+            ):
+                check_extent((subgraph := self.get(index)).body)
+                found.append(subgraph)
+        if indices:  # this order numbers the variables, so it must not depend on the signature
+            ordered = (self._done[index] for index in sorted(self._done))
+            self.variable_tensors = {each: self.variable_tensors[each] for each in ordered}
+        return found
 
     def _import(self, graph: GraphRecord, depth: int) -> Subgraph:
         inputs, outputs = graph.inputs, graph.outputs

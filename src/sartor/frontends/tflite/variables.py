@@ -28,7 +28,7 @@ from sartor.ir import Array, TensorInfo, TensorType, Value, apply
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
 from sartor.support import limits
-from sartor.support.errors import UnsupportedError, quoted
+from sartor.support.errors import SartorError, UnsupportedError, quoted
 
 _RECURRENT = {"LSTM", "RNN", "SVDF"} | {
     f"{ways}DIRECTIONAL_SEQUENCE_{cell}" for ways in ("UNI", "BI") for cell in ("LSTM", "RNN")
@@ -67,22 +67,38 @@ class _Scope:
         )
 
 
-def to_single_assignment(main: Subgraph, tensors: VariableTensors) -> tuple[Body, list[Variable]]:
+def to_single_assignment(
+    main: Subgraph, tensors: VariableTensors, group: Sequence[Subgraph] = ()
+) -> tuple[Body, list[Variable]]:
     """Returns the main graph's rewritten body, and the variables that last between runs.
 
     A variable that is never written becomes a constant. One whose first value is never read needs
-    no state.
+    no state. If the variables are shared, the reads and writes of the whole `group` count.
     """
-    rewriter = _Rewriter(tensors)
-    scope = rewriter.rewrite(main, {})
-    read = {name for node in scope.nodes for name in node.inputs}
+    rewriter, scopes = _Rewriter(tensors), {}
+    for subgraph in dict.fromkeys([*group, main]):
+        try:
+            scopes[subgraph] = rewriter.rewrite(subgraph, {})
+        except SartorError:  # then that signature cannot be loaded, and touches nothing
+            if subgraph is main:
+                raise
+    scope = scopes[main]
+    read = {name for each in scopes.values() for node in each.nodes for name in node.inputs}
+    writers = {
+        name
+        for each in scopes.values()
+        for name, latest in each.latest.items()
+        if latest != _name_at_start(name)
+    }
     variables, weights = [], dict(main.body.weights)
     for name, latest in scope.latest.items():
         if _name_at_start(name) in read:
             label = name.partition("\0")[0]
+            if name not in rewriter.initial and len(scopes) > 1 and name in writers:
+                rewriter.start_as_zeros(name)  # one signature fills it for another
             require(name in rewriter.initial, f"variable {quoted(label)} has no first value")
             type, initial = rewriter.initial[name]
-            if latest == _name_at_start(name):  # nothing writes to it
+            if name not in writers:
                 weights[latest] = Weights.of(initial, type.quantization)
             else:
                 variables.append(
@@ -101,6 +117,7 @@ class _Rewriter:
 
     def __init__(self, tensors: VariableTensors) -> None:
         self.initial: dict[str, tuple[TensorType, Array]] = {}
+        self._read_types: dict[str, TensorType] = {}  # as READ_VARIABLE declares each resource
         self._numbers = itertools.count()
         self._initialisers: set[Subgraph] = set()
         # Tensors of different subgraphs may share a name, so the variable's name is numbered.
@@ -120,6 +137,11 @@ class _Rewriter:
             self._rewrite_node(scope, node)
         scope.nodes += [identity_node(scope.read(variable), name) for name, variable in own.items()]
         return scope
+
+    def start_as_zeros(self, variable: str) -> None:
+        """Gives a resource that no CALL_ONCE fills the type with which it is read, if it is."""
+        if (type := self._read_types.get(variable)) is not None:
+            self.initial[variable] = type, _initial_contents(type)
 
     def _write(self, scope: _Scope, variable: str) -> str:
         """Makes a name for the variable's next value, which later reads then get."""
@@ -145,6 +167,7 @@ class _Rewriter:
             case "READ_VARIABLE", [handle], [name] if handle in handles:
                 read = functools.partial(_read_as, node.declared[0])
                 source = scope.read(handles[handle])
+                self._read_types.setdefault(handles[handle], node.declared[0])
                 scope.nodes.append(replace(function_node(read, [source], [name]), name=node.name))
             case "ASSIGN_VARIABLE", [handle, source], [] if handle in handles and source:
                 scope.nodes.append(identity_node(source, self._write(scope, handles[handle])))

@@ -15,7 +15,9 @@ from sartor.runtime.preprocessing import Preprocessed
 from sartor.support import cache
 
 
-def open_if_file(source: object, signature: str | None) -> CachedModelFile | None:
+def open_if_file(
+    source: object, signature: str | None, in_group: bool = False
+) -> CachedModelFile | None:
     """Opens a path or a file's bytes through the cache. Other sources have no digest to key on.
 
     A file that is open already is used as it is, so that a caller who needed its metadata before
@@ -26,7 +28,7 @@ def open_if_file(source: object, signature: str | None) -> CachedModelFile | Non
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         return None
     store = cache.current()
-    return CachedModelFile(read(source), signature, store)
+    return CachedModelFile(read(source), signature, store, in_group)
 
 
 def program_cache_for(

@@ -7,7 +7,6 @@ weights, which lie in entries of their own, and goes on with what `codec` makes 
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -46,9 +45,10 @@ class ProgramCache:
     store: cache.Cache
     facts: tuple[object, ...] = ()
     backends: Sequence[Backend] = ()
+    shared_weights: WeightStore | None = None  # if other models have these weights too
 
     def __post_init__(self) -> None:
-        self._weights = WeightStore(self.store)
+        self._weights = self.shared_weights or WeightStore(self.store)
         self._next = 0  # the number of the first executable that this model has not had
         self._is_vacant = False  # whether `fetch_next` has found that one missing or useless
         for backend in self.backends:
@@ -61,9 +61,7 @@ class ProgramCache:
 
     def sibling(self, *facts: object) -> ProgramCache:
         """Returns the entries for other executables of this model, which share its weights."""
-        other = copy.copy(self)
-        other.facts, other._next, other._is_vacant = (*self.facts, *facts), 0, False
-        return other
+        return replace(self, facts=(*self.facts, *facts), shared_weights=self._weights)
 
     def remembered(self, what: str, make: Callable[[], T]) -> T:
         """Returns the cached result of `make`, which is called only if the cache has none."""

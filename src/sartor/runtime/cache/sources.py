@@ -39,15 +39,17 @@ class CachedModelFile(ParsedModel):
     opened at once, so that a later graph is built from the bytes that the digests describe.
     """
 
-    def __init__(self, file: ModelFile, signature: str | None, store: cache.Cache) -> None:
+    def __init__(
+        self, file: ModelFile, signature: str | None, store: cache.Cache, in_group: bool = False
+    ) -> None:
         self._source: ModelFile | ParsedModel = file
-        self._signature, self.store = signature, store
+        self._signature, self._in_group, self.store = signature, in_group, store
         self._open_files: list[OpenFile] = []
         self._nbytes = 0  # of the files that have been parsed
         self.digest = file.contents.digest
         self.path = file.path and file.path.absolute()
         self.given_bytes = None if self.path else file.data  # a source that has no path
-        summaries = ProgramCache(store, (self.digest, signature, limits.current()))
+        summaries = ProgramCache(store, (self.digest, signature, in_group, limits.current()))
         summary, side_files = summaries.fetch("summary"), file.side_files
         if summary is None or summary.side_files != side_files.digests(summary.side_files):
             parsed = self.parsed
@@ -71,7 +73,8 @@ class CachedModelFile(ParsedModel):
     @property
     def parsed(self) -> ParsedModel:
         if isinstance(file := self._source, ModelFile):
-            parsed, files = file.parse(self._signature), file.side_files.opened.values()
+            parsed = file.parse(self._signature, self._in_group)
+            files = file.side_files.opened.values()
             self._open_files = [x for x in (file.contents, *files) if isinstance(x, OpenFile)]
             self._nbytes = sum(each.nbytes for each in (file.contents, *files))
             self._source = parsed

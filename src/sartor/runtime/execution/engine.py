@@ -32,7 +32,8 @@ from sartor.runtime.origin import Origin
 from sartor.runtime.preprocessing import declared_inputs, frame_inputs, with_frame_axes
 from sartor.runtime.shape_inference import infer_outputs
 from sartor.runtime.signature import Arrays, Shapes, plain_arrays
-from sartor.runtime.state import State
+from sartor.runtime.signature_group import SignatureGroup
+from sartor.runtime.state import SharingState, State
 from sartor.support.errors import SartorError
 from sartor.support.limits import out_of_memory
 from sartor.support.profiler import Profiler
@@ -68,6 +69,7 @@ class Engine:
         seed: int | None,
         cache: ProgramCache,
         calls_back: bool,
+        group: SignatureGroup | None,
     ) -> None:
         self.inputs, self._frames = declared_inputs(parsed, shapes), frame_inputs(parsed)
         names = list(outputs or dict.fromkeys(info.name for info in parsed.outputs))
@@ -76,9 +78,15 @@ class Engine:
         self.backends = backends
         self.device = next((each for each in backends if each.memory is not HOST), None)
         self.variables, self.seed = parsed.variables, seed
-        self.state = State(self.variables, seed)
+        shares_state = group is not None and bool(self.variables)
+        self.state = (
+            SharingState(self.variables, seed, group._variables)
+            if group and shares_state
+            else State(self.variables, seed)
+        )
         cache = cache.narrowed([info.shape for info in self.inputs], names)
-        self.variants = Variants(parsed, self.inputs, names, backends, debug, cache)
+        lock = group._compiling if group else None
+        self.variants = Variants(parsed, self.inputs, names, backends, debug, cache, lock)
         self._carried_shapes = None  # it keeps the file's weights, so only open inputs get one
         if any(map(signature.is_open, self.inputs)):
             self._carried_shapes = CarriedShapes(parsed, self.inputs, names, cache)
@@ -98,7 +106,8 @@ class Engine:
                 TensorInfo(name, each.shape, each.dtype, each.quantization)
                 for name, each in zip(names, types, strict=False)
             )
-            self.variants.parsed = None  # nothing can differ, so the file's weights may go
+            if not shares_state:  # nothing can differ, so the file's weights may go
+                self.variants.parsed = None
         else:
             self.outputs = cache.remembered(
                 "outputs", lambda: infer_outputs(parsed, self.inputs, names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -73,12 +74,14 @@ class Variants:
         backends: Sequence[Backend],
         debug: DebugCallback | None,
         cache: ProgramCache,
+        lock: threading.RLock | None = None,
     ) -> None:
+        """`lock` is held while it compiles. Models that share weights must share that too."""
         self.parsed: ParsedModel | None = parsed
         self._inputs, self._outputs = inputs, outputs
         self._has_callers_shapes = any(map(signature.is_open, inputs)) or inputs != parsed.inputs
         self._backends, self._debug, self._cache = backends, debug, cache
-        self._limits, self._lock = limits.current(), forks.lock()
+        self._limits, self._lock = limits.current(), lock or forks.lock()
         self.loaded: tuple[LoadedExecutable, ...] = ()  # the latest to serve a run comes first
         self.builds = 0
         self._carried: Mapping[str, int] = {}

@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from sartor.backends.cpu.schedules.base import is_pointwise
 from sartor.ir import SymDim, is_one
-from sartor.ir.symbolic import value_of
+from sartor.ir.symbolic import as_argument, value_of
 from sartor.kernels.expr import Expr, cast
 from sartor.kernels.primitives import Combine, Contract, Fold, Reduce, axis, folded
 from sartor.kernels.rewrite import Rewriter
+
+_ROWS_TAG = 16  # which no argument of a plan has
 
 
 def may_have_one_row(contract: Contract) -> bool:
@@ -25,6 +27,16 @@ def may_have_one_row(contract: Contract) -> bool:
     if not (isinstance(rows, SymDim) and is_one(height) and is_pointwise(contract)):
         return False
     return value_of(rows, dict.fromkeys(rows.symbols, 1)) <= 1
+
+
+def with_open_rows(contract: Contract) -> Contract:
+    """Hides a matrix product's number of rows, so that its packing is that for any number."""
+    shape, source = contract.shape, contract.source
+    if not (contract.weights.constant and is_one(shape[1]) and is_pointwise(contract)):
+        return contract
+    rows = shape[2] if isinstance(shape[2], SymDim) else as_argument(shape[2], _ROWS_TAG)
+    source = replace(source, shape=(*source.shape[:2], rows, *source.shape[3:]))
+    return replace(contract, shape=(*shape[:2], rows, *shape[3:]), source=source)
 
 
 def first_row(contract: Contract) -> Contract:
