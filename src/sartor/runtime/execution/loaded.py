@@ -82,6 +82,9 @@ class LoadedExecutable:
         holds = interpret(code.data, registers.data, 0) == count
         return RunRecord(self, before) if holds else None
 
+    def sizes(self, registers: Sequence[int]) -> dict[SymDim, int]:
+        return {symbol: registers[at] for symbol, at in self.executable.symbols.items()}
+
 
 @dataclass(eq=False, slots=True)  # each run makes one, and a frozen one takes longer to make
 class RunRecord:

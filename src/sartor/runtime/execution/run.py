@@ -174,6 +174,6 @@ class Run:
         size, relation = executable.guards.get(at, (0, None))
         for group in executable.growing if relation is Relation.NONNEGATIVE else ():
             if terms_of(size).get((group.capacity,)) == 1:
-                sizes = self.loaded.sizes(self.machine.words)
+                sizes = self.loaded.sizes(registers)
                 return OutgrownError(group, value_of(group.capacity - size, sizes))
         return GuardFailedError(executable.observed(registers, at), [x.site for x in loops])
