@@ -17,7 +17,7 @@ from sartor.compiler.passes import (
     volumes,
 )
 from sartor.compiler.passes.driver import Driver, Rewrite
-from sartor.compiler.passes.transformers import products, rotary
+from sartor.compiler.passes.transformers import gelu, products, rotary
 from sartor.ir import Graph
 
 RULES = (
@@ -38,7 +38,7 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
     """
     driver = Driver(graph, limit)
     driver.run_to_fixpoint(quantization.FIRST_RULES)
-    driver.run_to_fixpoint((*RULES, *softmax.RULES, *rotary.RULES))
+    driver.run_to_fixpoint((*RULES, *softmax.RULES, *gelu.RULES, *rotary.RULES))
     driver.run_to_fixpoint(volumes.RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)
