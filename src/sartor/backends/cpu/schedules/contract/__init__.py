@@ -9,6 +9,7 @@
 - A *block* is the output channels of one tile.
 - A *panel* is the packed weights of one block.
 - A unit of work is a *band* of pixels by a *chunk* of output channels, which is whole blocks.
+- A *slab* is a part of the depth of a large matrix product, as `slabs.py` explains.
 - *Staging* copies a band's source into scratch, to pad it or to change its type.
 - The *epilogue* is the fused arithmetic between a finished sum and its store.
 """

@@ -13,6 +13,7 @@ from sartor.backends.cpu.schedules.base import (
     if_less,
     is_pointwise,
 )
+from sartor.backends.cpu.schedules.contract import slabs
 from sartor.backends.cpu.schedules.contract.one_row import as_reduction, first_row, may_have_one_row
 from sartor.backends.cpu.schedules.contract.packing import (
     leftovers_of,
@@ -24,7 +25,7 @@ from sartor.backends.cpu.schedules.contract.schedule import ContractSchedule
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer, is_contiguous
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.contract.tile import Tile
-from sartor.backends.cpu.schedules.contract.tile_choice import PIPES, choose_tile
+from sartor.backends.cpu.schedules.contract.tile_choice import MOST_PIXELS, PIPES, choose_tile
 from sartor.backends.cpu.schedules.reduce import plan_reduce
 from sartor.backends.cpu.schedules.winograd.plan import plan_winograd
 from sartor.backends.cpu.targets.isa import Isa
@@ -42,6 +43,7 @@ from sartor.ir.symbolic import (
 )
 from sartor.kernels.expr import known
 from sartor.kernels.primitives import Contract, WindowAxis
+from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
 SMALL_WEIGHTS_BYTES = 24 * 1024  # weights up to this size stay in the first-level cache
@@ -56,6 +58,12 @@ MOST_RECOMPUTED_SHARE = 1 / 45
 UNITS_A_THREAD = 8
 ONE_ROW_VECTORS = 8  # the sums that a single row keeps in flight, to hide their latency
 MOST_UNROLLED_OPERATIONS = 24  # a longer epilogue becomes a loop
+
+# A matrix product is *large* from this depth and this size of its weights on.
+LARGE_DEPTH, LARGE_WEIGHTS_BYTES = 256, 256 * 1024
+LARGE_BAND_PIXELS = 288  # each band reads all the weights, from memory
+# Its rows are often a multiple of 4 KiB apart, and more of them would fill a set of the cache.
+LARGE_TILE_PIXELS = 6
 
 
 def plan_contract(
@@ -76,14 +84,18 @@ def plan_contract(
     if is_plain_sum and has_one_row and is_symbolic(*contract.shape, *contract.source.shape):
         return [plan_reduce(as_reduction(contract), isa)]
     steps = _sum_steps(contract, mac).count
-    tile, flat = choose_tile(isa, mac, *map(known, (height, width, channels, steps)))
-    general = _plan_tiles(contract, isa, threads, mac, tile, flat)
+    is_large = not is_image and _is_large_product(contract, isa, mac)
+    most_pixels = LARGE_TILE_PIXELS if is_large else MOST_PIXELS
+    sizes = map(known, (height, width, channels, steps))
+    tile, flat = choose_tile(isa, mac, *sizes, most_pixels=most_pixels)
+    general = _plan_tiles(contract, isa, threads, mac, tile, flat, is_large=is_large)
     if not varies or not (is_constant or is_plain_sum):
         return [general]
     if is_constant:  # the same vectors in a block, so that both kernels read one packing
         blocks = ceil_div(channels, tile.vectors * isa.lanes_of(mac.accumulator))
         is_shared = steps * channels * mac.weight_bytes > SMALL_WEIGHTS_BYTES
-        together = _blocks_side_by_side(blocks, tile, threads if is_shared else 1)
+        most = ONE_ROW_VECTORS // tile.vectors
+        together = _evenly_shared(blocks, most, threads if is_shared else 1)
         narrow = replace(tile, pixels=1)
         single = _plan_tiles(first_row(contract), isa, threads, mac, narrow, True, together)
     else:
@@ -95,14 +107,29 @@ def plan_contract(
     ]
 
 
-def _blocks_side_by_side(blocks: int, tile: Tile, threads: int) -> int:
-    """Returns how many of these blocks a single row sums at once, so that threads share evenly."""
-    most = max(min(ONE_ROW_VECTORS // tile.vectors, blocks), 1)
+def _evenly_shared(blocks: int, most: int, threads: int) -> int:
+    """Returns how many blocks to take at once, from half of `most` up, to share them evenly."""
+    most = max(min(most, blocks), 1)
     return min(range(most, (most - 1) // 2, -1), key=lambda n: ceil_div(blocks, n * threads) * n)
 
 
 def _has_constant_weights(contract: Contract) -> bool:
     return bool(contract.weights.constant) and not is_symbolic(*contract.weights.shape)
+
+
+def _is_large_product(contract: Contract, isa: Isa, mac: MacInstruction) -> bool:
+    """Returns whether it is a large float32 matrix product of several rows, on x86.
+
+    The choices for those suit x86's caches, and have not been measured on other processors.
+    """
+    if isa.architecture != "x86_64" or mac.accumulator is not Scalar.FLOAT32:
+        return False
+    _, height, rows, _, _ = contract.shape
+    *_, depth, channels = contract.weights.shape
+    if not (_has_constant_weights(contract) and is_pointwise(contract) and is_one(height)):
+        return False
+    nbytes = depth * channels * mac.weight_bytes
+    return not is_one(rows) and depth >= LARGE_DEPTH and nbytes >= LARGE_WEIGHTS_BYTES
 
 
 def _sum_steps(contract: Contract, mac: MacInstruction) -> SumSteps:
@@ -118,8 +145,9 @@ def _plan_tiles(
     tile: Tile,
     flat: bool,
     side_by_side: int = 1,
+    is_large: bool = False,
 ) -> SchedulePlan:
-    """Plans the direct sums in this tile. `ContractSchedule` explains the last two arguments."""
+    """Plans the direct sums in this tile. `ContractSchedule` explains `flat` and `side_by_side`."""
     images, height, width, groups, channels = contract.shape
     is_constant, is_staged = _has_constant_weights(contract), _needs_staging(contract, mac)
     sum_steps = _sum_steps(contract, mac)
@@ -130,9 +158,13 @@ def _plan_tiles(
 
     # An open batch is cut as a single image is, since that must keep all the threads busy too.
     sharing = ceil_div(threads, (known(images) or 1) * (known(groups) or 1))
-    lines, chunk = _band_and_chunk(
-        contract, mac, tile, flat, block * side_by_side, weights_bytes, sharing
-    )
+    slab = slabs.slab_steps(steps, block * mac.weight_bytes) if is_large else None
+    if is_large:
+        lines, chunk = _large_band_and_chunk(contract, tile, block, weights_bytes, sharing, slab)
+    else:
+        lines, chunk = _band_and_chunk(
+            contract, mac, tile, flat, block * side_by_side, weights_bytes, sharing
+        )
     line = known(height * width if flat else width)
     overlaps = bool(line) and 0 < -line % tile.pixels <= MOST_RECOMPUTED_SHARE * line
     overlaps = overlaps and not (flat and is_symbolic(lines))
@@ -156,11 +188,16 @@ def _plan_tiles(
         tiles = lines // tile.pixels if flat else lines * ceil_div(width, tile.pixels)
         prefetch = Prefetch.of(block * mac.weight_bytes, size_max(tiles, 1))
     is_long = count_operations(contract.store.value) > MOST_UNROLLED_OPERATIONS
-    choices = (mac, tile, merges, flat, staging, panel_offset, prefetch, is_long)
+    choices = (mac, tile, merges, flat, staging, panel_offset, prefetch, is_long, overlaps)
+    fields = (isa, partition, packed, *choices, leftovers, side_by_side, is_large)
+    schedule = ContractSchedule(*fields)
+    if slab is not None:
+        schedule = slabs.SlabSchedule(*fields, slab, as_argument(scratch, 2))
+        # The tiles at the band's end may repeat some pixels.
+        scratch += (lines + tile.pixels) * chunk * mac.accumulator.size
     vectors = math.prod(contract.shape[:4]) * ceil_div(channels, lanes)
     operations = vectors * (1 + steps + count_operations(contract.store.value))
     cycles = operations // PIPES + weights_bytes // 16
-    schedule = ContractSchedule(isa, partition, packed, *choices, overlaps, leftovers, side_by_side)
     flow = flow_of(contract, partition, 2, (1, 1 if flat else width))
     return SchedulePlan(schedule, cycles, scratch, flow)
 
@@ -258,6 +295,31 @@ def _band_and_chunk(
     chunk = size_max(ceil_div(blocks, chunks), 1)
     bands = _evened(bands, count, ceil_div(blocks, chunk), threads)
     return size_max(ceil_div(count, bands), 1) * step, chunk * block
+
+
+def _large_band_and_chunk(
+    contract: Contract, tile: Tile, block: int, weights_bytes: int, threads: int, slab: int | None
+) -> tuple[int, int]:
+    """Returns the rows in a band of a large product, and the channels in a chunk.
+
+    As in `_band_and_chunk`, threads divide the rows where those outweigh the weights. In slabs they
+    always divide the channels.
+    """
+    _, _, rows, _, channels = contract.shape
+    count, blocks = size_max(ceil_div(rows, tile.pixels), 1), ceil_div(channels, block)
+    bands = ceil_div(count, LARGE_BAND_PIXELS // tile.pixels)
+    chunk = ceil_div(blocks, ceil_div(weights_bytes, CACHED_WEIGHTS_BYTES))
+    if slab is not None:  # each chunk reads the whole source, which is not in cache
+        chunk = _evenly_shared(blocks, slabs.SLAB_CHANNELS // block, threads)
+    elif threads > 1:
+        wanted = threads * UNITS_A_THREAD
+        shared = size_min(ceil_div(size_max(bands, wanted), threads) * threads, count)
+        narrow = _evenly_shared(blocks, min(chunk, ceil_div(blocks, wanted)), threads)
+        activations = rows * (weights_bytes // channels + channels * contract.store.element.size)
+        bands = if_less(activations, weights_bytes, bands, shared)
+        chunk = if_less(activations, weights_bytes, narrow, chunk)
+    bands = _evened(bands, count, ceil_div(blocks, chunk), threads)
+    return size_max(ceil_div(count, bands), 1) * tile.pixels, chunk * block
 
 
 def _evened(bands: int, most: int, chunks: int, threads: int) -> int:

@@ -1,4 +1,4 @@
-"""Prefetches the next unit's weights a little at a time, while a unit of a contraction runs."""
+"""Prefetches what a contraction needs next: the next unit's weights, and its epilogue's tensors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,12 @@ from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
 from sartor.ir.symbolic import as_argument, is_symbolic, size_min
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, advance
+from sartor.kernels.expr import Expr, Kind, advance, index
+from sartor.kernels.primitives import axis
+from sartor.kernels.rewrite import depends, stride_along, walk
+from sartor.kernels.tensor import Store
+
+LEAST_OPEN_TILES = 4  # a band of open size fetches all of the next chunk if it has this many tiles
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,8 @@ class Prefetch:
 
         The number of prefetch instructions is part of the code, so it cannot follow an open count.
         """
-        lines = 1 if is_symbolic(tiles) else ceil_div(UNROLL * row_bytes, tiles * CACHE_LINE)
-        lines = min(lines, UNROLL)
+        assumed = LEAST_OPEN_TILES if is_symbolic(tiles) else tiles
+        lines = min(ceil_div(UNROLL * row_bytes, assumed * CACHE_LINE), UNROLL)
         nbytes = size_min(ceil_div(row_bytes, tiles), lines * CACHE_LINE // UNROLL)
         return Prefetch(as_argument(nbytes, 4), lines)
 
@@ -41,3 +46,20 @@ class Prefetch:
         for line in range(self.lines):
             k.evaluate(intrinsics.prefetch(advance(weights, ahead + line * CACHE_LINE)))
         k.assign(ahead, ahead + self.nbytes * steps)
+
+
+def epilogue_lines(store: Store, channels: int) -> list[Expr]:
+    """Returns an address in each cache line that the epilogue uses for this many channels.
+
+    They are expressions of the pixel and the first channel. Tensors that all pixels share, such as
+    a bias, are in the cache already.
+    """
+    loads = (each for each in walk(store.value) if each.kind is Kind.LOAD)
+    places = [(each.args[0], each.payload, each.args[1]) for each in loads]
+    return [
+        advance(pointer, at * element.size + line)
+        for pointer, element, at in [*places, (store.pointer, store.element, store.at)]
+        if depends(at, axis(2)) and stride_along(at, axis(4)) is index(1)
+        if all(each.kind is not Kind.LOAD for each in walk(at))
+        for line in range(0, channels * element.size, CACHE_LINE)
+    ]

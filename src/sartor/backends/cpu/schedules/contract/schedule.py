@@ -10,7 +10,7 @@ from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.contract.leftovers import leftover_steps
 from sartor.backends.cpu.schedules.contract.packing import pack_in_kernel
-from sartor.backends.cpu.schedules.contract.prefetch import Prefetch
+from sartor.backends.cpu.schedules.contract.prefetch import Prefetch, epilogue_lines
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.contract.tile import Accumulators, Tile, TileLoad
@@ -44,7 +44,7 @@ Pixel = tuple[Expr, Expr]  # row and column
 
 
 @dataclass(frozen=True)
-class _Band:
+class Band:
     """The pixels of one unit, and the source that they read, which may be a staged copy."""
 
     image: Expr
@@ -55,9 +55,14 @@ class _Band:
     # outside the buffer.
     origin: Expr
 
+    @property
+    def axes(self) -> dict[Expr, Size]:
+        """The values of the contraction's axes that are the same for the whole band."""
+        return {axis(0): self.image, axis(3): self.group}
+
 
 @dataclass(frozen=True)
-class _Pixels:
+class Pixels:
     """The pixels of one tile, which are `count` positions along a line from `first` on.
 
     `at` turns a position into a row and a column. Positions past `last` repeat that pixel.
@@ -78,7 +83,7 @@ def _in_row(y: Expr) -> Callable[[Expr], Pixel]:
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """The output channels of one tile, and their packed weights."""
 
     first: Expr
@@ -117,6 +122,8 @@ class ContractSchedule(Schedule):
     # How many blocks are summed side by side. A single pixel takes several, to have enough sums
     # in flight with weights that were packed for a larger tile.
     side_by_side: int = 1
+    # Whether the memory that a tile's epilogue reads and writes is prefetched before its sums.
+    prefetches_epilogue: bool = False
 
     @property
     def name(self) -> str:
@@ -155,28 +162,35 @@ class ContractSchedule(Schedule):
             for (block,) in self._blocks(k, band, channels):
                 panel, matrix = advance(block.pointer, block.start), (band.image, band.group)
                 pack_in_kernel(k, self._steps, matrix, block.channels, panel)
+        self._sweep(k, band, channels)
+
+    def _sweep(self, k: Builder, band: Band, channels: Span) -> None:
+        """Emits the loops over a unit's tiles."""
         prefetch_at = None
         if self.prefetch is not None:
             _, start = self._weights(band, channels)
             prefetch_at = k.variable(start + channels.stop * self._channel_bytes)
         for pixels in self._tiles(k, band):
             for together in self._blocks(k, band, channels):
-                self._tile(k, band, pixels, together, prefetch_at)
+                self._prefetch_epilogue(k, band, pixels, together[0])
+                parts = self._sums(k, band, pixels, together, prefetch_at)
+                for block, sums in zip(together, parts, strict=True):
+                    self._epilogue(k, band, pixels, block, sums.results())
 
-    def _band(self, k: Builder, image: Expr, group: Expr, span: Span, is_new: Expr) -> _Band:
+    def _band(self, k: Builder, image: Expr, group: Expr, span: Span, is_new: Expr) -> Band:
         """Returns the band, after emitting the code that stages its source if that is needed."""
         contract, source = self.contract, self.contract.source
         if self.staging is None:
             _, row, column, _, depth = source.strides
             plain = replace(source, shape=(None,) * 3, strides=(row, column, depth))
-            return _Band(image, group, span, plain, source.offset((image, 0, 0, group, 0)))
+            return Band(image, group, span, plain, source.offset((image, 0, 0, group, 0)))
         (top, left), (bottom, _) = self._corners(span)
         top, left = k.let(contract.rows.start(top)), k.let(contract.columns.start(left))
         rows = Span(top, contract.rows.start(bottom) + contract.rows.span, source.shape[1])
         with k.when(is_new):
             self.staging.fill(k, self.isa, source, (image, group), rows, left)
         staged = self.staging.tensor(source.shape[4])
-        return _Band(image, group, span, staged, -staged.offset((top, left, 0)))
+        return Band(image, group, span, staged, -staged.offset((top, left, 0)))
 
     def _corners(self, span: Span) -> tuple[Pixel, Pixel]:
         """Returns the first and last pixel of a rectangle around the band.
@@ -192,32 +206,32 @@ class ContractSchedule(Schedule):
         _, height, width, _, _ = self.contract.shape
         return (index(0), number) if known(height) == 1 else (number // width, number % width)
 
-    def _tiles(self, k: Builder, band: _Band) -> Iterator[_Pixels]:
+    def _tiles(self, k: Builder, band: Band) -> Iterator[Pixels]:
         if self.flat:
             yield from self._along_line(k, band.span, self._pixel)
             return
         for y in k.range(band.span.start, band.span.stop):
             yield from self._along_line(k, Span.whole(self.contract.shape[2]), _in_row(y))
 
-    def _along_line(self, k: Builder, span: Span, at: Callable[[Expr], Pixel]) -> Iterator[_Pixels]:
+    def _along_line(self, k: Builder, span: Span, at: Callable[[Expr], Pixel]) -> Iterator[Pixels]:
         """Emits the loops over one line's tiles, and yields the pixels of each kind of tile."""
         if self.overlaps:
             for start in k.range(span.start, span.stop, self.tile.pixels):
                 last = span.stop - self.tile.pixels
-                yield _Pixels(at, k.let(minimum(start, last)), self.tile.pixels)
+                yield Pixels(at, k.let(minimum(start, last)), self.tile.pixels)
             return
         for start, length in blocks(k, span, self.tile.pixels):
             if isinstance(length, int):
-                yield _Pixels(at, start, length)
+                yield Pixels(at, start, length)
                 continue
             # A remainder of open length is done in small tiles, the last of which repeats its last
             # pixel. Integer sums have no latency to hide, so their pixels can go one by one.
             is_float = self.mac.accumulator.is_float
             small = min(ceil_div(self.tile.pixels, 2), 4) if is_float else self.mac.pixels
             for first in k.range(start, span.stop, small):
-                yield _Pixels(at, first, small, span.stop - 1)
+                yield Pixels(at, first, small, span.stop - 1)
 
-    def _weights(self, band: _Band, span: Span) -> tuple[Expr, Expr]:
+    def _weights(self, band: Band, span: Span) -> tuple[Expr, Expr]:
         """Returns a pointer to the packed weights, and the byte offset of channel 0.
 
         A panel in scratch holds only the channels of `span`, so its offset can be negative.
@@ -228,13 +242,13 @@ class ContractSchedule(Schedule):
         start = weights.offset((band.image, band.group, 0, 0, 0, 0))
         return weights.pointer, start * weights.element.size
 
-    def _blocks(self, k: Builder, band: _Band, span: Span) -> Iterator[list[_Block]]:
+    def _blocks(self, k: Builder, band: Band, span: Span) -> Iterator[list[Block]]:
         """Emits the loop over the span's channels, and yields the blocks that go side by side."""
         pointer, start = self._weights(band, span)
 
-        def block(first: Expr, count: Size) -> _Block:
+        def block(first: Expr, count: Size) -> Block:
             channels = vectors(first, count, self._lanes, self.tile.vectors)
-            return _Block(first, count, channels, pointer, start + first * self._channel_bytes)
+            return Block(first, count, channels, pointer, start + first * self._channel_bytes)
 
         width = self._width
         for first, count in blocks(k, span, width * self.side_by_side):
@@ -243,15 +257,19 @@ class ContractSchedule(Schedule):
             else:
                 yield [block(first, count)]
 
-    def _tile(
+    def _row_bytes(self, block: Block) -> int:
+        """Returns the size of the block's weights for one step."""
+        return len(block.channels) * self._lanes * self.mac.weight_bytes
+
+    def _sums(
         self,
         k: Builder,
-        band: _Band,
-        pixels: _Pixels,
-        together: list[_Block],
+        band: Band,
+        pixels: Pixels,
+        together: list[Block],
         prefetch_at: Expr | None,
-    ) -> None:
-        """Emits one tile: its sums, any steps for leftover weights, and its epilogue."""
+    ) -> list[Accumulators]:
+        """Emits a tile's sums for each of the blocks, with any steps for leftover weights."""
         contract, source, size = self.contract, band.source, band.source.element.size
         corners = [
             source.offset((contract.rows.start(y), contract.columns.start(x), 0))
@@ -261,8 +279,7 @@ class ContractSchedule(Schedule):
         distances = [(corner - corners[0]) * size for corner in corners]
         if any(known(each) is None for each in distances):  # each pixel has its own address
             first, distances = index(0), [k.let(first + each) for each in distances]
-        fixed = {axis(0): band.image, axis(3): band.group}
-        parts = []
+        fixed, parts = band.axes, []
         for block in together:
             initials = [substitute(contract.initial, fixed | {axis(4): c}) for c in block.channels]
             parts.append((block, Accumulators(k, self.isa, self.mac, initials, distances)))
@@ -273,7 +290,7 @@ class ContractSchedule(Schedule):
                 if prefetch_at is not None and self.prefetch is not None:
                     self.prefetch.emit(k, together[0].pointer, prefetch_at, len(unrolled))
                 for block, sums in parts:
-                    row_bytes = len(block.channels) * self._lanes * self.mac.weight_bytes
+                    row_bytes = self._row_bytes(block)
                     steps = [
                         TileLoad(block.start + n * row_bytes, first + at * size)
                         for n, at in unrolled
@@ -289,17 +306,26 @@ class ContractSchedule(Schedule):
                 ):
                     steps = [TileLoad(row, first + self._steps.offset(source, *place) * size)]
                     sums.add(self.leftovers, source.pointer, steps, has_slack=False)
-            self._epilogue(
-                k, contract.store.rewritten(Rewriter(fixed)), pixels, block, sums.results()
-            )
+        return [sums for _, sums in parts]
+
+    def _prefetch_epilogue(self, k: Builder, band: Band, pixels: Pixels, block: Block) -> None:
+        if not self.prefetches_epilogue:
+            return
+        lines = epilogue_lines(self.contract.store, len(block.channels) * self._lanes)
+        for each in k.range(0, pixels.count):
+            y, x = pixels[each]
+            rewrite = Rewriter(band.axes | {axis(1): y, axis(2): x, axis(4): block.first})
+            for line in lines:
+                k.evaluate(intrinsics.prefetch(rewrite(line)))
 
     def _epilogue(
-        self, k: Builder, store: Store, pixels: _Pixels, block: _Block, totals: list[list[Expr]]
+        self, k: Builder, band: Band, pixels: Pixels, block: Block, totals: list[list[Expr]]
     ) -> None:
         """Emits the fused arithmetic and the stores for a tile's sums.
 
         Without cheap masks, narrow outputs go two vectors at a time, which packs them more cheaply.
         """
+        store = self.contract.store.rewritten(Rewriter(band.axes))
         together = (
             2 if store.element.size < self.mac.accumulator.size and not self.isa.cheap_masks else 1
         )

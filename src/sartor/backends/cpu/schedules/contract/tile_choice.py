@@ -12,6 +12,7 @@ from sartor.ir import ceil_div
 # The model's core starts two multiply-adds and two loads in each cycle. A multiply-add takes
 # LATENCY cycles to finish.
 PIPES, LATENCY = 2, 4.5
+MOST_PIXELS = 12
 MOST_POINTERS = 7  # a tile across rows needs an address register for each pixel
 # The length assumed for a line of open size. Every tile divides it, so it favours none.
 ASSUMED_LINE = 27720
@@ -40,6 +41,7 @@ def choose_tile(
     channels: int | None,
     steps: int | None,
     whole_blocks: bool = False,
+    most_pixels: int = MOST_PIXELS,
 ) -> tuple[Tile, bool]:
     """Returns the tile with the fewest estimated cycles, and whether it may span several rows.
 
@@ -62,7 +64,7 @@ def choose_tile(
         (Tile(pixels, vectors), flat)
         for flat in ([True] if height == 1 else [False, True] if height and width else [False])
         for vectors in range(1, min(columns, 8) + 1)
-        for pixels in range(1, (MOST_POINTERS if flat and height != 1 else 12) + 1)
+        for pixels in range(1, (MOST_POINTERS if flat and height != 1 else most_pixels) + 1)
         if Tile(pixels, vectors).registers(mac) <= isa.registers
     ]
     return min(candidates, key=lambda each: cycles(*each))
