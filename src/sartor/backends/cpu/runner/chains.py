@@ -10,7 +10,7 @@ The turns are nested loops of the step table, one for each layer but the last:
         run it
         for each turn of the second layer that its new rows allow:
             run it, and so on down the chain
-        copy the rows that the second layer still needs to the front of the band
+        if the band is full, copy the rows that the second layer still needs to its front
 
 All their numbers are expressions of the loops' symbols and the tensors' sizes, so one short table
 serves every size. A run whose tensors are small on average skips the loops, and runs each layer
@@ -44,7 +44,13 @@ TURN_BYTES = 128 * 1024
 # With several threads, each writes this many times as much. In small turns, most rows that a thread
 # reads were last in another core's cache, which costs more than the chain saves.
 THREADED_TURN_FACTOR = 8
+# The bands of a chain with more layers never fit that cache together, so its turns are twice as
+# long, which halves the arithmetic between them.
+LONG_CHAIN = 6
 LEAST_TURNS = 4  # a tensor that takes fewer turns gains nothing from a chain
+# A band has spare room for this many times what its reader may leave, and is compacted only when
+# that is used up. Otherwise wide rows would be copied nearly as often as they are written.
+SPARE_FACTOR = 3
 COPY_BYTES = 1024  # the bytes that one unit of the compaction kernel copies
 
 _SCRATCH = Slot(SCRATCH_SLOT)
@@ -70,7 +76,8 @@ def turn_bytes(threads: int) -> int:
 
 def chain_steps(links: Sequence[ChainLink], start: int) -> tuple[list[Step | Repeat], int]:
     """Returns a chain's steps, and where in scratch its bands end if they begin at `start`."""
-    nbytes = turn_bytes(max(each.step.most_threads for each in links))
+    threads = max(each.step.most_threads for each in links)
+    nbytes = turn_bytes(threads)
     tensors = [each.flow.pixels * each.pixel_bytes for each in links[:-1]]
     takes_turns = opaque(one_if_less(LEAST_TURNS * nbytes - 1, sum(tensors) // len(tensors)))
 
@@ -80,7 +87,7 @@ def chain_steps(links: Sequence[ChainLink], start: int) -> tuple[list[Step | Rep
     whole, end = [_placed(each.step, places) for each in links], start + min(len(places), 2) * room
     if highest(takes_turns) <= 0:
         return [*whole], end
-    turns = _Turns(links, nbytes, start)
+    turns = _Turns(links, 2 * nbytes if threads == 1 and len(links) > LONG_CHAIN else nbytes, start)
     if lowest(takes_turns) >= 1:
         return turns.steps, turns.end
     either: list[Step | Repeat] = [
@@ -96,14 +103,17 @@ class _Turns:
     def __init__(self, links: Sequence[ChainLink], nbytes: int, start: int) -> None:
         self._links = links
         self._least_bytes = nbytes // 2  # a layer waits until its band holds this much
-        self._lengths, rooms = [], []  # for each band: the pieces in a turn, and its bytes
+        # For each band, these have the pieces in a turn, its spare bytes, and all its bytes.
+        self._lengths, self._spares, rooms = [], [], []
         for link, reader in itertools.pairwise(links):
             # A turn writes at least what the reader may leave, so that copying costs little.
             flow, reach, threads = link.flow, reader.flow.reach, link.step.most_threads
             most = opaque(size_max(nbytes // link.pixel_bytes, reach) // flow.piece_pixels)
             length = opaque(size_max(most // threads * threads, size_min(most, threads), 1))
             left = size_max(reach, ceil_div(self._least_bytes, link.pixel_bytes))
-            pixels = size_min(left + flow.most_written(length), flow.pixels)
+            spare = SPARE_FACTOR * reach
+            pixels = size_min(spare + left + flow.most_written(length), flow.pixels)
+            self._spares.append(opaque(spare * link.pixel_bytes))
             self._lengths.append(length)
             rooms.append(_aligned(pixels * link.pixel_bytes) + ALIGNMENT + COPY_BYTES)
         *self._starts, self.end = itertools.accumulate(
@@ -124,30 +134,32 @@ class _Turns:
             return [_turn(link, first, stop, source)]
         flow, reader = link.flow, self._links[number + 1].flow
         start, length = self._starts[number], self._lengths[number]
-        # `read` is how many pieces the next layer has run, and `front` is the byte of the tensor
-        # between the two that lies at the start of the band.
-        counter, read, front = (new_symbol(-2 - 3 * number - each, 0) for each in range(3))
+        # `read` is how many pieces the next layer has run. Of the tensor between the two, `oldest`
+        # is the first byte that is still needed, and `front` lies at the start of the band.
+        counter, read, oldest, front = (new_symbol(-2 - 4 * number - each, 0) for each in range(4))
         begin = opaque(first + counter * length)
         end = opaque(size_min(begin + length, stop))
         band = {link.band: opaque(start - front)}
 
         finished = flow.finished(end)
-        lacks = self._least_bytes - (finished * link.pixel_bytes - front)
+        lacks = self._least_bytes - (finished * link.pixel_bytes - oldest)
         waits = opaque(size_clamp(size_min(lacks, flow.all_pieces - end), 0, 1))
         next_read = opaque(size_select(waits, read, reader.ready(finished)))
         needed = size_min(finished, reader.first_read(next_read))
-        next_front = opaque(needed * link.pixel_bytes // ALIGNMENT * ALIGNMENT)
+        next_oldest = opaque(needed * link.pixel_bytes // ALIGNMENT * ALIGNMENT)
 
-        shift, kept = opaque(next_front - front), flow.touched(end) * link.pixel_bytes - next_front
+        unused = opaque(next_oldest - front)
+        is_full = opaque(one_if_less(self._spares[number], unused))
+        shift, kept = opaque(unused * is_full), flow.touched(end) * link.pixel_bytes - next_oldest
         compaction = replace(
             link.compaction,
             pointers=((_SCRATCH, start + shift), (_SCRATCH, start)),
-            units=ceil_div(kept, COPY_BYTES) * size_min(shift, 1),
+            units=ceil_div(kept, COPY_BYTES) * is_full,
             workload=link.step.workload,
         )
         later = self._steps(number + 1, read, next_read, band)
         body = [_turn(link, begin, end, source | band), *later, compaction]
-        carried = (read, next_read), (front, next_front)
+        carried = (read, next_read), (oldest, next_oldest), (front, front + shift)
         return [Repeat(counter, ceil_div(stop - first, length), body, carried)]
 
 
