@@ -154,3 +154,31 @@ def test_other_padding_stays(pad):
 def test_zero_padding_folds_into_a_pool_that_counts_it(pool, left):
     negative = given(IMAGE.shape, np.float32, -2, -1)
     assert left_of(lambda x: apply(pool, apply(ops.Pad(AROUND), x)), negative) == left
+
+
+def heads(x, *operands):
+    return [conv(x, *operands[n : n + 2]) for n in range(0, len(operands), 2)]
+
+
+@pytest.mark.parametrize(
+    ("depth", "shapes", "convolutions"),
+    [
+        (32, [(1, 1), (1, 4), (1, 10)], 1),
+        (32, [(1, 4), (1, 8), (1, 20)], 1),
+        (32, [(1, 2), (3, 4), (1, 3), (3, 1)], 2),  # those with equal windows join
+        (32, [(1, 12), (1, 12)], 2),  # together they would fill as many blocks
+        (32, [(1, 4), (1, 40)], 2),
+        (8, [(1, 1), (1, 4)], 2),
+    ],
+)
+def test_narrow_convolutions_of_one_input_are_joined(depth, shapes, convolutions):
+    operands = (x for taps, n in shapes for x in (fixed((taps, taps, depth, n)), fixed((n,))))
+    assert left_of(heads, given((2, 5, 6, depth)), *operands).count("Conv") == convolutions
+
+
+def test_narrow_convolutions_with_other_padding_stay_apart():
+    def wire(x, a, b):
+        return [conv(x, a), apply(ops.Conv(sliding()), x, b)]
+
+    weights = fixed((3, 3, 8, 2)), fixed((3, 3, 8, 3))
+    assert left_of(wire, given((1, 5, 6, 8)), *weights) == "Conv Conv"

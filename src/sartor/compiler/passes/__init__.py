@@ -45,4 +45,5 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
         driver.run_to_fixpoint(RULES)
         if len(driver.rewrites) == done:
             break
+    folding.merge_narrow_convolutions(driver)
     return driver.rewrites

@@ -9,15 +9,30 @@ New weights are recipes, so a second compilation finds their arrays in the back 
 
 from __future__ import annotations
 
+import math
 import weakref
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 
+from sartor.compiler.passes.driver import Driver
 from sartor.compiler.passes.matching import contents, is_fixed
-from sartor.ir import Array, Constant, DType, Graph, Layer, SymDim, TensorType, Value, apply
-from sartor.ir.symbolic import always_equal, is_empty
-from sartor.ops import BatchNorm, Cast, Conv, MatMul, Pad, PadMode, Pool, Pooling
+from sartor.ir import (
+    Array,
+    Constant,
+    DType,
+    Graph,
+    Layer,
+    SymDim,
+    TensorType,
+    Value,
+    apply,
+    apply_all,
+    ceil_div,
+)
+from sartor.ir.symbolic import always_equal, is_empty, is_one, known_equal
+from sartor.ops import BatchNorm, Cast, Concat, Conv, MatMul, Pad, PadMode, Pool, Pooling, Split
 from sartor.ops.core.views import Movement
 from sartor.ops.nn.linear import Convolution
 
@@ -27,6 +42,8 @@ _LEAST_WEIGHT, _MOST_WEIGHT = 2.0**-100, 2.0**30
 # A folded layer sums the products and the mean together, so its rounding error grows with the mean.
 # The mean and beta may be this large, in standard deviations and also in units of the result.
 _MOST_SHIFT = 64
+_BLOCK = 16  # a convolution takes about as long for fewer output channels as for this many
+_LEAST_TERMS = 32  # in a sum. With fewer, taking the joint result apart costs more than is saved
 
 _largest_weights: weakref.WeakKeyDictionary[Constant, float] = weakref.WeakKeyDictionary()
 
@@ -134,6 +151,38 @@ def fold_padding(graph: Graph, layer: Layer) -> Value | None:
     pairs = zip(spatial, op.sliding.padding, strict=True)
     padding = tuple((outer[0] + own[0], outer[1] + own[1]) for outer, own in pairs)
     return apply(replace(op, sliding=replace(op.sliding, padding=padding)), x, *rest)
+
+
+def merge_narrow_convolutions(driver: Driver) -> None:
+    """Joins convolutions of one input that have few channels each, such as a detector's heads.
+
+    Alone, each would fill only a part of a kernel's vectors, and would read the whole input.
+    """
+    siblings = defaultdict(list)
+    for layer in filter(_is_narrow, driver.graph.layers()):
+        x, weights, *bias = layer.inputs
+        siblings[x, weights.shape[:-1], len(bias)].append(layer)
+    for first, *others in siblings.values():
+        group = [first, *(each for each in others if known_equal(each.op, first.op))]
+        channels = [each.output.shape[-1] for each in group]
+        if ceil_div(sum(channels), _BLOCK) >= sum(ceil_div(each, _BLOCK) for each in channels):
+            continue
+        operands = zip(*(each.inputs[1:] for each in group), strict=True)
+        joined = [apply(Concat(parts[0].type.rank - 1), *parts) for parts in operands]
+        whole = apply(first.op, first.inputs[0], *joined, name=first.name)
+        parts = apply_all(Split.along(whole.shape, whole.type.rank - 1, channels), whole)
+        for layer, part in zip(group, parts, strict=True):
+            driver.replace(layer, part, merge_narrow_convolutions.__name__)
+
+
+def _is_narrow(layer: Layer) -> bool:
+    if not isinstance(layer.op, Conv) or not is_one(layer.op.groups):
+        return False
+    _, weights, *bias = layer.inputs
+    if layer.output.type.dtype != np.float32 or not all(map(is_fixed, (weights, *bias))):
+        return False
+    *terms, channels = weights.shape
+    return math.prod(terms) >= _LEAST_TERMS and channels < 2 * _BLOCK and channels % _BLOCK > 0
 
 
 RULES = (fold_batch_norm, fold_padding)
