@@ -183,6 +183,7 @@ def after_all(values: Sequence[Expr], cleared: int = 0) -> Expr:
     return effect(Scalar.INDEX, (line,), *vectors)
 
 
-def prefetch(address: Expr) -> Expr:
-    """Prefetches a line into the second-level cache. The address need not be valid."""
-    return effect(Scalar.INDEX, ("call void @llvm.prefetch({0}, i32 0, i32 2, i32 1)",), address)
+def prefetch(address: Expr, level: int = 2) -> Expr:
+    """Prefetches a line into the cache of this level. The address need not be valid."""
+    call = f"call void @llvm.prefetch({{0}}, i32 0, i32 {4 - level}, i32 1)"
+    return effect(Scalar.INDEX, (call,), address)

@@ -1,7 +1,8 @@
-"""Prefetches the next unit's weights a little at a time, while a unit of a contraction runs."""
+"""Prefetches the next unit's weights or source a little at a time, while a contraction runs."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,10 @@ from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
 from sartor.ir.symbolic import as_argument, is_symbolic, size_min
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, advance
+from sartor.kernels.expr import Expr, advance, known
+from sartor.kernels.primitives import Contract
+
+MOST_PLANE_LINES = 8  # that one tile prefetches
 
 
 @dataclass(frozen=True)
@@ -41,3 +45,19 @@ class Prefetch:
         for line in range(self.lines):
             k.evaluate(intrinsics.prefetch(advance(weights, ahead + line * CACHE_LINE)))
         k.assign(ahead, ahead + self.nbytes * steps)
+
+
+def prefetch_planes(k: Builder, contract: Contract, at: tuple[Expr, Expr, Expr, Expr]) -> None:
+    """Prefetches the rows of a planar source that an output pixel is the first to read.
+
+    `at` is the pixel's image, row, column and group. A source with so few channels is usually the
+    caller's picture, which is in no cache, and staging has no arithmetic to hide the wait behind.
+    """
+    (image, y, x, group), source, rows = at, contract.source, contract.rows
+    depth, stride = known(source.shape[4]), known(rows.stride)
+    if depth is None or stride is None or depth * stride > MOST_PLANE_LINES:
+        return
+    last, column = rows.start(y) + rows.span - 1, contract.columns.start(x)
+    for plane, above in itertools.product(range(depth), range(stride)):
+        start = k.let(source.offset((image, last - above, column, group, plane)))
+        k.evaluate(intrinsics.prefetch(advance(source.pointer, start * source.element.size)))

@@ -10,7 +10,7 @@ from sartor.backends.cpu.abi import BEGIN, END, SCRATCH
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks, vectors
 from sartor.backends.cpu.schedules.contract.leftovers import leftover_steps
 from sartor.backends.cpu.schedules.contract.packing import pack_in_kernel
-from sartor.backends.cpu.schedules.contract.prefetch import Prefetch
+from sartor.backends.cpu.schedules.contract.prefetch import Prefetch, prefetch_planes
 from sartor.backends.cpu.schedules.contract.staging import StagingBuffer
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.schedules.contract.tile import Accumulators, Tile, TileLoad
@@ -160,6 +160,10 @@ class ContractSchedule(Schedule):
             _, start = self._weights(band, channels)
             prefetch_at = k.variable(start + channels.stop * self._channel_bytes)
         for pixels in self._tiles(k, band):
+            if self.staging is not None and self.staging.planar and not self.flat:
+                y, x = pixels[0]
+                below = y + self.partition.chunks[2]
+                prefetch_planes(k, self.contract, (band.image, below, x, band.group))
             for together in self._blocks(k, band, channels):
                 self._tile(k, band, pixels, together, prefetch_at)
 

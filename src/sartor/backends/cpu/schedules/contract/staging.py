@@ -11,7 +11,7 @@ from sartor.backends.cpu.schedules.base import Span, vector_blocks
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.ir import is_one
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, minimum
+from sartor.kernels.expr import Expr, Size, cast, clamp, index, known, lane, load, minimum
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store, Tensor
 
@@ -54,11 +54,16 @@ class StagingBuffer:
             for done in k.range(0, count, lanes):
                 k.store(Store(SCRATCH, self.element, start + done + lane(lanes), padding))
 
-        def copy(row: Expr, y: Expr, column: Expr, channel: Size) -> None:
-            value = cast(source[image, y, left + column, group, channel], self.element.computed)
-            k.store(
-                staging.store((row, column, channel), value if known(shift) == 0 else value + shift)
-            )
+        def copy(row: Expr, y: Expr, column: Expr, channel: Size, count: Size, step: Size) -> None:
+            """Copies a run of elements, which lie `step` apart in the source."""
+            # LLVM would not move the products of open strides out of the loop.
+            origin = k.let(source.offset((image, y, left + column, group, channel)))
+            target = k.let(staging.offset((row, column, channel)))
+            for at in along(count):
+                element = load(source.pointer, source.element, origin + at * step)
+                value = cast(element, self.element.computed)
+                value = value if known(shift) == 0 else value + shift
+                k.store(Store(SCRATCH, self.element, target + at, value))
 
         def along(count: Size) -> Iterator[Expr]:
             if isa.cheap_masks or known(count) is not None:
@@ -79,15 +84,12 @@ class StagingBuffer:
                 for plane in k.range(0, depth if self.planar else 1):
                     pad(staging.offset((row, 0, plane)), first * pixel)
                     if self.planar or is_one(depth):
-                        for column in along(stop - first):
-                            copy(row, y, first + column, plane)
+                        copy(row, y, first, plane, stop - first, source.strides[2])
                     elif is_contiguous(source):
-                        for element in along((stop - first) * depth):
-                            copy(row, y, first, element)
+                        copy(row, y, first, 0, (stop - first) * depth, 1)
                     else:
                         for column in k.range(first, stop):
-                            for channel in along(depth):
-                                copy(row, y, column, channel)
+                            copy(row, y, column, 0, depth, source.strides[4])
                     pad(staging.offset((row, stop, plane)), (self.columns - stop) * pixel)
 
 

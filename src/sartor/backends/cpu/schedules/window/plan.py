@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from sartor.backends.cpu.schedules.base import (
+    CACHE_LINE,
     Partition,
     SchedulePlan,
     count_operations,
@@ -19,6 +20,7 @@ from sartor.kernels.expr import known
 from sartor.kernels.primitives import Window
 
 MOST_UNROLLED_TAPS = 80  # the limit on a tile's pixels times the taps in one row of the window
+MOST_PREFETCHED_BYTES = 16 * 1024  # half of a first-level cache
 PLANAR_ROWS = 8  # the output rows in one unit of the planar schedule
 
 
@@ -45,7 +47,26 @@ def plan_window(window: Window, isa: Isa, threads: int) -> SchedulePlan:
     if pixels and known(width):
         pixels = ceil_div(width, ceil_div(width, pixels))
     flow = flow_of(window, partition, 1, (1, width))
-    return SchedulePlan(WindowSchedule(isa, partition, window, lanes, pixels), cycles, flow=flow)
+    prefetches = _should_prefetch(window, isa, pixels)
+    schedule = WindowSchedule(isa, partition, window, lanes, pixels, prefetches)
+    return SchedulePlan(schedule, cycles, flow=flow)
+
+
+def _should_prefetch(window: Window, isa: Isa, pixels: int) -> bool:
+    """Returns whether a tile would wait for memory, and the next one fits in the cache beside it.
+
+    That takes a small window on floats, whose pixels are several cache lines long. On Arm a
+    prefetch may take a multiply-add's turn, and with AVX-512 there would be too many.
+    """
+    if isa.architecture != "x86_64" or isa.vector_bytes >= CACHE_LINE or not pixels:
+        return False
+    source, channels = window.source, known(window.shape[3])
+    is_dense = channels is not None and known(source.strides[2]) == channels
+    if not (is_dense and source.element.is_float and known(window.rows.taps)):
+        return False
+    pixel_bytes = channels * source.element.size
+    tile_bytes = (window.rows.taps * window.columns.stride + 1) * pixels * pixel_bytes
+    return bool(pixel_bytes > CACHE_LINE and tile_bytes <= MOST_PREFETCHED_BYTES)
 
 
 def _choose_lanes(window: Window, isa: Isa) -> int:

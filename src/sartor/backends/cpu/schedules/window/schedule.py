@@ -13,19 +13,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sartor.backends.cpu.schedules.base import (
+    CACHE_LINE,
     Region,
     Schedule,
     Span,
     end_step,
     vector_blocks,
 )
+from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.arithmetic import multiply_add_16
 from sartor.ir import ceil_div
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Size, cast, clamp, fma, index, known, minimum, select
+from sartor.kernels.expr import Expr, Size, advance, cast, clamp, fma, index, known, minimum, select
 from sartor.kernels.primitives import Window, axis, folded, tapped
-from sartor.kernels.rewrite import Rewriter, substitute
+from sartor.kernels.rewrite import Rewriter, split_lanes, substitute
 from sartor.kernels.summation import summing_in_blocks
+from sartor.kernels.tensor import Store, Tensor
 
 MOST_EDGE_TILES = 5  # each has code of its own, so a row with more uses `_open_row`
 EDGE_VECTORS = 4  # a single pixel takes several vectors of channels, to have independent sums
@@ -48,6 +51,7 @@ class WindowSchedule(Schedule):
     window: Window
     lanes: int
     pixels: int  # the pixels in a tile, or 0 where the window is too wide to unroll
+    prefetches: bool = False  # whether a tile fetches the next one's source and output
 
     @property
     def name(self) -> str:
@@ -133,8 +137,16 @@ class WindowSchedule(Schedule):
 
         for (channel,) in vector_blocks(k, row.channels, self.lanes):
             totals = [self._start(k, channel, self.lanes) for _ in range(length)]
+            if self.prefetches:
+                place = row.image, row.y, x + length, index(0)
+                at = substitute(window.store.at, {axis(n): each for n, each in enumerate(place)})
+                self._prefetch(k, window.store, at, self.pixels, channel)
             with summing_in_blocks(k, totals, combine=window.combine):
                 for tap_row in self._tap_rows(k, row):
+                    if self.prefetches:
+                        y = window.rows.start(row.y) + tap_row * window.rows.dilation
+                        at = window.source.offset((row.image, y, left + max(readers) + 1, 0))
+                        self._prefetch(k, window.source, at, self.pixels * columns.stride, channel)
                     weights = [self._weight(tap_row, tap, channel) for tap in range(columns.taps)]
                     for at in inside:
                         term = self._term(row, tap_row, left + at, channel)
@@ -143,6 +155,19 @@ class WindowSchedule(Schedule):
                         end_step(k, self.isa, [totals[pixel] for pixel, _ in readers[at]])
             for pixel, total in enumerate(totals):
                 self._epilogue(k, (row.image, row.y, x + pixel, channel), total)
+
+    def _prefetch(
+        self, k: Builder, tensor: Tensor | Store, at: Expr, pixels: int, channel: Expr
+    ) -> None:
+        """Prefetches a share of the `pixels` from element `at` on. Each vector of channels has one.
+
+        A tile goes back and forth among its pixels, which defeats the processor's own prefetcher.
+        """
+        split, size = split_lanes(channel), tensor.element.size
+        assert split is not None
+        start = advance(tensor.pointer, (at + split[0] * pixels) * size)
+        for offset in range(0, pixels * self.lanes * size, CACHE_LINE):
+            k.evaluate(intrinsics.prefetch(advance(start, offset), level=1))
 
     def _edge_pixel(self, k: Builder, row: Row, x: Expr) -> None:
         for channels in vector_blocks(k, row.channels, self.lanes, EDGE_VECTORS):
