@@ -83,23 +83,28 @@ def _by_auxiliary_vector(
     for name in needs:
         entry, bits = _HARDWARE_CAPABILITIES[module.isa.architecture][name]
         found = module.call(k, "getauxval", module.size(entry), returns=module.size_t)
-        is_there = k.variable(_has(found, bits))
         if name == "v":
-            with k.when(~is_there):
-                k.assign(is_there, _runs_vector_code(module, k))
-        yield ("the vector extension" if name == "v" else name), is_there
+            yield "the vector extension 1.0", _has_vectors(module, k, _has(found, bits))
+        else:
+            yield name, _has(found, bits)
 
 
-def _runs_vector_code(module: CModule, k: Builder) -> Expr:
-    """Tries a vector instruction in a child process, since QEMU 7 does not list the extension."""
-    module.machine_code("vector_probe", "57f000cc 67800000")  # vsetivli x0, 1, e8, m1, ta, ma; ret
+def _has_vectors(module: CModule, k: Builder, is_listed: Expr) -> Expr:
+    """Linux's list is not enough: QEMU 7 leaves the extension out, and some boards list a draft.
+
+    The draft 0.7.1 lacks the flags `ta` and `ma`, and answers them with a negative `vtype`.
+    """
+    # vsetvli t0, zero, e8, m1, ta, ma; csrr a0, vtype; sltz a0, a0; ret
+    module.machine_code("is_draft", "d772000c 732510c2 33250500 67800000")
     status = Words(k, cast(intrinsics.stack_words(1), INDEX))
     status[0] = -1
-    child = module.call(k, "fork", returns=INT)
-    with k.when(equal(child, 0)):
-        module.call(k, "signal", c_int(_SIGILL), pointer(module.address("_exit")))
-        module.call(k, "vector_probe")
-        module.call(k, "_exit", c_int(0))
-    with k.when(child > 0):
-        module.call(k, "waitpid", c_int(child), status.pointer, c_int(0))
+    with k.when(is_listed):
+        status[0] = module.call(k, "is_draft", returns=INT)
+    with k.otherwise():  # the instruction may be illegal, so a child process tries it
+        child = module.call(k, "fork", returns=INT)
+        with k.when(equal(child, 0)):
+            module.call(k, "signal", c_int(_SIGILL), pointer(module.address("_exit")))
+            module.call(k, "_exit", c_int(module.call(k, "is_draft", returns=INT)))
+        with k.when(child > 0):
+            module.call(k, "waitpid", c_int(child), status.pointer, c_int(0))
     return equal(status.read(INT, 0), 0)
