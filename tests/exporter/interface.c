@@ -1,11 +1,14 @@
 /* Uses two exported libraries in one program, rightly and wrongly. test_c_interface.py has the models.
- * It is linked with --wrap=posix_memalign, so that it can count allocations and make them fail. */
+ * It is linked with --wrap, so that it can watch some functions of the C library and make them fail. */
 #define _POSIX_C_SOURCE 200809L
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "rows.h"
 #include "sum.h"
@@ -18,6 +21,19 @@ int __real_posix_memalign(void **place, size_t alignment, size_t nbytes);
 int __wrap_posix_memalign(void **place, size_t alignment, size_t nbytes) {
   if (is_counting) allocations++;
   return is_full ? ENOMEM : __real_posix_memalign(place, alignment, nbytes);
+}
+
+static int refuses_threads, is_child;
+int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*work)(void *), void *on) {
+  return refuses_threads ? EAGAIN : __real_pthread_create(thread, how, work, on);
+}
+
+/* A worker may have held its mutex at the moment of a fork, so a child must not wait for one. */
+int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
+int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex) {
+  if (is_child) _exit(1);
+  return __real_pthread_mutex_lock(mutex);
 }
 
 static float table[MOST_ROWS][WIDTH];
@@ -151,6 +167,29 @@ static void check_state_in_given_memory(void) {
   EXPECT(allocations == 0);
 }
 
+static void check_without_workers(void) {
+  rows_context *context;
+  call c = call_for(MOST_ROWS, MOST_ROWS);
+  refuses_threads = 1;
+  EXPECT(rows_create(&context, 2) == SARTOR_OK);
+  refuses_threads = 0;
+  expect_rows(context, &c);
+  rows_destroy(context);
+
+  EXPECT(rows_create(&context, 2) == SARTOR_OK);
+  const struct timespec until_the_worker_sleeps = {0, 100000000};
+  nanosleep(&until_the_worker_sleeps, NULL);
+  int status;
+  if (fork() == 0) {
+    is_child = 1, c = call_for(MOST_ROWS, MOST_ROWS);
+    expect_rows(context, &c);
+    rows_destroy(context);
+    _exit(0);
+  }
+  EXPECT(wait(&status) > 0 && status == 0);
+  rows_destroy(context);
+}
+
 int main(void) {
   for (int row = 0; row < MOST_ROWS; row++) {
     picks[row] = row % 4;
@@ -160,6 +199,7 @@ int main(void) {
   EXPECT(rows_output(0)->shape[0] == -1 && rows_output(0)->shape[1] == WIDTH && !rows_output(1));
   check_bad_arguments();
   check_state_in_given_memory();
+  check_without_workers();
   pthread_t threads[3];
   for (int n = 0; n < 3; n++) EXPECT(pthread_create(&threads[n], NULL, run_many_sizes, NULL) == 0);
   for (int n = 0; n < 3; n++) pthread_join(threads[n], NULL);

@@ -22,17 +22,20 @@ from sartor.kernels.scalar import Scalar
 
 _HUGE_PAGE = 2**21
 _MADV_HUGEPAGE = 14
+# The variable with the message for `NAME_error(NULL)`. No symbol of the module's own may end as a
+# public function does, or it would clash with that function for some NAME.
+_REFUSAL = "refusal"
 
 
 def refuse_unless(module: CModule, k: CFunction, holds: Expr, status: Status, why: Expr) -> None:
     """Fails a call that has no context to keep its message in, unless it has failed already."""
     with k.when(equal(k.result, 0) & ~holds):
-        k.evaluate(intrinsics.atomic_store(pointer(module.address("last_error")), why))
+        k.evaluate(intrinsics.atomic_store(pointer(module.address(_REFUSAL)), why))
         k.assign(k.result, int(status))
 
 
 def write_lifetime(module: CModule, image: Image, name: str) -> None:
-    module.define("last_error", "@last_error = internal global i64 0, align 8")
+    module.define(_REFUSAL, f"@{_REFUSAL} = internal global i64 0, align 8")
     _write_allocate(module)
     _write_start(module, image, name)
     _write_workers(module, image)
@@ -47,7 +50,7 @@ def write_lifetime(module: CModule, image: Image, name: str) -> None:
 
     with module.function(f"{name}_error", POINTER, returns=POINTER, public=True) as k:
         (address,) = k.arguments
-        last = k.let(intrinsics.atomic_load(pointer(module.address("last_error"))))
+        last = k.let(intrinsics.atomic_load(pointer(module.address(_REFUSAL))))
         without_context = select(equal(last, 0), module.text(""), last)
         own = address + image.sections.message * WORD
         k.assign(k.result, select(equal(address, 0), without_context, own))
@@ -92,7 +95,7 @@ def _write_start(module: CModule, image: Image, name: str) -> None:
         def require(holds: Expr, why: str, status: Status = Status.BAD_ARGUMENT) -> None:
             refuse_unless(module, k, holds, status, module.text(why))
 
-        k.evaluate(intrinsics.atomic_store(pointer(module.address("last_error")), 0))
+        k.evaluate(intrinsics.atomic_store(pointer(module.address(_REFUSAL)), 0))
         require(unequal(place, 0), "the place for the context is a null pointer")
         with k.when(unequal(place, 0)):
             result.write(module.size_t, 0, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sartor.backends.cpu.abi import WORD
+from sartor.backends.cpu.runner.pool_table import InPool
 from sartor.backends.steps.table import InSlot, Register
 from sartor.exporter.library.c_module import (
     INDEX,
@@ -109,6 +110,7 @@ class RunWriter:
             key = context.starting(sections.keys + number * KEY.size)
             key[0], key[1] = context[InContext.SEED], context[InContext.RUNS]
         context[InContext.BLAME] = 0
+        self._notice_fork(k, context.starting(sections.pool))
 
         k.assign(k.result, _NEXT_VARIANT)
         tried = k.variable(0)
@@ -130,6 +132,13 @@ class RunWriter:
             context[InContext.BANK] = 1 - context[InContext.BANK]
             context[InContext.RUNS] = context[InContext.RUNS] + 1
             context[sections.message] = 0
+
+    def _notice_fork(self, k: CFunction, pool: Words) -> None:
+        """A forked child runs alone: the workers are gone, and may have left a mutex locked."""
+        with k.when(pool[InPool.MOST_THREADS] > 1):
+            process = self._module.call(k, "getpid", returns=INT)
+            with k.when(unequal(pool[InPool.PROCESS], process)):
+                pool[InPool.MOST_THREADS] = 1
 
     def _write_attempt(self) -> None:
         """Writes `attempt`, which runs one variant's table and serves its stops."""
