@@ -1,7 +1,10 @@
 """The files of an export, and those that it must leave alone."""
 
+import os
 import shutil
 import sys
+import warnings
+from pathlib import Path
 
 import pytest
 
@@ -67,7 +70,8 @@ def test_an_edited_main_is_kept_and_a_stale_shared_library_is_not(tmp_path):
     ("options", "message"),
     [
         *(({"name": each}, "must be a letter") for each in ("", "3d", "a-b", "é", "a\n", None)),
-        *(({"name": each}, "means something else") for each in ("pthread", "numpy", "class")),
+        *(({"name": each}, "means something else") for each in ("pthread", "limits", "class")),
+        ({"name": "random", "shared": True}, "means something else"),
         ({"target": "z80"}, "no target 'z80'"),
         ({"threads": 0}, "threads must be"),
         ({"inputs": []}, "1 input"),
@@ -80,6 +84,45 @@ def test_bad_options_are_named(tmp_path, options, message):
 
 def test_the_folder_must_be_possible(tmp_path):
     (tmp_path / "file").touch()
-    for path in ("file", "file/below", "a\0b"):
+    (tmp_path / "link").symlink_to("nowhere")
+    for path in ("file", "file/below", "link", "link/below", "a\0b"):
         with pytest.raises(InputError, match="cannot write to"):
-            sartor.export(MODEL, tmp_path / path)
+            sartor.export(b"it is refused before the model is read", tmp_path / path)
+
+
+def test_a_read_only_folder_is_refused_before_the_model_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    with pytest.raises(InputError, match="is read-only"):
+        sartor.export(b"no model", tmp_path / "new")
+
+
+def test_the_folder_may_be_a_link_and_hold_the_model(tmp_path):
+    (real := tmp_path / "real").mkdir()
+    (link := tmp_path / "link").symlink_to(real)
+    (real / "model.onnx").write_bytes(MODEL)
+    files = sartor.export(link / "model.onnx", link)
+    assert link.is_symlink()
+    assert contents(real) == {"model.onnx": MODEL} | {x.name: x.read_bytes() for x in files}
+
+
+def test_ctrl_c_while_the_files_move_leaves_no_mixture(tmp_path, monkeypatch):
+    sartor.export(MODEL, tmp_path / "whole", outputs=["x"])
+    sartor.export(MODEL, tmp_path / "interrupted")
+    replace = Path.replace
+
+    def interrupted(made, path):
+        replace(made, path)
+        if path.name == "model.h":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sartor.export(MODEL, tmp_path / "interrupted", outputs=["x"])
+    assert contents(tmp_path / "interrupted") == contents(tmp_path / "whole")
+
+
+def test_a_warning_that_is_an_error_comes_after_all_files(tmp_path):
+    (tmp_path / "main.c").write_text("mine")
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
+        sartor.export(MODEL, tmp_path)
+    assert "CMakeLists.txt" in contents(tmp_path)

@@ -7,6 +7,7 @@ import os
 import re
 import string
 import struct
+import sys
 import tempfile
 import warnings
 from importlib import resources
@@ -29,8 +30,12 @@ _MARK = b"Written by `sartor export`"  # near the start of a header and of a Pyt
 # With these, a function or a file would take the place of one that a program or NAME.py needs.
 _TAKEN_NAMES = {
     *("c", "m", "dl", "rt", "gcc", "pthread", "thrd", "tss", "timer", "timerfd", "epoll", "memfd"),
-    *("math", "stddef", "stdint", "stdio", "stdlib", "string", "time", "features", "check"),
-    *("ctypes", "numpy", "pathlib", "sartor", "threading", "weakref"),
+    *("aio", "cnd", "mtx", "sem"),
+    *("alloca", "assert", "complex", "ctype", "endian", "errno", "fcntl", "features", "fenv"),
+    *("float", "inttypes", "limits", "locale", "malloc", "math", "sched", "setjmp", "signal"),
+    *("stdarg", "stdatomic", "stdbool", "stddef", "stdint", "stdio", "stdlib", "string", "strings"),
+    *("threads", "time", "unistd", "wchar", "wctype", "check"),
+    *("numpy", "sartor"),
 }
 _EXAMPLES = ("main.c", "CMakeLists.txt")  # which users edit
 
@@ -42,7 +47,8 @@ class ExportFolder:
             raise InputError(
                 f"the name must be a letter and up to 63 more letters, digits or _, not {name!r}"
             )
-        if name.lower() in _TAKEN_NAMES or keyword.iskeyword(name):
+        hides_module = shared and name in sys.stdlib_module_names
+        if name.lower() in _TAKEN_NAMES or keyword.iskeyword(name) or hides_module:
             raise InputError(f"the name {name!r} means something else to C or Python; pick another")
         self._path, self._name = path, name
         self._compiler = find_compiler(target) if shared else None
@@ -66,28 +72,36 @@ class ExportFolder:
         with path.open("rb") as file:
             return _MARK in file.read(256)
 
+    def _nearest(self) -> Path:
+        """Returns the folder's path, or else the longest start of it that exists."""
+        return next(filter(os.path.lexists, (self._path, *self._path.absolute().parents)))
+
     def _check(self) -> None:
-        if self._path.exists() and not self._path.is_dir():
-            raise InputError(f"cannot write to {self._path}: it is not a folder")
+        if not (nearest := self._nearest()).is_dir():
+            raise InputError(f"cannot write to {self._path}: {nearest} is not a folder")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"cannot write to {self._path}: {nearest} is read-only")
         for group in [self._static, self._shared] if self._compiler else [self._static]:
             for path in (self._path / each for each in group if not self._is_own(group[0])):
-                if path.exists() or path.is_symlink():
+                if os.path.lexists(path):
                     raise InputError(
                         f"cannot replace {path}: no export wrote it; pick another name or folder"
                     )
 
     def write(self, plan: ExportPlan) -> list[Path]:
         """Makes the files in a temporary folder nearby, and moves them once all are complete."""
-        nearest = next(
-            each for each in (self._path, *self._path.absolute().parents) if each.exists()
-        )
         try:
-            with tempfile.TemporaryDirectory(prefix=".sartor-", dir=nearest) as temporary:
+            with tempfile.TemporaryDirectory(prefix=".sartor-", dir=self._nearest()) as temporary:
                 self._make(plan, Path(temporary))
                 self._check()
-                return self._move(Path(temporary))
+                kept = [each for each in _EXAMPLES if self._differs(Path(temporary) / each)]
+                written = self._move(Path(temporary), kept)
         except OSError as error:
             raise self._failure(error) from None
+        for each in kept:
+            message = f"{self._path / each} has been kept, since it differs from the export's"
+            warnings.warn(message, stacklevel=3)
+        return written
 
     def _make(self, plan: ExportPlan, folder: Path) -> None:
         name, image = self._name, Image(plan, self._name)
@@ -108,22 +122,31 @@ class ExportFolder:
         for each, text in texts.items():
             (folder / each).write_text(text, encoding="utf-8", newline="\n")
 
-    def _move(self, temporary: Path) -> list[Path]:
+    def _differs(self, made: Path) -> bool:
+        """Whether the folder has something else by the name of this new file."""
+        path = self._path / made.name
+        is_same = path.is_file() and path.read_bytes() == made.read_bytes()
+        return os.path.lexists(path) and not is_same
+
+    def _move(self, temporary: Path, kept: list[str]) -> list[Path]:
+        names = [*self._static, *_EXAMPLES, *(self._shared if self._compiler else ())]
+        moves = {temporary / each: self._path / each for each in names if each not in kept}
+        # A linker would prefer an old shared library to the new static one.
+        is_stale = self._compiler is None and self._is_own(self._shared[0])
         self._path.mkdir(parents=True, exist_ok=True)
-        if self._compiler is None and self._is_own(self._shared[0]):
-            for each in self._shared:  # a linker would prefer the old shared library to the new one
+
+        def move_the_rest() -> None:
+            for each in self._shared if is_stale else ():
                 (self._path / each).unlink(missing_ok=True)
-        written = []
-        for each in [*self._static, *_EXAMPLES, *(self._shared if self._compiler else ())]:
-            made, path = temporary / each, self._path / each
-            is_there = each in _EXAMPLES and (path.exists() or path.is_symlink())
-            if is_there and not (path.is_file() and path.read_bytes() == made.read_bytes()):
-                warnings.warn(
-                    f"{path} has been kept, since it differs from the export's", stacklevel=4
-                )
-            else:
-                written.append(made.replace(path))
-        return written
+            for made in filter(Path.exists, moves):
+                made.replace(moves[made])
+
+        try:
+            move_the_rest()
+        except KeyboardInterrupt:  # a new header must not be left with an old library
+            move_the_rest()
+            raise
+        return list(moves.values())
 
 
 def _filled(template: str, name: str, **fields: object) -> str:
