@@ -4,10 +4,13 @@ import platform
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sartor
 from tests.exporter.libraries import STRICT, TOOLS, build, need, onnx_bytes, run
+from tests.frontends.tflite.writer import Writer
+from tests.runtime.test_control_flow import one
 from tests.runtime.test_state import summing
 
 # Some rows of a table, negated. The detour through pairs needs an even number of rows.
@@ -24,6 +27,7 @@ FOREIGN = [pytest.param(each, marks=pytest.mark.sampled(2)) for each in TOOLS if
 def interface_program(folder, target, tools):
     need(TOOLS[tools][0], *TOOLS[tools][1][:1])
     words = [Path(__file__).with_name("interface.c"), "-Wl,--wrap=posix_memalign"]
+    words += ["-Wl,--wrap=pthread_create", "-Wl,--wrap=pthread_mutex_lock"]
     for name, model in (("rows", ROWS), ("sum", summing())):
         sartor.export(model, folder / name, name=name, target=target, threads=2)
         words += ["-I", folder / name, folder / name / f"lib{name}.a"]
@@ -50,7 +54,7 @@ def test_valgrind_finds_no_fault_and_no_leak(tmp_path):
         ("x86-64-v2", "x86_64-linux-gnu-gcc", "qemu-x86_64 -cpu qemu64", "popcnt"),
         ("raspberry-pi-5", "aarch64-linux-gnu-gcc", "qemu-aarch64 -cpu cortex-a53", "dotprod"),
         ("cortex-a7", "arm-linux-gnueabihf-gcc", "qemu-arm -cpu cortex-a9", "vfp4"),
-        ("rv64gcv", "riscv64-linux-gnu-gcc", "qemu-riscv64 -cpu rv64", "the vector extension"),
+        ("rv64gcv", "riscv64-linux-gnu-gcc", "qemu-riscv64 -cpu rv64", "the vector extension 1.0"),
     ],
 )
 @pytest.mark.sampled(3)
@@ -76,6 +80,45 @@ def test_main_gives_a_verdict_and_a_time_and_cmake_builds_it(tmp_path):
     path.write_bytes(sample)
     done = subprocess.run([tmp_path / "build/check", "1", path], capture_output=True, text=True)
     assert (done.returncode, "The results are WRONG" in done.stdout) == (1, True)
+
+
+def verdict_with_other_result(folder, model, sample, stored, name="model"):
+    """Returns what main.c says if the stored result is `stored`, and not the model's."""
+    need("cc")
+    sartor.export(model, folder, name=name, inputs=sample)
+    path = folder / f"{name}_check.bin"
+    path.write_bytes(path.read_bytes()[: -stored.nbytes] + stored.tobytes())
+    main = (folder / "main.c").read_text().replace("now() + 1", "now()")  # it need not time long
+    (folder / "main.c").write_text(main)
+    command = build("host", folder / "check", folder / "main.c", folder / f"lib{name}.a")
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("first", "stored", "verdict"),
+    [
+        (np.nan, [np.nan, 1], "right"),
+        (np.inf, [-np.inf, 1], "right"),
+        (np.nan, [0, 1], "WRONG"),
+        (3e38, [-3e38, 2], "WRONG"),
+    ],
+)
+def test_main_is_not_misled_by_extreme_values(tmp_path, first, stored, verdict):
+    model = onnx_bytes("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    # The name also shows that `last_error` is free for the header's function.
+    said = verdict_with_other_result(
+        tmp_path, model, np.float32([first, -1]), np.float32(stored), name="last"
+    )
+    assert f"The results are {verdict}" in said
+
+
+def test_main_measures_quantized_values_from_their_zero_point(tmp_path):
+    writer, quantization = Writer(), sartor.Quantization((1 / 256,), (-128,))
+    scores = writer.tensor(np.int8, (1000,), quantization=quantization)
+    writer.operator("QUANTIZE", [one(writer, "SQUARE", writer.input("x", (1000,)))], [scores])
+    sample, stored = np.zeros(1000, "f"), np.full(1000, -128, np.int8)
+    sample[3], stored[7] = 1, 127  # another class wins
+    assert "WRONG" in verdict_with_other_result(tmp_path, writer.finish([scores]), sample, stored)
 
 
 NAMES = ['*/ #error "out" /*', "a\\\n??/\r%n%s", '"; int x = "\0', "größe\u202e/"]

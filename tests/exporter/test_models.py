@@ -31,6 +31,15 @@ def test_it_holds_the_variants_that_broadcasting_needs(tmp_path):
         library.run([floats(5, 3), floats(4, 3)])
 
 
+def test_any_one_axis_may_be_broadcast_and_the_header_promises_no_more(tmp_path):
+    model = onnx_bytes("g (float[a, b] x, float[c, d] y) => (float[?, ?] z) { z = Add(x, y) }")
+    pairs = [[floats(3, 4), floats(*shape)] for shape in ((1, 4), (3, 1))]
+    agree(model, tmp_path, *pairs, *(each[::-1] for each in pairs))
+    header = (tmp_path / "net.h").read_text()
+    assert '"z", float32 [?, ?]' in header
+    assert "may still be refused" in header
+
+
 def test_it_holds_a_branch_that_the_shapes_decide(tmp_path):
     model = onnx_bytes("""g (float[n] x) => (float[m] y) <int64[1] bound = {1000}> {
         size = Shape(x)
@@ -47,6 +56,7 @@ def test_it_holds_branches_of_different_ranks_on_data(tmp_path):
                     else_branch = e () => (float z) { z = Transpose(x) }>
     }""")
     agree(model, tmp_path, *([floats(2, 3), np.array(go)] for go in (True, False, True)))
+    assert '{"y", SARTOR_FLOAT32, -1, {-1, -1},' in (tmp_path / "net.h").read_text()
 
 
 def test_it_finds_a_branch_that_needs_one_value_and_other_sizes(tmp_path):

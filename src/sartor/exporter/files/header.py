@@ -41,7 +41,7 @@ def header_fields(plan: ExportPlan, image: Image, name: str) -> dict[str, object
         "may_allocate": int(image.may_allocate),
         "sizes": "\n".join(sizes),
         "input_infos": "".join(map(_info, plan.inputs)),
-        "output_infos": "".join(map(_info, plan.outputs)),
+        "output_infos": "".join(_info(each, plan.has_one_rank(each)) for each in plan.outputs),
     }
 
 
@@ -53,7 +53,7 @@ def _type(dtype: np.dtype[np.generic]) -> str:
     return f"SARTOR_{dtype.name.upper()}"
 
 
-def _info(info: TensorInfo) -> str:
+def _info(info: TensorInfo, has_one_rank: bool = True) -> str:
     """Returns the initializer of a `sartor_tensor_info`."""
     scale, zero_point, quantization = 0.0, 0, info.quantization
     if (
@@ -63,7 +63,8 @@ def _info(info: TensorInfo) -> str:
     ):
         scale, zero_point = quantization.scale[0], quantization.zero_point[0]
     shape = ", ".join(str(x if isinstance(x, int) else -1) for x in info.shape) or "0"
-    parts = c_string(info.name), _type(info.dtype), len(info.shape), f"{{{shape}}}"
+    rank = len(info.shape) if has_one_rank else -1
+    parts = c_string(info.name), _type(info.dtype), rank, f"{{{shape}}}"
     return f"    {{{', '.join(map(str, (*parts, float(scale), zero_point)))}}},\n"
 
 
@@ -77,6 +78,8 @@ def _description(plan: ExportPlan, image: Image) -> Iterator[str]:
         yield from ("", f"{heading}:")
         for number, info in enumerate(infos):
             yield from _tensor(number, info)
+            if heading == "Outputs" and not plan.has_one_rank(info):
+                yield "     Some runs give it fewer axes."
     if count := image.counts.variables:
         yield from ("", f"A context keeps {count} tensor(s) of recurrent state from run to run.")
     if image.counts.keys:
@@ -110,6 +113,11 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
     for number, own in enumerate(others if all(others) else ()):
         yield "  or" if number else "  either"
         yield from _indented(own, "    ")
+    if any(each.choices for each in plan.variants):
+        yield ""
+        yield "Some sizes or values need code of their own, as where an axis of 1 is broadcast."
+        yield "The library has it for those that the export has tried. A run that combines several"
+        yield "may still be refused, with an error that names the condition."
 
 
 def _guards(plan: ExportPlan, variant: Variant) -> list[str]:

@@ -55,9 +55,10 @@ class Neighbours:
     def apart(self) -> Iterator[Change]:
         """Changes sizes without those that are tied to them, as a broadcast allows."""
         yield from self._untied()
-        for symbol, size in self._sizes.items():
-            for value in {1, size + 1} - {size}:
-                yield Change(self._at({symbol: value}), symbol, value)
+        # All the ones come first, because a guard is believed after a few refusals.
+        ones = [(symbol, 1) for symbol, size in self._sizes.items() if size != 1]
+        for symbol, value in (*ones, *((x, size + 1) for x, size in self._sizes.items())):
+            yield Change(self._at({symbol: value}), symbol, value)
 
     def _untied(self) -> Iterator[Change]:
         """Gives some of the axes that share a name another size, since files are loose with names.

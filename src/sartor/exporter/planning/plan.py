@@ -9,6 +9,7 @@ import numpy as np
 
 from sartor.compiler.passes.sensitivity import rounds_computed_floats
 from sartor.exporter.planning.conditions import Conditions
+from sartor.exporter.planning.outputs import common_info, ranks_of
 from sartor.exporter.planning.sample import Sample, run_sample
 from sartor.exporter.planning.subject import Subject
 from sartor.exporter.planning.target import Target
@@ -37,6 +38,7 @@ class ExportPlan:
     subject: Subject
     target: Target
     variants: Sequence[Variant]
+    outputs: Sequence[TensorInfo]
     sample: Sample
     tolerance: float
 
@@ -44,15 +46,15 @@ class ExportPlan:
     def inputs(self) -> Sequence[TensorInfo]:
         return self.subject.inputs
 
-    @property
-    def outputs(self) -> Sequence[TensorInfo]:
-        return self.sample.output_infos
+    def has_one_rank(self, output: TensorInfo) -> bool:
+        return len(ranks_of(output.name, self.variants)) == 1
 
 
 def plan_export(subject: Subject, target: Target, inputs: Arrays | None) -> ExportPlan:
     sample = run_sample(subject, inputs)
     variants = compile_variants(subject, target, sample.trials)
-    problems = [*_tensor_problems(subject, sample)]
+    outputs = [common_info(each, subject, variants) for each in sample.output_infos]
+    problems = [*_tensor_problems(subject, outputs)]
     problems += (each for variant in variants for each in _variant_problems(subject, variant))
     if problems:
         lines = (f"  {each}" for each in dict.fromkeys(problems))
@@ -60,12 +62,12 @@ def plan_export(subject: Subject, target: Target, inputs: Arrays | None) -> Expo
     graph = build_graph(subject.parsed, subject.inputs, sample.trials[0].shapes, subject.outputs)
     is_rough = target.backend.precision == "half" or rounds_computed_floats(graph)
     tolerance = _TOLERANCE_WITH_ROUNDING if is_rough else _TOLERANCE
-    return ExportPlan(subject, target, variants, sample, tolerance)
+    return ExportPlan(subject, target, variants, outputs, sample, tolerance)
 
 
-def _tensor_problems(subject: Subject, sample: Sample) -> Iterator[str]:
+def _tensor_problems(subject: Subject, outputs: Sequence[TensorInfo]) -> Iterator[str]:
     variables = [TensorInfo(x.label, x.type.shape, x.type.dtype) for x in subject.parsed.variables]
-    for info in (*subject.inputs, *sample.output_infos, *variables):
+    for info in (*subject.inputs, *outputs, *variables):
         if info.dtype not in C_TYPES:
             yield f"{quoted(info.name)} is {info.dtype}, for which the C interface has no type"
         if len(info.shape) > MOST_AXES:
