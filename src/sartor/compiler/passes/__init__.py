@@ -47,4 +47,5 @@ def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
         if len(driver.rewrites) == done:
             break
     products.merge_products(driver)
+    folding.merge_narrow_convolutions(driver)
     return driver.rewrites

@@ -1,7 +1,8 @@
-"""Prefetches what a contraction needs next: the next unit's weights, and its epilogue's tensors."""
+"""Prefetches what a contraction needs next: weights, a source, or its epilogue's tensors."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,13 @@ from sartor.backends.cpu.targets import intrinsics
 from sartor.ir import ceil_div
 from sartor.ir.symbolic import as_argument, is_symbolic, size_min
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, Kind, advance, index
-from sartor.kernels.primitives import axis
+from sartor.kernels.expr import Expr, Kind, advance, index, known
+from sartor.kernels.primitives import Contract, axis
 from sartor.kernels.rewrite import depends, stride_along, walk
 from sartor.kernels.tensor import Store
 
 LEAST_OPEN_TILES = 4  # a band of open size fetches all of the next chunk if it has this many tiles
+MOST_PLANE_LINES = 8  # that one tile prefetches
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,19 @@ def epilogue_lines(store: Store, channels: int) -> list[Expr]:
         if all(each.kind is not Kind.LOAD for each in walk(at))
         for line in range(0, channels * element.size, CACHE_LINE)
     ]
+
+
+def prefetch_planes(k: Builder, contract: Contract, at: tuple[Expr, Expr, Expr, Expr]) -> None:
+    """Prefetches the rows of a planar source that an output pixel is the first to read.
+
+    `at` is the pixel's image, row, column and group. A source with so few channels is usually the
+    caller's picture, which is in no cache, and staging has no arithmetic to hide the wait behind.
+    """
+    (image, y, x, group), source, rows = at, contract.source, contract.rows
+    depth, stride = known(source.shape[4]), known(rows.stride)
+    if depth is None or stride is None or depth * stride > MOST_PLANE_LINES:
+        return
+    last, column = rows.start(y) + rows.span - 1, contract.columns.start(x)
+    for plane, above in itertools.product(range(depth), range(stride)):
+        start = k.let(source.offset((image, last - above, column, group, plane)))
+        k.evaluate(intrinsics.prefetch(advance(source.pointer, start * source.element.size)))
