@@ -23,7 +23,6 @@ CASES = [
     for each in importlib.import_module(f"{__package__}.{file.stem}").CASES
 ]
 BATCH = 12
-SAMPLED = pytest.mark.sampled(4)
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -36,7 +35,11 @@ def pytest_generate_tests(metafunc):
     if metafunc.function is test_case:
         sampled = _repeating_cases() if metafunc.config.getoption("quick") else ()
         cases = [
-            pytest.param(each, id=each.name, marks=[SAMPLED] if each.name in sampled else [])
+            pytest.param(
+                each,
+                id=each.name,
+                marks=[pytest.mark.sampled(each.one_in)] * (each.name in sampled),
+            )
             for each in CASES
         ]
         metafunc.parametrize("each", cases)

@@ -162,6 +162,13 @@ class Backend(ABC):
     def objection(self, layer: Layer) -> str | None:
         """Returns the reason why the back end cannot run this layer, or None if it can."""
 
+    def fuses_attention(self, layer: Layer) -> bool:
+        """Returns whether this `Attention` layer is faster whole than as products and a softmax.
+
+        Only the first back end in the list is asked, before any layer is assigned.
+        """
+        return False
+
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
         """Lets the back end rewrite `own`, the layers assigned to it, after fusion.
 

@@ -123,7 +123,7 @@ class BlockPlanner:
             hoist_loop_invariants(graph)
         widen_float16(graph)
         if not is_plain:
-            optimise(graph)
+            optimise(graph, fuses_attention=self._backends[0].fuses_attention)
         mark_sensitive_layers(graph, outputs_are_read)
         _add_copies(graph)
         choices = assign(graph, self._backends)

@@ -1,9 +1,9 @@
-"""The primitives that operators lower to: `Map`, `Reduce`, `Window`, `Contract` and `Routine`.
+"""The primitives that operators lower to: `Map`, `Reduce`, `Window`, `Contract` and others.
 
-The first four say what to compute, and a back end's schedule chooses the order. Their `store` is an
+These four say what to compute, and a back end's schedule chooses the order. Their `store` is an
 expression of the symbols `axis(0)`, `axis(1)`..., which run over `shape`, so it holds the whole
-epilogue. Only a `Routine`, which is in `routines/`, may read what it writes. Sizes are ints, some
-of them open, until `generalise` turns the open ones into parameters.
+epilogue. `Attend` is in `attention/`. Only a `Routine`, which is in `routines/`, may read what it
+writes. Sizes are ints, some of them open, until `generalise` turns the open ones into parameters.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.kernels import expr, maths
+from sartor.kernels.attention import Attend
 from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.expr import Expr, index, literal, symbol
 from sartor.kernels.routines.base import Routine
@@ -180,4 +181,4 @@ class Contract:
     zero_point: int = 0  # subtracted from each element of the source
 
 
-Primitive = Map | Reduce | Window | Contract | BlockedContract | Routine
+Primitive = Map | Reduce | Window | Contract | BlockedContract | Attend | Routine

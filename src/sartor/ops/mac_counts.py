@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sartor.ir import DType, Layer, Op, TensorType
 from sartor.ops.fused import Fused
+from sartor.ops.nn.attention import Attention
 from sartor.ops.nn.linear import Conv, ConvTranspose, MatMul
 from sartor.ops.nn.recurrence import Recurrence
 from sartor.ops.quantized.blocked import BlockedMatMul
@@ -38,6 +39,10 @@ def _mac_counts(
         values = [*operands, *((step.type, False) for step in op.steps)]
         for step in op.steps:
             yield from _mac_counts(step.op, [values[n] for n in step.operands], step.type, times)
+    elif isinstance(op, Attention):  # both products, with those that a mask lets it skip
+        (queries, _), (keys, _) = operands[:2]
+        count = keys.shape[2] * (queries.size + output.size)
+        yield MacCount(times * count, queries.dtype, keys.dtype, has_constant_weights=False)
     elif isinstance(op, Recurrence):
         steps = times * operands[0][0].shape[0]
         outer = dict(zip(op.step.inputs, operands, strict=True))

@@ -5,9 +5,10 @@ import pytest
 
 from sartor.backends.cpu import schedules
 from sartor.ir import guards
-from sartor.ops import MatMul, Pooling, Softmax
+from sartor.ops import Attention, MatMul, Pooling, Softmax
 from tests.graphs import F16, fixed, given, open_dimension, opened
 from tests.ops import cases_integer_sums as integer
+from tests.ops.cases_attention import heads
 from tests.ops.cases_windows import conv, depthwise, matmul, pool
 from tests.ops.harness import Prepared, Storage, case, check
 from tests.targets import EMULATED, start_or_skip
@@ -37,6 +38,17 @@ def image_cases(images, height, width):
     yield conv("series", opened((1, width, 8), 1), (7,), 20, pad=3)
     yield depthwise("padded", shape, (3, 3), pad=1)
     yield pool("padded", Pooling.MAX, shape, (3, 3), stride=2, pad=1)
+
+
+def attention_cases(*sizes):
+    batch, length, count = map(open_dimension, sizes, range(3))
+    masks = given((batch, 1, length, count), bool), given((batch, 1, 1, count))
+    operands = heads(length, count, batch=batch, many=4, groups=2, depth=12)
+    yield case("attention", Attention(0.3, zeroes_nan=True), *operands, *masks)
+
+
+ATTENTION_SIZES = [(0, 3, 3), (1, 0, 3), (1, 1, 0), (1, 20, 0), (1, 1, 1), (1, 1, 400), (2, 7, 9)]
+ATTENTION_SIZES += [(1, 8, 64), (3, 11, 1), (1, 400, 67), (1, 17, 4200)]
 
 
 def check_all(backend, cases, sizes):
@@ -76,6 +88,10 @@ def test_images_of_any_size(threads, plans):
     check_all(backend, image_cases, [(0, 4, 4), (1, 1, 1), (1, 2, 45), (2, 7, 3), (1, 41, 37)])
 
 
+def test_attention_of_any_size(plans):
+    check_all(start_or_skip("cpu", threads=3), attention_cases, ATTENTION_SIZES)
+
+
 @pytest.fixture(params=EMULATED)
 def backend(request):
     return start_or_skip(request.param, threads=3)
@@ -86,8 +102,9 @@ def backend(request):
     [
         (product_cases, [(0, 5), (1, 0), (1, 150), (2, 1), (7, 65)]),
         (image_cases, [(0, 4, 4), (1, 1, 1), (2, 7, 3), (1, 13, 21)]),
+        (attention_cases, ATTENTION_SIZES),
     ],
-    ids=["products", "images"],
+    ids=["products", "images", "attention"],
 )
 def test_any_size_on_32_bit_arm_and_risc_v(backend, cases, sizes, plans):
     check_all(backend, cases, sizes)

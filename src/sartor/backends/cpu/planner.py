@@ -34,6 +34,10 @@ class PlanningBackend(GeneratingBackend):
         self.precision = "half" if self.isa.float16_fma else "single"
         self.threads = min(options.threads, MOST_THREADS)
 
+    def fuses_attention(self, layer: Layer) -> bool:
+        """In half precision the products are the faster, since attention's kernels use float32."""
+        return not self.isa.float16_fma and self.objection(layer) is None
+
     def planned(
         self, workload: GeneratedWorkload, layer: Layer
     ) -> list[tuple[KernelCall[Schedule], Cost]]:

@@ -14,6 +14,7 @@ from sartor.backends.opencl.device.memory import Buffer, DeviceMemory, memory_fo
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.float16_storage import keep_float16_weights, store_as_halves
 from sartor.backends.opencl.program import OpenClProgram
+from sartor.backends.opencl.schedules.attend import attend_candidates, suits_one_kernel
 from sartor.backends.opencl.schedules.blocked import blocked_candidates
 from sartor.backends.opencl.schedules.candidates import Candidates
 from sartor.backends.opencl.schedules.contract import contract_candidates
@@ -26,6 +27,7 @@ from sartor.backends.opencl.tuning.trials import Trials
 from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
 from sartor.ir.symbolic import is_symbolic, size_max
+from sartor.kernels.attention import Attend
 from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
@@ -68,6 +70,9 @@ class OpenClBackend(GeneratingBackend):
             return "it computes with a size that does not fit in 32 bits"
         return super().objection(layer)
 
+    def fuses_attention(self, layer: Layer) -> bool:
+        return suits_one_kernel(layer, self.traits) and self.objection(layer) is None
+
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
         """Fuses separable convolutions, and picks the tensors to store as float16."""
         keep_float16_weights(graph, own)
@@ -96,6 +101,8 @@ class OpenClBackend(GeneratingBackend):
                 return map_candidates(primitive)
             case Reduce():
                 return reduce_candidates(primitive)
+            case Attend():
+                return attend_candidates(primitive, self.traits)
             case Routine():
                 return routine_candidates(primitive)
             case BlockedContract():

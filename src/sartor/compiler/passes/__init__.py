@@ -7,6 +7,8 @@ of `optimise`, and are called separately.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from sartor.compiler.passes import (
     folding,
     layout,
@@ -18,7 +20,8 @@ from sartor.compiler.passes import (
 )
 from sartor.compiler.passes.driver import Driver, Rewrite
 from sartor.compiler.passes.transformers import gelu, products, rotary
-from sartor.ir import Graph
+from sartor.compiler.passes.transformers.attention import AttentionRules
+from sartor.ir import Graph, Layer
 
 RULES = (
     *simplification.RULES,
@@ -31,14 +34,20 @@ RULES = (
 MOST_ROUNDS = 8
 
 
-def optimise(graph: Graph, limit: int | None = None) -> list[Rewrite]:
+def optimise(
+    graph: Graph,
+    limit: int | None = None,
+    fuses_attention: Callable[[Layer], bool] = lambda _: True,
+) -> list[Rewrite]:
     """Rewrites `graph` in place, and returns what was done, in order.
 
     It stops after `limit` rewrites, so bisecting that number finds a faulty rewrite.
+    `fuses_attention` tells which `Attention` layers to have whole, and not spelled out.
     """
     driver = Driver(graph, limit)
     driver.run_to_fixpoint(quantization.FIRST_RULES)
     driver.run_to_fixpoint((*RULES, *softmax.RULES, *gelu.RULES, *rotary.RULES))
+    driver.run_to_fixpoint(AttentionRules(fuses_attention).rules)
     driver.run_to_fixpoint(volumes.RULES)
     for _ in range(MOST_ROUNDS):
         done = len(driver.rewrites)

@@ -13,6 +13,7 @@ import numpy as np
 from sartor.ir import Graph, Layer, Value
 from sartor.ir.constant import SMALL
 from sartor.ops import (
+    Attention,
     Binary,
     BinaryFunction,
     BlockedMatMul,
@@ -90,7 +91,7 @@ def _of_input(layer: Layer, slot: int, after: Sensitivity) -> Sensitivity:
     selects = isinstance(op, DetectionPostProcess) or (isinstance(op, RegionPool) and slot == 1)
     if leaves_floats or is_opaque or selects or function in _DISCONTINUOUS:
         return Sensitivity.ANYWHERE
-    if isinstance(op, Convolution | MatMul | BlockedMatMul | Recurrence):
+    if isinstance(op, Attention | Convolution | MatMul | BlockedMatMul | Recurrence):
         return Sensitivity.NOWHERE  # their own sums add as much rounding error
     if function in _WITH_POLES or _has_pole(function, slot, layer):
         return max(after, Sensitivity.AT_A_POLE)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from sartor.ops.core.reductions import value_range
 from sartor.ops.core.sizes import ReadSizes, sizes_tensor
 from sartor.ops.shape_arithmetic import Elements, holds_sizes
 from sartor.support.errors import SartorError
+
+T = TypeVar("T")
 
 TYPICAL_SIZE = 64
 _FIRST_NUMBER = 1 << 20  # of a site's symbol. Lower ones are the inputs'
@@ -76,7 +78,7 @@ class Scope:
         self.keys: list[Value] = []
         self._numbers: Iterator[int] = parent._numbers if parent else itertools.count(_FIRST_NUMBER)
         self._known: dict[Value, Elements] = {}
-        self.flags: dict[Hashable, int] = {}  # what `expected_flag` has read
+        self.shared: dict[Hashable, object] = {}  # what `once` has built
         self._copies: dict[Value, Value] = {}  # of the parent's constants
 
     @property
@@ -105,7 +107,7 @@ class Scope:
     @contextmanager
     def attempt(self) -> Iterator[Callable[[], None]]:
         """Gives a function that forgets the sites which have been added since."""
-        tables = self.sites, self._known, self.flags
+        tables = self.sites, self._known, self.shared
         guessed, counts = self.guessed, [len(x) for x in (self.control, *tables)]
 
         def undo() -> None:
@@ -224,18 +226,20 @@ def read_count(count: Value, most: int) -> int:
     return scope.read(count, [min(example(most), TYPICAL_SIZE)], Guessed.SIZES, low=0)[0]
 
 
-def expected_flag(test: Callable[..., Value], *operands: Value) -> int:
-    """Reads `test(*operands)`, a flag that is nearly always 1, as a size.
-
-    The layers of one graph that ask the same question share one site.
-    """
+def once(build: Callable[..., T], *arguments: Hashable) -> T:
+    """Returns `build(*arguments)`, which all the nodes of one graph that ask for it then share."""
     scope = _current.get()
     assert scope is not None
-    if (key := (test, *operands)) not in scope.flags:
-        flag = test(*operands)
-        known = scope.known_elements(flag)
-        scope.flags[key] = (known or scope.read(flag, [1], Guessed.SIZES))[0]
-    return scope.flags[key]
+    if (key := (build, *arguments)) not in scope.shared:
+        scope.shared[key] = build(*arguments)
+    return cast(T, scope.shared[key])
+
+
+def expected_flag(flag: Value) -> int:
+    """Reads a boolean that is nearly always true, as a size."""
+    scope = _current.get()
+    assert scope is not None
+    return (scope.known_elements(flag) or scope.read(flag, [1], Guessed.SIZES))[0]
 
 
 def _followed(

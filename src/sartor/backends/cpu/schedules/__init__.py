@@ -4,6 +4,7 @@ Each primitive has a `plan_` function, which makes all choices from the sizes an
 set. It records them in a `Schedule`, whose `emit` methods then write the loops.
 """
 
+from sartor.backends.cpu.schedules.attend.plan import plan_attend
 from sartor.backends.cpu.schedules.base import SchedulePlan
 from sartor.backends.cpu.schedules.blocked.plan import plan_blocked
 from sartor.backends.cpu.schedules.contract.plan import plan_contract
@@ -12,6 +13,7 @@ from sartor.backends.cpu.schedules.reduce import plan_reduce
 from sartor.backends.cpu.schedules.routine import plan_routine
 from sartor.backends.cpu.schedules.window.plan import plan_window
 from sartor.backends.cpu.targets.isa import Isa
+from sartor.kernels.attention import Attend
 from sartor.kernels.blocked import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
@@ -30,6 +32,8 @@ def plan(
             return [plan_map(primitive, isa)]
         case Reduce():
             return [plan_reduce(primitive, isa)]
+        case Attend():
+            return plan_attend(primitive, isa, threads)
         case Routine():
             return [plan_routine(primitive, isa)]
         case BlockedContract():

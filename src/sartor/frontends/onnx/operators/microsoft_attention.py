@@ -1,6 +1,6 @@
 """The attention operators that ONNX Runtime's optimiser writes, in its `com.microsoft` domain.
 
-ONNX's own Attention is expanded by `standard_functions`.
+ONNX's own Attention is expanded by `standard_functions`, and a pass then fuses it.
 """
 
 import math
@@ -12,29 +12,27 @@ from sartor.frontends.importer.compose.arithmetic import (
     binary,
     cast,
     dense,
-    matmul,
-    scaled,
-    softmax,
 )
 from sartor.frontends.importer.compose.operands import iota, scalar
 from sartor.frontends.importer.compose.shapes import (
+    broadcast,
     concatenate,
+    pad,
     reshape,
     split,
     split_evenly,
     squeeze,
     stack,
     transpose,
-    transpose_matrices,
     unsqueeze,
 )
 from sartor.frontends.importer.nodes import Integers
-from sartor.frontends.onnx.operators.formulas import I64, add, at_most, less, plus, where
+from sartor.frontends.onnx.operators.formulas import I32, I64, add, at_most, less, plus, where
 from sartor.frontends.onnx.operators.microsoft_quantized import matmul_integer_to_float
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Value
+from sartor.ir import Value, apply
 from sartor.ir.symbolic import is_one, one_if_less
-from sartor.ops import BinaryFunction
+from sartor.ops import Attention, BinaryFunction
 from sartor.ops.base import require
 from sartor.support.errors import UnsupportedError
 
@@ -46,13 +44,12 @@ def _split_heads(x: Value, count: int) -> Value:
     return transpose(reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
 
-def _visible_keys(mask: Value, scores: Value) -> Value:
+def _visible_keys(mask: Value, batch: int, keys: int) -> Value:
     """Returns whether each key may be attended to, shaped to broadcast against the scores.
 
     A mask holds a flag for each key, or else each sequence's end, optionally followed by the
     starts.
     """
-    batch, _, _, keys = scores.shape
     if mask.type.rank == 1 and batch and mask.shape in ((batch,), (2 * batch,)):
         ends, *starts = split_evenly(
             reshape(cast(mask, I64), (-1, 1, 1, 1)), 0, mask.shape[0] // batch
@@ -65,6 +62,13 @@ def _visible_keys(mask: Value, scores: Value) -> Value:
     if mask.type.rank not in (2, 3):
         raise UnsupportedError(f"its mask is {mask.type}")
     return less(0, unsqueeze(mask, range(1, 5 - mask.type.rank)))
+
+
+def _with_all_keys(bias: Value, keys: int) -> Value:
+    """Gives a bias for the scores their rank, and an element for each key."""
+    require(bias.type.rank <= 4, f"{bias.type} is no bias for the scores")
+    bias = unsqueeze(bias, range(4 - bias.type.rank))
+    return broadcast(bias, (*bias.shape[:3], keys))
 
 
 def _attend(
@@ -88,19 +92,18 @@ def _attend(
     past_length = past[0].shape[2] if past else 0
     if past:
         key, value = concatenate([past[0], key], 2), concatenate([past[1], value], 2)
-    mask, bias = masks
-    scores = plus(
-        scaled(matmul(query, transpose_matrices(key)), scale or 1 / math.sqrt(depth)), bias
-    )
-    dtype = scores.type.dtype
+    (mask, bias), count, dtype = masks, key.shape[2], query.type.dtype
+    extras = [bias] if bias else []
     if mask is not None:
         masked_score = scalar(max(mask_value, float(np.finfo(dtype).min)), dtype)
-        scores = add(scores, where(_visible_keys(mask, scores), 0, masked_score))
-    if causal and not is_one(length):
-        reach = past_length + one_if_less(length, 2) * key.shape[2]  # a single query sees all keys
-        earlier = at_most(iota(scores.shape, 3), add(iota(scores.shape, 2), reach))
-        scores = add(scores, where(earlier, 0, scalar(-math.inf, dtype)))
-    result = transpose(matmul(softmax(scores, 3), value), (0, 2, 1, 3))
+        extras.append(where(_visible_keys(mask, batch, count), 0, masked_score))
+    extras = [_with_all_keys(each, count) for each in extras]
+    if has_spans := bool(causal) and not is_one(length):
+        reach = past_length + 1 + one_if_less(length, 2) * count  # a single query sees all keys
+        stops = add(iota((1, 1, length, 1), 2, I32), reach)
+        extras.append(pad(stops, [(0, 0), (0, 0), (0, 0), (1, 0)]))
+    op = Attention(scale or 1 / math.sqrt(depth), has_spans=has_spans)
+    result = transpose(apply(op, query, key, value, *extras), (0, 2, 1, 3))
     return [reshape(result, (batch, length, heads * value.shape[3])), key, value]
 
 

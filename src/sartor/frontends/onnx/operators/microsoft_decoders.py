@@ -20,7 +20,7 @@ from sartor.frontends.importer.compose.shapes import (
     transpose,
     unsqueeze,
 )
-from sartor.frontends.importer.scope import expected_flag
+from sartor.frontends.importer.scope import expected_flag, once
 from sartor.frontends.onnx.operators.formulas import (
     I32,
     I64,
@@ -33,7 +33,7 @@ from sartor.frontends.onnx.operators.formulas import (
     where,
 )
 from sartor.frontends.onnx.registry import operator
-from sartor.ir import Value, constant
+from sartor.ir import Value, apply, constant
 from sartor.ir.symbolic import size_max, size_min
 from sartor.ops import Attention, BinaryFunction, Reduction
 from sartor.ops.base import require, require_kind
@@ -134,10 +134,32 @@ def _projections(
     ]
 
 
-def _is_unpadded(last_positions: Value, total: Value) -> Value:
-    """Computes whether every sequence of the batch is as long as the longest."""
-    is_longest = equal(add(cast(last_positions, I64), 1), reshape(cast(total, I64), ()))
-    return less(0, reduce(Reduction.MIN, cast(is_longest, I32), range(last_positions.type.rank)))
+class _Tokens:
+    """Where a step's tokens lie in their sequences. All the layers of a decoder share this."""
+
+    def __init__(self, last_positions: Value, total_length: Value, length: int) -> None:
+        require_kind("i", last_positions.type)
+        self.total = total = integer(total_length, "the total length")
+        require(total >= length, f"a total length of {total} leaves no room for {length} tokens")
+        lasts = reshape(cast(last_positions, I64), (last_positions.type.size, 1))
+        # Looking a position up fails the run if it is not within the total length.
+        lasts = gather(iota((total,), 0), where(less(lasts, 0), _OUT_OF_RANGE, lasts), 0)
+        self.ends = add(lasts, 1)
+        self.starts = clamp(subtract(self.ends, length), 0, math.inf)
+        self.places = add(self.starts, iota((1, length), 1))
+
+    def is_padded(self) -> int:
+        """Reads whether any sequence of the batch is shorter than the total length."""
+        is_longest = cast(equal(self.ends, self.total), I32)
+        return 1 - expected_flag(less(0, reduce(Reduction.MIN, is_longest, (0, 1))))
+
+    def spans(self, is_causal: bool, window: int) -> Value:
+        """Computes the first key that each token sees, and the one after its last."""
+        stops = (
+            binary(BinaryFunction.MIN, add(self.places, 1), self.ends) if is_causal else self.ends
+        )
+        firsts = clamp(subtract(stops, window if window > 0 else _OUT_OF_RANGE), 0, math.inf)
+        return unsqueeze(cast(stack([firsts, stops], 2), I32), [1])
 
 
 def _inserted(past: Value, new: Value, starts: Value, size: int) -> Value:
@@ -193,14 +215,9 @@ def group_query_attention(
             raise UnsupportedError(f"it has {what}")
     query, key, value = _projections(query, key, value, num_heads, kv_num_heads)
     batch, _, length, width = query.shape
-    require_kind("i", last_positions.type)
     require(last_positions.type.size == batch, "there must be a length for each sequence")
-    total = integer(total_length, "the total length")
-    require(total >= length, f"a total length of {total} leaves no room for {length} tokens")
-
-    ends = add(reshape(cast(last_positions, I64), (batch, 1)), 1)
-    starts = clamp(subtract(ends, length), 0, math.inf)
-    places = add(starts, iota((1, length), 1))
+    tokens = once(_Tokens, last_positions, total_length, length)
+    total = tokens.total
     if do_rotary:
         require(cosines and sines, "do_rotary needs cosines and sines")
         assert cosines and sines
@@ -208,7 +225,7 @@ def group_query_attention(
             require(positions.shape == (batch, length), "there must be a position for each token")
             positions, is_first = cast(positions, I64), equal(cast(total_length, I64), length)
             positions = where(is_first, _counted_from_first(positions, length), positions)
-        angles = _angles(cosines, sines, positions or places, 1)
+        angles = _angles(cosines, sines, positions or tokens.places, 1)
         query, key = (_rotated(each, angles, rotary_interleaved) for each in (query, key))
 
     require((past_key is None) == (past_value is None), "past keys need past values")
@@ -217,22 +234,22 @@ def group_query_attention(
         fits = past_key.shape == past_value.shape == (batch, kv_num_heads, before, width)
         require(fits, f"the past must have {kv_num_heads} heads of {width} for each sequence")
         # The new tokens usually follow the whole of the past, and a stream then appends in place.
-        is_padded = 1 - expected_flag(_is_unpadded, last_positions, total_length)
+        is_padded = once(_Tokens.is_padded, tokens)
         pairs = (past_key, key), (past_value, value)
         if total == before + length and size_min(is_padded, before) == 0:
             key, value = (concatenate(pair, 2) for pair in pairs)
         else:
-            key, value = (_inserted(*pair, starts, size_max(total, before)) for pair in pairs)
+            key, value = (
+                _inserted(*pair, tokens.starts, size_max(total, before)) for pair in pairs
+            )
     else:
         require(total == length, f"without a past, {length} tokens cannot make {total}")
 
-    stops = binary(BinaryFunction.MIN, add(places, 1), ends) if causal else ends
-    window = local_window_size if causal and local_window_size > 0 else _OUT_OF_RANGE
-    spans = stack([clamp(subtract(stops, window), 0, math.inf), stops], 2)
-    masks = [unsqueeze(cast(spans, I32), [1])]
+    require(causal or local_window_size <= 0, "only causal attention can have a local window")
+    masks = [once(_Tokens.spans, tokens, bool(causal), local_window_size)]
     if bias:
         require(bias.type.rank == 4 and bias.shape[3] == total, "the bias must cover all the keys")
-        masks.append(pad(bias, [(0, 0), (0, 0), (0, 0), (0, key.shape[2] - total)]))
-    op = Attention(scale or 1 / math.sqrt(width), max(softcap, 0.0))
-    result = transpose(op.spelled_out(query, key, value, *masks), _SWAP_HEADS_AND_TOKENS)
+        masks.insert(0, pad(bias, [(0, 0), (0, 0), (0, 0), (0, key.shape[2] - total)]))
+    op = Attention(scale or 1 / math.sqrt(width), max(softcap, 0.0), has_spans=True)
+    result = transpose(apply(op, query, key, value, *masks), _SWAP_HEADS_AND_TOKENS)
     return [reshape(result, (batch, length, num_heads * width)), key, value]

@@ -1,0 +1,40 @@
+"""Makes one `Attention` layer of its spelled-out form, or spells one out, as a back end prefers.
+
+`chain.py` matches the layers from the first product to the second. `operands.py` then brings their
+inputs to the axes that the operator takes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sartor.compiler.passes.driver import Rule
+from sartor.compiler.passes.transformers.attention.chain import chain_ending_in
+from sartor.compiler.passes.transformers.attention.operands import attention_layer
+from sartor.ir import Graph, Layer, Value, apply
+from sartor.ops import Attention, Reshape
+
+
+@dataclass(frozen=True)
+class AttentionRules:
+    """`is_wanted` tells whether an `Attention` layer runs better whole than spelled out."""
+
+    is_wanted: Callable[[Layer], bool]
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.recognise_attention, self.spell_out_attention
+
+    def recognise_attention(self, graph: Graph, layer: Layer) -> Value | None:
+        """Replaces the product of a softmax's weights and the values, and what leads to them."""
+        chain = chain_ending_in(graph, layer)
+        whole = chain and attention_layer(graph, chain)
+        if not whole or not self.is_wanted(whole):
+            return None
+        return apply(Reshape(layer.output.shape), whole.output)
+
+    def spell_out_attention(self, graph: Graph, layer: Layer) -> Value | None:
+        if not isinstance(layer.op, Attention) or self.is_wanted(layer):
+            return None
+        return layer.op.spelled_out(*layer.inputs)
