@@ -8,6 +8,7 @@ import pytest
 
 import sartor
 from sartor import InputError, Limits, Preprocess, UnsupportedError
+from sartor.runtime.execution import variants
 from tests.exporter.libraries import exported, onnx_bytes
 from tests.frontends.harness import assert_same, floats
 from tests.runtime.test_state import summing
@@ -97,6 +98,20 @@ def test_sizes_may_come_from_data(tmp_path):
         y = Gather(x, places)
     }""")
     agree(model, tmp_path, floats(9), -np.ones(4, "f"), np.float32([-1, 2]), floats(5000))
+
+
+def test_counts_of_one_mask_are_not_searched_one_by_one(tmp_path, monkeypatch):
+    picks = "".join(f"at{n} = NonZero(p{n}) y{n} = Gather(x, at{n}) " for n in range(6))
+    masks = "".join(f"p{n + 1} = Add(p{n}, p0) " for n in range(5))
+    model = onnx_bytes(f"""g (float[n] x) => (float[1, k] y) {{
+        p0 = Relu(x) {masks} {picks} y = Sum(y0, y1, y2, y3, y4, y5)
+    }}""")
+    builds, build = [], variants.build_graph
+    monkeypatch.setattr(variants, "build_graph", lambda *x: builds.append(x) or build(*x))
+    library = exported(model, tmp_path).Model()
+    assert len(builds) <= 6
+    for x in (np.float32([-1, 2]), np.float32([-1]), floats(700)):
+        assert_same(library.run(x).values(), [6 * x[None, x > 0]])
 
 
 def test_a_cache_may_be_named_after_another_size(tmp_path):

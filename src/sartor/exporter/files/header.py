@@ -109,6 +109,8 @@ def _conditions(plan: ExportPlan) -> Iterator[str]:
         yield ""
         yield "The sizes must meet these conditions, in which / rounds down. A run that fails one"
         yield "returns an error that names it."
+        if any("data(" in each for own in lists for each in own):
+            yield "data(...) is a number that the run reads from a tensor, or counts in one."
     yield from _indented(common, "  ")
     for number, own in enumerate(others if all(others) else ()):
         yield "  or" if number else "  either"

@@ -41,16 +41,44 @@ class Neighbours:
             for own, size in zip(*pair, strict=True)
             if isinstance(own, SymDim)
         }
+        self._read = {
+            symbol: self._data[site][place]
+            for site, place, symbol in rehearsal.reads
+            if place < len(self._data[site])
+        }
+        # Counts, such as that of a mask's true elements, are the numbers that cannot be negative.
+        self._counts = {symbol: now for symbol, now in self._read.items() if symbol.low == 0}
 
     def __iter__(self) -> Iterator[Change]:
         for symbol, size in self._sizes.items():
             for value in self._values(symbol, size, _SIZES):
                 yield Change(self.with_size(symbol, value), symbol, value)
-        for site, place, symbol in self._rehearsal.reads:
-            if place < min(len(known := self._data[site]), _MOST_READS_OF_A_SITE):
-                for value in self._values(symbol, known[place], _VALUES):
-                    data = self._data | {site: (*known[:place], value, *known[place + 1 :])}
+        for _, place, symbol in self._rehearsal.reads:
+            if symbol in self._read and place < _MOST_READS_OF_A_SITE:
+                together = self._same_counts(symbol) if symbol in self._counts else {symbol}
+                for value in self._values(symbol, self._read[symbol], _VALUES):
+                    data = self._data_with(dict.fromkeys(together, value))
                     yield Change(Trial(self._trial.shapes, data, _TRIPS), symbol, value)
+
+    def _same_counts(self, count: SymDim) -> set[SymDim]:
+        """Returns a count, and those of its value that guards compare with it or with each other.
+
+        A model that uses one mask many times counts it each time, and no run can change just one.
+        """
+        equal = {each for each, now in self._counts.items() if now == self._counts[count]}
+        guards = (each for relation in Relation for each in self._guards(relation))
+        compared = [each.symbols & equal for each in guards if constant_term(each) == 0]
+        found = {count}
+        while more := {x for each in compared if each & found for x in each} - found:
+            found |= more
+        return found
+
+    def _data_with(self, changed: Mapping[SymDim, int]) -> dict[str, tuple[int, ...]]:
+        data = dict(self._data)
+        for site, place, symbol in self._rehearsal.reads:
+            if symbol in changed:
+                data[site] = (*data[site][:place], changed[symbol], *data[site][place + 1 :])
+        return data
 
     def apart(self) -> Iterator[Change]:
         """Changes sizes without those that are tied to them, as a broadcast allows."""
@@ -89,7 +117,10 @@ class Neighbours:
     def _at(self, changed: dict[SymDim, int]) -> Trial:
         sizes = self._sizes | changed
         shapes = [tuple(value_of(size, sizes) for size in shape) for shape in self._shapes]
-        return Trial(shapes, self._data, _TRIPS)
+        # A count of all the elements along an axis must shrink with that axis.
+        shrunk = {self._sizes[x]: value for x, value in changed.items() if value < self._sizes[x]}
+        counts = {each: shrunk[now] for each, now in self._counts.items() if now in shrunk}
+        return Trial(shapes, self._data_with(counts), _TRIPS)
 
     def _mended(self, size: SymDim, changed: Mapping[SymDim, int]) -> dict[SymDim, int]:
         """Returns a value for one more symbol that makes `size` zero again, if there is one."""
