@@ -167,6 +167,21 @@ static void check_state_in_given_memory(void) {
   EXPECT(allocations == 0);
 }
 
+/* Two arrays of outputs take turns, and a failed run frees the buffer that one of them points to. */
+static void check_outputs_in_turn(void) {
+  rows_context *context;
+  EXPECT(rows_create(&context, 1) == SARTOR_OK);
+  call first = call_for(4, 300), second = call_for(4, 300), third = call_for(4, MOST_ROWS);
+  expect_rows(context, &first);
+  expect_rows(context, &second);
+  third.outputs[0] = first.outputs[0];
+  picks[0] = 4;
+  EXPECT(rows_run(context, third.inputs, third.outputs) == SARTOR_BAD_ARGUMENT);
+  picks[0] = 0;
+  expect_rows(context, &third);
+  rows_destroy(context);
+}
+
 static void check_without_workers(void) {
   rows_context *context;
   call c = call_for(MOST_ROWS, MOST_ROWS);
@@ -199,6 +214,7 @@ int main(void) {
   EXPECT(rows_output(0)->shape[0] == -1 && rows_output(0)->shape[1] == WIDTH && !rows_output(1));
   check_bad_arguments();
   check_state_in_given_memory();
+  check_outputs_in_turn();
   check_without_workers();
   pthread_t threads[3];
   for (int n = 0; n < 3; n++) EXPECT(pthread_create(&threads[n], NULL, run_many_sizes, NULL) == 0);

@@ -52,6 +52,9 @@ class _CallersTensor:
         for axis in range(MOST_AXES):
             record[InTensor.SHAPE + axis] = self._words[self._shape + axis]
 
+    def forget_data(self) -> None:
+        self._words.write(self._size_t, 0, 0)
+
     def copy_from(self, record: Words) -> None:
         self._words.write(self._size_t, 0, record[InTensor.DATA])
         self._words.write(self._size_t, self._width, record[InTensor.NBYTES])
@@ -201,12 +204,13 @@ class RunWriter:
         number, data = k.let(stop[InStop.RESULT]), k.variable(0)
         with k.when(number < self._counts.outputs):
             given = _CallersTensor(self._module, k, k.arguments[2], number)
-            # An array of outputs that is used again still points into the context.
-            first, second = (self._buffer(context, 2 * number + each) for each in range(2))
-            is_own = equal(given.data, first[InBuffer.ADDRESS]) | equal(
-                given.data, second[InBuffer.ADDRESS]
-            )
-            with k.when(unequal(given.data, 0) & ~is_own):
+            # An array of outputs that is used again still points into the context. This run may
+            # free its own buffer, and that address must not pass for the caller's afterwards.
+            bank = context[InContext.BANK]
+            own, previous = (self._buffer(context, 2 * number + x) for x in (bank, 1 - bank))
+            with k.when(equal(given.data, own[InBuffer.ADDRESS])):
+                given.forget_data()
+            with k.when(unequal(given.data, 0) & unequal(given.data, previous[InBuffer.ADDRESS])):
                 k.assign(data, given.data)
                 self._check_buffer(k, context, stop, given, nbytes)
         with k.when(equal(data, 0)):
