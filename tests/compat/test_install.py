@@ -26,8 +26,10 @@ from ai_edge_litert.interpreter import Interpreter
 from onnxruntime.capi import _pybind_state
 from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
+from onnxruntime.transformers.io_binding_helper import TypeHelper
 
 assert Interpreter is tflite_runtime.interpreter.Interpreter is sartor.compat.litert.Interpreter
+assert TypeHelper.__module__.startswith("sartor.") and "torch" not in sys.modules
 assert InferenceSession is onnxruntime.InferenceSession
 assert onnxruntime is sartor.compat.onnxruntime and pyarmnn is sartor.compat.pyarmnn
 assert NoSuchFile is _pybind_state.NoSuchFile is onnxruntime.errors.NoSuchFile

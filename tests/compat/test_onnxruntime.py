@@ -4,8 +4,10 @@ import json
 import os
 import pickle
 import queue
+import runpy
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from onnx import TensorProto, helper
 
 from sartor.compat import onnxruntime as ort
 from sartor.compat.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from sartor.compat.onnxruntime.transformers import io_binding_helper
 from tests.compat.comparing import assert_same_run, attempt, floats
 from tests.frontends.onnx.writer import onnx_model
 from tests.frontends.serialized.helpers import FIRST_VERSION
@@ -316,3 +319,34 @@ print(opened.count({str(path)!r}), "onnx" in sys.modules, "google.protobuf" in s
 def test_a_model_of_another_format_is_an_invalid_protobuf():
     with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidProtobuf, match="no ONNX model"):
         ort.InferenceSession(FIRST_VERSION / "onnx.sartor")
+
+
+def test_the_type_helper_answers_as_the_original_does(monkeypatch):
+    """The original imports PyTorch, so both get a module with only the names of its types."""
+
+    class Torch(types.ModuleType):
+        def __getattr__(self, name):
+            if name.startswith("__"):
+                raise AttributeError(name)
+            return f"torch.{name}"
+
+    monkeypatch.setitem(sys.modules, "torch", Torch("torch"))
+    path = Path(original.__file__).parent / "transformers/io_binding_helper.py"
+    theirs, ours = runpy.run_path(path)["TypeHelper"], io_binding_helper.TypeHelper
+    for name in ("float", "float16", "double", "bool", "int8", "uint8", "int32", "int64"):
+        for method in ("ort_type_to_numpy_type", "ort_type_to_torch_type", "ort_type_to_onnx_type"):
+            own, expected = (getattr(each, method)(f"tensor({name})") for each in (ours, theirs))
+            assert own == expected
+        kind = theirs.ort_type_to_numpy_type(f"tensor({name})")
+        assert (found := ours.numpy_type_to_torch_type(kind)) == theirs.numpy_type_to_torch_type(
+            kind
+        )
+        assert ours.torch_type_to_numpy_type(found) is theirs.torch_type_to_numpy_type(found)
+    session = ort.InferenceSession(sum_of(("n",), ("n",)))
+    assert ours.get_io_numpy_type_map(session) == theirs.get_io_numpy_type_map(session)
+    assert ours.get_input_type(session, "a") == "tensor(float)"
+    for each in (ours, theirs):
+        with pytest.raises(ValueError, match="string"):
+            each.ort_type_to_numpy_type("tensor(string)")
+        with pytest.raises(ValueError, match="missing"):
+            each.get_output_type(session, "missing")

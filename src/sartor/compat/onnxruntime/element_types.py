@@ -27,6 +27,11 @@ def type_name(code: int) -> str:
     return f"tensor({_NAMES[code if 0 <= code < len(_NAMES) else 0]})"
 
 
+def code_named(name: str) -> int | None:
+    """Is the inverse of `type_name`."""
+    return next((code for code in range(1, len(_NAMES)) if type_name(code) == name), None)
+
+
 def type_code(dtype: DType) -> int:
     if dtype not in _CODES:
         raise LibraryError(f"an OrtValue cannot hold {dtype}")
