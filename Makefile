@@ -1,12 +1,33 @@
-# Each target sets up what it needs in .venv. ARGS go to pytest or to the benchmark.
+# Each target sets up what it needs in .venv. ARGS go to pytest, the benchmark or the chat.
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARK ?= models
+WAV ?= examples/speech.wav
 
-.PHONY: demo test test-all test-arm test-cross test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
+.PHONY: demo chat transcribe transcribe-c
+.PHONY: test test-all test-arm test-cross test-opencl test-rusticl test-oclgrind lint bench operators fuzz damage soak installs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.classify
+
+chat: .venv/installed-demo
+	$(BIN)/python -m examples.chat $(ARGS)
+
+# The file's name goes through the environment, so that the shell reads none of it as code.
+override WAV := $(value WAV)
+export WAV
+
+transcribe: .venv/installed-demo
+	$(BIN)/python -m examples.transcribe -- "$$WAV"
+
+transcribe-c: build/transcribe
+	build/transcribe "$$WAV"
+
+build/transcribe: $(wildcard examples/transcribe_c/*.[ch]) build/whisper/tokens.h
+	$(CC) -O2 -Ibuild/whisper $(filter %.c,$^) build/whisper/*/lib*.a -lm -pthread -o $@
+
+build/whisper/tokens.h: examples/transcribe_c/export.py .venv/installed-demo
+	$(BIN)/python -m examples.transcribe_c.export
 
 # `test` runs every operator on every back end, but only a sample of the cases that are marked
 # `sampled`. ARGS="--offset N" picks another sample, and `test-all` runs everything.
