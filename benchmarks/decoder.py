@@ -230,10 +230,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ]
         for decoder, pair, (_, _, logits) in zip(decoders, rates, first, strict=True)
     ]
-    headers = ["Engine", "Prompt", "Decoding", "Sartor's gain, prompt", "Decoding", "Same token"]
+    headers = ["Engine", "Prompt", "Decoding", "Sartor / this, prompt", "Sartor / this, decoding"]
     title = f"{path.name}: a prompt of {prompt} tokens and {more} more (tokens a second)"
     print(report.conditions(map(type, decoders), threads), end="\n\n")
-    print(report.table(title, headers, rows), end="\n\n")
+    print(report.table(title, [*headers, "Same best token"], rows), end="\n\n")
     print(
         f"A token reads {weights / 1e6:.1f} MB of weights and {cache / 1e6:.1f} MB of cache. "
         f"Sartor decodes at {(weights + cache) * rates[0][1] / most:.0%} of {most / 1e9:.1f} GB/s."

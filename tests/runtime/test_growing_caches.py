@@ -1,5 +1,7 @@
 """Carried tensors that stay in a stream, and outputs that grow from run to run."""
 
+import importlib
+
 import numpy as np
 import onnx.parser
 import pytest
@@ -8,6 +10,7 @@ import sartor
 from sartor.backends.steps.table import Opcode
 from sartor.runtime.execution.stacks import Stack
 from tests.frontends.harness import floats
+from tests.targets import start_or_skip
 
 CACHES = "float[B,2,P,4] keys, float[B,2,P,4] values"
 CARRY = {"all_keys": "keys", "all_values": "values"}
@@ -108,6 +111,39 @@ def test_a_cache_grows_in_a_branch():
     assert len(appending(model).loaded) == 1
     for count, uses_cache in ((2, False), (1, True)):  # that branch would overwrite a full cache
         expected.check(stream, {"x": tokens(count), "uses_cache": np.array(uses_cache)})
+
+
+def test_a_cache_grows_in_place_on_the_host_beside_a_device():
+    start_or_skip("opencl")
+    model, expected = sartor.load(decoder(), backends=["cpu", "opencl"]), Expected(decoder())
+    stream = model.stream(CARRY)
+    for count in (3, 90):
+        expected.check(stream, {"x": tokens(count)})
+    x = importlib.import_module("pyopencl.array").to_device(model.queue, tokens(1))
+    assert stream.run(x, outputs=["y"])["y"].get().shape == (1, 2, 1, 4)
+    np.testing.assert_array_equal(stream.get_state()["keys"][:, :, 93:], tokens(1))
+
+
+def test_growth_neither_skips_random_numbers_nor_hides_from_the_profiler():
+    source = decoder(f"{APPEND}  y = RandomUniformLike(x)")
+    model = sartor.load(source, seed=1, profiler=(profiler := sartor.Profiler()))
+    kept, copied = model.stream(CARRY), model.stream(CARRY)
+    for count in (3, 90, 200):
+        before = len(profiler.events)
+        y = kept.run(tokens(count), outputs=["y"])["y"]
+        assert len(profiler.events) > before
+        np.testing.assert_array_equal(y, copied.run(tokens(count))["y"])
+
+
+def test_a_float16_cache_gives_the_results_of_a_copied_one():
+    file = onnx.load_from_string(decoder())
+    for each in (*file.graph.input, *file.graph.output):
+        each.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    model = sartor.load(file.SerializeToString())
+    kept, copied = model.stream(CARRY), model.stream(CARRY)
+    for x in (tokens(count).astype(np.float16) for count in (3, 90, 1)):
+        np.testing.assert_array_equal(kept.run(x, outputs=["y"])["y"], copied.run(x)["y"])
+    np.testing.assert_equal(kept.get_state(), copied.get_state())
 
 
 @pytest.mark.parametrize("in_branch", [False, True])

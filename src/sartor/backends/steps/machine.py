@@ -93,10 +93,12 @@ class Machine:
 
     def put_inputs(self, arrays: Sequence[Array]) -> None:
         """Puts arrays in the first slots, which a table neither reserves nor swaps."""
-        registers, place = self.registers, _FIRST
+        registers, place, before, address = self.registers, _FIRST, None, 0
         self.buffers[: len(arrays)] = arrays
         for array in arrays:
-            registers[place] = pointer_at(id(array) + ARRAY_DATA).value
+            if array is not before:  # a stream's caches all lie in one buffer
+                before, address = array, pointer_at(id(array) + ARRAY_DATA).value
+            registers[place] = address
             place += _WIDTH
 
     def buffer_number(self, slot: int) -> int:

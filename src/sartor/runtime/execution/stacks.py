@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sartor.backends.handles import HOST
@@ -15,7 +15,7 @@ from sartor.ir.symbolic import value_of
 from sartor.runtime.execution.loaded import Binding, LoadedExecutable
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # each run makes one, and a frozen one takes longer to make
 class Stack:
     """Tensors of one shape in one buffer, each with room to grow along `axis`.
 
@@ -98,6 +98,6 @@ def put_results(
     sizes = loaded.sizes(registers)
     for group in loaded.executable.growing:
         shape = tuple([value_of(size, sizes) for size in group.shape])
-        stack = replace(items[group.inputs[0]], shape=shape)
+        stack = Stack(items[group.inputs[0]].buffer, group.inputs, group.axis, shape)
         for number in group.outputs:
             results[number] = stack
