@@ -106,7 +106,7 @@ def test_python_and_c_transcribe_a_long_recording_alike(tmp_path, monkeypatch, c
     require(whisper.REPOSITORY)
     monkeypatch.setattr(onnx_writer, "FOLDER", tmp_path)
     speech = soxr.resample(transcribe.read_sound(EXAMPLES / "speech.wav"), whisper.RATE, 44100)
-    sound = np.concatenate([speech, np.zeros(24 * 44100), speech])
+    sound = np.concatenate([speech, np.zeros(26 * 44100), speech])
     soundfile.write(path := tmp_path / "long.wav", np.stack([sound, sound], 1), 44100, "PCM_24")
     transcribe.main([str(path)])
     lines = capsys.readouterr().out.splitlines()
