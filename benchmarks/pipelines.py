@@ -15,6 +15,7 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 import sartor
 from benchmarks import report
@@ -23,6 +24,7 @@ from sartor.tools.inspect.listing import listing
 
 # The share of peak that dense float and dot-product loops must reach.
 BOUNDS = {"cortex-a53": 0.5, "cortex-a55": 0.65, "cortex-a72": 0.85, "neoverse-n1": 0.85}
+FOUR_BIT_CORES = ("cortex-a55", "cortex-a76", "neoverse-n1", "neoverse-n2")
 ITERATIONS = 200
 
 
@@ -122,6 +124,39 @@ def share_of_peak(program: str, loop: list[str], core: str) -> float:
     return rate(program, loop, core) / rate(program, independent, core)
 
 
+def four_bit_loop(rows: int, core: str) -> list[str]:
+    """The loop over the blocks of a product of 576 by 1,536 weights, as SmolLM2 has them."""
+    depth, channels, block = 576, 1536, 32
+    weights = np.zeros((channels, depth // block, block // 2), np.uint8)
+    scales = np.full(weights.shape[:2], 0.25, np.float32)
+    sizes = {"K": depth, "N": channels, "block_size": block, "accuracy_level": 4}
+    node = helper.make_node("MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", **sizes)
+    graph = helper.make_graph(
+        [node],
+        "product",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, (rows, depth))],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(weights, "w"), numpy_helper.from_array(scales, "s")],
+    )
+    versions = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    _, product = listing(helper.make_model(graph, opset_imports=versions).SerializeToString(), core)
+    return busiest_loop(product.assembly())
+
+
+def print_four_bits(program: str) -> None:
+    """Only the integer instruction counts, and not the `fmla` that scales each block's sums."""
+    rows = []
+    for name, count in (("1 row", 1), ("120 rows", 120)):
+        rows.append([name])
+        for core in FOUR_BIT_CORES:
+            loop = four_bit_loop(count, core)
+            kinds = [line.split()[0] for line in multiplies(loop)]
+            share = share_of_peak(program, loop, core) * kinds.count(kinds[0]) / len(kinds)
+            rows[-1].append(f"{kinds[0]} {share:.0%}")
+    title = "4-bit weights in blocks of 32, simulated share of peak"
+    print(report.table(title, ["Source", *FOUR_BIT_CORES], rows), end="\n\n")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llvm-mca", default="llvm-mca-19")
@@ -133,6 +168,7 @@ def main() -> int:
     if shutil.which(program) is None:
         sys.exit(f"{program} was not found: Debian has it in the package llvm-19")
 
+    print_four_bits(program)
     for title, dtype in (("Float32", np.float32), ("Int8", np.int8)):
         rows = []
         for layer in LAYERS:

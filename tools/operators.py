@@ -62,7 +62,7 @@ An operator, type or option that Sartor lacks is an `UnsupportedError`, which li
 
 | In a TFLite file | Sartor |
 |---|---|
-| Weights that are sparse, float16, int4, uint4 or int2, or lie after the flatbuffer | Reads them. Sparse ones and those of less than a byte are expanded at load. |
+| Weights that are sparse, float16, int4, uint4 or int2, or lie after the flatbuffer | Reads them. Sparse ones are expanded at load, and so are those of less than a byte, unless they are in blocks. |
 | Weights in an external buffer | Reads them from the file that the buffer's group names, in the model's folder. Load such a model by its path. |
 | An output of another type than its operator gives | A `ModelError`, except where LiteRT's kernel sets the type too, as in ADD, GATHER and the comparisons. `Model.outputs` then has the true type. |
 | A complex tensor | A real one, with a last axis of size 2, also as an input or output |

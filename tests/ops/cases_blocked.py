@@ -1,12 +1,13 @@
 """Products and lookups of weights in blocks, for each width, table format and edge of a tile."""
 
+import itertools
+
 import numpy as np
 
-from sartor.frontends.importer.compose.arithmetic import binary, cast, reduce
+from sartor.frontends.importer.compose.arithmetic import binary, cast
 from sartor.frontends.importer.compose.blocked import PackedMatrix
-from sartor.frontends.importer.compose.shapes import pad, reshape
 from sartor.ir import apply, apply_all, constant
-from sartor.ops import BinaryFunction, Clamp, QuantizeBlocks, Reduction
+from sartor.ops import BinaryFunction, Clamp, MatMul, QuantizeBlocks
 from tests.graphs import exactly, fixed, given, opened
 from tests.ops.harness import Storage, case
 
@@ -18,7 +19,7 @@ SCALES = {
 }
 
 
-def matrix(channels, depth, bits=4, block=32, scales="float32", zero="middle", fill=None):
+def matrix(channels, depth, bits=4, block=32, scales="float32", zero="middle", fill=None, **more):
     random, counts = np.random.default_rng(depth), (channels, -(-depth // block))
     weights = random.integers(0, 2**bits, (channels, depth), np.uint8)
     weights[...] = weights if fill is None else fill
@@ -29,7 +30,9 @@ def matrix(channels, depth, bits=4, block=32, scales="float32", zero="middle", f
         "whole": constant(random.integers(0, 2**bits, counts, np.uint8)),
         "float": constant(random.uniform(0, 2**bits, counts).astype(F32)),
     }[zero]
-    return PackedMatrix.of(constant(weights), constant(table), points, bits=bits, block=block)
+    return PackedMatrix.of(
+        constant(weights), constant(table), points, bits=bits, block=block, **more
+    )
 
 
 def product(name, rows, channels, depth, rounds=True, **form):
@@ -46,11 +49,8 @@ def asymmetric(name, rows, channels, depth, steps=None, **form):
 
     def wire(x, scale, zero_point):
         weights = matrix(channels, depth, **form)
-        runs, run = weights.encoding.runs, weights.encoding.run
         zero_point = cast(zero_point, F32)
-        centred = binary(BinaryFunction.SUB, cast(x, F32), zero_point)
-        padded = pad(centred, [(0, 0), (0, runs * run - depth)])
-        sums = reduce(Reduction.SUM, reshape(padded, (rows, runs, run)), [2], keep=False)
+        sums = weights.run_sums(binary(BinaryFunction.SUB, cast(x, F32), zero_point))
         return weights.product(x, scale, sums, zero_point)
 
     x = given((rows, depth), np.int8, -128, 127) if steps is None else exactly(steps, np.int8)
@@ -76,7 +76,16 @@ def rounding(name, block, x):
     )
 
 
+def half_weights(form, rows):
+    """Float32 weights that 16 bits hold exactly, and that the cpu back end packs in as many."""
+    weights = SCALES[form](np.random.default_rng(0).uniform(-1, 1, (130, 201)).astype(F32))
+    operands = given(opened((rows, 130), 0)), exactly(weights, is_constant=True)
+    return case(f"matmul-{form}-weights-{rows}", MatMul(), *operands)
+
+
 def cases():
+    for form, rows in itertools.product(("float16", "bfloat16"), (1, 13)):
+        yield half_weights(form, rows)
     for rounds in (True, False):
         for rows, channels in ((1, 33), (2, 15), (7, 16), (8, 17), (13, 70)):
             yield product(f"{rows}x{channels}", (rows,), channels, 96, rounds, scales="bfloat16")
@@ -93,9 +102,11 @@ def cases():
         yield from product("batch", (2, 5), 18, 64, rounds).stored(Storage.INSET, Storage.STEPPED)
         for rows in (1, 11):
             yield product(f"open-{rows}", opened((1, rows), 0, 1), 24, 64, rounds)
+    yield product("streams", (1,), 16 * 41 + 3, 32)
     yield product("bands", (150,), 35, 2048)
     for rows in (1, 7):
-        yield asymmetric(f"4-bits-{rows}", rows, 19, 64)
+        yield product(f"half-{rows}", (rows,), 17, 64, False, zero="whole", is_half=True)
+        yield asymmetric(f"4-bits-{rows}", rows, 19, 70)
         yield asymmetric(f"8-bits-{rows}", rows, 19, 37, bits=8, block=16, zero="whole")
         for bits in (4, 8):
             steps = np.resize([[-128] * 64, [127] * 64], (rows, 64))
@@ -106,6 +117,7 @@ def cases():
     yield case("blocked-epilogue", with_epilogue, *operands)
     yield lookup("4-bits", [[0, 36, -1], [17, -37, 16]], 37, 70, scales="bfloat16")
     yield lookup("2-bits", 5, 20, 33, bits=2, block=16, scales="float16", zero="whole")
+    yield lookup("half", [1], 2, 64, is_half=True)
     yield lookup("8-bits", [2, 0], 3, 5, bits=8, block=4, zero="float")
     odd = [
         [0] * 4,

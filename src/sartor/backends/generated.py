@@ -15,13 +15,15 @@ import numpy as np
 from sartor.backends.handles import Context, TensorHandle
 from sartor.backends.interface import Backend, BackendWorkload, DeviceConstant, Options, Program
 from sartor.backends.lowering_key import lowering_key, without_weights
-from sartor.ir import Array, Constant, Layer, Layout
+from sartor.ir import Array, Constant, Layer, Layout, Value
 from sartor.ir.symbolic import is_empty, same_size
 from sartor.kernels.expr import TRUE, Kind
 from sartor.kernels.generalise import KernelCall, generalise
 from sartor.kernels.primitives import Map, Primitive
 from sartor.kernels.routines.base import Routine
 from sartor.kernels.tensor import Origin, Port
+from sartor.ops.core.elementwise import Cast
+from sartor.ops.core.views import Movement
 from sartor.ops.lowering import lower
 from sartor.ops.nn.recurrence import Recurrence
 from sartor.support.errors import UnsupportedError
@@ -32,6 +34,7 @@ from sartor.support.errors import UnsupportedError
 Launch = TypeVar("Launch", bound=Any)
 Form = TypeVar("Form")
 Extra = TypeVar("Extra")
+Finding = TypeVar("Finding")  # what a test says of some weights
 
 _MOST_CACHED_CHECKS = 4096  # results of `check_weights`
 
@@ -56,18 +59,19 @@ class GeneratingBackend(Backend):
         # These two caches are indexed by `lowering_key`, and `link` empties them.
         self._objections: dict[Hashable, str | None] = {}
         self._lowered: dict[Hashable, list[_LoweredPrimitive]] = {}
-        self._weight_checks: dict[Hashable, bool] = {}
+        self._weight_checks: dict[Hashable, Any] = {}
 
-    def check_weights(self, test: Callable[[Array], bool], constant: Constant) -> bool:
+    def check_weights(self, test: Callable[[Array], Finding], constant: Constant) -> Finding:
         """Returns `test` of the constant's array.
 
         The result is cached, so that compiling the model again reads no weights.
         """
-        if (passes := self._weight_checks.get((test, constant.key))) is None:
+        found: Finding | None = self._weight_checks.get((test, constant.key))
+        if found is None:
             if len(self._weight_checks) >= _MOST_CACHED_CHECKS:
                 self._weight_checks.clear()
-            passes = self._weight_checks[test, constant.key] = test(constant.array())
-        return passes
+            found = self._weight_checks[test, constant.key] = test(constant.array())
+        return found
 
     def uses_float16(self, layer: Layer) -> bool:
         """Returns whether the layer should compute in float16.
@@ -104,6 +108,20 @@ class GeneratingBackend(Backend):
         self._objections.clear()
         self._lowered.clear()
         return super().link(workloads, *rest, **named)
+
+
+def holds_float16(weights: Value) -> bool:
+    """Returns whether a constant is float16, or was only widened and rearranged from that type."""
+    pending = [weights]
+    while pending:
+        value = pending.pop()
+        if value.type.dtype != np.float16:
+            layer = value.folded_from
+            is_float = value.type.dtype.kind == "f"
+            if layer is None or not is_float or not isinstance(layer.op, Cast | Movement):
+                return False
+            pending += dict.fromkeys(layer.inputs)
+    return True
 
 
 def _fits_float16(array: Array) -> bool:

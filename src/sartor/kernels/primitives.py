@@ -2,8 +2,9 @@
 
 These four say what to compute, and a back end's schedule chooses the order. Their `store` is an
 expression of the symbols `axis(0)`, `axis(1)`..., which run over `shape`, so it holds the whole
-epilogue. `Attend` is in `attention/`. Only a `Routine`, which is in `routines/`, may read what it
-writes. Sizes are ints, some of them open, until `generalise` turns the open ones into parameters.
+epilogue. `Attend` is in `attention/`, and `BlockedContract` in `blocked/`. Only a `Routine`,
+which is in `routines/`, may read what it writes. Sizes are ints, some of them open, until
+`generalise` turns the open ones into parameters.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any
 from sartor.ir import is_one
 from sartor.kernels import expr, maths
 from sartor.kernels.attention import Attend
-from sartor.kernels.blocked import BlockedContract
+from sartor.kernels.blocked.contract import BlockedContract
 from sartor.kernels.expr import Expr, index, literal, symbol
 from sartor.kernels.routines.base import Routine
 from sartor.kernels.scalar import Scalar

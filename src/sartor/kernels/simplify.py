@@ -11,7 +11,7 @@ from typing import Any
 
 from sartor.ir import is_one
 from sartor.ir.symbolic import hint, known_equal
-from sartor.kernels.blocked import BlockedContract
+from sartor.kernels.blocked.contract import BlockedContract
 from sartor.kernels.expr import Expr, Kind, Size, linear
 from sartor.kernels.primitives import Contract, Fold, Map, Primitive, Reduce, WindowAxis, axis
 from sartor.kernels.rewrite import Rewriter, walk

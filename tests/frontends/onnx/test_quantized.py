@@ -313,3 +313,53 @@ def test_a_linear_resize_of_integers_rounds_ties_to_even(dtype, backend):
     data, arrays = Case("Upsample", image, scales, mode="linear", opset=9).write()
     (result,) = sartor.load(data, backends=[backend]).run(arrays).values()
     assert_same([result], [np.array([[[[0, 2, 3, 65, 127, 127, 127, 127]]]], dtype)])
+
+
+def _nbits(name="MatMulNBits", **changed):
+    """A valid node on weights in blocks, but for the operands and attributes that are changed."""
+    if name == "MatMulNBits":
+        operands = {"x": np.ones((1, 32), F32), "w": stored(np.ones((4, 2, 8)), U8)}
+        attributes = {"K": 32, "N": 4, "block_size": 16}
+    else:
+        operands = {"w": stored(np.ones((4, 16)), U8), "x": np.array([1])}
+        attributes = {"block_size": 16}
+    operands |= {"scales": stored(np.ones((4, 2))), "zero_points": None, "groups": None}
+    given = [changed.pop(key, each) for key, each in operands.items()]
+    return Case(f"com.microsoft.{name}", *given, **attributes | changed)
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (_nbits(block_size=24), "power of 2"),
+        (_nbits(K=31), "K is 31"),
+        (_nbits(N=5), "'x1'.*must have the shape"),
+        (_nbits(scales=stored(np.ones((4, 3)))), "'x2'.*must have the shape"),
+        (_nbits(zero_points=stored(np.ones((4, 2)), U8)), "'x3'.*must have the shape"),
+        (_nbits(groups=stored([2] * 32, I32)), "g_idx must be from 0 to 1"),
+        (_nbits("GatherBlockQuantized", gather_axis=1), "along its first axis"),
+        (_nbits("GatherBlockQuantized", bits=8), "'x2'.*must have the shape"),
+    ],
+)
+def test_weights_in_blocks_that_do_not_fit_are_named(case, cause):
+    with pytest.raises(ModelError, match=cause):
+        sartor.load(case.write()[0])
+
+
+def test_a_product_whose_weights_are_empty_gives_zeros():
+    data, arrays = _nbits(w=stored(np.ones((0, 2, 8)), U8)).write()
+    assert_same(sartor.load(data).run(arrays).values(), [np.zeros((1, 4), F32)])
+
+
+def test_a_rounded_product_runs_at_every_row_count():
+    weights = {"w": whole(U8, 40, 2, 16), "s": RANDOM.uniform(-1, 1, (40, 2)).astype(np.float16)}
+    form = {"domain": "com.microsoft", "K": 64, "N": 40, "block_size": 32, "accuracy_level": 4}
+    nodes = [
+        helper.make_node("Cast", ["s"], ["scales"], to=TensorProto.FLOAT),
+        helper.make_node("MatMulNBits", ["x", "w", "scales"], ["y"], **form),
+    ]
+    data = onnx_model(nodes, {"x": ("batch", "length", 64)}, weights=weights).SerializeToString()
+    ours, plain = (sartor.load(data, backends=[b], threads=2) for b in ("cpu", "reference"))
+    for rows in ((1, 9), (1, 1), (2, 1), (3, 7), (1, 0)):
+        x = RANDOM.standard_normal((*rows, 64)).astype(F32)
+        assert_same(ours.run([x]).values(), plain.run([x]).values())

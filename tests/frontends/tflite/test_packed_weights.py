@@ -9,6 +9,7 @@ from flatbuffers import flexbuffers
 import sartor
 from sartor import ModelError, Quantization, UnsupportedError
 from sartor.compat.litert import Interpreter
+from sartor.frontends import parse
 from tests.frontends.harness import assert_same, run_litert, run_sartor
 from tests.frontends.serialized.helpers import convert
 from tests.frontends.tflite.newest_schema import BACKENDS, BITS, edited, pack, run_on, schema
@@ -170,6 +171,20 @@ def test_a_table_of_two_bits_in_blocks(backend):
     case = Case("EMBEDDING_LOOKUP", [Tensor(I32([4, 1])), small("INT2", (5, 64))], [HALF])
     data, arrays = in_blocks(case, "INT2", 32, block_scales(5, 2, dtype=np.float16))
     assert_same(run_on(backend, data, arrays), run_litert(data, arrays))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("kind", "rows", "shape"), [("INT4", 1, 32), ("INT2", 7, (2, 16))])
+def test_a_product_in_blocks_keeps_its_weights_small(kind, rows, shape, backend):
+    case = Case("FULLY_CONNECTED", [reals(rows, 256), small(kind, (256, 256))], [FLOAT], DENSE)
+    scales = block_scales(*((256, 8) if shape == 32 else (128, 16)), dtype=np.float16)
+    data, arrays = in_blocks(case, kind, shape, scales)
+    kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if shape == 32 else "BUILTIN_REF"
+    assert_same(run_on(backend, data, arrays), run_litert(data, arrays, kernels))
+    model = parse(data)
+    graph = model.build([arrays[0].shape], [each.name for each in model.outputs])
+    constants = {x for layer in graph.layers() for x in layer.inputs if x.constant}
+    assert sum(each.type.nbytes for each in constants) < 256 * 256 * (BITS[kind] + 1.1) / 8
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,16 @@ import numpy as np
 from sartor.backends.cpu.runner.thread_pool import MOST_THREADS
 from sartor.backends.cpu.targets import isa
 from sartor.backends.cpu.targets.features import Processor
-from sartor.backends.generated import GeneratedWorkload, GeneratingBackend
+from sartor.backends.generated import GeneratedWorkload, GeneratingBackend, holds_float16
 from sartor.backends.interface import Options
 from sartor.ir import Layer, is_one
+from sartor.ir.substitution import symbols_in
+from sartor.ir.symbolic import is_symbolic, value_of
 from sartor.kernels.generalise import KernelCall
 from sartor.kernels.primitives import Contract, Primitive
+from sartor.kernels.scalar import Scalar
 from sartor.ops.fused import steps_of
-from sartor.ops.nn.linear import Convolution
+from sartor.ops.nn.linear import Convolution, MatMul
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
@@ -81,13 +84,15 @@ class PlanningBackend(GeneratingBackend):
     def _isa_for(self, layer: Layer) -> isa.Isa:
         """Returns the instruction set, adjusted for this layer's weights.
 
-        Weights outside float16's range keep a layer in float32. Small int8 weights allow a faster
-        instruction on x86 without VNNI.
+        Weights outside float16's range keep a layer in float32. Float weights may be packed in 16
+        bits. Small int8 weights allow a faster instruction on x86 without VNNI.
         """
         from sartor.backends.cpu.schedules.contract.leftovers import has_few_leftovers
 
         if self.isa.float16_fma and not self.uses_float16(layer):
             return replace(self.isa, float16_fma=None)
+        if not self.isa.float16_fma and (packed := self._half_weights(layer)):
+            return replace(self.isa, float32_fma=replace(self.isa.float32_fma, weight=packed))
         matrices = [
             each.constant
             for each in layer.inputs
@@ -97,3 +102,28 @@ class PlanningBackend(GeneratingBackend):
             return self.isa
         are_small = all(self.check_weights(has_few_leftovers, each) for each in matrices)
         return self.isa.for_small_weights() if are_small else self.isa
+
+    def _half_weights(self, layer: Layer) -> Scalar | None:
+        """Returns the 16-bit type in which to pack a large float matrix product's weights, if any.
+
+        Weights that the file holds as float32 are read to find out, but only for a product that
+        may have a single row.
+        """
+        from sartor.backends.cpu.schedules.contract.half_weights import (
+            LEAST_WEIGHTS,
+            narrowest_type,
+        )
+
+        step = next((each for each in steps_of(layer) if isinstance(each.op, MatMul)), None)
+        if step is None or step.type.dtype.kind != "f":
+            return None
+        weights, rows = layer.inputs[step.operands[1]], math.prod(step.type.shape[:-1])
+        if not weights.constant or is_symbolic(*weights.shape) or weights.type.size < LEAST_WEIGHTS:
+            return None
+        packed = Scalar.FLOAT32
+        if holds_float16(weights):
+            packed = Scalar.FLOAT16
+        elif self.options.shares_weights or value_of(rows, dict.fromkeys(symbols_in(rows), 1)) <= 1:
+            packed = self.check_weights(narrowest_type, weights.constant)
+        is_quick = packed is Scalar.UINT16 or (packed is Scalar.FLOAT16 and self.isa.converts_half)
+        return packed if is_quick else None

@@ -28,7 +28,7 @@ from sartor.backends.opencl.tuning.tuner import Tuner
 from sartor.ir import Array, Graph, Layer
 from sartor.ir.symbolic import is_symbolic, size_max
 from sartor.kernels.attention import Attend
-from sartor.kernels.blocked import BlockedContract
+from sartor.kernels.blocked.contract import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
 from sartor.ops.core.sizes import Range, Sizes

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sartor.ir import Graph, Layer, Value
+from sartor.backends.generated import holds_float16
+from sartor.ir import Graph, Layer, Value, apply
 from sartor.ops import Cast, Conv, ConvTranspose, MatMul, Pool, Reinterpret
 from sartor.ops.core.views import Movement
 from sartor.ops.fused import steps_of
@@ -25,9 +26,9 @@ def keep_float16_weights(graph: Graph, own: Collection[Layer]) -> None:
     for layer in own:
         products = (x for x in steps_of(layer) if isinstance(x.op, Conv | ConvTranspose | MatMul))
         for slot in (step.operands[1] for step in products):
-            source = layer.inputs[slot].folded_from
-            if source and isinstance(source.op, Cast) and source.inputs[0].type.dtype == np.float16:
-                graph.set_input(layer, slot, source.inputs[0])
+            weights = layer.inputs[slot]
+            if weights.constant and weights.type.dtype == np.float32 and holds_float16(weights):
+                graph.set_input(layer, slot, apply(Cast(np.dtype(np.float16)), weights))
 
 
 def store_as_halves(graph: Graph, own: Collection[Layer]) -> None:

@@ -114,7 +114,8 @@ class SubgraphInfo:
         if record.unreadable:
             raise BadValueError(f"tensor {index} is one of the {record.unreadable.what}")
         with _reading(self._file.data):
-            return record.data.reshape(-1).view(tensor.dtype).reshape(tensor.shape)
+            data = record.weights().constant.array() if record.packed_bits else record.data
+            return data.reshape(-1).view(tensor.dtype).reshape(tensor.shape)
 
 
 def _sparsity_details(sparsity: Sparsity) -> dict[str, Any]:

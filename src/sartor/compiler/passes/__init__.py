@@ -19,7 +19,7 @@ from sartor.compiler.passes import (
     volumes,
 )
 from sartor.compiler.passes.driver import Driver, Rewrite
-from sartor.compiler.passes.transformers import gelu, products, rotary
+from sartor.compiler.passes.transformers import blocked_weights, gelu, products, rotary
 from sartor.compiler.passes.transformers.attention import AttentionRules
 from sartor.ir import Graph, Layer
 
@@ -27,6 +27,7 @@ RULES = (
     *simplification.RULES,
     *rearranging.RULES,
     *folding.RULES,
+    *blocked_weights.RULES,
     *quantization.RULES,
 )
 # Layout choice and the rules take turns up to this often. Each round is linear in the number of

@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value
+from sartor.ir import Array, Constant, DType, Quantization, TensorType, Value, ceil_div
 from sartor.ir.constant import SMALL
 from sartor.ir.types import require_possible
 from sartor.ops.base import require
@@ -85,6 +85,25 @@ class Weights:
             return _own_if_small(_elements(contents.read(offset, length), type))
 
         return Weights(type, Constant.lazy(read) if length >= LEFT_IN_FILE else Constant.of(read()))
+
+    @staticmethod
+    def from_fields(data: Weights, bits: int, type: TensorType, what: str) -> Weights:
+        """Reads elements of under 8 bits, which fill the bytes of `data` from the lowest bits on.
+
+        Large weights get a byte for each element only for as long as they are needed.
+        """
+        nbytes = ceil_div(type.size * bits, 8)
+        fits = data.type.size == nbytes
+        require(fits, f"{what} is {type} and needs {nbytes} bytes, but has {data.type.size}")
+
+        def read() -> Array:
+            # Each field moves to the top of a byte, so that the shift back extends any sign.
+            packed, holder = data.constant.array(), np.int8 if type.dtype == np.int8 else np.uint8
+            raised = np.stack([packed << places for places in range(8 - bits, -1, -bits)], -1)
+            fields = raised.view(holder).ravel()[: type.size] >> 8 - bits
+            return np.asarray(fields.view(type.dtype).reshape(type.shape))
+
+        return Weights(type, Constant.lazy(read) if nbytes >= LEFT_IN_FILE else Constant.of(read()))
 
     def value(self, name: str = "") -> Value:
         return Value(self.type, name, self.constant)

@@ -26,6 +26,7 @@ _TYPE_NAMES = {code: name.lower() for name, code in proto.TensorProto.DataType.i
 }
 _TYPED_FIELDS = {"float32": "float_data", "int64": "int64_data"}
 _TYPED_FIELDS |= dict.fromkeys(["int8", "uint8", "int16", "uint16", "int32"], "int32_data")
+_BYTE = np.dtype(np.uint8)
 _Place = tuple[FileContents, int, int]  # a file, an offset and a length
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
 
@@ -54,16 +55,16 @@ def read_tensor(tensor: proto.TensorProto, files: TensorFiles) -> Weights | Unre
     if type.dtype == OPAQUE:
         return Unreadable(f"{kind} tensors")
     require_possible(type, what)
-    nbytes = ceil_div(type.size * bits(type.dtype), 8)
     limits.count("arena_bytes", type.nbytes)
     is_external = tensor.data_location == proto.TensorProto.EXTERNAL
     if place := _external_place(tensor, files.folder) if is_external else _own_place(tensor, files):
         contents, offset, length = place
         if bits(type.dtype) >= 8:
             return Weights.in_file(contents, offset, length, type, what)
-        return _from_raw_data(contents.read(offset, length), nbytes, type, what)
+        data = Weights.in_file(contents, offset, length, TensorType((length,), _BYTE), what)
+        return Weights.from_fields(data, bits(type.dtype), type, what)
     if tensor.HasField("raw_data"):
-        return _from_raw_data(tensor.raw_data, nbytes, type, what)
+        return _from_raw_data(tensor.raw_data, type, what)
     if type.dtype.kind in "iu" and tensor.int32_data:  # it holds narrower integers too
         bounds, ends = np.iinfo(type.dtype), (min(tensor.int32_data), max(tensor.int32_data))
         for end in ends:
@@ -84,13 +85,11 @@ def _from_typed_field(tensor: proto.TensorProto, type: TensorType) -> Array:
     return np.array(getattr(tensor, field), type.dtype).reshape(type.shape)
 
 
-def _from_raw_data(data: bytes | Array, nbytes: int, type: TensorType, what: str) -> Weights:
+def _from_raw_data(data: bytes, type: TensorType, what: str) -> Weights:
     """Reads `raw_data`. Elements of under 8 bits are packed into bytes, lowest bits first."""
     if (width := bits(type.dtype)) >= 8:
         return Weights.from_bytes(data, type, what)
-    require(len(data) == nbytes, f"{what} is {type} and needs {nbytes} bytes, but has {len(data)}")
-    fields = np.frombuffer(data, np.uint8)[:, None] >> np.arange(0, 8, width, dtype=np.uint8)
-    return Weights.from_bytes(fields.ravel()[: type.size] & (2**width - 1), type, what)
+    return Weights.from_fields(Weights.of(np.frombuffer(data, _BYTE)), width, type, what)
 
 
 def external_bytes(tensor: proto.TensorProto, folder: Path | None) -> bytes:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sartor.frontends.importer.file_model import FileModel
-from sartor.frontends.importer.nodes import OPAQUE, Unreadable, Weights
+from sartor.frontends.importer.nodes import OPAQUE, Unreadable
 from sartor.frontends.serialized import values
 from sartor.frontends.serialized.container import (
     ArrayReader,
@@ -84,8 +84,7 @@ def _write_graph(graph: GraphRecord, writer: ArrayWriter) -> dict[str, Any]:
 def _write_tensor(tensor: TensorRecord, writer: ArrayWriter) -> dict[str, Any]:
     type, key = tensor.type, None
     if tensor.data.size and tensor.unreadable is None:
-        weights = Weights.from_bytes(tensor.data, type, f"tensor {quoted(tensor.name)}")
-        key = writer.add(weights.constant.array())
+        key = writer.add(tensor.weights().constant.array())
     fields = {
         "name": tensor.name,
         "dtype": None if type.dtype == OPAQUE else dtype_name(type.dtype),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sartor.frontends.importer.file_model import FileModel
 from sartor.frontends.importer.names import unique_names
-from sartor.frontends.importer.nodes import Body, Node, Subgraph, Unreadable, Weights
+from sartor.frontends.importer.nodes import Body, Node, Subgraph, Unreadable
 from sartor.frontends.importer.support_check import check_extent, check_nesting
 from sartor.frontends.tflite.file import SignatureDef, TfliteFile
 from sartor.frontends.tflite.flatbuffer import checking_offsets, item_at
@@ -125,7 +125,7 @@ class _Subgraphs:
         _make_names_unique(tensors, (*inputs, *outputs))
         nodes = [make_node(each, tensors) for each in graph.operators]
         weights = {
-            each.name: Weights.from_bytes(each.data, each.type, f"tensor {quoted(each.name)}")
+            each.name: each.weights()
             for each in tensors
             if each.unreadable is None and (each.data.size or 0 in each.type.shape)
         }

@@ -113,7 +113,7 @@ class SubgraphReader:
         )
 
     def _tensor(self, tensor: DeclaredTensor) -> TensorRecord:
-        """Reads a tensor. Its weights are made dense, with at least a byte for each value."""
+        """Reads a tensor. Its weights are made dense."""
         kind, parameters = tensor.type_name, tensor.table.Quantization()
         is_packed, is_sparse = kind in PACKED_TYPES, tensor.table.Sparsity() is not None
         dtype = dtype_named(PACKED_TYPES[kind][1] if is_packed else _COMPLEX_PARTS.get(kind, kind))
@@ -121,6 +121,7 @@ class SubgraphReader:
         has_details = parameters is not None and parameters.DetailsType()
         quantization = None if has_details else _quantization(tensor, dtype)
         type = TensorType(tensor.shape + complex_axis, dtype, quantization)
+        packed_bits = None
         try:
             fits = type.rank <= MOST_AXES
             require(fits, f"it has {type.rank} axes, which is more than {MOST_AXES}")
@@ -139,10 +140,12 @@ class SubgraphReader:
                 elif sparsity := tensor.sparsity():
                     data = densify(data, type, sparsity)
                 elif is_packed and data.size:
-                    data = _unpack(data, kind, type.size)
+                    packed_bits = PACKED_TYPES[kind][0]
+                    fits = data.size == ceil_div(type.size * packed_bits, 8)
+                    require(fits, f"{type.size} values of {kind} are not {data.size} bytes")
         except ModelError as error:
             raise ModelError(f"tensor {quoted(tensor.name)}: {error}") from None
-        limits.count("arena_bytes", data.size)
+        limits.count("arena_bytes", type.size if packed_bits else data.size)
         return TensorRecord(
             tensor.name,
             type,
@@ -152,6 +155,7 @@ class SubgraphReader:
             bool(complex_axis),
             tensor.is_variable,
             blocks,
+            packed_bits,
         )
 
     def _contents(self, tensor: DeclaredTensor) -> Array | Unreadable:
@@ -246,13 +250,3 @@ def _block_quantization(parameters: Any) -> BlockQuantization | None:
     return BlockQuantization(
         scales, zero_points, size, as_tuple(table.vector(_BLOCK_SHAPE, Int32Flags))
     )
-
-
-def _unpack(data: Array, kind: str, count: int) -> Array:
-    """Gives each value of a packed type a byte of its own. A byte's lowest bits come first."""
-    bits, holder = PACKED_TYPES[kind]
-    fits = len(data) == ceil_div(count * bits, 8)
-    require(fits, f"{count} values of {kind} are not {len(data)} bytes")
-    # Each value moves to the top of a byte, so that the shift back extends its sign if it has one.
-    raised = np.stack([data << places for places in range(8 - bits, -1, -bits)], -1)
-    return np.asarray((raised.view(holder) >> (8 - bits)).view(np.uint8).ravel()[:count])

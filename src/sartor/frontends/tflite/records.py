@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from sartor.frontends.importer.nodes import Unreadable
+from sartor.frontends.importer.nodes import Unreadable, Weights
 from sartor.ir import Array, TensorInfo, TensorType
+from sartor.support.errors import quoted
 
 # A tensor of one of these types makes its operator a quantized one, if it has a scale.
 NARROW_INTEGERS = (np.int8, np.uint8, np.int16, np.uint16)
@@ -40,11 +41,19 @@ class TensorRecord:
     name: str
     type: TensorType
     shape_signature: tuple[int, ...]  # its shape, with -1 for open dimensions; may be empty
-    data: Array  # a constant's bytes, dense and unpacked; empty for any other tensor
+    data: Array  # a constant's dense bytes; empty for any other tensor
     unreadable: Unreadable | None  # why Sartor cannot represent the tensor, if it cannot
     is_complex: bool  # if so, `type` has floats, and a last axis for the two parts
     is_variable: bool
     blocks: BlockQuantization | None
+    packed_bits: int | None = None  # of each value in `data`, if `type` widens them to bytes
+
+    def weights(self) -> Weights:
+        """Returns the contents of a constant."""
+        what = f"tensor {quoted(self.name)}"
+        if self.packed_bits is None:
+            return Weights.from_bytes(self.data, self.type, what)
+        return Weights.from_fields(Weights.of(self.data), self.packed_bits, self.type, what)
 
     def info(self) -> TensorInfo:
         """Describes the tensor as an input or output of the model, with None for an open size."""

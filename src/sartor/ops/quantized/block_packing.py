@@ -1,11 +1,11 @@
-"""Packs a matrix of weights in blocks into the layout of `kernels/blocked.py`, and unpacks it."""
+"""Packs a matrix of weights in blocks into the layout of `kernels/blocked/`, and unpacks it."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from sartor.ir import Array, ceil_div
-from sartor.kernels.blocked import PANEL, Encoding, TableFormat
+from sartor.kernels.blocked.encoding import PANEL, Encoding, TableFormat
 
 _SLAB_WEIGHTS = 2**19  # are packed at a time, so that the intermediate arrays stay in cache
 
@@ -86,5 +86,7 @@ def unpack(encoding: Encoding, packed: Array, channels: Array) -> Array:
     form = encoding.zero_points
     real -= table(encoding.zero_points_start, form) if isinstance(form, TableFormat) else form
     real *= table(encoding.scales_start, encoding.scales)
+    if encoding.is_half:
+        real[...] = real.astype(np.float16)
     padded = real.reshape(*channels.shape, encoding.blocks * encoding.block)
     return np.asarray(padded[..., : encoding.depth])

@@ -1,4 +1,4 @@
-"""Operators on a constant matrix that is packed as `kernels/blocked.py` describes."""
+"""Operators on a constant matrix that is packed as `kernels/blocked/` describes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sartor.ir import Array, Op, Shape, TensorType, ceil_div
-from sartor.kernels.blocked import CHANNEL, POSITION, BlockedContract, Encoding, run_length
+from sartor.kernels.blocked.contract import CHANNEL, POSITION, BlockedContract
+from sartor.kernels.blocked.encoding import Encoding, run_length
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, bitcast, cast, index, lane, maximum
 from sartor.kernels.maths import ROUNDER, ROUNDER_BITS, absolute
@@ -84,7 +85,7 @@ class BlockedMatMul(Lowerable):
         encoding = self.encoding
         _require_packed(encoding, packed)
         require(x.rank > 0 and x.shape[-1] == encoding.depth, f"the depth must be {encoding.depth}")
-        is_rounded = x.dtype == _I8 and len(parameters) in (2, 3)
+        is_rounded = x.dtype == _I8 and len(parameters) in (2, 3) and not encoding.is_half
         require(is_rounded or (x.dtype == _F32 and not parameters), f"it cannot multiply {x}")
         lengths = (1, encoding.blocks), (encoding.runs,), (1,)
         for each, allowed in zip(parameters, lengths, strict=False):

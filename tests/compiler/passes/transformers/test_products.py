@@ -6,6 +6,7 @@ from sartor.ir import Constant, TensorType, apply
 from sartor.ops import Clamp, Concat, MatMul
 from tests.compiler.passes.checks import left_of, names, optimised, reshape, transpose
 from tests.graphs import add, fixed, given, mul, number
+from tests.ops.cases_blocked import matrix
 
 X, WIDE, NARROW = given((5, 12)), fixed((12, 16)), fixed((12, 8))
 
@@ -25,6 +26,15 @@ def projections(x, q, k, v):
 def test_products_of_one_source_become_one():
     left = left_of(projections, X, WIDE, NARROW, fixed((12, 9)))
     assert left == "MatMul Split Transpose Transpose Transpose"
+
+
+@pytest.mark.parametrize(("channels", "count"), [(16, 1), (17, 2)])
+def test_whole_panels_of_weights_in_blocks_are_merged(channels, count):
+    def wire(x):
+        return turned(matrix(channels, 64).rounded_product(x), matrix(32, 64).rounded_product(x))
+
+    left = left_of(wire, given((5, 64))).split()
+    assert (left.count("QuantizeBlocks"), left.count("BlockedMatMul")) == (1, count)
 
 
 def test_each_product_keeps_its_own_biases_and_scales():

@@ -14,7 +14,7 @@ from sartor.backends.cpu.schedules.routine import plan_routine
 from sartor.backends.cpu.schedules.window.plan import plan_window
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.kernels.attention import Attend
-from sartor.kernels.blocked import BlockedContract
+from sartor.kernels.blocked.contract import BlockedContract
 from sartor.kernels.primitives import Contract, Map, Primitive, Reduce, Window
 from sartor.kernels.routines.base import Routine
 

@@ -142,7 +142,7 @@ def _vpdpbusd(total: Expr, source: Expr, weights: Expr) -> Expr:
 
 
 def _vpdpbusd_swapped(total: Expr, source: Expr, weights: Expr) -> Expr:
-    return _vpdpbusd(total, weights, source)
+    return _scheduling_barrier(_vpdpbusd(total, weights, source))
 
 
 def _smlal(total: Expr, source: Expr, weights: Expr) -> Expr:
@@ -177,7 +177,7 @@ VPDPBUSD = MacInstruction("int8", U8, I8, 4, _vpdpbusd)
 VPDPBUSD_UNSIGNED_WEIGHTS = MacInstruction("int8", I8, U8, 4, _vpdpbusd_swapped)
 # For weights below 16. It sums in each 16-bit half of a lane, where eight steps cannot overflow.
 # `sum_of_halves` then gives the result.
-PMADDUBSW_NIBBLES = MacInstruction("int8", I8, U8, 4, _pmaddubsw_in_halves, temporaries=1)
+PMADDUBSW_NIBBLES = MacInstruction("int8", I8, U8, 4, _pmaddubsw_in_halves, temporaries=2)
 
 FMLA = MacInstruction("float32", F32, F32, 1, _multiply_add, by_lane=True)
 FMLA_HALF = MacInstruction("float16", F16, F16, 1, _multiply_add, by_lane=True)

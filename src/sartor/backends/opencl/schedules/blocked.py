@@ -16,7 +16,8 @@ from sartor.backends.opencl.codegen.grid import (
 from sartor.backends.opencl.device.traits import Traits
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem
 from sartor.ir import ceil_div
-from sartor.kernels.blocked import CHANNEL, PANEL, POSITION, BlockedContract
+from sartor.kernels.blocked.contract import CHANNEL, POSITION, BlockedContract
+from sartor.kernels.blocked.encoding import PANEL, rounded_to_half
 from sartor.kernels.expr import Expr, Size, cast, fma, literal, minimum, select
 from sartor.kernels.primitives import folded
 from sartor.kernels.rewrite import guarded, substitute
@@ -70,19 +71,20 @@ class BlockedSchedule:
         for block in b.range(0, encoding.blocks):
             record = panel * encoding.blocks + block
             zero_point = b.let(encoding.zero_point(packed, record, member))
+            scale = b.let(encoding.scale(packed, record, member))
             sums = [b.variable(literal(0, F32)) for _ in rows]
             for line in b.range(0, encoding.block // encoding.word_weights):
                 word = encoding.word(packed, record, line, member)
                 for number in range(encoding.word_weights):
                     weight = encoding.unsigned_weight(word, number) - zero_point
+                    if encoding.is_half:
+                        weight = rounded_to_half(weight * scale)
                     position = block * encoding.block + line * encoding.word_weights + number
                     for row, each in zip(rows, sums, strict=True):
                         b.assign(each, fma(self._source(row, position), weight, each))
             for row, total, each in zip(rows, totals, sums, strict=True):
-                scale = encoding.scale(packed, record, member)
-                if contract.scale is not None:
-                    scale *= _read(contract.scale, row, block)
-                b.assign(total, fma(each, scale, total))
+                own = 1 if contract.scale is None else _read(contract.scale, row, block)
+                b.assign(total, fma(each, 1 if encoding.is_half else scale * own, total))
         for row, total, at in zip(rows, totals, numbers, strict=True):
             with b.when(at < count):
                 values = {CHANNEL: channel, folded(F32): total}

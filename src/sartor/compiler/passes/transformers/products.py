@@ -10,15 +10,25 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sartor.compiler.passes.driver import Driver
 from sartor.compiler.passes.matching import is_fixed
-from sartor.ir import Constant, Graph, Layer, Value, apply, apply_all, constant
+from sartor.ir import Constant, Graph, Layer, Op, Value, apply, apply_all, constant
 from sartor.ir.symbolic import is_one, is_symbolic
-from sartor.ops import Binary, BinaryFunction, Broadcast, Concat, MatMul, Reshape, Split
+from sartor.kernels.blocked.encoding import PANEL
+from sartor.ops import (
+    Binary,
+    BinaryFunction,
+    BlockedMatMul,
+    Broadcast,
+    Concat,
+    MatMul,
+    Reshape,
+    Split,
+)
 from sartor.ops.base import IndexPreserving
 
 # A first load holds one tensor of weights at a time. Merged weights may always be this large, and
@@ -33,7 +43,7 @@ class _Product:
     """A product with constant weights, and the biases and scales that are applied to its result."""
 
     layer: Layer
-    # For each input after the source, the axis along which the output's columns lie.
+    # For each input of weights, which follow the source, the axis along which the columns lie.
     column_axes: tuple[int, ...]
     steps: tuple[Layer, ...]
 
@@ -48,12 +58,24 @@ class _Product:
     @property
     def kind(self) -> Hashable:
         """What products must share to be merged: all but their columns."""
-        source, *weights = self.layer.inputs
+        weights = self.layer.inputs[1 : 1 + len(self.column_axes)]
         rest = (
             (each.type.dtype, each.shape[:axis], each.shape[axis + 1 :])
             for each, axis in zip(weights, self.column_axes, strict=True)
         )
-        return self.layer.op, source, *rest
+        return _with_columns(self.layer.op, 0), self.sources, *rest
+
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        """The source, and the scales and sums that describe it if it is rounded."""
+        return self.layer.inputs[0], *self.layer.inputs[1 + len(self.column_axes) :]
+
+
+def _with_columns(op: Op, columns: int) -> Op:
+    """Returns the operator of the same product with this many columns."""
+    if isinstance(op, BlockedMatMul):
+        return BlockedMatMul(replace(op.encoding, channels=columns))
+    return op
 
 
 def merge_products(driver: Driver) -> None:
@@ -82,6 +104,8 @@ def merge_products(driver: Driver) -> None:
 
 def _column_axes(layer: Layer) -> tuple[int, ...] | None:
     """Returns `_Product.column_axes`, or None if the layer is no float product with weights."""
+    if isinstance(layer.op, BlockedMatMul):  # only whole panels can be joined
+        return (0,) if layer.op.encoding.channels % PANEL == 0 else None
     weights = layer.inputs[1:]
     if not all(map(is_fixed, weights)):
         return None
@@ -130,7 +154,9 @@ def _merged(siblings: Sequence[_Product]) -> list[Value]:
         _joined([each.layer.inputs[slot] for each in siblings], axis)
         for slot, axis in enumerate(first.column_axes, 1)
     ]
-    result = apply(first.layer.op, first.layer.inputs[0], *weights, name=first.layer.name)
+    columns, (source, *parameters) = [each.columns for each in siblings], first.sources
+    product = _with_columns(first.layer.op, sum(columns))
+    result = apply(product, source, *weights, *parameters, name=first.layer.name)
     waiting = [list(each.steps) for each in siblings]
     while any(waiting):
         op = max(waiting, key=len)[0].op
@@ -143,12 +169,12 @@ def _merged(siblings: Sequence[_Product]) -> list[Value]:
             row = apply(Reshape((operand.type.size,)), operand)
             operands.append(apply(Broadcast((sibling.columns,)), row))
         result = apply(op, result, _joined(operands, 0))
-    columns = [each.columns for each in siblings]
     return apply_all(Split.along(result.shape, result.type.rank - 1, columns), result)
 
 
 def _joined(parts: Sequence[Value], axis: int) -> Value:
     """Concatenates constants, without ever holding more than one of them beside the result."""
-    joined = Concat(axis).infer(*(each.type for each in parts))
+    layer = Layer(Concat(axis), parts)
+    joined = layer.output.type
     constants = [each.constant for each in parts if each.constant]
-    return Value(joined, parts[0].name, Constant.joined(constants, joined, axis))
+    return Value(joined, parts[0].name, Constant.joined(constants, joined, axis), folded_from=layer)

@@ -128,9 +128,11 @@ def _product(
             groups = None if numbers == integers(in_order, "g_idx") else groups
 
     points = zero_points or 2 ** (bits - 1)
-    form = {"bits": bits, "block": block}
+    shape = channels, depth
     if groups is None and (
-        matrix := PackedMatrix.of(weights, scales, points, **form, packed_shape=(channels, depth))
+        matrix := PackedMatrix.of(
+            weights, scales, points, bits=bits, block=block, packed_shape=shape
+        )
     ):
         return matrix.rounded_product(x) if rounds else matrix.product(x)
 

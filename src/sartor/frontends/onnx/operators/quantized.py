@@ -18,12 +18,14 @@ from sartor.frontends.importer.compose.arithmetic import (
     select,
     with_number,
 )
+from sartor.frontends.importer.compose.blocked import PackedMatrix
 from sartor.frontends.importer.compose.operands import arange, resolve_axis, scalar
-from sartor.frontends.importer.compose.shapes import gather, reshape
+from sartor.frontends.importer.compose.shapes import broadcast, gather, reshape, transpose_matrices
 from sartor.frontends.importer.nodes import Integers
 from sartor.frontends.onnx.narrow_types import (
     SmallFloatName,
     SmallIntegerName,
+    bits,
     convert,
     element_type,
     saturated,
@@ -154,13 +156,38 @@ def dequantize_linear(
     zero_point = checked_zero_point(zero_point, x)
     if x.type.dtype == np.int32 and is_fixed(zero_point):
         require(not contents(zero_point).any(), f"zero point {zero_point.name!r} of int32 is not 0")
-    scales = _scales_along(widen(scale), x, axis, block_size)
-    zero_point = along(widen(zero_point), x, axis, block_size)
+    dtype, tables = _dtype(output_dtype, scale.type.dtype), (widen(scale), widen(zero_point))
+    scales = _scales_along(tables[0], x, axis, block_size)
+    if block_size > 0 and (real := _packed_blocks(x, *tables, axis, block_size, dtype)):
+        return real
+    zero_point = along(tables[1], x, axis, block_size)
     if wider(x.type.dtype) == F32 != x.type.dtype:
         real = binary(BinaryFunction.MUL, binary(BinaryFunction.SUB, widen(x), zero_point), scales)
     else:
         real = apply(ops.Dequantize(), widen(x), scales, zero_point)
-    return cast(real, _dtype(output_dtype, scale.type.dtype))
+    return cast(real, dtype)
+
+
+def _packed_blocks(
+    x: Value, scales: Value, zero_points: Value, axis: int, block: int, dtype: DType
+) -> Value | None:
+    """Dequantizes a constant matrix by way of its packed form, which products and lookups read.
+
+    Returns None for any other tensor.
+    """
+    if x.type.rank != 2 or scales.type.size == 1 or dtype not in (np.float16, np.float32):
+        return None
+    if zero_points.shape != scales.shape and zero_points.type.size != 1:
+        return None
+
+    def turned(matrix: Value) -> Value:
+        return matrix if resolve_axis(axis, 2) == 1 else transpose_matrices(matrix)
+
+    if zero_points.type.size == 1:
+        zero_points = broadcast(single(zero_points), scales.shape)
+    operands = map(turned, (widen(x), scales, zero_points))
+    matrix = PackedMatrix.of(*operands, bits=bits(x.type.dtype), block=block, is_half=dtype != F32)
+    return cast(turned(matrix.dequantize()), dtype) if matrix else None
 
 
 def _dtype(name: str, default: DType) -> DType:

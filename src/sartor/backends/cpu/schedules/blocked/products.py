@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sartor.backends.cpu.schedules.base import end_step
-from sartor.backends.cpu.targets import mac_instructions
+from sartor.backends.cpu.targets import intrinsics, mac_instructions
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
-from sartor.kernels.blocked import BlockedContract
+from sartor.kernels.blocked.contract import BlockedContract
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import Expr, broadcast, cast, lane, literal, load, shuffle
 from sartor.kernels.scalar import Scalar
@@ -71,7 +70,9 @@ def run_sums(
                     word = shuffle([number, 2 + number], *words[2 * row : 2 * row + 2])
                 for total, vector in zip(sums, vectors, strict=True):
                     k.assign(total, mac.accumulate(total, word, vector))
-            end_step(k, isa, [total for sums in totals for total in sums])
+            # For NEON, LLVM would load a whole run's weights first, and then spill them.
+            if isa.loads_too_early or (mac.by_lane and len(sources) > 1 and number % 2):
+                k.evaluate(intrinsics.after_all([total for sums in totals for total in sums]))
     if mac.pixels == 1:
         return totals
     # A vector holds two channels of two rows, and becomes four channels of one.

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sartor.backends.cpu.schedules.blocked.products import finished, for_one_row
+from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
-from sartor.kernels.blocked import PANEL, BlockedContract, TableFormat
+from sartor.kernels.blocked.contract import BlockedContract
+from sartor.kernels.blocked.encoding import PANEL, TableFormat, rounded_to_half
 from sartor.kernels.builder import Builder
-from sartor.kernels.expr import Expr, bitcast, broadcast, known, lane, literal, load, shuffle
+from sartor.kernels.expr import Expr, bitcast, broadcast, cast, known, lane, literal, load, shuffle
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Store
 
@@ -31,18 +33,20 @@ class RunWeights:
     def unpacked(
         contract: BlockedContract,
         mac: MacInstruction,
-        lanes: int,
+        isa: Isa,
         records: list[Expr],
         run: Expr,
-        is_reused: bool,
+        is_reused: bool = False,
     ) -> RunWeights:
         """Reads the run with this number from the record of each of the tile's panels.
 
         `is_reused` says that many rows will read the result, which is then worth more preparing.
         """
         encoding, packed, single = contract.encoding, contract.weights, for_one_row(mac)
+        lanes = isa.lanes
         places = [(x, lane(lanes) + first) for x in records for first in range(0, PANEL, lanes)]
         zero_points = [encoding.zero_point(packed, *each) for each in places]
+        scales = [encoding.scale(packed, *each) for each in places]
         offset, lines = _offset(contract, mac, is_reused), encoding.run // encoding.word_weights
 
         def operand(position: int, vector: int) -> Expr:
@@ -50,7 +54,8 @@ class RunWeights:
             record, member = places[vector]
             word = encoding.word(packed, record, run * lines + line, member)
             if single.depth == 1:
-                return encoding.unsigned_weight(word, number) - zero_points[vector]
+                centred = encoding.unsigned_weight(word, number) - zero_points[vector]
+                return _as_half(isa, centred * scales[vector]) if encoding.is_half else centred
             # Of each four weights, a step of two takes the even ones, and the next step the odd.
             shift = encoding.shift(number // 4 * 4 + number % 4 // 2)
             fields = (bitcast(word, _FIELD_TYPES[single.depth]) >> shift) & (2**encoding.bits - 1)
@@ -70,7 +75,8 @@ class RunWeights:
             steps = [[shuffle(x, a[v], b[v]) for v in vectors for x in halves] for a, b in pairs]
         is_centred = single.depth == 1 or encoding.zero_points == offset
         negated = [] if is_centred else [_subtracted(offset, each) for each in zero_points]
-        return RunWeights(steps, [encoding.scale(packed, *each) for each in places], negated, sums)
+        factors = [literal(1, Scalar.FLOAT32)] * len(places) if encoding.is_half else scales
+        return RunWeights(steps, factors, negated, sums)
 
     @property
     def nbytes(self) -> int:
@@ -109,8 +115,14 @@ def _offset(contract: BlockedContract, mac: MacInstruction, is_reused: bool) -> 
     if encoding.bits == 8:
         return 128
     shared = encoding.zero_points
-    is_small = not isinstance(shared, TableFormat) and shared in range(2**encoding.bits)
-    return int(shared) if is_reused and is_small else 0  # type: ignore[arg-type]
+    if isinstance(shared, TableFormat) or shared not in range(2**encoding.bits):
+        return 0
+    return int(shared) if is_reused else 0
+
+
+def _as_half(isa: Isa, x: Expr) -> Expr:
+    """Rounds float32 to the nearest float16."""
+    return cast(cast(x, Scalar.FLOAT16), x.type) if isa.converts_half else rounded_to_half(x)
 
 
 def _subtracted(minuend: int, value: Expr) -> Expr:

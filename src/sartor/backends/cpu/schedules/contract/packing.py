@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartor.backends.cpu.schedules.contract import leftovers
+from sartor.backends.cpu.schedules.contract.half_weights import narrowed
 from sartor.backends.cpu.schedules.contract.sum_steps import SumSteps
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
 from sartor.ir import Array, Constant, Layout, ceil_div
@@ -111,7 +112,7 @@ def pack(
     packed = np.empty((images, groups, steps * padded, mac.depth), mac.weight.value)
     for first in range(0, channels, block):
         width = min(block, padded - first)
-        part = weights[..., first : first + block]
+        part = narrowed(weights[..., first : first + block], mac.weight)
         panel = np.zeros((images, groups, rows, runs, words * mac.depth, width), packed.dtype)
         panel[..., :run, : part.shape[-1]] = part.reshape(*panel.shape[:4], run, part.shape[-1])
         side_by_side = lanes if mac.planar else 1

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from sartor.backends.cpu.schedules.base import end_step
+from sartor.backends.cpu.schedules.contract.half_weights import widened
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
 from sartor.backends.cpu.targets.mac_instructions import MacInstruction
@@ -120,7 +121,7 @@ class Accumulators:
         mac = self._mac
         lanes = self._lanes * mac.depth // mac.pixels
         places = (lane(lanes) + n * lanes for n in range(len(self._totals[0]) * mac.pixels))
-        row = (cast(_load(pointer, mac.weight, at), mac.source) for at in places)
+        row = (widened(_load(pointer, mac.weight, at), mac.source) for at in places)
         return [self._k.let(x if mac.depth == 1 else bitcast(x, mac.accumulator)) for x in row]
 
     def _by_load(self, steps: Sequence[TileLoad]) -> Iterator[list[TileLoad]]:

@@ -11,14 +11,22 @@ from typing import Literal
 import numpy as np
 
 from sartor import ops
-from sartor.frontends.importer.compose.arithmetic import binary, cast, dense, unary, with_number
-from sartor.frontends.importer.compose.shapes import gather, reshape, transpose_matrices
+from sartor.frontends.importer.compose.arithmetic import (
+    binary,
+    cast,
+    dense,
+    fold,
+    unary,
+    with_number,
+)
+from sartor.frontends.importer.compose.blocked import PackedMatrix
+from sartor.frontends.importer.compose.shapes import broadcast, gather, reshape, transpose_matrices
 from sartor.frontends.importer.nodes import Integers, Node
 from sartor.frontends.tflite.operators.elementwise import Activation, activate
 from sartor.frontends.tflite.operators.quantized.dynamic_range import (
     F32,
-    quantize_asymmetric,
     quantize_symmetric,
+    quantize_with_zero_points,
 )
 from sartor.frontends.tflite.operators.quantized.scales import INT8, QuantParams
 from sartor.frontends.tflite.operators.quantized.shapes import with_quantization
@@ -55,6 +63,16 @@ class _BlockwiseWeights:
 
         self._scales = table(scales, "scale")
         self._zero_points = zero_points and table(zero_points, "zero point")
+
+    def packed(self) -> PackedMatrix | None:
+        """Returns the weights in the form that keeps them small, if their blocks allow it."""
+        (channels, depth), size = self._weights.shape, self._shape[1]
+
+        def for_each_block(table: Value) -> Value:
+            return broadcast(self._spread(table, 0), (channels, ceil_div(depth, size)))
+
+        zero_points = for_each_block(self._zero_points) if self._zero_points else 0
+        return PackedMatrix.of(self._weights, for_each_block(self._scales), zero_points, block=size)
 
     def dequantize(self, dtype: DType, rows: Value | None = None) -> Value:
         """Returns the weights' real values: all of them, or only the rows with these indices."""
@@ -95,7 +113,8 @@ def embedding_lookup(
     dtype = node.declared[0].dtype
     require(dtype.kind == "f", f"its output cannot be {dtype}")
     blocks = _BlockwiseWeights(table, scales, zero_points, block_size, block_shape)
-    return cast(blocks.dequantize(F32, indices), dtype)
+    matrix = blocks.packed()
+    return cast(matrix.lookup(indices) if matrix else blocks.dequantize(F32, indices), dtype)
 
 
 @operator(BLOCKWISE + "FULLY_CONNECTED", ignores=["quantized_bias_type"])
@@ -123,7 +142,7 @@ def fully_connected(
     if x.type.dtype.kind == "f":
         # LiteRT's kernel for a `block_size` ignores the option, and is always asymmetric.
         asymmetric = asymmetric_quantize_inputs or not block_shape
-        result = _float_layer(cast(rows, F32), blocks.dequantize(F32), bias, asymmetric)
+        result = _float_layer(cast(rows, F32), blocks, bias, asymmetric)
         result = cast(activate(result, fused_activation_function), x.type.dtype)
     else:
         params = QuantParams.of(x, [INT8]), QuantParams.of_output(node, [INT8])
@@ -133,11 +152,19 @@ def fully_connected(
     return reshape(result, (*x.shape[:-1], channels)) if keep_num_dims else result
 
 
-def _float_layer(rows: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
-    """Quantizes each input row in each run, and sums the products as floats."""
-    steps, scale = (quantize_asymmetric if asymmetric else quantize_symmetric)(rows, range(1, 2))
-    sums = dense(cast(steps, F32), transpose_matrices(weights), None)
-    result = binary(BinaryFunction.MUL, sums, scale)
+def _float_layer(
+    rows: Value, blocks: _BlockwiseWeights, bias: Value | None, asymmetric: bool
+) -> Value:
+    """Quantizes each input row in each run, and multiplies it by the weights."""
+    quantize = quantize_with_zero_points if asymmetric else quantize_symmetric
+    steps, scale, *zero_point = quantize(rows, range(1, 2))
+    zero_point = [cast(each, F32) for each in zero_point]
+    centred = fold(BinaryFunction.SUB, cast(steps, F32), *zero_point)
+    if matrix := blocks.packed():
+        result = matrix.product(steps, scale, matrix.run_sums(centred), *zero_point)
+    else:
+        sums = dense(centred, transpose_matrices(blocks.dequantize(F32)), None)
+        result = binary(BinaryFunction.MUL, sums, scale)
     if bias is None:
         return result
     require(bias.type.dtype.kind == "f", f"the bias of floats cannot be {bias.type.dtype}")

@@ -47,8 +47,8 @@ def quantize_symmetric(x: Value, axes: range) -> tuple[Value, Value]:
     return _round_to_int8(_multiply(x, _divide(most, peak))), _divide(peak, most)
 
 
-def quantize_asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
-    """Returns `x` quantized to int8 minus its zero point, as int16, and the scales."""
+def quantize_with_zero_points(x: Value, axes: range) -> tuple[Value, Value, Value]:
+    """Returns `x` as int8, and a scale and a zero point for each slice along `axes`."""
     low = with_number(BinaryFunction.MIN, reduce(Reduction.MIN, x, axes), 0)
     high = with_number(BinaryFunction.MAX, reduce(Reduction.MAX, x, axes), 0)
     scale = with_number(BinaryFunction.DIV, _never_zero(_subtract(high, low)), 255)
@@ -56,6 +56,12 @@ def quantize_asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
     quantized = _round_to_int8(
         _add(cast(zero_point, F32), _multiply(x, _divide(scalar(1, F32), scale)))
     )
+    return quantized, scale, zero_point
+
+
+def quantize_asymmetric(x: Value, axes: range) -> tuple[Value, Value]:
+    """Returns `x` quantized to int8 minus its zero point, as int16, and the scales."""
+    quantized, scale, zero_point = quantize_with_zero_points(x, axes)
     return _subtract(cast(quantized, INT16), cast(zero_point, INT16)), scale
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sartor import ops
 from sartor.frontends.importer.compose.arithmetic import binary, cast, dense, with_number
+from sartor.frontends.importer.compose.blocked import PackedMatrix
 from sartor.frontends.importer.compose.operands import integers, scalar
 from sartor.frontends.importer.compose.shapes import reshape, transpose, transpose_matrices
 from sartor.frontends.importer.nodes import Node
@@ -221,8 +222,12 @@ def _int4_by_int2(x: Value, weights: Value, bias: Value | None, dilation: float 
     if dilation is None or not 0 <= dilation < math.inf:
         raise ModelError("its quant_spec needs an act_dilation that is finite and not negative")
     scales = constant(_weight_scales(weights).astype(np.float32))
-    centred = with_number(BinaryFunction.ADD, cast(_centred(weights), x.type.dtype), 0.5)
-    real = binary(BinaryFunction.MUL, centred, scales)
+    centred = _centred(weights)
+    if matrix := PackedMatrix.of(transpose_matrices(centred), scales, -0.5, block=x.shape[1]):
+        real = transpose_matrices(matrix.dequantize())
+    else:
+        halves = with_number(BinaryFunction.ADD, cast(centred, x.type.dtype), 0.5)
+        real = binary(BinaryFunction.MUL, halves, scales)
     return dense(dynamic_range.fake_quantize_int4_blocks(x, dilation), real, bias)
 
 

@@ -1,4 +1,4 @@
-"""Weights of 2, 4 or 8 bits with a scale for each block: their layout, and their product.
+"""The layout of weights of 2, 4 or 8 bits with a scale for each block.
 
 Every back end reads the same layout, so one copy serves a product and a lookup alike:
 
@@ -17,9 +17,9 @@ from enum import Enum
 from typing import Any
 
 from sartor.ir import ceil_div
-from sartor.kernels.expr import Expr, Size, bitcast, cast, index, literal, load, symbol
+from sartor.kernels.expr import Expr, Size, bitcast, cast, index, literal, load
+from sartor.kernels.maths import float_to_half, half_to_float
 from sartor.kernels.scalar import Scalar
-from sartor.kernels.tensor import Store
 
 PANEL = 16  # channels
 LINE_BYTES = 4 * PANEL
@@ -27,13 +27,14 @@ LINE_BYTES = 4 * PANEL
 # 16-bit halves of a lane.
 LONGEST_RUN = 32
 
-CHANNEL = symbol("channel")
-POSITION = symbol("position")
-
 
 def run_length(block: int) -> int:
     """Returns the length of the *runs* into which a block of this size divides."""
     return math.gcd(block, LONGEST_RUN)
+
+
+def rounded_to_half(x: Expr) -> Expr:
+    return half_to_float(float_to_half(x))
 
 
 class TableFormat(Enum):
@@ -70,6 +71,7 @@ class Encoding:
     block: int  # weights along the depth. It fills whole words, and the last is padded.
     scales: TableFormat
     zero_points: TableFormat | float  # a table, or the number that all blocks share
+    is_half: bool = False  # whether the real values are rounded to float16
 
     @property
     def blocks(self) -> int:
@@ -141,24 +143,5 @@ class Encoding:
         word = self.word(packed, record, position % self.block // self.word_weights, member)
         weight = self.unsigned_weight(word, position % self.word_weights)
         centred = weight - self.zero_point(packed, record, member)
-        return centred * self.scale(packed, record, member)
-
-
-@dataclass(frozen=True)
-class BlockedContract:
-    """The primitive that multiplies rows by a packed matrix.
-
-    The expressions follow the axes of `rows`. Those of the source are loads, which also follow
-    `POSITION`. The store also follows `CHANNEL`, and refers to the sum as `folded(FLOAT32)`.
-
-    The source is of floats, or else of int8 with the real values (source - zero point) * scale.
-    """
-
-    rows: tuple[int, ...]
-    encoding: Encoding
-    weights: Expr  # points to the packed bytes
-    store: Store
-    source: Expr  # its position is along the depth
-    scale: Expr | None = None  # its position counts blocks
-    total: Expr | None = None  # of (source - zero point) over a run. Its position counts runs.
-    zero_point: Expr | None = None  # one for each row
+        product = centred * self.scale(packed, record, member)
+        return rounded_to_half(product) if self.is_half else product
