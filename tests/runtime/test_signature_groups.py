@@ -1,11 +1,14 @@
 """Signatures of one TFLite file that share their variables and weights."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import sartor
+from sartor import frontends
+from sartor.frontends.serialized.conversion import converted
 from tests.frontends.harness import assert_same, floats
 from tests.frontends.tflite.writer import Options, Writer
 from tests.runtime.probes import one_node
@@ -124,3 +127,18 @@ def test_a_group_is_for_one_tflite_file():
         sartor.load(one_node("Relu"), group=sartor.SignatureGroup())
     with pytest.raises(sartor.InputError, match="must be a SignatureGroup, not bool"):
         sartor.load(counter(), group=True)
+
+
+def test_the_signatures_of_a_converted_file_share_too():
+    source = b"".join(converted(frontends.read(counter())))
+    add, read, _ = signatures(source, group=sartor.SignatureGroup())
+    add.run(START)
+    assert_same([value(read)], [START * 2])
+
+
+def test_concurrent_runs_of_a_group_take_turns():
+    group = sartor.SignatureGroup()
+    *adders, read = signatures(counter(), ("add", "add", "read"), group=group)
+    with ThreadPoolExecutor(2) as pool:
+        [*pool.map(lambda add: [add.run(START) for _ in range(500)], adders)]
+    assert_same([value(read)], [START * 1001])
