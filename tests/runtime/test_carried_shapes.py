@@ -51,6 +51,25 @@ def test_a_sliding_window_starts_empty(length):
     assert_same([stream.run(x)["after"]], [x[:, -4:]])
 
 
+@pytest.mark.parametrize("length", [1, 3])
+def test_the_cache_of_grouped_query_attention_starts_empty_and_grows_in_place(length):
+    """The operator also takes a past that is a longer buffer, so one of length 1 would run too."""
+    text = """<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[B,S,16] x, int32[B] last, float[B,T] mask,
+            float[B,2,P,W] keys, float[B,2,P,W] values)
+        => (float[B,S,16] y, float[B,2,T,W] all_keys, float[B,2,T,W] all_values) {
+            size = Shape<start=1>(mask)  total = Cast<to=6>(size)
+            y, all_keys, all_values = com.microsoft.GroupQueryAttention
+                <num_heads=2, kv_num_heads=2>(x, x, x, keys, values, last, total) }"""
+    model = sartor.load(onnx.parser.parse_model(text).SerializeToString())
+    stream = model.stream({"all_keys": "keys", "all_values": "values"})
+    for count, total in ((length, length), (1, length + 1), (70, length + 71)):
+        stream.run([floats(1, count, 16), [total - 1], floats(1, total)], outputs=["y"])
+    assert stream.get_state()["keys"].shape == (1, 2, total, 8)
+    (variants,) = model._engine.variants._appending.values()
+    assert [len(each.executable.growing) for each in variants.loaded] == [1]
+
+
 def test_a_cache_that_grows_in_a_branch_starts_empty():
     body = """after = If(keeps) <
         then_branch = a () => (float y) { y = Concat<axis=1>(before, x) },

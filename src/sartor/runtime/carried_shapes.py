@@ -26,6 +26,8 @@ from sartor.support import limits
 Rules = Sequence[tuple[Axis, int | Axis]]
 Known = Sequence[Shape | None]  # the shape of each input, or None where it is to be worked out
 
+_LONG = 2**20  # a length beyond those of the examples
+
 
 class CarriedShapes:
     """The rules of one model, for each way in which its streams carry outputs to inputs."""
@@ -178,12 +180,13 @@ class _Growth:
 
         The graph may spell the result as another size, such as a mask's length. Adding one of the
         `ties`, which are all 0, brings the input back in. The other sizes are tried at 1 too,
-        since at their examples a sliding window may be full at once.
+        since at their examples a sliding window may be full at once. The result may also be the
+        larger of the input's size and a total, which only a long input shows.
         """
         forms = [result, *(result + sign * each for each in ties for sign in (1, -1))]
         for form, path, others in itertools.product(forms, self._paths, ({}, self._ones)):
-            from_empty, from_one = (_value(form, path, others | {own: n}) for n in (0, 1))
-            if 0 < from_empty < from_one:
+            from_empty, *from_more = (_value(form, path, others | {own: n}) for n in (0, 1, _LONG))
+            if 0 < from_empty < max(from_more):
                 return True
         return False
 
