@@ -154,7 +154,7 @@ def test_weights_past_the_caches_limit_stay_in_memory_and_leave_no_file(
     tmp_path, folder, monkeypatch
 ):
     monkeypatch.setenv("SARTOR_CACHE_SIZE", "600K")
-    check(sartor.load(write(tmp_path, "inline", 4)[0]), 4)
+    check(sartor.load(write(tmp_path, "inline", 8)[0]), 8)  # each is packed in 128 KiB
     assert not [*folder.glob("weights-*"), *folder.glob("*.part")]
 
 
