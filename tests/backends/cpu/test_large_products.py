@@ -62,7 +62,7 @@ def test_any_number_of_rows(target, chosen, depth, channels, threads):
     "product",
     [
         matmul("overlapping-last-tile", (53, DEEP), (DEEP, 64)),
-        matmul("staged", (13, DEEP), (DEEP, 64), dtype=F16),
+        matmul("staged", (13, 2 * DEEP), (2 * DEEP, 64), dtype=F16),  # its panels are half as large
         matmul("batch-of-weights", (2, 12, DEEP), (2, DEEP, 64), bias=True),
         *matmul("source", (12, DEEP), (DEEP, 64)).stored(Storage.TRANSPOSED),
         case("no-drift", MatMul(), filled((6, 16384)), ones((16384, 64))),
