@@ -6,7 +6,7 @@ import pytest
 from sartor.compiler.passes import optimise
 from sartor.ir import Graph, TensorType, Value, apply
 from sartor.ir.guards import Guards, recording
-from sartor.ops import Attention, Broadcast, MatMul, Select, Softmax
+from sartor.ops import Attention, Broadcast, MatMul, Reshape, Select, Softmax, Transpose
 from tests.compiler.passes.checks import names, optimised, reshape, transpose
 from tests.graphs import (
     F32,
@@ -186,10 +186,18 @@ def test_finding_it_adds_no_guard(sizes):
     assert list(guards) == before
 
 
-def test_a_back_end_that_does_not_want_it_gets_the_file_s_own_layers():
-    graph, _ = build(exported_sdpa, *SHARED, BIAS)
+@pytest.mark.parametrize("name", FOUND)
+def test_a_back_end_that_does_not_want_it_gets_products_that_copy_no_keys(name):
+    wire, operands, _ = FOUND[name]
+    graph, arrays = build(wire, *operands)
+    (expected,) = evaluate(graph, arrays)
     optimise(graph, fuses_attention=lambda _: False)
+    assert_close(evaluate(graph, arrays)[0], expected)
     assert "Attention" not in names(graph)
+    keys = graph.inputs[1]
+    while isinstance(keys.uses[0].op, Reshape | Transpose):
+        keys = keys.uses[0].output
+    assert keys.uses[0].op == MatMul()
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ class OpenClBackend(GeneratingBackend):
         return super().objection(layer)
 
     def fuses_attention(self, layer: Layer) -> bool:
-        return suits_one_kernel(layer, self.traits) and self.objection(layer) is None
+        suits = suits_one_kernel(layer, self.traits, self.memory.largest_buffer)
+        return suits and self.objection(layer) is None
 
     def adapt(self, graph: Graph, own: Collection[Layer]) -> dict[Layer, Layer]:
         """Fuses separable convolutions, and picks the tensors to store as float16."""

@@ -160,11 +160,13 @@ class Attention(Lowerable):
         def binary(function: BinaryFunction, a: Value, b: Value) -> Value:
             return apply(Binary(function), a, b)
 
-        scores = product(queries, apply(Transpose((0, 1, 3, 2)), keys))
-        scores = binary(BinaryFunction.MUL, scores, number(self.scale / (self.softcap or 1)))
+        def scaled(x: Value, factor: float) -> Value:
+            return x if factor == 1 else binary(BinaryFunction.MUL, x, number(factor))
+
+        scores = product(scaled(queries, self.scale), apply(Transpose((0, 1, 3, 2)), keys))
         if self.softcap:
-            capped = apply(Unary(UnaryFunction.TANH), scores)
-            scores = binary(BinaryFunction.MUL, capped, number(self.softcap))
+            capped = apply(Unary(UnaryFunction.TANH), scaled(scores, 1 / self.softcap))
+            scores = scaled(capped, self.softcap)
         for mask in extras.masks:
             if mask.type.dtype == bool:
                 scores = apply(Select(), mask, scores, number(self.fill))

@@ -24,10 +24,10 @@ from sartor.backends.opencl.codegen.grid import (
     tile_count,
     within,
 )
-from sartor.backends.opencl.device.traits import SAFE_GROUP, Traits, power_of_two
+from sartor.backends.opencl.device.traits import SAFE_GROUP, Family, Traits, power_of_two
 from sartor.backends.opencl.schedules.candidates import Candidates, KernelProblem
 from sartor.ir import Layer, ceil_div
-from sartor.ir.symbolic import example
+from sartor.ir.symbolic import example, is_symbolic
 from sartor.kernels.attention import Attend
 from sartor.kernels.attention.softmax import FIRST_PEAK, Weigher, decay
 from sartor.kernels.expr import Expr, advance, fma, lane, literal, maximum, minimum, select, shuffle
@@ -35,8 +35,11 @@ from sartor.kernels.maths import F32
 from sartor.kernels.rewrite import guarded
 from sartor.kernels.routines.base import ScratchArray, across_lanes
 from sartor.kernels.summation import compensated_sum
+from sartor.ops.mac_counts import mac_counts_of
 
 _MOST_SCORE_BYTES = 256 << 20  # that the spelled-out form may keep in memory
+_MOST_SHORT_KEYS = 512  # a work-group takes its keys in turn, so more take longer than launches
+_MACS_IN_A_LAUNCH = 500_000  # for each compute unit
 _LANES = 4
 _LARGEST_GROUP = 256
 _MOST_SUMS = 16  # that one work-item keeps in registers
@@ -55,11 +58,20 @@ class AttendTile:
         return self.rows * (self.group + ceil_div(depth, _LANES) * _LANES + 1)
 
 
-def suits_one_kernel(layer: Layer, traits: Traits) -> bool:
-    """Returns whether an `Attention` layer should stay whole, and not become products."""
+def suits_one_kernel(layer: Layer, traits: Traits, largest_buffer: int) -> bool:
+    """Returns whether an `Attention` layer should stay whole, and not become products.
+
+    The products multiply about twice as fast. So the kernel is for scores that would take too much
+    memory, and for layers so small that a desktop GPU spends longer on launches than on them.
+    """
     queries, keys = layer.inputs[:2]
-    scores = example(math.prod(queries.shape[:3]) * keys.shape[2])
-    return scores * F32.size > _MOST_SCORE_BYTES
+    scores = math.prod(queries.shape[:3]) * keys.shape[2]
+    if example(scores) * F32.size > min(_MOST_SCORE_BYTES, largest_buffer // 4):
+        return True
+    work = sum(each.count for each in mac_counts_of(layer))
+    if traits.family is not Family.DESKTOP or is_symbolic(work):
+        return False
+    return keys.shape[2] <= _MOST_SHORT_KEYS and work <= traits.units * _MACS_IN_A_LAUNCH
 
 
 def attend_candidates(attend: Attend, traits: Traits) -> Candidates:

@@ -48,7 +48,7 @@ from sartor.kernels.routines.base import across_lanes
 from sartor.kernels.scalar import Scalar
 from sartor.kernels.tensor import Tensor
 
-KEY_BLOCK = 128
+KEY_BLOCK = 64
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ def multiply_rows(
 ) -> None:
     """Emits `results = rows @ matrix` for `count` rows, with vectors along the contiguous axis.
 
-    Meanwhile it prefetches the same part of the matrix `ahead`, which the next product reads.
+    Meanwhile it prefetches the same part of the matrix `ahead`, which the next product reads. A
+    single row has too little arithmetic to hide that behind, and is faster without it.
     """
     k, most = rows.floats.k, (isa.registers - 4) // _DOTS
     together = next(each for each in range(most, 0, -1) if count % each == 0)
@@ -55,12 +56,12 @@ def _start(at: Expr) -> Expr:
     return first
 
 
-def _prefetch(rows: Floats, ahead: Tensor, line: Expr, at: Expr, number: int) -> None:
+def _prefetch(rows: list[Floats], ahead: Tensor, line: Expr, at: Expr, number: int) -> None:
     """Prefetches for the `number`-th of some consecutive vectors, if that starts a cache line."""
     size = ahead.element.size
-    if number * at.lanes * size % CACHE_LINE == 0:
+    if len(rows) > 1 and number * at.lanes * size % CACHE_LINE == 0:
         offset = (line * ahead.strides[0] + _start(at)) * size
-        rows.k.evaluate(intrinsics.prefetch(advance(ahead.pointer, offset)))
+        rows[0].k.evaluate(intrinsics.prefetch(advance(ahead.pointer, offset)))
 
 
 def _dot_products(
@@ -74,7 +75,7 @@ def _dot_products(
             for number, at in enumerate(vectors):
                 factors = [row[_start(at)] for row in rows]
                 for n, line in enumerate(lines):
-                    _prefetch(rows[0], ahead, line, at, number)
+                    _prefetch(rows, ahead, line, at, number)
                     loaded = k.let(load_vector(columns, [line], at))
                     for own, factor in zip(totals, factors, strict=True):
                         k.assign(own[n], fma(loaded, factor, own[n]))
@@ -107,7 +108,7 @@ def _scaled_sums(
         for step in k.range(0, steps):
             factors = [k.let(broadcast(row.elements[step], isa.lanes)) for row in rows]
             for number, at in enumerate(vectors):
-                _prefetch(rows[0], ahead, step, at, number)
+                _prefetch(rows, ahead, step, at, number)
                 loaded = k.let(load_vector(matrix, [step], at))
                 for own, factor in zip(totals, factors, strict=True):
                     k.assign(own[number], fma(loaded, factor, own[number]))

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from sartor.compiler.passes.driver import Rule
 from sartor.compiler.passes.transformers.attention.chain import chain_ending_in
-from sartor.compiler.passes.transformers.attention.operands import attention_layer
+from sartor.compiler.passes.transformers.attention.operands import attention_layer, copies_keys
 from sartor.ir import Graph, Layer, Value, apply
 from sartor.ops import Attention, Reshape
 
@@ -27,12 +28,20 @@ class AttentionRules:
         return self.recognise_attention, self.spell_out_attention
 
     def recognise_attention(self, graph: Graph, layer: Layer) -> Value | None:
-        """Replaces the product of a softmax's weights and the values, and what leads to them."""
+        """Replaces the product of a softmax's weights and the values, and what leads to them.
+
+        If the layer is not wanted whole, a chain that copies its keys is still spelled out anew.
+        """
         chain = chain_ending_in(graph, layer)
         whole = chain and attention_layer(graph, chain)
-        if not whole or not self.is_wanted(whole):
+        if not chain or not whole:
             return None
-        return apply(Reshape(layer.output.shape), whole.output)
+        result = whole.output
+        if not self.is_wanted(whole):
+            if not copies_keys(graph, chain, whole):
+                return None
+            result = cast(Attention, whole.op).spelled_out(*whole.inputs)
+        return apply(Reshape(layer.output.shape), result)
 
     def spell_out_attention(self, graph: Graph, layer: Layer) -> Value | None:
         if not isinstance(layer.op, Attention) or self.is_wanted(layer):

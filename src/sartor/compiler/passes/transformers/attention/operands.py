@@ -56,6 +56,12 @@ def attention_layer(graph: Graph, chain: Chain) -> Layer | None:
     return None
 
 
+def copies_keys(graph: Graph, chain: Chain, whole: Layer) -> bool:
+    """Whether the chain scales its keys or repeats their heads, which `whole` does not."""
+    given, (queries, keys) = chain.first.inputs[1], whole.inputs[:2]
+    return _unscaled(graph, given)[0] is not given or keys.shape[1] != queries.shape[1]
+
+
 def _unscaled(graph: Graph, value: Value) -> tuple[Value, float]:
     """Returns an operand without the factors that only it is multiplied by, and their product."""
     result, factor = value, 1.0
