@@ -5,10 +5,15 @@ import onnx
 import pytest
 
 import sartor
+from sartor.backends.opencl.device.traits import Family, Traits
+from sartor.backends.opencl.schedules.attend import suits_one_kernel
+from sartor.ir import Layer, TensorType, Value
+from sartor.ops import Attention
 from tests.compiler.test_open_sizes import noise, pins
+from tests.exporter.libraries import exported
 from tests.frontends.harness import run_litert, run_onnxruntime
 from tests.frontends.tflite.writer import Options, Writer
-from tests.graphs import assert_close
+from tests.graphs import F32, assert_close, open_dimension
 
 # Each has the batch, the new tokens and the past ones.
 STEPS = [(1, 1, 0), (1, 1, 1), (2, 30, 0), (2, 1, 30), (1, 12, 70), (1, 1, 260)]
@@ -135,3 +140,29 @@ def test_a_tflite_file_with_a_transposed_cache():
     model = sartor.load(file, backends=["cpu"])
     assert_close(*model.run(inputs).values(), *run_litert(file, inputs))
     assert is_fused(model)
+
+
+def test_an_exported_decoder_takes_every_step(tmp_path):
+    library = exported(GROUPED, tmp_path, threads=3).Model()
+    for step in STEPS:
+        assert_same_as_onnxruntime(library, GROUPED, grouped_feed(*step))
+    padded = grouped_feed(2, 1, 6)
+    padded[5][1, :4] = 0
+    assert_same_as_onnxruntime(library, GROUPED, padded)
+
+
+@pytest.mark.parametrize(
+    ("family", "length", "count", "is_whole"),
+    [
+        (Family.DESKTOP, 128, 128, True),
+        (Family.DESKTOP, 1, 2000, False),
+        (Family.DESKTOP, 512, 512, False),
+        (Family.DESKTOP, open_dimension(8, 0), 8, False),
+        (Family.MOBILE, 128, 128, False),
+        (Family.MOBILE, 4096, 4096, True),
+    ],
+)
+def test_opencl_keeps_it_whole_where_launches_or_memory_decide(family, length, count, is_whole):
+    inputs = [Value(TensorType((1, 6, each, 64), F32)) for each in (length, count, count)]
+    traits = Traits(family, units=132, group_limit=64, local_bytes=32768)
+    assert suits_one_kernel(Layer(Attention(), inputs), traits, 1 << 32) == is_whole

@@ -10,7 +10,7 @@ from tests.ops.harness import Storage, case
 
 LOWEST = float(np.finfo(np.float32).min)
 STRIDED = Storage.INSET, Storage.TRANSPOSED, Storage.STEPPED
-FORMS = {"few": 2, "many": 53}  # numbers of queries that select each kernel
+FORMS = {"few": 3, "many": 53}  # numbers of queries that select each kernel
 
 
 def heads(length, count, *, batch=1, many=2, groups=1, depth=16, width=None, dtype=F32):
