@@ -111,7 +111,7 @@ def test_a_padded_batch_puts_each_new_token_after_its_own_sequence(backend_name)
         assert_same_as_onnxruntime(model, GROUPED, inputs)
 
 
-@pytest.mark.parametrize("length", [0, 5])
+@pytest.mark.parametrize("length", [-1, 5])
 def test_a_length_beyond_the_cache_is_refused(length):
     inputs = grouped_feed(1, 1, 3)
     inputs[5][0] = [length, 0, 0, 0]

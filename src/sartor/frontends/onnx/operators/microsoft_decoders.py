@@ -142,8 +142,10 @@ class _Tokens:
         self.total = total = integer(total_length, "the total length")
         require(total >= length, f"a total length of {total} leaves no room for {length} tokens")
         lasts = reshape(cast(last_positions, I64), (last_positions.type.size, 1))
-        # Looking a position up fails the run if it is not within the total length.
-        lasts = gather(iota((total,), 0), where(less(lasts, 0), _OUT_OF_RANGE, lasts), 0)
+        # A sequence of padding alone keeps one token, so that its results are finite. Looking a
+        # position up fails the run if it is not within the total length.
+        lasts = where(less(lasts, -1), _OUT_OF_RANGE, clamp(lasts, 0, math.inf))
+        lasts = gather(iota((total,), 0), lasts, 0)
         self.ends = add(lasts, 1)
         self.starts = clamp(subtract(self.ends, length), 0, math.inf)
         self.places = add(self.starts, iota((1, length), 1))
