@@ -48,7 +48,7 @@ def attention_cases(*sizes):
 
 
 ATTENTION_SIZES = [(0, 3, 3), (1, 0, 3), (1, 1, 0), (1, 20, 0), (1, 1, 1), (1, 1, 400), (2, 7, 9)]
-ATTENTION_SIZES += [(1, 8, 64), (3, 11, 1), (1, 400, 67), (1, 17, 4200)]
+ATTENTION_SIZES += [(1, 8, 64), (1, 9, 300), (3, 11, 1), (1, 400, 67), (1, 17, 4200)]
 
 
 def check_all(backend, cases, sizes):

@@ -15,7 +15,7 @@ from sartor.backends.generated import GeneratedWorkload, GeneratingBackend, hold
 from sartor.backends.interface import Options
 from sartor.ir import Layer, is_one
 from sartor.ir.substitution import symbols_in
-from sartor.ir.symbolic import is_symbolic, value_of
+from sartor.ir.symbolic import highest, is_symbolic, value_of
 from sartor.kernels.generalise import KernelCall
 from sartor.kernels.primitives import Contract, Primitive
 from sartor.kernels.scalar import Scalar
@@ -24,6 +24,8 @@ from sartor.ops.nn.linear import Convolution, MatMul
 
 if TYPE_CHECKING:
     from sartor.backends.cpu.schedules.base import Cost, Schedule
+
+_FEW_KEYS = 8  # with no more, the scores are too small to repay transposing the queries
 
 
 class PlanningBackend(GeneratingBackend):
@@ -38,8 +40,9 @@ class PlanningBackend(GeneratingBackend):
         self.threads = min(options.threads, MOST_THREADS)
 
     def fuses_attention(self, layer: Layer) -> bool:
-        """In half precision the products are the faster, since attention's kernels use float32."""
-        return not self.isa.float16_fma and self.objection(layer) is None
+        """The products are faster in half precision, and where there are never many keys."""
+        has_many_keys = highest(layer.inputs[1].shape[2]) > _FEW_KEYS
+        return has_many_keys and not self.isa.float16_fma and self.objection(layer) is None
 
     def planned(
         self, workload: GeneratedWorkload, layer: Layer

@@ -58,7 +58,7 @@ class AttendTile:
         return self.rows * (self.group + ceil_div(depth, _LANES) * _LANES + 1)
 
 
-def suits_one_kernel(layer: Layer, traits: Traits, largest_buffer: int) -> bool:
+def suits_one_kernel(layer: Layer, traits: Traits, largest_buffer: float) -> bool:
     """Returns whether an `Attention` layer should stay whole, and not become products.
 
     The products multiply about twice as fast. So the kernel is for scores that would take too much

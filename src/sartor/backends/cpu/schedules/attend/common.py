@@ -16,6 +16,7 @@ from sartor.kernels.expr import (
     advance,
     broadcast,
     fma,
+    known,
     lane,
     literal,
     load,
@@ -77,6 +78,15 @@ def matrix_of(k: Builder, tensor: Tensor, batch: Size, head: Size, first: Size =
     start = tensor.offset((batch, head, first, 0)) * tensor.element.size
     pointer = k.let(advance(tensor.pointer, start))
     return Tensor(pointer, tensor.element, tensor.shape[2:], tensor.strides[2:])
+
+
+def swapped(matrix: Tensor) -> Tensor:
+    return Tensor(matrix.pointer, matrix.element, matrix.shape[::-1], matrix.strides[::-1])
+
+
+def has_dense_columns(matrix: Tensor) -> bool:
+    """Whether vectors are loaded better down its columns than along its rows."""
+    return bool(known(matrix.strides[0]) == 1 and known(matrix.strides[1]) != 1)
 
 
 def load_vector(tensor: Tensor, outer: Index, at: Expr) -> Expr:

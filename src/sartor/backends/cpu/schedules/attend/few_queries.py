@@ -25,8 +25,9 @@ from sartor.backends.cpu.schedules.attend.common import (
     scratch_arrays,
     scratch_floats,
     store_vector,
+    swapped,
 )
-from sartor.backends.cpu.schedules.attend.few_rows import Rows, multiply_rows, swapped
+from sartor.backends.cpu.schedules.attend.few_rows import Rows, multiply_rows
 from sartor.backends.cpu.schedules.base import Region, Schedule, Span, blocks
 from sartor.backends.steps.table import SCRATCH_SLOT, slot_register
 from sartor.kernels.attention import Attend
@@ -53,7 +54,10 @@ KEY_BLOCK = 64
 
 @dataclass(frozen=True)
 class _RecordSchedule(Schedule):
-    """The base of both kernels. The partition's axes start with batch, groups and queries."""
+    """The base of both kernels. The partition's axes start with batch, groups and queries.
+
+    Those are the layer's last queries, if it has more.
+    """
 
     attend: Attend
     parts: Any
@@ -80,6 +84,11 @@ class _RecordSchedule(Schedule):
     def scratch_bytes(self, shared_records: int) -> int:
         return (scratch_floats(self.lengths) + shared_records * self.lengths[0]) * F32.size
 
+    def _origin(self, region: Region) -> tuple[Expr, Expr, Expr]:
+        """Returns a unit's batch, group and token."""
+        batch, group, query = (each.start for each in region[:3])
+        return batch, group, query + self.attend.queries.shape[2] - self.partition.shape[2]
+
     def _shared_records(self, k: Builder, region: Region, part: Expr) -> Floats:
         """Returns where a part leaves its records: after the first thread's own scratch."""
         (batch, group, query), (_, groups, queries) = region[:3], self.partition.shape[:3]
@@ -90,7 +99,7 @@ class _RecordSchedule(Schedule):
 
     def _store_results(self, k: Builder, region: Region, records: Floats) -> None:
         attend, lanes = self.attend, self.isa.lanes
-        batch, group, token = (each.start for each in region[:3])
+        batch, group, token = self._origin(region)
 
         def row(member: Expr) -> tuple[tuple[Expr, ...], Expr]:
             total = across_lanes(operator.add, records[member * self.record_length + self.width])
@@ -115,7 +124,7 @@ class FewQueriesSchedule(_RecordSchedule):
 
     def emit_region(self, k: Builder, region: Region) -> None:
         attend, lanes, members = self.attend, self.isa.lanes, self.attend.group_size
-        batch, group, token, part = (each.start for each in region)
+        (batch, group, token), part = self._origin(region), region[3].start
         records, lost, queries, scores, terms = scratch_arrays(k, SCRATCH, lanes, self.lengths)
         weigh = Weigher(k, attend.keys.shape[2])
 

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sartor.backends.cpu.schedules.attend.common import ZERO, Floats, load_vector
+from sartor.backends.cpu.schedules.attend.common import (
+    ZERO,
+    Floats,
+    has_dense_columns,
+    load_vector,
+    swapped,
+)
 from sartor.backends.cpu.schedules.base import CACHE_LINE, Span, vector_blocks
 from sartor.backends.cpu.targets import intrinsics
 from sartor.backends.cpu.targets.isa import Isa
-from sartor.kernels.expr import Expr, advance, broadcast, fma, known, lane, minimum, shuffle
+from sartor.kernels.expr import Expr, advance, broadcast, fma, lane, minimum, shuffle
 from sartor.kernels.rewrite import split_lanes
 from sartor.kernels.tensor import Tensor
 
@@ -24,10 +30,6 @@ class Rows:
     stride: int
 
 
-def swapped(matrix: Tensor) -> Tensor:
-    return Tensor(matrix.pointer, matrix.element, matrix.shape[::-1], matrix.strides[::-1])
-
-
 def multiply_rows(
     isa: Isa, count: int, rows: Rows, matrix: Tensor, results: Rows, ahead: Tensor
 ) -> None:
@@ -38,14 +40,13 @@ def multiply_rows(
     """
     k, most = rows.floats.k, (isa.registers - 4) // _DOTS
     together = next(each for each in range(most, 0, -1) if count % each == 0)
-    by_dots = known(matrix.strides[0]) == 1 and known(matrix.strides[1]) != 1
-    ahead = ahead if known(ahead.strides[1]) == 1 else swapped(ahead)
+    ahead = swapped(ahead) if has_dense_columns(ahead) else ahead
     for first in k.range(0, count, together):
         own, targets = (
             [each.floats.after((first + row) * each.stride) for row in range(together)]
             for each in (rows, results)
         )
-        if by_dots:
+        if has_dense_columns(matrix):
             _dot_products(isa, own, swapped(matrix), targets, ahead)
         else:
             _scaled_sums(isa, own, matrix, targets, ahead)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sartor.backends.cpu.abi import SCRATCH
 from sartor.backends.cpu.schedules.attend.common import (
@@ -29,6 +29,7 @@ from sartor.backends.cpu.schedules.attend.common import (
     transposed,
 )
 from sartor.backends.cpu.schedules.attend.masking import Block, Masking
+from sartor.backends.cpu.schedules.attend.staging import Prefetcher, stage
 from sartor.backends.cpu.schedules.attend.tiles import MOST_ROWS, STEPS, multiply, tiles_for
 from sartor.backends.cpu.schedules.base import (
     CACHE_LINE,
@@ -36,17 +37,14 @@ from sartor.backends.cpu.schedules.base import (
     Schedule,
     Span,
     blocks,
-    vector_blocks,
 )
 from sartor.backends.cpu.schedules.contract.tile import Tile
-from sartor.backends.cpu.targets.intrinsics import prefetch
 from sartor.kernels.attention import Attend
 from sartor.kernels.attention.softmax import FIRST_PEAK, Weigher, decay
 from sartor.kernels.builder import Builder
 from sartor.kernels.expr import (
     Expr,
     Size,
-    advance,
     equal,
     fma,
     index,
@@ -58,7 +56,6 @@ from sartor.kernels.expr import (
     shuffle,
 )
 from sartor.kernels.maths import F32
-from sartor.kernels.rewrite import split_lanes
 from sartor.kernels.routines.base import across_lanes
 from sartor.kernels.tensor import Tensor
 
@@ -125,23 +122,6 @@ class ManyQueriesSchedule(Schedule):
         _Unit(k, self, region).emit()
 
 
-class _Prefetcher:
-    """Prefetches the first rows of a matrix, up to a block of them, one in each step."""
-
-    def __init__(self, k: Builder, matrix: Tensor, rows: Expr) -> None:
-        self._k, self._matrix = k, matrix
-        self._row, self._rows = k.variable(0), k.let(minimum(rows, KEY_BLOCK))
-
-    def step(self) -> None:
-        k, matrix, size = self._k, self._matrix, self._matrix.element.size
-        if known(matrix.strides[1]) == 1:
-            with k.when(self._row < self._rows):
-                start = k.let(advance(matrix.pointer, self._row * matrix.strides[0] * size))
-                for offset in range(0, matrix.shape[1] * size, CACHE_LINE):
-                    k.evaluate(prefetch(advance(start, offset)))
-                k.assign(self._row, self._row + 1)
-
-
 class _Unit:
     """Emits one unit.
 
@@ -176,8 +156,9 @@ class _Unit:
         first, stop = self._masking.read_spans(self._vectors)
         for start in k.range(first // KEY_BLOCK * KEY_BLOCK, stop, KEY_BLOCK):
             block = self._load_block(start, k.let(minimum(stop - start, KEY_BLOCK)))
+            more = minimum(stop - start - KEY_BLOCK, KEY_BLOCK)
             following = [
-                _Prefetcher(k, self._matrix(each, start + KEY_BLOCK), stop - start - KEY_BLOCK)
+                Prefetcher(k, self._matrix(each, start + KEY_BLOCK), more)
                 for each in (attend.keys, attend.values)
             ]
             for vector in k.range(0, self._vectors, usual.vectors):
@@ -236,30 +217,20 @@ class _Unit:
         squares = k.variable(ZERO, self._lanes)
         for tensor, copy, features, stride in copies:
             source = self._matrix(tensor, start)
-            for key in k.range(0, count):
-                own = self._copy_row(source, key, copy.after(key * stride), copy is self._keys)
-                if attend.masks:
-                    k.assign(squares, squares + own)
-                for at in range(rounded_up(source.shape[1], self._lanes), features, self._lanes):
+            source = replace(source, shape=(count, source.shape[1]))
+            own = stage(
+                source, copy, stride, is_checked=bool(attend.masks), is_key=copy is self._keys
+            )
+            k.assign(squares, squares + own)
+            for at in range(rounded_up(source.shape[1], self._lanes), features, self._lanes):
+                for key in k.range(0, count):
                     copy[key * stride + at] = ZERO
             for spare in k.range(count * stride, _whole_tiles(count) * stride, self._lanes):
                 copy[spare] = ZERO
         return Block(start, count, k.let(across_lanes(operator.add, squares)))
 
-    def _copy_row(self, source: Tensor, key: Expr, copy: Floats, is_key: bool) -> Expr:
-        """Copies a key or a value, and returns its share of `Block.squares`."""
-        k = self._k
-        squares = k.variable(ZERO, self._lanes)
-        for vectors in vector_blocks(k, Span.whole(source.shape[1]), self._lanes, 8):
-            for at in vectors:
-                first, _ = split_lanes(at) or (at, 1)
-                copy[first] = loaded = load_vector(source, [key], at)
-                if self._attend.masks:
-                    k.assign(squares, fma(loaded, loaded if is_key else 0.0, squares))
-        return squares
-
     def _take_block(
-        self, vectors: Span, block: Block, keys: _Prefetcher, values: _Prefetcher
+        self, vectors: Span, block: Block, keys: Prefetcher, values: Prefetcher
     ) -> None:
         """Takes one tile's vectors of queries through the block, and prefetches the next."""
         k, schedule, lanes = self._k, self._schedule, self._lanes
@@ -296,7 +267,7 @@ class _Unit:
                 yield single, vectors.start + number, scores
 
     def _score(
-        self, tile: Tile, vector: Expr, scores: Floats, count: Expr, ahead: _Prefetcher
+        self, tile: Tile, vector: Expr, scores: Floats, count: Expr, ahead: Prefetcher
     ) -> None:
         schedule, lanes = self._schedule, self._lanes
         steps, stride = rounded_up(self._attend.depth, STEPS), schedule.depth * lanes
@@ -332,7 +303,7 @@ class _Unit:
             accumulate(self._sums, lost, (vector + 1) * self._sum_stride - lanes, factor, term)
 
     def _add_values(
-        self, tile: Tile, vector: Expr, weights: Floats, count: Expr, ahead: _Prefetcher
+        self, tile: Tile, vector: Expr, weights: Floats, count: Expr, ahead: Prefetcher
     ) -> None:
         schedule, lanes, isa = self._schedule, self._lanes, self._schedule.isa
         for feature in self._k.range(0, rounded_up(self._attend.width, tile.pixels), tile.pixels):

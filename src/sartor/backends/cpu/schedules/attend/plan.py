@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from sartor.backends.cpu.schedules.attend.common import rounded_up
 from sartor.backends.cpu.schedules.attend.few_queries import FewQueriesSchedule, MergeSchedule
@@ -19,7 +18,7 @@ from sartor.ir.symbolic import highest, one_if_less, same_size, size_clamp, size
 from sartor.kernels.attention import Attend
 from sartor.kernels.maths import F32
 
-_MOST_FEW_QUERIES = 10
+_FEW_QUERIES, _FEW_GROUPED_QUERIES = 3, 7
 _QUERIES_IN_A_UNIT = 336  # each unit copies the keys and values, so it should serve many queries
 _UNITS_FOR_A_THREAD = 4  # with so many, an uneven split costs little
 _LEAST_KEYS_IN_A_PART = 96
@@ -27,20 +26,22 @@ _BYTES_A_CYCLE = 8  # the rate at which a decoder's cache is read
 
 
 def plan_attend(attend: Attend, isa: Isa, threads: int) -> list[SchedulePlan]:
-    """Returns the plans in running order. Queries that would not fill a vector are few."""
-    are_many = one_if_less(min(isa.lanes - 1, _MOST_FEW_QUERIES), attend.queries.shape[2])
-    plans = [
-        *(
-            replace(each, is_selected=each.is_selected * (1 - are_many))
-            for each in _plan_few(attend, isa, threads)
-        ),
-        replace(_plan_many(attend, isa, threads), is_selected=are_many),
-    ]
-    return [each for each in plans if not same_size(each.is_selected, 0)]
+    """Returns the plans in running order.
+
+    The last queries go to the kernel for few, if they are all there is or would leave most of a
+    vector empty. That kernel is worth more queries where it serves several heads at once.
+    """
+    length = attend.queries.shape[2]
+    most = min(isa.lanes - 1, _FEW_QUERIES if attend.group_size == 1 else _FEW_GROUPED_QUERIES)
+    rest = length % isa.lanes
+    few = if_less(most, length, if_less(most // 2, rest, 0, rest), length)
+    plans = [] if same_size(few, length) else [_plan_many(attend, length - few, isa, threads)]
+    return plans if same_size(few, 0) else [*plans, *_plan_few(attend, few, isa, threads)]
 
 
-def _plan_many(attend: Attend, isa: Isa, threads: int) -> SchedulePlan:
-    (batch, heads, length, _), count = attend.queries.shape, attend.keys.shape[2]
+def _plan_many(attend: Attend, length: int, isa: Isa, threads: int) -> SchedulePlan:
+    """Plans the first `length` queries."""
+    (batch, heads, _, _), count = attend.queries.shape, attend.keys.shape[2]
     tile, features = tiles_for(isa)[0].vectors * isa.lanes, attend.depth + attend.width
     most = rounded_up(min(max(highest(length), 1), _QUERIES_IN_A_UNIT), tile)
     pieces = size_max(ceil_div(length, most), 1)
@@ -56,8 +57,9 @@ def _plan_many(attend: Attend, isa: Isa, threads: int) -> SchedulePlan:
     return SchedulePlan(schedule, cycles, schedule.scratch_bytes)
 
 
-def _plan_few(attend: Attend, isa: Isa, threads: int) -> list[SchedulePlan]:
-    (batch, _, length, _), (_, groups, count, _) = attend.queries.shape, attend.keys.shape
+def _plan_few(attend: Attend, length: int, isa: Isa, threads: int) -> list[SchedulePlan]:
+    """Plans the last `length` queries."""
+    batch, groups, count, _ = attend.keys.shape
     shape, enough = (batch, groups, length), _UNITS_FOR_A_THREAD * threads
     units, most_parts = math.prod(shape), threads // math.gcd(groups, threads)
     parts = 1
