@@ -119,6 +119,26 @@ def test_a_length_beyond_the_cache_is_refused(length):
         sartor.load(GROUPED, backends=["reference"]).run(inputs)
 
 
+@pytest.mark.parametrize(
+    ("attribute", "inputs", "cause"),
+    [
+        ("", ', "", "", "", "", q', "head sinks"),
+        ("", ', "", "", "", "", "", q, q', "a quantized cache"),
+        (", smooth_softmax = 1", "", "smooth_softmax=1"),
+        (", sliding_window_cache = 1", "", "sliding_window_cache=1"),
+    ],
+)
+def test_what_grouped_attention_leaves_out_is_refused(attribute, inputs, cause):
+    file = onnx_file(
+        f"{projections(64)}, int32[b] last, int32 total",
+        f"""{RESULTS} = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2
+            {attribute}> (q, k, v, past_key, past_value, last, total {inputs})""",
+    )
+    counts = [np.array([3], np.int32), np.array(4, np.int32)]
+    with pytest.raises(sartor.UnsupportedError, match=cause):
+        sartor.load(file, backends=["reference"]).run([*feed(1, 1, 3), *counts])
+
+
 def test_a_tflite_file_with_a_transposed_cache():
     writer = Writer()
     shapes = {"q": (1, 2, 3, 16), "k": (1, 2, 16, 40), "v": (1, 2, 16, 40), "mask": (1, 1, 3, 40)}

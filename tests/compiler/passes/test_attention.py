@@ -163,6 +163,7 @@ DECLINED = {
     "mask-of-rows": (between(lambda s, m: softmax(add(s, m))), (*HEADS, given((3, 1)))),
     "mask-stretches": (between(lambda s, m: softmax(add(s, m))), (*HEADS, given((7, 1, 1, 1, 5)))),
     "other-guard": (between(lambda s, m: where(m, number(0), softmax(s))), (*HEADS, VISIBLE)),
+    "shared-by-the-batch": (between(softmax), (HEADS[0], given((4, 5, 8)), given((4, 5, 6)))),
     "dense-layers": (between(softmax), (given((3, 8)), fixed((5, 8)), fixed((5, 6)))),
 }
 

@@ -19,6 +19,7 @@ from sartor.ir.symbolic import example, is_empty, is_symbolic, known_equal, same
 from sartor.ops import Attention, Broadcast, Reshape, Transpose
 
 _LEAST_SCALE = 2.0**-20
+_LARGEST_GROUP = 128  # of heads that share their keys
 _MOST_STEPS = 12  # through which a factor is looked for
 
 
@@ -49,8 +50,11 @@ def attention_layer(graph: Graph, chain: Chain) -> Layer | None:
         if all(masks):
             cache = [_as_heads(keys, scores, outer), _as_heads(given[2], result, outer)]
             shared = [_unrepeated(each) for each in cache]
-            if shared[0].shape[1] == shared[1].shape[1]:
+            groups = shared[0].shape[1]
+            if groups == shared[1].shape[1] and groups < outer[1] <= groups * _LARGEST_GROUP:
                 cache = shared
+            elif _is_stretched(keys, scores) or _is_stretched(given[2], result):
+                return None  # a whole batch shares them, which makes two large products
             inputs = _as_heads(queries, scores, outer), *cache, *filter(None, masks)
             return Layer(op, inputs, chain.first.name)
     return None
@@ -99,13 +103,17 @@ def _fitted(mask: Mask, shape: Shape) -> Value | None:
     return apply(Reshape(sizes), mask.value) if known_equal(sizes[3], shape[3]) else None
 
 
+def _is_stretched(x: Value, product: Value) -> bool:
+    """Whether a product may use one of this operand's matrices several times."""
+    pairs = zip(with_rank(x.shape, product.type.rank)[:-2], product.shape[:-2], strict=True)
+    return any(example(a) != example(b) or is_one(a) > is_one(b) for a, b in pairs)
+
+
 def _as_heads(x: Value, product: Value, outer: tuple[int, int]) -> Value:
     """Broadcasts an operand as its product did, and gives it the `outer` axes."""
     matrix = x.shape[-2], settled(x.shape[-1])
-    own, batch = with_rank(x.shape, product.type.rank)[:-2], product.shape[:-2]
-    pairs = zip(own, batch, strict=True)
-    if any(example(a) != example(b) or is_one(a) > is_one(b) for a, b in pairs):
-        x = apply(Broadcast((*batch, *matrix)), x)
+    if _is_stretched(x, product):
+        x = apply(Broadcast((*product.shape[:-2], *matrix)), x)
     shape = (*outer, *matrix)
     return x if known_equal(x.shape, shape) else apply(Reshape(shape), x)
 
