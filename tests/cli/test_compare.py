@@ -52,7 +52,7 @@ def test_the_first_layer_that_differs_is_named(sartor, chain, monkeypatch):
 
 @pytest.mark.parametrize("flags", [(), REFERENCE, ("--against", "reference")])
 def test_a_fault_of_a_pass_shows_in_the_outputs(sartor, monkeypatch, flags):
-    def harmful(graph):
+    def harmful(graph, **_):
         graph.layers()[0].op = Unary(UnaryFunction.ABS)
 
     monkeypatch.setenv("SARTOR_CACHE", "off")

@@ -205,6 +205,7 @@ def test_every_method_is_tested_and_every_operator_has_one():
     assert methods - {"input", "output"} - tested_elsewhere <= set(CALLS)
     reached = {ops.DetectionPostProcess, ops.Determinant, ops.RegionPool, ops.TopK}
     reached.add(ops.Fourier)  # for lengths that are too great for a matrix product
+    reached.add(ops.Attention)  # which a pass makes of two products and a softmax
     for build, _ in CALLS.values():
         graph = network(build, X)._recording(True).build([X.shape], ["y0"])
         reached |= {type(layer.op) for layer in graph.layers()}
