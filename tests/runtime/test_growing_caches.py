@@ -1,5 +1,6 @@
 """Carried tensors that stay in a stream, and outputs that grow from run to run."""
 
+import copy
 import importlib
 
 import numpy as np
@@ -214,6 +215,16 @@ def test_the_state_can_be_saved_restored_and_reset():
     Expected(decoder(), batch=3).check(first, {"x": tokens(2, 3)})
 
 
+def test_a_copy_of_a_stream_appends_to_caches_of_its_own():
+    first = sartor.load(decoder()).stream(CARRY)
+    first.run(tokens(4), outputs=["y"])
+    branches = {first: tokens(1), copy.copy(first): tokens(2)}
+    for stream, x in branches.items():
+        stream.run(x, outputs=["y"])
+    for stream, x in branches.items():
+        np.testing.assert_array_equal(stream.get_state()["keys"], np.concatenate([tokens(4), x], 2))
+
+
 def test_out_is_for_the_named_outputs():
     stream, x = sartor.load(decoder()).stream(CARRY), tokens(1)
     for out in ({"y": np.empty_like(x)}, [np.empty_like(x)]):
@@ -262,6 +273,6 @@ def test_the_memory_of_a_growing_output_is_reused_only_once_it_is_dropped():
             addresses.add(past.ctypes.data)
         x = x + 1
     assert len(addresses) == 2
-    for view, copy in held:
-        np.testing.assert_array_equal(view, copy)
+    for view, contents in held:
+        np.testing.assert_array_equal(view, contents)
     np.testing.assert_allclose(past[0, 0, 1000:, 0], x[0, 0, 0, 0] + np.arange(-12, 0), atol=1e-5)

@@ -170,6 +170,12 @@ class Stream:
             pairs = zip(self._variable_numbers, self._model._engine.variables, strict=True)
             self._state.arrays = [arrays.get(name, each.initial) for name, each in pairs]
 
+    def __copy__(self) -> Stream:
+        """Gives the copy a state of its own, or both would append to the same buffers."""
+        other = Stream(self._model, self._carry)
+        other.set_state(self.get_state())
+        return other
+
     def _variables(self) -> dict[str, Array]:
         """Returns the variables by name."""
         return dict(zip(self._variable_numbers, self._state.arrays))  # noqa: B905 - `strict` is slow
