@@ -62,6 +62,21 @@ def test_a_group_shares_its_variables(backend_name):
     assert_same([value(read), only(add.run(START))], [START, START * 2])
 
 
+def test_a_signature_without_variables_resets_the_group_too():
+    writer = Writer()
+    read, plain = writer.subgraph(), writer.subgraph()
+    read.outputs = [one(read, "NEG", one(read, "READ_VARIABLE", handle(read)))]
+    plain.outputs = [one(plain, "NEG", plain.input("x", (3,)))]
+    writer.operator("ASSIGN_VARIABLE", [handle(writer), x := writer.input("x", (3,))], [])
+    keys = {"write": 0, "read": read.index, "plain": plain.index}
+    source = writer.finish([one(writer, "NEG", x)], keys)
+    write, read, plain = signatures(source, keys, group=sartor.SignatureGroup())
+    write.run(START)
+    assert_same([only(plain.run(START)), value(read)], [-START, START])
+    plain.reset_state()
+    assert_same([value(read)], [START * 0])
+
+
 def test_a_model_that_joins_later_finds_the_present_values():
     group = sartor.SignatureGroup()
     sartor.load(counter(), group=group).run(START)

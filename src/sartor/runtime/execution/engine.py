@@ -81,7 +81,7 @@ class Engine:
         shares_state = group is not None and bool(self.variables)
         self.state = (
             SharingState(self.variables, seed, group._variables)
-            if group and shares_state
+            if group
             else State(self.variables, seed)
         )
         cache = cache.narrowed([info.shape for info in self.inputs], names)
