@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from sartor.ir import apply
@@ -13,7 +14,7 @@ def divide(a, b):
 
 
 def gate(scaled):
-    return add(apply(Unary(UnaryFunction.ERF), scaled), number(1))
+    return add(apply(Unary(UnaryFunction.ERF), scaled), number(1, scaled.type.dtype))
 
 
 @pytest.mark.parametrize(
@@ -40,3 +41,11 @@ def test_a_spelt_out_gelu_is_recognised(wire):
 )
 def test_other_arithmetic_is_left_alone(wire):
     assert "Erf" in left_of(wire, X, X)
+
+
+@pytest.mark.parametrize(("root", "is_gelu"), [(2**0.5, True), (1.4142135, False)])
+def test_float64_needs_the_constants_to_its_own_precision(root, is_gelu):
+    def wire(x):
+        return mul(mul(x, gate(divide(x, number(root, np.float64)))), number(0.5, np.float64))
+
+    assert (left_of(wire, given((3, 50), np.float64)) == "Gelu") == is_gelu

@@ -8,6 +8,8 @@ from __future__ import annotations
 import itertools
 import math
 
+import numpy as np
+
 from sartor.compiler.passes.matching import contents, is_fixed
 from sartor.ir import Graph, Layer, Value, apply
 from sartor.ir.symbolic import always_equal
@@ -48,9 +50,10 @@ def _operand(value: Value, op: Binary, number: float) -> Value | None:
 
 
 def _is_number(value: Value, number: float) -> bool:
-    """Whether it is a constant that holds this number alone, to the precision of float32."""
+    """Whether it is a constant that holds this number alone, to float32's precision or its own."""
     is_scalar = is_fixed(value) and value.type.size == 1
-    return is_scalar and math.isclose(contents(value).item(), number, rel_tol=2**-23)
+    tolerance = 2**-52 if value.type.dtype == np.float64 else 2**-23
+    return is_scalar and math.isclose(contents(value).item(), number, rel_tol=tolerance)
 
 
 RULES = (recognise_gelu,)
