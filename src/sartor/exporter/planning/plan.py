@@ -14,14 +14,14 @@ from sartor.exporter.planning.sample import Sample, run_sample
 from sartor.exporter.planning.subject import Subject
 from sartor.exporter.planning.target import Target
 from sartor.exporter.planning.variants import Variant, compile_variants
-from sartor.ir import TensorInfo
+from sartor.ir import DType, TensorInfo
 from sartor.runtime.shape_inference import build_graph
 from sartor.runtime.signature import Arrays
 from sartor.support.errors import UnsupportedError, quoted
 
 MOST_AXES = 8  # SARTOR_MAX_RANK, which the headers of all libraries must agree on
 # The C type of an element, in the order of the header's `sartor_type`.
-C_TYPES = {
+C_TYPES: dict[DType, str] = {
     np.dtype(np.float32): "float",
     np.dtype(np.float16): "uint16_t",
     np.dtype(np.float64): "double",
