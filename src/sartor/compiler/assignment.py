@@ -11,7 +11,6 @@ from sartor.backends.interface import Backend, BackendWorkload, Program
 from sartor.ir import Array, Graph, Layer, Layout, Op, SymDim, TensorType, Value
 from sartor.ir.substitution import substituted, symbols_in
 from sartor.ir.symbolic import hint, value_of
-from sartor.ops.mac_counts import mac_counts_of
 from sartor.support.errors import UnsupportedError
 
 _MOST_LAYERS_TO_MOVE = 8
@@ -106,6 +105,8 @@ def _moved_to_host(
     island: list[Layer], choices: dict[Layer, BackendChoice], backends: Sequence[Backend]
 ) -> dict[Layer, BackendChoice]:
     """Returns host back ends for an island that is not worth its copies, or else an empty dict."""
+    from sartor.ops.mac_counts import mac_counts_of  # which a warm start does without
+
     if len(island) > _MOST_LAYERS_TO_MOVE:
         return {}
     entering = {x for layer in island for x in layer.inputs if x.producer not in (None, *island)}

@@ -191,7 +191,7 @@ def test_detections_drop_a_box_that_overlaps_a_better_one():
     assert [each[0].tolist() for each in results] == [boxes, [0, 1, 0], [0.75, 0.5, 0], 2]
 
 
-OPERATORS = {each for each in map(vars(ops).get, ops.__all__) if issubclass(each, Op)}
+OPERATORS = {each for each in (getattr(ops, name) for name in ops.__all__) if issubclass(each, Op)}
 # The formats' own roundings of what other methods compute. `apply` reaches them.
 EXACT_ARITHMETIC = {
     each for each in OPERATORS if each.__module__.startswith("sartor.ops.quantized")

@@ -10,7 +10,7 @@ import numpy as np
 from sartor.backends.handles import HOST, Context, Memory, TensorHandle
 from sartor.backends.interface import Backend, Program
 from sartor.ir import Array, Layer, TensorType, Value
-from sartor.ops import Reshape
+from sartor.ops.core.views import Reshape
 
 # NumPy's exact test gives up after this many candidates, and the tensors then count as overlapping.
 _MOST_OVERLAP_WORK = 100_000

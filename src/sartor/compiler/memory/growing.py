@@ -20,8 +20,8 @@ from sartor.compiler.memory.planning import Home
 from sartor.ir import Graph, Layer, Layout, Shape, SymDim, Value
 from sartor.ir.guards import Guards, Relation
 from sartor.ir.symbolic import example, new_symbol
-from sartor.ops import Concat, Reshape
 from sartor.ops.core.control_flow import If, Loop
+from sartor.ops.core.views import Concat, Reshape
 from sartor.ops.lowering import MOST_ELEMENTS
 
 _FIRST_NUMBER = 1 << 19  # of a capacity's symbol, between those of the inputs and of the sites
