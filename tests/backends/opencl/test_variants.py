@@ -39,7 +39,7 @@ MOST_SIMULATED = 4_000_000  # multiply-adds, of which Oclgrind does some 200,000
 # Once they are optimised, Oclgrind 21 fails on these: it makes 255 of a true lane, as in
 # `convert_uchar4(-(a == b))`, and lacks `llvm.usub.sat`.
 UNOPTIMISED = re.compile(
-    "^Atan|^Cast-float32|^Pow|^shifts|quantized-div|double-int64|Pool.*only-padding"
+    "^NMS|^Atan|^Cast-float32|^Pow|^shifts|quantized-div|double-int64|Pool.*only-padding"
 )
 HALF_TOLERANCE = 4e-3  # of the largest element. A half is rounded by up to 5e-4 of itself.
 
@@ -174,6 +174,8 @@ def test_cases(variant, cases, monkeypatch):
     compile_together(backend, cases)
     failures = []
     for each in cases:
+        if each.name.startswith("long-") and "llvmpipe" in backend.description:
+            continue  # it cuts very long loops short, and its long sums round worse than PoCL's
         is_rounded = variant.precision == "half" and (_contracts(each) or _has(each, ops.Pool))
         checking = _check_in_halves if is_rounded else check
         try:

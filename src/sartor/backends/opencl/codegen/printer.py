@@ -369,7 +369,7 @@ class _Printer:
         if element is Scalar.FLOAT16:
             text = self._call(syntax.half_conversion(load.type, lanes), text)
         elif element is Scalar.BOOL:
-            text = f"min({text}, (uchar)1)"
+            text = f"min({text}, ({_type_of(load)})1)"  # Oclgrind misreads a scalar bound
         return name if text == name else self._let(_type_of(load), text)
 
     def _whole_or_by_lane(self, whole: str, is_full: str, parts: Sequence[tuple[str, str]]) -> None:
