@@ -158,7 +158,8 @@ def _check_in_halves(backend, each):
 
 def _simulate(variant, backend, each, checking):
     layers = build(each.wire, *each.operands)[0].layers()
-    if sum(part.count for layer in layers for part in mac_counts_of(layer)) > MOST_SIMULATED:
+    work = sum(part.count for layer in layers for part in mac_counts_of(layer))
+    if work * (20 if _has(each, ops.Attention) else 1) > MOST_SIMULATED:  # which is slower still
         return
     with pytest.MonkeyPatch.context() as patch:
         if UNOPTIMISED.search(each.name):
