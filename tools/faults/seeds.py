@@ -22,7 +22,7 @@ from tests.frontends.tflite import (
     test_storage,
 )
 from tests.frontends.tflite import test_operators as test_tflite_operators
-from tests.runtime import test_control_flow, test_cuts, test_state
+from tests.runtime import test_control_flow, test_data_dependent_sizes, test_state
 from tests.safety import models
 
 # Well above these models, and low enough that nothing within them takes long.
@@ -56,7 +56,8 @@ def _whole_models() -> Iterator[bytes]:
     yield from test_bad_files.SOUND.values()
     yield from (flow.switch(), flow.growing().SerializeToString())
     yield flow.composite(lambda writer, x: [flow.one(writer, "MUL", x, x)])
-    yield from (test_state.summing(), test_cuts.positives(), test_cuts.reshaping())
+    sized = test_data_dependent_sizes
+    yield from (test_state.summing(), sized.positives(), sized.reshaping())
     yield test_quantized.detector(np.float32, True, 1, 1).write()[0]
     yield from (test_storage.sparse_file(*each) for each in test_storage.SPARSITIES.values())
     yield test_storage.blockwise_file("FULLY_CONNECTED")[0]
